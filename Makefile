@@ -1,0 +1,61 @@
+BIN := .venv/bin
+CARGO := --manifest-path core/native/Cargo.toml
+NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
+
+.PHONY: help setup demo test lint format bench wheel test-install proto lock clean
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
+
+setup: .venv/built ## Install Python, the dependencies and the Rust module into .venv
+
+.venv/installed: requirements.txt
+	scripts/system-packages
+	test -x $(BIN)/python || "$(or $(PYTHON),$$(scripts/find-python))" -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements.txt
+	@touch $@
+
+.venv/built: .venv/installed pyproject.toml $(NATIVE)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --reinstall --editable .
+	@touch $@
+
+demo: setup ## Run a three-party study on synthetic files, step by step
+	@$(BIN)/cipherpool demo
+
+test: setup ## Run the tests
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: setup ## Run ruff, mypy, the import rules, rustfmt and clippy
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cargo fmt $(CARGO) --check
+	cargo clippy $(CARGO) --locked --all-targets -- -D warnings
+
+format: setup ## Format the Python and the Rust
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+	cargo fmt $(CARGO)
+
+bench: setup ## Run the benchmarks, each beside its peer; BENCH=name picks some
+	$(BIN)/python -m bench $(BENCH)
+
+wheel: setup ## Build a wheel into dist/
+	rm -rf build dist
+	$(BIN)/uv build --quiet --python $(BIN)/python --wheel
+
+test-install: wheel ## Run the demo from the wheel, and from a git install of HEAD, outside the checkout
+	scripts/test-install
+
+proto: setup ## Regenerate the Python side of proto/
+	$(BIN)/python -m grpc_tools.protoc -Icipherpool_core/api=proto/cipherpool/v1 --python_out=core proto/cipherpool/v1/gateway.proto
+
+lock: ## Pin the dependencies of pyproject.toml in requirements.txt
+	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.10 \
+		--all-extras --group dev pyproject.toml -o requirements.txt
+
+clean: ## Remove all that make has built or installed
+	rm -rf .venv .tools build dist core/native/target core/cipherpool_core/*.so *.egg-info

@@ -1,0 +1,1 @@
+"""Not part of the SDK: anything here may change in any release."""

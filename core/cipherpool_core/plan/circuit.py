@@ -1,0 +1,79 @@
+"""What a protocol computes. This is all that a protocol knows of a question.
+
+Each party encodes its rows as one vector of integers. The vectors are added slot by slot, and each
+slot's total is then revealed, whole or only as zero or not. A vector is `groups` copies of the same
+blocks, one copy after the other.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """A closed range of integers."""
+
+    low: int
+    high: int
+
+    def __mul__(self, other: "Bounds") -> "Bounds":
+        corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
+        return Bounds(min(corners), max(corners))
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One entry of a party's vector."""
+
+    bounds: Bounds
+    """Holds for any one party's entry, and always includes zero."""
+
+    zero_test: bool = False
+    """A party's entry is 0 or 1, and recipients learn only whether the total is zero."""
+
+
+ANY = Slot(Bounds(0, 1), zero_test=True)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Over the rows of a group that meet one condition: their count, then a total for each term.
+
+    Each such row has one integer for each factor. A term names one factor, or two to multiply.
+    """
+
+    factors: tuple[Bounds, ...]
+    terms: tuple[tuple[int, ...], ...]
+    counted: bool
+    """False where the answer needs only to know whether there is any such row."""
+
+    def slots(self, max_rows: int) -> list[Slot]:
+        rows = Bounds(0, max_rows)
+        slots = [Slot(rows) if self.counted else ANY]
+        for term in self.terms:
+            total = rows
+            for index in term:
+                total *= self.factors[index]
+            slots.append(Slot(total))
+        return slots
+
+
+Block = Moments
+
+
+@dataclass(frozen=True)
+class Circuit:
+    groups: int
+    blocks: tuple[Block, ...]
+    """The first is always `Moments` over every row that passes the filter."""
+
+    max_rows: int
+    """For each party."""
+
+    @cached_property
+    def group_slots(self) -> tuple[Slot, ...]:
+        """The slots of one group."""
+        return tuple(slot for block in self.blocks for slot in block.slots(self.max_rows))
+
+    def __len__(self) -> int:
+        return self.groups * len(self.group_slots)

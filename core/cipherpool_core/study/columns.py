@@ -1,0 +1,138 @@
+"""A declared column, and the integer code that stands for each of its values."""
+
+import unicodedata
+from datetime import date, timedelta
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from cipherpool_core.study.document import Misplaced
+from cipherpool_core.study.fields import Flag, Section
+
+EPOCH = date(1970, 1, 1)
+MAX_CODE = 2**63 - 1
+MAX_CATEGORIES = 10_000
+
+Value = int | Decimal | str | bool | date
+
+
+def _label(value: Any) -> Any:
+    if value is None:
+        raise ValueError("YAML reads this as nothing. To mean the text, put it in quotes")
+    if isinstance(value, list | dict):
+        raise ValueError("must be text or a number")
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, int) else unicodedata.normalize("NFC", str(value)).strip()
+
+
+Label = Annotated[int | str, BeforeValidator(_label)]
+
+_RANGE = ("min", "max")
+_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # type: (required, optional)
+    "integer": (_RANGE, ("clip", "round")),
+    "decimal": ((*_RANGE, "places"), ("clip", "round")),
+    "date": (_RANGE, ("clip",)),
+    "category": (("values",), ()),
+    "boolean": ((), ()),
+    "key": ((), _RANGE),
+}
+
+
+class Column(Section):
+    """Values travel as 64-bit codes: a number times 10^places, a date's days since 1970, a boolean's
+    0 or 1, a category's position in `values`. A key with no range is text, and has no code.
+    """
+
+    type: Literal["integer", "decimal", "category", "boolean", "date", "key"]
+    min: Label | None = None
+    max: Label | None = None
+    places: Annotated[int, Field(ge=0, le=18)] | None = None
+    values: Annotated[tuple[Label, ...], Field(min_length=1, max_length=MAX_CATEGORIES)] | None = None
+    missing: tuple[Label, ...] = ()
+    source: str | None = None
+    clip: Flag = False
+    round: Flag = False
+
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> "Column":
+        required, optional = _KEYS[self.type]
+        given = [key for key, field in Column.model_fields.items() if getattr(self, key) is not field.default]
+        if self.type == "key" and set(_RANGE) & set(given):
+            required = _RANGE
+        for key in required:
+            if key not in given:
+                raise ValueError(f"a column of type {self.type} needs {key}")
+        for key in given:
+            if key not in (*required, *optional, "type", "missing", "source"):
+                raise Misplaced((key,), f"does not apply to a column of type {self.type}")
+        if self.has_code and self.low > self.high:
+            raise Misplaced(("min",), f"{self.min} is above max, {self.max}")
+        seen = {str(code) for code in self.missing}
+        for index, value in enumerate(self.values or ()):
+            if str(value) in seen:
+                raise Misplaced(("values", index), f"{value} appears twice, or also under missing")
+            seen.add(str(value))
+        return self
+
+    @property
+    def has_code(self) -> bool:
+        return self.type != "key" or self.min is not None
+
+    @cached_property
+    def categories(self) -> tuple[int, ...] | tuple[str, ...]:
+        """`values` as whole numbers if all of them are, and otherwise as text."""
+        values = self.values or ()
+        numbers = tuple(value for value in values if isinstance(value, int))
+        return numbers if len(numbers) == len(values) else tuple(map(str, values))
+
+    @property
+    def scale(self) -> int:
+        """A number's code is the number times this."""
+        return int(10 ** (self.places or 0))
+
+    @cached_property
+    def low(self) -> int:
+        """The smallest code."""
+        return 0 if self.type in ("category", "boolean") else self._bound("min")
+
+    @cached_property
+    def high(self) -> int:
+        """The largest code."""
+        if self.type == "category":
+            return len(self.categories) - 1
+        return 1 if self.type == "boolean" else self._bound("max")
+
+    def value(self, code: int) -> Value:
+        """The value that a code stands for."""
+        if self.type == "category":
+            return self.categories[code]
+        if self.type == "date":
+            return EPOCH + timedelta(days=code)
+        if self.type == "decimal":
+            return Decimal(f"{code}e-{self.places}")
+        return bool(code) if self.type == "boolean" else code
+
+    def _bound(self, key: str) -> int:
+        text = str(getattr(self, key))
+        if self.type == "date":
+            try:
+                year, month, day = text.split("-")
+                return (date(int(year), int(month), int(day)) - EPOCH).days
+            except (ValueError, OverflowError):
+                raise Misplaced((key,), f"{text} is not a date like 2026-01-31") from None
+        try:
+            number = Decimal(text)
+        except InvalidOperation:
+            number = Decimal("NaN")
+        if not number.is_finite():
+            raise Misplaced((key,), f"{text} is not a number like 120 or -2.5")
+        # The exponent is looked at first: 1e999999999 would take minutes to expand.
+        if abs(number.adjusted()) > 40 or abs(code := Fraction(number) * self.scale) > MAX_CODE:
+            raise Misplaced((key,), f"{text} is past the limit: with its places, a value must fit 64 bits")
+        if code.denominator != 1:
+            raise Misplaced((key,), f"{text} has more decimal places than the column")
+        return code.numerator

@@ -1,0 +1,173 @@
+"""The study, checked for shape and for sense."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, time, timezone
+from typing import Annotated, Any, TypeVar
+
+from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
+
+from cipherpool_core.errors import StudyError
+from cipherpool_core.study import document
+from cipherpool_core.study.columns import Column
+from cipherpool_core.study.document import Misplaced, Path, Source, unknown_key
+from cipherpool_core.study.fields import Name, Section
+from cipherpool_core.text import suggestion
+
+MAX_MEMBERS = 1000
+MAX_COLUMNS = 1000
+MAX_QUERY = 20_000
+
+Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_MEMBERS)]
+Options = TypeVar("Options", bound=Section)
+
+
+def _distinct(names: Iterable[str], path: Path, keyed: bool = False) -> None:
+    seen = set()
+    for index, name in enumerate(names):
+        if name.casefold() in seen:
+            raise Misplaced((*path, name if keyed else index), f"{name} appears twice (case is ignored)")
+        seen.add(name.casefold())
+
+
+class Table(Section):
+    owners: Names | None = Field(None, alias="from")
+    max_rows: int = Field(1_000_000, ge=1, le=10**12)
+    columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> "Table":
+        _distinct(self.owners or (), ("from",))
+        _distinct(self.columns, ("columns",), keyed=True)
+        for name in self.columns:
+            if name.casefold() == "party":
+                raise Misplaced(
+                    ("columns", name), "party is built in. Rename this one, and set source: party"
+                )
+        return self
+
+
+class Server(Section):
+    """What the study demands of a server. Whatever is left out is taken from the gateway."""
+
+    operator: Name | None = None
+    fingerprint: str | None = None
+
+
+class Study(Section):
+    """A study as its author wrote it. Keys that belong to its protocol are read with `options`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = Field(min_length=1, max_length=200)
+    protocol: str = "prefhe"
+    parties: Names
+    named_recipients: Names | None = Field(None, alias="recipients")
+    servers: dict[Name, Server] = Field(default_factory=dict)
+    tables: dict[str, Table] = Field(min_length=1)
+    query: str = Field(min_length=1, max_length=MAX_QUERY)
+    privacy: dict[str, Any] = Field(default_factory=dict)
+    min_parties: int | None = Field(None, ge=1)
+    deadline: datetime | None = None
+
+    _source: Source = PrivateAttr(default_factory=Source)
+
+    @classmethod
+    def parse(cls, text: str | bytes, name: str = "the study") -> "Study":
+        """Reads the text of a study file."""
+        if isinstance(text, bytes):
+            text = document.decode(text, name)
+        return cls.from_data(*document.parse(text, name))
+
+    @classmethod
+    def from_data(cls, data: object, source: Source | None = None) -> "Study":
+        source = source or Source()
+        study = source.validate(cls, data)
+        study._source = source
+        return study
+
+    def to_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def changed(self, settings: Mapping[str, object]) -> "Study":
+        """A copy with some keys set. A key may be a path, like `tables.patients.max_rows`."""
+        data = self.to_data()
+        lines = dict(self._source.lines)
+        for key, value in settings.items():
+            path = tuple(key.split("."))
+            section = data
+            for step in path[:-1]:
+                section = section.setdefault(step, {})
+                if not isinstance(section, dict):
+                    raise StudyError(f"Cannot set {key}: {step} holds no keys.")
+            section[path[-1]] = copy.deepcopy(value)
+            lines = {at: line for at, line in lines.items() if at[: len(path)] != path} | {path: 0}
+        blocks = {at: line for at, line in self._source.blocks.items() if lines.get(at)}
+        return self.from_data(data, Source(self._source.name, lines, blocks))
+
+    @property
+    def recipients(self) -> tuple[str, ...]:
+        return self.named_recipients or self.parties
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """The parties, then the recipients that hold no data."""
+        return tuple(dict.fromkeys(self.parties + self.recipients))
+
+    @property
+    def quorum(self) -> int:
+        """How many parties must contribute."""
+        return self.min_parties or len(self.parties)
+
+    def owners(self, table: str) -> tuple[str, ...]:
+        return self.tables[table].owners or self.parties
+
+    def options(self, model: type[Options]) -> Options:
+        """The keys that the protocol adds. Any key that it does not know either is an error."""
+        extra = self.model_extra or {}
+        for key in extra:
+            if key not in model.keys():  # noqa: SIM118 - a class, not a mapping
+                raise self.error((key,), str(unknown_key(key, self.keys() + model.keys())))
+        return self._source.validate(model, extra)
+
+    def error(self, path: Path, message: str, hint: str | None = None, line: int | None = None) -> StudyError:
+        """An error that points at a key of the file, or at a `line` within that key's text."""
+        return StudyError(f"{self._source.place(path, line)}: {message}", hint)
+
+    @field_validator("privacy")
+    @classmethod
+    def _enforceable(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        for key in settings:
+            raise Misplaced((key,), "no protocol of this release can enforce this, so the study is refused")
+        return settings
+
+    @field_validator("deadline", mode="before")
+    @classmethod
+    def _moment(cls, value: object) -> datetime:
+        text = str(value)
+        try:
+            if len(text) == len("2026-01-31"):
+                return datetime.combine(date.fromisoformat(text), time(23, 59, 59), timezone.utc)
+            moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+            if moment.tzinfo is not None:
+                return moment.astimezone(timezone.utc)
+        except (ValueError, OverflowError):
+            pass
+        raise ValueError(
+            "must be a date like 2026-01-31, or a time with its zone like 2026-01-31T17:00+01:00"
+        )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Study":
+        _distinct(self.parties, ("parties",))
+        _distinct(self.recipients, ("recipients",))
+        _distinct(self.members, ("recipients",))
+        _distinct(self.tables, ("tables",), keyed=True)
+        for name in self.tables:
+            for index, owner in enumerate(self.owners(name)):
+                if owner not in self.parties:
+                    hint = suggestion(owner, self.parties)
+                    raise Misplaced(("tables", name, "from", index), f"{owner} is not a party. {hint}")
+        if self.quorum > len(self.parties):
+            raise Misplaced(("min_parties",), f"is more than the number of parties, {len(self.parties)}")
+        return self

@@ -1,0 +1,35 @@
+"""Small helpers for messages meant for people."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def listing(items: Iterable[object], word: str = "and", most: int | None = None) -> str:
+    """`a, b and c`, cut short after `most` items."""
+    names = [str(item) for item in items]
+    if most is not None and len(names) > most:
+        names = [*names[:most], f"{len(names) - most:,} more"]
+    return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the nearest choice, or else all of them."""
+    known = list(choices)
+    near = difflib.get_close_matches(word[:100], known, n=1)
+    return f"Did you mean {near[0]}?" if near else f"The choices are {listing(known, most=20)}."
+
+
+def printable(text: str) -> str:
+    """Escapes what could steer a terminal or reorder a line. Others' text is shown through this."""
+    return "".join(c if c.isprintable() or c in "\n\u00a0" else ascii(c)[1:-1] for c in text)
+
+
+def size(byte_count: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if byte_count >= scale:
+            return f"{byte_count / scale:.1f} {unit}"
+    return f"{byte_count} B"

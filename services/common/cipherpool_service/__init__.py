@@ -1,0 +1,1 @@
+"""What every server role shares: settings, database, mailbox, workers and logs."""

@@ -1,0 +1,1 @@
+"""The evaluator: computes on ciphertexts that it cannot open."""
