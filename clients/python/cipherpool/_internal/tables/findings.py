@@ -1,0 +1,71 @@
+"""What one pass over a table finds: problems, and notes on how it was read."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from cipherpool_core.errors import DataError
+from cipherpool_core.text import counted, printable
+
+LISTED = 5
+"""Places shown for each column and kind of problem."""
+
+
+class Unfit(Exception):
+    """A cell has no code. The reason completes a sentence that starts with the cell, and never quotes it."""
+
+    def __init__(self, reason: str, hint: str | None = None) -> None:
+        self.reason = reason
+        self.hint = hint
+
+
+def quoted(cell: object) -> str:
+    text = str(cell)
+    return '"' + printable(text if len(text) <= 60 else text[:57] + "...").replace("\n", "\\n") + '"'
+
+
+@dataclass(repr=False)
+class _Kind:
+    count: int = 0
+    places: list[tuple[int, str]] = field(default_factory=list)
+
+
+class Findings:
+    def __init__(self, name: str, unit: str) -> None:
+        self._name = name
+        self._unit = unit
+        self._kinds: dict[tuple[str | None, str], _Kind] = {}
+        self._hints: dict[str, None] = {}
+        self.notes: dict[str, None] = {}
+        self.skipped: Counter[str] = Counter()
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._kinds)
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def row(self, position: int, reason: str, hint: str | None = None) -> None:
+        self._add(None, Unfit(reason, hint), 1, [(position, f": {reason}")])
+
+    def cells(self, column: str, unfit: Unfit, count: int, first: Iterable[tuple[int, object]]) -> None:
+        """Records `count` cells that share a problem, given the positions and values of the first few."""
+        places = [(at, f", column {printable(column)}: {quoted(cell)} {unfit.reason}") for at, cell in first]
+        self._add(column, unfit, count, places)
+
+    def error(self) -> DataError:
+        lines = []
+        for (column, _), kind in sorted(self._kinds.items(), key=lambda item: item[1].places[0][0]):
+            lines += [f"{self._name}, {self._unit} {at}{text}." for at, text in kind.places]
+            if rest := kind.count - len(kind.places):
+                where = f" in column {printable(column)}" if column else ""
+                lines.append(f"... and {counted(rest, 'more ' + self._unit)} like that{where}.")
+        return DataError("\n".join(lines), "\n".join(self._hints) or None)
+
+    def _add(self, column: str | None, unfit: Unfit, count: int, places: list[tuple[int, str]]) -> None:
+        kind = self._kinds.setdefault((column, unfit.reason), _Kind())
+        kind.count += count
+        kind.places = sorted(kind.places + places)[:LISTED]
+        if unfit.hint:
+            self._hints[unfit.hint] = None

@@ -1,0 +1,36 @@
+"""Looks a cell up among declared spellings: categories, missing codes and a party's own codes."""
+
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_FOLDS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---", "\ufeff\u200b\u200e\u200f")
+
+
+def fold(text: str) -> str:
+    """Text without its case, spacing, Unicode form and typographic punctuation."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_FOLDS).casefold().split())
+
+
+class Labels(Generic[T]):
+    """Each table holds only the keys that have one meaning."""
+
+    def __init__(self, pairs: Iterable[tuple[str, T]], value: Callable[[str], Hashable | None]) -> None:
+        self.exact = dict(pairs)
+        self.folded = self._by(fold)
+        self.by_value = self._by(value)
+
+    def override(self, other: "Labels[T]") -> None:
+        """Adds spellings that win over these, in whatever case they are written."""
+        self.exact = {key: value for key, value in self.exact.items() if fold(key) not in other.folded}
+        self.exact |= other.exact
+        self.folded |= other.folded
+        self.by_value |= other.by_value
+
+    def _by(self, key: Callable[[str], Hashable | None]) -> dict[Hashable, T]:
+        meanings: dict[Hashable, set[T]] = {}
+        for label, meaning in self.exact.items():
+            meanings.setdefault(key(label), set()).add(meaning)
+        return {at: found.pop() for at, found in meanings.items() if len(found) == 1 and at is not None}

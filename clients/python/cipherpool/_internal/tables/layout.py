@@ -1,0 +1,143 @@
+"""Finds a delimited file's header and delimiter, by looking for the declared columns."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from cipherpool._internal.tables.cells import Field
+from cipherpool._internal.tables.findings import Findings, quoted
+from cipherpool._internal.tables.lines import MAX_LINE_BYTES, Lines
+from cipherpool._internal.tables.settings import DELIMITERS, ReadSettings, setting
+from cipherpool._internal.tables.source import locate, matches
+from cipherpool_core.errors import DataError
+from cipherpool_core.text import counted
+
+SEARCHED_LINES = 200
+NO_DELIMITER = "\x1f"
+"""Stands in for the delimiter of a file with one column, where a comma is part of a number."""
+
+_QUOTES = {"double": '"', "single": "'", "none": None}
+_EXCEL_HINT = re.compile(r'"?sep=([^\w"\n])"?[,;\t]*\n', re.IGNORECASE | re.ASCII)
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    quote: str | None
+
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Iterator[list[str]]:
+        # The limit is global, and its default is less than some real cells.
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+        if self.quote and self.delimiter != " ":
+            padded, padding = (
+                self.quote + " ",
+                re.compile(f"{self.quote} +(?=[{re.escape(self.delimiter)}\n])"),
+            )
+            lines = (padding.sub(padded[0], line) if padded in line else line for line in lines)
+        return csv.reader(
+            lines,
+            delimiter=self.delimiter,
+            quotechar=self.quote,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=self.delimiter != " ",
+            strict=strict,
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Layout:
+    dialect: Dialect
+    header: list[str]
+    positions: dict[str, int]
+    width: int
+    """Cells in a row. Any beyond the header's must be empty."""
+
+
+class _Candidate(NamedTuple):
+    line: int
+    dialect: Dialect
+    cells: list[str]
+    matched: int
+
+
+def filled(cells: Iterable[str]) -> list[str]:
+    return [text for cell in cells if (text := cell.strip())]
+
+
+def read_layout(
+    lines: Lines, name: str, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings
+) -> Layout:
+    """Takes the lines up to and including the header."""
+    for _ in islice(lines, (settings.header_line or 1) - 1):
+        pass
+    before = lines.number
+    sample = [line.decode() + "\n" for line in lines.peek(SEARCHED_LINES).split(b"\n", SEARCHED_LINES)[:-1]]
+    if not filled(sample):
+        where = f" from line {settings.header_line} on" if before else ""
+        raise DataError(f"{name} is empty{where}.", "A table with no rows still needs its header.")
+    wanted = {field.name: field.header for field in fields.values()}
+    found = _search(sample, wanted, settings)
+    if not found.matched and not settings.header_line:
+        hint = (
+            f"If your headers differ, set {setting('columns: {NAME: {source: YOUR HEADER}}')}\n"
+            "The keys delimiter, encoding and header_line can be set there too."
+        )
+        headers = ", ".join(map(quoted, islice(wanted.values(), 10)))
+        raise DataError(f"{name}: none of the study's columns ({headers}) is in a header near the top.", hint)
+    positions = locate(found.cells, wanted, f"{name}, line {before + found.line + 1}")
+    dialect = found.dialect
+    if len(found.cells) == 1 and not settings.delimiter:
+        dialect = dialect._replace(delimiter=NO_DELIMITER)
+
+    for line, text in enumerate(islice(lines, found.line), 1):
+        if _is_row(next(dialect.reader([text])), len(found.cells), positions, fields):
+            hint = "If it is not data, set " + setting(f"header_line: {found.line + 1}")
+            findings.row(line, "this looks like a row of data, but is above the header", hint)
+    if lines.number:
+        findings.note(f"Skipped {counted(lines.number, 'line')} above the header.")
+    header = [cell.strip() for cell in next(dialect.reader(lines))]
+    if any(cell.count("\n") and dialect.delimiter in cell.rpartition("\n")[2] for cell in header[-1:]):
+        findings.row(before + found.line + 1, "a quote that opens in the header runs on into the rows")
+    if dialect.delimiter != NO_DELIMITER:
+        names = {delimiter: f"a {word}" for word, delimiter in DELIMITERS.items()}
+        findings.note(f"The delimiter is {names.get(dialect.delimiter, quoted(dialect.delimiter))}.")
+    return Layout(dialect, header, positions, _width(header, dialect.reader(sample[lines.number - before :])))
+
+
+def _search(sample: list[str], wanted: Mapping[str, str], settings: ReadSettings) -> _Candidate:
+    """The first line with the most headers. A title may be just the name of the only declared column."""
+    hint = _EXCEL_HINT.fullmatch(sample[0])
+    given = settings.delimiter or (hint and hint[1])
+    dialects = [Dialect(mark, _QUOTES[settings.quote]) for mark in given or DELIMITERS.values()]
+    best, best_rank = _Candidate(0, dialects[0], [], 0), (-1, False)
+    for line in range(1 if settings.header_line else len(sample)):
+        for dialect in dialects:
+            cells = next(dialect.reader(sample[line : line + 20]))
+            matched = sum(map(bool, matches(cells, wanted).values()))
+            rank = (matched, len(filled(cells)) > 1)
+            if rank > best_rank or (rank == best_rank and line == best.line and len(cells) > len(best.cells)):
+                best, best_rank = _Candidate(line, dialect, cells, matched), rank
+        if best_rank == (len(wanted), True):
+            break
+    return best
+
+
+def _is_row(cells: list[str], width: int, positions: Mapping[str, int], fields: Mapping[str, Field]) -> bool:
+    if len(cells) != width or len(filled(cells)) < min(width, 2):
+        return False
+    declared = {name: cells[at] for name, at in positions.items() if fields[name].column.has_code}
+    return bool(filled(declared.values())) and all(
+        fields[name].recognises(declared[name]) for name in declared
+    )
+
+
+def _width(header: list[str], rows: Iterable[list[str]]) -> int:
+    """Some programs end each row with a delimiter but not the header, or the other way round."""
+    named = max(position for position, cell in enumerate(header, 1) if cell)
+    widths = Counter(
+        len(row) for row in rows if filled(row) and len(row) >= named and not filled(row[len(header) :])
+    )
+    return max(widths, key=lambda width: (widths[width], width == len(header)), default=len(header))

@@ -1,0 +1,123 @@
+"""Converts plain numbers and ISO dates a column at a time.
+
+This is only a shortcut. A cell that it leaves out goes to `Field.read`, with which it must agree on the rest.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+
+from cipherpool._internal.tables import arrays
+from cipherpool._internal.tables.arrays import Integers, Mask
+from cipherpool._internal.tables.source import RawColumn
+from cipherpool_core.study.columns import EPOCH
+
+_DIGITS = 18  # Any number of this many digits fits 64 bits.
+_POWERS = 10 ** np.arange(_DIGITS + 1, dtype=np.int64)
+_MARKS = {"point": ord("."), "comma": ord(",")}
+
+
+@dataclass(repr=False)
+class Plain:
+    codes: Integers
+    done: Mask
+    """The cells that `codes` holds for."""
+    rounded: Mask
+    two_way: Mask
+    """Cells like 1.234, which are read here with a decimal mark but could be thousands."""
+    marks: dict[str, Mask]
+
+    @classmethod
+    def of(cls, codes: Integers, done: Mask) -> "Plain":
+        return cls(codes, done, np.zeros_like(done), np.zeros_like(done), {})
+
+    @classmethod
+    def nothing(cls, size: int) -> "Plain":
+        return cls.of(np.zeros(size, np.int64), np.zeros(size, np.bool_))
+
+
+def is_text(cells: RawColumn) -> bool:
+    return not isinstance(cells, list) and cells.type == pa.string()
+
+
+def plain_numbers(cells: RawColumn, places: int) -> Plain:
+    if is_text(cells):
+        return _written_numbers(cells, places)
+    if isinstance(cells, list) or cells.type not in (pa.int64(), pa.float64()):
+        return Plain.nothing(len(cells))
+    whole = cells.type == pa.int64()
+    values = arrays.values(cells, np.int64 if whole else np.float64)
+    # A decimal of up to 15 digits is the only such decimal that rounds to its double.
+    limit = 10.0 ** ((_DIGITS if whole else 15) - places)
+    done = arrays.present(cells) & (values > -limit) & (values < limit)
+    codes = np.where(done, values, 0) * 10**places
+    if not whole:
+        codes = np.rint(codes)
+        done &= codes / 10**places == values
+    return Plain.of(codes.astype(np.int64), done)
+
+
+def _written_numbers(cells: pa.Array, places: int) -> Plain:
+    """Reads an optional minus, digits and one mark, by parsing the cell with a zero in place of each sign."""
+    offsets, data = arrays.text_parts(cells)
+    sizes = np.diff(offsets)
+    done = arrays.present(cells) & (sizes > 0) & (sizes <= _DIGITS + 1)
+    odd = np.flatnonzero(data - np.uint8(ord("0")) > 9)
+    rows = np.repeat(np.arange(len(cells)), sizes)[odd] if len(odd) else odd
+    signs = data[odd]
+    minus = (signs == ord("-")) & (odd == offsets[rows])
+    marked = (signs == _MARKS["point"]) | (signs == _MARKS["comma"])
+    done[rows[~(minus | marked)]] = False
+    negative, rows, at = rows[minus], rows[marked], odd[marked]
+    done[rows[1:][rows[1:] == rows[:-1]]] = False
+    sizes[negative] -= 1
+    done &= sizes <= _DIGITS
+    after = offsets[rows + 1] - at - 1
+    sizes[rows] -= (after + 1).astype(np.int32)
+    done[rows[after == 0]] = False
+    done &= (sizes > 0) & (sizes <= _DIGITS - places)
+
+    digits = data.copy()
+    digits[odd] = ord("0")
+    parsed = arrays.values(arrays.build(pa.string(), done, offsets, digits).cast(pa.int64()), np.int64)
+    result = Plain.of(parsed * _POWERS[places], done)
+    if len(rows):
+        after = np.minimum(after, _DIGITS - 1)
+        whole, part = np.divmod(parsed[rows], _POWERS[after + 1])
+        if after.max() > places:
+            unit = _POWERS[np.maximum(after - places, 0)]
+            part, rest = np.divmod(part, unit)
+            part += 2 * rest >= unit
+            result.rounded[rows] = rest > 0
+            # Telling float residue from a real last digit is left to the cell grammar.
+            done[rows[(rest > 0) & (np.minimum(rest, unit - rest) <= unit // 1000)]] = False
+        result.codes[rows] = whole * _POWERS[places] + part * _POWERS[np.maximum(places - after, 0)]
+        three = np.flatnonzero(after == 3)
+        leading = sizes[rows[three]].clip(1, 4)
+        result.two_way[rows[three]] = (leading < 4) & (whole[three] >= _POWERS[leading - 1])
+        for mark, byte in _MARKS.items():
+            result.marks[mark] = np.zeros_like(done)
+            result.marks[mark][rows[data[at] == byte]] = True
+    result.codes[negative] *= -1
+    return result
+
+
+def plain_dates(cells: RawColumn) -> Plain:
+    if isinstance(cells, list) or cells.type not in (pa.string(), pa.date32()):
+        return Plain.nothing(len(cells))
+    done = arrays.present(cells)
+    if not is_text(cells):
+        return Plain.of(arrays.values(cells, np.int32).astype(np.int64), done)
+    offsets, data = arrays.text_parts(cells)
+    sizes = np.diff(offsets)
+    done &= (sizes == len("2026-01-31")) | (sizes >= len("2026-01-31 17:00"))
+    if done.any():
+        done &= data.take(offsets[:-1] + 4, mode="clip") == ord("-")
+    try:
+        moments = arrays.build(pa.string(), done, offsets, data).cast(pa.timestamp("us"))
+    except pa.ArrowInvalid:
+        return Plain.nothing(len(cells))
+    codes = arrays.values(moments, np.int64) // (86_400 * 10**6)
+    return Plain.of(codes, done & (codes >= (date.min - EPOCH).days))

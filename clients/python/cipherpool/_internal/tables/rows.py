@@ -1,0 +1,112 @@
+"""Tells a file's rows of data from what else is found among them: blanks, totals, notes and broken rows."""
+
+import re
+from collections.abc import Mapping
+
+from cipherpool._internal.tables.cells import Field
+from cipherpool._internal.tables.findings import Findings
+from cipherpool._internal.tables.layout import Layout, filled
+from cipherpool._internal.tables.settings import ReadSettings, setting
+from cipherpool_core.text import counted
+
+# These patterns are read by both Python and RE2.
+_TOTAL = r"(?:(?:grand |sub[- ]?|overall )?total(?:s|e|es|t)?|sum|summe|gesamt|gesamtsumme|totaal) ?:?"
+_NOTE = r"(?:[#*] |(?:source|notes?) ?:|(?:generated|exported|printed|end of|copyright|\(c\)|©) )"
+_SPACE = r"\t\x0b\x0c\x1c-\x20\x85\p{Z}"
+_IS_TOTAL = re.compile(_TOTAL, re.IGNORECASE).fullmatch
+_IS_NOTE = re.compile(_NOTE, re.IGNORECASE).match
+
+TOTAL_HINT = "Remove the row. If it is data, set " + setting("total_rows: keep")
+_END_HINT = "To leave out notes below the table, set " + setting("last_line: NUMBER")
+
+
+class RowJudge:
+    def __init__(
+        self, layout: Layout, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings
+    ) -> None:
+        self.findings = findings
+        self.after_blank = 0
+        """The first of the blank lines just passed, if any."""
+        self._layout = layout
+        self._settings = settings
+        self._fields = {
+            at: fields[name] for name, at in layout.positions.items() if fields[name].column.has_code
+        }
+        self._header = filled(layout.header)
+        delimiter, quote = map(re.escape, (layout.dialect.delimiter, layout.dialect.quote or " "))
+        padding = f"[{_SPACE}{delimiter}{quote}]*"
+        first = re.sub(r"[^ -~]|[\"']", "\0", self._header[0])
+        header = re.escape(first).replace("\0", r"[^\x00]{1,2}")
+        self.suspect = f"{padding}(?i:\n|{_NOTE}|(?:{_TOTAL}|{header})[{_SPACE}{quote}]*[{delimiter}\n])"
+        """An RE2 pattern for the start of every well-formed line that `admits` might turn away."""
+
+    def has_gap(self, row: list[str]) -> bool:
+        return len(filled(row)) < len(self._header)
+
+    def admits(self, row: list[str], line: int, last_line: int) -> bool:
+        """Whether a row is data, which is then left with the layout's width. Reports one that is wrong."""
+        width, cells = self._layout.width, filled(row)
+        if not cells and not self._is_null_row(row):
+            self.after_blank = self.after_blank or line
+            self.findings.skipped["blank row"] += 1
+            return False
+        blank, self.after_blank = self.after_blank, 0
+        if blank and width == 1 and not self._settings.blank_rows:
+            hint = "Set " + setting("blank_rows: keep", "blank_rows: skip")
+            self.findings.row(blank, "with one column, an empty line may be a NULL or just a gap", hint)
+        if cells and self._is_furniture(row, cells, line, bool(blank)):
+            return False
+        if len(row) < width and (self._settings.short_rows or not cells):
+            row += [""] * (width - len(row))
+        if len(row) != width or filled(row[len(self._layout.header) :]):
+            self._ragged(row, line)
+        elif last_line > line and self._swallows_rows(row) and not self._settings.multiline_cells:
+            hint = "Close the quote. If the cell does hold several lines, set "
+            reason = "a quote that opens here swallows lines that look like rows"
+            self.findings.row(line, reason, hint + setting("multiline_cells: true"))
+        else:
+            return True
+        return False
+
+    def _is_null_row(self, row: list[str]) -> bool:
+        keep = self._settings.blank_rows == "keep"
+        if self._layout.width == 1:
+            # Writers quote a lone empty cell so that it is not taken for a blank line.
+            return keep or (len(row) == 1 and not self._settings.blank_rows)
+        return keep and len(row) == self._layout.width
+
+    def _is_furniture(self, row: list[str], cells: list[str], line: int, after_blank: bool) -> bool:
+        first = cells[0]
+        repeated = cells == self._header
+        total = self._settings.total_rows != "keep" and _IS_TOTAL(first)
+        note = len(cells) == 1 < self._layout.width and (_IS_NOTE(first) or (after_blank and " " in first))
+        if not (repeated or total or note):
+            return False
+        field = self._fields.get([cell.strip() for cell in row].index(first))
+        if field and field.recognises(first) and not (repeated and len(cells) > 1):
+            return False
+        if repeated:
+            self.findings.skipped["repeated header"] += 1
+        elif not total:
+            self.findings.row(line, "this looks like a note, not a row", _END_HINT)
+        elif self._settings.total_rows:
+            self.findings.skipped["total row"] += 1
+        else:
+            hint = "Set " + setting("total_rows: skip", "total_rows: keep")
+            self.findings.row(line, "this looks like a row of totals", hint)
+        return True
+
+    def _ragged(self, row: list[str], line: int) -> None:
+        width = self._layout.width
+        if len(row) < width:
+            hint = f"If the absent cells are the last ones and empty, set {setting('short_rows: fill')}"
+            reason, hint = "fewer", f"{hint}\n{_END_HINT}"
+        else:
+            reason, hint = "more", "A cell that holds the delimiter must be in quotes."
+        expected = min(width, len(self._layout.header))
+        self.findings.row(line, f"the row has {reason} than the table's {counted(expected, 'cell')}", hint)
+
+    def _swallows_rows(self, row: list[str]) -> bool:
+        """Two stray quotes make one well-formed row out of all the lines between them."""
+        delimiter = self._layout.dialect.delimiter
+        return all(line.count(delimiter) >= len(row) - 1 for line in delimiter.join(row).split("\n") if line)

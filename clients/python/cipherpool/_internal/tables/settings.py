@@ -1,0 +1,95 @@
+"""A party's private mapping: how its own file spells what the study declares."""
+
+import io
+from datetime import date, datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+
+from cipherpool_core.study import Section, document
+from cipherpool_core.study.columns import Label
+from cipherpool_core.study.fields import Flag
+
+DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+
+
+def setting(*choices: str) -> str:
+    """The end of a hint, to follow the word "set"."""
+    return " or ".join(f"`{choice}`" for choice in choices) + " in a mapping file (--mapping FILE)."
+
+
+def _date_format(pattern: str) -> str:
+    sample = date(2013, 11, 25)
+    try:
+        if datetime.strptime(sample.strftime(pattern), pattern).date() == sample:  # noqa: DTZ007
+            return pattern
+    except Exception:  # A repeated directive raises re.error, an unknown one ValueError.
+        pass
+    raise ValueError('must give the day, the month and the year, like "%d/%m/%Y"')
+
+
+class _Spelling(Section):
+    """Keys for the whole file, which a column may override."""
+
+    decimal_mark: Literal["point", "comma"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    date_format: Annotated[str, AfterValidator(_date_format)] | None = None
+    exact_exponents: Flag = False
+    missing: tuple[Label, ...] = ()
+
+    @field_validator("decimal_mark", mode="before")
+    @classmethod
+    def _named_mark(cls, mark: object) -> object:
+        return {".": "point", "dot": "point", ",": "comma"}.get(str(mark), mark)
+
+
+class ColumnSettings(_Spelling):
+    source: str | None = None
+    codes: dict[Label, Label | None] = Field(default_factory=dict)
+
+
+class ReadSettings(_Spelling):
+    encoding: str | None = None
+    delimiter: str | None = None
+    quote: Literal["double", "single", "none"] = "double"
+    header_line: int | None = Field(None, ge=1)
+    last_line: int | None = Field(None, ge=1)
+    blank_rows: Literal["skip", "keep"] | None = None
+    total_rows: Literal["skip", "keep"] | None = None
+    short_rows: Literal["fill"] | None = None
+    multiline_cells: Flag = False
+    columns: dict[str, ColumnSettings] = Field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: str | bytes, name: str = "the mapping") -> "ReadSettings":
+        """Reads the text of a mapping file."""
+        if isinstance(text, bytes):
+            text = document.decode(text, name)
+        data, source = document.parse(text, name)
+        return source.validate(cls, {} if data is None else data)
+
+    def of(self, column: str) -> ColumnSettings:
+        """A column's own settings, with the file's filled in."""
+        own = self.columns.get(column, ColumnSettings())
+        given = own.model_fields_set
+        shared = {key: getattr(self, key) for key in _Spelling.model_fields if key not in given}
+        if "date_order" in given:
+            shared.pop("date_format", None)
+        return own.model_copy(update=shared | {"missing": self.missing + own.missing})
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), name)
+        except (LookupError, ValueError):
+            raise ValueError("must be an encoding, like utf-8, utf-16 or windows-1250") from None
+        return name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, name: str) -> str:
+        delimiter = DELIMITERS.get(name, {"\\t": "\t", "space": " "}.get(name, name))
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter.isalnum() or delimiter in "\"'\r\n\0":
+            raise ValueError("must be comma, semicolon, tab, pipe, space or one punctuation mark")
+        return delimiter

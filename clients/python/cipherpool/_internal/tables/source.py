@@ -1,0 +1,73 @@
+"""What a source of rows must offer, and how the declared columns are found among its headers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import pyarrow as pa
+
+from cipherpool._internal.tables.arrays import Integers
+from cipherpool._internal.tables.findings import Findings, quoted
+from cipherpool._internal.tables.labels import fold
+from cipherpool._internal.tables.settings import setting
+from cipherpool_core.errors import DataError
+from cipherpool_core.text import printable
+
+RawColumn: TypeAlias = pa.Array | list[object]
+"""Text or typed values. A list holds Python values of mixed types."""
+
+
+@dataclass(frozen=True, repr=False)
+class Batch:
+    columns: Mapping[str, RawColumn]
+    positions: Integers
+    fraction: float
+    """How much of the source has been read."""
+    ends_with_gap: bool = False
+    """The last row has an empty cell, as a row of totals usually does."""
+
+
+class Source(Protocol):
+    name: str
+    unit: str
+    """What a position counts: line or row."""
+    favours_point: bool
+    """The format itself suggests that a point is a decimal mark."""
+
+    def batches(self, findings: Findings) -> Iterator[Batch]:
+        """One pass, in batches that are never empty. Passes may overlap."""
+
+
+def _loose(header: str) -> str:
+    return fold(header.replace("_", " ").replace("-", " ")).replace(" ", "")
+
+
+def matches(found: Sequence[str], wanted: Mapping[str, str]) -> dict[str, list[int]]:
+    """For each declared column, the positions of the headers that match it most closely."""
+    result: dict[str, list[int]] = {name: [] for name in wanted}
+    for key in (str.strip, fold, _loose):
+        index: dict[str, list[int]] = {}
+        for position, header in enumerate(found):
+            index.setdefault(key(header), []).append(position)
+        # A header that is one column's by a closer match is not also another's by a looser one.
+        taken = {position for positions in result.values() for position in positions}
+        for name, header in wanted.items():
+            result[name] = result[name] or [at for at in index.get(key(header), ()) if at not in taken]
+    return result
+
+
+def locate(found: Sequence[str], wanted: Mapping[str, str], place: str) -> dict[str, int]:
+    """The position of each declared column, given the header that each one goes by."""
+    result = matches(found, wanted)
+    problems = []
+    for name, positions in result.items():
+        header = quoted(wanted[name]) + (f" (for {printable(name)})" if wanted[name] != name else "")
+        if not positions:
+            problems.append(f"{place}: no column is headed {header}.")
+        elif len(positions) > 1:
+            first, second = (position + 1 for position in positions[:2])
+            problems.append(f"{place}: columns {first} and {second} both match the header {header}.")
+    if problems:
+        hint = "Change the header, or set " + setting("columns: {NAME: {source: YOUR HEADER}}")
+        raise DataError("\n".join(problems), hint)
+    return {name: positions[0] for name, positions in result.items()}
