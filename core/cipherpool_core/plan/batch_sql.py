@@ -1,0 +1,77 @@
+"""The one statement that a party runs on each batch of its rows, and how its results fill the slots."""
+
+import itertools
+from collections.abc import Callable
+
+from cipherpool_core.plan.expression import Expr
+from cipherpool_core.plan.layout import Layout, Sums
+from cipherpool_core.plan.plan import Plan
+from cipherpool_core.plan.scalar_sql import HUGEINT, Integer, Translator, compute, constant, within_limit
+
+MAX_BATCH = 2**20
+_LIMB_BITS = 48
+"""The product of two limbs, summed over a batch, needs 116 bits."""
+
+Parts = list[tuple[str, int]]
+"""A slot is the sum of these aggregates, each shifted left by its number of bits."""
+
+
+class Statement:
+    """Reads the table `batch`. Each result row holds a group's keys, then the parts of its slots."""
+
+    def __init__(self, plan: Plan, party: str) -> None:
+        self.translator = Translator(plan.row_expressions, party)
+        self._computed: dict[str, str] = {}
+        keys = [self.named(key.expression).sql for key in plan.keys]
+        slots = [parts for layout in plan.layouts for parts in _ENCODERS[type(layout)](layout, self)]
+        self.destinations = [(slot, shift) for slot, parts in enumerate(slots) for _, shift in parts]
+        """For each part: its slot within the group, and its shift."""
+
+        computed = ", ".join(f"{sql} AS {name}" for sql, name in self._computed.items()) or "1"
+        where = f" WHERE {self.translator.truth(plan.filter)}" if plan.filter else ""
+        results = ", ".join([*keys, *(sql for parts in slots for sql, _ in parts)])
+        grouping = f" GROUP BY {', '.join(keys)}" if keys else ""
+        self.sql = within_limit(f"SELECT {results} FROM (SELECT {computed} FROM batch{where}){grouping}")
+
+    def named(self, node: Expr) -> Integer:
+        """Computes the node once for each row, however often it is used."""
+        value = self.translator.number(node)
+        return Integer(self._computed.setdefault(value.sql, f"v{len(self._computed)}"), value.magnitude)
+
+
+def _limbs(value: Integer) -> list[tuple[Integer, int]]:
+    """Every limb has the sign of the value, because // and % truncate toward zero."""
+    base = constant(2**_LIMB_BITS)
+    return [
+        (compute("({} // {}) % {}", base.magnitude, value, constant(2**shift), base), shift)
+        for shift in range(0, max(value.magnitude.bit_length(), 1), _LIMB_BITS)
+    ]
+
+
+def _sum(factors: list[Integer]) -> Parts:
+    if len(factors) == 1:
+        (value,) = factors
+        limbs = [(value, 0)] if value.magnitude * MAX_BATCH <= HUGEINT else _limbs(value)
+    else:
+        a, b = factors
+        if a.magnitude * b.magnitude * MAX_BATCH <= HUGEINT:
+            limbs = [(a * b, 0)]
+        else:
+            limbs = [(x * y, i + j) for (x, i), (y, j) in itertools.product(_limbs(a), _limbs(b))]
+    return [(f"sum({limb.sql})", shift) for limb, shift in limbs]
+
+
+def _witness(conditions: tuple[Expr, ...], statement: Statement) -> str:
+    """What to count in order to count the rows that meet all the conditions."""
+    if len(conditions) == 1 and conditions[0].op == "is not null":
+        return statement.named(conditions[0].args[0]).sql
+    tests = " AND ".join(f"{statement.named(condition).sql} = 1" for condition in conditions)
+    return f"CASE WHEN {tests} THEN 1 END" if tests else "*"
+
+
+def _moments(layout: Sums, statement: Statement) -> list[Parts]:
+    sums = [_sum([statement.named(factor) for factor in term]) for term in layout.terms]
+    return [[(f"count({_witness(layout.conditions, statement)})", 0)], *sums]
+
+
+_ENCODERS: dict[type[Layout], Callable[[Layout, Statement], list[Parts]]] = {Sums: _moments}

@@ -1,0 +1,209 @@
+"""From sqlglot's tree to ours. A node is read only if its type and all its parts are listed here."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from sqlglot import exp
+
+from cipherpool_core.plan import operators as ops
+from cipherpool_core.plan.aggregates import AGGREGATES
+from cipherpool_core.plan.expression import NUMBERS, Expr, Kind, Refusal
+from cipherpool_core.plan.plan import PARTY
+from cipherpool_core.plan.syntax import line_of, only, unknown, unsupported
+from cipherpool_core.study import Column
+from cipherpool_core.text import printable, suggestion
+
+_MAX_WORK = 500_000
+"""Bounds the sizes of all subexpressions together, and with that the time to compile."""
+
+
+def _plus(a: Expr) -> Expr:
+    ops.expect(NUMBERS, "+", a)
+    return a
+
+
+def _between(a: Expr, low: Expr, high: Expr) -> Expr:
+    return ops.logic("and", ops.compare(">=", a, low), ops.compare("<=", a, high))
+
+
+_ONE, _TWO, _LIST = ("this",), ("this", "expression"), ("this", "expressions")
+
+_OPERATORS: dict[type[exp.Expr], tuple[Callable[..., Expr], tuple[str, ...]]] = {
+    exp.Paren: (lambda a: a, _ONE),
+    exp.Null: (lambda: ops.NULL, ()),
+    exp.Add: (ops.add, _TWO),
+    exp.Sub: (ops.subtract, _TWO),
+    exp.Mul: (ops.multiply, _TWO),
+    exp.Div: (ops.divide, _TWO),
+    exp.Mod: (ops.remainder, _TWO),
+    exp.Neg: (ops.negate, _ONE),
+    exp.Pos: (_plus, _ONE),
+    exp.Abs: (ops.absolute, _ONE),
+    exp.Round: (partial(ops.rounding, "round"), ("this", "decimals")),
+    exp.Trunc: (partial(ops.rounding, "trunc"), ("this", "decimals")),
+    exp.Floor: (partial(ops.rounding, "floor"), _ONE),
+    exp.Ceil: (partial(ops.rounding, "ceil"), _ONE),
+    exp.EQ: (partial(ops.compare, "="), _TWO),
+    exp.NEQ: (partial(ops.compare, "<>"), _TWO),
+    exp.LT: (partial(ops.compare, "<"), _TWO),
+    exp.LTE: (partial(ops.compare, "<="), _TWO),
+    exp.GT: (partial(ops.compare, ">"), _TWO),
+    exp.GTE: (partial(ops.compare, ">="), _TWO),
+    exp.In: (partial(ops.compare, "in"), _LIST),
+    exp.Between: (_between, ("this", "low", "high")),
+    exp.Not: (partial(ops.logic, "not"), _ONE),
+    exp.Coalesce: (ops.coalesce, _LIST),
+    exp.Nullif: (ops.nullif, _TWO),
+}
+"""For each type of node: its rule, and the parts that become the rule's arguments."""
+
+_DIALECT_FLAGS = ("typed", "big_int")
+"""sqlglot sets these on every division and COUNT that it reads as PostgreSQL."""
+
+_CASTS: dict[str, Kind] = {"DECIMAL": "decimal", "DATE": "date", "BOOLEAN": "boolean", "TEXT": "text"}
+_CASTS |= dict.fromkeys(("SMALLINT", "INT", "BIGINT"), "integer")
+
+
+def matching(name: str, names: Iterable[str]) -> list[str]:
+    """Case is ignored, unless there is an exact match."""
+    near = [known for known in names if _folded(known) == _folded(name)]
+    return [name] if name in near else near
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Binder:
+    """Reads expressions over one table, which the query calls `table`."""
+
+    def __init__(self, table: str, columns: Mapping[str, Column], parties: tuple[str, ...]) -> None:
+        self.table = table
+        self.names = [*columns, PARTY]
+        self._declared = columns
+        self._columns = {PARTY: ops.category(PARTY, parties)}
+        self._depth = 0
+        self._work = 0
+
+    def bind(self, node: exp.Expr) -> Expr:
+        self._depth += 1
+        try:
+            if self._depth > ops.MAX_DEPTH:
+                raise Refusal(ops.TOO_DEEP)
+            bound = self._read(node)
+            self._work += bound.size
+            if self._work > _MAX_WORK:
+                raise Refusal("the query has too many parts when written out")
+            return bound
+        except Refusal as refusal:
+            refusal.line = refusal.line or line_of(node)
+            raise
+        finally:
+            self._depth -= 1
+
+    def bind_row(self, node: exp.Expr, place: str) -> Expr:
+        return of_a_row(self.bind(node), place, node)
+
+    def _read(self, node: exp.Expr) -> Expr:
+        if type(node) in _OPERATORS:
+            rule, parts = _OPERATORS[type(node)]
+            only(node, (*parts, *_DIALECT_FLAGS))
+            if isinstance(node, exp.In) and not node.expressions:
+                raise Refusal("IN needs at least one value")
+            return rule(*[self.bind(child) for child in _children(node, parts)])
+        if type(node) in _READERS:
+            reader, parts = _READERS[type(node)]
+            only(node, parts)
+            return reader(self, node)
+        if isinstance(node, exp.AggFunc) and node.sql_name() in AGGREGATES:
+            return self._aggregate(node)
+        raise unknown(node)
+
+    def _aggregate(self, node: exp.Func) -> Expr:
+        name = node.sql_name()
+        only(node, ("this", *_DIALECT_FLAGS))
+        if node.this is None:
+            raise Refusal(f"{name} needs an argument")
+        if isinstance(node, exp.Count) and isinstance(node.this, exp.Star):
+            only(node.this, ())
+            return AGGREGATES[name](ops.number("1"))
+        return AGGREGATES[name](self.bind_row(node.this, "another aggregate"))
+
+    def _column(self, node: exp.Column) -> Expr:
+        if not isinstance(node.this, exp.Identifier):
+            raise unknown(node.this)
+        if node.table and not matching(node.table, [self.table]):
+            raise Refusal(f"there is no table {printable(node.table)} here", f"Did you mean {self.table}?")
+        for name in matching(node.name, self.names):
+            if name not in self._columns:
+                self._columns[name] = ops.column(name, self._declared[name])
+            return self._columns[name]
+        hint = suggestion(node.name, self.names) + (" Text takes single quotes." if node.this.quoted else "")
+        raise Refusal(f"the study declares no column {printable(node.name)}", hint)
+
+    def _literal(self, node: exp.Literal) -> Expr:
+        return ops.text(unicodedata.normalize("NFC", node.name)) if node.is_string else ops.number(node.name)
+
+    def _boolean(self, node: exp.Boolean) -> Expr:
+        return ops.boolean(node.this)
+
+    def _connective(self, node: exp.And | exp.Or) -> Expr:
+        """A chain becomes one node, so that its length does not count as depth."""
+        return ops.logic(node.key, *[self.bind(part) for part in node.flatten(unnest=False)])
+
+    def _is(self, node: exp.Is) -> Expr:
+        subject, negated = self.bind(node.this), bool(node.args.get("negate"))
+        if isinstance(node.expression, exp.Null):
+            return ops.null_test(subject, negated)
+        if not isinstance(node.expression, exp.Boolean) or negated:
+            raise unsupported("IS with anything but NULL, TRUE or FALSE")
+        ops.expect(("boolean",), "IS", subject)
+        return ops.coalesce(
+            subject if node.expression.this else ops.logic("not", subject), ops.boolean(False)
+        )
+
+    def _case(self, node: exp.Case) -> Expr:
+        subject = node.this and self.bind(node.this)
+        branches = []
+        for branch in node.args["ifs"]:
+            only(branch, ("this", "true"))
+            when = self.bind(branch.this)
+            when = ops.compare("=", subject, when) if subject else when
+            branches.append((when, self.bind(branch.args["true"])))
+        default = node.args.get("default")
+        return ops.case(branches, self.bind(default) if default else ops.NULL)
+
+    def _cast(self, node: exp.Cast) -> Expr:
+        only(node.to, ("this", "expressions"))
+        name = getattr(node.to.this, "name", str(node.to.this))
+        sizes = [size.name for size in node.to.expressions]
+        if name not in _CASTS or len(sizes) > (2 if name == "DECIMAL" else 0):
+            hint = "Use ::numeric, which is exact." if name in ("FLOAT", "DOUBLE") else None
+            raise unsupported(f"a cast to {name.lower()}", hint=hint)
+        value = ops.cast(self.bind(node.this), _CASTS[name])
+        return ops.rounding("round", value, ops.number([*sizes, "0"][1])) if sizes else value
+
+
+_READERS: dict[type[exp.Expr], tuple[Callable[[Binder, Any], Expr], tuple[str, ...]]] = {
+    exp.Column: (Binder._column, ("this", "table")),
+    exp.Literal: (Binder._literal, ("this", "is_string")),
+    exp.Boolean: (Binder._boolean, _ONE),
+    exp.And: (Binder._connective, _TWO),
+    exp.Or: (Binder._connective, _TWO),
+    exp.Is: (Binder._is, (*_TWO, "negate")),
+    exp.Case: (Binder._case, ("this", "ifs", "default")),
+    exp.Cast: (Binder._cast, ("this", "to")),
+}
+
+
+def _children(node: exp.Expr, parts: Iterable[str]) -> list[exp.Expr]:
+    found = [node.args.get(part) for part in parts]
+    return [child for part in found if part for child in (part if isinstance(part, list) else [part])]
+
+
+def of_a_row(bound: Expr, place: str, source: exp.Expr) -> Expr:
+    if bound.pooled:
+        raise Refusal(f"an aggregate is not allowed in {place}", line=line_of(source))
+    return bound

@@ -1,0 +1,133 @@
+"""A compiled question: what the vector means, what it reveals, and how totals become the answer."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan.answer import Answer, cell, kind_of
+from cipherpool_core.plan.circuit import Circuit
+from cipherpool_core.plan.evaluate import evaluate
+from cipherpool_core.plan.expression import Datum, Expr, digest, walk
+from cipherpool_core.plan.groups import Key
+from cipherpool_core.plan.layout import Layout
+from cipherpool_core.plan.wording import describe
+from cipherpool_core.text import counted, listing
+
+PARTY = "party"
+"""The built-in column."""
+
+
+@dataclass(frozen=True)
+class Ordering:
+    expression: Expr
+    descending: bool
+    nulls_first: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    table: str
+    parties: tuple[str, ...]
+    circuit: Circuit
+    filter: Expr | None
+    keys: tuple[Key, ...]
+    """Groups lie in the vector in the order of their keys' codes, with the last key changing fastest."""
+
+    layouts: tuple[Layout, ...]
+    """One for each block of the circuit."""
+
+    columns: tuple[str, ...]
+    outputs: tuple[Expr, ...]
+    order: tuple[Ordering, ...]
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Of what each slot means. Releases that disagree on it must not add their vectors."""
+        return digest(
+            [
+                "cipherpool plan 1",
+                self.table,
+                self.circuit.max_rows,
+                self.filter and self.filter.identity,
+                [[key.expression.identity, key.codes] for key in self.keys],
+                [layout.description() for layout in self.layouts],
+            ]
+        )
+
+    @property
+    def filter_text(self) -> str | None:
+        return describe(self.filter) if self.filter else None
+
+    @property
+    def row_expressions(self) -> list[Expr]:
+        """All that a party computes from a row."""
+        blocks = [x for layout in self.layouts for x in layout.expressions]
+        return [*([self.filter] if self.filter else []), *(key.expression for key in self.keys), *blocks]
+
+    def revealed(self) -> list[str]:
+        """What a recipient decrypts for each group: one phrase for each slot."""
+        return [phrase for layout in self.layouts for phrase in layout.revealed()]
+
+    def grouping(self) -> str | None:
+        if not self.keys:
+            return None
+        names = listing(describe(key.expression) for key in self.keys)
+        nulls = ", NULL included" if any(key.expression.nullable for key in self.keys) else ""
+        each = "value" if len(self.keys) == 1 else "combination"
+        return f"for each {each} of {names} ({counted(self.circuit.groups, 'group')}{nulls})"
+
+    def notes(self) -> list[str]:
+        """What someone should know before signing."""
+        formulas = [*self.outputs, *(ordering.expression for ordering in self.order)]
+        nodes = list(walk(self.row_expressions + formulas))
+        notes = [
+            f"{describe(node)} divides whole numbers, so it drops the remainder: 7 / 2 is 3. "
+            "To keep it, cast one side with ::numeric."
+            for node in nodes
+            if node.op == "quotient"
+        ]
+        if any((node.op, node.value) == ("column", PARTY) for node in nodes):
+            notes.append("The query uses the column party, so it can show a single party's own totals.")
+        return notes
+
+    def decode(self, totals: Sequence[int]) -> Answer:
+        """`totals` is the sum of the parties' vectors, with 0 or 1 in each zero-test slot."""
+        if not self.fits(totals, len(self.parties)):
+            raise VerificationError("The totals do not fit the study's bounds, so they are not its answer.")
+        groups = list(self._groups(totals))
+        for ordering in reversed(self.order):
+            groups = _sorted(groups, ordering)
+        rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in groups)
+        return Answer(self.columns, tuple(map(kind_of, self.outputs)), rows)
+
+    def fits(self, vector: Sequence[int], parties: int = 1) -> bool:
+        """Whether the vector is within the bounds of a sum over this many parties."""
+        return len(vector) == len(self.circuit) and all(
+            slot.bounds.low * parties <= entry <= slot.bounds.high * parties
+            for entry, slot in zip(vector, itertools.cycle(self.circuit.group_slots))
+        )
+
+    def _groups(self, totals: Sequence[int]) -> Iterator[dict[Expr, Datum]]:
+        widths = [len(block.slots(self.circuit.max_rows)) for block in self.circuit.blocks]
+        for group, positions in enumerate(itertools.product(*(range(len(key.codes)) for key in self.keys))):
+            start = group * len(self.circuit.group_slots)
+            if self.keys and not totals[start]:
+                continue
+            known = {key.expression: key.value(at) for key, at in zip(self.keys, positions, strict=True)}
+            for layout, width in zip(self.layouts, widths, strict=True):
+                known |= layout.read(totals[start : start + width])
+                start += width
+            yield known
+
+
+def _sorted(groups: list[dict[Expr, Datum]], ordering: Ordering) -> list[dict[Expr, Datum]]:
+    """Stable, so that sorting by each key from the last to the first sorts by them all."""
+    null_is_largest = ordering.nulls_first == ordering.descending
+
+    def rank(known: dict[Expr, Datum]) -> tuple[bool, Datum]:
+        value = evaluate(ordering.expression, known)
+        return (value is None) == null_is_largest, value
+
+    return sorted(groups, key=rank, reverse=ordering.descending)

@@ -1,0 +1,141 @@
+"""Parsing, and the allow-list of syntax. The query comes from another organisation."""
+
+import itertools
+import re
+from collections.abc import Collection, Sequence
+
+from sqlglot import exp
+from sqlglot.dialects.postgres import Postgres
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from cipherpool_core.plan.aggregates import AGGREGATES
+from cipherpool_core.plan.expression import Refusal
+from cipherpool_core.text import listing, printable
+
+MAX_NESTING = 20
+_MAX_NODES = 30_000
+"""Counts the nodes that the parser builds and discards too, so it bounds backtracking."""
+
+_FUNCTIONS = ("ABS", "CAST", "CEIL", "CEILING", "COALESCE", "FLOOR", "MOD", "NULLIF", "ROUND", "TRUNC")
+_BEFORE_A_BRACKET = {
+    *("SELECT", "FROM", "WHERE", "BY", "CASE", "WHEN", "THEN", "ELSE", "AND", "OR", "NOT", "IN", "BETWEEN"),
+    *("NUMERIC", "DECIMAL", "DISTINCT", "HAVING", "FILTER", "OVER", "AS", "ON", "ALL", "ANY", "EXISTS"),
+}
+_REFUSED_TOKENS = {
+    TokenType.JOIN: "JOIN",
+    TokenType.UNION: "UNION",
+    TokenType.INTERSECT: "INTERSECT",
+    TokenType.EXCEPT: "EXCEPT",
+    TokenType.TABLE_SAMPLE: "TABLESAMPLE",
+    TokenType.SELECT: "a subquery",
+    TokenType.L_BRACKET: "an array",
+    TokenType.L_BRACE: "a brace",
+    TokenType.SEMICOLON: "a second statement",
+}
+_NAMES = {
+    "joins": "JOIN",
+    "windows": "a window",
+    "window": "a window function (OVER)",
+    "locks": "FOR UPDATE",
+    "db": "a schema name",
+    "columns": "a list of column aliases",
+    "expressions": "a further argument",
+    "decimals": "a further argument",
+    "query": "a subquery",
+    "all": "GROUP BY ALL",
+    "star": "*",
+    "pow": "the operator ^",
+    "dpipe": "the operator ||",
+    "concat": "joining text",
+    "ilike": "ILIKE",
+    "tuple": "a row of values",
+    "nullsafeeq": "IS NOT DISTINCT FROM",
+    "nullsafeneq": "IS DISTINCT FROM",
+    "bytestring": "an E'...' string",
+    "order": "ORDER BY inside an aggregate",
+}
+
+
+def unsupported(what: str, line: int | None = None, hint: str | None = None) -> Refusal:
+    return Refusal(f"{what} is not supported", hint, line)
+
+
+def line_of(node: exp.Expr) -> int | None:
+    return next((int(part.meta["line"]) for part in node.dfs() if "line" in part.meta), None)
+
+
+def _named(key: str) -> str:
+    return _NAMES.get(key.lower()) or re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", key).strip().upper()
+
+
+def unknown(node: exp.Expr) -> Refusal:
+    return unsupported(_named(type(node).__name__), line_of(node))
+
+
+def only(node: exp.Expr, allowed: Collection[str]) -> None:
+    """Refuses any part of the node that its reader would ignore."""
+    for key, part in node.args.items():
+        if key not in allowed and part is not None and part is not False and part != []:
+            first = part[0] if isinstance(part, list) else part
+            line = line_of(first) if isinstance(first, exp.Expr) else None
+            raise unsupported(_named(key), line or line_of(node))
+
+
+def _screen(tokens: Sequence[Token]) -> None:
+    """Functions are allowed by their written name, since sqlglot maps other dialects' names onto ours."""
+    if tokens[0].token_type != TokenType.SELECT:
+        hint = "A query is one SELECT."
+        raise unsupported(f"a statement that starts with {printable(tokens[0].text[:30])}", 1, hint)
+    for token in tokens[1:]:
+        if token.token_type in _REFUSED_TOKENS:
+            raise unsupported(_REFUSED_TOKENS[token.token_type], token.line)
+    depth = 0
+    for before, token in itertools.pairwise(tokens):
+        kind, word = token.token_type, (before.text.upper().split() or [""])[-1]
+        depth += (kind in (TokenType.L_PAREN, TokenType.CASE)) - (kind in (TokenType.R_PAREN, TokenType.END))
+        if depth > MAX_NESTING:
+            raise Refusal(f"brackets and CASE nest more than {MAX_NESTING} deep", line=token.line)
+        if kind == TokenType.L_PAREN and re.match(r"\w", word):
+            known = (*AGGREGATES, *_FUNCTIONS)
+            if word not in known and word not in _BEFORE_A_BRACKET:
+                hint = f"The functions are {listing(known)}."
+                raise unsupported(f"the function {printable(before.text[:50])}", before.line, hint)
+        if before.token_type in _OPENERS and kind in _CLOSERS:
+            raise Refusal(f"not valid SQL: something is missing before {token.text}", line=token.line)
+    if tokens[-1].token_type in _OPENERS:
+        raise Refusal("not valid SQL: the query ends too soon", line=tokens[-1].line)
+
+
+# sqlglot reads an empty item or clause as if it were not there.
+_OPENERS = (TokenType.COMMA, TokenType.SELECT, TokenType.GROUP_BY, TokenType.ORDER_BY, TokenType.ELSE)
+_CLOSERS = (TokenType.COMMA, TokenType.FROM, TokenType.R_PAREN, TokenType.ORDER_BY, TokenType.END)
+
+
+def parse(sql: str) -> exp.Select:
+    dialect = Postgres()
+    try:
+        tokens = dialect.tokenize(sql)
+        while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
+            tokens.pop()
+        if not tokens:
+            raise Refusal("the query is empty")
+        _screen(tokens)
+        select = dialect.parser(max_nodes=_MAX_NODES).parse(tokens, sql)[0]
+    except TokenError:
+        raise Refusal("not valid SQL: a quote or a comment is left open, or a literal is malformed") from None
+    except ParseError as error:
+        found = error.errors[0] if error.errors else {}
+        if str(found.get("description")).startswith("Maximum number"):
+            raise Refusal("the query is too intricate to parse") from None
+        near = f" near {printable(found['highlight'][:50])}" if found.get("highlight") else ""
+        hint = "Put a name in double quotes if it has spaces or is a word of SQL."
+        raise Refusal(f"not valid SQL{near}", hint, found.get("line")) from None
+    except RecursionError:
+        raise Refusal("the query nests too deeply") from None
+    except (AttributeError, IndexError, TypeError, ValueError):
+        # sqlglot's builders raise these on some malformed calls.
+        raise Refusal("not valid SQL") from None
+    if not isinstance(select, exp.Select):
+        raise unknown(select) if select else Refusal("the query is empty")
+    return select

@@ -1,0 +1,59 @@
+"""An expression as SQL for people. It is written from the tree, so it shows what is really computed."""
+
+import re
+
+from cipherpool_core.plan.answer import cell
+from cipherpool_core.plan.expression import COMPARISONS, ROUNDINGS, Expr
+from cipherpool_core.text import printable
+
+_BINDING = {"or": 1, "and": 2, "not": 3, "+": 5, "-": 5, "*": 6, "/": 6, "quotient": 6, "%": 6, "negate": 7}
+_BINDING |= dict.fromkeys((*COMPARISONS, "in", "is null", "is not null"), 4)
+_TIGHTEST = 8
+
+
+def quoted(text: str, mark: str = "'") -> str:
+    return mark + printable(text).replace("\n", "\\n").replace(mark, 2 * mark) + mark
+
+
+def _literal(node: Expr) -> str:
+    value = cell(node, node.value)
+    if value is None or node.kind == "boolean":
+        return "NULL" if value is None else str(value).upper()
+    if node.kind in ("text", "date"):
+        return ("DATE " if node.kind == "date" else "") + quoted(str(value))
+    return f"{value:f}" if node.denominator > 1 else str(value)
+
+
+def describe(node: Expr, context: int = 0) -> str:
+    """`context` is how tightly the surrounding operator binds."""
+    op, args = node.op, node.args
+    if node.pooled:
+        return "an aggregate"
+    if op == "literal":
+        return _literal(node)
+    if op == "column":
+        name = str(node.value)
+        return name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name, '"')
+    if op == "cast":
+        return f"{describe(args[0], _TIGHTEST)}::{'int' if node.kind == 'integer' else 'numeric'}"
+    if op == "case":
+        parts = [describe(arg) for arg in args]
+        branches = [f"WHEN {when} THEN {then}" for when, then in zip(parts[::2], parts[1::2], strict=False)]
+        return f"CASE {' '.join(branches)}{'' if parts[-1] == 'NULL' else ' ELSE ' + parts[-1]} END"
+    if op not in _BINDING:
+        places = f", {node.value}" if op in ROUNDINGS and node.value else ""
+        call = f"{op.upper()}({', '.join(map(describe, args))}{places})"
+        return f"{call}::int" if op in ROUNDINGS and node.kind == "integer" else call
+    return f"({_operation(node)})" if _BINDING[op] < context else _operation(node)
+
+
+def _operation(node: Expr) -> str:
+    op, binding = node.op, _BINDING[node.op]
+    if op in ("not", "negate"):
+        return ("NOT " if op == "not" else "-") + describe(node.args[0], _TIGHTEST)
+    first = describe(node.args[0], binding + (binding == _BINDING["="]))
+    rest = [describe(arg, binding + 1) for arg in node.args[1:]]
+    if op == "in":
+        return f"{first} IN ({', '.join(rest)})"
+    symbol = "/" if op == "quotient" else op.upper()
+    return f" {symbol} ".join([first, *rest]) if rest else f"{first} {symbol}"
