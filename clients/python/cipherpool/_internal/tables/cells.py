@@ -1,5 +1,6 @@
 """The one definition of what a cell means in a declared column."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -14,7 +15,6 @@ from cipherpool._internal.tables.numbers import plain_value, read_number, scaled
 from cipherpool._internal.tables.settings import ColumnSettings, setting
 from cipherpool_core.errors import DataError
 from cipherpool_core.study import Column
-from cipherpool_core.study.columns import EPOCH
 from cipherpool_core.text import counted, listing, printable
 
 NULL_WORDS = ("", "NA", "N/A", "#N/A", "NULL", "NaN", "?")
@@ -68,11 +68,11 @@ class Field:
 
     def read(self, cell: object, choose: Choose) -> Outcome:
         """The code of a cell, which is text or a typed value. Raises `Unfit`."""
-        if cell is None or cell != cell:
+        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return Outcome(None)
         if isinstance(cell, date) and self.is_date:
             return self._date(Day(cell.year, cell.month, cell.day))
-        if isinstance(cell, float) and self.is_number and abs(cell) >= 2**53:
+        if isinstance(cell, float) and self.is_number and 2**53 <= abs(cell) < math.inf:
             raise Unfit("is too large for a float to hold exactly", "Keep the column as integers or text.")
         text = _tidy(str(cell))
         if text in self.labels.exact:
@@ -87,10 +87,9 @@ class Field:
             return self._date(self._choose(text, choose))
         if not self.is_number:
             return self._category(text, typed)
-        if typed:
-            value = plain_value(text)
-            return self._number(value if value is not None else self._choose("", choose))
         number = read_number(text)
+        if typed and "point" in number.readings:
+            return self._number(number.readings["point"])
         if number.shortened and not self.settings.exact_exponents:
             hint = "Export the column with all its digits. If none are lost, set "
             raise Unfit("may have lost its last digits", hint + setting("exact_exponents: true"))
@@ -103,7 +102,7 @@ class Field:
             return {}
         if not self.is_date:
             return read_number(text).readings
-        days = read_date(text, self.settings.date_format)
+        days = read_date(text, self.settings.date_format, self.convention == "ymd")
         # Nearly any date with a short year can be read year first, so that rare order must fit the bounds.
         rare = days.get("ymd")
         doubtful = rare and rare.short and len(set(days.values())) > 1 and not self.convention
@@ -196,13 +195,9 @@ class Field:
         """The code of a study value to which the mapping translates."""
         if value is None or not self.column.has_code:
             return None
-        cell: object = str(value)
-        if self.is_date and (code := iso_code(str(value))) is not None:
-            cell = date.fromordinal(EPOCH.toordinal() + code)
-        elif self.is_number and (number := plain_value(str(value))) is not None:
-            cell = number
+        number = plain_value(str(value)) if self.is_number else None
         try:
-            return self.read(cell, _same).code
+            return self.read(str(value) if number is None else number, _same).code
         except Unfit as unfit:
             place = f"The mapping's codes for {printable(self.name)}"
             raise DataError(f"{place}: {quoted(value)} {unfit.reason}.") from None

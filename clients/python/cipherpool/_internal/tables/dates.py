@@ -48,7 +48,7 @@ def _day(year: str, month: str | int, day: str) -> Day | None:
     return found if found.code(2000 if found.short else 0) is not None else None
 
 
-def read_date(text: str, pattern: str | None = None) -> dict[str, Day]:
+def read_date(text: str, pattern: str | None = None, year_first: bool = False) -> dict[str, Day]:
     """The day under each order that can read the text. A time of day is dropped."""
     if pattern:
         try:
@@ -68,19 +68,19 @@ def read_date(text: str, pattern: str | None = None) -> dict[str, Day]:
     elif match := _YEAR_FIRST.fullmatch(text):
         days = [_day(*match.groups())] * 3
     else:
-        days = _named_month(text.replace(" of ", " "))
+        days = _named_month(text.replace(" of ", " "), year_first)
     return {order: day for order, day in zip(ORDERS, days, strict=False) if day}
 
 
-def _named_month(text: str) -> list[Day | None]:
+def _named_month(text: str, year_first: bool) -> list[Day | None]:
     words = _WORD.findall(text)
     numbers = [number for number, _ in words if number]
     names = [name for _, name in words if name]
     if len(numbers) != 2 or len(names) != 1 or names[0] not in _MONTHS or _WORD.sub("", text).strip(" ,./-'"):
         return []
     first, second = numbers
-    year_last, year_first = _day(second, _MONTHS[names[0]], first), _day(first, _MONTHS[names[0]], second)
-    return [year_first] * 3 if len(first) == 4 else [year_last] * 3
+    year, day = (first, second) if len(first) == 4 or (year_first and len(second) < 4) else (second, first)
+    return [_day(year, _MONTHS[names[0]], day)] * 3
 
 
 def iso_code(text: str) -> int | None:

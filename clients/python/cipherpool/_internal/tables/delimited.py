@@ -9,6 +9,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -18,13 +19,16 @@ import pyarrow.csv
 from cipherpool._internal.tables import arrays
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings
-from cipherpool._internal.tables.layout import NO_DELIMITER, Layout, read_layout
+from cipherpool._internal.tables.layout import NO_DELIMITER, Dialect, Layout, read_layout
 from cipherpool._internal.tables.lines import Lines
 from cipherpool._internal.tables.rows import RowJudge
 from cipherpool._internal.tables.settings import ReadSettings, setting
 from cipherpool._internal.tables.source import Batch
 from cipherpool_core.errors import DataError
 from cipherpool_core.text import printable
+
+_Rows = tuple[dict[str, pa.Array], arrays.Integers, list[str]]
+"""The declared columns, the line of each row, and the whole of the last row."""
 
 
 class DelimitedFile:
@@ -46,64 +50,78 @@ class DelimitedFile:
                 raise DataError(f"{self.name} is a folder, not a file.")
             if not stat.S_ISREG(status.st_mode):
                 raise DataError(f"{self.name} is not a regular file.", "Save it first: it may be read twice.")
-            with open(self._path, "rb") as file:
+            with open(self._path, "rb") as file, ThreadPoolExecutor(1) as worker:
                 lines = Lines(file, self.name, self._settings, findings)
                 layout = read_layout(lines, self.name, self._fields, self._settings, findings)
                 self.favours_point = layout.dialect.delimiter in (",", NO_DELIMITER)
                 judge = RowJudge(layout, self._fields, self._settings, findings)
-                while block := lines.peek():
-                    fraction = min(file.tell() / (status.st_size or 1), 1.0)
-                    batch = _whole_block(block, lines, layout, judge, fraction)
-                    batch = batch or _row_by_row(block, lines, layout, judge, fraction)
-                    if len(batch.positions):
-                        yield batch
+                for columns, positions, last in _blocks(lines, layout, judge, worker):
+                    if len(positions):
+                        fraction = min(file.tell() / (status.st_size or 1), 1.0)
+                        yield Batch(columns, positions, fraction, judge.has_gap(last))
         except OSError as error:
             raise DataError(f"Cannot read {self.name}: {error.strerror}.") from None
 
 
-def _holds(block: bytes, pattern: str) -> bool:
-    return bool(pc.match_substring_regex(arrays.from_bytes([block]), pattern)[0].as_py())
+def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> Iterator[_Rows]:
+    """The worker parses each block while the caller converts the one before."""
+    ready: list[_Rows] = []
+    while block := lines.peek():
+        # On the main thread, read_csv would also install a signal handler and walk the heap, at each call.
+        parsing = worker.submit(_parse, block, layout)
+        yield from ready
+        ordinary = not judge.after_blank and _is_ordinary(block, layout.dialect, judge.suspect)
+        columns = parsing.result()
+        if not ordinary or columns is None:
+            ready = [_row_by_row(block, lines, layout, judge)]
+            continue
+        count = len(next(iter(columns.values())))
+        last = next(layout.dialect.reader([block[block.rfind(b"\n", 0, -1) + 1 :].decode()]))
+        ready = [(columns, np.arange(1, count + 1) + lines.number, last)]
+        lines.skip_block(count)
+    yield from ready
 
 
-def _whole_block(
-    block: bytes, lines: Lines, layout: Layout, judge: RowJudge, fraction: float
-) -> Batch | None:
-    delimiter, quote = layout.dialect
-    if judge.after_blank or _holds(block, "^" + judge.suspect) or _holds(block, "\n" + judge.suspect):
-        return None
+def _is_ordinary(block: bytes, dialect: Dialect, suspect: str) -> bool:
+    """No line is suspect, and each quoted cell is well formed and within one line."""
+    text = arrays.from_bytes([block])
+
+    def holds(pattern: str) -> bool:
+        return bool(pc.match_substring_regex(text, pattern)[0].as_py())
+
+    quote, mark = dialect.quote, re.escape(dialect.delimiter)
     if quote and quote.encode() in block:
-        mark = re.escape(delimiter)
         cell = f"(?:{quote}(?:[^{quote}\n]|{quote}{quote})*{quote}|[^{quote}{mark}\n]*)"
-        if not _holds(block, f"^(?:{cell}[{mark}\n])*$"):
-            return None
-    spare = range(len(layout.header), layout.width)
-    names = [str(position) for position in sorted({*layout.positions.values(), *spare})]
+        if not holds(f"^(?:{cell}[{mark}\n])*$"):
+            return False
+    return not (holds("^" + suspect) or holds("\n" + suspect))
+
+
+def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:
+    """The declared columns, unless a row is ragged."""
+    delimiter, quote = layout.dialect
+    names = list(map(str, range(layout.width)))
+    spare = names[len(layout.header) :]
+    wanted = [*{names[position] for position in layout.positions.values()}, *spare]
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
-            pyarrow.csv.ReadOptions(
-                column_names=list(map(str, range(layout.width))), block_size=len(block) + 1, use_threads=False
-            ),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter, quote_char=quote or False, ignore_empty_lines=False
             ),
             pyarrow.csv.ConvertOptions(
-                include_columns=names, column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
             ),
         )
     except pa.ArrowInvalid:
         return None
-    cells = {int(name): table[name].chunk(0) for name in names}
-    if any(len(arrays.text_parts(cells[position])[1]) for position in spare):
+    if table[0].num_chunks != 1 or any(len(arrays.text_parts(table[name].chunk(0))[1]) for name in spare):
         return None
-    positions = np.arange(lines.number + 1, lines.number + 1 + table.num_rows)
-    lines.skip_block(table.num_rows)
-    last = next(layout.dialect.reader([block[block.rfind(b"\n", 0, -1) + 1 :].decode()]))
-    columns = {name: cells[position] for name, position in layout.positions.items()}
-    return Batch(columns, positions, fraction, judge.has_gap(last))
+    return {name: table[names[position]].chunk(0) for name, position in layout.positions.items()}
 
 
-def _row_by_row(block: bytes, lines: Lines, layout: Layout, judge: RowJudge, fraction: float) -> Batch:
+def _row_by_row(block: bytes, lines: Lines, layout: Layout, judge: RowJudge) -> _Rows:
     """Reads to the end of the block, and beyond it if a quoted cell runs on."""
     end = lines.number + block.count(b"\n")
     reader = layout.dialect.reader(lines, strict=True)
@@ -118,10 +136,12 @@ def _row_by_row(block: bytes, lines: Lines, layout: Layout, judge: RowJudge, fra
             reason = "a quote that opens here is not closed at the end of a cell"
             judge.findings.row(line, reason, hint + setting("quote: none"))
             continue
+        if not lines.latest.strip() and layout.width == 1:
+            row = []
         if judge.admits(row, line, lines.number):
             last = row
             positions.append(line)
             for position, column in cells.items():
                 column.append(row[position].encode())
     columns = {name: arrays.from_bytes(cells[position]) for name, position in layout.positions.items()}
-    return Batch(columns, np.array(positions, np.int64), fraction, judge.has_gap(last))
+    return columns, np.array(positions, np.int64), last

@@ -5,6 +5,8 @@ import io
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import numpy as np
+
 from cipherpool._internal.tables.findings import Findings
 from cipherpool._internal.tables.settings import ReadSettings, setting
 from cipherpool_core.errors import DataError
@@ -47,6 +49,7 @@ class Lines:
     def __init__(self, file: BinaryIO, name: str, settings: ReadSettings, findings: Findings) -> None:
         self.number = 0
         """How many lines have been taken."""
+        self.latest = ""
         self._file = file
         self._name = name
         self._findings = findings
@@ -60,13 +63,18 @@ class Lines:
     def __iter__(self) -> Iterator[str]:
         while line := self._buffer.readline() or (self.peek() and self._buffer.readline()):
             self.number += 1
-            yield line.decode()
+            self.latest = line.decode()
+            yield self.latest
 
     def peek(self, lines: int = 1) -> bytes:
         """The rest of the current block, extended to hold that many lines. It is empty at the end."""
         block = self._buffer.getvalue()[self._buffer.tell() :]
         while (not block or (lines > 1 and block.count(b"\n") < lines)) and (more := next(self._blocks, b"")):
             block += more
+            if b"\0" in more:
+                line = self.number + block.count(b"\n", 0, block.index(0)) + 1
+                hint = f"{_SAVE_AS_CSV} If it is UTF-16 text, set {setting('encoding: utf-16-le')}"
+                raise DataError(f"{self._name}, line {line}: this is not text, as it holds a NUL byte.", hint)
         self._buffer = io.BytesIO(block)
         return block
 
@@ -82,16 +90,11 @@ class Lines:
             # A CR at the end may be half of a CRLF.
             end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if chunk else len(text)
             block, rest = text[:end], text[end:]
-            if b"\0" in text:
-                hint = f"{_SAVE_AS_CSV} If it is UTF-16 text, set {setting('encoding: utf-16-le')}"
-                raise DataError(f"{self._name} is not text: it holds NUL bytes.", hint)
             if len(rest) > MAX_LINE_BYTES:
                 raise DataError(f"{self._name} has a line longer than {size(MAX_LINE_BYTES)}.", _SAVE_AS_CSV)
             if not block:
                 continue
-            if b"\r" in block:
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            block = self._as_utf8(block if block.endswith(b"\n") else block + b"\n")
+            block = self._as_utf8(_with_line_feeds(block))
             if self._last:
                 wanted, count = self._last - count, count + block.count(b"\n")
                 if count >= self._last:
@@ -102,7 +105,7 @@ class Lines:
 
     def _chunks(self) -> Iterator[bytes]:
         """The file's bytes, in UTF-8 if their encoding is known. Only the last chunk is empty."""
-        decoder = codecs.getincrementaldecoder(self._encoding)() if self._encoding else None
+        decoder = codecs.getincrementaldecoder(self._encoding)("replace") if self._encoding else None
         while True:
             chunk = raw = self._file.read(BLOCK_BYTES)
             if decoder:
@@ -132,6 +135,15 @@ class Lines:
         return b"\n".join(
             part if _is_utf8(part) else part.decode("cp1252", "replace").encode() for part in parts
         )
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    if b"\r" in block:
+        # Replacing one byte is several times faster than replacing two.
+        data = np.frombuffer(block, np.uint8)
+        paired = (data.take(np.flatnonzero(data == ord("\r")) + 1, mode="clip") == ord("\n")).all()
+        block = block.replace(b"\r", b"") if paired else block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return block if block.endswith(b"\n") else block + b"\n"
 
 
 def _is_utf8(text: bytes) -> bool:

@@ -73,7 +73,7 @@ def scaled(value: Decimal, scale: int) -> tuple[int, bool]:
     if 2 * rest >= denominator:
         size, rest = size + 1, denominator - rest
     exact = not rest
-    if rest and rest * 1000 <= denominator and len(value.as_tuple().digits) >= 12:
+    if rest and rest * 1000 < denominator and len(value.as_tuple().digits) >= 12:
         # A double is good to about 15 digits. Subtraction leaves more, but still far below the last place.
         exact = Fraction(rest, denominator) <= max(Fraction(size, 10**14), Fraction(1, 10**9))
     return (-size if numerator < 0 else size), exact

@@ -89,10 +89,10 @@ class _Total:
         self._largest = max(self._largest, abs(self._last), int(np.abs(above).max(initial=0)))
         self._last = int(codes[-1])
 
-    @property
-    def found(self) -> bool:
+    def found(self, likely: bool) -> bool:
         # With few terms, or small ones, a true row matches by chance too often.
-        return self._last == self._sum and self._terms >= 3 and abs(self._sum) > max(self._largest, 20)
+        terms, least = (3, max(self._largest, 20)) if likely else (5, max(2 * self._largest, 100))
+        return self._last == self._sum and self._terms >= terms and abs(self._sum) > least
 
 
 class _Reading:
@@ -139,7 +139,7 @@ class _Reading:
                     yield _joined(waiting)
                     waiting = []
         self._conventions.review()
-        if batch and batch.ends_with_gap and any(total.found for total in self._totals.values()):
+        if batch and any(total.found(batch.may_end_in_total) for total in self._totals.values()):
             findings.row(int(batch.positions[-1]), "the last row is the sum of the rows above it", TOTAL_HINT)
         if findings.failed:
             raise findings.error()

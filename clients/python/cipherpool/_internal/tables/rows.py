@@ -13,7 +13,7 @@ from cipherpool_core.text import counted
 _TOTAL = r"(?:(?:grand |sub[- ]?|overall )?total(?:s|e|es|t)?|sum|summe|gesamt|gesamtsumme|totaal) ?:?"
 _NOTE = r"(?:[#*] |(?:source|notes?) ?:|(?:generated|exported|printed|end of|copyright|\(c\)|©) )"
 _SPACE = r"\t\x0b\x0c\x1c-\x20\x85\p{Z}"
-_IS_TOTAL = re.compile(_TOTAL, re.IGNORECASE).fullmatch
+is_total_label = re.compile(_TOTAL, re.IGNORECASE).fullmatch
 _IS_NOTE = re.compile(_NOTE, re.IGNORECASE).match
 
 TOTAL_HINT = "Remove the row. If it is data, set " + setting("total_rows: keep")
@@ -78,7 +78,7 @@ class RowJudge:
     def _is_furniture(self, row: list[str], cells: list[str], line: int, after_blank: bool) -> bool:
         first = cells[0]
         repeated = cells == self._header
-        total = self._settings.total_rows != "keep" and _IS_TOTAL(first)
+        total = self._settings.total_rows != "keep" and is_total_label(first)
         note = len(cells) == 1 < self._layout.width and (_IS_NOTE(first) or (after_blank and " " in first))
         if not (repeated or total or note):
             return False

@@ -23,8 +23,8 @@ class Batch:
     positions: Integers
     fraction: float
     """How much of the source has been read."""
-    ends_with_gap: bool = False
-    """The last row has an empty cell, as a row of totals usually does."""
+    may_end_in_total: bool = False
+    """The last row has an empty cell or a label, as a row of totals usually does."""
 
 
 class Source(Protocol):
