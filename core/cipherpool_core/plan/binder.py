@@ -110,6 +110,8 @@ class Binder:
         if type(node) in _OPERATORS:
             rule, parts = _OPERATORS[type(node)]
             only(node, (*parts, *_DIALECT_FLAGS))
+            if parts and node.this is None:
+                raise Refusal(f"{node.key.upper()} needs an argument")
             if isinstance(node, exp.In) and not node.expressions:
                 raise Refusal("IN needs at least one value")
             return rule(*[self.bind(child) for child in _children(node, parts)])
@@ -179,7 +181,11 @@ class Binder:
         only(node.to, ("this", "expressions"))
         name = getattr(node.to.this, "name", str(node.to.this))
         sizes = [size.name for size in node.to.expressions]
-        if name not in _CASTS or len(sizes) > (2 if name == "DECIMAL" else 0):
+        if (
+            name not in _CASTS
+            or len(sizes) > (2 if name == "DECIMAL" else 0)
+            or not all(map(str.isdigit, sizes))
+        ):
             hint = "Use ::numeric, which is exact." if name in ("FLOAT", "DOUBLE") else None
             raise unsupported(f"a cast to {name.lower()}", hint=hint)
         value = ops.cast(self.bind(node.this), _CASTS[name])

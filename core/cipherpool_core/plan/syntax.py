@@ -17,7 +17,7 @@ MAX_NESTING = 20
 _MAX_NODES = 30_000
 """Counts the nodes that the parser builds and discards too, so it bounds backtracking."""
 
-_FUNCTIONS = ("ABS", "CAST", "CEIL", "CEILING", "COALESCE", "FLOOR", "MOD", "NULLIF", "ROUND", "TRUNC")
+_FUNCTIONS = ("ABS", "CAST", "CEIL", "CEILING", "COALESCE", "FLOOR", "NULLIF", "ROUND", "TRUNC")
 _BEFORE_A_BRACKET = {
     *("SELECT", "FROM", "WHERE", "BY", "CASE", "WHEN", "THEN", "ELSE", "AND", "OR", "NOT", "IN", "BETWEEN"),
     *("NUMERIC", "DECIMAL", "DISTINCT", "HAVING", "FILTER", "OVER", "AS", "ON", "ALL", "ANY", "EXISTS"),
@@ -30,9 +30,13 @@ _REFUSED_TOKENS = {
     TokenType.TABLE_SAMPLE: "TABLESAMPLE",
     TokenType.SELECT: "a subquery",
     TokenType.L_BRACKET: "an array",
+    TokenType.AT_SIGN: "the operator @",
     TokenType.L_BRACE: "a brace",
     TokenType.SEMICOLON: "a second statement",
 }
+# sqlglot reads an empty item or clause as if it were not there.
+_OPENERS = {TokenType[name] for name in ("COMMA", "SELECT", "GROUP_BY", "ORDER_BY", "ELSE", "ALIAS")}
+_CLOSERS = {TokenType[name] for name in ("COMMA", "FROM", "WHERE", "ORDER_BY", "R_PAREN", "END")}
 _NAMES = {
     "joins": "JOIN",
     "windows": "a window",
@@ -42,7 +46,12 @@ _NAMES = {
     "columns": "a list of column aliases",
     "expressions": "a further argument",
     "decimals": "a further argument",
+    "truncate": "a further argument",
+    "fractions_supported": "a further argument",
+    "field": "IN without a list in brackets",
+    "kind": "this type",
     "query": "a subquery",
+    "rawstring": "a dollar-quoted string",
     "all": "GROUP BY ALL",
     "star": "*",
     "pow": "the operator ^",
@@ -101,15 +110,12 @@ def _screen(tokens: Sequence[Token]) -> None:
             if word not in known and word not in _BEFORE_A_BRACKET:
                 hint = f"The functions are {listing(known)}."
                 raise unsupported(f"the function {printable(before.text[:50])}", before.line, hint)
+        if (before.token_type, kind) == (TokenType.ASC, TokenType.DESC):
+            raise Refusal("not valid SQL: an order is either ASC or DESC", line=token.line)
         if before.token_type in _OPENERS and kind in _CLOSERS:
             raise Refusal(f"not valid SQL: something is missing before {token.text}", line=token.line)
     if tokens[-1].token_type in _OPENERS:
         raise Refusal("not valid SQL: the query ends too soon", line=tokens[-1].line)
-
-
-# sqlglot reads an empty item or clause as if it were not there.
-_OPENERS = (TokenType.COMMA, TokenType.SELECT, TokenType.GROUP_BY, TokenType.ORDER_BY, TokenType.ELSE)
-_CLOSERS = (TokenType.COMMA, TokenType.FROM, TokenType.R_PAREN, TokenType.ORDER_BY, TokenType.END)
 
 
 def parse(sql: str) -> exp.Select:
@@ -126,13 +132,11 @@ def parse(sql: str) -> exp.Select:
         raise Refusal("not valid SQL: a quote or a comment is left open, or a literal is malformed") from None
     except ParseError as error:
         found = error.errors[0] if error.errors else {}
-        if str(found.get("description")).startswith("Maximum number"):
-            raise Refusal("the query is too intricate to parse") from None
+        if str(found.get("description")).startswith("Maximum"):  # Of nodes, or of recursion.
+            raise Refusal("the query nests too deeply to parse") from None
         near = f" near {printable(found['highlight'][:50])}" if found.get("highlight") else ""
         hint = "Put a name in double quotes if it has spaces or is a word of SQL."
         raise Refusal(f"not valid SQL{near}", hint, found.get("line")) from None
-    except RecursionError:
-        raise Refusal("the query nests too deeply") from None
     except (AttributeError, IndexError, TypeError, ValueError):
         # sqlglot's builders raise these on some malformed calls.
         raise Refusal("not valid SQL") from None
