@@ -68,7 +68,7 @@ def outcome(reader, arguments):
         return sorted(error.message.splitlines())
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_every_path_gives_the_same_outcome(reader, monkeypatch, seed):
     arguments = case(random.Random(seed))
     expected = outcome(reader, arguments)

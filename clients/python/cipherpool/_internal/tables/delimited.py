@@ -84,7 +84,7 @@ def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> 
 
 def _is_ordinary(block: bytes, dialect: Dialect, suspect: str) -> bool:
     """No line is suspect, and each quoted cell is well formed and within one line."""
-    text = arrays.from_bytes([block])
+    text = arrays.from_bytes([b"\n" + block])
 
     def holds(pattern: str) -> bool:
         return bool(pc.match_substring_regex(text, pattern)[0].as_py())
@@ -92,9 +92,9 @@ def _is_ordinary(block: bytes, dialect: Dialect, suspect: str) -> bool:
     quote, mark = dialect.quote, re.escape(dialect.delimiter)
     if quote and quote.encode() in block:
         cell = f"(?:{quote}(?:[^{quote}\n]|{quote}{quote})*{quote}|[^{quote}{mark}\n]*)"
-        if not holds(f"^(?:{cell}[{mark}\n])*$"):
+        if not holds(f"^\n(?:{cell}[{mark}\n])*$"):
             return False
-    return not (holds("^" + suspect) or holds("\n" + suspect))
+    return not holds("\n" + suspect)
 
 
 def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:

@@ -12,7 +12,7 @@ from cipherpool._internal.tables.settings import ReadSettings, setting
 from cipherpool_core.errors import DataError
 from cipherpool_core.text import size
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 21
 MAX_LINE_BYTES = 16_000_000
 
 _BOMS = {

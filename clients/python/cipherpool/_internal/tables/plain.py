@@ -8,6 +8,7 @@ from datetime import date
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from cipherpool._internal.tables import arrays
 from cipherpool._internal.tables.arrays import Integers, Mask
@@ -63,9 +64,15 @@ def _written_numbers(cells: pa.Array, places: int) -> Plain:
     """Reads an optional minus, digits and one mark, by parsing the cell with a zero in place of each sign."""
     offsets, data = arrays.text_parts(cells)
     sizes = np.diff(offsets)
-    done = arrays.present(cells) & (sizes > 0) & (sizes <= _DIGITS + 1)
+    done = arrays.present(cells) & (sizes > 0)
+    if not len(data) or (data.min() >= ord("0") and data.max() <= ord("9")):
+        done &= sizes <= _DIGITS - places
+        return Plain.of(_integers(done, offsets, data) * _POWERS[places], done)
+
     odd = np.flatnonzero(data - np.uint8(ord("0")) > 9)
-    rows = np.repeat(np.arange(len(cells)), sizes)[odd] if len(odd) else odd
+    rows: Integers = np.arange(len(cells))
+    if len(odd) != len(rows) or (odd < offsets[:-1]).any() or (odd >= offsets[1:]).any():
+        rows = np.repeat(rows.astype(np.int32), sizes)[odd].astype(np.int64)
     signs = data[odd]
     minus = (signs == ord("-")) & (odd == offsets[rows])
     marked = (signs == _MARKS["point"]) | (signs == _MARKS["comma"])
@@ -74,34 +81,44 @@ def _written_numbers(cells: pa.Array, places: int) -> Plain:
     done[rows[1:][rows[1:] == rows[:-1]]] = False
     sizes[negative] -= 1
     done &= sizes <= _DIGITS
-    after = offsets[rows + 1] - at - 1
-    sizes[rows] -= (after + 1).astype(np.int32)
+    after = (offsets[1:][rows] - at - 1).astype(np.int32)
+    sizes[rows] -= after + 1
     done[rows[after == 0]] = False
     done &= (sizes > 0) & (sizes <= _DIGITS - places)
 
     digits = data.copy()
     digits[odd] = ord("0")
-    parsed = arrays.values(arrays.build(pa.string(), done, offsets, digits).cast(pa.int64()), np.int64)
+    parsed = _integers(done, offsets, digits)
     result = Plain.of(parsed * _POWERS[places], done)
-    if len(rows):
-        after = np.minimum(after, _DIGITS - 1)
-        whole, part = np.divmod(parsed[rows], _POWERS[after + 1])
-        if after.max() > places:
-            unit = _POWERS[np.maximum(after - places, 0)]
-            part, rest = np.divmod(part, unit)
-            part += 2 * rest >= unit
-            result.rounded[rows] = rest > 0
+    # Dividing by one number is several times faster than dividing by an array.
+    for count in np.flatnonzero(np.bincount(after.clip(0, _DIGITS))[:_DIGITS]).tolist():
+        group = rows[after == count]
+        value = parsed[group]
+        whole = value // 10 ** (count + 1)
+        value -= whole * (9 * 10**count)  # Takes out the zero that stood for the mark.
+        if count > places:
+            unit = 10 ** (count - places)
+            codes = (value + unit // 2) // unit
+            error = np.abs(value - codes * unit)
+            result.codes[group], result.rounded[group] = codes, error > 0
             # Telling float residue from a real last digit is left to the cell grammar.
-            done[rows[(rest > 0) & (np.minimum(rest, unit - rest) <= unit // 1000)]] = False
-        result.codes[rows] = whole * _POWERS[places] + part * _POWERS[np.maximum(places - after, 0)]
-        three = np.flatnonzero(after == 3)
-        leading = sizes[rows[three]].clip(1, 4)
-        result.two_way[rows[three]] = (leading < 4) & (whole[three] >= _POWERS[leading - 1])
-        for mark, byte in _MARKS.items():
+            done[group[(error > 0) & (error <= unit // 1000)]] = False
+        else:
+            result.codes[group] = value * 10 ** (places - count)
+        if count == 3:
+            leading = sizes[group].clip(1, 4)
+            result.two_way[group] = (leading < 4) & (whole >= _POWERS[leading - 1])
+    signs = signs[marked]
+    for mark, byte in _MARKS.items():
+        if len(group := rows[signs == byte]):
             result.marks[mark] = np.zeros_like(done)
-            result.marks[mark][rows[data[at] == byte]] = True
+            result.marks[mark][group] = True
     result.codes[negative] *= -1
     return result
+
+
+def _integers(valid: Mask, offsets: NDArray[np.int32], digits: NDArray[np.uint8]) -> Integers:
+    return arrays.values(arrays.build(pa.string(), valid, offsets, digits).cast(pa.int64()), np.int64)
 
 
 def plain_dates(cells: RawColumn) -> Plain:
