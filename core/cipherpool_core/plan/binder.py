@@ -162,9 +162,7 @@ class Binder:
         if not isinstance(node.expression, exp.Boolean) or negated:
             raise unsupported("IS with anything but NULL, TRUE or FALSE")
         ops.expect(("boolean",), "IS", subject)
-        return ops.coalesce(
-            subject if node.expression.this else ops.logic("not", subject), ops.boolean(False)
-        )
+        return ops.coalesce(subject if node.expression.this else ops.logic("not", subject), ops.boolean(False))
 
     def _case(self, node: exp.Case) -> Expr:
         subject = node.this and self.bind(node.this)
@@ -181,11 +179,7 @@ class Binder:
         only(node.to, ("this", "expressions"))
         name = getattr(node.to.this, "name", str(node.to.this))
         sizes = [size.name for size in node.to.expressions]
-        if (
-            name not in _CASTS
-            or len(sizes) > (2 if name == "DECIMAL" else 0)
-            or not all(map(str.isdigit, sizes))
-        ):
+        if name not in _CASTS or len(sizes) > (2 if name == "DECIMAL" else 0) or not all(map(str.isdigit, sizes)):
             hint = "Use ::numeric, which is exact." if name in ("FLOAT", "DOUBLE") else None
             raise unsupported(f"a cast to {name.lower()}", hint=hint)
         value = ops.cast(self.bind(node.this), _CASTS[name])

@@ -55,8 +55,7 @@ def _compile(study: Study) -> Plan:
         ops.expect(("boolean",), "WHERE", condition)
 
     grouped = dict.fromkeys(
-        of_a_row(_referenced(item, "GROUP BY", binder, outputs), "GROUP BY", item)
-        for item in _items(select, "group")
+        of_a_row(_referenced(item, "GROUP BY", binder, outputs), "GROUP BY", item) for item in _items(select, "group")
     )
     for output in outputs:
         _check_grouped(output.expression, grouped, output.source)

@@ -33,8 +33,7 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
     ranks = statement.translator.ranks
     lookups = {column: _lookup(column, ranks) for column in statement.translator.inputs}
     positions = [
-        {ranks[code] if isinstance(code, str) else code: at for at, code in enumerate(key.codes)}
-        for key in plan.keys
+        {ranks[code] if isinstance(code, str) else code: at for at, code in enumerate(key.codes)} for key in plan.keys
     ]
     slots = plan.circuit.group_slots
     vector = [0] * len(plan.circuit)

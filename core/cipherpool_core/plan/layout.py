@@ -75,9 +75,7 @@ class Sums:
         """The value of each total, from the block's slots in one group."""
         sums = {x: x.over(slot) for x, slot in zip(self.summands, slots[1:], strict=True)}
         firsts = {"count": slots[0], "any": slots[0] > 0}
-        return {
-            total: firsts[total.op] if total.op in firsts else sums[total.args[0]] for total in self.totals
-        }
+        return {total: firsts[total.op] if total.op in firsts else sums[total.args[0]] for total in self.totals}
 
 
 Layout = Sums

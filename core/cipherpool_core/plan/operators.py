@@ -71,9 +71,7 @@ def category(name: str, labels: tuple[int, ...] | tuple[str, ...]) -> Expr:
         return Expr("column", "text", (), name, labels=labels)
     low, high = min(numbers), max(numbers)
     if max(-low, high) > MAX_CODE:
-        raise Refusal(
-            f"a value of {name} does not fit 64 bits", "Put the values in quotes to make them text."
-        )
+        raise Refusal(f"a value of {name} does not fit 64 bits", "Put the values in quotes to make them text.")
     return Expr("column", "integer", (), name, low, high, labels=labels, nonzero=0 not in numbers)
 
 

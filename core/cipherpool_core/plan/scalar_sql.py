@@ -84,9 +84,7 @@ class Translator:
         self.ranks = {label: rank for rank, label in enumerate(sorted(labels))}
         self.inputs = [node for node in nodes if node.op == "column" and node.value != PARTY]
         """The columns that are read, as c0, c1 and so on."""
-        self._known = {
-            node: Integer(f"c{index}", self._magnitude(node)) for index, node in enumerate(self.inputs)
-        }
+        self._known = {node: Integer(f"c{index}", self._magnitude(node)) for index, node in enumerate(self.inputs)}
         self._party = party
 
     def number(self, node: Expr) -> Integer:

@@ -117,9 +117,7 @@ def parse(text: str, name: str) -> tuple[Any, Source]:
                 blocks[path] = node.start_mark.line + 2
             if node.style is None and node.value in _NULLS:
                 return None
-            return (
-                int(node.value) if node.style is None and _WHOLE_NUMBER.fullmatch(node.value) else node.value
-            )
+            return int(node.value) if node.style is None and _WHOLE_NUMBER.fullmatch(node.value) else node.value
         if not isinstance(node, MappingNode):
             return [convert(item, (*path, index)) for index, item in enumerate(node.value)]
         mapping: dict[str, Any] = {}
@@ -128,8 +126,9 @@ def parse(text: str, name: str) -> tuple[Any, Source]:
                 raise refuse(key, "a key must be plain text")
             if key.value in mapping:
                 raise refuse(key, f"the key {key.value} appears twice")
-            lines[(*path, key.value)] = key.start_mark.line + 1
-            mapping[key.value] = convert(value, (*path, key.value))
+            child = (*path, key.value)
+            lines[child] = key.start_mark.line + 1
+            mapping[key.value] = convert(value, child)
         return mapping
 
     reader = YAML(typ="base", pure=True)

@@ -41,9 +41,7 @@ class Table(Section):
         _distinct(self.columns, ("columns",), keyed=True)
         for name in self.columns:
             if name.casefold() == "party":
-                raise Misplaced(
-                    ("columns", name), "party is built in. Rename this one, and set source: party"
-                )
+                raise Misplaced(("columns", name), "party is built in. Rename this one, and set source: party")
         return self
 
 
@@ -153,9 +151,7 @@ class Study(Section):
                 return moment.astimezone(timezone.utc)
         except (ValueError, OverflowError):
             pass
-        raise ValueError(
-            "must be a date like 2026-01-31, or a time with its zone like 2026-01-31T17:00+01:00"
-        )
+        raise ValueError("must be a date like 2026-01-31, or a time with its zone like 2026-01-31T17:00+01:00")
 
     @model_validator(mode="after")
     def _consistent(self) -> "Study":

@@ -1,0 +1,1 @@
+"""The gateway's API: one table of operations, behind both REST and gRPC."""

@@ -1,0 +1,142 @@
+"""Requests and replies. Each mirrors the message of the same name in proto/, field for field."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from cipherpool_core.identity import MEMBER, Card, Signature, WireName
+from cipherpool_core.record import Bytes32, Count, Record
+from cipherpool_core.runtime.envelope import Envelope, Message, ScopeId
+
+CHUNK = 1 << 20
+MAX_REQUEST = 4 * CHUNK
+MAX_WAIT = 30
+PAGE = 500
+
+Data = Annotated[bytes, Field(max_length=CHUNK)]
+Wait = Annotated[float, Field(ge=0, le=MAX_WAIT, description="Seconds to wait if there is nothing yet.")]
+
+
+def chunk_count(size: int) -> int:
+    return -(-size // CHUNK)
+
+
+class Empty(Record):
+    pass
+
+
+class ChallengeRequest(Record):
+    root: Bytes32
+
+
+class ChallengeReply(Record):
+    challenge: str
+    gateway: Card
+
+
+class LoginRequest(Record):
+    card: Card
+    challenge: Annotated[str, Field(max_length=1000)]
+    host: Annotated[str, Field(max_length=255)]
+    proof: Signature
+    invite: Annotated[bytes, Field(max_length=64)] = b""
+
+
+class LoginReply(Record):
+    token: str
+    expires_in: Count
+    admin: bool
+
+
+class InviteRequest(Record):
+    name: WireName
+    role: WireName = MEMBER
+    admin: bool = False
+    valid_seconds: Annotated[int, Field(ge=1, le=365 * 86400)] = 7 * 86400
+
+
+class InviteReply(Record):
+    code: str
+
+
+class RevokeRequest(Record):
+    name: WireName
+
+
+class Directory(Record):
+    cards: list[Card]
+
+
+class StudySummary(Record):
+    """The gateway's word, good enough for a list. A client derives a study's real state from its log."""
+
+    id: ScopeId
+    name: str
+    status: str
+    proposer: WireName
+    created: float
+
+
+class StudyRequest(Record):
+    scope: ScopeId
+
+
+class ListRequest(Record):
+    prefix: Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")] = ""
+    offset: Count = 0
+
+
+class StudyList(Record):
+    studies: list[StudySummary]
+    more: bool
+
+
+class PostRequest(Record):
+    envelope: Envelope
+    body: Data = b""
+
+
+class PostReply(Record):
+    sequence: Count = 0
+    missing: list[Count] = Field(default_factory=list)
+
+
+class PutChunkRequest(Record):
+    envelope: Envelope
+    index: Count
+    data: Data
+
+
+class FetchRequest(Record):
+    scope: ScopeId
+    after: Count = 0
+    wait: Wait = 0
+
+
+class Messages(Record):
+    messages: list[Message]
+    more: bool
+
+
+class GetChunkRequest(Record):
+    scope: ScopeId
+    sequence: Count
+    index: Count
+
+
+class Chunk(Record):
+    data: Data
+
+
+class Cursor(Record):
+    scope: ScopeId
+    sequence: Count
+
+
+class FeedRequest(Record):
+    stored: Annotated[list[Cursor], Field(max_length=PAGE, default_factory=list)]
+    wait: Wait = 0
+
+
+class Cursors(Record):
+    cursors: list[Cursor]

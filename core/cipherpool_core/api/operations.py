@@ -1,0 +1,98 @@
+"""Every operation of the gateway, and who may call it."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Generic, TypeVar
+
+from cipherpool_core.api import messages as m
+from cipherpool_core.record import Record
+from cipherpool_core.runtime.scope import SignedStudy
+
+Request = TypeVar("Request", bound=Record)
+Reply = TypeVar("Reply", bound=Record)
+
+
+class Access(Enum):
+    PUBLIC = "anyone"
+    ENROLLED = "any enrolled identity"
+    ADMIN = "an administrator"
+
+
+@dataclass(frozen=True, eq=False)
+class Operation(Generic[Request, Reply]):
+    name: str
+    route: str
+    """A GET takes the request's fields from the path and the query. Anything else takes a JSON body."""
+
+    request: type[Request]
+    reply: type[Reply]
+    summary: str
+    access: Access = Access.ENROLLED
+
+    @property
+    def method(self) -> str:
+        return self.route.split()[0]
+
+    @property
+    def path(self) -> str:
+        return self.route.split()[1]
+
+
+CHALLENGE = Operation(
+    "Challenge", "POST /v1/challenges", m.ChallengeRequest, m.ChallengeReply,
+    "Get a single-use challenge for a key", Access.PUBLIC,
+)  # fmt: skip
+LOGIN = Operation(
+    "Login", "POST /v1/sessions", m.LoginRequest, m.LoginReply,
+    "Trade a Schnorr proof for a short-lived token", Access.PUBLIC,
+)  # fmt: skip
+INVITE = Operation(
+    "Invite", "POST /v1/invites", m.InviteRequest, m.InviteReply,
+    "Make a code that enrols one name, once", Access.ADMIN,
+)  # fmt: skip
+REVOKE = Operation(
+    "Revoke", "POST /v1/revocations", m.RevokeRequest, m.Empty,
+    "Shut out a name's key and void its invites", Access.ADMIN,
+)  # fmt: skip
+LIST_IDENTITIES = Operation(
+    "ListIdentities", "GET /v1/identities", m.Empty, m.Directory,
+    "List the cards of members and servers",
+)  # fmt: skip
+PROPOSE = Operation(
+    "Propose", "POST /v1/studies", SignedStudy, m.StudySummary,
+    "Register a signed study",
+)  # fmt: skip
+GET_STUDY = Operation(
+    "GetStudy", "GET /v1/studies/{scope}", m.StudyRequest, SignedStudy,
+    "Get a study that names the caller",
+)  # fmt: skip
+LIST_STUDIES = Operation(
+    "ListStudies", "GET /v1/studies", m.ListRequest, m.StudyList,
+    "List the studies that name the caller, newest first",
+)  # fmt: skip
+POST = Operation(
+    "Post", "POST /v1/messages", m.PostRequest, m.PostReply,
+    "Append a signed message to its study's log, or learn which of its chunks are missing",
+)  # fmt: skip
+PUT_CHUNK = Operation(
+    "PutChunk", "PUT /v1/chunks", m.PutChunkRequest, m.Empty,
+    "Upload one chunk of a large message",
+)  # fmt: skip
+FETCH = Operation(
+    "Fetch", "GET /v1/studies/{scope}/messages", m.FetchRequest, m.Messages,
+    "Read the envelopes of a study's log",
+)  # fmt: skip
+GET_CHUNK = Operation(
+    "GetChunk", "GET /v1/studies/{scope}/messages/{sequence}/chunks/{index}", m.GetChunkRequest, m.Chunk,
+    "Download one chunk of a message that the caller may read",
+)  # fmt: skip
+FEED = Operation(
+    "Feed", "POST /v1/feed", m.FeedRequest, m.Cursors,
+    "For a server: list the studies with messages that it has not stored",
+)  # fmt: skip
+
+OPERATIONS: tuple[Operation[Any, Any], ...] = (
+    *(CHALLENGE, LOGIN, INVITE, REVOKE, LIST_IDENTITIES),
+    *(PROPOSE, GET_STUDY, LIST_STUDIES),
+    *(POST, PUT_CHUNK, FETCH, GET_CHUNK, FEED),
+)

@@ -1,0 +1,46 @@
+"""Errors on the wire: one RFC 9457 document, with an HTTP and a gRPC status for each class."""
+
+from pydantic import ValidationError
+
+from cipherpool_core import errors
+from cipherpool_core.record import Record
+
+_STATUSES: dict[type[errors.CipherpoolError], tuple[int, str]] = {
+    errors.InputError: (400, "INVALID_ARGUMENT"),
+    errors.VerificationError: (400, "INVALID_ARGUMENT"),
+    errors.LoginError: (401, "UNAUTHENTICATED"),
+    errors.ForbiddenError: (403, "PERMISSION_DENIED"),
+    errors.NotFoundError: (404, "NOT_FOUND"),
+    errors.StateError: (409, "FAILED_PRECONDITION"),
+    errors.LimitError: (413, "RESOURCE_EXHAUSTED"),
+    errors.CipherpoolError: (500, "INTERNAL"),
+    errors.UnavailableError: (503, "UNAVAILABLE"),
+}
+_CLASSES = {error.code: error for error in _STATUSES}
+_PREFIX = "urn:cipherpool:"
+
+
+class Problem(Record):
+    type: str
+    title: str
+    status: int
+    detail: str
+    hint: str | None = None
+
+    @classmethod
+    def of(cls, error: errors.CipherpoolError) -> "Problem":
+        status, _ = _STATUSES[_CLASSES[error.code]]
+        return cls(type=_PREFIX + error.code, title=error.code, status=status, detail=error.message, hint=error.hint)
+
+    @property
+    def grpc_status(self) -> str:
+        return _STATUSES[type(self.error())][1]
+
+    def error(self) -> errors.CipherpoolError:
+        return _CLASSES.get(self.type.removeprefix(_PREFIX), errors.CipherpoolError)(self.detail, self.hint)
+
+
+def malformed(error: ValidationError) -> errors.InputError:
+    """Names the fields at fault, and never their values."""
+    faults = (f"{'.'.join(map(str, item['loc'])) or 'body'}: {item['msg']}" for item in error.errors()[:5])
+    return errors.InputError(f"The request is malformed. {'; '.join(faults)}")

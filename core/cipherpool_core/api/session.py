@@ -1,0 +1,122 @@
+"""A logged-in conversation with a gateway, over any transport. Members and servers both use it."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from cipherpool_core import login
+from cipherpool_core.api import messages as m
+from cipherpool_core.api import operations as op
+from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.api.operations import Access, Operation, Reply, Request
+from cipherpool_core.errors import LoginError, TrustError, UnavailableError, VerificationError
+from cipherpool_core.identity import Card, Identity
+from cipherpool_core.runtime.envelope import Envelope, Message
+from cipherpool_core.runtime.scope import Scope, open_scope
+
+CALL_TIMEOUT = 60.0
+
+
+class Transport(Protocol):
+    def call(self, operation: Operation[Request, Reply], request: Request, token: str, timeout: float) -> Reply: ...
+
+    def close(self) -> None: ...
+
+
+class Session:
+    """Logs in when it must, and retries for `patience` seconds. Every operation is safe to repeat."""
+
+    def __init__(
+        self, transport: Transport, url: GatewayUrl, identity: Identity, card: Card, gateway: str, patience: float = 10
+    ) -> None:
+        self.transport = transport
+        self.url = url
+        self.identity = identity
+        self.card = card
+        self.gateway = gateway
+        self._patience = patience
+        self._token = ""
+
+    def login(self, invite: bytes = b"") -> m.LoginReply:
+        return self._persist(lambda: self._login(invite))
+
+    def call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
+        timeout = CALL_TIMEOUT + getattr(request, "wait", 0)
+
+        def attempt() -> Reply:
+            if self._token or operation.access is Access.PUBLIC:
+                try:
+                    return self.transport.call(operation, request, self._token, timeout)
+                except LoginError:
+                    if operation.access is Access.PUBLIC:
+                        raise
+            return self.transport.call(operation, request, self._login(b"").token, timeout)
+
+        return self._persist(attempt)
+
+    def scope(self, scope_id: str) -> Scope:
+        return open_scope(self.call(op.GET_STUDY, m.StudyRequest(scope=scope_id)), scope_id)
+
+    def fetch(self, scope_id: str, after: int, wait: float = 0) -> Iterator[Message]:
+        """The log past `after`, waiting up to `wait` seconds for there to be any."""
+        while True:
+            page = self.call(op.FETCH, m.FetchRequest(scope=scope_id, after=after, wait=wait))
+            for message in page.messages:
+                after += 1
+                if message.sequence != after:
+                    raise VerificationError("The gateway's log of the study has a gap.")
+                yield message
+            if not (page.more and page.messages):
+                return
+
+    def post(self, envelope: Envelope, body: bytes, progress: Callable[[float], None] | None = None) -> int:
+        """Sends only the chunks that the gateway lacks, so a broken upload resumes."""
+        request = m.PostRequest(envelope=envelope, body=body if len(body) <= m.CHUNK else b"")
+        reply = self.call(op.POST, request)
+        for done, index in enumerate(reply.missing, 1):
+            data = body[index * m.CHUNK : (index + 1) * m.CHUNK]
+            self.call(op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=index, data=data))
+            if progress:
+                progress(done / len(reply.missing))
+        sequence = reply.sequence or self.call(op.POST, request).sequence
+        if not sequence:
+            raise UnavailableError(f"The gateway lost part of the {envelope}.", "Try again.")
+        return sequence
+
+    def download(self, message: Message) -> bytes:
+        """The body, unverified: `steps.unwrap` checks it."""
+        scope, sequence = message.envelope.scope, message.sequence
+        return b"".join(
+            self.call(op.GET_CHUNK, m.GetChunkRequest(scope=scope, sequence=sequence, index=index)).data
+            for index in range(m.chunk_count(message.envelope.size))
+        )
+
+    def _login(self, invite: bytes) -> m.LoginReply:
+        offer = self.transport.call(op.CHALLENGE, m.ChallengeRequest(root=self.identity.root), "", CALL_TIMEOUT)
+        if offer.gateway.fingerprint != self.gateway:
+            raise TrustError(
+                f"The gateway at {self.url} is not the one that issued the invite.",
+                f"Its fingerprint is {offer.gateway.fingerprint}, and the invite's is {self.gateway}.",
+            )
+        proof = self.identity.sign(*login.statement(self.gateway, self.url.host, offer.challenge, invite))
+        request = m.LoginRequest(
+            card=self.card, challenge=offer.challenge, host=self.url.host, proof=proof, invite=invite
+        )
+        reply = self.transport.call(op.LOGIN, request, "", CALL_TIMEOUT)
+        self._token = reply.token
+        return reply
+
+    def _persist(self, attempt: Callable[[], Reply]) -> Reply:
+        give_up, pause = None, 0.05
+        while True:
+            try:
+                return attempt()
+            except UnavailableError as error:
+                give_up = give_up or time.monotonic() + self._patience
+                if time.monotonic() + pause > give_up:
+                    raise UnavailableError(
+                        f"The gateway at {self.url} does not answer ({error.message}).",
+                        "Check the address, and that the gateway is running.",
+                    ) from None
+                time.sleep(pause)
+                pause = min(2 * pause, 2)

@@ -1,0 +1,177 @@
+"""BFV with proxy re-encryption. This is the only module that calls OpenFHE.
+
+No call releases the GIL, and a malformed blob can abort the process, so servers use it in workers only.
+"""
+
+import os
+import sys
+from functools import cache
+from typing import Any, NewType
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cipherpool_core.errors import UnavailableError, VerificationError
+
+Slots = NDArray[np.int64]
+Ciphertext = NewType("Ciphertext", object)
+PublicKey = NewType("PublicKey", object)
+SecretKey = NewType("SecretKey", object)
+ReKey = NewType("ReKey", object)
+
+RING = 16384
+TOWERS = 5
+"""The ciphertext modulus is this many 60-bit primes. Flooding noise fills all but one."""
+
+PRIMES = (
+    *(2147352577, 2146959361, 2146041857, 2145976321, 2144796673, 2144468993),
+    *(2144010241, 2143092737, 2142830593, 2142502913, 2142044161, 2138767361),
+)
+"""Plaintext moduli: the largest primes below 2^31 that allow packing. Wider ones decrypt wrongly once
+flooded, so wide values use several side by side."""
+
+MAX_MODULUS_BITS = {8192: 218, 16384: 438, 32768: 881}
+"""By ring degree, for 128-bit classical security with a ternary secret (HomomorphicEncryption.org)."""
+
+_POLYNOMIAL = RING * TOWERS * 8
+_HEADER = 8192
+CIPHERTEXT_BYTES = PUBLIC_KEY_BYTES = 2 * _POLYNOMIAL + _HEADER
+REKEY_BYTES = 2 * TOWERS * _POLYNOMIAL + _HEADER
+
+
+@cache
+def library() -> Any:
+    try:
+        import openfhe
+    except (ImportError, OSError) as error:
+        raise UnavailableError(
+            f"OpenFHE does not load in Python {sys.version_info.major}.{sys.version_info.minor} here: {error}",
+            "It needs Linux on x86-64 with libgomp, and Python 3.10 (glibc 2.35+) or 3.12 (glibc 2.38+).",
+        ) from None
+    return openfhe
+
+
+def check_security(ring: int, modulus_bits: int) -> None:
+    if modulus_bits > MAX_MODULUS_BITS.get(ring, 0):
+        raise VerificationError(f"BFV with degree {ring} and a {modulus_bits}-bit modulus is below 128-bit security.")
+
+
+class Context:
+    """BFV modulo one plaintext prime. It is always built here: a blob's own parameters are never adopted."""
+
+    def __init__(self, prime: int) -> None:
+        fhe = library()
+        wanted = fhe.CCParamsBFVRNS()
+        wanted.SetPlaintextModulus(prime)
+        wanted.SetSecurityLevel(fhe.HEStd_128_classic)
+        wanted.SetKeySwitchTechnique(fhe.BV)
+        wanted.SetMultipartyMode(fhe.NOISE_FLOODING_MULTIPARTY)
+        # Nothing multiplies ciphertexts twice. The depth buys the tower that keeps real noise far below
+        # the flood, since OpenFHE's own estimate leaves no room for re-encryption.
+        wanted.SetMultiplicativeDepth(2)
+        self.prime = prime
+        self._cc = fhe.GenCryptoContext(wanted)
+        for feature in (fhe.PKE, fhe.KEYSWITCH, fhe.LEVELEDSHE, fhe.PRE, fhe.MULTIPARTY):
+            self._cc.Enable(feature)
+        ring, bits = self._cc.GetRingDimension(), int(self._cc.GetModulus()).bit_length()
+        check_security(ring, bits)
+        if (ring, round(bits / 60)) != (RING, TOWERS):
+            raise UnavailableError("This build of OpenFHE picks parameters that Cipherpool has not tested.")
+
+    def key_pair(self) -> tuple[PublicKey, SecretKey]:
+        pair = self._cc.KeyGen()
+        return pair.publicKey, pair.secretKey
+
+    def encrypt(self, key: PublicKey, slots: Slots) -> Ciphertext:
+        return Ciphertext(self._cc.Encrypt(key, self._plaintext(slots)))
+
+    def decrypt(self, key: SecretKey, ciphertext: Ciphertext) -> Slots:
+        return np.array(self._cc.Decrypt(key, ciphertext).GetPackedValue(), dtype=np.int64) % self.prime
+
+    def rekey(self, source: SecretKey, target: PublicKey) -> ReKey:
+        """In effect the source key, encrypted to the target. The target's holder must never get it."""
+        return ReKey(self._cc.ReKeyGen(source, target))
+
+    def reencrypt(self, ciphertext: Ciphertext, key: ReKey) -> Ciphertext:
+        return Ciphertext(self._cc.ReEncrypt(ciphertext, key))
+
+    def add(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
+        return Ciphertext(self._cc.EvalAdd(left, right))
+
+    def multiply_plain(self, ciphertext: Ciphertext, slots: Slots) -> Ciphertext:
+        return Ciphertext(self._cc.EvalMult(ciphertext, self._plaintext(slots)))
+
+    def flood(self, ciphertext: Ciphertext, key: PublicKey) -> Ciphertext:
+        """Hides how a ciphertext was made from whoever decrypts it. Only additions may follow.
+
+        Its noise depends on the inputs. OpenFHE has no call that floods BFV, but the partial decryption
+        of an all-zero ciphertext, under any key, is pure flooding noise.
+        """
+        noise = self._cc.MultipartyDecryptMain([self._cc.EvalSub(ciphertext, ciphertext)], self.key_pair()[1])[0]
+        noise.SetKeyTag(_tag(ciphertext))
+        fresh = self.encrypt(key, np.zeros(1, dtype=np.int64))
+        return self.add(self.add(ciphertext, fresh), noise)
+
+    def uniform(self, count: int, low: int = 0) -> Slots:
+        """Uniform in `low..prime - 1`, from the operating system, by rejection."""
+        values = np.empty(0, dtype=np.int64)
+        while len(values) < count:
+            drawn = np.frombuffer(os.urandom(4 * count), dtype=np.uint32).astype(np.int64) >> 1
+            values = np.concatenate([values, drawn[(drawn >= low) & (drawn < self.prime)]])
+        return values[:count]
+
+    def load_public_key(self, blob: bytes) -> PublicKey:
+        return PublicKey(self._load(library().DeserializePublicKeyString, blob, "public key"))
+
+    def load_secret_key(self, blob: bytes) -> SecretKey:
+        return SecretKey(self._load(library().DeserializePrivateKeyString, blob, "secret key"))
+
+    def load_rekey(self, blob: bytes, target: PublicKey) -> ReKey:
+        key = self._load(library().DeserializeEvalKeyString, blob, "re-encryption key")
+        if _tag(key) != _tag(target):
+            raise VerificationError("A re-encryption key is not for its recipient.")
+        return ReKey(key)
+
+    def load_ciphertext(self, blob: bytes, under: PublicKey | SecretKey) -> Ciphertext:
+        ciphertext = self._load(library().DeserializeCiphertextString, blob, "ciphertext")
+        if _tag(ciphertext) != _tag(under) or ciphertext.NumberCiphertextElements() != 2:
+            raise VerificationError("A ciphertext is not under this study's key.")
+        return Ciphertext(ciphertext)
+
+    def _plaintext(self, slots: Slots) -> Any:
+        half = self.prime // 2
+        return self._cc.MakePackedPlaintext((slots + half) % self.prime - half)
+
+    def _load(self, parse: Any, blob: bytes, what: str) -> Any:
+        fhe = library()
+        fhe.DisablePrecomputeCRTTablesAfterDeserializaton()  # This context has its tables already.
+        try:
+            loaded = parse(blob, fhe.BINARY)
+            # A re-encryption key does not show its context. OpenFHE compares it on use.
+            if not hasattr(loaded, "GetCryptoContext") or loaded.GetCryptoContext() is self._cc:
+                return loaded
+        except (RuntimeError, ValueError, MemoryError):
+            pass
+        finally:
+            fhe.EnablePrecomputeCRTTablesAfterDeserializaton()
+        # OpenFHE has cached the foreign context without tables, and would hand it out later.
+        fhe.ReleaseAllContexts()
+        context.cache_clear()
+        raise VerificationError(f"A {what} is malformed, or was not made with this study's parameters.")
+
+
+@cache
+def context(prime: int) -> Context:
+    return Context(prime)
+
+
+def dump(item: Ciphertext | PublicKey | ReKey) -> bytes:
+    return bytes(library().Serialize(item, library().BINARY))
+
+
+def dump_secret_key(key: SecretKey) -> bytes:
+    return bytes(library().Serialize(key, library().BINARY))
+
+
+def _tag(item: Any) -> str:
+    return str(item.GetKeyTag())

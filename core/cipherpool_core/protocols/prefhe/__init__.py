@@ -1,0 +1,30 @@
+"""PREFHE: computation on two servers, from BFV and proxy re-encryption (the paper's section 3.1).
+
+The key server is the paper's S2 and the evaluator its S1. Step numbers in this folder are the paper's.
+"""
+
+from cipherpool_core.protocols.prefhe import evaluator, keyserver, messages, party, recipient
+from cipherpool_core.protocols.prefhe.admission import admit, explain, must_approve
+from cipherpool_core.runtime.protocol import Protocol
+
+PREFHE = Protocol(
+    name="prefhe",
+    servers={messages.KEYSERVER: range(1, 2), messages.EVALUATOR: range(1, 2)},
+    kinds=messages.KINDS,
+    steps=(
+        keyserver.make_common_key,
+        party.encrypt,
+        # release: masked
+        evaluator.evaluate_and_mask,
+        keyserver.decrypt_masked,
+        recipient.unmask,
+        # release: reencrypt
+        recipient.make_recipient_key,
+        keyserver.make_reencryption_keys,
+        evaluator.evaluate_and_reencrypt,
+        recipient.decrypt,
+    ),
+    admit=admit,
+    explain=explain,
+    must_approve=must_approve,
+)

@@ -1,0 +1,52 @@
+"""A recipient's part of PREFHE."""
+
+import numpy as np
+
+from cipherpool_core import bfv
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.protocols.prefhe.layout import Layout
+from cipherpool_core.protocols.prefhe.messages import (
+    MASK,
+    MASKED_TOTALS,
+    RECIPIENT_KEY,
+    RESULT,
+    Half,
+    SecretKeys,
+    layout_of,
+    make_keys,
+)
+from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Status, Turn, step
+
+
+def _residues(layout: Layout, half: Half) -> list[bfv.Slots]:
+    if any(len(blob) != 4 * page.used for page, blob in layout.each(half.pages)):
+        raise VerificationError("A half of the result has the wrong length.")
+    return [np.frombuffer(blob, dtype="<u4").astype(np.int64) for blob in half.pages]
+
+
+@step(RECIPIENT, Status.RELEASED, needs={MASK: Need.ONE, MASKED_TOTALS: Need.ONE})
+def unmask(turn: Turn) -> Outcome:
+    """In place of step 9. It needs no OpenFHE."""
+    layout = layout_of(turn.scope)
+    halves = zip(_residues(layout, turn.one(MASKED_TOTALS)), _residues(layout, turn.one(MASK)), strict=True)
+    plaintexts = [masked - mask for masked, mask in halves]
+    return Outcome(totals=layout.unpack(plaintexts, turn.scope.id, turn.progress.counted))
+
+
+@step(RECIPIENT, Status.PROPOSED, emits=(RECIPIENT_KEY,))
+def make_recipient_key(turn: Turn) -> Outcome:
+    """Steps 3 and 4, with a key that is independent of the others' and serves this study alone."""
+    public, secret = make_keys(layout_of(turn.scope))
+    return Outcome(send=[RECIPIENT_KEY(public)], keep=secret)
+
+
+@step(RECIPIENT, Status.RELEASED, needs={RESULT: Need.ONE}, after=(make_recipient_key,))
+def decrypt(turn: Turn) -> Outcome:
+    """Step 9."""
+    layout = layout_of(turn.scope)
+    keys = turn.state(make_recipient_key, SecretKeys).load(layout)
+    plaintexts = [
+        page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane]))
+        for page, blob in layout.each(turn.one(RESULT).pages)
+    ]
+    return Outcome(totals=layout.unpack(plaintexts, turn.scope.id, turn.progress.counted))

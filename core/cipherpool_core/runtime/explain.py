@@ -1,0 +1,100 @@
+"""Who learns what, in plain words. All of it is derived from the plan and the protocol's tables."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.text import counted, listing, printable, size
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Who learns what, as headed lists of sentences. `str` gives them as text."""
+
+    sections: dict[str, Sequence[str]]
+    upload_bytes: int
+
+    def __str__(self) -> str:
+        lines = []
+        for heading, items in self.sections.items():
+            lines.append(heading)
+            for item in items:
+                for number, line in enumerate(printable(item.expandtabs()).splitlines()):
+                    first = "    " if number else "  - "
+                    lines += textwrap.wrap(line, 100, initial_indent=first, subsequent_indent="    ")
+            lines.append("")
+        return "\n".join(lines).rstrip()
+
+
+def explain(terms: Terms) -> Explanation:
+    study, account = terms.study, terms.protocol.explain(terms)
+    sections: dict[str, Sequence[str]] = {
+        f"The study {printable(study.name)}": [
+            study.query.strip(),
+            *terms.plan.notes(),
+            f"Protocol {terms.protocol.name}: {account.summary}",
+            f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
+            _closing(terms),
+        ],
+        "What the recipients learn": _revealed(terms),
+        "What can be worked out from that": _subtraction(terms),
+        "What the servers see": [server_view(terms, seat) for seat in terms.seats],
+        "What this rests on": account.conditions,
+        "Warnings": account.warnings,
+        "What leaves a party's machine": [
+            f"About {size(account.upload_bytes)}, encrypted. Columns that the study does not declare are not read.",
+            "The study itself, with its bounds and categories, is known to every participant and server.",
+        ],
+    }
+    return Explanation({heading: items for heading, items in sections.items() if items}, account.upload_bytes)
+
+
+def _closing(terms: Terms) -> str:
+    study = terms.study
+    text = "It closes when every party has contributed"
+    if study.quorum < len(study.parties):
+        text += f", or when its proposer closes it with {counted(study.quorum, 'contribution')} or more"
+    if study.deadline:
+        text += f". At {study.deadline:%Y-%m-%d %H:%M} UTC it closes if it has enough, and otherwise expires"
+    return text + "."
+
+
+def _revealed(terms: Terms) -> list[str]:
+    plan = terms.plan
+    rows = f"the pooled rows where {plan.filter_text}" if plan.filter_text else "all the pooled rows"
+    scope = ", ".join(filter(None, [f"over {rows}", plan.grouping()]))
+    totals = "".join(f"\n* {phrase}" for phrase in plan.revealed())
+    return [f"These totals, from which the answer is worked out, {scope}:{totals}", "Which parties contributed."]
+
+
+def _subtraction(terms: Terms) -> list[str]:
+    study = terms.study
+    insiders = [party for party in study.parties if party in study.recipients]
+    outsiders = [name for name in study.recipients if name not in study.parties]
+    lines = []
+    if study.quorum == 1 and (outsiders or len(study.parties) > 1):
+        lines.append("One party may be the only contributor. The totals are then that party's own.")
+    if insiders and len(study.parties) > 1:
+        who = listing(insiders, "or", most=10)
+        lines.append(f"{who} can subtract its own part, and so learns these totals for the other parties together.")
+        if len(study.parties) == 2:
+            lines.append("With two parties, that is exactly the other party's own totals.")
+        elif study.quorum <= 2:
+            lines.append("If only two parties contribute, that is exactly the other party's own totals.")
+    if len(study.parties) > 2:
+        lines.append("Parties that share their parts with a recipient expose the totals of those who remain.")
+    return [
+        *lines,
+        "The totals are exact. A group with one row gives that row's values away, and the answers to two "
+        "similar studies can be subtracted.",
+    ]
+
+
+def server_view(terms: Terms, seat: Seat) -> str:
+    who = seat.name + (f" (operated by {seat.operator})" if seat.operator else "")
+    if seat.role == GATEWAY:
+        return f"{who} relays sealed messages and public keys. It sees who sends what to whom, when, and the sizes."
+    kinds = [kind for kind in terms.protocol.kinds if seat.role in kind.readers and kind.used(terms)]
+    return f"{who} receives {'; '.join(kind.reveals for kind in kinds)}."

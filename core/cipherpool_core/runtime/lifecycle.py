@@ -1,0 +1,176 @@
+"""The life of a study, as a fold over its envelopes.
+
+The gateway folds to decide what it accepts. Every other role folds the same envelopes again, checking
+each signature, so nobody takes the gateway's word for who approved, contributed or closed.
+"""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cipherpool_core.errors import ForbiddenError, LimitError, StateError
+from cipherpool_core.identity import SEAL_OVERHEAD
+from cipherpool_core.record import Record
+from cipherpool_core.runtime.envelope import Envelope
+from cipherpool_core.runtime.protocol import (
+    EVERYONE,
+    GATEWAY,
+    OPEN,
+    PARTY,
+    PROPOSER,
+    RECIPIENT,
+    SERVER,
+    Kind,
+    Status,
+)
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.text import listing
+
+CLOCK_SKEW = timedelta(minutes=5)
+MAX_REVISIONS = 1000
+MAX_REASON = 500
+
+
+class Note(Record):
+    reason: Annotated[str, Field(max_length=MAX_REASON)] = ""
+
+
+APPROVAL = Kind("approval", Note, (PARTY, RECIPIENT), EVERYONE, OPEN, "a signature on the study")
+WITHDRAWAL = Kind("withdrawal", Note, (PARTY,), EVERYONE, (Status.COLLECTING,), "that a party withdrew")
+CLOSE = Kind("close", Note, (PROPOSER,), EVERYONE, (Status.COLLECTING,), "that collection is over")
+DEADLINE = Kind("deadline", Note, (GATEWAY,), EVERYONE, OPEN, "that the deadline has passed")
+CANCEL = Kind("cancel", Note, (PROPOSER, PARTY), EVERYONE, OPEN, "that the study is cancelled, and why")
+FINISHED = Kind("finished", Note, (SERVER,), EVERYONE, (Status.EVALUATING,), "that a server has done its part")
+FAILURE = Kind("failure", Note, (SERVER,), EVERYONE, (*OPEN, Status.EVALUATING), "why the study failed")
+
+
+class Progress(Record):
+    status: Status = Status.PROPOSED
+    approved: tuple[str, ...] = ()
+    revisions: dict[str, int] = Field(default_factory=dict)
+    """The number of each party's last contribution or withdrawal."""
+
+    counted: dict[str, int] = Field(default_factory=dict)
+    """The revision that counts, for each party that has one."""
+
+    finished: tuple[str, ...] = ()
+
+    def next_revision(self, party: str) -> int:
+        return self.revisions.get(party, 0) + 1
+
+    def but(self, **changes: object) -> "Progress":
+        return self.model_copy(update=changes)
+
+
+def _approve(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if envelope.sender in progress.approved:
+        raise StateError(f"{envelope.sender} has already approved this study.")
+    approved = (*progress.approved, envelope.sender)
+    quorum = len(set(approved) & set(scope.study.parties)) >= scope.study.quorum
+    ready = quorum and set(scope.protocol.must_approve(scope)) <= set(approved)
+    return progress.but(approved=approved, status=Status.COLLECTING if ready else Status.PROPOSED)
+
+
+def _revise(progress: Progress, envelope: Envelope) -> Progress:
+    if envelope.part != progress.next_revision(envelope.sender):
+        raise StateError(f"The {envelope} does not follow that party's last one.", "Run the command again.")
+    return progress.but(revisions={**progress.revisions, envelope.sender: envelope.part})
+
+
+def _contribute(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if envelope.sender not in progress.approved:
+        raise StateError(f"{envelope.sender} has not approved this study.")
+    if envelope.part > MAX_REVISIONS:
+        raise LimitError(f"A party may revise its contribution at most {MAX_REVISIONS} times.")
+    counted = {**progress.counted, envelope.sender: envelope.part}
+    status = Status.EVALUATING if len(counted) == len(scope.study.parties) else Status.COLLECTING
+    return _revise(progress, envelope).but(counted=counted, status=status)
+
+
+def _withdraw(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if envelope.sender not in progress.counted:
+        raise StateError(f"{envelope.sender} has no contribution to withdraw.")
+    counted = {party: part for party, part in progress.counted.items() if party != envelope.sender}
+    return _revise(progress, envelope).but(counted=counted)
+
+
+def _close(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if len(progress.counted) < scope.study.quorum:
+        absent = listing((party for party in scope.study.parties if party not in progress.counted), most=10)
+        raise StateError(
+            f"The study needs {scope.study.quorum} contributions and has {len(progress.counted)}.",
+            f"It is waiting for {absent}.",
+        )
+    return progress.but(status=Status.EVALUATING)
+
+
+def _time_up(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    enough = len(progress.counted) >= scope.study.quorum
+    return progress.but(status=Status.EVALUATING if enough else Status.EXPIRED)
+
+
+def _cancel(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if envelope.sender != scope.proposer and scope.study.quorum < len(scope.study.parties):
+        raise ForbiddenError(
+            f"Only {scope.proposer} may cancel this study, since it can go on without any one party.",
+            "To stay out of it, do not contribute, or withdraw.",
+        )
+    return progress.but(status=Status.CANCELLED)
+
+
+def _finish(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    finished = (*progress.finished, envelope.sender)
+    everyone = set(finished) == set(scope.names(SERVER))
+    return progress.but(finished=finished, status=Status.RELEASED if everyone else Status.EVALUATING)
+
+
+_EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
+    APPROVAL: _approve,
+    WITHDRAWAL: _withdraw,
+    CLOSE: _close,
+    DEADLINE: _time_up,
+    CANCEL: _cancel,
+    FINISHED: _finish,
+    FAILURE: lambda scope, progress, envelope: progress.but(status=Status.FAILED),
+}
+
+
+def kinds(terms: Terms) -> dict[str, Kind[Any]]:
+    return {kind.name: kind for kind in (*_EFFECTS, *terms.protocol.kinds) if kind.used(terms)}
+
+
+def is_revision(kind: Kind[Any]) -> bool:
+    return kind.contribution or kind is WITHDRAWAL
+
+
+def may_read(scope: Scope, envelope: Envelope, name: str) -> bool:
+    return envelope.to == name if envelope.to else scope.holds(name, *kinds(scope)[envelope.kind].readers)
+
+
+def authorise(scope: Scope, envelope: Envelope) -> Kind[Any]:
+    """The checks that do not depend on how far the study has come."""
+    kind = kinds(scope).get(envelope.kind)
+    if kind is None or envelope.scope != scope.id or envelope.round or (envelope.part and not is_revision(kind)):
+        raise ForbiddenError(f"The {envelope} has no place in this study.")
+    if not scope.holds(envelope.sender, *kind.senders):
+        raise ForbiddenError(f"Only the study's {listing(kind.senders, 'or')} may send a {kind.name} message.")
+    envelope.check_signature(scope.cards[envelope.sender])
+    if not (scope.holds(envelope.to, *kind.readers) if kind.sealed else envelope.to == ""):
+        raise ForbiddenError(f"The {envelope} is addressed to someone who must not receive it.")
+    if envelope.size > (limit := kind.max_bytes(scope) + SEAL_OVERHEAD):
+        raise LimitError(f"The {envelope} is larger than its limit of {limit:,} bytes.")
+    return kind
+
+
+def advance(scope: Scope, progress: Progress, envelope: Envelope, now: datetime) -> Progress:
+    """The progress after one more envelope, or the reason why that envelope is refused."""
+    kind = authorise(scope, envelope)
+    if progress.status not in kind.during:
+        raise StateError(f"The study is {progress.status}, so it takes no {kind.name} message.")
+    if kind is DEADLINE and (scope.study.deadline is None or now + CLOCK_SKEW < scope.study.deadline):
+        raise StateError("The gateway ended collection before the study's deadline.")
+    effect = _contribute if kind.contribution else _EFFECTS.get(kind)
+    return effect(scope, progress, envelope) if effect else progress

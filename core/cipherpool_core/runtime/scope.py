@@ -1,0 +1,167 @@
+"""The signed study: the only authority. Every role opens and checks it for itself."""
+
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from cipherpool_core.errors import InputError, VerificationError
+from cipherpool_core.identity import (
+    MEMBER,
+    Card,
+    Identity,
+    Signature,
+    WireName,
+    digest,
+    fingerprint_bytes,
+    verify,
+)
+from cipherpool_core.record import Bytes32, Record
+from cipherpool_core.runtime.protocol import GATEWAY, PARTY, PROPOSER, RECIPIENT, SERVER
+from cipherpool_core.runtime.terms import Seat, Terms, admit, server_counts
+from cipherpool_core.study import Study
+
+MAX_MANIFEST = 2_000_000
+
+
+class Manifest(Record):
+    version: Literal[1] = 1
+    nonce: Bytes32
+    proposer: WireName
+    study: dict[str, Any]
+    cards: list[Card]
+    plan: Bytes32
+    """The plan's digest. Releases that would lay a vector out differently refuse, and never mis-add."""
+
+
+class SignedStudy(Record):
+    manifest: Annotated[bytes, Field(max_length=MAX_MANIFEST)]
+    signature: Signature
+
+    @property
+    def id(self) -> str:
+        return digest("study", self.manifest).hex()
+
+
+@dataclass(frozen=True, repr=False)
+class Scope(Terms):
+    id: str
+    signed: SignedStudy
+    proposer: str
+    cards: Mapping[str, Card]
+
+    def names(self, *roles: str) -> list[str]:
+        """Those who hold any of these roles."""
+        return list(dict.fromkeys(name for role in roles for name in self._holders.get(role, ())))
+
+    def holds(self, name: str, *roles: str) -> bool:
+        return any(name in self._holders.get(role, ()) for role in roles)
+
+    def name_of(self, identity: Identity) -> str:
+        for card in self.cards.values():
+            if card.root == identity.root:
+                return card.name
+        raise VerificationError("The study does not name this identity's key.")
+
+    def check_names(self, card: Card) -> None:
+        """The study must describe this participant as it describes itself."""
+        if card.name not in self.cards or not self.cards[card.name].same_as(card):
+            raise VerificationError(f"The study does not hold the card that {card.name} has now.")
+
+    @cached_property
+    def _holders(self) -> dict[str, Sequence[str]]:
+        return {
+            **{seat.role: [s.name for s in self.seats if s.role == seat.role] for seat in self.seats},
+            PARTY: self.study.parties,
+            RECIPIENT: self.study.recipients,
+            PROPOSER: [self.proposer],
+            SERVER: [seat.name for seat in self.seats if seat.role != GATEWAY],
+        }
+
+
+def _canonical(data: object) -> bytes:
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode()
+
+
+def seats_of(cards: Sequence[Card]) -> list[Seat]:
+    return [Seat(card.name, card.role, card.operator) for card in cards if card.role != MEMBER]
+
+
+def check_pins(study: Study, card: Card) -> None:
+    """A server must be what the study file says that it is."""
+    for key in {card.name, card.role} & study.servers.keys():
+        wanted = study.servers[key]
+        if wanted.operator not in (None, card.operator):
+            raise study.error(("servers", key, "operator"), f"{card.name} is operated by {card.operator}")
+        try:
+            pinned = wanted.fingerprint is None or fingerprint_bytes(wanted.fingerprint)
+        except InputError as error:
+            raise study.error(("servers", key, "fingerprint"), error.message) from None
+        if pinned not in (True, fingerprint_bytes(card.fingerprint)):
+            raise study.error(("servers", key, "fingerprint"), f"{card.name} has {card.fingerprint}")
+
+
+def _admit_with(study: Study, cards: Sequence[Card], proposer: str) -> Terms:
+    for card in cards:
+        card.check()
+    if not len(cards) == len({card.name.casefold() for card in cards}) == len({card.root for card in cards}):
+        raise VerificationError("The study gives one name or one key to two of its participants.")
+    if {card.name for card in cards if card.role == MEMBER} != set(study.members):
+        raise VerificationError("The study's keys are not those of its parties and recipients.")
+    if proposer not in study.members:
+        raise study.error(("recipients",), f"{proposer} cannot propose a study without being a party or recipient")
+    servers = [card for card in cards if card.role != MEMBER]
+    roles, wanted = [card.role for card in servers], server_counts(study)
+    if set(roles) != set(wanted) or any(roles.count(role) not in wanted[role] for role in wanted):
+        raise VerificationError("The study's servers are not those that its protocol needs.")
+    for card in servers:
+        if not card.operator:
+            raise VerificationError(f"The server {card.name} does not say who operates it.")
+        check_pins(study, card)
+    return admit(study, seats_of(cards))
+
+
+def sign_study(study: Study, cards: Sequence[Card], proposer: str, identity: Identity) -> SignedStudy:
+    manifest = Manifest(
+        nonce=secrets.token_bytes(32),
+        proposer=proposer,
+        study=study.to_data(),
+        cards=list(cards),
+        plan=_admit_with(study, cards, proposer).plan.digest,
+    )
+    text = _canonical(manifest.model_dump(mode="json"))
+    if len(text) > MAX_MANIFEST:
+        raise InputError(f"With its keys, the study is larger than the limit of {MAX_MANIFEST:,} bytes.")
+    return SignedStudy(manifest=text, signature=identity.sign("proposal", text))
+
+
+def open_scope(signed: SignedStudy, expected_id: str) -> Scope:
+    if signed.id != expected_id:
+        raise VerificationError("The study was altered: its text does not match its id.")
+    return _open(signed)
+
+
+@lru_cache(maxsize=64)
+def _open(signed: SignedStudy) -> Scope:
+    try:
+        manifest = Manifest.model_validate_json(signed.manifest)
+        # With a repeated key, two readers could see two studies in one text.
+        if _canonical(json.loads(signed.manifest)) != signed.manifest:
+            raise ValueError
+    except ValueError:
+        raise VerificationError("The signed study is malformed, or in a newer format.") from None
+    cards = {card.name: card for card in manifest.cards}
+    proposer = cards.get(manifest.proposer)
+    if proposer is None or not verify(proposer.root, signed.signature, "proposal", signed.manifest):
+        raise VerificationError("The study does not bear its proposer's signature.")
+    terms = _admit_with(Study.from_data(manifest.study), manifest.cards, manifest.proposer)
+    if terms.plan.digest != manifest.plan:
+        raise VerificationError(
+            "This release of Cipherpool plans the query differently from the proposer's.",
+            "Use the same release everywhere.",
+        )
+    return Scope(**vars(terms), id=signed.id, signed=signed, proposer=manifest.proposer, cards=cards)

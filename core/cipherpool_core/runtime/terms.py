@@ -1,0 +1,69 @@
+"""A study, compiled and admitted. It needs no keys, so `explain` and `check` work offline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cipherpool_core.plan.plan import Plan
+from cipherpool_core.runtime.protocol import GATEWAY, Protocol
+from cipherpool_core.study import Study
+from cipherpool_core.text import suggestion
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A server's place in a study."""
+
+    name: str
+    role: str
+    operator: str | None
+
+    def operated_by(self, names: Sequence[str | None]) -> bool:
+        return self.operator is not None and self.operator.casefold() in {n.casefold() for n in names if n}
+
+
+@dataclass(frozen=True, repr=False)
+class Terms:
+    study: Study
+    plan: Plan
+    protocol: Protocol
+    seats: tuple[Seat, ...]
+    parameters: Any
+
+
+def protocol_of(study: Study) -> Protocol:
+    from cipherpool_core.protocols import PROTOCOLS
+
+    if study.protocol not in PROTOCOLS:
+        raise study.error(("protocol",), f"{study.protocol} is unknown", suggestion(study.protocol, PROTOCOLS))
+    return PROTOCOLS[study.protocol]
+
+
+def server_counts(study: Study) -> dict[str, range]:
+    return {GATEWAY: range(1, 2), **protocol_of(study).servers}
+
+
+def declared_seats(study: Study) -> list[Seat]:
+    """The servers as far as the study file alone describes them."""
+    seats = []
+    for role in server_counts(study):
+        declared = study.servers.get(role)
+        seats.append(Seat(role, role, declared.operator if declared else None))
+    return seats
+
+
+def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
+    """Raises `StudyError` unless the question can be answered exactly and safely."""
+    from cipherpool_core.plan.compiler import compile_plan
+
+    protocol = protocol_of(study)
+    seats = tuple(seats or declared_seats(study))
+    known = dict.fromkeys(name for seat in seats for name in (seat.role, seat.name))
+    for key in study.servers:
+        if key not in known:
+            raise study.error(("servers", key), f"{protocol.name} uses no such server", suggestion(key, known))
+    for seat in seats:
+        if seat.name.casefold() in map(str.casefold, study.members):
+            raise study.error(("parties",), f"{seat.name} is the name of a server")
+    plan = compile_plan(study)
+    return Terms(study, plan, protocol, seats, protocol.admit(study, plan, seats))
