@@ -1,0 +1,163 @@
+"""Enrolment, Schnorr login and revocation.
+
+Login is the bank paper's (section VI): a JWT as challenge, a proof bound to it, and a JWT as session.
+Unlike there, a challenge works once, and only an invited key gets in.
+"""
+
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import jwt
+import sqlalchemy as sa
+
+from cipherpool_auth.schema import identities, invites, used_challenges
+from cipherpool_core import login
+from cipherpool_core.api import messages as m
+from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError
+from cipherpool_core.identity import MEMBER, Card, Identity, digest, verify
+from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.text import suggestion
+from cipherpool_service.database import Database
+from cipherpool_service.logs import log
+
+CHALLENGE_SECONDS = 60
+SESSION_SECONDS = 900
+FIRST_ADMIN = "gateway-admin"
+
+
+@dataclass(frozen=True)
+class Caller:
+    card: Card
+    admin: bool
+
+
+class Identities:
+    def __init__(self, database: Database, identity: Identity, card: Card, hosts: list[str]) -> None:
+        self._database = database
+        self._key = identity.derive("tokens")
+        self._card = card
+        self._hosts = hosts
+
+    def challenge(self, request: m.ChallengeRequest) -> m.ChallengeReply:
+        token = self._issue("challenge", request.root, CHALLENGE_SECONDS)
+        return m.ChallengeReply(challenge=token, gateway=self._card)
+
+    def login(self, request: m.LoginRequest) -> m.LoginReply:
+        card = request.card
+        claims = self._claims("challenge", request.challenge)
+        if request.host not in self._hosts:
+            raise LoginError(
+                "This gateway does not go by that host name.", "Its operator can add it to CIPHERPOOL_HOSTS."
+            )
+        statement = login.statement(self._card.fingerprint, request.host, request.challenge, request.invite)
+        if claims["sub"] != card.root.hex() or not verify(card.root, request.proof, *statement):
+            raise LoginError("The login proof is wrong.")
+        card.check()
+        with self._database.write() as connection:
+            try:
+                connection.execute(used_challenges.insert().values(id=claims["jti"], expires=claims["exp"]))
+            except sa.exc.IntegrityError:
+                raise LoginError("This challenge has been used already.") from None
+            known = connection.execute(sa.select(identities).where(identities.c.root == card.root)).first()
+            if known is None:
+                admin = self._enrol(connection, card, request.invite)
+            else:
+                caller = _caller(known)
+                if not caller.card.same_as(card):
+                    enrolled = f"{caller.card.name} ({caller.card.operator or caller.card.role})"
+                    raise LoginError(f"This key is enrolled as {enrolled}.", "Use a new identity for a new name.")
+                admin = caller.admin
+        token = self._issue("session", card.root, SESSION_SECONDS)
+        return m.LoginReply(token=token, expires_in=SESSION_SECONDS, admin=admin)
+
+    def authenticate(self, token: str) -> Caller:
+        """Looks the key up on every call, so that a revocation bites at once."""
+        root = bytes.fromhex(self._claims("session", token)["sub"])
+        with self._database.read() as connection:
+            return _caller(connection.execute(sa.select(identities).where(identities.c.root == root)).first())
+
+    def invite(self, request: m.InviteRequest) -> m.InviteReply:
+        roles = dict.fromkeys([MEMBER, *(role for protocol in PROTOCOLS.values() for role in protocol.servers)])
+        if request.role not in roles:
+            raise InputError(f"There is no role {request.role}.", suggestion(request.role, roles))
+        if request.admin and request.role != MEMBER:
+            raise InputError("A server cannot be an administrator.")
+        invite = login.Invite(request.name, self._card.fingerprint)
+        with self._database.write() as connection:
+            self._check_free(connection, request.name)
+            row = request.model_dump(include={"name", "role", "admin"})
+            expires = time.time() + request.valid_seconds
+            connection.execute(invites.insert().values(digest=digest("invite", invite.secret), expires=expires, **row))
+        log.info("invited", name=request.name, invited_role=request.role, admin=request.admin)
+        return m.InviteReply(code=invite.code)
+
+    def first_invite(self) -> str | None:
+        """An administrator's invite, for as long as there is no administrator."""
+        with self._database.write() as connection:
+            if connection.execute(sa.select(identities).where(identities.c.admin)).first():
+                return None
+            connection.execute(invites.delete().where(invites.c.name == FIRST_ADMIN))
+        return self.invite(m.InviteRequest(name=FIRST_ADMIN, admin=True)).code
+
+    def revoke(self, caller: Caller, request: m.RevokeRequest) -> m.Empty:
+        name = request.name.lower()
+        if name == caller.card.name.lower():
+            raise InputError("An administrator cannot revoke itself.", "Have another administrator do it.")
+        with self._database.write() as connection:
+            keys = connection.execute(identities.update().where(identities.c.name == name).values(name=None))
+            codes = connection.execute(invites.delete().where(sa.func.lower(invites.c.name) == name))
+        if not keys.rowcount + codes.rowcount:
+            raise NotFoundError(f"Nobody is enrolled or invited as {request.name}.")
+        log.info("revoked", name=request.name, by=caller.card.name)
+        return m.Empty()
+
+    def directory(self) -> m.Directory:
+        query = sa.select(identities.c.card).where(identities.c.name.is_not(None)).order_by(identities.c.name)
+        with self._database.read() as connection:
+            return m.Directory(cards=[self._card, *map(Card.unpack, connection.scalars(query))])
+
+    def sweep(self) -> None:
+        long_ago = time.time() - 3600  # Late enough that no replica's clock still takes them.
+        with self._database.write() as connection:
+            for table in (used_challenges, invites):
+                connection.execute(table.delete().where(table.c.expires < long_ago))
+
+    def _enrol(self, connection: sa.Connection, card: Card, secret: bytes) -> bool:
+        if not secret:
+            raise LoginError("This key is not enrolled at this gateway.", "Ask an administrator for an invite.")
+        valid = (invites.c.digest == digest("invite", secret), invites.c.expires > time.time())
+        invite = connection.execute(invites.delete().where(*valid).returning(invites)).first()
+        if invite is None:
+            raise LoginError("The invite has been used, has expired or was revoked.", "Ask for a new one.")
+        if (invite.name, invite.role) != (card.name, card.role):
+            raise LoginError(f"The invite is for the {invite.role} {invite.name}.")
+        self._check_free(connection, card.name)
+        # Any other invite to this name would outlive a revocation of the key, and take the name over.
+        connection.execute(invites.delete().where(sa.func.lower(invites.c.name) == card.name.lower()))
+        row = {"root": card.root, "name": card.name.lower(), "card": card.pack(), "admin": invite.admin}
+        connection.execute(identities.insert().values(row))
+        log.info("enrolled", name=card.name, fingerprint=card.fingerprint)
+        return bool(invite.admin)
+
+    def _check_free(self, connection: sa.Connection, name: str) -> None:
+        taken = connection.execute(sa.select(identities.c.root).where(identities.c.name == name.lower())).first()
+        if taken or name.lower() == self._card.name:
+            raise StateError(f"The name {name} is taken.", "To give it a new key, revoke it first.")
+
+    def _issue(self, purpose: str, root: bytes, seconds: int) -> str:
+        claims = {"aud": purpose, "sub": root.hex(), "jti": secrets.token_hex(16), "exp": int(time.time()) + seconds}
+        return jwt.encode(claims, self._key, "HS256")
+
+    def _claims(self, purpose: str, token: str) -> dict[str, Any]:
+        try:
+            return jwt.decode(token, self._key, ["HS256"], audience=purpose, options={"require": ["exp", "sub", "jti"]})
+        except (jwt.InvalidTokenError, UnicodeError):
+            raise LoginError(f"The {purpose} token is missing, invalid or expired.", "Log in again.") from None
+
+
+def _caller(row: sa.Row[Any] | None) -> Caller:
+    if row is None or row.name is None:
+        raise LoginError("This key has been revoked.", "Make a new identity, and ask for a new invite.")
+    return Caller(Card.unpack(row.card), row.admin)

@@ -1,0 +1,50 @@
+"""Identities, invites, challenges, the registry of studies and the servers' feeds."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "auth_1"
+down_revision = None
+branch_labels = ("auth",)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "identities",
+        sa.Column("root", sa.LargeBinary, primary_key=True),
+        sa.Column("name", sa.String, unique=True),
+        sa.Column("card", sa.LargeBinary, nullable=False),
+        sa.Column("admin", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "invites",
+        sa.Column("digest", sa.LargeBinary, primary_key=True),
+        sa.Column("name", sa.String, nullable=False),
+        sa.Column("role", sa.String, nullable=False),
+        sa.Column("admin", sa.Boolean, nullable=False),
+        sa.Column("expires", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "used_challenges",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("expires", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "studies",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("name", sa.String, nullable=False),
+        sa.Column("proposer", sa.String, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+        sa.Column("deadline", sa.Double, index=True),
+    )
+    op.create_table(
+        "participants",
+        sa.Column("root", sa.LargeBinary, primary_key=True),
+        sa.Column("scope", sa.String, primary_key=True),
+    )
+    op.create_table(
+        "feeds",
+        sa.Column("root", sa.LargeBinary, primary_key=True),
+        sa.Column("scope", sa.String, primary_key=True),
+        sa.Column("head", sa.Integer, nullable=False),
+    )

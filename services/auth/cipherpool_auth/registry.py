@@ -1,0 +1,79 @@
+"""Which studies exist, and who is in them."""
+
+import time
+
+import sqlalchemy as sa
+
+from cipherpool_auth.identities import Caller
+from cipherpool_auth.schema import identities, participants, studies
+from cipherpool_core.api import messages as m
+from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError
+from cipherpool_core.identity import Card
+from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+from cipherpool_service.database import Database
+from cipherpool_service.logs import log
+from cipherpool_service.mailbox import Mailbox
+from cipherpool_service.schema import scopes
+
+
+def check_participant(connection: sa.Connection, caller: Caller, scope_id: str) -> None:
+    """A stranger cannot tell a study that is closed to it from one that does not exist."""
+    mine = (participants.c.root == caller.card.root, participants.c.scope == scope_id)
+    if not connection.execute(sa.select(participants).where(*mine)).first():
+        raise NotFoundError(f"No study {scope_id[:12]} names this identity.")
+
+
+def mailbox_for(connection: sa.Connection, caller: Caller, scope_id: str, lock: bool = False) -> Mailbox:
+    check_participant(connection, caller, scope_id)
+    mailbox = Mailbox.find(connection, scope_id, lock)
+    assert mailbox is not None
+    return mailbox
+
+
+class Registry:
+    def __init__(self, database: Database, card: Card) -> None:
+        self._database = database
+        self._card = card
+
+    def propose(self, caller: Caller, signed: SignedStudy) -> m.StudySummary:
+        scope = open_scope(signed, signed.id)
+        if scope.cards[scope.proposer].root != caller.card.root:
+            raise ForbiddenError("A study must be proposed by the member who signed it.")
+        with self._database.write() as connection:
+            if Mailbox.find(connection, scope.id) is None:
+                self._register(connection, scope)
+        return self.list(caller, m.ListRequest(prefix=scope.id)).studies[0]
+
+    def get(self, caller: Caller, request: m.StudyRequest) -> SignedStudy:
+        with self._database.read() as connection:
+            return mailbox_for(connection, caller, request.scope).scope.signed
+
+    def list(self, caller: Caller, request: m.ListRequest) -> m.StudyList:
+        query = (
+            sa.select(studies, scopes.c.status)
+            .join(scopes, scopes.c.id == studies.c.id)
+            .join(participants, participants.c.scope == studies.c.id)
+            .where(participants.c.root == caller.card.root)
+            .where(participants.c.scope.between(request.prefix.ljust(64, "0"), request.prefix.ljust(64, "f")))
+            .order_by(studies.c.created.desc(), studies.c.id)
+        )
+        with self._database.read() as connection:
+            rows = connection.execute(query.offset(request.offset).limit(m.PAGE + 1)).all()
+        found = [m.StudySummary.model_validate(row, from_attributes=True) for row in rows]
+        return m.StudyList(studies=found[: m.PAGE], more=len(found) > m.PAGE)
+
+    def _register(self, connection: sa.Connection, scope: Scope) -> None:
+        names = [name.lower() for name in scope.cards]
+        enrolled = connection.scalars(sa.select(identities.c.card).where(identities.c.name.in_(names)))
+        cards = {card.name: card for card in (self._card, *map(Card.unpack, enrolled))}
+        for name, card in scope.cards.items():
+            if name not in cards or not cards[name].same_as(card):
+                raise ForbiddenError(f"The study's key for {name} is not the one enrolled at this gateway.")
+        deadline = scope.study.deadline.timestamp() if scope.study.deadline else None
+        if deadline is not None and deadline <= time.time():
+            raise InputError("The study's deadline has passed.")
+        Mailbox.create(connection, scope)
+        row = {"name": scope.study.name, "proposer": scope.proposer, "created": time.time(), "deadline": deadline}
+        connection.execute(studies.insert().values(id=scope.id, **row))
+        connection.execute(participants.insert(), [{"root": c.root, "scope": scope.id} for c in scope.cards.values()])
+        log.info("proposed", scope=scope.id, proposer=scope.proposer)

@@ -1,0 +1,117 @@
+"""The operations over REST. Bytes are URL-safe base64 in JSON, and refusals follow RFC 9457."""
+
+from collections.abc import Awaitable, Callable
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from pydantic import ValidationError
+from pydantic.json_schema import models_json_schema
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from cipherpool_auth.gateway import Gateway
+from cipherpool_core.api.messages import MAX_REQUEST
+from cipherpool_core.api.operations import OPERATIONS, Access, Operation
+from cipherpool_core.api.problems import Problem, malformed
+from cipherpool_core.errors import CipherpoolError, InputError, LimitError, NotFoundError
+from cipherpool_core.record import Record
+
+PROBLEM_JSON = "application/problem+json"
+
+
+def application(gateway: Gateway) -> FastAPI:
+    # The interactive pages are off because they load scripts from another host.
+    app = FastAPI(title="Cipherpool gateway", version=version("cipherpool"), docs_url=None, redoc_url=None)
+    for operation in OPERATIONS:
+        app.add_api_route(
+            operation.path,
+            _endpoint(gateway, operation),
+            methods=[operation.method],
+            operation_id=operation.name,
+            summary=operation.summary,
+            description=f"Open to {operation.access.value}.",
+            openapi_extra=_description(operation),
+        )
+
+    @app.exception_handler(HTTPException)
+    def no_such_route(request: Request, error: HTTPException) -> Response:
+        problem = Problem.of(NotFoundError(error.detail, "The routes are in /openapi.json."))
+        return _refusal(problem.model_copy(update={"status": error.status_code}), dict(error.headers or {}))
+
+    generate = app.openapi
+
+    @cache
+    def openapi() -> dict[str, Any]:
+        models: set[type[Record]] = {
+            Problem,
+            *(form for operation in OPERATIONS for form in (operation.request, operation.reply)),
+        }
+        _, schemas = models_json_schema(
+            [(m, "validation") for m in models], ref_template="#/components/schemas/{model}"
+        )
+        bearer = {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}
+        return {**generate(), "components": {"schemas": schemas["$defs"], "securitySchemes": {"session": bearer}}}
+
+    app.openapi = openapi  # type: ignore[method-assign]
+    return app
+
+
+def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Request], Awaitable[Response]]:
+    """Parsing is left to the handler, which limits the size and checks the caller first."""
+
+    async def endpoint(request: Request) -> Response:
+        def parse() -> Record:
+            form: type[Record] = operation.request
+            try:
+                if operation.method == "GET":
+                    return form.model_validate({**request.query_params, **request.path_params})
+                return form.model_validate_json(body)
+            except ValidationError as error:
+                raise malformed(error) from None
+
+        try:
+            body = await _body(request)
+            reply = await gateway.handle(operation, request.headers.get("authorization", ""), parse)
+        except CipherpoolError as error:
+            problem = Problem.of(error)
+            return _refusal(problem, {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {})
+        return Response(reply.model_dump_json(), media_type="application/json")
+
+    return endpoint
+
+
+async def _body(request: Request) -> bytes:
+    body = bytearray()
+    try:
+        async for piece in request.stream():
+            body += piece
+            if len(body) > MAX_REQUEST:
+                raise LimitError(f"A request may have at most {MAX_REQUEST:,} bytes.", "Send a large body in chunks.")
+    except ClientDisconnect:
+        raise InputError("The request was cut short.") from None
+    return bytes(body)
+
+
+def _refusal(problem: Problem, headers: dict[str, str]) -> Response:
+    return Response(problem.model_dump_json(), problem.status, headers, PROBLEM_JSON)
+
+
+def _description(operation: Operation[Any, Any]) -> dict[str, Any]:
+    def content(form: type[Record], media: str = "application/json") -> dict[str, Any]:
+        return {"content": {media: {"schema": {"$ref": f"#/components/schemas/{form.__name__}"}}}}
+
+    refusal = {"description": "A refusal", **content(Problem, PROBLEM_JSON)}
+    described: dict[str, Any] = {"responses": {"200": content(operation.reply), "default": refusal}}
+    if operation.access is not Access.PUBLIC:
+        described["security"] = [{"session": []}]
+    if operation.method != "GET":
+        return {**described, "requestBody": {"required": True, **content(operation.request)}}
+    fields = operation.request.model_json_schema()["properties"]
+    in_path = {name: f"{{{name}}}" in operation.path for name in fields}
+    parameters = [
+        {"name": name, "in": "path" if in_path[name] else "query", "required": in_path[name], "schema": schema}
+        for name, schema in fields.items()
+    ]
+    return {**described, "parameters": parameters}

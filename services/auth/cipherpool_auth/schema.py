@@ -1,0 +1,57 @@
+"""The gateway's own tables. A change here needs a migration."""
+
+from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, MetaData, String, Table
+
+metadata = MetaData()
+
+identities = Table(
+    "identities",
+    metadata,
+    Column("root", LargeBinary, primary_key=True),
+    Column("name", String, unique=True),  # In lower case. NULL once revoked, which frees the name.
+    Column("card", LargeBinary, nullable=False),
+    Column("admin", Boolean, nullable=False),
+)
+
+invites = Table(
+    "invites",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("role", String, nullable=False),
+    Column("admin", Boolean, nullable=False),
+    Column("expires", Double, nullable=False),
+)
+
+used_challenges = Table(
+    "used_challenges",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("expires", Double, nullable=False),
+)
+
+studies = Table(
+    "studies",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("proposer", String, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("deadline", Double, index=True),  # NULL once it no longer matters.
+)
+
+participants = Table(
+    "participants",
+    metadata,
+    Column("root", LargeBinary, primary_key=True),
+    Column("scope", String, primary_key=True),
+)
+
+# A row stands for as long as a server has not stored all of a study's log.
+feeds = Table(
+    "feeds",
+    metadata,
+    Column("root", LargeBinary, primary_key=True),
+    Column("scope", String, primary_key=True),
+    Column("head", Integer, nullable=False),
+)

@@ -1,0 +1,43 @@
+"""Message bodies, in chunks, under their envelope's id: nobody can write into another's message."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from cipherpool_core.api.messages import CHUNK, chunk_count
+from cipherpool_core.errors import InputError
+from cipherpool_core.runtime.envelope import Envelope
+from cipherpool_service.schema import chunks
+
+
+def put_chunk(connection: sa.Connection, envelope: Envelope, number: int, data: bytes) -> None:
+    if not data or len(data) != min(CHUNK, envelope.size - number * CHUNK):
+        raise InputError(f"Chunk {number} does not fit a message of {envelope.size:,} bytes.")
+    delete(connection, chunks.c.envelope == envelope.id, chunks.c.number == number)
+    origin = envelope.model_dump(include={"scope", "kind", "sender"})
+    connection.execute(chunks.insert(), {"envelope": envelope.id, "number": number, "data": data, **origin})
+
+
+def put(connection: sa.Connection, envelope: Envelope, body: bytes) -> None:
+    for number in range(chunk_count(len(body))):
+        put_chunk(connection, envelope, number, body[number * CHUNK : (number + 1) * CHUNK])
+
+
+def get_chunk(connection: sa.Connection, envelope: Envelope, number: int) -> bytes | None:
+    return connection.scalar(
+        sa.select(chunks.c.data).where(chunks.c.envelope == envelope.id, chunks.c.number == number)
+    )
+
+
+def read(connection: sa.Connection, envelope: Envelope) -> Iterator[bytes]:
+    for number in range(chunk_count(envelope.size)):
+        yield get_chunk(connection, envelope, number) or b""
+
+
+def missing(connection: sa.Connection, envelope: Envelope) -> list[int]:
+    held = set(connection.scalars(sa.select(chunks.c.number).where(chunks.c.envelope == envelope.id)))
+    return [number for number in range(chunk_count(envelope.size)) if number not in held]
+
+
+def delete(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> None:
+    connection.execute(chunks.delete().where(*where))

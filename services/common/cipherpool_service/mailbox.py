@@ -1,0 +1,86 @@
+"""A study's log in a role's database. Nothing enters it without passing the lifecycle's checks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+import sqlalchemy as sa
+
+from cipherpool_core.errors import StateError
+from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime.envelope import Envelope, Message
+from cipherpool_core.runtime.lifecycle import Progress
+from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+from cipherpool_service.schema import messages, scopes
+
+
+@dataclass
+class Mailbox:
+    """One study, within one transaction."""
+
+    connection: sa.Connection
+    scope: Scope
+    progress: Progress
+    head: int
+    done: bool
+
+    @classmethod
+    def find(cls, connection: sa.Connection, scope_id: str, lock: bool = False) -> "Mailbox | None":
+        query = sa.select(scopes).where(scopes.c.id == scope_id)
+        row = connection.execute(query.with_for_update() if lock else query).first()
+        if row is None:
+            return None
+        scope = open_scope(SignedStudy.unpack(row.signed), scope_id)
+        return cls(connection, scope, Progress.unpack(row.progress), row.head, row.done)
+
+    @classmethod
+    def create(cls, connection: sa.Connection, scope: Scope) -> "Mailbox":
+        mailbox = cls(connection, scope, Progress(), 0, False)
+        connection.execute(scopes.insert().values(id=scope.id, signed=scope.signed.pack(), **mailbox._state()))
+        return mailbox
+
+    def sequence_of(self, envelope: Envelope) -> int | None:
+        """Where this very message already stands. Another one at its address is refused."""
+        at = (messages.c[column] == value for column, value in _address(envelope).items())
+        row = self.connection.execute(sa.select(messages.c.sequence, messages.c.envelope).where(*at)).first()
+        if row and Envelope.unpack(row.envelope).id != envelope.id:
+            raise StateError(f"The study already has another {envelope}.")
+        return row.sequence if row else None
+
+    def after(self, envelope: Envelope) -> Progress:
+        return lifecycle.advance(self.scope, self.progress, envelope, datetime.now(timezone.utc))
+
+    def append(self, envelope: Envelope, received: float) -> None:
+        if self.sequence_of(envelope):
+            raise StateError(f"The {envelope} came twice.")
+        self.progress = self.after(envelope)
+        self.head += 1
+        row = {**_address(envelope), "sequence": self.head, "envelope": envelope.pack(), "received": received}
+        self.connection.execute(messages.insert().values(row))
+        self._save()
+
+    def mark_done(self) -> None:
+        self.done = True
+        self._save()
+
+    def of_kinds(self, kinds: Iterable[str]) -> list[Message]:
+        return read_log(self.connection, self.scope.id, messages.c.kind.in_(kinds))
+
+    def _state(self) -> dict[str, object]:
+        status = self.progress.status.value
+        return {"progress": self.progress.pack(), "status": status, "head": self.head, "done": self.done}
+
+    def _save(self) -> None:
+        self.connection.execute(scopes.update().where(scopes.c.id == self.scope.id).values(self._state()))
+
+
+def read_log(connection: sa.Connection, scope_id: str, *where: sa.ColumnElement[bool]) -> list[Message]:
+    query = sa.select(messages).where(messages.c.scope == scope_id, *where).order_by(messages.c.sequence)
+    return [
+        Message(sequence=row.sequence, envelope=Envelope.unpack(row.envelope), received=row.received)
+        for row in connection.execute(query)
+    ]
+
+
+def _address(envelope: Envelope) -> dict[str, object]:
+    return {**envelope.model_dump(include={"scope", "kind", "round", "part", "sender"}), "reader": envelope.to}

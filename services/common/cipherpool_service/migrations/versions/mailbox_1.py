@@ -1,0 +1,62 @@
+"""The mailbox, the jobs and the outbox."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "mailbox_1"
+down_revision = None
+branch_labels = ("mailbox",)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "scopes",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("signed", sa.LargeBinary, nullable=False),
+        sa.Column("progress", sa.LargeBinary, nullable=False),
+        sa.Column("status", sa.String, nullable=False, index=True),
+        sa.Column("head", sa.Integer, nullable=False),
+        sa.Column("done", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "messages",
+        sa.Column("scope", sa.String, sa.ForeignKey("scopes.id"), primary_key=True),
+        sa.Column("sequence", sa.Integer, primary_key=True),
+        sa.Column("kind", sa.String, nullable=False),
+        sa.Column("round", sa.Integer, nullable=False),
+        sa.Column("part", sa.Integer, nullable=False),
+        sa.Column("sender", sa.String, nullable=False),
+        sa.Column("reader", sa.String, nullable=False),
+        sa.Column("envelope", sa.LargeBinary, nullable=False),
+        sa.Column("received", sa.Double, nullable=False),
+        sa.UniqueConstraint("scope", "kind", "round", "part", "sender", "reader", name="one_message_per_address"),
+    )
+    op.create_table(
+        "chunks",
+        sa.Column("envelope", sa.LargeBinary, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("scope", sa.String, nullable=False),
+        sa.Column("kind", sa.String, nullable=False),
+        sa.Column("sender", sa.String, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.Index("chunks_by_origin", "scope", "kind", "sender"),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("scope", sa.String, sa.ForeignKey("scopes.id"), nullable=False),
+        sa.Column("round", sa.Integer, nullable=False),
+        sa.Column("step", sa.String, nullable=False),
+        sa.Column("part", sa.Integer, nullable=False),
+        sa.Column("due", sa.Double, index=True),
+        sa.Column("fence", sa.Integer, nullable=False),
+        sa.Column("kept", sa.LargeBinary),
+        sa.UniqueConstraint("scope", "round", "step", "part", name="one_job_per_step"),
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("scope", sa.String, nullable=False),
+        sa.Column("envelope", sa.LargeBinary, nullable=False),
+        sqlite_autoincrement=True,
+    )

@@ -1,0 +1,208 @@
+"""The loop that every computing server runs: verify, authorise, store, run the steps that are ready, send.
+
+A server calls the gateway and takes no calls itself, so its operator opens no port to the others.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from cipherpool_core.api import messages as m
+from cipherpool_core.api import operations as op
+from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.api.over_grpc import GrpcTransport
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import (
+    CipherpoolError,
+    InputError,
+    LoginError,
+    TrustError,
+    UnavailableError,
+    VerificationError,
+)
+from cipherpool_core.files import write_private
+from cipherpool_core.login import Invite
+from cipherpool_core.record import Record
+from cipherpool_core.runtime import steps
+from cipherpool_core.runtime.lifecycle import FAILURE
+from cipherpool_service import process
+from cipherpool_service.database import Database
+from cipherpool_service.keyring import Keyring
+from cipherpool_service.ledger import Job, Ledger
+from cipherpool_service.logs import describe, log
+from cipherpool_service.settings import NodeSettings
+from cipherpool_service.worker import Worker, WorkerError
+
+MAX_ATTEMPTS = 5
+IDLE = 1.0
+
+# These say nothing about a study, so they never fail one.
+_OUTAGES = (UnavailableError, LoginError, TrustError)
+_REFUSALS = (InputError, VerificationError)
+
+
+class Enrolment(Record):
+    name: str
+    gateway: str
+
+
+class Node:
+    def __init__(self, session: Session, ledger: Ledger, lease: float) -> None:
+        self._session = session
+        self._ledger = ledger
+        self._lease = lease
+        self._stored: list[m.Cursor] = []
+        # After a restore, the gateway's feed does not know that this server has fallen behind.
+        self._behind = ledger.open_scopes()
+        self.work = threading.Event()
+        self.mail = threading.Event()
+
+    def receive(self, wait: float = m.MAX_WAIT) -> bool:
+        while self._behind:
+            self._sync(self._behind[-1])
+            self._behind.pop()
+        news = self._session.call(op.FEED, m.FeedRequest(stored=self._stored, wait=wait)).cursors
+        self._stored = [m.Cursor(scope=c.scope, sequence=max(c.sequence, self._sync(c.scope))) for c in news]
+        return True
+
+    def run_job(self, worker: Worker) -> bool:
+        job = self._ledger.claim(self._lease)
+        if job is None:
+            return False
+        entry = log.bind(scope=job.scope.id, step=job.step.name, attempt=job.fence)
+        started = time.monotonic()
+        try:
+            if self._ledger.complete(job, self._execute(job, worker)):
+                entry.info("step done", seconds=round(time.monotonic() - started, 3))
+        except _OUTAGES as error:
+            entry.warning("step postponed", reason=error.message)
+            self._ledger.postpone(job, IDLE)
+        except CipherpoolError as error:
+            self._fail(job.scope.id, error.message, job)
+        except WorkerError as error:
+            entry.error("step crashed", reason=str(error))
+            if job.fence < MAX_ATTEMPTS:
+                self._ledger.postpone(job, 0.1 * 2**job.fence)
+            else:
+                self._fail(job.scope.id, f"The step {job.step.name} crashed {job.fence} times: {error}.", job)
+        self.mail.set()
+        return True
+
+    def send(self) -> bool:
+        waiting = self._ledger.next_parcel()
+        if waiting is None:
+            return False
+        parcel_id, (envelope, body) = waiting
+        try:
+            self._session.post(envelope, body)
+        except _OUTAGES:
+            raise
+        except _REFUSALS as error:
+            if envelope.kind != FAILURE.name:
+                self._fail(envelope.scope, f"The gateway refused the {envelope}. {error.message}")
+        self._ledger.discard(parcel_id, envelope)
+        return True
+
+    def _sync(self, scope_id: str) -> int:
+        """Brings one study up to date, and returns how far its log is stored."""
+        head = self._ledger.head(scope_id)
+        try:
+            scope = self._session.scope(scope_id) if head is None else None
+            if scope:
+                scope.check_names(self._session.card)
+            messages = list(self._session.fetch(scope_id, head or 0))
+            self._ledger.receive(scope_id, scope, messages)
+        except _OUTAGES:
+            raise
+        except _REFUSALS as error:
+            self._fail(scope_id, error.message)
+            return 0
+        self.work.set()
+        return (head or 0) + len(messages)
+
+    def _execute(self, job: Job, worker: Worker) -> steps.Done:
+        interval = self._lease / 3
+        renewed = time.monotonic()
+
+        def heartbeat() -> None:
+            nonlocal renewed
+            if time.monotonic() - renewed >= interval:
+                self._ledger.postpone(job, self._lease)
+                renewed = time.monotonic()
+
+        inbox = []
+        for message in job.inbox:
+            inbox.append((message.envelope, self._session.download(message)))
+            heartbeat()
+        task = steps.Task(job.scope.signed, job.step.name, job.progress, inbox, job.kept)
+        return worker.run(task, heartbeat, interval)
+
+    def _fail(self, scope_id: str, reason: str, job: Job | None = None) -> None:
+        log.warning("study refused", scope=scope_id, reason=reason)
+        self._ledger.fail(scope_id, reason, job)
+        self.mail.set()
+
+
+def _repeat(action: Callable[[], bool], wake: threading.Event, stop: threading.Event) -> None:
+    """Calls `action` on a thread until `stop`, and rests when it finds nothing to do or fails."""
+
+    def loop() -> None:
+        while not stop.is_set():
+            wake.clear()
+            try:
+                if not action():
+                    wake.wait(IDLE)
+            except Exception as error:
+                if not stop.wait(IDLE):
+                    log.error("retrying", reason=describe(error))
+
+    threading.Thread(target=loop, daemon=True).start()
+
+
+def connect(role: str, settings: NodeSettings, keyring: Keyring) -> Session:
+    """Logs in, by invite the first time and from then on to the gateway that the invite pinned."""
+    url = GatewayUrl.parse(settings.gateway)
+    if not url.is_grpc:
+        raise InputError(f"A server reaches the gateway over gRPC, and {url} is a REST address.")
+    path = keyring.folder / "enrolment"
+    if path.exists():
+        enrolment, secret = Enrolment.unpack(path.read_bytes()), b""
+    elif settings.invite:
+        invite = Invite.parse(settings.invite.get_secret_value())
+        enrolment, secret = Enrolment(name=invite.name, gateway=invite.gateway), invite.secret
+    else:
+        raise InputError(
+            "This server is not enrolled.", f"Set CIPHERPOOL_INVITE, from: cipherpool invite NAME --role {role}"
+        )
+    card = keyring.identity.card(enrolment.name, role, settings.operator)
+    session = Session(GrpcTransport(url), url, keyring.identity, card, enrolment.gateway)
+    session.login(secret)
+    write_private(path, enrolment.pack(), replace=False)
+    return session
+
+
+def main(role: str) -> None:
+    @contextmanager
+    def running(settings: NodeSettings) -> Iterator[Mapping[str, str]]:
+        keyring = Keyring(settings.keys)
+        workers = [Worker(keyring.identity) for _ in range(settings.workers)]
+        stop = threading.Event()
+        try:
+            session = connect(role, settings, keyring)
+            ledger = Ledger(Database(settings.database), keyring, session.card.name)
+            ledger.destroy_stale_keys()
+            node = Node(session, ledger, settings.lease_seconds)
+            _repeat(node.receive, threading.Event(), stop)
+            _repeat(node.send, node.mail, stop)
+            for worker in workers:
+                _repeat(partial(node.run_job, worker), node.work, stop)
+            yield {"name": session.card.name, "fingerprint": session.card.fingerprint}
+            stop.set()
+            session.transport.close()
+        finally:
+            for worker in workers:
+                worker.stop()
+
+    process.main(role, NodeSettings, running)

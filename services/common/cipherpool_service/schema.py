@@ -1,0 +1,78 @@
+"""The tables that every role has. A change here needs a migration."""
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+scopes = Table(
+    "scopes",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("signed", LargeBinary, nullable=False),
+    Column("progress", LargeBinary, nullable=False),
+    Column("status", String, nullable=False, index=True),
+    Column("head", Integer, nullable=False),
+    Column("done", Boolean, nullable=False),  # This role has nothing more to do, and keeps no key.
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    Column("scope", String, ForeignKey("scopes.id"), primary_key=True),
+    Column("sequence", Integer, primary_key=True),
+    Column("kind", String, nullable=False),
+    Column("round", Integer, nullable=False),
+    Column("part", Integer, nullable=False),
+    Column("sender", String, nullable=False),
+    Column("reader", String, nullable=False),
+    Column("envelope", LargeBinary, nullable=False),
+    Column("received", Double, nullable=False),
+    UniqueConstraint("scope", "kind", "round", "part", "sender", "reader", name="one_message_per_address"),
+)
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("envelope", LargeBinary, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("scope", String, nullable=False),
+    Column("kind", String, nullable=False),
+    Column("sender", String, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    Index("chunks_by_origin", "scope", "kind", "sender"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("scope", String, ForeignKey("scopes.id"), nullable=False),
+    Column("round", Integer, nullable=False),
+    Column("step", String, nullable=False),
+    Column("part", Integer, nullable=False),
+    Column("due", Double, index=True),  # When it may next be claimed. NULL once it is over.
+    Column("fence", Integer, nullable=False),  # Counts claims. Only the latest claim may complete the job.
+    Column("kept", LargeBinary),
+    UniqueConstraint("scope", "round", "step", "part", name="one_job_per_step"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("scope", String, nullable=False),
+    Column("envelope", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)

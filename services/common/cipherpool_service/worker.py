@@ -1,0 +1,90 @@
+"""Steps run in child processes: OpenFHE holds the GIL, and can abort on a bad blob."""
+
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+from cipherpool_core.errors import CipherpoolError
+from cipherpool_core.identity import Identity
+from cipherpool_core.runtime import steps
+from cipherpool_service.logs import describe
+
+
+class WorkerError(Exception):
+    """The step did not refuse its input: it crashed, and may work on another try."""
+
+
+class Worker:
+    """One child, which is replaced when it dies and exits when its parent does."""
+
+    def __init__(self, identity: Identity) -> None:
+        self._identity = identity
+        self._start()
+
+    def run(self, task: steps.Task, heartbeat: Callable[[], None], interval: float) -> steps.Done:
+        try:
+            self._pipe.send((task, self._identity.export_secret_seed()))
+            while not self._pipe.poll(interval):
+                heartbeat()
+            answer: steps.Done | Exception = self._pipe.recv()
+        except (EOFError, OSError):
+            self._restart()
+            raise WorkerError("the worker process died") from None
+        except BaseException:
+            self._restart()  # Otherwise the next task would get this one's answer.
+            raise
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._child.kill()
+        self._child.wait()
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._child = subprocess.Popen(
+                [sys.executable, "-c", f"import {__name__} as w; w.serve({theirs.fileno()})"],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                cwd="/",
+            )
+        self._pipe = Connection(ours.detach())
+        self._stopped = False
+
+    def _restart(self) -> None:
+        if not self._stopped:
+            self.stop()
+            self._pipe.close()
+            self._start()
+
+
+def serve(descriptor: int) -> None:
+    import resource
+
+    import cipherpool_core.plan.compiler
+    import cipherpool_core.protocols  # noqa: F401 - loaded now, so that the first job need not wait
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold keys.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    pipe = Connection(descriptor)
+    try:
+        while True:
+            pipe.send(_attempt(*pipe.recv()))
+    except (EOFError, OSError):
+        return
+
+
+def _attempt(task: steps.Task, seed: bytes) -> steps.Done | Exception:
+    try:
+        return steps.run(task, Identity(seed))
+    except CipherpoolError as error:
+        return error
+    except Exception as error:
+        return WorkerError(describe(error))
