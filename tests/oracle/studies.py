@@ -51,9 +51,7 @@ def _same(cell: Any, value: Any) -> bool:
     # The oracle's own square roots have 50 digits.
     inexact = isinstance(cell, Fraction) and cell.denominator > 10**40
     tolerance = Fraction(1, 10**11 if isinstance(cell, float) else 10**45)
-    return abs(Fraction(cell) - value) <= (
-        abs(value) * tolerance if inexact or isinstance(cell, float) else 0
-    )
+    return abs(Fraction(cell) - value) <= (abs(value) * tolerance if inexact or isinstance(cell, float) else 0)
 
 
 def _table(random: Random) -> tuple[dict[str, Any], dict[str, list[Any]]]:
@@ -87,9 +85,7 @@ def _rows(random: Random, values: dict[str, list[Any]], style: str) -> list[Row]
     nulls = {name: random.choice([0, 0, 0.2, 0.2, 0.5, 1]) for name in values}
     return [
         {
-            name: None
-            if random.random() < nulls[name]
-            else random.choice(pool[: 2 if style == "ends" else None])
+            name: None if random.random() < nulls[name] else random.choice(pool[: 2 if style == "ends" else None])
             for name, pool in values.items()
         }
         for _ in range(0 if style == "empty" else random.choice([0, 1, 7, _MAX_ROWS, _MAX_ROWS]))
@@ -129,9 +125,7 @@ def _case(random: Random, name: str) -> Case:
     def mention(index: int) -> str:
         return random.choice([str(index + 1), names[index], outputs[index].sql])
 
-    query = (
-        f"SELECT {', '.join(f'{x.sql} AS {alias}' for x, alias in zip(outputs, names, strict=True))} FROM t"
-    )
+    query = f"SELECT {', '.join(f'{x.sql} AS {alias}' for x, alias in zip(outputs, names, strict=True))} FROM t"
     pooled = [row | {"party": party} for party in parties for row in rows[party]]
     if random.random() < 0.5:
         condition = grammar.condition(random.randrange(3))
@@ -153,8 +147,7 @@ def _case(random: Random, name: str) -> Case:
             hidden = grammar.measure()
             chosen.insert(0, (hidden, hidden.sql))
         ways = [
-            random.choice(["", " ASC", " DESC"]) + random.choice(["", " NULLS FIRST", " NULLS LAST"])
-            for _ in chosen
+            random.choice(["", " ASC", " DESC"]) + random.choice(["", " NULLS FIRST", " NULLS LAST"]) for _ in chosen
         ]
         query += f" ORDER BY {', '.join(sql + how for (_, sql), how in zip(chosen, ways, strict=True))}"
         _sort(groups, [(term, how) for (term, _), how in zip(chosen, ways, strict=True)])

@@ -58,9 +58,7 @@ def lenient(template: str, function: Callable[..., Any], *args: Term, whole: boo
 
 
 def strict(template: str, function: Callable[..., Any], *args: Term, whole: bool | None = None) -> Term:
-    return lenient(
-        template, lambda *values: None if None in values else function(*values), *args, whole=whole
-    )
+    return lenient(template, lambda *values: None if None in values else function(*values), *args, whole=whole)
 
 
 def connect(word: str, a: Term, b: Term) -> Term:
@@ -152,9 +150,7 @@ class Grammar:
         return literal(self.random.choice(self.values[name]))
 
     def constant(self) -> Term:
-        return literal(
-            self.random.choice([1, 2, -3, 7, 10, Decimal("0.5"), Decimal("-2.50"), Decimal("0.3")])
-        )
+        return literal(self.random.choice([1, 2, -3, 7, 10, Decimal("0.5"), Decimal("-2.50"), Decimal("0.3")]))
 
     def number(self, depth: int) -> Term:
         pick = self.random.choice
@@ -170,9 +166,7 @@ class Grammar:
                 lambda: strict("-{}", operator.neg, a),
                 lambda: strict("ABS({})", abs, a),
                 lambda: divide(a, self.constant()),
-                lambda: (
-                    divide(a, divisor) if a.whole and b.whole else rounding(self.random, divide(a, divisor))
-                ),
+                lambda: divide(a, divisor) if a.whole and b.whole else rounding(self.random, divide(a, divisor)),
                 lambda: remainder(a, divisor),
                 lambda: rounding(self.random, a),
                 lambda: strict("{}::bigint", ROUNDINGS["ROUND"], a, whole=True),
@@ -239,9 +233,7 @@ class Grammar:
                 lambda: self.condition(1),
                 lambda: arithmetic("*", divide(a, ten), ten),
                 lambda: remainder(pick([a, column("x", True)]), literal(3)),
-                lambda: strict(
-                    "ROUND({} / 40, 1)", lambda x: Fraction(ROUNDINGS["ROUND"](x / 4), 10), column("price")
-                ),
+                lambda: strict("ROUND({} / 40, 1)", lambda x: Fraction(ROUNDINGS["ROUND"](x / 4), 10), column("price")),
                 lambda: choose(self.condition(0), literal("high"), pick([column("site"), literal(None)])),
                 lambda: choose(self.condition(0), self.constant(), column("grade", True)),
                 lambda: coalesce(column("site"), literal("Unknown")),

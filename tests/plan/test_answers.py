@@ -87,9 +87,7 @@ def test_groups_and_their_order(query: str, rows: list[tuple[Any, ...]]) -> None
 
 
 def test_headers_are_distinct_and_keep_their_case() -> None:
-    answer = ask(
-        'SELECT sex, COUNT(*), AVG(chol), COUNT(1), SUM(age) AS "All Ages", 1 AS One FROM t GROUP BY 1'
-    )
+    answer = ask('SELECT sex, COUNT(*), AVG(chol), COUNT(1), SUM(age) AS "All Ages", 1 AS One FROM t GROUP BY 1')
     assert answer.columns == ("sex", "count", "avg_chol", "count_2", "All Ages", "One")
 
 

@@ -60,8 +60,7 @@ def test_the_filter_is_shown_as_it_is_computed(condition: str) -> None:
 
 def test_aggregates_over_the_same_rows_share_their_totals() -> None:
     _, ages, both = plan_of(
-        "SELECT SUM(age * age), VARIANCE(age), AVG(age::numeric),"
-        " SUM(age * oldpeak), SUM(oldpeak * age) FROM t"
+        "SELECT SUM(age * age), VARIANCE(age), AVG(age::numeric), SUM(age * oldpeak), SUM(oldpeak * age) FROM t"
     ).circuit.blocks
     assert ages == Moments((Bounds(0, 120),), ((0, 0), (0,)), counted=True)
     assert both == Moments((Bounds(0, 120), Bounds(-100, 100)), ((0, 1),), counted=False)

@@ -42,13 +42,9 @@ def case(rng):
     delimiter, marks, odd = rng.choice(",;\t"), rng.choice([".", ",", ".,"]), rng.choice([0, 0, 0.2])
     rows = [delimiter.join(["id", "x", "d"])]
     for _ in range(rng.randrange(12)):
-        day = f"20{rng.randrange(15, 35)}-0{rng.randint(1, 9)}-1{rng.randrange(9)}" + rng.choice(
-            ["", " 23:59"]
-        )
+        day = f"20{rng.randrange(15, 35)}-0{rng.randint(1, 9)}-1{rng.randrange(9)}" + rng.choice(["", " 23:59"])
         cells = ["é", number(rng, marks, odd), rng.choice(ODD_DATES) if rng.random() < odd else day]
-        row = delimiter.join(
-            f'"{cell}"' if delimiter in cell or rng.random() < 0.1 else cell for cell in cells
-        )
+        row = delimiter.join(f'"{cell}"' if delimiter in cell or rng.random() < 0.1 else cell for cell in cells)
         rows.append(rng.choice(ODD_LINES).format(delimiter) if rng.random() < odd else row)
     bound = rng.choice([500, 10**12])
     options = rng.choice(["", "round: true", *["round: true, clip: true"] * 4])

@@ -54,10 +54,7 @@ def test_spellings_of_one_value(reader, column, cells, code):
 @pytest.mark.parametrize(
     ("column", "cell", "message"),
     [
-        *[
-            (INTEGER, cell, "is not a number")
-            for cell in ("0x1F", "1_000", "inf", "5%", "--5", "1 2", "(5", "-")
-        ],
+        *[(INTEGER, cell, "is not a number") for cell in ("0x1F", "1_000", "inf", "5%", "--5", "1 2", "(5", "-")],
         (INTEGER, "1,23,4", "is not a number"),
         (INTEGER, "63.5", "is not a whole number"),
         (INTEGER, "100000000000.001", "is not a whole number"),

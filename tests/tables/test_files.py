@@ -22,10 +22,7 @@ def _block_size(request, monkeypatch):
 @pytest.mark.parametrize(
     "content",
     [
-        *[
-            CLEAN.encode(name)
-            for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-        ],
+        *[CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")],
         *[CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",\n", "\n,,\n", "\n \n")],
         *[CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", " , ")],
         CLEAN.rstrip(),
@@ -131,9 +128,7 @@ def test_all_problems_come_at_once_with_their_true_lines(reader):
 
 def test_too_many_rows(reader):
     assert reader.rows(CLEAN, COLUMNS, "", 3) == ROWS
-    assert "line 4: the table has more than the study's limit of 2 rows" in reader.error(
-        CLEAN, COLUMNS, "", 2
-    )
+    assert "line 4: the table has more than the study's limit of 2 rows" in reader.error(CLEAN, COLUMNS, "", 2)
 
 
 @pytest.mark.parametrize(

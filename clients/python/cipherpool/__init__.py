@@ -1,1 +1,50 @@
-"""The Cipherpool SDK."""
+"""The Cipherpool SDK. `Client` takes part in real studies; `run` rehearses one on this machine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cipherpool import errors as errors
+    from cipherpool._internal.client import Client as Client
+    from cipherpool._internal.home import Home as Home
+    from cipherpool._internal.offline import check as check
+    from cipherpool._internal.offline import explain as explain
+    from cipherpool._internal.offline import load_study as load_study
+    from cipherpool._internal.rehearsal import run as run
+    from cipherpool._internal.result import Result as Result
+    from cipherpool._internal.state import StudyState as StudyState
+    from cipherpool._internal.tables import ReadSettings as ReadSettings
+    from cipherpool._internal.tables import Report as Report
+    from cipherpool_core.identity import Card as Card
+    from cipherpool_core.runtime.explain import Explanation as Explanation
+    from cipherpool_core.runtime.protocol import Status as Status
+    from cipherpool_core.study import Study as Study
+
+# Loaded on first use, which keeps the command line quick to start.
+_MODULES = {
+    "Card": "cipherpool_core.identity",
+    "Client": "cipherpool._internal.client",
+    "Explanation": "cipherpool_core.runtime.explain",
+    "Home": "cipherpool._internal.home",
+    "ReadSettings": "cipherpool._internal.tables",
+    "Report": "cipherpool._internal.tables",
+    "Result": "cipherpool._internal.result",
+    "Status": "cipherpool_core.runtime.protocol",
+    "Study": "cipherpool_core.study",
+    "StudyState": "cipherpool._internal.state",
+    "check": "cipherpool._internal.offline",
+    "explain": "cipherpool._internal.offline",
+    "load_study": "cipherpool._internal.offline",
+    "run": "cipherpool._internal.rehearsal",
+}
+
+if not TYPE_CHECKING:
+    __all__ = [*_MODULES, "errors"]
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'cipherpool' has no attribute {name!r}")
+        return import_module("cipherpool.errors") if name == "errors" else getattr(import_module(_MODULES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

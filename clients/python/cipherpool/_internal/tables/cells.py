@@ -141,9 +141,7 @@ class Field:
             return Outcome(self.labels.by_value[self.column.value(code)])
         if not exact and not self.column.round:
             places = self.column.places
-            reason = (
-                f"has more than {counted(places, 'decimal place')}" if places else "is not a whole number"
-            )
+            reason = f"has more than {counted(places, 'decimal place')}" if places else "is not a whole number"
             raise Unfit(reason, "The study can allow more places, or set `round: true` on the column.")
         return self._bounded(code, not exact, currency)
 
@@ -162,9 +160,7 @@ class Field:
         column = self.column
         nearest = min(max(code, column.low), column.high)
         if nearest != code and not column.clip:
-            bound = (
-                f"below the minimum, {column.min}" if code < nearest else f"above the maximum, {column.max}"
-            )
+            bound = f"below the minimum, {column.min}" if code < nearest else f"above the maximum, {column.max}"
             hint = "Correct the value, or have the study widen the bounds or set `clip: true` on the column."
             raise Unfit(f"is {bound}", hint)
         return Outcome(nearest, nearest != code, rounded, currency)

@@ -28,9 +28,7 @@ _NOTES = {
 
 
 class Conventions:
-    def __init__(
-        self, source: Source, fields: Mapping[str, Field], max_rows: int, findings: Findings
-    ) -> None:
+    def __init__(self, source: Source, fields: Mapping[str, Field], max_rows: int, findings: Findings) -> None:
         self._source = source
         self._fields = fields
         self._max_rows = max_rows

@@ -107,9 +107,7 @@ class Converter:
         outcome = self.field.read(cell, self._choose)
         self._currency = self._currency or outcome.currency
         if outcome.currency not in ("", self._currency):
-            raise Unfit(
-                f"is not in {self._currency}, as the cells above are", "Convert them to one currency."
-            )
+            raise Unfit(f"is not in {self._currency}, as the cells above are", "Convert them to one currency.")
         if isinstance(cell, str) and len(self._memo) < MEMO_SIZE and len(cell) < 200:
             self._memo[cell] = outcome
         return outcome

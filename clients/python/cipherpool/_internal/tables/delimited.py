@@ -34,9 +34,7 @@ _Rows = tuple[dict[str, pa.Array], arrays.Integers, list[str]]
 class DelimitedFile:
     unit = "line"
 
-    def __init__(
-        self, path: str | os.PathLike[str], fields: Mapping[str, Field], settings: ReadSettings
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], fields: Mapping[str, Field], settings: ReadSettings) -> None:
         self.name = printable(os.fspath(path))
         self.favours_point = False
         self._path = path
@@ -107,9 +105,7 @@ def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter, quote_char=quote or False, ignore_empty_lines=False
-            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote or False, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
             ),

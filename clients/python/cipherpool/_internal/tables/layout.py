@@ -129,15 +129,11 @@ def _is_row(cells: list[str], width: int, positions: Mapping[str, int], fields: 
     if len(cells) != width or len(filled(cells)) < min(width, 2):
         return False
     declared = {name: cells[at] for name, at in positions.items() if fields[name].column.has_code}
-    return bool(filled(declared.values())) and all(
-        fields[name].recognises(declared[name]) for name in declared
-    )
+    return bool(filled(declared.values())) and all(fields[name].recognises(declared[name]) for name in declared)
 
 
 def _width(header: list[str], rows: Iterable[list[str]]) -> int:
     """Some programs end each row with a delimiter but not the header, or the other way round."""
     named = max(position for position, cell in enumerate(header, 1) if cell)
-    widths = Counter(
-        len(row) for row in rows if filled(row) and len(row) >= named and not filled(row[len(header) :])
-    )
+    widths = Counter(len(row) for row in rows if filled(row) and len(row) >= named and not filled(row[len(header) :]))
     return max(widths, key=lambda width: (widths[width], width == len(header)), default=len(header))

@@ -132,9 +132,7 @@ class Lines:
             return block
         self._findings.note("Read as Windows-1252 where it is not UTF-8.")
         parts = [block] if block.decode(errors="ignore").isascii() else block.split(b"\n")
-        return b"\n".join(
-            part if _is_utf8(part) else part.decode("cp1252", "replace").encode() for part in parts
-        )
+        return b"\n".join(part if _is_utf8(part) else part.decode("cp1252", "replace").encode() for part in parts)
 
 
 def _with_line_feeds(block: bytes) -> bytes:

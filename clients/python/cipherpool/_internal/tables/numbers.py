@@ -48,9 +48,7 @@ def read_number(text: str) -> Number:
     for mark, pattern in _MARKS.items():
         match = pattern.fullmatch(body)
         if match and (match["whole"] or match["part"]) and not (power and match["gap"]):
-            readings[mark] = Decimal(
-                f"{sign}{match['whole'].translate(_UNGROUP)}.{match['part'] or ''}{power}"
-            )
+            readings[mark] = Decimal(f"{sign}{match['whole'].translate(_UNGROUP)}.{match['part'] or ''}{power}")
     shortened = bool(power) and any(_shortened(value, power) for value in readings.values())
     return Number(readings, before or after, shortened)
 

@@ -44,25 +44,42 @@ class Report:
     rounded: Mapping[str, int]
     notes: tuple[str, ...]
 
+    def __str__(self) -> str:
+        changes = (("clipped", self.clipped), ("rounded", self.rounded))
+        changed = [
+            printable(f"{counted(count, 'value')} of {name} {verb}.")
+            for verb, counts in changes
+            for name, count in counts.items()
+            if count
+        ]
+        return " ".join([f"{counted(self.rows, 'row')}.", *self.notes, *changed])
+
 
 def read_table(
-    data: Data, table: Table, settings: ReadSettings | None = None, progress: Progress | None = None
+    data: Data,
+    table: Table,
+    settings: ReadSettings | None = None,
+    progress: Progress | None = None,
+    finished: Callable[[Report], None] | None = None,
 ) -> Iterator[pa.Table]:
     """Yields batches with a nullable int64 column of codes for each declared column that has a code.
 
     One `DataError` lists every problem at the end, so no batch may be trusted before the last is out.
     """
-    return _Reading(data, table, settings or ReadSettings()).tables(progress)
+    reading = _Reading(data, table, settings or ReadSettings())
+    yield from reading.tables(progress)
+    if finished:
+        finished(reading.report())
 
 
 def check_table(
     data: Data, table: Table, settings: ReadSettings | None = None, progress: Progress | None = None
 ) -> Report:
     """Reads the whole table as `read_table` does, and says what it found."""
-    reading = _Reading(data, table, settings or ReadSettings())
-    for _ in reading.tables(progress):
+    reports: list[Report] = []
+    for _ in read_table(data, table, settings, progress, reports.append):
         pass
-    return reading.report()
+    return reports[0]
 
 
 def _source(data: Data, fields: Mapping[str, Field], settings: ReadSettings) -> Source:
@@ -71,9 +88,7 @@ def _source(data: Data, fields: Mapping[str, Field], settings: ReadSettings) -> 
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
         return PandasFrame(data, fields)
-    raise DataError(
-        f"Cannot read a table from a {type(data).__name__}.", "Give a path or a pandas data frame."
-    )
+    raise DataError(f"Cannot read a table from a {type(data).__name__}.", "Give a path or a pandas data frame.")
 
 
 class _Total:
@@ -163,9 +178,7 @@ class _Reading:
 def _table(columns: Mapping[str, tuple[Integers, Mask]], rows: int) -> pa.Table:
     if not columns:  # The row count survives only if a column is dropped, not if there never was one.
         return pa.table({"": pa.nulls(rows)}).select([])
-    return pa.table(
-        {name: arrays.build(pa.int64(), valid, codes) for name, (codes, valid) in columns.items()}
-    )
+    return pa.table({name: arrays.build(pa.int64(), valid, codes) for name, (codes, valid) in columns.items()})
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

@@ -21,17 +21,13 @@ _END_HINT = "To leave out notes below the table, set " + setting("last_line: NUM
 
 
 class RowJudge:
-    def __init__(
-        self, layout: Layout, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings
-    ) -> None:
+    def __init__(self, layout: Layout, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings) -> None:
         self.findings = findings
         self.after_blank = 0
         """The first of the blank lines just passed, if any."""
         self._layout = layout
         self._settings = settings
-        self._fields = {
-            at: fields[name] for name, at in layout.positions.items() if fields[name].column.has_code
-        }
+        self._fields = {at: fields[name] for name, at in layout.positions.items() if fields[name].column.has_code}
         self._header = filled(layout.header)
         delimiter, quote = map(re.escape, (layout.dialect.delimiter, layout.dialect.quote or " "))
         padding = f"[{_SPACE}{delimiter}{quote}]*"

@@ -1,0 +1,55 @@
+"""The `cipherpool` command. Results go to standard output, and all else to standard error.
+
+Commands import the SDK when they run, so that `--help` need not load it.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cipherpool._internal.cli import account, local, study, terminal
+from cipherpool_core.errors import CipherpoolError, InputError
+
+app = typer.Typer(
+    help="Answer one SQL question over several organisations' tables, with nobody seeing anyone's rows.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print local variables.
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(local.app)
+app.add_typer(account.app)
+app.add_typer(study.app, name="study", rich_help_panel=terminal.TOGETHER)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"cipherpool {version('cipherpool')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    home: Annotated[
+        Path | None, typer.Option(help="Your folder. Default: $CIPHERPOOL_HOME, or ~/.config/cipherpool.")
+    ] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print it.")] = False,
+) -> None:
+    if home:
+        os.environ["CIPHERPOOL_HOME"] = str(home)
+
+
+def main() -> None:
+    # As an exception, so that child processes and temporary folders are cleaned up.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app(prog_name="cipherpool")
+    except CipherpoolError as error:
+        terminal.say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,121 @@
+"""Commands that need no other organisation."""
+
+import contextlib
+import os
+import shlex
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cipherpool
+from cipherpool._internal.cli import terminal
+from cipherpool._internal.cli.terminal import ALONE, Format, say
+from cipherpool_core.text import counted, printable
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=ALONE)
+def demo() -> None:
+    """Run a three-party study on synthetic files, and show what each server could see."""
+    from cipherpool._internal.cli.demo import show
+
+    show()
+
+
+@app.command(rich_help_panel=ALONE)
+def run(
+    study: terminal.StudyFile,
+    data: Annotated[list[str], typer.Option("--data", metavar="PARTY=FILE", help="A party's table.")],
+    mapping: Annotated[list[str] | None, typer.Option(metavar="PARTY=FILE", help="A party's own formats.")] = None,
+    protocol: terminal.ProtocolOption = None,
+    settings: terminal.SetOption = None,
+    form: terminal.FormatOption = Format.table,
+) -> None:
+    """Rehearse a study: start the servers, play every party, print the answer."""
+    from cipherpool._internal.rehearsal import rehearse
+
+    loaded = terminal.study_from(study, protocol, settings)
+    tables, mappings = terminal.pairs(data, "--data", "PARTY=FILE"), terminal.pairs(mapping, "--mapping", "PARTY=FILE")
+    with terminal.working("Running") as progress:
+        result, _ = rehearse(loaded, tables, mappings, progress, say)
+    terminal.print_result(result, form)
+
+
+@app.command(rich_help_panel=ALONE)
+def explain(
+    study: Annotated[str, typer.Argument(help="A study file, or the id of a proposed study.")],
+    protocol: terminal.ProtocolOption = None,
+    settings: terminal.SetOption = None,
+) -> None:
+    """Say who learns what, who must not collude, and what a party uploads."""
+    if _is_proposed(study) and not (protocol or settings):
+        with terminal.client() as client:
+            print(client.explain(study))
+    else:
+        print(cipherpool.explain(terminal.study_from(Path(study), protocol, settings)))
+
+
+@app.command(rich_help_panel=ALONE)
+def check(
+    study: Annotated[str, typer.Argument(help="A study file, or the id of a proposed study.")],
+    data: terminal.DataOption,
+    mapping: terminal.MappingOption = None,
+) -> None:
+    """Check your table against a study, and list all its problems. Nothing is sent."""
+    if _is_proposed(study):
+        with terminal.client() as client:
+            loaded = client.show(study).study
+    else:
+        loaded = cipherpool.load_study(study)
+    with terminal.working("Checking") as progress:
+        report = cipherpool.check(loaded, data, mapping=mapping, progress=progress)
+    for note in report.notes:
+        say(note)
+    print(printable(f"{counted(report.rows, 'row')}, and no problems."))
+    counts = (report.nulls, report.clipped, report.rounded)
+    rows = [(name, *(f"{count.get(name, 0):,}" for count in counts)) for name in report.nulls]
+    terminal.print_columns(("column", "NULL", "clipped", "rounded"), rows)
+
+
+def _is_proposed(reference: str) -> bool:
+    path = Path(reference)
+    like_a_file = path.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(path)
+    return not like_a_file and cipherpool.Home().profile() is not None
+
+
+@app.command(rich_help_panel=ALONE)
+def up(
+    folder: Annotated[Path, typer.Option("--dir", help="Where the servers keep their state.")] = Path(
+        "cipherpool-local"
+    ),
+    port: Annotated[
+        int, typer.Option(min=0, max=65534, help="For REST; gRPC gets the next. 0 picks free ones.")
+    ] = 8470,
+    invite: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Print an invite for this member.")] = None,
+) -> None:
+    """Run all the servers on loopback, on SQLite, until Ctrl-C."""
+    from cipherpool._internal.stack import Stack, every_seat
+
+    with Stack(folder, every_seat(), port, port and port + 1) as stack:
+        stack.connect()
+        enrolled = {card.name for card in stack.admin.identities()}
+        codes = {name: stack.admin.invite(name) for name in invite or () if name not in enrolled}
+        lines = [
+            f"REST  {stack.urls['http']}",
+            f"gRPC  {stack.urls['grpc']}",
+            "",
+            "Each member, with its own --home, runs:",
+        ]
+        lines += ["  cipherpool identity new", f"  cipherpool login {stack.urls['http']} --invite CODE"]
+        lines += [f"  cipherpool trust add {role.seat.name} {role.facts['fingerprint']}" for role in stack.servers]
+        lines += ["", "To get a CODE:", f"  cipherpool --home {shlex.quote(str(stack.admin.home.path))} invite NAME"]
+        lines += [f"  {name}: {code}" for name, code in codes.items()]
+        print("\n".join(lines), flush=True)
+        say(f"\nWhoever can read {stack.folder} holds every server's keys, so use this for trials. Ctrl-C stops it.")
+        with contextlib.suppress(KeyboardInterrupt):
+            while not (dead := [role for role in stack.roles.values() if role.process.poll() is not None]):
+                time.sleep(0.5)
+            raise dead[0].failure("stopped")

@@ -1,0 +1,141 @@
+"""The `study` commands: each is one visit to the gateway, after which a member may go offline."""
+
+import math
+import sys
+from datetime import datetime, timezone
+from typing import Annotated
+
+import typer
+
+import cipherpool
+from cipherpool._internal.cli import terminal
+from cipherpool._internal.cli.terminal import Format, say
+from cipherpool_core.errors import InputError
+from cipherpool_core.text import listing, printable, size
+
+app = typer.Typer(help="Take part in a study.", no_args_is_help=True)
+
+StudyId = Annotated[str, typer.Argument(metavar="ID", help="The study's id, the start of it, or its name.")]
+
+
+def _report(state: "cipherpool.StudyState") -> None:
+    say(f"The study is {state.status}: {state.detail}.")
+
+
+@app.command()
+def propose(
+    study: terminal.StudyFile, protocol: terminal.ProtocolOption = None, settings: terminal.SetOption = None
+) -> None:
+    """Sign a study with everyone's keys in it, and print its id."""
+    loaded = terminal.study_from(study, protocol, settings)
+    with terminal.client() as client:
+        study_id = client.propose(loaded)
+    print(study_id)
+    say(f"Each party, you too, now runs: cipherpool study approve {study_id[:12]}")
+
+
+@app.command("list")
+def list_studies() -> None:
+    """List your studies, newest first."""
+    with terminal.client() as client:
+        rows = [
+            (
+                s.id[:12],
+                s.name,
+                s.status,
+                s.proposer,
+                f"{datetime.fromtimestamp(s.created, timezone.utc):%Y-%m-%d %H:%M}",
+            )
+            for s in client.studies()
+        ]
+    terminal.print_columns(("id", "name", "status", "proposer", "proposed (UTC)"), rows)
+
+
+@app.command()
+def show(
+    study_id: StudyId, messages: Annotated[bool, typer.Option("--messages", help="List its log too.")] = False
+) -> None:
+    """Show a study's question, its participants and how far it has come."""
+    with terminal.client() as client:
+        state = client.show(study_id)
+    study = state.study
+    print(
+        printable(f"{study.name} ({state.id})\n{state.status}: {state.detail}\n\n{study.query.strip().expandtabs()}\n")
+    )
+
+    def part(card: "cipherpool.Card") -> str:
+        held = {"party": study.parties, "recipient": study.recipients}
+        return ", ".join(role for role, names in held.items() if card.name in names) or f"run by {card.operator}"
+
+    def step(name: str) -> str:
+        return "contributed" if name in state.contributed else "approved" if name in state.approved else ""
+
+    rows = [(card.name, part(card), step(card.name), card.fingerprint) for card in state.cards]
+    terminal.print_columns(("name", "part", "so far", "fingerprint"), rows)
+    if messages:
+        print()
+        events = [
+            (f"{e.time:%Y-%m-%d %H:%M:%S}", e.kind, e.sender, listing(e.readers, most=3), size(e.size))
+            for e in state.events
+        ]
+        terminal.print_columns(("time (UTC)", "message", "from", "readable by", "size"), events)
+
+
+@app.command()
+def approve(study_id: StudyId, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+    """Read who learns what, then sign the study."""
+    with terminal.client() as client:
+        study_id = client.show(study_id).id  # What is signed below is then what was shown.
+        client.check_fingerprints(study_id)
+        say(f"{client.explain(study_id)}\n")
+        if not yes and sys.stdin.isatty() and not typer.confirm("Sign this study?", err=True):
+            raise InputError("The study was not approved.")
+        _report(client.approve(study_id))
+
+
+@app.command()
+def contribute(
+    study_id: StudyId,
+    data: terminal.DataOption,
+    mapping: terminal.MappingOption = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the others to approve.")] = False,
+) -> None:
+    """Check your table, encrypt it and send it. Doing so again replaces it."""
+    with terminal.client() as client:
+        with terminal.working("Contributing") as progress:
+            report = client.contribute(study_id, data, mapping=mapping, wait=math.inf if wait else 0, progress=progress)
+        say(f"Contributed {report}")
+        _report(client.show(study_id))
+
+
+@app.command()
+def withdraw(study_id: StudyId) -> None:
+    """Take your contribution back, before the study closes."""
+    with terminal.client() as client:
+        _report(client.withdraw(study_id))
+
+
+@app.command()
+def close(study_id: StudyId) -> None:
+    """For the proposer: end collection now, if min_parties have contributed."""
+    with terminal.client() as client:
+        _report(client.close(study_id))
+
+
+@app.command()
+def result(
+    study_id: StudyId,
+    form: terminal.FormatOption = Format.table,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the study to close.")] = False,
+) -> None:
+    """Print the answer."""
+    with terminal.client() as client, terminal.working("Waiting for the answer"):
+        answer = client.result(study_id, wait=math.inf if wait else 0)
+    terminal.print_result(answer, form)
+
+
+@app.command()
+def cancel(study_id: StudyId, reason: Annotated[str, typer.Option(help="Shown to everyone in it.")] = "") -> None:
+    """End or decline a study that has not closed."""
+    with terminal.client() as client:
+        _report(client.cancel(study_id, reason))

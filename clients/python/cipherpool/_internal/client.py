@@ -1,0 +1,291 @@
+"""One member's side of a study."""
+
+import os
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from cipherpool._internal import roster, transport
+from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
+from cipherpool._internal.offline import OnProgress, StudyLike, load_mapping, load_study, stage
+from cipherpool._internal.result import Result
+from cipherpool._internal.state import StudyLog, StudyState
+from cipherpool_core.api import messages as m
+from cipherpool_core.api import operations as op
+from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, StudyFailedError
+from cipherpool_core.identity import MEMBER, Card
+from cipherpool_core.login import Invite
+from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime.envelope import Message, Parcel
+from cipherpool_core.runtime.explain import Explanation, explain
+from cipherpool_core.runtime.lifecycle import MAX_REASON, Note
+from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status, Step
+from cipherpool_core.runtime.scope import seats_of, sign_study
+from cipherpool_core.runtime.terms import admit
+from cipherpool_core.text import listing
+
+if TYPE_CHECKING:
+    from cipherpool._internal.offline import MappingLike
+    from cipherpool._internal.tables import Data, Report
+
+SERVER_WAIT = 600.0
+"""How long a call waits, unasked, for servers that have all that they need."""
+
+HomeLike = Home | str | os.PathLike[str] | None
+
+
+class Client:
+    """Acts as the identity in `home`, at the gateway that it last logged in to.
+
+    A study is named by its id, the first six or more characters of that, or its name if that is unique.
+    """
+
+    def __init__(self, home: HomeLike = None, *, passphrase: Passphrase = None, url: str | None = None) -> None:
+        self.home = home if isinstance(home, Home) else Home(home)
+        profile = self.home.profile()
+        if profile is None:
+            raise InputError(f"{self.home.path} has not logged in.", "Run: cipherpool login URL --invite CODE")
+        self._session = _session(self.home, profile.model_copy(update={"url": url or profile.url}), passphrase)
+
+    @classmethod
+    def login(
+        cls, url: str, invite: str | None = None, home: HomeLike = None, *, passphrase: Passphrase = None
+    ) -> "Client":
+        """Enrols with an invite, or without one moves to a new address of the same gateway."""
+        client = cls.__new__(cls)
+        client.home = home if isinstance(home, Home) else Home(home)
+        known, code = client.home.profile(), Invite.parse(invite) if invite else None
+        if code:
+            if known and known.gateway != code.gateway:
+                raise InputError(
+                    f"{client.home.path} belongs to another gateway, at {known.url}.", "Choose another --home."
+                )
+            profile = Profile(url=url, name=code.name, gateway=code.gateway)
+        elif known:
+            profile = known.model_copy(update={"url": url})
+        else:
+            raise InputError(
+                "The first login needs an invite.", "Ask the gateway's administrator, and add --invite CODE."
+            )
+        client._session = _session(client.home, profile, passphrase)
+        client._session.login(code.secret if code else b"")
+        client.home.save_profile(profile)
+        return client
+
+    @property
+    def name(self) -> str:
+        return self._session.card.name
+
+    def disconnect(self) -> None:
+        self._session.transport.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.disconnect()
+
+    def __repr__(self) -> str:
+        return f"Client({self.name} at {self._session.url})"
+
+    # Administration
+
+    def invite(
+        self, name: str, *, role: str = MEMBER, admin: bool = False, valid_for: timedelta = timedelta(days=7)
+    ) -> str:
+        """A code that enrols `name`, once. Whoever holds it can, so pass it on privately."""
+        if not timedelta(seconds=1) <= valid_for <= timedelta(days=365):
+            raise InputError("An invite must be valid for between a second and 365 days.")
+        seconds = int(valid_for.total_seconds())
+        request = m.InviteRequest(name=checked_name(name), role=checked_name(role), admin=admin, valid_seconds=seconds)
+        return self._session.call(op.INVITE, request).code
+
+    def revoke(self, name: str) -> None:
+        """Shuts a key out at once, and frees its name."""
+        self._session.call(op.REVOKE, m.RevokeRequest(name=checked_name(name)))
+
+    def identities(self) -> list[Card]:
+        """The gateway's word on who is enrolled. Confirm a fingerprint with its owner before you trust it."""
+        return self._session.call(op.LIST_IDENTITIES, m.Empty()).cards
+
+    # Studies
+
+    def propose(self, study: StudyLike) -> str:
+        """Signs a study together with everyone's keys, and returns its id. This is not yet an approval."""
+        study, directory = load_study(study), self.identities()
+        cards = roster.member_cards(study, directory) + roster.server_cards(study, directory)
+        signed = sign_study(study, cards, self.name, self._session.identity)
+        self._session.call(op.PROPOSE, signed)
+        return signed.id
+
+    def studies(self, prefix: str = "") -> list[m.StudySummary]:
+        """The studies that name this identity, newest first."""
+        found: list[m.StudySummary] = []
+        while True:
+            page = self._session.call(op.LIST_STUDIES, m.ListRequest(prefix=prefix, offset=len(found)))
+            found += page.studies
+            if not (page.more and page.studies):
+                return found
+
+    def show(self, study_id: str) -> StudyState:
+        return self._open(study_id).state()
+
+    def explain(self, study_id: str) -> Explanation:
+        """Who learns what under a proposed study, with its real servers and their operators."""
+        return explain(self._open(study_id).scope)
+
+    def preview(self, study: StudyLike) -> Explanation:
+        """The same for a study that has not been proposed, with the servers that it would get."""
+        study = load_study(study)
+        return explain(admit(study, seats_of(roster.server_cards(study, self.identities()))))
+
+    def check_fingerprints(self, study_id: str) -> None:
+        """Raises `TrustError` unless every key in the study is one that you have confirmed."""
+        self._check_trust(self._open(study_id))
+
+    def approve(self, study_id: str) -> StudyState:
+        """Signs the study. It stops at a fingerprint that is unconfirmed or has changed."""
+        log = self._open(study_id)
+        if self.name not in log.progress.approved:
+            self._expect(log, "approve", *OPEN)
+            self._check_trust(log)
+            sent = {message.envelope.kind for message in log.messages if message.envelope.sender == self.name}
+            for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
+                if not sent & {kind.name for kind in step.emits}:  # An earlier try may have got this far.
+                    self._run(log, step)
+            self._say(log, lifecycle.APPROVAL)
+        return log.state()
+
+    def contribute(
+        self,
+        study_id: str,
+        data: "Data",
+        *,
+        mapping: "MappingLike | None" = None,
+        wait: float = 0,
+        progress: OnProgress | None = None,
+    ) -> "Report":
+        """Checks a file or data frame, encrypts its totals and sends them, in place of any earlier ones.
+
+        `wait` is how many seconds to wait for the others to approve. The report says how the table was read.
+        """
+        from cipherpool._internal.tables import read_table
+        from cipherpool_core.plan.encode import encode
+
+        log = self._open(study_id)
+        scope = log.scope
+        if not scope.holds(self.name, PARTY):
+            raise ForbiddenError(f"{self.name} is not a party of this study, and holds no data in it.")
+        if self.name not in log.progress.approved and log.progress.status in OPEN:
+            raise StateError("You have not approved this study.", f"Run: cipherpool study approve {scope.id[:12]}")
+        log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
+        self._expect(log, "contribute to", Status.COLLECTING)
+        table = scope.study.tables[scope.plan.table]
+        reports: list[Report] = []
+        batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append)
+        vector = encode(scope.plan, self.name, batches)
+        for step in steps.steps_of(scope, self.name, Status.COLLECTING):
+            self._run(log, step, vector, progress)
+        return reports[0]
+
+    def withdraw(self, study_id: str) -> StudyState:
+        """Takes this party's contribution back, which is possible until the study closes."""
+        return self._say(self._open(study_id), lifecycle.WITHDRAWAL).state()
+
+    def close(self, study_id: str) -> StudyState:
+        """For the proposer: ends collection now, if `min_parties` have contributed."""
+        log = self._open(study_id)
+        closed = log.progress.status in (Status.EVALUATING, Status.RELEASED)
+        return (log if closed else self._say(log, lifecycle.CLOSE)).state()
+
+    def cancel(self, study_id: str, reason: str = "") -> StudyState:
+        """Ends a study that has not closed. The servers delete its keys and ciphertexts."""
+        if len(reason) > MAX_REASON:
+            raise InputError(f"A reason may have at most {MAX_REASON} characters.")
+        return self._say(self._open(study_id), lifecycle.CANCEL, reason).state()
+
+    def result(self, study_id: str, *, wait: float = 0) -> Result:
+        """The answer. `wait` is how many seconds to wait for the study to close."""
+        log = self._open(study_id)
+        scope = log.scope
+        if not scope.holds(self.name, RECIPIENT):
+            raise ForbiddenError(f"{self.name} is not a recipient of this study.")
+        if self.name not in log.progress.approved:
+            self._check_trust(log)
+        log.wait_while(lambda: log.progress.status in OPEN, wait)
+        log.wait_while(lambda: log.progress.status is Status.EVALUATING, max(wait, SERVER_WAIT))
+        if log.progress.status.ended and log.progress.status is not Status.RELEASED:
+            raise StudyFailedError(f"The study is {log.progress.status}: {log.detail()}")
+        self._expect(log, "read the result of", Status.RELEASED)
+        (step,) = steps.steps_of(scope, self.name, Status.RELEASED)
+        answer = scope.plan.decode(self._run(log, step))
+        present = tuple(party for party in scope.study.parties if party in log.progress.counted)
+        absent = [party for party in scope.study.parties if party not in present]
+        return Result.of(answer, present, (f"No rows from {listing(absent)} are in this.",) if absent else ())
+
+    def _open(self, reference: str) -> StudyLog:
+        if re.fullmatch("[0-9a-f]{64}", reference):
+            return StudyLog(self._session, reference)
+        found = self.studies(reference) if re.fullmatch("[0-9a-f]{6,63}", reference) else []
+        found = found or [summary for summary in self.studies() if summary.name == reference]
+        if not found:
+            raise NotFoundError(f"You are in no study called {reference}.", "See: cipherpool study list")
+        if len(found) > 1:
+            ids = listing((summary.id[:12] for summary in found), "or", most=5)
+            raise InputError(f"{len(found)} studies go by {reference}.", f"Name one by its id: {ids}.")
+        log = StudyLog(self._session, found[0].id)
+        if not log.scope.id.startswith(reference) and log.scope.study.name != reference:
+            raise NotFoundError(f"The gateway offered another study than {reference}.")
+        return log
+
+    def _check_trust(self, log: StudyLog) -> None:
+        known = (self._session.card.fingerprint, self._session.gateway)  # The invite vouched for the gateway.
+        roster.check_confirmed((c for c in log.scope.cards.values() if c.fingerprint not in known), self.home.trusted())
+
+    def _expect(self, log: StudyLog, action: str, *statuses: Status) -> None:
+        if log.progress.status not in statuses:
+            raise StateError(f"You cannot {action} a study that is {log.progress.status}: {log.detail()}.")
+
+    def _say(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyLog:
+        self._send(steps.wrap(log.scope, self._session.identity, log.progress, kind(Note(reason=reason))))
+        log.refresh()
+        return log
+
+    def _send(self, parcels: Sequence[Parcel], progress: OnProgress | None = None) -> None:
+        for envelope, body in parcels:
+            self._session.post(envelope, body, stage(progress, "Uploading"))
+
+    def _run(
+        self, log: StudyLog, step: Step, vector: Sequence[int] = (), progress: OnProgress | None = None
+    ) -> Sequence[int]:
+        """Runs one of this member's steps, as a server runs its own."""
+        scope, identity = log.scope, self._session.identity
+
+        def needed() -> list[Message] | None:
+            return steps.select_inbox(step, self.name, log.progress, log.messages)
+
+        log.wait_while(lambda: needed() is None, SERVER_WAIT)
+        messages = needed()
+        if messages is None:
+            kinds = listing(kind.name for kind in step.needs)
+            raise StateError(
+                f"The study is {log.progress.status}, and has no {kinds} message for {self.name}.",
+                "Under release: reencrypt, a recipient must approve before the study closes."
+                if log.progress.status is Status.RELEASED
+                else f"See: cipherpool study show {scope.id[:12]}",
+            )
+        inbox = [(message.envelope, self._session.download(message)) for message in messages]
+        kept = {s.name: state for s in step.after if (state := self.home.kept(identity, scope.id, s.name))}
+        done = steps.run(steps.Task(scope.signed, step.name, log.progress, inbox, kept, vector), identity)
+        if done.keep is not None:
+            self.home.keep(identity, scope.id, step.name, done.keep)
+        self._send(done.outbox, progress)
+        return done.totals
+
+
+def _session(home: Home, profile: Profile, passphrase: Passphrase) -> Session:
+    url, identity = GatewayUrl.parse(profile.url), home.unlock(passphrase)
+    return Session(transport.connect(url), url, identity, identity.card(profile.name), profile.gateway, patience=5)

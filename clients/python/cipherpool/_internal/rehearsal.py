@@ -1,0 +1,91 @@
+"""A whole study on one machine: real servers, and every member played through the real client."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cipherpool._internal.offline import OnProgress, StudyLike, load_mapping, load_study, stage
+from cipherpool._internal.result import Result
+from cipherpool._internal.stack import Stack
+from cipherpool._internal.state import StudyState
+from cipherpool_core.errors import DataError, InputError
+from cipherpool_core.runtime.terms import Terms, admit
+from cipherpool_core.study import Study
+from cipherpool_core.text import listing, suggestion
+
+if TYPE_CHECKING:
+    from cipherpool._internal.offline import MappingLike
+    from cipherpool._internal.tables import Data
+
+
+def run(
+    study: StudyLike,
+    data: "Mapping[str, Data]",
+    *,
+    mappings: "Mapping[str, MappingLike] | None" = None,
+    progress: OnProgress | None = None,
+) -> Result:
+    """Rehearses a study, with a file or data frame for each party, and leaves nothing behind."""
+    return rehearse(load_study(study), data, mappings or {}, progress, lambda line: None)[0]
+
+
+def rehearse(
+    study: Study,
+    data: "Mapping[str, Data]",
+    mappings: "Mapping[str, MappingLike]",
+    progress: OnProgress | None,
+    narrate: Callable[[str], None],
+) -> tuple[Result, StudyState]:
+    # The rehearsal's servers have keys of their own, and it may be held after the deadline.
+    study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
+    terms = admit(study)
+    _check_parties(study, data, mappings)
+    with tempfile.TemporaryDirectory(prefix="cipherpool-") as folder, Stack(Path(folder), terms.seats) as stack:
+        _check_tables(terms, data, mappings, progress, narrate)
+        stack.connect()
+        narrate(f"Started {listing(stack.roles)}, each as its own process with its own database and key.")
+        members = stack.enrol(study.members)
+        narrate(f"{listing(members, most=10)} logged in with Schnorr proofs, and confirmed the fingerprints.")
+        proposer = members[study.recipients[0]]
+        study_id = proposer.propose(study)
+        for member in members.values():
+            member.approve(study_id)
+        narrate(f"{proposer.name} proposed the study as {study_id[:12]}, and everyone signed it.")
+        for party, table in data.items():
+            members[party].contribute(study_id, table, mapping=mappings.get(party), progress=progress)
+            narrate(f"{party} encrypted its contribution on its own side, and sent it.")
+        proposer.close(study_id)
+        result = proposer.result(study_id)
+        narrate(f"The servers released the answer to {listing(study.recipients, most=10)}, and destroyed their keys.")
+        return result, proposer.show(study_id)
+
+
+def _check_parties(study: Study, data: Mapping[str, object], mappings: Mapping[str, object]) -> None:
+    for name in (*data, *mappings):
+        if name not in study.parties:
+            raise InputError(f"{name} is not a party of this study.", suggestion(name, study.parties))
+    if len(data) < study.quorum:
+        absent = [party for party in study.parties if party not in data]
+        raise InputError(f"There is no data for {listing(absent)}.", f"Add --data {absent[0]}=FILE.")
+
+
+def _check_tables(
+    terms: Terms,
+    data: "Mapping[str, Data]",
+    mappings: "Mapping[str, MappingLike]",
+    progress: OnProgress | None,
+    narrate: Callable[[str], None],
+) -> None:
+    """Finds every party's problems in one go, while the servers start."""
+    from cipherpool._internal.tables import check_table
+
+    table, problems = terms.study.tables[terms.plan.table], []
+    for party, source in data.items():
+        try:
+            report = check_table(source, table, load_mapping(mappings.get(party)), stage(progress, "Checking"))
+            narrate(f"{party} checked its table: {report}")
+        except DataError as error:
+            problems.append(error)
+    if problems:
+        raise problems[0] if len(problems) == 1 else DataError("\n\n".join(map(str, problems)))

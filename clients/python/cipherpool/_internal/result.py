@@ -1,0 +1,63 @@
+"""A study's answer, as the SDK returns it."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+from cipherpool_core.errors import UnavailableError
+from cipherpool_core.plan.answer import Answer, CellKind
+
+if TYPE_CHECKING:
+    import pandas
+
+Cell = int | Decimal | float | str | bool | date | None
+
+
+@dataclass(frozen=True)
+class Result:
+    """Integers and decimals are exact. A ratio is worked out exactly, then rounded once to a float."""
+
+    columns: tuple[str, ...]
+    kinds: tuple[CellKind, ...]
+    rows: tuple[tuple[Cell, ...], ...] = field(repr=False)
+    contributors: tuple[str, ...]
+    """The parties whose rows are in it."""
+
+    notes: tuple[str, ...] = ()
+    """What a reader should know before using it."""
+
+    @classmethod
+    def of(cls, answer: Answer, contributors: tuple[str, ...], notes: tuple[str, ...]) -> "Result":
+        rows = tuple(tuple(float(c) if isinstance(c, Fraction) else c for c in row) for row in answer.rows)
+        return cls(answer.columns, answer.kinds, rows, contributors, notes)
+
+    def to_csv(self) -> str:
+        from cipherpool._internal import output
+
+        return output.as_csv(self)
+
+    def to_json(self) -> str:
+        from cipherpool._internal import output
+
+        return output.as_json(self)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Nothing is rounded: decimals, and integers past 64 bits, stay Python objects."""
+        try:
+            import pandas
+        except ImportError:
+            raise UnavailableError("pandas is not installed.", "Install it with: pip install pandas") from None
+        types = {"integer": "Int64", "ratio": "Float64", "boolean": "boolean", "text": "string"}
+        series = {}
+        for index, kind in enumerate(self.kinds):
+            cells = [row[index] for row in self.rows]
+            wide = any(isinstance(cell, int) and abs(cell) >= 2**63 for cell in cells)
+            series[index] = pandas.Series(cells, dtype=object if wide else types.get(kind, object))
+        return pandas.DataFrame(series).set_axis(self.columns, axis="columns")
+
+    def __str__(self) -> str:
+        from cipherpool._internal import output
+
+        return output.as_table(self)

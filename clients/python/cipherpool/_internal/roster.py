@@ -1,0 +1,70 @@
+"""Whose keys go into a study, and whether this member has confirmed them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from cipherpool_core.errors import TrustError
+from cipherpool_core.identity import MEMBER, Card
+from cipherpool_core.runtime.terms import server_counts
+from cipherpool_core.study import Study
+from cipherpool_core.text import listing, suggestion
+
+
+def member_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
+    enrolled = {card.name: card for card in directory if card.role == MEMBER}
+    for name in study.members:
+        if name not in enrolled:
+            raise study.error(
+                ("parties" if name in study.parties else "recipients",),
+                f"{name} is not enrolled at this gateway",
+                f"{suggestion(name, enrolled)} An administrator can run: cipherpool invite {name}",
+            )
+    return [enrolled[name] for name in study.members]
+
+
+def server_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
+    """For each role, the servers that the study names, or else all that the gateway has."""
+    chosen = []
+    for role, wanted in server_counts(study).items():
+        cards = [card for card in directory if card.role == role]
+        cards = [card for card in cards if card.name != role and card.name in study.servers] or cards
+        if len(cards) >= wanted.stop and (pin := study.servers.get(role)):
+            cards = [card for card in cards if card.fingerprint == pin.fingerprint or card.operator == pin.operator]
+        if len(cards) < wanted.start:
+            raise study.error(
+                ("servers",),
+                f"the study needs {wanted.start} of the role {role}, and this gateway has {len(cards)} that fit",
+            )
+        if len(cards) >= wanted.stop:
+            raise study.error(
+                ("servers",),
+                f"this gateway has more than one {role}",
+                f"Choose under servers, by name or operator: {listing(map(title, cards), 'or')}.",
+            )
+        chosen += cards
+    return chosen
+
+
+def title(card: Card) -> str:
+    return card.name if card.role == MEMBER else f"{card.name} ({card.role}, operated by {card.operator})"
+
+
+def check_confirmed(cards: Iterable[Card], trusted: Mapping[str, str]) -> None:
+    changed, unknown = [], []
+    for card in cards:
+        confirmed = trusted.get(card.name.lower())
+        if confirmed is None:
+            unknown.append(f"\n  {title(card)}: {card.fingerprint}")
+        elif confirmed != card.fingerprint:
+            changed.append(f"\n  {title(card)}: {card.fingerprint}\n    you confirmed {confirmed}")
+    if changed:
+        raise TrustError(
+            f"A fingerprint in this study has changed. Someone may be posing as its owner:{''.join(changed)}",
+            "Ask the owner, by some way other than the gateway. If the new one is theirs, run: "
+            "cipherpool trust add NAME FINGERPRINT --replace",
+        )
+    if unknown:
+        raise TrustError(
+            f"You have not confirmed these fingerprints:{''.join(unknown)}",
+            "Get each from its owner, by some way other than the gateway, then run: "
+            "cipherpool trust add NAME FINGERPRINT",
+        )

@@ -1,0 +1,147 @@
+"""The server roles as child processes on loopback, each with its own folder, database and key."""
+
+import contextlib
+import json
+import select
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cipherpool._internal.client import Client
+from cipherpool._internal.home import Home
+from cipherpool_core.errors import InputError, UnavailableError
+from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.terms import Seat
+
+START_SECONDS = 120
+
+
+class Role:
+    """A child starts importing at once, and waits for its settings. It exits when this process does."""
+
+    def __init__(self, seat: Seat, folder: Path) -> None:
+        self.seat = seat
+        self.folder = folder
+        self.log = folder / "log.jsonl"
+        self.facts: dict[str, str] = {}
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", f"cipherpool_{seat.role}", "--supervised"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=folder,
+                bufsize=0,
+                start_new_session=True,  # Ctrl-C reaches the supervisor alone, which stops them in order.
+            )
+
+    def configure(self, **settings: Any) -> None:
+        assert self.process.stdin
+        operator = self.seat.operator or f"{self.seat.name}-operator"
+        line = json.dumps({"directory": str(self.folder), "operator": operator, **settings})
+        with contextlib.suppress(BrokenPipeError):  # `await_ready` says why.
+            self.process.stdin.write(f"{line}\n".encode())
+
+    def await_ready(self) -> None:
+        assert self.process.stdout
+        if select.select([self.process.stdout], [], [], START_SECONDS)[0] and (line := self.process.stdout.readline()):
+            self.facts = json.loads(line)
+            return
+        raise self.failure("did not start")
+
+    def failure(self, what: str) -> Exception:
+        last = (self.log.read_text(errors="replace").splitlines() or [""])[-1]
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            entry = json.loads(last)
+            if entry["event"] == "cannot run":
+                return InputError(f"{self.seat.name} {what}. {entry['reason']}", entry["hint"])
+        return UnavailableError(f"{self.seat.name} {what}. Its log ends: {last}")
+
+
+def every_seat() -> list[Seat]:
+    """The fewest servers with which every protocol runs."""
+    roles = [GATEWAY, *(role for protocol in PROTOCOLS.values() for role in protocol.servers)]
+    return [Seat(role, role, None) for role in dict.fromkeys(roles)]
+
+
+def stop(roles: Iterable[Role], grace: float) -> None:
+    roles = list(roles)
+    for role in roles:
+        assert role.process.stdin
+        role.process.stdin.close()
+    for role in roles:
+        try:
+            role.process.wait(grace)
+        except subprocess.TimeoutExpired:
+            role.process.kill()
+            role.process.wait()
+        assert role.process.stdout
+        role.process.stdout.close()
+
+
+class Stack:
+    """Entering starts the processes; `connect` waits until they serve. A folder can be used again."""
+
+    def __init__(self, folder: Path, seats: Sequence[Seat], http_port: int = 0, grpc_port: int = 0) -> None:
+        self.folder = folder.resolve()
+        self.roles: dict[str, Role] = {}
+        self._seats = seats
+        self._ports = {"http_port": http_port, "grpc_port": grpc_port}
+        self._clients: list[Client] = []
+
+    def __enter__(self) -> "Stack":
+        try:
+            for seat in self._seats:
+                self.roles[seat.name] = Role(seat, self.folder / seat.name)
+        except OSError as error:
+            self.__exit__()
+            raise InputError(f"Cannot use {self.folder}: {error.strerror}.") from None
+        self.roles[GATEWAY].configure(**self._ports)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for client in self._clients:
+            client.disconnect()
+        stop(self.servers, grace=10)
+        stop((role for role in self.roles.values() if role.seat.role == GATEWAY), grace=10)
+
+    @property
+    def servers(self) -> list[Role]:
+        return [role for role in self.roles.values() if role.seat.role != GATEWAY]
+
+    @property
+    def urls(self) -> dict[str, str]:
+        return {scheme: self.roles[GATEWAY].facts[scheme] for scheme in ("http", "grpc")}
+
+    def connect(self) -> None:
+        gateway = self.roles[GATEWAY]
+        gateway.await_ready()
+        self.admin = self._login(self.folder / "admin", gateway.facts.get("invite"), "grpc")
+        enrolled = {card.name for card in self.admin.identities()}
+        for role in self.servers:
+            name = role.seat.name
+            invite = None if name in enrolled else self.admin.invite(name, role=role.seat.role)
+            role.configure(gateway=self.urls["grpc"], invite=invite)
+        for role in self.servers:
+            role.await_ready()
+
+    def enrol(self, names: Sequence[str], scheme: str = "grpc") -> dict[str, Client]:
+        """New members, each with a folder of its own, who have confirmed each other and the servers."""
+        clients = {name: self._login(self.folder / "members" / name, self.admin.invite(name), scheme) for name in names}
+        fingerprints = {name: client.home.fingerprint for name, client in clients.items()}
+        fingerprints |= {role.seat.name: role.facts["fingerprint"] for role in self.servers}
+        for client in clients.values():
+            for name, fingerprint in fingerprints.items():
+                client.home.trust(name, fingerprint, replace=True)
+        return clients
+
+    def _login(self, folder: Path, invite: str | None, scheme: str) -> Client:
+        home = Home(folder)
+        if not home.has_identity:
+            home.create_identity()
+        self._clients.append(Client.login(self.urls[scheme], invite, home))
+        return self._clients[-1]

@@ -1,0 +1,118 @@
+"""A member's own, verified view of a study."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from cipherpool_core.api.messages import MAX_WAIT
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import InputError, VerificationError
+from cipherpool_core.identity import Card
+from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, Note, Progress
+from cipherpool_core.runtime.protocol import Status
+from cipherpool_core.study import Study
+from cipherpool_core.text import listing
+
+
+@dataclass(frozen=True)
+class Event:
+    """One message of a study's log."""
+
+    time: datetime
+    kind: str
+    sender: str
+    readers: tuple[str, ...]
+    size: int
+    reveals: str
+
+
+@dataclass(frozen=True, repr=False)
+class StudyState:
+    """Derived on this machine from the signed study and the signed messages."""
+
+    id: str
+    study: Study
+    status: Status
+    detail: str
+    """What the study is waiting for, or why it ended."""
+
+    proposer: str
+    cards: tuple[Card, ...]
+    approved: tuple[str, ...]
+    contributed: tuple[str, ...]
+    events: tuple[Event, ...]
+
+    def __repr__(self) -> str:
+        return f"StudyState({self.id[:12]}, {self.study.name!r}, {self.status})"
+
+
+class StudyLog:
+    def __init__(self, session: Session, scope_id: str) -> None:
+        self._session = session
+        self.scope = session.scope(scope_id)
+        self.scope.check_names(session.card)
+        self.progress = Progress()
+        self.messages: list[Message] = []
+        self._addresses: set[object] = set()
+        self.refresh()
+
+    def refresh(self, wait: float = 0) -> None:
+        for message in self._session.fetch(self.scope.id, len(self.messages), wait):
+            envelope = message.envelope
+            if envelope.fields in self._addresses:
+                raise VerificationError(f"The gateway's log holds the {envelope} twice.")
+            try:
+                self.progress = lifecycle.advance(self.scope, self.progress, envelope, datetime.now(timezone.utc))
+            except InputError as error:
+                raise VerificationError(f"The gateway's log breaks the study's rules. {error.message}") from None
+            self._addresses.add(envelope.fields)
+            self.messages.append(message)
+
+    def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while condition() and not self.progress.status.ended and (left := until - time.monotonic()) > 0:
+            self.refresh(min(left, MAX_WAIT))
+
+    def detail(self) -> str:
+        study, progress = self.scope.study, self.progress
+        if progress.status is Status.PROPOSED:
+            needed = dict.fromkeys([*study.parties, *self.scope.protocol.must_approve(self.scope)])
+            return f"waiting for approval from {listing((n for n in needed if n not in progress.approved), most=10)}"
+        if progress.status is Status.COLLECTING:
+            return (
+                f"waiting for {listing((p for p in study.parties if p not in progress.counted), most=10)} to contribute"
+            )
+        if progress.status is Status.EXPIRED:
+            return f"it had {len(progress.counted)} of the {study.quorum} contributions that it needed by its deadline"
+        last = self.messages[-1]
+        if last.envelope.kind in (CANCEL.name, FAILURE.name):
+            note = steps.unwrap(self.scope, self._session.identity, (last.envelope, self._session.download(last)))
+            assert isinstance(note, Note)
+            return f"{last.envelope.sender} says: {note.reason or 'no reason given'}"
+        return (
+            "the servers are at work" if progress.status is Status.EVALUATING else "its recipients can read the result"
+        )
+
+    def state(self) -> StudyState:
+        scope, progress = self.scope, self.progress
+        return StudyState(
+            id=scope.id,
+            study=scope.study,
+            status=progress.status,
+            detail=self.detail(),
+            proposer=scope.proposer,
+            cards=tuple(scope.cards.values()),
+            approved=progress.approved,
+            contributed=tuple(progress.counted),
+            events=tuple(map(self._event, self.messages)),
+        )
+
+    def _event(self, message: Message) -> Event:
+        envelope = message.envelope
+        kind = lifecycle.kinds(self.scope)[envelope.kind]
+        readers = (envelope.to,) if envelope.to else tuple(self.scope.names(*kind.readers))
+        moment = datetime.fromtimestamp(message.received, timezone.utc)
+        return Event(moment, kind.name, envelope.sender, readers, envelope.size, kind.reveals)

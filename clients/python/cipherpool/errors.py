@@ -1,0 +1,33 @@
+"""All that the SDK raises on purpose. Catch `CipherpoolError` for any of them."""
+
+from cipherpool_core.errors import (
+    CipherpoolError,
+    DataError,
+    ForbiddenError,
+    InputError,
+    LimitError,
+    LoginError,
+    NotFoundError,
+    StateError,
+    StudyError,
+    StudyFailedError,
+    TrustError,
+    UnavailableError,
+    VerificationError,
+)
+
+__all__ = [
+    "CipherpoolError",
+    "DataError",
+    "ForbiddenError",
+    "InputError",
+    "LimitError",
+    "LoginError",
+    "NotFoundError",
+    "StateError",
+    "StudyError",
+    "StudyFailedError",
+    "TrustError",
+    "UnavailableError",
+    "VerificationError",
+]
