@@ -19,6 +19,7 @@ setup: .venv/built ## Install Python, the dependencies and the Rust module into 
 
 .venv/built: .venv/installed pyproject.toml $(NATIVE)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --reinstall --editable .
+	$(BIN)/python -m compileall -q -x /target/ core clients services
 	@touch $@
 
 demo: setup ## Run a three-party study on synthetic files, step by step

@@ -41,6 +41,8 @@ REKEY_BYTES = 2 * TOWERS * _POLYNOMIAL + _HEADER
 
 @cache
 def library() -> Any:
+    # Its threads otherwise spin between calls, and starve the other roles on the same machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         import openfhe
     except (ImportError, OSError) as error:

@@ -1,0 +1,151 @@
+"""The installed command, as a user runs it."""
+
+import csv
+import json
+import os
+import re
+import signal
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support import ROWS, expected, study, wait_for, write_csv
+
+COMMAND = str(Path(sys.executable).with_name("cipherpool"))
+EXAMPLE = Path(__file__).parents[2] / "examples/clinics"
+ANSWER = "g,n,total\n" + "".join(f"{g},{n},{total}\n" for g, n, total in expected(ROWS))
+
+
+def cli(*arguments, status=0):
+    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    assert status == 0 or done.stdout == ""
+    return done.stderr if status else done.stdout
+
+
+@pytest.fixture
+def study_file(tmp_path):
+    (tmp_path / "study.yaml").write_text(json.dumps(study()))
+    return tmp_path / "study.yaml"
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The temporary folder of the commands, by which their processes can be found too."""
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    return tmp_path / "scratch"
+
+
+def running(scratch):
+    everyone = psutil.process_iter(["environ"])
+    return [p for p in everyone if p.pid != os.getpid() and (p.info["environ"] or {}).get("TMPDIR") == str(scratch)]
+
+
+def data(files):
+    return [f"--data={party}={file}" for party, file in files.items()]
+
+
+def test_the_demo_answers_its_example():
+    rows = [row for file in EXAMPLE.glob("*.csv") for row in csv.DictReader(file.read_text().splitlines())]
+    treated = [row for row in rows if row["treatment"] == "drug" and int(row["age"]) >= 40]
+    pressures = [int(row["systolic"]) for row in treated if row["systolic"]]
+    shown = cli("demo")
+    line = next(line for line in shown.splitlines() if line.startswith("drug"))
+    wanted = [len(treated), statistics.mean(pressures), statistics.stdev(pressures)]
+    assert [float(cell) for cell in line.split()[1:]] == pytest.approx(wanted, rel=1e-10)
+    assert re.search(r"(?s)could see.*auth: .*keyserver: .*evaluator: ", shown)
+
+
+def test_run_prints_the_answer_and_leaves_nothing(study_file, files, scratch):
+    assert cli("run", study_file, *data(files), "--format", "csv", "--set", "release=reencrypt") == ANSWER
+    assert (running(scratch), list(scratch.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_run_leaves_no_server(study_file, files, scratch, how):
+    process = subprocess.Popen([COMMAND, "run", study_file, *data(files)], stderr=subprocess.DEVNULL)
+    wait_for(lambda: list(scratch.glob("*/evaluator/keys/enrolment")))
+    assert len(running(scratch)) > 3
+    process.send_signal(how)
+    process.wait()
+    wait_for(lambda: not running(scratch))
+
+
+def test_run_reports_every_partys_problems(study_file, files):
+    write_csv(files["north"], [("c", 1)])
+    write_csv(files["west"], [("a", 1), ("a", 7_000_000)])
+    assert re.search(
+        r"(?s)north\.csv, line 2.*west\.csv, line 3.*7000000", cli("run", study_file, *data(files), status=2)
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "absent.yaml", "--data", "a=b"], "Cannot read absent.yaml"),
+        (["run", "{study}", "--data", "north"], "PARTY=FILE"),
+        (["run", "{study}", "--data", "nort=x.csv"], "Did you mean north?"),
+        (["run", "{study}", "--data", "north=x.csv"], "no data for south and west"),
+        (["explain", "{study}", "--set", "query=DROP TABLE t"], "DROP"),
+        (["check", "{study}", "--data", "absent.csv"], "absent.csv"),
+        (["study", "list"], "cipherpool login"),
+        (["login", "http://localhost:1", "--invite", "x"], "not an invite"),
+        (["trust", "add", "north", "cp1-aaaaa"], "mistyped"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(study_file, arguments, words):
+    assert words in cli(*(argument.format(study=study_file) for argument in arguments), status=2)
+
+
+def test_check_and_explain_work_offline(study_file, files):
+    assert cli("check", study_file, "--data", files["north"]).startswith("3 rows, and no problems")
+    assert "the sum of x" in cli("explain", study_file)
+
+
+def test_two_organisations_in_their_own_terminals(tmp_path, study_file, files):
+    def up(*options):
+        process = subprocess.Popen(
+            [COMMAND, "up", "--dir", tmp_path / "up", "--port", "0", *options], stdout=subprocess.PIPE, text=True
+        )
+        banner = ""
+        while "invite NAME" not in banner:
+            banner += process.stdout.readline() or pytest.fail(banner)
+        return process, banner, dict(re.findall(r"(REST|gRPC) +(\S+)", banner))
+
+    def as_(name, *arguments, status=0):
+        return cli("--home", tmp_path / name, *arguments, status=status)
+
+    process, banner, urls = up()
+    try:
+        fingerprints = dict(re.findall(r"trust add (\S+) (\S+)", banner))
+        pair = {"north": "REST", "south": "gRPC"}
+        for name, way in pair.items():
+            fingerprints[name] = as_(name, "identity", "new").strip()
+            as_(name, "login", urls[way], "--invite", as_("up/admin", "invite", name).strip())
+        study_id = as_("north", "study", "propose", study_file, "--set", "parties=[north, south]").strip()
+        assert fingerprints["keyserver"] in as_("south", "study", "approve", study_id[:12], status=2)
+        for name in pair:
+            for other in fingerprints.keys() - {name}:
+                as_(name, "trust", "add", other, fingerprints[other])
+            as_(name, "study", "approve", "totals")
+        as_("north", "study", "contribute", study_id, "--data", files["north"])
+
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 0
+        process, banner, urls = up()
+        for name, way in pair.items():
+            as_(name, "login", urls[way])
+        assert "waiting for south to contribute" in as_("south", "study", "show", "totals", "--messages")
+        as_("south", "study", "contribute", study_id, "--data", files["south"])
+        rows = json.loads(as_("north", "study", "result", study_id, "--format", "json"))["rows"]
+        assert tuple(map(tuple, rows)) == expected({name: ROWS[name] for name in pair})
+        assert "released" in as_("south", "study", "list")
+    finally:
+        process.terminate()
+        process.wait()

@@ -1,0 +1,78 @@
+"""The parameters, proven by measuring the noise that the worst admitted circuit leaves."""
+
+import math
+
+import numpy as np
+import pytest
+
+from cipherpool_core import bfv
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.study.model import MAX_MEMBERS
+
+
+def spare_bits(context, key, ciphertext, slots):
+    """How often the noise can be doubled before the ciphertext decrypts wrongly."""
+    for bits in range(1, 400):
+        ciphertext, slots = context.add(ciphertext, ciphertext), 2 * slots % context.prime
+        if bits % 4 == 0 and (context.decrypt(key, ciphertext) != slots).any():
+            return bits - 4
+    raise AssertionError("the noise never showed")
+
+
+@pytest.mark.parametrize("prime", [bfv.PRIMES[0], bfv.PRIMES[-1]])
+def test_flooding_buries_the_real_noise_and_still_decrypts(prime):
+    context = bfv.context(prime)
+    own, common, recipient = (context.key_pair() for _ in range(3))
+    slots, factors = context.uniform(bfv.RING), context.uniform(bfv.RING)
+    ciphertext = context.reencrypt(context.encrypt(own[0], slots), context.rekey(own[1], common[0]))
+    for _ in range(MAX_MEMBERS.bit_length()):  # Every party with the very same noise.
+        ciphertext, slots = context.add(ciphertext, ciphertext), 2 * slots % prime
+    ciphertext, slots = context.multiply_plain(ciphertext, factors), slots * factors % prime
+    ciphertext = context.reencrypt(ciphertext, context.rekey(common[1], recipient[0]))
+
+    real = spare_bits(context, recipient[1], ciphertext, slots)
+    flooded = spare_bits(context, recipient[1], context.flood(ciphertext, recipient[0]), slots)
+    assert flooded >= 20
+    assert real - flooded >= 104
+
+
+def test_the_primes_allow_packing():
+    assert len(set(bfv.PRIMES)) == len(bfv.PRIMES)
+    for prime in bfv.PRIMES:
+        assert prime < 2**31
+        assert prime % (2 * bfv.RING) == 1
+        assert all(prime % divisor for divisor in range(2, math.isqrt(prime) + 1))
+
+
+@pytest.mark.parametrize(("ring", "bits"), [(16384, 439), (8192, 300), (1024, 20)])
+def test_insecure_parameters_are_refused(ring, bits):
+    with pytest.raises(VerificationError, match="128-bit"):
+        bfv.check_security(ring, bits)
+
+
+def test_a_key_with_toy_parameters_is_refused():
+    fhe = bfv.library()
+    toy = fhe.CCParamsBFVRNS()
+    toy.SetPlaintextModulus(bfv.PRIMES[0])
+    toy.SetSecurityLevel(fhe.HEStd_NotSet)
+    toy.SetRingDim(1024)
+    weak = fhe.GenCryptoContext(toy)
+    weak.Enable(fhe.PKE)
+    with pytest.raises(VerificationError, match="parameters"):
+        bfv.context(bfv.PRIMES[0]).load_public_key(bfv.dump(weak.KeyGen().publicKey))
+
+
+def test_a_ciphertext_of_another_key_or_lane_is_refused():
+    context, other = bfv.context(bfv.PRIMES[0]), bfv.context(bfv.PRIMES[1])
+    key = context.key_pair()[0]
+    blobs = [bfv.dump(c.encrypt(c.key_pair()[0], np.ones(3, np.int64))) for c in (context, other)]
+    for blob in (*blobs, blobs[0][:5000], b""):
+        with pytest.raises(VerificationError):
+            context.load_ciphertext(blob, key)
+
+
+def test_masks_cover_the_range_evenly():
+    context = bfv.context(bfv.PRIMES[-1])
+    drawn = context.uniform(160_000, low=1)
+    assert 1 <= drawn.min() <= drawn.max() < context.prime
+    assert (abs(np.bincount(drawn * 16 // context.prime) - 10_000) < 800).all()  # Eight deviations.

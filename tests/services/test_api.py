@@ -1,0 +1,140 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import grpc
+import httpx
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from cipherpool import Client
+from cipherpool_auth import gateway
+from cipherpool_auth import schema as gateway_schema
+from cipherpool_core.api import gateway_pb2
+from cipherpool_core.api import messages as m
+from cipherpool_core.api import operations as op
+from cipherpool_core.api.over_grpc import SERVICE
+from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, VerificationError
+from cipherpool_core.runtime.envelope import Address
+from cipherpool_service import schema
+from cipherpool_service.database import Database
+from support import ROWS, study
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def http(stack):
+    with httpx.Client(base_url=stack.urls["http"], trust_env=False) as client:
+        yield client
+
+
+@pytest.fixture
+def channel(stack):
+    with grpc.insecure_channel(stack.urls["grpc"].removeprefix("grpc://")) as opened:
+        yield opened
+
+
+def test_the_generated_code_is_current(tmp_path):
+    source = "proto/cipherpool/v1"
+    command = ["-m", "grpc_tools.protoc", f"-Icipherpool_core/api={source}", f"--python_out={tmp_path}"]
+    subprocess.run([sys.executable, *command, f"{source}/gateway.proto"], cwd=ROOT, check=True)
+    assert (tmp_path / "cipherpool_core/api/gateway_pb2.py").read_text() == Path(gateway_pb2.__file__).read_text()
+
+
+def test_rest_and_grpc_offer_the_same_operations_and_fields(http):
+    spec = http.get("/openapi.json").json()
+    described = {route["operationId"] for routes in spec["paths"].values() for route in routes.values()}
+    methods = gateway_pb2.DESCRIPTOR.services_by_name["Gateway"].methods_by_name
+    assert described == set(methods) == {operation.name for operation in op.OPERATIONS}
+    for operation in op.OPERATIONS:
+        method = methods[operation.name]
+        assert (method.input_type.name, method.output_type.name) == (
+            operation.request.__name__,
+            operation.reply.__name__,
+        )
+    for name, message in gateway_pb2.DESCRIPTOR.message_types_by_name.items():
+        assert set(spec["components"]["schemas"][name]["properties"]) == set(message.fields_by_name)
+
+
+def test_health_and_reflection(channel):
+    reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=SERVICE))
+    assert reply.status == health_pb2.HealthCheckResponse.SERVING
+    assert ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol(SERVICE).package == "cipherpool.v1"
+
+
+@pytest.mark.parametrize("operation", op.OPERATIONS, ids=lambda operation: operation.name)
+def test_junk_from_nobody_gets_a_proper_refusal(http, channel, operation):
+    public = operation.access is op.Access.PUBLIC
+    response = http.request(operation.method, operation.path.replace("{", "").replace("}", ""), content=b"{")
+    assert response.status_code == response.json()["status"] == (400 if public else 401)
+    assert response.headers["content-type"] == "application/problem+json"
+    with pytest.raises(grpc.RpcError) as caught:
+        channel.unary_unary(f"/{SERVICE}/{operation.name}")(b"\xff\xff")
+    assert caught.value.code().name == ("INVALID_ARGUMENT" if public else "UNAUTHENTICATED")
+
+
+def test_an_oversized_request_is_refused(http):
+    assert http.post("/v1/challenges", content=bytes(m.MAX_REQUEST + 1)).status_code == 413
+
+
+@pytest.fixture(params=["http", "grpc"])
+def upload(request, stack, members):
+    """A session of north's, and a signed two-chunk message that it may send."""
+    study_id = members["north"].propose(study())
+    for name in ROWS:
+        members[name].approve(study_id)
+    session = Client(members["north"].home, url=stack.urls[request.param])._session
+    body = bytes(range(256)) * 4500
+    address = Address(scope=study_id, kind="contribution", part=1, sender="north", to="evaluator")
+    return session, address.signed(session.identity, body), body
+
+
+def put(session, envelope, index, data):
+    session.call(op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=index, data=data))
+
+
+def test_a_broken_upload_resumes_and_a_repeated_one_counts_once(upload):
+    session, envelope, body = upload
+    put(session, envelope, 1, body[m.CHUNK :])
+    assert session.call(op.POST, m.PostRequest(envelope=envelope)).missing == [0]
+    assert session.post(envelope, body) == session.post(envelope, body)
+    with pytest.raises(StateError, match="already has another"):
+        session.post(envelope.signed(session.identity, b"other"), b"other")
+
+
+def test_chunks_that_are_not_the_signed_body_are_refused_and_dropped(upload):
+    session, envelope, body = upload
+    for index, data in ((0, b"short"), (2, b"past the end")):
+        with pytest.raises(InputError, match="does not fit"):
+            put(session, envelope, index, data)
+    with pytest.raises(VerificationError, match="altered"):
+        session.post(envelope, body[::-1])
+    assert session.post(envelope, body)
+
+
+def test_nobody_sends_or_reads_for_another(members, upload):
+    session, envelope, body = upload
+    with pytest.raises(ForbiddenError, match="cannot send a message as north"):
+        members["south"]._session.post(envelope, body)
+    chunk = m.GetChunkRequest(scope=envelope.scope, sequence=session.post(envelope, body), index=0)
+    with pytest.raises(ForbiddenError, match="is not for south"):
+        members["south"]._session.call(op.GET_CHUNK, chunk)
+    for operation, request in [
+        (op.GET_CHUNK, chunk),
+        (op.FETCH, m.FetchRequest(scope=envelope.scope)),
+        (op.POST, m.PostRequest(envelope=envelope)),
+        (op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=0, data=b"x")),
+    ]:
+        with pytest.raises(NotFoundError):
+            members["stranger"]._session.call(operation, request)
+
+
+def test_the_migrations_build_the_declared_schema(tmp_path):
+    with Database(tmp_path / "db", gateway.MIGRATIONS).read() as connection:
+        assert (
+            compare_metadata(MigrationContext.configure(connection), [schema.metadata, gateway_schema.metadata]) == []
+        )

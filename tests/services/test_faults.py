@@ -1,0 +1,182 @@
+"""Real servers that are stopped, restored, read and tampered with."""
+
+import shutil
+import sqlite3
+from contextlib import closing, contextmanager
+
+import msgpack
+import psutil
+import pytest
+
+from cipherpool import Status
+from cipherpool._internal.stack import Role, Stack, every_seat
+from cipherpool.errors import StudyFailedError, VerificationError
+from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, SecretKeys
+from cipherpool_core.runtime import steps
+from cipherpool_core.runtime.envelope import Envelope
+from cipherpool_service.keyring import Keyring
+from support import ROWS, expected, study, wait_for, write_csv
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("own"), every_seat()) as stack:
+        stack.connect()
+        stack.members = stack.enrol(list(ROWS))
+        yield stack
+
+
+@contextmanager
+def down(stack, name):
+    role = stack.roles[name]
+    role.process.kill()
+    role.process.wait()
+    try:
+        yield role.folder
+    finally:
+        stack.roles[name] = Role(role.seat, role.folder)
+        if name == "auth":
+            stack.roles[name].configure(**{f"{s}_port": int(role.facts[s].rsplit(":")[-1]) for s in ("http", "grpc")})
+        else:
+            stack.roles[name].configure(gateway=stack.urls["grpc"], lease_seconds=2)
+        stack.roles[name].await_ready()
+
+
+def sql(stack, name, statement, *parameters):
+    with closing(sqlite3.connect(stack.roles[name].folder / "data/cipherpool.db", timeout=30)) as database, database:
+        return database.execute(statement, parameters).fetchall()
+
+
+def start(stack, files, parties, **changes):
+    study_id = stack.members["north"].propose(study(**changes))
+    for member in stack.members.values():
+        member.approve(study_id)
+    for party in parties:
+        stack.members[party].contribute(study_id, files[party])
+    return study_id
+
+
+def finish(stack, files, study_id):
+    stack.members["west"].contribute(study_id, files["west"])
+    return stack.members["west"].result(study_id)
+
+
+def disk(stack, name):
+    return b"".join(path.read_bytes() for path in stack.roles[name].folder.rglob("*") if path.is_file())
+
+
+def spellings(number):
+    return [str(number).encode(), number.to_bytes(8, "little"), number.to_bytes(8, "big"), msgpack.packb(number)]
+
+
+@pytest.mark.parametrize("release", ["masked", "reencrypt"])
+def test_no_server_keeps_an_input_or_a_key_that_it_must_not_have(own, tmp_path, release):
+    values = {"north": 918_273_645_546_372, "south": 564_738_291_019_283, "west": 192_837_465_564_738}
+    files = {name: write_csv(tmp_path / name, [("a", x, "Jane Roe")], ("g", "x", "who")) for name, x in values.items()}
+    tables = study()["tables"]
+    tables["t"]["columns"]["x"]["max"] = 10**15
+    study_id = start(own, files, ["north", "south"], tables=tables, release=release)
+
+    keyring = Keyring(own.roles["keyserver"].folder / "keys")
+    ((step, wrapped),) = sql(own, "keyserver", "SELECT step, kept FROM jobs WHERE scope = ?", study_id)
+    common_key = SecretKeys.unpack(keyring.unwrap(study_id, step, wrapped)).lanes[0][100_000:100_064]
+    log = own.members["north"]._open(study_id)
+    sealed = next(message.envelope for message in log.messages if message.envelope.kind == "contribution")
+    body = b"".join(data for (data,) in sql(own, "auth", "SELECT data FROM chunks WHERE envelope = ?", sealed.id))
+    evaluator = Keyring(own.roles["evaluator"].folder / "keys").identity
+    ciphertext = steps.unwrap(log.scope, evaluator, (sealed, body)).pages[0][100_000:100_064]
+    with pytest.raises(VerificationError):
+        steps.unwrap(log.scope, keyring.identity, (sealed, body))
+
+    secrets = [b"Jane Roe", common_key, ciphertext]
+    secrets += [text for number in (*values.values(), sum(values.values())) for text in spellings(number)]
+    secrets += [member._session.identity.export_secret_seed() for member in own.members.values()]
+    secrets += [member._session._token.encode() for member in own.members.values()]
+    seeds = {name: Keyring(role.folder / "keys").identity.export_secret_seed() for name, role in own.roles.items()}
+    before = {name: disk(own, name) for name in own.roles}
+    assert body[100:164] in before["auth"]  # The search can find what is there.
+
+    assert finish(own, files, study_id).rows == (("a", 3, sum(values.values())),)
+    for name in own.roles:
+        held = before[name] + disk(own, name)
+        assert [secret for secret in secrets if secret in held] == []
+        assert [owner for owner, seed in seeds.items() if seed in held] == [name]
+    assert keyring.unwrap(study_id, step, wrapped) is None
+    left = {kind for (kind,) in sql(own, "auth", "SELECT kind FROM chunks WHERE scope = ?", study_id)}
+    assert left - {"approval", "finished"} == ({"mask", "masked-totals"} if release == "masked" else {"result"})
+
+
+def test_a_withdrawn_contribution_is_deleted(own, files):
+    study_id = start(own, files, ["north", "south"])
+    own.members["south"].withdraw(study_id)
+    stored = sql(own, "auth", "SELECT DISTINCT sender FROM chunks WHERE scope = ? AND kind = 'contribution'", study_id)
+    assert stored == [("north",)]
+
+
+@pytest.mark.parametrize("name", ["auth", "keyserver", "evaluator"])
+def test_a_killed_server_loses_nothing(own, files, name):
+    study_id = start(own, files, ["north", "south"])
+    with down(own, name):
+        pass
+    assert finish(own, files, study_id).rows == expected(ROWS)
+
+
+def test_a_dead_worker_costs_one_attempt(own, files):
+    study_id = start(own, files, ["north", "south"])
+    (worker,) = psutil.Process(own.roles["evaluator"].process.pid).children()
+    worker.kill()
+    assert finish(own, files, study_id).rows == expected(ROWS)
+    assert sql(own, "evaluator", "SELECT fence FROM jobs WHERE scope = ?", study_id) == [(2,)]
+
+
+def test_a_database_restored_without_its_keys_fails_an_open_study_clearly(own, files):
+    study_id = start(own, files, ["north", "south"])
+    with down(own, "keyserver") as folder:
+        shutil.rmtree(folder / "keys/studies")
+    with pytest.raises(StudyFailedError, match="keyserver no longer has the keys"):
+        finish(own, files, study_id)
+
+
+def test_rolling_every_database_back_gives_no_second_release(own, files, tmp_path):
+    study_id = start(own, files, ["north", "south"])
+    with down(own, "keyserver"), down(own, "evaluator"), down(own, "auth"):
+        for name, role in own.roles.items():
+            shutil.copytree(role.folder / "data", tmp_path / name)
+    assert finish(own, files, study_id).rows == expected(ROWS)
+    with down(own, "keyserver"), down(own, "evaluator"), down(own, "auth"):
+        for name, role in own.roles.items():
+            shutil.rmtree(role.folder / "data")
+            shutil.copytree(tmp_path / name, role.folder / "data")
+    assert own.members["west"].show(study_id).status is Status.COLLECTING
+    with pytest.raises(StudyFailedError, match="no longer has the keys"):
+        finish(own, {"west": files["north"]}, study_id)
+
+
+def test_a_ciphertext_altered_at_the_gateway_fails_the_study(own, files):
+    study_id = start(own, files, ["north", "south"])
+    where = "scope = ? AND kind = 'contribution' AND sender = 'south' AND number = 0"
+    sql(own, "auth", f"UPDATE chunks SET data = zeroblob(length(data)) WHERE {where}", study_id)
+    with pytest.raises(StudyFailedError, match="contribution from south was altered"):
+        finish(own, files, study_id)
+
+
+def test_a_party_refuses_a_common_key_that_the_gateway_substituted(own, files):
+    study_id = start(own, files, ["north"])
+    where = f"scope = ? AND kind = '{COMMON_KEY.name}'"
+    sql(own, "auth", f"UPDATE chunks SET data = randomblob(length(data)) WHERE {where}", study_id)
+    with pytest.raises(VerificationError, match="common-key from keyserver was altered"):
+        own.members["south"].contribute(study_id, files["south"])
+
+
+def test_the_key_server_makes_no_key_on_an_approval_that_the_gateway_forged(own):
+    with down(own, "keyserver"), down(own, "evaluator"):
+        study_id = start(own, {}, [])
+        where = "scope = ? AND sender = 'west'"
+        ((packed,),) = sql(own, "auth", f"SELECT envelope FROM messages WHERE {where}", study_id)
+        forged = Envelope.unpack(packed).signed(Keyring(own.roles["auth"].folder / "keys").identity, b"")
+        sql(own, "auth", f"UPDATE messages SET envelope = ? WHERE {where}", forged.pack(), study_id)
+    with pytest.raises(VerificationError, match="approval from west does not bear"):
+        own.members["north"].show(study_id)
+    wait_for(lambda: study_id in own.roles["keyserver"].log.read_text())
+    assert "approval from west does not bear" in own.roles["keyserver"].log.read_text()
+    assert sql(own, "keyserver", "SELECT * FROM jobs WHERE scope = ?", study_id) == []

@@ -1,0 +1,171 @@
+"""Studies through the SDK and real servers."""
+
+from datetime import datetime, timedelta, timezone
+
+import pandas as pd
+import pytest
+
+import oracle
+from cipherpool import Client, Home, Status
+from cipherpool.errors import (
+    DataError,
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    StateError,
+    StudyError,
+    StudyFailedError,
+    TrustError,
+)
+from support import ROWS, expected, study, write_csv
+
+
+def approved(members, names=ROWS, **changes):
+    study_id = members["north"].propose(study(**changes))
+    for name in names:
+        members[name].approve(study_id)
+    return study_id
+
+
+@pytest.mark.parametrize("release", ["masked", "reencrypt"])
+@pytest.mark.parametrize("scheme", ["http", "grpc"])
+def test_members_visit_one_at_a_time(stack, members, files, scheme, release):
+    def visit(name):
+        return Client(members[name].home.path, url=stack.urls[scheme])
+
+    study_id = visit("analyst").propose(study(recipients=["analyst", "south"], release=release))
+    for name in ("analyst", *ROWS):
+        assert visit(name).show(study_id[:8]).status is Status.PROPOSED
+        visit(name).approve(study_id)
+    stages = set()
+    for name, file in files.items():
+        report = visit(name).contribute(study_id, file, progress=lambda stage, done: stages.add(stage))
+        assert report.rows == len(ROWS[name])
+    assert stages == {"Reading", "Uploading"}
+    for name in ("analyst", "south"):
+        result = visit(name).result(study_id)
+        assert (result.columns, result.rows) == (("g", "n", "total"), expected(ROWS))
+    with pytest.raises(ForbiddenError, match="not a recipient"):
+        visit("north").result(study_id)
+    assert (study_id, "released") in [(summary.id, summary.status) for summary in visit("west").studies()]
+
+
+def test_random_studies_match_the_oracle(stack, tmp_path):
+    cases = list(oracle.cases(seed=2, count=8))
+    members = stack.enrol(sorted({party for case in cases for party in case.rows}))
+    for number, case in enumerate(cases):
+        first = members[case.study["parties"][0]]
+        study_id = first.propose({**case.study, "release": "masked" if number % 4 else "reencrypt"})
+        for party in case.rows:
+            members[party].approve(study_id)
+        (table,) = case.study["tables"].values()
+        for party, rows in case.rows.items():
+            cells = [[line, *(row[name] for name in table["columns"])] for line, row in enumerate(rows)]
+            file = write_csv(tmp_path / "rows.csv", cells, ["line", *table["columns"]])
+            members[party].contribute(study_id, file, mapping={"total_rows": "keep"})
+        result = first.result(study_id)
+        case.check(result.columns, result.rows)
+
+
+def test_two_interleaved_studies_do_not_mix(members, tmp_path):
+    tables = [ROWS, {party: [("a", len(party)), ("b", 5)] for party in ROWS}]
+    ids = [approved(members), approved(members)]
+    for party in ROWS:
+        for study_id, rows in zip(ids, tables, strict=True):
+            members[party].contribute(study_id, pd.DataFrame(rows[party], columns=["g", "x"]))
+    assert [members["west"].result(study_id).rows for study_id in ids] == [expected(rows) for rows in tables]
+    logs = [members["west"]._open(study_id).messages for study_id in ids]
+    assert len({m.envelope.digest for log in logs for m in log if m.envelope.kind == "common-key"}) == 2
+    with pytest.raises(InputError, match="studies go by totals"):
+        members["west"].show("totals")
+
+
+def test_a_party_replaces_or_withdraws_until_the_close(members, files, tmp_path):
+    study_id = approved(members, min_parties=2)
+    members["west"].contribute(study_id, files["west"])
+    members["north"].contribute(study_id, files["west"])
+    members["north"].contribute(study_id, files["north"])
+    assert members["west"].withdraw(study_id).contributed == ("north",)
+    with pytest.raises(StateError, match="needs 2 contributions"):
+        members["north"].close(study_id)
+    with pytest.raises(StateError, match="waiting for south and west"):
+        members["north"].result(study_id)
+    members["south"].contribute(study_id, files["south"])
+    members["north"].close(study_id)
+    result = members["west"].result(study_id)
+    assert result.rows == expected({name: ROWS[name] for name in ("north", "south")})
+    assert (result.contributors, result.notes) == (("north", "south"), ("No rows from west are in this.",))
+    with pytest.raises(StateError, match="released"):
+        members["west"].contribute(study_id, files["west"])
+    with pytest.raises(StateError, match="released"):
+        members["south"].withdraw(study_id)
+
+
+def test_at_the_deadline_a_study_closes_or_expires(members, files):
+    deadline = (datetime.now(timezone.utc) + timedelta(seconds=8)).isoformat()
+    closing, expiring = (approved(members, ["north", "south"], min_parties=n, deadline=deadline) for n in (1, 2))
+    members["south"].contribute(closing, files["south"])
+    assert members["north"].result(closing, wait=60).rows == expected({"south": ROWS["south"]})
+    with pytest.raises(StudyFailedError, match="expired: it had 0 of the 2"):
+        members["north"].result(expiring, wait=60)
+    with pytest.raises(InputError, match="deadline has passed"):
+        members["north"].propose(study(deadline=deadline))
+
+
+def test_a_party_declines(members):
+    study_id = approved(members, ["north"])
+    members["south"].cancel(study_id, "our ethics board said no")
+    with pytest.raises(StudyFailedError, match="cancelled: south says: our ethics board said no"):
+        members["north"].result(study_id)
+
+
+def test_a_bad_file_sends_nothing(members, tmp_path):
+    study_id = approved(members)
+    with pytest.raises(DataError, match=r"(?s)line 2.*line 3"):
+        members["north"].contribute(study_id, write_csv(tmp_path / "bad.csv", [("a", -5000), ("a", 2_000_000)]))
+    assert "contribution" not in [event.kind for event in members["north"].show(study_id).events]
+
+
+def test_contributing_needs_approvals(members, files):
+    study_id = approved(members, ["north"])
+    with pytest.raises(StateError, match="You have not approved"):
+        members["south"].contribute(study_id, files["south"])
+    with pytest.raises(StateError, match="waiting for approval from south and west"):
+        members["north"].contribute(study_id, files["north"])
+
+
+def test_a_stranger_finds_nothing_and_proposes_nothing(members):
+    study_id = approved(members)
+    with pytest.raises(NotFoundError):
+        members["stranger"].show(study_id)
+    assert members["stranger"].studies() == []
+    with pytest.raises(StudyError, match="without being a party or recipient"):
+        members["stranger"].propose(study())
+    with pytest.raises(StudyError, match="east is not enrolled"):
+        members["north"].propose(study(parties=["north", "east"]))
+
+
+def test_approval_stops_at_an_unconfirmed_or_substituted_key(stack, members, new_name, tmp_path):
+    name, north = new_name(), members["north"]
+
+    def enrol(folder):
+        home = Home(tmp_path / folder)
+        home.create_identity()
+        Client.login(stack.urls["grpc"], stack.admin.invite(name), home)
+        return home.fingerprint
+
+    real = enrol("real")
+    first = north.propose(study(recipients=[name]))
+    with pytest.raises(TrustError, match=f"(?s)not confirmed.*{name}: {real}"):
+        north.approve(first)
+    north.home.trust(name, real)
+    assert north.approve(first).approved == ("north",)
+
+    stack.admin.revoke(name)
+    impostor = enrol("impostor")
+    second = north.propose(study(recipients=[name]))
+    with pytest.raises(TrustError, match=f"(?s)has changed.*{impostor}"):
+        north.approve(second)
+    assert north.show(second).approved == ()
+    with pytest.raises(NotFoundError):
+        Client(tmp_path / "impostor").show(first)

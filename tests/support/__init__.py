@@ -1,0 +1,49 @@
+"""What several test files share."""
+
+import csv
+import time
+
+ROWS = {
+    "north": [("a", 7001), ("b", 13), ("a", None)],
+    "south": [("a", 900), ("b", -40)],
+    "west": [("b", 555_555)],
+}
+
+
+def study(**changes):
+    return {
+        "name": "totals",
+        "parties": list(ROWS),
+        "tables": {
+            "t": {
+                "max_rows": 100,
+                "columns": {
+                    "g": {"type": "category", "values": ["a", "b"]},
+                    "x": {"type": "integer", "min": -1000, "max": 1_000_000},
+                },
+            }
+        },
+        "query": "SELECT g, COUNT(*) AS n, SUM(x) AS total FROM t GROUP BY g ORDER BY g",
+        **changes,
+    }
+
+
+def expected(rows):
+    """The answer to `study`'s query, for rows by party."""
+    pooled = [row for own in rows.values() for row in own]
+    groups = {g: [x for group, x in pooled if group == g] for g, _ in sorted(pooled, key=lambda row: row[0])}
+    return tuple((g, len(xs), sum(x for x in xs if x is not None)) for g, xs in groups.items())
+
+
+def write_csv(path, rows, header=("g", "x")):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def wait_for(condition, seconds=60):
+    until = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < until, "it never happened"
+        time.sleep(0.05)
+    return found
