@@ -4,6 +4,8 @@ A message names the cause and a hint says what to do next. Only `DataError`, whi
 owner's machine, may quote a value from a table.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 
@@ -76,3 +78,12 @@ class UnavailableError(CipherpoolError):
     """A server cannot be reached, or this machine lacks a part. Trying again may help."""
 
     code = "unavailable"
+
+
+@contextmanager
+def blame(what: str) -> Iterator[None]:
+    """Says whose message it was that failed a check."""
+    try:
+        yield
+    except VerificationError as error:
+        raise VerificationError(f"The {what} is unusable. {error.message}", error.hint) from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cipherpool_core import codes
 from cipherpool_core.errors import InputError
-from cipherpool_core.identity import FINGERPRINT_BYTES, Fields, fingerprint_bytes, fingerprint_text
+from cipherpool_core.identity import FINGERPRINT_BYTES, Fields, digest, fingerprint_bytes, fingerprint_text
 
 _PREFIX = "cpinvite1"
 _SECRET_BYTES = 16
@@ -31,6 +31,11 @@ class Invite:
         if not name or not name.isascii():
             raise InputError("This invite names nobody.")
         return cls(name.decode(), fingerprint_text(gateway), secret)
+
+
+def invite_context(root: bytes) -> bytes:
+    """An invite travels sealed to the gateway, for one key: whoever else answers at that address gains nothing."""
+    return digest("enrol", root)
 
 
 def statement(gateway: str, host: str, challenge: str, invite: bytes) -> Fields:

@@ -7,6 +7,7 @@ from cipherpool_core.protocols.prefhe import messages as kinds
 from cipherpool_core.protocols.prefhe.layout import CHECKS
 from cipherpool_core.protocols.prefhe.messages import SecretKeys, layout_of
 from cipherpool_core.runtime.explain import explain
+from cipherpool_core.runtime.lifecycle import CLOSE
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
 from support import study
@@ -121,7 +122,7 @@ def test_a_party_cannot_send_anothers_contribution_as_its_own():
         play.contribute(name, VECTORS[name])
     stolen = play.bodies[play.log[-1].envelope.id]
     play.post(*play.forge("west", stolen, kind="contribution", part=1, to="evaluator"))
-    with pytest.raises(VerificationError, match="contribution from west cannot be read"):
+    with pytest.raises(VerificationError, match="contribution from west is unusable"):
         play.serve()
 
 
@@ -191,3 +192,14 @@ def test_explain_gives_the_real_upload_size():
     play.approve()
     play.contribute("north", [0] * len(play.scope.plan.circuit))
     assert play.log[-1].envelope.size == pytest.approx(explain(play.scope).upload_bytes, rel=0.01)
+
+
+def test_the_key_of_a_recipient_that_never_signed_gets_nothing_and_spoils_nothing():
+    play = Play(study(query=SUM, release="reencrypt", min_parties=2))
+    play.post(*play.parcels("west", kinds.RECIPIENT_KEY(kinds.PublicKeys(lanes=[])))[0])
+    play.approve("north", "south")
+    for name in ("north", "south"):
+        play.contribute(name, VECTORS[name])
+    play.say("north", CLOSE)
+    assert play.totals("south") == [1, 1, 660]
+    assert list(play.read(kinds.REENCRYPTION_KEYS, "evaluator").recipients) == ["north", "south"]

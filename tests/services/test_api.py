@@ -17,7 +17,16 @@ from cipherpool_core.api import gateway_pb2
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.over_grpc import SERVICE
-from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, VerificationError
+from cipherpool_core.api.problems import Problem
+from cipherpool_core.errors import (
+    CipherpoolError,
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    StateError,
+    UnavailableError,
+    VerificationError,
+)
 from cipherpool_core.runtime.envelope import Address
 from cipherpool_service import schema
 from cipherpool_service.database import Database
@@ -138,3 +147,14 @@ def test_the_migrations_build_the_declared_schema(tmp_path):
         assert (
             compare_metadata(MigrationContext.configure(connection), [schema.metadata, gateway_schema.metadata]) == []
         )
+
+
+def test_a_new_upload_displaces_an_abandoned_one(upload):
+    session, envelope, body = upload
+    put(session, envelope, 0, body[: m.CHUNK])
+    put(session, envelope.signed(session.identity, body[::-1]), 0, body[: m.CHUNK])
+    assert session.call(op.POST, m.PostRequest(envelope=envelope)).missing == [0, 1]
+
+
+def test_a_gateways_own_failure_is_an_outage_to_its_caller():
+    assert isinstance(Problem.of(CipherpoolError("The disk is full.")).error(), UnavailableError)

@@ -1,5 +1,7 @@
 """A server's durable work, at the moments where a crash or a rival could strike."""
 
+import time
+
 import pytest
 
 from cipherpool_core.errors import StateError
@@ -80,3 +82,18 @@ def test_the_key_server_releases_nothing_until_the_parties_have_closed_the_study
     with pytest.raises(StateError, match="collecting"):
         ledger.receive(play.scope.id, None, [*early, request])
     assert ledger.claim(60) is None
+
+
+def test_a_key_does_not_outlive_a_study_that_the_gateway_never_ends(ledger, keyring, play):
+    ledger.complete(ledger.claim(60), steps.Done([], b"common key", ()))
+    ledger.sweep(time.time() + 89 * 86400)
+    assert keyring.scopes() == [play.scope.id]
+    ledger.sweep(time.time() + 91 * 86400)
+    assert keyring.scopes() == []
+    assert ledger.next_parcel()[1][0].kind == "failure"
+
+
+def test_an_outage_does_not_use_up_attempts(ledger):
+    ledger.postpone(ledger.claim(60), 0, excused=True)
+    ledger.postpone(ledger.claim(60), 0)
+    assert ledger.claim(60).attempt == 2

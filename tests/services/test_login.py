@@ -22,6 +22,7 @@ class Visitor:
         self.wire = transport.connect(GatewayUrl.parse(stack.urls[scheme]))
         self.invite = login.Invite.parse(stack.admin.invite(name))
         self.identity = Identity()
+        self.gateway = stack.admin.identities()[0]
 
     def call(self, operation, request, token=""):
         return self.wire.call(operation, request, token, 10)
@@ -29,9 +30,12 @@ class Visitor:
     def challenge(self, identity=None):
         return self.call(op.CHALLENGE, m.ChallengeRequest(root=(identity or self.identity).root)).challenge
 
-    def request(self, challenge=None, signer=None, gateway=None, host="127.0.0.1", invite=None, card=None):
+    def request(
+        self, challenge=None, signer=None, gateway=None, host="127.0.0.1", invite=None, card=None, sealed_for=None
+    ):
         challenge = challenge or self.challenge()
-        invite = self.invite.secret if invite is None else invite
+        secret = self.invite.secret if invite is None else invite
+        invite = secret and self.gateway.seal(secret, login.invite_context((sealed_for or self.identity).root))
         proof = (signer or self.identity).sign(
             *login.statement(gateway or self.invite.gateway, host, challenge, invite)
         )
@@ -80,6 +84,7 @@ CHEATS = {
     ),
     "no invite": lambda v, stack: v.request(invite=b""),
     "a guessed invite": lambda v, stack: v.request(invite=bytes(16)),
+    "an invite overheard": lambda v, stack: v.request(sealed_for=Identity()),
     "another name": lambda v, stack: v.request(card=v.identity.card("someone")),
     "another role": lambda v, stack: v.request(card=v.identity.card(v.invite.name, "keyserver", "notary")),
 }
@@ -142,3 +147,12 @@ def test_only_an_administrator_invites_and_revokes(stack, members):
         members["north"].revoke("south")
     with pytest.raises(InputError, match="cannot revoke itself"):
         stack.admin.revoke(stack.admin.name)
+
+
+def test_a_revoked_administrators_invites_are_void(stack, home, new_name, tmp_path):
+    deputy = Client.login(stack.urls["http"], stack.admin.invite(new_name(), admin=True), home)
+    spare = deputy.invite(new_name(), admin=True)
+    stack.admin.revoke(deputy.name)
+    Home(tmp_path / "spare").create_identity()
+    with pytest.raises(LoginError, match="was revoked"):
+        Client.login(stack.urls["http"], spare, tmp_path / "spare")

@@ -17,6 +17,7 @@ from cipherpool.errors import (
     StudyFailedError,
     TrustError,
 )
+from cipherpool_core.protocols.prefhe import recipient
 from support import ROWS, expected, study, write_csv
 
 
@@ -169,3 +170,16 @@ def test_approval_stops_at_an_unconfirmed_or_substituted_key(stack, members, new
     assert north.show(second).approved == ()
     with pytest.raises(NotFoundError):
         Client(tmp_path / "impostor").show(first)
+
+
+def test_a_recipients_key_survives_a_rival_approval_and_is_deleted_after_use(members, files):
+    north = members["north"]
+    study_id = north.propose(study(recipients=["north"], release="reencrypt"))
+    stale = north._open(study_id)
+    for name in ROWS:
+        members[name].approve(study_id)
+    north._player(stale).run(recipient.make_recipient_key)
+    for name in ROWS:
+        members[name].contribute(study_id, files[name])
+    assert north.result(study_id).rows == north.result(study_id).rows == expected(ROWS)
+    assert [path.stem for path in (north.home.path / "studies" / study_id).iterdir()] == ["decrypt"]

@@ -52,7 +52,7 @@ INVITE = Operation(
 )  # fmt: skip
 REVOKE = Operation(
     "Revoke", "POST /v1/revocations", m.RevokeRequest, m.Empty,
-    "Shut out a name's key and void its invites", Access.ADMIN,
+    "Shut out a name's key and void the invites to it and from it", Access.ADMIN,
 )  # fmt: skip
 LIST_IDENTITIES = Operation(
     "ListIdentities", "GET /v1/identities", m.Empty, m.Directory,

@@ -34,10 +34,13 @@ class Problem(Record):
 
     @property
     def grpc_status(self) -> str:
-        return _STATUSES[type(self.error())][1]
+        return _STATUSES[_CLASSES[self.title]][1]
 
     def error(self) -> errors.CipherpoolError:
-        return _CLASSES.get(self.type.removeprefix(_PREFIX), errors.CipherpoolError)(self.detail, self.hint)
+        """What a client raises. A gateway's own failure says nothing of the request, which may be repeated."""
+        if self.status >= 500:
+            return errors.UnavailableError(self.detail, self.hint)
+        return _CLASSES.get(self.type.removeprefix(_PREFIX), errors.InputError)(self.detail, self.hint)
 
 
 def malformed(error: ValidationError) -> errors.InputError:

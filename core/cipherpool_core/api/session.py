@@ -98,6 +98,8 @@ class Session:
                 f"The gateway at {self.url} is not the one that issued the invite.",
                 f"Its fingerprint is {offer.gateway.fingerprint}, and the invite's is {self.gateway}.",
             )
+        offer.gateway.check()
+        invite = invite and offer.gateway.seal(invite, login.invite_context(self.identity.root))
         proof = self.identity.sign(*login.statement(self.gateway, self.url.host, offer.challenge, invite))
         request = m.LoginRequest(
             card=self.card, challenge=offer.challenge, host=self.url.host, proof=proof, invite=invite

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cipherpool_core.runtime.lifecycle import LIFETIME
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.text import counted, listing, printable, size
@@ -41,7 +42,11 @@ def explain(terms: Terms) -> Explanation:
         "What the recipients learn": _revealed(terms),
         "What can be worked out from that": _subtraction(terms),
         "What the servers see": [server_view(terms, seat) for seat in terms.seats],
-        "What this rests on": account.conditions,
+        "What this rests on": [
+            *account.conditions,
+            "The gateway passes every message on. It can forge none, but it could hide a withdrawal, a "
+            "replacement or a cancellation, or leave out the parties that min_parties can do without.",
+        ],
         "Warnings": account.warnings,
         "What leaves a party's machine": [
             f"About {size(account.upload_bytes)}, encrypted. Columns that the study does not declare are not read.",
@@ -58,6 +63,8 @@ def _closing(terms: Terms) -> str:
         text += f", or when its proposer closes it with {counted(study.quorum, 'contribution')} or more"
     if study.deadline:
         text += f". At {study.deadline:%Y-%m-%d %H:%M} UTC it closes if it has enough, and otherwise expires"
+    else:
+        text += f". If it is not over in {LIFETIME.days} days, the servers give it up"
     return text + "."
 
 

@@ -30,6 +30,10 @@ from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.text import listing
 
 CLOCK_SKEW = timedelta(minutes=5)
+LIFETIME = timedelta(days=90)
+GRACE = timedelta(days=7)
+"""By its own clock, a server gives a study up this long after its deadline, or else after `LIFETIME`."""
+
 MAX_REVISIONS = 1000
 MAX_REASON = 500
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cipherpool_core.errors import VerificationError
+from cipherpool_core.errors import blame
 from cipherpool_core.identity import Identity
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import lifecycle
@@ -74,10 +74,8 @@ def unwrap(scope: Scope, identity: Identity, parcel: Parcel) -> Record:
     envelope, body = parcel
     kind = lifecycle.authorise(scope, envelope)
     envelope.check_body([body])
-    try:
+    with blame(str(envelope)):
         record: Record = kind.body.unpack(identity.unseal(body, envelope.seal_context) if kind.sealed else body)
-    except VerificationError as error:
-        raise VerificationError(f"The {envelope} cannot be read. {error.message}", error.hint) from None
     return record
 
 

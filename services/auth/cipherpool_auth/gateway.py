@@ -41,7 +41,7 @@ class Gateway:
         self._handlers: dict[Operation[Any, Any], Callable[[Any, Any], Record]] = {
             op.CHALLENGE: lambda nobody, request: self.identities.challenge(request),
             op.LOGIN: lambda nobody, request: self.identities.login(request),
-            op.INVITE: lambda caller, request: self.identities.invite(request),
+            op.INVITE: lambda caller, request: self.identities.invite(caller.card.name, request),
             op.REVOKE: self.identities.revoke,
             op.LIST_IDENTITIES: lambda caller, request: self.identities.directory(),
             op.PROPOSE: registry.propose,

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from cipherpool_auth.schema import identities, invites, used_challenges
 from cipherpool_core import login
 from cipherpool_core.api import messages as m
-from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError
+from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError, VerificationError
 from cipherpool_core.identity import MEMBER, Card, Identity, digest, verify
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.text import suggestion
@@ -36,6 +36,7 @@ class Caller:
 class Identities:
     def __init__(self, database: Database, identity: Identity, card: Card, hosts: list[str]) -> None:
         self._database = database
+        self._identity = identity
         self._key = identity.derive("tokens")
         self._card = card
         self._hosts = hosts
@@ -78,7 +79,7 @@ class Identities:
         with self._database.read() as connection:
             return _caller(connection.execute(sa.select(identities).where(identities.c.root == root)).first())
 
-    def invite(self, request: m.InviteRequest) -> m.InviteReply:
+    def invite(self, issuer: str, request: m.InviteRequest) -> m.InviteReply:
         roles = dict.fromkeys([MEMBER, *(role for protocol in PROTOCOLS.values() for role in protocol.servers)])
         if request.role not in roles:
             raise InputError(f"There is no role {request.role}.", suggestion(request.role, roles))
@@ -87,10 +88,10 @@ class Identities:
         invite = login.Invite(request.name, self._card.fingerprint)
         with self._database.write() as connection:
             self._check_free(connection, request.name)
-            row = request.model_dump(include={"name", "role", "admin"})
+            row = {**request.model_dump(include={"name", "role", "admin"}), "issuer": issuer.lower()}
             expires = time.time() + request.valid_seconds
             connection.execute(invites.insert().values(digest=digest("invite", invite.secret), expires=expires, **row))
-        log.info("invited", name=request.name, invited_role=request.role, admin=request.admin)
+        log.info("invited", name=request.name, invited_role=request.role, admin=request.admin, by=issuer)
         return m.InviteReply(code=invite.code)
 
     def first_invite(self) -> str | None:
@@ -99,7 +100,7 @@ class Identities:
             if connection.execute(sa.select(identities).where(identities.c.admin)).first():
                 return None
             connection.execute(invites.delete().where(invites.c.name == FIRST_ADMIN))
-        return self.invite(m.InviteRequest(name=FIRST_ADMIN, admin=True)).code
+        return self.invite(self._card.name, m.InviteRequest(name=FIRST_ADMIN, admin=True)).code
 
     def revoke(self, caller: Caller, request: m.RevokeRequest) -> m.Empty:
         name = request.name.lower()
@@ -107,7 +108,8 @@ class Identities:
             raise InputError("An administrator cannot revoke itself.", "Have another administrator do it.")
         with self._database.write() as connection:
             keys = connection.execute(identities.update().where(identities.c.name == name).values(name=None))
-            codes = connection.execute(invites.delete().where(sa.func.lower(invites.c.name) == name))
+            theirs = (sa.func.lower(invites.c.name) == name) | (invites.c.issuer == name)
+            codes = connection.execute(invites.delete().where(theirs))
         if not keys.rowcount + codes.rowcount:
             raise NotFoundError(f"Nobody is enrolled or invited as {request.name}.")
         log.info("revoked", name=request.name, by=caller.card.name)
@@ -124,9 +126,13 @@ class Identities:
             for table in (used_challenges, invites):
                 connection.execute(table.delete().where(table.c.expires < long_ago))
 
-    def _enrol(self, connection: sa.Connection, card: Card, secret: bytes) -> bool:
-        if not secret:
+    def _enrol(self, connection: sa.Connection, card: Card, sealed: bytes) -> bool:
+        if not sealed:
             raise LoginError("This key is not enrolled at this gateway.", "Ask an administrator for an invite.")
+        try:
+            secret = self._identity.unseal(sealed, login.invite_context(card.root))
+        except VerificationError:
+            raise LoginError("The invite was not sealed to this gateway for this key.") from None
         valid = (invites.c.digest == digest("invite", secret), invites.c.expires > time.time())
         invite = connection.execute(invites.delete().where(*valid).returning(invites)).first()
         if invite is None:

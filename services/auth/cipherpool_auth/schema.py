@@ -19,6 +19,7 @@ invites = Table(
     Column("digest", LargeBinary, primary_key=True),
     Column("name", String, nullable=False),
     Column("role", String, nullable=False),
+    Column("issuer", String, nullable=False),
     Column("admin", Boolean, nullable=False),
     Column("expires", Double, nullable=False),
 )

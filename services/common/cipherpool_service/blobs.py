@@ -13,8 +13,10 @@ from cipherpool_service.schema import chunks
 def put_chunk(connection: sa.Connection, envelope: Envelope, number: int, data: bytes) -> None:
     if not data or len(data) != min(CHUNK, envelope.size - number * CHUNK):
         raise InputError(f"Chunk {number} does not fit a message of {envelope.size:,} bytes.")
-    delete(connection, chunks.c.envelope == envelope.id, chunks.c.number == number)
-    origin = envelope.model_dump(include={"scope", "kind", "sender"})
+    # An address holds one body, so uploads that were abandoned do not pile up.
+    address = envelope.seal_context
+    delete(connection, chunks.c.address == address, (chunks.c.envelope != envelope.id) | (chunks.c.number == number))
+    origin = {**envelope.model_dump(include={"scope", "kind", "sender"}), "address": address}
     connection.execute(chunks.insert(), {"envelope": envelope.id, "number": number, "data": data, **origin})
 
 

@@ -1,7 +1,7 @@
 """A server's durable work. Each method is one transaction, so a crash loses nothing and repeats nothing."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -24,6 +24,7 @@ class Job:
 
     id: int
     fence: int
+    attempt: int
     scope: Scope
     step: Step
     progress: Progress
@@ -72,17 +73,21 @@ class Ledger:
                 assert mailbox is not None
                 step = steps.step_named(mailbox.scope, row.step)
                 inbox = self._inbox(mailbox, step) if step.status is mailbox.progress.status else None
+                fence, attempt = row.fence + 1, row.attempts + 1
                 lease_end = None if inbox is None else time.time() + lease
-                connection.execute(jobs.update().where(jobs.c.id == row.id).values(due=lease_end, fence=row.fence + 1))
+                connection.execute(
+                    jobs.update().where(jobs.c.id == row.id).values(due=lease_end, fence=fence, attempts=attempt)
+                )
                 if inbox is not None:
                     kept = self._kept(mailbox, step)
-                    return Job(row.id, row.fence + 1, mailbox.scope, step, mailbox.progress, inbox, kept)
+                    return Job(row.id, fence, attempt, mailbox.scope, step, mailbox.progress, inbox, kept)
         return None
 
-    def postpone(self, job: Job, seconds: float) -> None:
-        """Extends the lease, or sets the time of the next attempt."""
+    def postpone(self, job: Job, seconds: float, excused: bool = False) -> None:
+        """Extends the lease, or sets the time of the next attempt. An excused attempt is not counted."""
+        values = {"due": time.time() + seconds, "attempts": job.attempt - excused}
         with self._database.write() as connection:
-            connection.execute(jobs.update().where(job.claimed).values(due=time.time() + seconds))
+            connection.execute(jobs.update().where(job.claimed).values(values))
 
     def complete(self, job: Job, done: steps.Done) -> bool:
         """Commits the state, the outbox and the end of the job together, unless the claim has lapsed."""
@@ -114,9 +119,11 @@ class Ledger:
             blobs.delete(connection, chunks.c.scope == scope_id)
             self._enqueue(connection, [(address.signed(self._keyring.identity, body), body)])
 
-    def next_parcel(self) -> tuple[int, Parcel] | None:
+    def next_parcel(self, skip: Collection[str] = ()) -> tuple[int, Parcel] | None:
+        """The oldest message to send, in any study but those of `skip`."""
         with self._database.read() as connection:
-            row = connection.execute(sa.select(outbox).order_by(outbox.c.id).limit(1)).first()
+            waiting = sa.select(outbox).where(outbox.c.scope.not_in(skip)).order_by(outbox.c.id)
+            row = connection.execute(waiting.limit(1)).first()
             if row is None:
                 return None
             envelope = Envelope.unpack(row.envelope)
@@ -130,7 +137,12 @@ class Ledger:
             if connection.execute(outbox.delete().where(outbox.c.id == parcel_id)).rowcount:
                 blobs.delete(connection, chunks.c.envelope == envelope.id)
 
-    def destroy_stale_keys(self) -> None:
+    def sweep(self, now: float) -> None:
+        """Sees to it that no key outlives its study, whatever the gateway says or keeps back."""
+        with self._database.read() as connection:
+            overdue = connection.scalars(sa.select(scopes.c.id).where(~scopes.c.done, scopes.c.expires < now)).all()
+        for scope_id in overdue:
+            self.fail(scope_id, "The study was not over in time, so its keys are destroyed.")
         for scope_id in self._keyring.scopes():
             self._destroy_key_if_done(scope_id)
 
@@ -156,8 +168,8 @@ class Ledger:
         known = set(mailbox.connection.scalars(sa.select(jobs.c.step).where(jobs.c.scope == scope.id)))
         for step in steps.steps_of(scope, self._name, mailbox.progress.status):
             if step.name not in known and self._inbox(mailbox, step) is not None:
-                job = {"scope": scope.id, "round": 0, "step": step.name, "part": 0, "due": time.time(), "fence": 0}
-                mailbox.connection.execute(jobs.insert().values(job))
+                job = {"scope": scope.id, "round": 0, "step": step.name, "part": 0, "due": time.time()}
+                mailbox.connection.execute(jobs.insert().values(**job, fence=0, attempts=0))
 
     def _inbox(self, mailbox: Mailbox, step: Step) -> list[Message] | None:
         log = mailbox.of_kinds(kind.name for kind in step.needs)

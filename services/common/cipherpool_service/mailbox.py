@@ -1,5 +1,6 @@
 """A study's log in a role's database. Nothing enters it without passing the lifecycle's checks."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -36,7 +37,11 @@ class Mailbox:
     @classmethod
     def create(cls, connection: sa.Connection, scope: Scope) -> "Mailbox":
         mailbox = cls(connection, scope, Progress(), 0, False)
-        connection.execute(scopes.insert().values(id=scope.id, signed=scope.signed.pack(), **mailbox._state()))
+        deadline = scope.study.deadline
+        lifetime = lifecycle.GRACE if deadline else lifecycle.LIFETIME
+        expires = (deadline.timestamp() if deadline else time.time()) + lifetime.total_seconds()
+        row = {"id": scope.id, "signed": scope.signed.pack(), "expires": expires, **mailbox._state()}
+        connection.execute(scopes.insert().values(row))
         return mailbox
 
     def sequence_of(self, envelope: Envelope) -> int | None:

@@ -17,6 +17,7 @@ from cipherpool_core.api.session import Session
 from cipherpool_core.errors import (
     CipherpoolError,
     InputError,
+    LimitError,
     LoginError,
     TrustError,
     UnavailableError,
@@ -49,61 +50,72 @@ class Enrolment(Record):
 
 
 class Node:
-    def __init__(self, session: Session, ledger: Ledger, lease: float) -> None:
+    def __init__(self, session: Session, ledger: Ledger, settings: NodeSettings) -> None:
         self._session = session
         self._ledger = ledger
-        self._lease = lease
+        self._settings = settings
+        self._stuck: set[str] = set()
         self._stored: list[m.Cursor] = []
         # After a restore, the gateway's feed does not know that this server has fallen behind.
-        self._behind = ledger.open_scopes()
+        self._behind = dict.fromkeys(ledger.open_scopes(), 0)
         self.work = threading.Event()
         self.mail = threading.Event()
 
-    def receive(self, wait: float = m.MAX_WAIT) -> bool:
-        while self._behind:
-            self._sync(self._behind[-1])
-            self._behind.pop()
-        news = self._session.call(op.FEED, m.FeedRequest(stored=self._stored, wait=wait)).cursors
-        self._stored = [m.Cursor(scope=c.scope, sequence=max(c.sequence, self._sync(c.scope))) for c in news]
-        return True
+    def receive(self) -> bool:
+        request = m.FeedRequest(stored=self._stored[: m.PAGE], wait=0 if self._behind else m.MAX_WAIT)
+        self._behind |= {cursor.scope: cursor.sequence for cursor in self._session.call(op.FEED, request).cursors}
+        self._stored = []
+        for scope_id, announced in list(self._behind.items()):
+            try:
+                self._stored.append(m.Cursor(scope=scope_id, sequence=max(announced, self._sync(scope_id))))
+                del self._behind[scope_id]
+            except _OUTAGES as error:
+                log.warning("study postponed", scope=scope_id, reason=error.message)
+        return not self._behind
 
     def run_job(self, worker: Worker) -> bool:
-        job = self._ledger.claim(self._lease)
+        job = self._ledger.claim(self._settings.lease_seconds)
         if job is None:
             return False
-        entry = log.bind(scope=job.scope.id, step=job.step.name, attempt=job.fence)
+        entry = log.bind(scope=job.scope.id, step=job.step.name, attempt=job.attempt)
         started = time.monotonic()
         try:
+            if job.attempt > MAX_ATTEMPTS:
+                raise CipherpoolError(f"The step {job.step.name} crashed {MAX_ATTEMPTS} times.")
             if self._ledger.complete(job, self._execute(job, worker)):
                 entry.info("step done", seconds=round(time.monotonic() - started, 3))
         except _OUTAGES as error:
             entry.warning("step postponed", reason=error.message)
-            self._ledger.postpone(job, IDLE)
+            self._ledger.postpone(job, IDLE, excused=True)
         except CipherpoolError as error:
             self._fail(job.scope.id, error.message, job)
         except WorkerError as error:
             entry.error("step crashed", reason=str(error))
-            if job.fence < MAX_ATTEMPTS:
-                self._ledger.postpone(job, 0.1 * 2**job.fence)
-            else:
-                self._fail(job.scope.id, f"The step {job.step.name} crashed {job.fence} times: {error}.", job)
+            self._ledger.postpone(job, 0.1 * 2**job.attempt)
         self.mail.set()
         return True
 
     def send(self) -> bool:
-        waiting = self._ledger.next_parcel()
+        waiting = self._ledger.next_parcel(skip=self._stuck)
         if waiting is None:
+            self._stuck.clear()
             return False
         parcel_id, (envelope, body) = waiting
         try:
             self._session.post(envelope, body)
-        except _OUTAGES:
-            raise
+        except _OUTAGES as error:
+            log.warning("message postponed", scope=envelope.scope, reason=error.message)
+            self._stuck.add(envelope.scope)  # The other studies go first.
+            return True
         except _REFUSALS as error:
             if envelope.kind != FAILURE.name:
                 self._fail(envelope.scope, f"The gateway refused the {envelope}. {error.message}")
         self._ledger.discard(parcel_id, envelope)
         return True
+
+    def sweep(self) -> bool:
+        self._ledger.sweep(time.time())
+        return False
 
     def _sync(self, scope_id: str) -> int:
         """Brings one study up to date, and returns how far its log is stored."""
@@ -123,13 +135,16 @@ class Node:
         return (head or 0) + len(messages)
 
     def _execute(self, job: Job, worker: Worker) -> steps.Done:
-        interval = self._lease / 3
-        renewed = time.monotonic()
+        lease, limit = self._settings.lease_seconds, self._settings.step_seconds
+        interval = lease / 3
+        started = renewed = time.monotonic()
 
         def heartbeat() -> None:
             nonlocal renewed
+            if time.monotonic() - started > limit:
+                raise LimitError(f"The step {job.step.name} ran past this server's limit of {limit:g} seconds.")
             if time.monotonic() - renewed >= interval:
-                self._ledger.postpone(job, self._lease)
+                self._ledger.postpone(job, lease)
                 renewed = time.monotonic()
 
         inbox = []
@@ -145,7 +160,7 @@ class Node:
         self.mail.set()
 
 
-def _repeat(action: Callable[[], bool], wake: threading.Event, stop: threading.Event) -> None:
+def _repeat(action: Callable[[], bool], wake: threading.Event, stop: threading.Event, rest: float = IDLE) -> None:
     """Calls `action` on a thread until `stop`, and rests when it finds nothing to do or fails."""
 
     def loop() -> None:
@@ -153,7 +168,7 @@ def _repeat(action: Callable[[], bool], wake: threading.Event, stop: threading.E
             wake.clear()
             try:
                 if not action():
-                    wake.wait(IDLE)
+                    wake.wait(rest)
             except Exception as error:
                 if not stop.wait(IDLE):
                     log.error("retrying", reason=describe(error))
@@ -192,9 +207,9 @@ def main(role: str) -> None:
         try:
             session = connect(role, settings, keyring)
             ledger = Ledger(Database(settings.database), keyring, session.card.name)
-            ledger.destroy_stale_keys()
-            node = Node(session, ledger, settings.lease_seconds)
+            node = Node(session, ledger, settings)
             _repeat(node.receive, threading.Event(), stop)
+            _repeat(node.sweep, threading.Event(), stop, rest=60)
             _repeat(node.send, node.mail, stop)
             for worker in workers:
                 _repeat(partial(node.run_job, worker), node.work, stop)

@@ -24,6 +24,7 @@ scopes = Table(
     Column("progress", LargeBinary, nullable=False),
     Column("status", String, nullable=False, index=True),
     Column("head", Integer, nullable=False),
+    Column("expires", Double, nullable=False),
     Column("done", Boolean, nullable=False),  # This role has nothing more to do, and keeps no key.
 )
 
@@ -47,6 +48,7 @@ chunks = Table(
     metadata,
     Column("envelope", LargeBinary, primary_key=True),
     Column("number", Integer, primary_key=True),
+    Column("address", LargeBinary, nullable=False, index=True),
     Column("scope", String, nullable=False),
     Column("kind", String, nullable=False),
     Column("sender", String, nullable=False),
@@ -64,6 +66,7 @@ jobs = Table(
     Column("part", Integer, nullable=False),
     Column("due", Double, index=True),  # When it may next be claimed. NULL once it is over.
     Column("fence", Integer, nullable=False),  # Counts claims. Only the latest claim may complete the job.
+    Column("attempts", Integer, nullable=False),  # The same, less those that an outage cut short.
     Column("kept", LargeBinary),
     UniqueConstraint("scope", "round", "step", "part", name="one_job_per_step"),
 )

@@ -52,3 +52,4 @@ class NodeSettings(Settings):
 
     workers: int = Field(1, ge=1, le=256)
     lease_seconds: float = Field(15, gt=0)
+    step_seconds: float = Field(3600, gt=0)

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from cipherpool._internal import roster, transport
 from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
 from cipherpool._internal.offline import OnProgress, StudyLike, load_mapping, load_study, stage
+from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
 from cipherpool._internal.state import StudyLog, StudyState
 from cipherpool_core.api import messages as m
@@ -19,10 +19,9 @@ from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, St
 from cipherpool_core.identity import MEMBER, Card
 from cipherpool_core.login import Invite
 from cipherpool_core.runtime import lifecycle, steps
-from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.explain import Explanation, explain
 from cipherpool_core.runtime.lifecycle import MAX_REASON, Note
-from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status, Step
+from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status
 from cipherpool_core.runtime.scope import seats_of, sign_study
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.text import listing
@@ -30,9 +29,6 @@ from cipherpool_core.text import listing
 if TYPE_CHECKING:
     from cipherpool._internal.offline import MappingLike
     from cipherpool._internal.tables import Data, Report
-
-SERVER_WAIT = 600.0
-"""How long a call waits, unasked, for servers that have all that they need."""
 
 HomeLike = Home | str | os.PathLike[str] | None
 
@@ -155,7 +151,7 @@ class Client:
             sent = {message.envelope.kind for message in log.messages if message.envelope.sender == self.name}
             for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
                 if not sent & {kind.name for kind in step.emits}:  # An earlier try may have got this far.
-                    self._run(log, step)
+                    self._player(log).run(step)
             self._say(log, lifecycle.APPROVAL)
         return log.state()
 
@@ -188,7 +184,7 @@ class Client:
         batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append)
         vector = encode(scope.plan, self.name, batches)
         for step in steps.steps_of(scope, self.name, Status.COLLECTING):
-            self._run(log, step, vector, progress)
+            self._player(log).run(step, vector, progress)
         return reports[0]
 
     def withdraw(self, study_id: str) -> StudyState:
@@ -218,10 +214,11 @@ class Client:
         log.wait_while(lambda: log.progress.status in OPEN, wait)
         log.wait_while(lambda: log.progress.status is Status.EVALUATING, max(wait, SERVER_WAIT))
         if log.progress.status.ended and log.progress.status is not Status.RELEASED:
+            self.home.forget(scope.id)
             raise StudyFailedError(f"The study is {log.progress.status}: {log.detail()}")
         self._expect(log, "read the result of", Status.RELEASED)
         (step,) = steps.steps_of(scope, self.name, Status.RELEASED)
-        answer = scope.plan.decode(self._run(log, step))
+        answer = scope.plan.decode(self._player(log).totals(step))
         present = tuple(party for party in scope.study.parties if party in log.progress.counted)
         absent = [party for party in scope.study.parties if party not in present]
         return Result.of(answer, present, (f"No rows from {listing(absent)} are in this.",) if absent else ())
@@ -241,6 +238,9 @@ class Client:
             raise NotFoundError(f"The gateway offered another study than {reference}.")
         return log
 
+    def _player(self, log: StudyLog) -> Player:
+        return Player(self._session, self.home, log)
+
     def _check_trust(self, log: StudyLog) -> None:
         known = (self._session.card.fingerprint, self._session.gateway)  # The invite vouched for the gateway.
         roster.check_confirmed((c for c in log.scope.cards.values() if c.fingerprint not in known), self.home.trusted())
@@ -250,40 +250,10 @@ class Client:
             raise StateError(f"You cannot {action} a study that is {log.progress.status}: {log.detail()}.")
 
     def _say(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyLog:
-        self._send(steps.wrap(log.scope, self._session.identity, log.progress, kind(Note(reason=reason))))
+        for parcel in steps.wrap(log.scope, self._session.identity, log.progress, kind(Note(reason=reason))):
+            self._session.post(*parcel)
         log.refresh()
         return log
-
-    def _send(self, parcels: Sequence[Parcel], progress: OnProgress | None = None) -> None:
-        for envelope, body in parcels:
-            self._session.post(envelope, body, stage(progress, "Uploading"))
-
-    def _run(
-        self, log: StudyLog, step: Step, vector: Sequence[int] = (), progress: OnProgress | None = None
-    ) -> Sequence[int]:
-        """Runs one of this member's steps, as a server runs its own."""
-        scope, identity = log.scope, self._session.identity
-
-        def needed() -> list[Message] | None:
-            return steps.select_inbox(step, self.name, log.progress, log.messages)
-
-        log.wait_while(lambda: needed() is None, SERVER_WAIT)
-        messages = needed()
-        if messages is None:
-            kinds = listing(kind.name for kind in step.needs)
-            raise StateError(
-                f"The study is {log.progress.status}, and has no {kinds} message for {self.name}.",
-                "Under release: reencrypt, a recipient must approve before the study closes."
-                if log.progress.status is Status.RELEASED
-                else f"See: cipherpool study show {scope.id[:12]}",
-            )
-        inbox = [(message.envelope, self._session.download(message)) for message in messages]
-        kept = {s.name: state for s in step.after if (state := self.home.kept(identity, scope.id, s.name))}
-        done = steps.run(steps.Task(scope.signed, step.name, log.progress, inbox, kept, vector), identity)
-        if done.keep is not None:
-            self.home.keep(identity, scope.id, step.name, done.keep)
-        self._send(done.outbox, progress)
-        return done.totals
 
 
 def _session(home: Home, profile: Profile, passphrase: Passphrase) -> Session:

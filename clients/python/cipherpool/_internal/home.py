@@ -137,10 +137,16 @@ class Home:
     def save_profile(self, profile: Profile) -> None:
         self._write("profile.json", profile)
 
-    def keep(self, identity: Identity, scope: str, step: str, state: bytes) -> None:
-        """Stores what a step kept, sealed to the identity, so that its passphrase guards this too."""
+    def keep(self, identity: Identity, scope: str, step: str, state: bytes) -> bytes:
+        """Stores what a step made, sealed to the identity. The first to be stored stands, and is returned."""
         sealed = identity.card("self").seal(state, digest("kept", scope, step))
-        self._write(f"studies/{scope}/{step}.json", _Kept(sealed=sealed))
+        first = self._write(f"studies/{scope}/{step}.json", _Kept(sealed=sealed), replace=False)
+        return state if first else self.kept(identity, scope, step) or state
+
+    def forget(self, scope: str, but: str = "") -> None:
+        for path in self.path.glob(f"studies/{scope}/*.json"):
+            if path.stem != but:
+                path.unlink(missing_ok=True)
 
     def kept(self, identity: Identity, scope: str, step: str) -> bytes | None:
         stored = self._read(f"studies/{scope}/{step}.json", _Kept)

@@ -82,11 +82,14 @@ def explain(terms: Terms) -> Account:
         if masked
         else "No recipient may collude with the evaluator, or read its memory: a re-encryption key and the "
         "recipient's own key together open every party's totals.",
+        "No party that is a recipient, or in league with one, may read the evaluator's key and the gateway's "
+        "files: it could send the negative of another's contribution, and so single out the rest.",
         "The answer is right if the servers follow the protocol and no party lies about its rows.",
     ]
     warnings = [
-        f"{seat.operator} is a recipient and operates {seat.name}. By altering the software it could learn "
-        "each party's totals, unnoticed."
+        f"{seat.operator} is a recipient and operates {seat.name}. By altering the software"
+        + (", or only its own contribution," if seat.operated_by(terms.study.parties) else "")
+        + " it could learn another party's totals, unnoticed."
         for seat in others
         if seat.operated_by(terms.study.recipients)
     ]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cipherpool_core import bfv
-from cipherpool_core.errors import VerificationError
+from cipherpool_core.errors import VerificationError, blame
 from cipherpool_core.protocols.prefhe.layout import CHECKS
 from cipherpool_core.protocols.prefhe.messages import (
     COMMON_KEY,
@@ -29,12 +29,10 @@ def _evaluate(turn: Turn, common: list[bfv.PublicKey]) -> list[bfv.Ciphertext]:
     layout = layout_of(turn.scope)
     sums: dict[int, bfv.Ciphertext] = {}
     for party, contribution in turn.all(CONTRIBUTION).items():
-        try:
+        with blame(f"contribution from {party}"):
             for page, blob in layout.each(contribution.pages):
                 term = page.context.load_ciphertext(blob, common[page.lane])
                 sums[page.number] = page.context.add(sums[page.number], term) if page.number in sums else term
-        except VerificationError as error:
-            raise VerificationError(f"The contribution from {party} is unusable. {error.message}") from None
     results = []
     for page in layout.pages:
         # A secret non-zero factor turns any total but zero into a uniform one. Spare slots get factor 0.
@@ -72,6 +70,8 @@ def evaluate_and_reencrypt(turn: Turn) -> Outcome:
     results = _evaluate(turn, turn.one(COMMON_KEY).load(layout))
     drafts = []
     for name, keys in turn.all(RECIPIENT_KEY).items():
+        if name not in turn.progress.approved:
+            continue
         if len(rekeys.get(name, ())) != layout.lanes:
             raise VerificationError(f"The key server sent no re-encryption key for {name}.")
         targets = keys.load(layout)

@@ -5,7 +5,7 @@ status. So it makes a key only for a study that its parties signed, and uses it 
 """
 
 from cipherpool_core import bfv
-from cipherpool_core.errors import VerificationError
+from cipherpool_core.errors import VerificationError, blame
 from cipherpool_core.protocols.prefhe.messages import (
     COMMON_KEY,
     KEYSERVER,
@@ -59,11 +59,13 @@ def decrypt_masked(turn: Turn) -> Outcome:
     last=True,
 )
 def make_reencryption_keys(turn: Turn) -> Outcome:
-    """Step 7, for keys that recipients of the signed study have signed."""
+    """Step 7, for the key of each recipient that signed the study."""
     layout = layout_of(turn.scope)
     common = turn.state(make_common_key, SecretKeys).load(layout)
-    recipients = {
-        name: [bfv.dump(layout.contexts[lane].rekey(common[lane], key)) for lane, key in enumerate(keys.load(layout))]
-        for name, keys in turn.all(RECIPIENT_KEY).items()
-    }
+    recipients = {}
+    for name, keys in turn.all(RECIPIENT_KEY).items():
+        if name in turn.progress.approved:
+            with blame(f"key from {name}"):
+                lanes = zip(layout.contexts, common, keys.load(layout), strict=True)
+            recipients[name] = [bfv.dump(context.rekey(source, target)) for context, source, target in lanes]
     return Outcome(send=[REENCRYPTION_KEYS(ReKeys(recipients=recipients))])

@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("digest", sa.LargeBinary, primary_key=True),
         sa.Column("name", sa.String, nullable=False),
         sa.Column("role", sa.String, nullable=False),
+        sa.Column("issuer", sa.String, nullable=False),
         sa.Column("admin", sa.Boolean, nullable=False),
         sa.Column("expires", sa.Double, nullable=False),
     )

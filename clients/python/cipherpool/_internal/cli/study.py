@@ -83,7 +83,7 @@ def show(
 
 @app.command()
 def approve(study_id: StudyId, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
-    """Read who learns what, then sign the study."""
+    """Read who learns what, then sign the study. It asks first only at a terminal."""
     with terminal.client() as client:
         study_id = client.show(study_id).id  # What is signed below is then what was shown.
         client.check_fingerprints(study_id)

@@ -16,6 +16,7 @@ def upgrade() -> None:
         sa.Column("progress", sa.LargeBinary, nullable=False),
         sa.Column("status", sa.String, nullable=False, index=True),
         sa.Column("head", sa.Integer, nullable=False),
+        sa.Column("expires", sa.Double, nullable=False),
         sa.Column("done", sa.Boolean, nullable=False),
     )
     op.create_table(
@@ -35,6 +36,7 @@ def upgrade() -> None:
         "chunks",
         sa.Column("envelope", sa.LargeBinary, primary_key=True),
         sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("address", sa.LargeBinary, nullable=False, index=True),
         sa.Column("scope", sa.String, nullable=False),
         sa.Column("kind", sa.String, nullable=False),
         sa.Column("sender", sa.String, nullable=False),
@@ -50,6 +52,7 @@ def upgrade() -> None:
         sa.Column("part", sa.Integer, nullable=False),
         sa.Column("due", sa.Double, index=True),
         sa.Column("fence", sa.Integer, nullable=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
         sa.Column("kept", sa.LargeBinary),
         sa.UniqueConstraint("scope", "round", "step", "part", name="one_job_per_step"),
     )

@@ -1,0 +1,44 @@
+"""Timing, memory and tables."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+
+def medians(*rivals: Callable[[], object], rounds: int = 5, repeat: int = 1) -> list[float]:
+    """Seconds per call. The rivals take turns, after one round of warming up."""
+    samples: list[list[float]] = [[] for _ in rivals]
+    for _ in range(rounds + 1):
+        for rival, times in zip(rivals, samples, strict=True):
+            started = time.perf_counter()
+            for _ in range(repeat):
+                rival()
+            times.append((time.perf_counter() - started) / repeat)
+    return [statistics.median(times[1:]) for times in samples]
+
+
+def peak_megabytes(pid: int | str = "self") -> float:
+    line = next(line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def in_fresh_process(function: Callable[..., Value], *arguments: Any) -> Value:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def verdict(ratio: float, most: float) -> str:
+    return f"{ratio:.2f} (target {most:g}: {'met' if ratio <= most else 'MISSED'})"
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    print(f"{title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |")
+    print(flush=True)

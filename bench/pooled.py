@@ -1,0 +1,108 @@
+"""A grouped mean and deviation over three parties' files on a running stack, beside DuckDB on the same files."""
+
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import psutil
+
+from bench.measure import in_fresh_process, medians, peak_megabytes, table, verdict
+from cipherpool import Client
+from cipherpool._internal.stack import Stack, every_seat
+
+PARTIES = ("north", "south", "west")
+SIZES = (1_000_000, 10_000_000)
+QUERY = "SELECT region, COUNT(*), AVG(amount), STDDEV(amount) FROM sales GROUP BY region ORDER BY region"
+
+
+def study(rows: int) -> dict[str, Any]:
+    columns = {
+        "region": {"type": "category", "values": [f"region-{number}" for number in range(8)]},
+        "age": {"type": "integer", "min": 0, "max": 120},
+        "amount": {"type": "decimal", "places": 2, "min": 0, "max": 10_000},
+    }
+    return {
+        "name": "bench",
+        "parties": PARTIES,
+        "tables": {"sales": {"max_rows": rows, "columns": columns}},
+        "query": QUERY,
+    }
+
+
+def write_files(folder: Path, rows: int) -> list[str]:
+    paths = [str(folder / f"{party}.csv") for party in PARTIES]
+    duckdb.sql("SET enable_progress_bar = false")
+    for seed, path in enumerate(paths):
+        duckdb.sql(
+            f"""SELECT i AS id, 'region-' || hash(i, {seed}, 1) % 8 AS region, 18 + hash(i, {seed}, 2) % 80 AS age,
+            (hash(i, {seed}, 3) % 1000000)::DECIMAL(12, 0) * 0.01 AS amount FROM range({rows}) AS t(i)"""
+        ).write_csv(path)
+    return paths
+
+
+def measure(homes: list[Path], paths: list[str], rows: int) -> tuple[float, float]:
+    """From the proposal to the decoded answer, with the parties taking turns."""
+    clients = [Client(home) for home in homes]
+    answers: dict[str, Any] = {}
+
+    def ours() -> None:
+        answers["ours"] = run_study(clients, paths, rows)
+
+    def plain() -> None:
+        with duckdb.connect() as database:
+            database.execute("SET enable_progress_bar = false")
+            answers["plain"] = database.execute(QUERY.replace("sales", "read_csv(?)"), [paths]).fetchall()
+
+    seconds = medians(ours, plain, rounds=5 if rows == SIZES[0] else 3)
+    for got, wanted in zip(answers["ours"], answers["plain"], strict=True):
+        assert got[:2] == wanted[:2]
+        assert all(math.isclose(a, b, rel_tol=1e-9) for a, b in zip(got[2:], wanted[2:], strict=True))
+    return seconds[0], seconds[1]
+
+
+def run_study(clients: list[Client], paths: list[str], rows: int) -> object:
+    study_id = clients[0].propose(study(rows))
+    for client in clients:
+        client.approve(study_id)
+    for client, path in zip(clients, paths, strict=True):
+        client.contribute(study_id, path)
+    return clients[0].result(study_id).rows
+
+
+def client_memory(homes: list[Path], paths: list[str], rows: int) -> float:
+    run_study([Client(home) for home in homes], paths, rows)
+    return peak_megabytes()
+
+
+def main() -> None:
+    results = []
+    with tempfile.TemporaryDirectory() as name, Stack(Path(name), every_seat()) as stack:
+        stack.connect()
+        homes = [client.home.path for client in stack.enrol(PARTIES).values()]
+        parents = [psutil.Process(role.process.pid) for role in stack.roles.values()]
+        for rows in SIZES:
+            paths = write_files(Path(name), rows)
+            ours, plain = in_fresh_process(measure, homes, paths, rows)
+            client = in_fresh_process(client_memory, homes, paths, rows)
+            server = max(peak_megabytes(p.pid) for parent in parents for p in (parent, *parent.children()))
+            results.append((rows, ours, plain, client, server))
+    table(
+        "A pooled study under prefhe",
+        ("Rows per party", "Cipherpool", "DuckDB", "Ratio", "Client's peak", "Largest server process"),
+        [
+            (
+                f"{rows:,}",
+                f"{ours:.2f} s",
+                f"{plain:.2f} s",
+                verdict(ours / plain, 5),
+                f"{client:.0f} MB",
+                f"{server:.0f} MB",
+            )
+            for rows, ours, plain, client, server in results
+        ],
+    )
+    small, large = results
+    growth = (verdict(large[1] / small[1], 11), verdict(large[3] / small[3], 2))
+    table("Ten times the rows", ("Time", "Client's peak memory"), [growth])
