@@ -3,12 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeVar
-
-Value = TypeVar("Value")
 
 
 def medians(*rivals: Callable[[], object], rounds: int = 5, repeat: int = 1) -> list[float]:
@@ -26,11 +21,6 @@ def medians(*rivals: Callable[[], object], rounds: int = 5, repeat: int = 1) -> 
 def peak_megabytes(pid: int | str = "self") -> float:
     line = next(line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmHWM"))
     return int(line.split()[1]) * 1024 / 1e6
-
-
-def in_fresh_process(function: Callable[..., Value], *arguments: Any) -> Value:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def verdict(ratio: float, most: float) -> str:

@@ -2,13 +2,15 @@
 
 import math
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import psutil
 
-from bench.measure import in_fresh_process, medians, peak_megabytes, table, verdict
+from bench.measure import medians, peak_megabytes, table, verdict
 from cipherpool import Client
 from cipherpool._internal.stack import Stack, every_seat
 
@@ -42,50 +44,47 @@ def write_files(folder: Path, rows: int) -> list[str]:
     return paths
 
 
-def measure(homes: list[Path], paths: list[str], rows: int) -> tuple[float, float]:
-    """From the proposal to the decoded answer, with the parties taking turns."""
-    clients = [Client(home) for home in homes]
+def contribute(home: Path, study_id: str, path: str) -> float:
+    """Runs in the party's own process, and returns that process's peak memory."""
+    with Client(home) as client:
+        client.contribute(study_id, path)
+    return peak_megabytes()
+
+
+def measure(clients: list[Client], paths: list[str], rows: int) -> tuple[float, float, float]:
+    """From the proposal to the decoded answer. The parties work at the same time, on the servers' cores."""
     answers: dict[str, Any] = {}
+    homes = [client.home.path for client in clients]
 
     def ours() -> None:
-        answers["ours"] = run_study(clients, paths, rows)
+        study_id = clients[0].propose(study(rows))
+        for client in clients:
+            client.approve(study_id)
+        answers["memory"] = max(parties.map(contribute, homes, [study_id] * len(homes), paths))
+        answers["ours"] = clients[0].result(study_id).rows
 
     def plain() -> None:
         with duckdb.connect() as database:
             database.execute("SET enable_progress_bar = false")
             answers["plain"] = database.execute(QUERY.replace("sales", "read_csv(?)"), [paths]).fetchall()
 
-    seconds = medians(ours, plain, rounds=5 if rows == SIZES[0] else 3)
+    with ProcessPoolExecutor(len(clients), get_context("spawn")) as parties:
+        seconds = medians(ours, plain, rounds=7 if rows == SIZES[0] else 3)
     for got, wanted in zip(answers["ours"], answers["plain"], strict=True):
         assert got[:2] == wanted[:2]
         assert all(math.isclose(a, b, rel_tol=1e-9) for a, b in zip(got[2:], wanted[2:], strict=True))
-    return seconds[0], seconds[1]
-
-
-def run_study(clients: list[Client], paths: list[str], rows: int) -> object:
-    study_id = clients[0].propose(study(rows))
-    for client in clients:
-        client.approve(study_id)
-    for client, path in zip(clients, paths, strict=True):
-        client.contribute(study_id, path)
-    return clients[0].result(study_id).rows
-
-
-def client_memory(homes: list[Path], paths: list[str], rows: int) -> float:
-    run_study([Client(home) for home in homes], paths, rows)
-    return peak_megabytes()
+    return seconds[0], seconds[1], answers["memory"]
 
 
 def main() -> None:
     results = []
     with tempfile.TemporaryDirectory() as name, Stack(Path(name), every_seat()) as stack:
         stack.connect()
-        homes = [client.home.path for client in stack.enrol(PARTIES).values()]
+        clients = list(stack.enrol(PARTIES).values())
         parents = [psutil.Process(role.process.pid) for role in stack.roles.values()]
         for rows in SIZES:
             paths = write_files(Path(name), rows)
-            ours, plain = in_fresh_process(measure, homes, paths, rows)
-            client = in_fresh_process(client_memory, homes, paths, rows)
+            ours, plain, client = measure(clients, paths, rows)
             server = max(peak_megabytes(p.pid) for parent in parents for p in (parent, *parent.children()))
             results.append((rows, ours, plain, client, server))
     table(

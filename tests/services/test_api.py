@@ -102,6 +102,15 @@ def upload(request, stack, members):
     return session, address.signed(session.identity, body), body
 
 
+def bare(envelope):
+    return m.PostRequest(postings=[m.Posting(envelope=envelope)])
+
+
+def post(session, envelope, body):
+    session.post([(envelope, body)])
+    return session.call(op.POST, bare(envelope)).sequences[0]
+
+
 def put(session, envelope, index, data):
     session.call(op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=index, data=data))
 
@@ -109,10 +118,10 @@ def put(session, envelope, index, data):
 def test_a_broken_upload_resumes_and_a_repeated_one_counts_once(upload):
     session, envelope, body = upload
     put(session, envelope, 1, body[m.CHUNK :])
-    assert session.call(op.POST, m.PostRequest(envelope=envelope)).missing == [0]
-    assert session.post(envelope, body) == session.post(envelope, body)
+    assert session.call(op.POST, bare(envelope)).missing == [0]
+    assert post(session, envelope, body) == post(session, envelope, body)
     with pytest.raises(StateError, match="already has another"):
-        session.post(envelope.signed(session.identity, b"other"), b"other")
+        post(session, envelope.signed(session.identity, b"other"), b"other")
 
 
 def test_chunks_that_are_not_the_signed_body_are_refused_and_dropped(upload):
@@ -121,21 +130,21 @@ def test_chunks_that_are_not_the_signed_body_are_refused_and_dropped(upload):
         with pytest.raises(InputError, match="does not fit"):
             put(session, envelope, index, data)
     with pytest.raises(VerificationError, match="altered"):
-        session.post(envelope, body[::-1])
-    assert session.post(envelope, body)
+        post(session, envelope, body[::-1])
+    assert post(session, envelope, body)
 
 
 def test_nobody_sends_or_reads_for_another(members, upload):
     session, envelope, body = upload
     with pytest.raises(ForbiddenError, match="cannot send a message as north"):
-        members["south"]._session.post(envelope, body)
-    chunk = m.GetChunkRequest(scope=envelope.scope, sequence=session.post(envelope, body), index=0)
+        post(members["south"]._session, envelope, body)
+    chunk = m.GetChunkRequest(scope=envelope.scope, sequence=post(session, envelope, body), index=0)
     with pytest.raises(ForbiddenError, match="is not for south"):
         members["south"]._session.call(op.GET_CHUNK, chunk)
     for operation, request in [
         (op.GET_CHUNK, chunk),
         (op.FETCH, m.FetchRequest(scope=envelope.scope)),
-        (op.POST, m.PostRequest(envelope=envelope)),
+        (op.POST, bare(envelope)),
         (op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=0, data=b"x")),
     ]:
         with pytest.raises(NotFoundError):
@@ -153,7 +162,7 @@ def test_a_new_upload_displaces_an_abandoned_one(upload):
     session, envelope, body = upload
     put(session, envelope, 0, body[: m.CHUNK])
     put(session, envelope.signed(session.identity, body[::-1]), 0, body[: m.CHUNK])
-    assert session.call(op.POST, m.PostRequest(envelope=envelope)).missing == [0, 1]
+    assert session.call(op.POST, bare(envelope)).missing == [0, 1]
 
 
 def test_a_gateways_own_failure_is_an_outage_to_its_caller():

@@ -46,7 +46,7 @@ def test_only_the_latest_claim_completes_a_job(ledger, play):
     assert not ledger.complete(stale, steps.Done(parcels[:1], None, ()))
     assert ledger.complete(current, steps.Done(parcels[1:], None, ()))
     assert not ledger.complete(current, steps.Done(parcels[:1], None, ()))
-    assert ledger.next_parcel()[1] == parcels[1]
+    assert list(ledger.outgoing().values()) == parcels[1:]
 
 
 def test_messages_delivered_twice_make_one_job(ledger, play):
@@ -64,7 +64,7 @@ def test_the_key_is_gone_before_the_release_leaves_and_no_other_request_is_taken
     assert job.kept == {"make_common_key": b"common key"}
     reply = play.forge("keyserver", kind="masked-totals", to="north")
     ledger.complete(job, steps.Done([reply], None, ()))
-    assert ledger.next_parcel()[1] == reply
+    assert list(ledger.outgoing().values()) == [reply]
     assert keyring.scopes() == []
 
     second = play.forge("evaluator", b"another", kind="masked-result", to="keyserver")[0]
@@ -72,7 +72,7 @@ def test_the_key_is_gone_before_the_release_leaves_and_no_other_request_is_taken
         ledger.receive(play.scope.id, None, [Message(sequence=len(log) + 1, envelope=second, received=0)])
     ledger.receive(play.scope.id, None, log)
     assert ledger.claim(60) is None
-    assert ledger.next_parcel()[1] == reply
+    assert list(ledger.outgoing().values()) == [reply]
 
 
 def test_the_key_server_releases_nothing_until_the_parties_have_closed_the_study(ledger, play):
@@ -90,7 +90,7 @@ def test_a_key_does_not_outlive_a_study_that_the_gateway_never_ends(ledger, keyr
     assert keyring.scopes() == [play.scope.id]
     ledger.sweep(time.time() + 91 * 86400)
     assert keyring.scopes() == []
-    assert ledger.next_parcel()[1][0].kind == "failure"
+    assert [envelope.kind for envelope, _ in ledger.outgoing().values()] == ["failure"]
 
 
 def test_an_outage_does_not_use_up_attempts(ledger):

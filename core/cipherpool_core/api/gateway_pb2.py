@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!cipherpool_core/api/gateway.proto\x12\rcipherpool.v1\"\x07\n\x05\x45mpty\"g\n\x04\x43\x61rd\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x10\n\x08operator\x18\x03 \x01(\t\x12\x0c\n\x04root\x18\x04 \x01(\x0c\x12\x10\n\x08seal_key\x18\x05 \x01(\x0c\x12\x11\n\tsignature\x18\x06 \x01(\x0c\" \n\x10\x43hallengeRequest\x12\x0c\n\x04root\x18\x01 \x01(\x0c\"I\n\x0e\x43hallengeReply\x12\x11\n\tchallenge\x18\x01 \x01(\t\x12$\n\x07gateway\x18\x02 \x01(\x0b\x32\x13.cipherpool.v1.Card\"q\n\x0cLoginRequest\x12!\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x13.cipherpool.v1.Card\x12\x11\n\tchallenge\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\r\n\x05proof\x18\x04 \x01(\x0c\x12\x0e\n\x06invite\x18\x05 \x01(\x0c\">\n\nLoginReply\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nexpires_in\x18\x02 \x01(\r\x12\r\n\x05\x61\x64min\x18\x03 \x01(\x08\"Q\n\rInviteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\r\n\x05\x61\x64min\x18\x03 \x01(\x08\x12\x15\n\rvalid_seconds\x18\x04 \x01(\r\"\x1b\n\x0bInviteReply\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\"\x1d\n\rRevokeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"/\n\tDirectory\x12\"\n\x05\x63\x61rds\x18\x01 \x03(\x0b\x32\x13.cipherpool.v1.Card\"2\n\x0bSignedStudy\x12\x10\n\x08manifest\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"[\n\x0cStudySummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x10\n\x08proposer\x18\x04 \x01(\t\x12\x0f\n\x07\x63reated\x18\x05 \x01(\x01\"\x1d\n\x0cStudyRequest\x12\r\n\x05scope\x18\x01 \x01(\t\"-\n\x0bListRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\r\"G\n\tStudyList\x12,\n\x07studies\x18\x01 \x03(\x0b\x32\x1b.cipherpool.v1.StudySummary\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\xa2\x01\n\x08\x45nvelope\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\r\n\x05scope\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0c\n\x04part\x18\x05 \x01(\r\x12\x0e\n\x06sender\x18\x06 \x01(\t\x12\n\n\x02to\x18\x07 \x01(\t\x12\x0c\n\x04size\x18\x08 \x01(\r\x12\x0e\n\x06\x64igest\x18\t \x01(\x0c\x12\x11\n\tsignature\x18\n \x01(\x0c\"F\n\x0bPostRequest\x12)\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x17.cipherpool.v1.Envelope\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\".\n\tPostReply\x12\x10\n\x08sequence\x18\x01 \x01(\r\x12\x0f\n\x07missing\x18\x02 \x03(\r\"Y\n\x0fPutChunkRequest\x12)\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x17.cipherpool.v1.Envelope\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\":\n\x0c\x46\x65tchRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12\x0c\n\x04wait\x18\x03 \x01(\x01\"X\n\x07Message\x12\x10\n\x08sequence\x18\x01 \x01(\r\x12)\n\x08\x65nvelope\x18\x02 \x01(\x0b\x32\x17.cipherpool.v1.Envelope\x12\x10\n\x08received\x18\x03 \x01(\x01\"B\n\x08Messages\x12(\n\x08messages\x18\x01 \x03(\x0b\x32\x16.cipherpool.v1.Message\x12\x0c\n\x04more\x18\x02 \x01(\x08\"A\n\x0fGetChunkRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\r\x12\r\n\x05index\x18\x03 \x01(\r\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\")\n\x06\x43ursor\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\r\"B\n\x0b\x46\x65\x65\x64Request\x12%\n\x06stored\x18\x01 \x03(\x0b\x32\x15.cipherpool.v1.Cursor\x12\x0c\n\x04wait\x18\x02 \x01(\x01\"1\n\x07\x43ursors\x12&\n\x07\x63ursors\x18\x01 \x03(\x0b\x32\x15.cipherpool.v1.Cursor2\xe6\x06\n\x07Gateway\x12K\n\tChallenge\x12\x1f.cipherpool.v1.ChallengeRequest\x1a\x1d.cipherpool.v1.ChallengeReply\x12?\n\x05Login\x12\x1b.cipherpool.v1.LoginRequest\x1a\x19.cipherpool.v1.LoginReply\x12\x42\n\x06Invite\x12\x1c.cipherpool.v1.InviteRequest\x1a\x1a.cipherpool.v1.InviteReply\x12<\n\x06Revoke\x12\x1c.cipherpool.v1.RevokeRequest\x1a\x14.cipherpool.v1.Empty\x12@\n\x0eListIdentities\x12\x14.cipherpool.v1.Empty\x1a\x18.cipherpool.v1.Directory\x12\x42\n\x07Propose\x12\x1a.cipherpool.v1.SignedStudy\x1a\x1b.cipherpool.v1.StudySummary\x12\x43\n\x08GetStudy\x12\x1b.cipherpool.v1.StudyRequest\x1a\x1a.cipherpool.v1.SignedStudy\x12\x43\n\x0bListStudies\x12\x1a.cipherpool.v1.ListRequest\x1a\x18.cipherpool.v1.StudyList\x12<\n\x04Post\x12\x1a.cipherpool.v1.PostRequest\x1a\x18.cipherpool.v1.PostReply\x12@\n\x08PutChunk\x12\x1e.cipherpool.v1.PutChunkRequest\x1a\x14.cipherpool.v1.Empty\x12=\n\x05\x46\x65tch\x12\x1b.cipherpool.v1.FetchRequest\x1a\x17.cipherpool.v1.Messages\x12@\n\x08GetChunk\x12\x1e.cipherpool.v1.GetChunkRequest\x1a\x14.cipherpool.v1.Chunk\x12:\n\x04\x46\x65\x65\x64\x12\x1a.cipherpool.v1.FeedRequest\x1a\x16.cipherpool.v1.Cursorsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!cipherpool_core/api/gateway.proto\x12\rcipherpool.v1\"\x07\n\x05\x45mpty\"g\n\x04\x43\x61rd\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x10\n\x08operator\x18\x03 \x01(\t\x12\x0c\n\x04root\x18\x04 \x01(\x0c\x12\x10\n\x08seal_key\x18\x05 \x01(\x0c\x12\x11\n\tsignature\x18\x06 \x01(\x0c\" \n\x10\x43hallengeRequest\x12\x0c\n\x04root\x18\x01 \x01(\x0c\"I\n\x0e\x43hallengeReply\x12\x11\n\tchallenge\x18\x01 \x01(\t\x12$\n\x07gateway\x18\x02 \x01(\x0b\x32\x13.cipherpool.v1.Card\"q\n\x0cLoginRequest\x12!\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x13.cipherpool.v1.Card\x12\x11\n\tchallenge\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\r\n\x05proof\x18\x04 \x01(\x0c\x12\x0e\n\x06invite\x18\x05 \x01(\x0c\">\n\nLoginReply\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nexpires_in\x18\x02 \x01(\r\x12\r\n\x05\x61\x64min\x18\x03 \x01(\x08\"Q\n\rInviteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\r\n\x05\x61\x64min\x18\x03 \x01(\x08\x12\x15\n\rvalid_seconds\x18\x04 \x01(\r\"\x1b\n\x0bInviteReply\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\"\x1d\n\rRevokeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"/\n\tDirectory\x12\"\n\x05\x63\x61rds\x18\x01 \x03(\x0b\x32\x13.cipherpool.v1.Card\"2\n\x0bSignedStudy\x12\x10\n\x08manifest\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"[\n\x0cStudySummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x10\n\x08proposer\x18\x04 \x01(\t\x12\x0f\n\x07\x63reated\x18\x05 \x01(\x01\"\x1d\n\x0cStudyRequest\x12\r\n\x05scope\x18\x01 \x01(\t\"-\n\x0bListRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\r\"G\n\tStudyList\x12,\n\x07studies\x18\x01 \x03(\x0b\x32\x1b.cipherpool.v1.StudySummary\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\xa2\x01\n\x08\x45nvelope\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\r\n\x05scope\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0c\n\x04kind\x18\x04 \x01(\t\x12\x0c\n\x04part\x18\x05 \x01(\r\x12\x0e\n\x06sender\x18\x06 \x01(\t\x12\n\n\x02to\x18\x07 \x01(\t\x12\x0c\n\x04size\x18\x08 \x01(\r\x12\x0e\n\x06\x64igest\x18\t \x01(\x0c\x12\x11\n\tsignature\x18\n \x01(\x0c\"B\n\x07Posting\x12)\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x17.cipherpool.v1.Envelope\x12\x0c\n\x04\x62ody\x18\x02 \x01(\x0c\"7\n\x0bPostRequest\x12(\n\x08postings\x18\x01 \x03(\x0b\x32\x16.cipherpool.v1.Posting\"/\n\tPostReply\x12\x11\n\tsequences\x18\x01 \x03(\r\x12\x0f\n\x07missing\x18\x02 \x03(\r\"Y\n\x0fPutChunkRequest\x12)\n\x08\x65nvelope\x18\x01 \x01(\x0b\x32\x17.cipherpool.v1.Envelope\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\":\n\x0c\x46\x65tchRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\r\x12\x0c\n\x04wait\x18\x03 \x01(\x01\"X\n\x07Message\x12\x10\n\x08sequence\x18\x01 \x01(\r\x12)\n\x08\x65nvelope\x18\x02 \x01(\x0b\x32\x17.cipherpool.v1.Envelope\x12\x10\n\x08received\x18\x03 \x01(\x01\"B\n\x08Messages\x12(\n\x08messages\x18\x01 \x03(\x0b\x32\x16.cipherpool.v1.Message\x12\x0c\n\x04more\x18\x02 \x01(\x08\"A\n\x0fGetChunkRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\r\x12\r\n\x05index\x18\x03 \x01(\r\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\")\n\x06\x43ursor\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\r\"B\n\x0b\x46\x65\x65\x64Request\x12%\n\x06stored\x18\x01 \x03(\x0b\x32\x15.cipherpool.v1.Cursor\x12\x0c\n\x04wait\x18\x02 \x01(\x01\"1\n\x07\x43ursors\x12&\n\x07\x63ursors\x18\x01 \x03(\x0b\x32\x15.cipherpool.v1.Cursor2\xe6\x06\n\x07Gateway\x12K\n\tChallenge\x12\x1f.cipherpool.v1.ChallengeRequest\x1a\x1d.cipherpool.v1.ChallengeReply\x12?\n\x05Login\x12\x1b.cipherpool.v1.LoginRequest\x1a\x19.cipherpool.v1.LoginReply\x12\x42\n\x06Invite\x12\x1c.cipherpool.v1.InviteRequest\x1a\x1a.cipherpool.v1.InviteReply\x12<\n\x06Revoke\x12\x1c.cipherpool.v1.RevokeRequest\x1a\x14.cipherpool.v1.Empty\x12@\n\x0eListIdentities\x12\x14.cipherpool.v1.Empty\x1a\x18.cipherpool.v1.Directory\x12\x42\n\x07Propose\x12\x1a.cipherpool.v1.SignedStudy\x1a\x1b.cipherpool.v1.StudySummary\x12\x43\n\x08GetStudy\x12\x1b.cipherpool.v1.StudyRequest\x1a\x1a.cipherpool.v1.SignedStudy\x12\x43\n\x0bListStudies\x12\x1a.cipherpool.v1.ListRequest\x1a\x18.cipherpool.v1.StudyList\x12<\n\x04Post\x12\x1a.cipherpool.v1.PostRequest\x1a\x18.cipherpool.v1.PostReply\x12@\n\x08PutChunk\x12\x1e.cipherpool.v1.PutChunkRequest\x1a\x14.cipherpool.v1.Empty\x12=\n\x05\x46\x65tch\x12\x1b.cipherpool.v1.FetchRequest\x1a\x17.cipherpool.v1.Messages\x12@\n\x08GetChunk\x12\x1e.cipherpool.v1.GetChunkRequest\x1a\x14.cipherpool.v1.Chunk\x12:\n\x04\x46\x65\x65\x64\x12\x1a.cipherpool.v1.FeedRequest\x1a\x16.cipherpool.v1.Cursorsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -63,28 +63,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STUDYLIST']._serialized_end=940
   _globals['_ENVELOPE']._serialized_start=943
   _globals['_ENVELOPE']._serialized_end=1105
-  _globals['_POSTREQUEST']._serialized_start=1107
-  _globals['_POSTREQUEST']._serialized_end=1177
-  _globals['_POSTREPLY']._serialized_start=1179
-  _globals['_POSTREPLY']._serialized_end=1225
-  _globals['_PUTCHUNKREQUEST']._serialized_start=1227
-  _globals['_PUTCHUNKREQUEST']._serialized_end=1316
-  _globals['_FETCHREQUEST']._serialized_start=1318
-  _globals['_FETCHREQUEST']._serialized_end=1376
-  _globals['_MESSAGE']._serialized_start=1378
-  _globals['_MESSAGE']._serialized_end=1466
-  _globals['_MESSAGES']._serialized_start=1468
-  _globals['_MESSAGES']._serialized_end=1534
-  _globals['_GETCHUNKREQUEST']._serialized_start=1536
-  _globals['_GETCHUNKREQUEST']._serialized_end=1601
-  _globals['_CHUNK']._serialized_start=1603
-  _globals['_CHUNK']._serialized_end=1624
-  _globals['_CURSOR']._serialized_start=1626
-  _globals['_CURSOR']._serialized_end=1667
-  _globals['_FEEDREQUEST']._serialized_start=1669
-  _globals['_FEEDREQUEST']._serialized_end=1735
-  _globals['_CURSORS']._serialized_start=1737
-  _globals['_CURSORS']._serialized_end=1786
-  _globals['_GATEWAY']._serialized_start=1789
-  _globals['_GATEWAY']._serialized_end=2659
+  _globals['_POSTING']._serialized_start=1107
+  _globals['_POSTING']._serialized_end=1173
+  _globals['_POSTREQUEST']._serialized_start=1175
+  _globals['_POSTREQUEST']._serialized_end=1230
+  _globals['_POSTREPLY']._serialized_start=1232
+  _globals['_POSTREPLY']._serialized_end=1279
+  _globals['_PUTCHUNKREQUEST']._serialized_start=1281
+  _globals['_PUTCHUNKREQUEST']._serialized_end=1370
+  _globals['_FETCHREQUEST']._serialized_start=1372
+  _globals['_FETCHREQUEST']._serialized_end=1430
+  _globals['_MESSAGE']._serialized_start=1432
+  _globals['_MESSAGE']._serialized_end=1520
+  _globals['_MESSAGES']._serialized_start=1522
+  _globals['_MESSAGES']._serialized_end=1588
+  _globals['_GETCHUNKREQUEST']._serialized_start=1590
+  _globals['_GETCHUNKREQUEST']._serialized_end=1655
+  _globals['_CHUNK']._serialized_start=1657
+  _globals['_CHUNK']._serialized_end=1678
+  _globals['_CURSOR']._serialized_start=1680
+  _globals['_CURSOR']._serialized_end=1721
+  _globals['_FEEDREQUEST']._serialized_start=1723
+  _globals['_FEEDREQUEST']._serialized_end=1789
+  _globals['_CURSORS']._serialized_start=1791
+  _globals['_CURSORS']._serialized_end=1840
+  _globals['_GATEWAY']._serialized_start=1843
+  _globals['_GATEWAY']._serialized_end=2713
 # @@protoc_insertion_point(module_scope)

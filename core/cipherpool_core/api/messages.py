@@ -91,13 +91,17 @@ class StudyList(Record):
     more: bool
 
 
-class PostRequest(Record):
+class Posting(Record):
     envelope: Envelope
     body: Data = b""
 
 
+class PostRequest(Record):
+    postings: Annotated[list[Posting], Field(min_length=1, max_length=PAGE)]
+
+
 class PostReply(Record):
-    sequence: Count = 0
+    sequences: list[Count]
     missing: list[Count] = Field(default_factory=list)
 
 

@@ -72,7 +72,7 @@ LIST_STUDIES = Operation(
 )  # fmt: skip
 POST = Operation(
     "Post", "POST /v1/messages", m.PostRequest, m.PostReply,
-    "Append a signed message to its study's log, or learn which of its chunks are missing",
+    "Append signed messages to a study's log, or learn which chunks are missing",
 )  # fmt: skip
 PUT_CHUNK = Operation(
     "PutChunk", "PUT /v1/chunks", m.PutChunkRequest, m.Empty,

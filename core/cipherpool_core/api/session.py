@@ -1,7 +1,7 @@
 """A logged-in conversation with a gateway, over any transport. Members and servers both use it."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from cipherpool_core import login
@@ -11,7 +11,7 @@ from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Access, Operation, Reply, Request
 from cipherpool_core.errors import LoginError, TrustError, UnavailableError, VerificationError
 from cipherpool_core.identity import Card, Identity
-from cipherpool_core.runtime.envelope import Envelope, Message
+from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.scope import Scope, open_scope
 
 CALL_TIMEOUT = 60.0
@@ -21,6 +21,16 @@ class Transport(Protocol):
     def call(self, operation: Operation[Request, Reply], request: Request, token: str, timeout: float) -> Reply: ...
 
     def close(self) -> None: ...
+
+
+def _postings(parcels: Sequence[Parcel]) -> Iterator[m.Posting]:
+    """As many as fit one request."""
+    room = 2 * m.CHUNK
+    for envelope, body in parcels[: m.PAGE]:
+        inline = body if len(body) <= m.CHUNK else b""
+        if (room := room - len(inline)) < 0:
+            return
+        yield m.Posting(envelope=envelope, body=inline)
 
 
 class Session:
@@ -69,19 +79,22 @@ class Session:
             if not (page.more and page.messages):
                 return
 
-    def post(self, envelope: Envelope, body: bytes, progress: Callable[[float], None] | None = None) -> int:
-        """Sends only the chunks that the gateway lacks, so a broken upload resumes."""
-        request = m.PostRequest(envelope=envelope, body=body if len(body) <= m.CHUNK else b"")
-        reply = self.call(op.POST, request)
-        for done, index in enumerate(reply.missing, 1):
-            data = body[index * m.CHUNK : (index + 1) * m.CHUNK]
-            self.call(op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=index, data=data))
-            if progress:
-                progress(done / len(reply.missing))
-        sequence = reply.sequence or self.call(op.POST, request).sequence
-        if not sequence:
-            raise UnavailableError(f"The gateway lost part of the {envelope}.", "Try again.")
-        return sequence
+    def post(self, parcels: Sequence[Parcel], progress: Callable[[float], None] | None = None) -> None:
+        """Sends messages of one study, in order, with only the chunks that the gateway lacks."""
+        completed = None
+        while parcels:
+            reply = self.call(op.POST, m.PostRequest(postings=list(_postings(parcels))))
+            parcels = parcels[len(reply.sequences) :]
+            if reply.missing:
+                envelope, body = parcels[0]
+                if completed == envelope:
+                    raise UnavailableError(f"The gateway lost part of the {envelope}.", "Try again.")
+                for done, index in enumerate(reply.missing, 1):
+                    data = body[index * m.CHUNK : (index + 1) * m.CHUNK]
+                    self.call(op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=index, data=data))
+                    if progress:
+                        progress(done / len(reply.missing))
+                completed = envelope
 
     def download(self, message: Message) -> bytes:
         """The body, unverified: `steps.unwrap` checks it."""

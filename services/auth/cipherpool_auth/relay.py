@@ -21,6 +21,10 @@ from cipherpool_service.mailbox import Mailbox, read_log
 from cipherpool_service.schema import chunks, messages
 
 
+class _BadChunks(VerificationError):
+    pass
+
+
 class Relay:
     def __init__(self, database: Database, identity: Identity, announce: Callable[[str], None]) -> None:
         """`announce` is told a study's id once its log has grown."""
@@ -29,33 +33,32 @@ class Relay:
         self._announce = announce
 
     def post(self, caller: Caller, request: m.PostRequest) -> m.PostReply:
-        envelope = request.envelope
-        with self._database.write() as connection:
-            mailbox = self._own(connection, caller, envelope)
-            if sequence := mailbox.sequence_of(envelope):
-                return m.PostReply(sequence=sequence)
-            self._check_open(mailbox, envelope)
-            if request.body:
-                envelope.check_body([request.body])
-                blobs.put(connection, envelope, request.body)
-            elif missing := blobs.missing(connection, envelope):
-                return m.PostReply(missing=missing)
-            else:
-                try:
-                    envelope.check_body(blobs.read(connection, envelope))
-                except VerificationError:
-                    blobs.delete(connection, chunks.c.envelope == envelope.id)
-                    connection.commit()  # So that the sender can upload it afresh.
-                    raise
-            self._append(mailbox, envelope)
-        self._announce(envelope.scope)
-        return m.PostReply(sequence=mailbox.head)
+        scope_id, sequences, missing = request.postings[0].envelope.scope, [], []
+        try:
+            with self._database.write() as connection:
+                mailbox = mailbox_for(connection, caller, scope_id, lock=True)
+                head = mailbox.head
+                for posting in request.postings:
+                    envelope = posting.envelope
+                    if not (sequence := self._standing(mailbox, caller, envelope)):
+                        if not posting.body and (missing := blobs.missing(connection, envelope)):
+                            break
+                        self._store(mailbox, envelope, posting.body)
+                    sequences.append(sequence or mailbox.head)
+                if mailbox.head > head:
+                    self._feed_servers(mailbox)
+        except _BadChunks as fault:
+            with self._database.write() as connection:  # So that the sender can upload them afresh.
+                blobs.delete(connection, chunks.c.envelope == envelope.id)
+            raise VerificationError(fault.message) from None
+        if mailbox.head > head:
+            self._announce(scope_id)
+        return m.PostReply(sequences=sequences, missing=missing)
 
     def put_chunk(self, caller: Caller, request: m.PutChunkRequest) -> m.Empty:
         with self._database.write() as connection:
-            mailbox = self._own(connection, caller, request.envelope)
-            if not mailbox.sequence_of(request.envelope):
-                self._check_open(mailbox, request.envelope)
+            mailbox = mailbox_for(connection, caller, request.envelope.scope, lock=True)
+            if not self._standing(mailbox, caller, request.envelope):
                 blobs.put_chunk(connection, request.envelope, request.index, request.data)
         return m.Empty()
 
@@ -97,33 +100,44 @@ class Relay:
                 if mailbox.progress.status in OPEN:
                     draft = lifecycle.DEADLINE(lifecycle.Note())
                     ((envelope, body),) = steps.wrap(mailbox.scope, self._identity, mailbox.progress, draft)
-                    blobs.put(connection, envelope, body)
-                    self._append(mailbox, envelope)
+                    self._store(mailbox, envelope, body)
+                    self._feed_servers(mailbox)
                 connection.execute(studies.update().where(studies.c.id == scope_id).values(deadline=None))
             self._announce(scope_id)
 
-    def _own(self, connection: sa.Connection, caller: Caller, envelope: Envelope) -> Mailbox:
-        mailbox = mailbox_for(connection, caller, envelope.scope, lock=True)
-        if envelope.sender != caller.card.name:
-            raise ForbiddenError(f"{caller.card.name} cannot send a message as {envelope.sender}.")
-        return mailbox
-
-    def _check_open(self, mailbox: Mailbox, envelope: Envelope) -> None:
+    def _standing(self, mailbox: Mailbox, caller: Caller, envelope: Envelope) -> int | None:
+        """The message's place if it is in the log already, or None if the caller may add it now."""
+        if envelope.sender != caller.card.name or envelope.scope != mailbox.scope.id:
+            raise ForbiddenError(f"{caller.card.name} cannot send a message as {envelope.sender} in this study.")
+        if sequence := mailbox.sequence_of(envelope):
+            return sequence
         mailbox.after(envelope)
         deadline = mailbox.scope.study.deadline
         late = deadline is not None and deadline.timestamp() <= time.time() and mailbox.progress.status in OPEN
         if late and not mailbox.scope.holds(envelope.sender, SERVER):
             raise StateError("The study's deadline has passed.")
+        return None
 
-    def _append(self, mailbox: Mailbox, envelope: Envelope) -> None:
-        connection, scope = mailbox.connection, mailbox.scope
+    def _store(self, mailbox: Mailbox, envelope: Envelope, inline: bytes) -> None:
+        if inline:
+            envelope.check_body([inline])
+            blobs.put(mailbox.connection, envelope, inline)
+        else:
+            try:
+                envelope.check_body(blobs.read(mailbox.connection, envelope))
+            except VerificationError as error:
+                raise _BadChunks(error.message) from None
         mailbox.append(envelope, time.time())
         self._purge(mailbox, envelope)
-        roots = [scope.cards[name].root for name in scope.names(SERVER)]
-        connection.execute(feeds.delete().where(feeds.c.root.in_(roots), feeds.c.scope == scope.id))
-        connection.execute(feeds.insert(), [{"root": root, "scope": scope.id, "head": mailbox.head} for root in roots])
         facts = envelope.model_dump(include={"scope", "kind", "sender", "to", "size"})
         log.info("message", **facts, status=mailbox.progress.status.value)
+
+    def _feed_servers(self, mailbox: Mailbox) -> None:
+        scope = mailbox.scope
+        roots = [scope.cards[name].root for name in scope.names(SERVER)]
+        mailbox.connection.execute(feeds.delete().where(feeds.c.root.in_(roots), feeds.c.scope == scope.id))
+        rows = [{"root": root, "scope": scope.id, "head": mailbox.head} for root in roots]
+        mailbox.connection.execute(feeds.insert(), rows)
 
     def _purge(self, mailbox: Mailbox, envelope: Envelope) -> None:
         """Deletes a contribution once it is replaced or withdrawn, and all but the result at the end."""

@@ -1,11 +1,12 @@
 """A server's durable work. Each method is one transaction, so a crash loses nothing and repeats nothing."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from cipherpool_core.api.messages import CHUNK, PAGE
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
 from cipherpool_core.runtime.lifecycle import FAILURE, MAX_REASON, Note, Progress
@@ -119,23 +120,28 @@ class Ledger:
             blobs.delete(connection, chunks.c.scope == scope_id)
             self._enqueue(connection, [(address.signed(self._keyring.identity, body), body)])
 
-    def next_parcel(self, skip: Collection[str] = ()) -> tuple[int, Parcel] | None:
-        """The oldest message to send, in any study but those of `skip`."""
+    def outgoing(self, skip: Collection[str] = ()) -> dict[int, Parcel]:
+        """The next messages of the study that has waited longest, leaving out the studies of `skip`."""
+        parcels: dict[int, Parcel] = {}
+        oldest = sa.select(outbox).order_by(outbox.c.id)
         with self._database.read() as connection:
-            waiting = sa.select(outbox).where(outbox.c.scope.not_in(skip)).order_by(outbox.c.id)
-            row = connection.execute(waiting.limit(1)).first()
-            if row is None:
-                return None
-            envelope = Envelope.unpack(row.envelope)
-            body = b"".join(blobs.read(connection, envelope))
+            first = connection.execute(oldest.where(outbox.c.scope.not_in(skip)).limit(1)).first()
+            if first is None:
+                return {}
+            for row in connection.execute(oldest.where(outbox.c.scope == first.scope).limit(PAGE)).all():
+                envelope = Envelope.unpack(row.envelope)
+                parcels[row.id] = (envelope, b"".join(blobs.read(connection, envelope)))
+                if sum(len(body) for _, body in parcels.values()) > 8 * CHUNK:
+                    break
         # A release must not leave while the key that made it could still make another.
-        self._destroy_key_if_done(envelope.scope)
-        return row.id, (envelope, body)
+        self._destroy_key_if_done(first.scope)
+        return parcels
 
-    def discard(self, parcel_id: int, envelope: Envelope) -> None:
+    def discard(self, parcels: Mapping[int, Parcel]) -> None:
         with self._database.write() as connection:
-            if connection.execute(outbox.delete().where(outbox.c.id == parcel_id)).rowcount:
-                blobs.delete(connection, chunks.c.envelope == envelope.id)
+            for parcel_id, (envelope, _) in parcels.items():
+                if connection.execute(outbox.delete().where(outbox.c.id == parcel_id)).rowcount:
+                    blobs.delete(connection, chunks.c.envelope == envelope.id)
 
     def sweep(self, now: float) -> None:
         """Sees to it that no key outlives its study, whatever the gateway says or keeps back."""

@@ -96,21 +96,22 @@ class Node:
         return True
 
     def send(self) -> bool:
-        waiting = self._ledger.next_parcel(skip=self._stuck)
-        if waiting is None:
+        waiting = self._ledger.outgoing(skip=self._stuck)
+        if not waiting:
             self._stuck.clear()
             return False
-        parcel_id, (envelope, body) = waiting
+        parcels = list(waiting.values())
+        envelope, _ = parcels[0]
         try:
-            self._session.post(envelope, body)
+            self._session.post(parcels)
         except _OUTAGES as error:
             log.warning("message postponed", scope=envelope.scope, reason=error.message)
             self._stuck.add(envelope.scope)  # The other studies go first.
             return True
         except _REFUSALS as error:
             if envelope.kind != FAILURE.name:
-                self._fail(envelope.scope, f"The gateway refused the {envelope}. {error.message}")
-        self._ledger.discard(parcel_id, envelope)
+                self._fail(envelope.scope, f"The gateway refused a message from {envelope.sender}. {error.message}")
+        self._ledger.discard(waiting)
         return True
 
     def sweep(self) -> bool:

@@ -250,8 +250,7 @@ class Client:
             raise StateError(f"You cannot {action} a study that is {log.progress.status}: {log.detail()}.")
 
     def _say(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyLog:
-        for parcel in steps.wrap(log.scope, self._session.identity, log.progress, kind(Note(reason=reason))):
-            self._session.post(*parcel)
+        self._session.post(steps.wrap(log.scope, self._session.identity, log.progress, kind(Note(reason=reason))))
         log.refresh()
         return log
 

@@ -45,8 +45,7 @@ class Player:
         if done.keep is not None:
             made = _Made(keep=done.keep, outbox=list(outbox))
             outbox = _Made.unpack(self._home.keep(*self._place, step.name, made.pack())).outbox
-        for envelope, body in outbox:
-            self._session.post(envelope, body, stage(progress, "Uploading"))
+        self._session.post(outbox, stage(progress, "Uploading"))
         return done.totals
 
     def totals(self, step: Step) -> Sequence[int]:

@@ -65,7 +65,6 @@ def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> 
     """The worker parses each block while the caller converts the one before."""
     ready: list[_Rows] = []
     while block := lines.peek():
-        # On the main thread, read_csv would also install a signal handler and walk the heap, at each call.
         parsing = worker.submit(_parse, block, layout)
         yield from ready
         ordinary = not judge.after_blank and _is_ordinary(block, layout.dialect, judge.suspect)
@@ -102,14 +101,15 @@ def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:
     spare = names[len(layout.header) :]
     wanted = [*{names[position] for position in layout.positions.values()}, *spare]
     try:
-        table = pyarrow.csv.read_csv(
+        # On Python 3.10, read_csv would walk the whole heap at each call.
+        table = pyarrow.csv.open_csv(
             pa.py_buffer(block),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote or False, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
             ),
-        )
+        ).read_all()
     except pa.ArrowInvalid:
         return None
     if table[0].num_chunks != 1 or any(len(arrays.text_parts(table[name].chunk(0))[1]) for name in spare):
