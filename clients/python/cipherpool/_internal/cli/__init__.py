@@ -3,6 +3,7 @@
 Commands import the SDK when they run, so that `--help` need not load it.
 """
 
+import io
 import os
 import signal
 import sys
@@ -48,6 +49,8 @@ def _options(
 def main() -> None:
     # As an exception, so that child processes and temporary folders are cleaned up.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may not hold a study's text.
     try:
         app(prog_name="cipherpool")
     except CipherpoolError as error:
