@@ -4,7 +4,9 @@ A source (`delimited`, `frames`) finds the declared columns and yields their raw
 `convert` turns a column into codes, through `plain` where it can and `cells` where it cannot.
 """
 
-from cipherpool._internal.tables.reader import Data, Report, check_table, read_table
+from cipherpool._internal.tables.opening import Data
+from cipherpool._internal.tables.reader import Report, check_table, read_table
+from cipherpool._internal.tables.sample import Sample, read_sample
 from cipherpool._internal.tables.settings import ReadSettings
 
-__all__ = ["Data", "ReadSettings", "Report", "check_table", "read_table"]
+__all__ = ["Data", "ReadSettings", "Report", "Sample", "check_table", "read_sample", "read_table"]

@@ -101,7 +101,7 @@ class Conventions:
         fields = [field for field in self._fields.values() if field.is_number or field.is_date]
         found: dict[str, dict[Clue, tuple[int, object]]] = {field.name: {} for field in fields}
         rows = 0
-        for batch in self._source.batches(Findings(self._source.name, self._source.unit)):
+        for batch in self._source.batches(self._fields, Findings(self._source.name, self._source.unit)):
             for field in fields:
                 for row, clue, cell in sorted(_first_clues(field, batch.columns[field.name])):
                     found[field.name].setdefault(clue, (int(batch.positions[row]), cell))

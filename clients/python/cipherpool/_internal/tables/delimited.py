@@ -8,8 +8,9 @@ import csv
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ import pyarrow.csv
 from cipherpool._internal.tables import arrays
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings
-from cipherpool._internal.tables.layout import NO_DELIMITER, Dialect, Layout, read_layout
+from cipherpool._internal.tables.layout import NO_DELIMITER, Dialect, Layout, guess_layout, read_layout
 from cipherpool._internal.tables.lines import Lines
 from cipherpool._internal.tables.rows import RowJudge
 from cipherpool._internal.tables.settings import ReadSettings, setting
@@ -34,29 +35,36 @@ _Rows = tuple[dict[str, pa.Array], arrays.Integers, list[str]]
 class DelimitedFile:
     unit = "line"
 
-    def __init__(self, path: str | os.PathLike[str], fields: Mapping[str, Field], settings: ReadSettings) -> None:
+    def __init__(self, path: str | os.PathLike[str], settings: ReadSettings) -> None:
         self.name = printable(os.fspath(path))
         self.favours_point = False
         self._path = path
-        self._fields = fields
         self._settings = settings
 
-    def batches(self, findings: Findings) -> Iterator[Batch]:
+    def headers(self) -> list[str]:
+        with self._lines(Findings(self.name, self.unit)) as (lines, _):
+            return guess_layout(lines, self.name, self._settings)
+
+    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
+        with self._lines(findings) as (lines, fraction), ThreadPoolExecutor(1) as worker:
+            layout = read_layout(lines, self.name, fields, self._settings, findings)
+            self.favours_point = layout.dialect.delimiter in (",", NO_DELIMITER)
+            judge = RowJudge(layout, fields, self._settings, findings)
+            for columns, positions, last in _blocks(lines, layout, judge, worker):
+                if len(positions):
+                    yield Batch(columns, positions, fraction(), judge.has_gap(last))
+
+    @contextmanager
+    def _lines(self, findings: Findings) -> Iterator[tuple[Lines, Callable[[], float]]]:
         try:
             status = os.stat(self._path)
             if stat.S_ISDIR(status.st_mode):
                 raise DataError(f"{self.name} is a folder, not a file.")
             if not stat.S_ISREG(status.st_mode):
                 raise DataError(f"{self.name} is not a regular file.", "Save it first: it may be read twice.")
-            with open(self._path, "rb") as file, ThreadPoolExecutor(1) as worker:
+            with open(self._path, "rb") as file:
                 lines = Lines(file, self.name, self._settings, findings)
-                layout = read_layout(lines, self.name, self._fields, self._settings, findings)
-                self.favours_point = layout.dialect.delimiter in (",", NO_DELIMITER)
-                judge = RowJudge(layout, self._fields, self._settings, findings)
-                for columns, positions, last in _blocks(lines, layout, judge, worker):
-                    if len(positions):
-                        fraction = min(file.tell() / (status.st_size or 1), 1.0)
-                        yield Batch(columns, positions, fraction, judge.has_gap(last))
+                yield lines, lambda: min(file.tell() / (status.st_size or 1), 1.0)
         except OSError as error:
             raise DataError(f"Cannot read {self.name}: {error.strerror}.") from None
 

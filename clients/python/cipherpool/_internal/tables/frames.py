@@ -11,9 +11,7 @@ import pyarrow as pa
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings
 from cipherpool._internal.tables.rows import is_total_label
-from cipherpool._internal.tables.source import Batch, RawColumn, locate
-
-BATCH_ROWS = 100_000
+from cipherpool._internal.tables.source import BATCH_ROWS, Batch, RawColumn, locate
 
 
 class PandasFrame:
@@ -21,16 +19,16 @@ class PandasFrame:
     unit = "row"
     favours_point = True
 
-    def __init__(self, frame: Any, fields: Mapping[str, Field]) -> None:
-        self._frame = frame
-        self._wanted = {field.name: field.header for field in fields.values()}
-
-    def batches(self, findings: Findings) -> Iterator[Batch]:
-        frame = self._frame
+    def __init__(self, frame: Any) -> None:
         levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-        if levels:
-            frame = frame.reset_index(levels)
-        located = locate(list(map(str, frame.columns)), self._wanted, self.name)
+        self._frame = frame.reset_index(levels) if levels else frame
+
+    def headers(self) -> list[str]:
+        return list(map(str, self._frame.columns))
+
+    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
+        frame = self._frame
+        located = locate(self.headers(), fields, self.name)
         for start in range(0, len(frame), BATCH_ROWS):
             part = frame.iloc[start : start + BATCH_ROWS]
             end = start + len(part)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings, quoted
+from cipherpool._internal.tables.guess import guess_header, is_name, usual_width
 from cipherpool._internal.tables.lines import MAX_LINE_BYTES, Lines
 from cipherpool._internal.tables.settings import DELIMITERS, ReadSettings, setting
 from cipherpool._internal.tables.source import locate, matches
@@ -67,27 +68,52 @@ def filled(cells: Iterable[str]) -> list[str]:
     return [text for cell in cells if (text := cell.strip())]
 
 
+def _top(lines: Lines, name: str, settings: ReadSettings) -> list[str]:
+    """The lines among which the header must be. Those above `header_line` are taken."""
+    for _ in islice(lines, (settings.header_line or 1) - 1):
+        pass
+    sample = [line.decode() + "\n" for line in lines.peek(SEARCHED_LINES).split(b"\n", SEARCHED_LINES)[:-1]]
+    if not filled(sample):
+        where = f" from line {settings.header_line} on" if lines.number else ""
+        raise DataError(f"{name} is empty{where}.", "A table with no rows still needs its header.")
+    return sample
+
+
+def _dialects(sample: list[str], settings: ReadSettings) -> list[Dialect]:
+    hint = _EXCEL_HINT.fullmatch(sample[0])
+    given = settings.delimiter or (hint and hint[1])
+    return [Dialect(mark, _QUOTES[settings.quote]) for mark in given or DELIMITERS.values()]
+
+
+def guess_layout(lines: Lines, name: str, settings: ReadSettings) -> list[str]:
+    """The header under the delimiter that gives the most rows of one width."""
+    sample = _top(lines, name, settings)
+    dialects = _dialects(sample, settings)
+    sample = sample[bool(_EXCEL_HINT.fullmatch(sample[0])) :]
+    # In a tie the comma loses, being the likeliest to occur within cells.
+    tables = [list(dialect.reader(sample)) for dialect in reversed(dialects)]
+    for rows in sorted(tables, key=lambda rows: usual_width(rows)[::-1], reverse=True):
+        header = rows[0] if settings.header_line and rows else guess_header(rows)
+        if len(dialects) == 1 or (len(header) > 1 and any(map(is_name, header))):
+            return header
+    return guess_header(list(dialects[0]._replace(delimiter=NO_DELIMITER).reader(sample)))
+
+
 def read_layout(
     lines: Lines, name: str, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings
 ) -> Layout:
     """Takes the lines up to and including the header."""
-    for _ in islice(lines, (settings.header_line or 1) - 1):
-        pass
+    sample = _top(lines, name, settings)
     before = lines.number
-    sample = [line.decode() + "\n" for line in lines.peek(SEARCHED_LINES).split(b"\n", SEARCHED_LINES)[:-1]]
-    if not filled(sample):
-        where = f" from line {settings.header_line} on" if before else ""
-        raise DataError(f"{name} is empty{where}.", "A table with no rows still needs its header.")
-    wanted = {field.name: field.header for field in fields.values()}
-    found = _search(sample, wanted, settings)
+    found = _search(sample, fields, settings)
     if not found.matched and not settings.header_line:
         hint = (
             f"If your headers differ, set {setting('columns: {NAME: {source: YOUR HEADER}}')}\n"
             "The keys delimiter, encoding and header_line can be set there too."
         )
-        headers = ", ".join(map(quoted, islice(wanted.values(), 10)))
+        headers = ", ".join(quoted(field.header) for field in islice(fields.values(), 10))
         raise DataError(f"{name}: none of the study's columns ({headers}) is in a header near the top.", hint)
-    positions = locate(found.cells, wanted, f"{name}, line {before + found.line + 1}")
+    positions = locate(found.cells, fields, f"{name}, line {before + found.line + 1}")
     dialect = found.dialect
     if len(found.cells) == 1 and not settings.delimiter:
         dialect = dialect._replace(delimiter=NO_DELIMITER)
@@ -107,20 +133,18 @@ def read_layout(
     return Layout(dialect, header, positions, _width(header, dialect.reader(sample[lines.number - before :])))
 
 
-def _search(sample: list[str], wanted: Mapping[str, str], settings: ReadSettings) -> _Candidate:
+def _search(sample: list[str], fields: Mapping[str, Field], settings: ReadSettings) -> _Candidate:
     """The first line with the most headers. A title may be just the name of the only declared column."""
-    hint = _EXCEL_HINT.fullmatch(sample[0])
-    given = settings.delimiter or (hint and hint[1])
-    dialects = [Dialect(mark, _QUOTES[settings.quote]) for mark in given or DELIMITERS.values()]
+    dialects = _dialects(sample, settings)
     best, best_rank = _Candidate(0, dialects[0], [], 0), (-1, False)
     for line in range(1 if settings.header_line else len(sample)):
         for dialect in dialects:
             cells = next(dialect.reader(sample[line : line + 20]))
-            matched = sum(map(bool, matches(cells, wanted).values()))
+            matched = sum(map(bool, matches(cells, fields).values()))
             rank = (matched, len(filled(cells)) > 1)
             if rank > best_rank or (rank == best_rank and line == best.line and len(cells) > len(best.cells)):
                 best, best_rank = _Candidate(line, dialect, cells, matched), rank
-        if best_rank == (len(wanted), True):
+        if best_rank == (len(fields), True):
             break
     return best
 

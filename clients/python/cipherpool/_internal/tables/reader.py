@@ -1,10 +1,7 @@
 """One pass over a party's table, from any source."""
 
-import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -14,23 +11,15 @@ from cipherpool._internal.tables.arrays import Integers, Mask
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.conventions import Conventions
 from cipherpool._internal.tables.convert import Converter
-from cipherpool._internal.tables.delimited import DelimitedFile
 from cipherpool._internal.tables.findings import Findings
-from cipherpool._internal.tables.frames import BATCH_ROWS, PandasFrame
+from cipherpool._internal.tables.opening import Data, open_source
 from cipherpool._internal.tables.rows import TOTAL_HINT
 from cipherpool._internal.tables.settings import ReadSettings
-from cipherpool._internal.tables.source import Source
+from cipherpool._internal.tables.source import BATCH_ROWS, Source
 from cipherpool_core.errors import DataError
 from cipherpool_core.study import Table
 from cipherpool_core.text import counted, printable, suggestion
 
-
-class DataFrame(Protocol):
-    @property
-    def columns(self) -> Any: ...
-
-
-Data = str | os.PathLike[str] | DataFrame
 Progress = Callable[[float], None]
 
 
@@ -66,8 +55,10 @@ def read_table(
 
     One `DataError` lists every problem at the end, so no batch may be trusted before the last is out.
     """
-    reading = _Reading(data, table, settings or ReadSettings())
-    yield from reading.tables(progress)
+    settings = settings or ReadSettings()
+    with open_source(data, settings) as source:
+        reading = _Reading(source, table, settings)
+        yield from reading.tables(progress)
     if finished:
         finished(reading.report())
 
@@ -80,15 +71,6 @@ def check_table(
     for _ in read_table(data, table, settings, progress, reports.append):
         pass
     return reports[0]
-
-
-def _source(data: Data, fields: Mapping[str, Field], settings: ReadSettings) -> Source:
-    if isinstance(data, str | os.PathLike):
-        return DelimitedFile(data, fields, settings)
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(data, pandas.DataFrame):
-        return PandasFrame(data, fields)
-    raise DataError(f"Cannot read a table from a {type(data).__name__}.", "Give a path or a pandas data frame.")
 
 
 class _Total:
@@ -111,14 +93,15 @@ class _Total:
 
 
 class _Reading:
-    def __init__(self, data: Data, table: Table, settings: ReadSettings) -> None:
+    def __init__(self, source: Source, table: Table, settings: ReadSettings) -> None:
         for name in sorted(settings.columns.keys() - table.columns.keys()):
             problem = f"The mapping has settings for {printable(name)}, which is not a column of the study."
             raise DataError(problem, printable(suggestion(name, table.columns)))
         fields = {name: Field(name, column, settings.of(name)) for name, column in table.columns.items()}
         self._rows = 0
         self._max_rows = table.max_rows
-        self._source = _source(data, fields, settings)
+        self._source = source
+        self._fields = fields
         self._findings = Findings(self._source.name, self._source.unit)
         self._conventions = Conventions(self._source, fields, table.max_rows, self._findings)
         self._converters = {
@@ -133,7 +116,7 @@ class _Reading:
         findings = self._findings
         waiting: list[pa.Table] = []
         batch = None
-        for batch in self._source.batches(findings):
+        for batch in self._source.batches(self._fields, findings):
             self._rows += len(batch.positions)
             if self._rows > self._max_rows:
                 reason = f"the table has more than the study's limit of {counted(self._max_rows, 'row')}"

@@ -7,11 +7,14 @@ from typing import Protocol, TypeAlias
 import pyarrow as pa
 
 from cipherpool._internal.tables.arrays import Integers
+from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings, quoted
 from cipherpool._internal.tables.labels import fold
 from cipherpool._internal.tables.settings import setting
 from cipherpool_core.errors import DataError
 from cipherpool_core.text import printable
+
+BATCH_ROWS = 100_000
 
 RawColumn: TypeAlias = pa.Array | list[object]
 """Text or typed values. A list holds Python values of mixed types."""
@@ -34,7 +37,10 @@ class Source(Protocol):
     favours_point: bool
     """The format itself suggests that a point is a decimal mark."""
 
-    def batches(self, findings: Findings) -> Iterator[Batch]:
+    def headers(self) -> list[str]:
+        """The header, as far as it can be told without a study."""
+
+    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
         """One pass, in batches that are never empty. Passes may overlap."""
 
 
@@ -42,26 +48,26 @@ def _loose(header: str) -> str:
     return fold(header.replace("_", " ").replace("-", " ")).replace(" ", "")
 
 
-def matches(found: Sequence[str], wanted: Mapping[str, str]) -> dict[str, list[int]]:
+def matches(found: Sequence[str], fields: Mapping[str, Field]) -> dict[str, list[int]]:
     """For each declared column, the positions of the headers that match it most closely."""
-    result: dict[str, list[int]] = {name: [] for name in wanted}
+    result: dict[str, list[int]] = {name: [] for name in fields}
     for key in (str.strip, fold, _loose):
         index: dict[str, list[int]] = {}
         for position, header in enumerate(found):
             index.setdefault(key(header), []).append(position)
         # A header that is one column's by a closer match is not also another's by a looser one.
         taken = {position for positions in result.values() for position in positions}
-        for name, header in wanted.items():
-            result[name] = result[name] or [at for at in index.get(key(header), ()) if at not in taken]
+        for name, field in fields.items():
+            result[name] = result[name] or [at for at in index.get(key(field.header), ()) if at not in taken]
     return result
 
 
-def locate(found: Sequence[str], wanted: Mapping[str, str], place: str) -> dict[str, int]:
-    """The position of each declared column, given the header that each one goes by."""
-    result = matches(found, wanted)
+def locate(found: Sequence[str], fields: Mapping[str, Field], place: str) -> dict[str, int]:
+    """The position of each declared column."""
+    result = matches(found, fields)
     problems = []
     for name, positions in result.items():
-        header = quoted(wanted[name]) + (f" (for {printable(name)})" if wanted[name] != name else "")
+        header = quoted(fields[name].header) + (f" (for {printable(name)})" if fields[name].header != name else "")
         if not positions:
             problems.append(f"{place}: no column is headed {header}.")
         elif len(positions) > 1:
