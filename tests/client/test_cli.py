@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openpyxl
 import psutil
 import pytest
 
@@ -149,3 +150,21 @@ def test_two_organisations_in_their_own_terminals(tmp_path, study_file, files):
     finally:
         process.terminate()
         process.wait()
+
+
+def test_a_drafted_study_runs_and_saves_a_workbook(tmp_path):
+    sample, drafted = EXAMPLE / "north.csv", tmp_path / "drafted.yaml"
+    cli("study", "init", sample, "--party", "north", "-o", drafted)
+    assert "File exists" in cli("study", "init", sample, "-o", drafted, status=2)
+    assert cli("run", drafted, f"--data=north={sample}", "-o", tmp_path / "answer.xlsx") == ""
+    treated = sample.read_text().count(",drug,")
+    assert list(openpyxl.load_workbook(tmp_path / "answer.xlsx").active.values)[1][:2] == ("drug", treated)
+
+
+def test_the_notebook_runs(tmp_path):
+    # Its last cell compares the answers with pandas on the pooled rows.
+    done = subprocess.run(
+        [sys.executable, EXAMPLE.parent / "notebook.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "The answers match" in done.stdout

@@ -1,9 +1,10 @@
 import csv
 import io
 import json
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
+import openpyxl
 import pytest
 
 from cipherpool import Result
@@ -50,3 +51,32 @@ def test_the_table_shows_whole_numbers_and_no_terminal_codes():
 
 def test_repr_shows_no_rows():
     assert str(2**70) not in repr(RESULT)
+
+
+def workbook(result):
+    return openpyxl.load_workbook(io.BytesIO(result.to_xlsx()))
+
+
+def test_xlsx_keeps_types_and_every_digit():
+    book = workbook(RESULT)
+    assert list(book["Answer"].values)[:2] == [
+        RESULT.columns,
+        (str(2**70), 1e-7, 1 / 3, True, datetime(2026, 1, 31), 'a, "b"'),  # noqa: DTZ001
+    ]
+    assert list(book["About"].values) == [("Contributors", "north")]
+
+
+@pytest.mark.parametrize("text", ["=1+1", "=HYPERLINK(A1)", "@SUM(A1)", "#REF!", "007"])
+def test_no_cell_of_a_workbook_is_a_formula(text):
+    result = Result((text,), ("text",), ((text,),), ("north",), (text,))
+    cells = [cell for sheet in workbook(result) for row in sheet for cell in row]
+    assert {cell.data_type for cell in cells} == {"s"}
+    assert [cell.value for cell in cells].count(text) == 3
+
+
+def test_sets():
+    result = Result(("s",), ("set",), ((("a", 'b "c", d'),), ((1, 2),), ((),)), ())
+    assert list(csv.reader(io.StringIO(result.to_csv())))[1:] == [['{a,"b \\"c\\", d"}'], ["{1,2}"], ["{}"]]
+    assert json.loads(result.to_json())["rows"] == [[["a", 'b "c", d']], [[1, 2]], [[]]]
+    assert workbook(result)["Answer"]["A3"].value == "{1,2}"
+    assert result.to_pandas()["s"][1] == (1, 2)

@@ -183,3 +183,22 @@ def test_a_recipients_key_survives_a_rival_approval_and_is_deleted_after_use(mem
         members[name].contribute(study_id, files[name])
     assert north.result(study_id).rows == north.result(study_id).rows == expected(ROWS)
     assert [path.stem for path in (north.home.path / "studies" / study_id).iterdir()] == ["decrypt"]
+
+
+def test_a_repeat_is_a_new_study_that_warns_of_subtraction(members, files):
+    deadline = datetime.now(timezone.utc) + timedelta(days=30)
+    first = approved(members, deadline=deadline.isoformat())
+    second = members["south"].repeat(first, {"name": "next quarter"})
+    state = members["west"].show(second)
+    assert (state.study.name, state.study.query, state.approved) == ("next quarter", study()["query"], ())
+    assert abs(state.study.deadline - deadline) < timedelta(minutes=5)
+    assert f"repeats the study {first[:12]}" in str(members["west"].explain(second))
+    assert "repeats" not in str(members["west"].explain(first))
+
+
+def test_an_owner_may_have_no_rows_or_only_nulls(members, tmp_path):
+    rows = {"north": [], "south": [("a", None), ("b", None)], "west": [("a", 4), ("b", 5)]}
+    study_id = approved(members)
+    for party in rows:
+        members[party].contribute(study_id, write_csv(tmp_path / "rows.csv", rows[party]))
+    assert members["north"].result(study_id).rows == (("a", 2, 4), ("b", 2, 5))

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cipherpool import errors as errors
     from cipherpool._internal.client import Client as Client
+    from cipherpool._internal.draft import Draft as Draft
+    from cipherpool._internal.draft import draft_study as draft_study
     from cipherpool._internal.home import Home as Home
     from cipherpool._internal.offline import check as check
     from cipherpool._internal.offline import explain as explain
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Card": "cipherpool_core.identity",
     "Client": "cipherpool._internal.client",
+    "Draft": "cipherpool._internal.draft",
     "Explanation": "cipherpool_core.runtime.explain",
     "Home": "cipherpool._internal.home",
     "ReadSettings": "cipherpool._internal.tables",
@@ -33,6 +36,7 @@ _MODULES = {
     "Study": "cipherpool_core.study",
     "StudyState": "cipherpool._internal.state",
     "check": "cipherpool._internal.offline",
+    "draft_study": "cipherpool._internal.draft",
     "explain": "cipherpool._internal.offline",
     "load_study": "cipherpool._internal.offline",
     "run": "cipherpool._internal.rehearsal",

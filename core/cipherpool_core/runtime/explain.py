@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cipherpool_core.runtime.lifecycle import LIFETIME
 from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.text import counted, listing, printable, size
 
@@ -47,13 +48,22 @@ def explain(terms: Terms) -> Explanation:
             "The gateway passes every message on. It can forge none, but it could hide a withdrawal, a "
             "replacement or a cancellation, or leave out the parties that min_parties can do without.",
         ],
-        "Warnings": account.warnings,
+        "Warnings": [*_repetition(terms), *account.warnings],
         "What leaves a party's machine": [
             f"About {size(account.upload_bytes)}, encrypted. Columns that the study does not declare are not read.",
             "The study itself, with its bounds and categories, is known to every participant and server.",
         ],
     }
     return Explanation({heading: items for heading, items in sections.items() if items}, account.upload_bytes)
+
+
+def _repetition(terms: Terms) -> list[str]:
+    if not (isinstance(terms, Scope) and terms.repeats):
+        return []
+    return [
+        f"This repeats the study {terms.repeats[:12]}. A recipient of both can subtract the answers, and so learns "
+        "the totals of the rows that were added, removed or changed in between, however few they are."
+    ]
 
 
 def _closing(terms: Terms) -> str:

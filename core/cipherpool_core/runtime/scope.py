@@ -37,6 +37,8 @@ class Manifest(Record):
     plan: Bytes32
     """The plan's digest. Releases that would lay a vector out differently refuse, and never mis-add."""
 
+    repeats: Annotated[str, Field(pattern="^([0-9a-f]{64})?$")] = ""
+
 
 class SignedStudy(Record):
     manifest: Annotated[bytes, Field(max_length=MAX_MANIFEST)]
@@ -52,6 +54,9 @@ class Scope(Terms):
     id: str
     signed: SignedStudy
     proposer: str
+    repeats: str
+    """The id of the study that this one repeats, if any."""
+
     cards: Mapping[str, Card]
 
     def names(self, *roles: str) -> list[str]:
@@ -125,10 +130,13 @@ def _admit_with(study: Study, cards: Sequence[Card], proposer: str) -> Terms:
     return admit(study, seats_of(cards))
 
 
-def sign_study(study: Study, cards: Sequence[Card], proposer: str, identity: Identity) -> SignedStudy:
+def sign_study(
+    study: Study, cards: Sequence[Card], proposer: str, identity: Identity, repeats: str = ""
+) -> SignedStudy:
     manifest = Manifest(
         nonce=secrets.token_bytes(32),
         proposer=proposer,
+        repeats=repeats,
         study=study.to_data(),
         cards=list(cards),
         plan=_admit_with(study, cards, proposer).plan.digest,
@@ -164,4 +172,6 @@ def _open(signed: SignedStudy) -> Scope:
             "This release of Cipherpool plans the query differently from the proposer's.",
             "Use the same release everywhere.",
         )
-    return Scope(**vars(terms), id=signed.id, signed=signed, proposer=manifest.proposer, cards=cards)
+    return Scope(
+        **vars(terms), id=signed.id, signed=signed, proposer=manifest.proposer, repeats=manifest.repeats, cards=cards
+    )

@@ -2,12 +2,14 @@
 
 import os
 import re
-from datetime import timedelta
+import time
+from collections.abc import Mapping
+from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
 from cipherpool._internal import roster, transport
 from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
-from cipherpool._internal.offline import OnProgress, StudyLike, load_mapping, load_study, stage
+from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_mapping, load_study, stage
 from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
 from cipherpool._internal.state import StudyLog, StudyState
@@ -24,10 +26,10 @@ from cipherpool_core.runtime.lifecycle import MAX_REASON, Note
 from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status
 from cipherpool_core.runtime.scope import seats_of, sign_study
 from cipherpool_core.runtime.terms import admit
+from cipherpool_core.study import Study
 from cipherpool_core.text import listing
 
 if TYPE_CHECKING:
-    from cipherpool._internal.offline import MappingLike
     from cipherpool._internal.tables import Data, Report
 
 HomeLike = Home | str | os.PathLike[str] | None
@@ -111,11 +113,16 @@ class Client:
 
     def propose(self, study: StudyLike) -> str:
         """Signs a study together with everyone's keys, and returns its id. This is not yet an approval."""
-        study, directory = load_study(study), self.identities()
-        cards = roster.member_cards(study, directory) + roster.server_cards(study, directory)
-        signed = sign_study(study, cards, self.name, self._session.identity)
-        self._session.call(op.PROPOSE, signed)
-        return signed.id
+        return self._propose(load_study(study))
+
+    def repeat(self, study_id: str, overrides: Mapping[str, object] | None = None) -> str:
+        """Proposes a study afresh, with new keys. If it had a deadline, the new one allows as much time."""
+        earlier = self._open(study_id).scope
+        study = earlier.study
+        if study.deadline:
+            allowed = study.deadline.timestamp() - self.studies(earlier.id)[0].created
+            study = study.changed({"deadline": datetime.fromtimestamp(int(time.time() + allowed), timezone.utc)})
+        return self._propose(load_study(study, overrides), repeats=earlier.id)
 
     def studies(self, prefix: str = "") -> list[m.StudySummary]:
         """The studies that name this identity, newest first."""
@@ -160,7 +167,7 @@ class Client:
         study_id: str,
         data: "Data",
         *,
-        mapping: "MappingLike | None" = None,
+        mapping: MappingLike | None = None,
         wait: float = 0,
         progress: OnProgress | None = None,
     ) -> "Report":
@@ -222,6 +229,13 @@ class Client:
         present = tuple(party for party in scope.study.parties if party in log.progress.counted)
         absent = [party for party in scope.study.parties if party not in present]
         return Result.of(answer, present, (f"No rows from {listing(absent)} are in this.",) if absent else ())
+
+    def _propose(self, study: Study, repeats: str = "") -> str:
+        directory = self.identities()
+        cards = roster.member_cards(study, directory) + roster.server_cards(study, directory)
+        signed = sign_study(study, cards, self.name, self._session.identity, repeats)
+        self._session.call(op.PROPOSE, signed)
+        return signed.id
 
     def _open(self, reference: str) -> StudyLog:
         if re.fullmatch("[0-9a-f]{64}", reference):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Union
 
 from cipherpool_core.errors import InputError
 from cipherpool_core.runtime import explain as explaining
@@ -13,10 +13,9 @@ from cipherpool_core.study import Study, document
 if TYPE_CHECKING:
     from cipherpool._internal.tables import Data, ReadSettings, Report
 
-    MappingLike = ReadSettings | str | os.PathLike[str] | Mapping[str, Any]
-
 FilePath = str | os.PathLike[str]
 StudyLike = Study | FilePath | Mapping[str, Any]
+MappingLike = Union["ReadSettings", FilePath, Mapping[str, Any]]
 OnProgress = Callable[[str, float], None]
 """Called during long work with what is being done and the fraction that is done."""
 
@@ -41,7 +40,7 @@ def load_study(study: StudyLike, overrides: Mapping[str, object] | None = None) 
     return study.changed(overrides) if overrides else study
 
 
-def load_mapping(mapping: "MappingLike | None") -> "ReadSettings | None":
+def load_mapping(mapping: MappingLike | None) -> "ReadSettings | None":
     from cipherpool._internal.tables import ReadSettings
 
     if mapping is None or isinstance(mapping, ReadSettings):
@@ -64,7 +63,7 @@ def check(
     study: StudyLike,
     data: "Data",
     *,
-    mapping: "MappingLike | None" = None,
+    mapping: MappingLike | None = None,
     progress: OnProgress | None = None,
 ) -> "Report":
     """Reads a file or data frame as `contribute` would. Raises one `DataError` with all its problems."""

@@ -16,7 +16,9 @@ _NUMBERS = ("integer", "decimal", "ratio")
 _FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
 
 
-def _text(cell: Cell) -> str:
+def cell_text(cell: Cell) -> str:
+    if isinstance(cell, tuple):
+        return "{" + ",".join(map(_member, cell)) + "}"
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, Decimal):
@@ -24,11 +26,18 @@ def _text(cell: Cell) -> str:
     return "" if cell is None else str(cell)
 
 
+def _member(cell: Cell) -> str:
+    """As PostgreSQL writes an element of an array."""
+    text = cell_text(cell)
+    plain = text and text.upper() != "NULL" and not re.search(r'[\s{},"\\]', text)
+    return text if plain else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
 def as_csv(result: Result) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def inert(cell: Cell) -> str:
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else _text(cell)
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell_text(cell)
 
     def line(row: Sequence[Cell]) -> str:
         texts, out = [inert(cell) for cell in row], io.StringIO()
@@ -46,7 +55,9 @@ def as_json(result: Result) -> str:
     def value(cell: Cell) -> str:
         if cell is None:
             return "null"
-        return _text(cell) if isinstance(cell, int | float | Decimal) else json.dumps(str(cell))
+        if isinstance(cell, tuple):
+            return f"[{', '.join(map(value, cell))}]"
+        return cell_text(cell) if isinstance(cell, int | float | Decimal) else json.dumps(str(cell))
 
     rows = ",".join(f"\n    [{', '.join(map(value, row))}]" for row in result.rows)
     fields = {
@@ -62,7 +73,7 @@ def as_json(result: Result) -> str:
 
 def as_table(result: Result) -> str:
     def shown(cell: Cell) -> str:
-        return "NULL" if cell is None else f"{cell:.12g}" if isinstance(cell, float) else _text(cell)
+        return "NULL" if cell is None else f"{cell:.12g}" if isinstance(cell, float) else cell_text(cell)
 
     rows = [[shown(cell) for cell in row] for row in result.rows]
     return columns(result.columns, rows, [kind in _NUMBERS for kind in result.kinds])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cipherpool._internal.offline import OnProgress, StudyLike, load_mapping, load_study, stage
+from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_mapping, load_study, stage
 from cipherpool._internal.result import Result
 from cipherpool._internal.stack import Stack
 from cipherpool._internal.state import StudyState
@@ -15,7 +15,6 @@ from cipherpool_core.study import Study
 from cipherpool_core.text import listing, suggestion
 
 if TYPE_CHECKING:
-    from cipherpool._internal.offline import MappingLike
     from cipherpool._internal.tables import Data
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cipherpool_core.errors import UnavailableError
 from cipherpool_core.plan.answer import Answer, CellKind
@@ -12,7 +12,14 @@ from cipherpool_core.plan.answer import Answer, CellKind
 if TYPE_CHECKING:
     import pandas
 
-Cell = int | Decimal | float | str | bool | date | None
+Scalar = int | Decimal | float | str | bool | date
+Cell = Scalar | tuple[Scalar, ...] | None
+
+
+def _with_floats(value: object) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_with_floats, value))
+    return float(value) if isinstance(value, Fraction) else value
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,7 @@ class Result:
 
     @classmethod
     def of(cls, answer: Answer, contributors: tuple[str, ...], notes: tuple[str, ...]) -> "Result":
-        rows = tuple(tuple(float(c) if isinstance(c, Fraction) else c for c in row) for row in answer.rows)
-        return cls(answer.columns, answer.kinds, rows, contributors, notes)
+        return cls(answer.columns, answer.kinds, _with_floats(answer.rows), contributors, notes)
 
     def to_csv(self) -> str:
         from cipherpool._internal import output
@@ -42,6 +48,12 @@ class Result:
         from cipherpool._internal import output
 
         return output.as_json(self)
+
+    def to_xlsx(self) -> bytes:
+        """A workbook. An exact number with more digits than Excel keeps is written as text."""
+        from cipherpool._internal import workbook
+
+        return workbook.as_xlsx(self)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Nothing is rounded: decimals, and integers past 64 bits, stay Python objects."""

@@ -11,7 +11,7 @@ import typer
 
 import cipherpool
 from cipherpool._internal.cli import terminal
-from cipherpool._internal.cli.terminal import ALONE, Format, say
+from cipherpool._internal.cli.terminal import ALONE, say
 from cipherpool_core.text import counted, printable
 
 app = typer.Typer()
@@ -32,16 +32,17 @@ def run(
     mapping: Annotated[list[str] | None, typer.Option(metavar="PARTY=FILE", help="A party's own formats.")] = None,
     protocol: terminal.ProtocolOption = None,
     settings: terminal.SetOption = None,
-    form: terminal.FormatOption = Format.table,
+    form: terminal.FormatOption = None,
+    output: terminal.OutputOption = None,
 ) -> None:
     """Rehearse a study: start the servers, play every party, print the answer."""
     from cipherpool._internal.rehearsal import rehearse
 
-    loaded = terminal.study_from(study, protocol, settings)
+    loaded, form = terminal.study_from(study, protocol, settings), terminal.format_for(form, output)
     tables, mappings = terminal.pairs(data, "--data", "PARTY=FILE"), terminal.pairs(mapping, "--mapping", "PARTY=FILE")
     with terminal.working("Running") as progress:
         result, _ = rehearse(loaded, tables, mappings, progress, say)
-    terminal.print_result(result, form)
+    terminal.print_result(result, form, output)
 
 
 @app.command(rich_help_panel=ALONE)

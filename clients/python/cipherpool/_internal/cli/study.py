@@ -9,7 +9,7 @@ import typer
 
 import cipherpool
 from cipherpool._internal.cli import terminal
-from cipherpool._internal.cli.terminal import Format, say
+from cipherpool._internal.cli.terminal import say
 from cipherpool_core.errors import InputError
 from cipherpool_core.text import listing, printable, size
 
@@ -22,6 +22,27 @@ def _report(state: "cipherpool.StudyState") -> None:
     say(f"The study is {state.status}: {state.detail}.")
 
 
+def _proposed(study_id: str) -> None:
+    print(study_id)
+    say(f"Each party, you too, now runs: cipherpool study approve {study_id[:12]}")
+
+
+@app.command()
+def init(
+    data: Annotated[str, typer.Argument(metavar="FILE", help="A sample of your table.")],
+    party: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Repeat it for each party.")] = None,
+    name: Annotated[str | None, typer.Option(help="The study's name. Default: the file's.")] = None,
+    mapping: terminal.MappingOption = None,
+    output: terminal.OutputOption = None,
+) -> None:
+    """Draft a study from a sample file. It never overwrites a file, and sends nothing."""
+    with terminal.working("Reading"):
+        draft = cipherpool.draft_study(data, name=name, parties=party or ("us", "them"), mapping=mapping)
+    terminal.write(draft.text.encode(), output, replace=False)
+    for warning in draft.warnings:
+        say(f"Warning: {warning}")
+
+
 @app.command()
 def propose(
     study: terminal.StudyFile, protocol: terminal.ProtocolOption = None, settings: terminal.SetOption = None
@@ -29,9 +50,14 @@ def propose(
     """Sign a study with everyone's keys in it, and print its id."""
     loaded = terminal.study_from(study, protocol, settings)
     with terminal.client() as client:
-        study_id = client.propose(loaded)
-    print(study_id)
-    say(f"Each party, you too, now runs: cipherpool study approve {study_id[:12]}")
+        _proposed(client.propose(loaded))
+
+
+@app.command()
+def repeat(study_id: StudyId, settings: terminal.SetOption = None) -> None:
+    """Propose the same study afresh, and print its new id. A deadline moves on by as long as it was."""
+    with terminal.client() as client:
+        _proposed(client.repeat(study_id, terminal.overrides(None, settings)))
 
 
 @app.command("list")
@@ -125,13 +151,15 @@ def close(study_id: StudyId) -> None:
 @app.command()
 def result(
     study_id: StudyId,
-    form: terminal.FormatOption = Format.table,
+    form: terminal.FormatOption = None,
+    output: terminal.OutputOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the study to close.")] = False,
 ) -> None:
     """Print the answer."""
+    form = terminal.format_for(form, output)
     with terminal.client() as client, terminal.working("Waiting for the answer"):
         answer = client.result(study_id, wait=math.inf if wait else 0)
-    terminal.print_result(answer, form)
+    terminal.print_result(answer, form, output)
 
 
 @app.command()

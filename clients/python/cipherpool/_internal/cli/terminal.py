@@ -25,11 +25,13 @@ class Format(str, Enum):
     table = "table"
     csv = "csv"
     json = "json"
+    xlsx = "xlsx"
 
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the answer.")]
-DataOption = Annotated[Path, typer.Option("--data", metavar="FILE", help="Your table.")]
+FormatOption = Annotated[Format | None, typer.Option("--format", help="Default: as --output ends, or else table.")]
+OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here instead.")]
+DataOption = Annotated[str, typer.Option("--data", metavar="FILE", help="Your table, or a postgresql:// address.")]
 MappingOption = Annotated[
     Path | None, typer.Option("--mapping", metavar="FILE", help="Your own headers, codes and formats.")
 ]
@@ -45,21 +47,25 @@ def pairs(items: Sequence[str] | None, option: str, form: str) -> dict[str, str]
     found: dict[str, str] = {}
     for item in items or ():
         key, equals, value = item.partition("=")
-        if not (key and equals):
-            raise InputError(f"{option} takes {form}, not {item}.")
+        if not (key and equals) or "://" in key:
+            raise InputError(f"{option} takes {form}.")  # The item may be an address with a password.
         if key in found:
             raise InputError(f"{option} names {key} twice.")
         found[key] = value
     return found
 
 
-def study_from(path: Path, protocol: str | None, settings: Sequence[str] | None) -> "cipherpool.Study":
+def overrides(protocol: str | None, settings: Sequence[str] | None) -> dict[str, object]:
     from cipherpool_core.study import document
 
-    overrides: dict[str, object] = {"protocol": protocol} if protocol else {}
+    found: dict[str, object] = {"protocol": protocol} if protocol else {}
     for key, text in pairs(settings, "--set", "KEY=VALUE").items():
-        overrides[key] = text if key == "query" else document.parse(text, f"--set {key}")[0]
-    return cipherpool.load_study(path, overrides)
+        found[key] = text if key == "query" else document.parse(text, f"--set {key}")[0]
+    return found
+
+
+def study_from(path: Path, protocol: str | None, settings: Sequence[str] | None) -> "cipherpool.Study":
+    return cipherpool.load_study(path, overrides(protocol, settings))
 
 
 def ask_passphrase() -> str:
@@ -98,12 +104,37 @@ def working(label: str) -> Iterator["OnProgress"]:
         yield draw
 
 
-def print_result(result: "cipherpool.Result", form: Format) -> None:
-    if form is Format.table:
-        print(result)
-    else:
+def format_for(form: Format | None, output: Path | None) -> Format:
+    """Called before the work, so that a mistake here does not waste it."""
+    form = form or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.table)
+    if form is Format.xlsx and output is None and sys.stdout.isatty():
+        raise InputError("A workbook cannot be shown in a terminal.", "Add --output answer.xlsx.")
+    if output and not output.absolute().parent.is_dir():
+        raise InputError(f"Cannot write {output}: there is no such folder.")
+    return form
+
+
+def write(content: bytes, output: Path | None, replace: bool = True) -> None:
+    if output is None:
         sys.stdout.flush()
-        sys.stdout.buffer.write((result.to_csv() if form is Format.csv else result.to_json()).encode())
+        sys.stdout.buffer.write(content)
+        return
+    try:
+        with output.open("wb" if replace else "xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+
+
+def print_result(result: "cipherpool.Result", form: Format, output: Path | None) -> None:
+    if form is Format.xlsx:
+        write(result.to_xlsx(), output)
+    elif form is not Format.table:
+        write((result.to_csv() if form is Format.csv else result.to_json()).encode(), output)
+    elif output:
+        write(f"{result}\n".encode(), output)
+    else:
+        print(result)
     for note in result.notes:
         say(note)
 
