@@ -136,8 +136,8 @@ def test_too_many_rows(reader):
     [
         (b"", "FILE is empty"),
         (b"\xef\xbb\xbf\r\n", "FILE is empty"),
-        (gzip.compress(b"age"), "FILE is compressed with gzip"),
-        (b"PK\3\4", "FILE is a workbook"),
+        (gzip.compress(b"PK\3\4"), "FILE is a compressed workbook"),
+        (b"PK\3\4", "FILE is a damaged"),
         (CLEAN.encode() + b"\0\0", "FILE, line 5: this is not text"),
     ],
 )
@@ -170,12 +170,13 @@ def test_progress_rises_to_one(reader):
     assert 0 < seen[0] <= seen[-1] == 1
 
 
-def test_reading_a_file_does_not_import_pandas(reader):
+def test_reading_a_file_imports_no_other_sources_library(reader):
     path, table, _ = reader.arguments(CLEAN + "\n", COLUMNS)
     script = (
         "import sys; from cipherpool._internal.tables import check_table;"
         "from cipherpool_core.study import Table;"
-        "check_table(sys.argv[1], Table.model_validate_json(sys.argv[2])); sys.exit('pandas' in sys.modules)"
+        "check_table(sys.argv[1], Table.model_validate_json(sys.argv[2])); "
+        "sys.exit(bool({'pandas', 'polars', 'openpyxl', 'psycopg', 'pyarrow.parquet'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", script, path, table.model_dump_json(exclude_unset=True)]
     assert subprocess.run(command, check=False).returncode == 0

@@ -1,12 +1,12 @@
 """Reads a party's own table into the study's codes, or says all that is wrong with it.
 
-A source (`delimited`, `frames`) finds the declared columns and yields their raw cells. The rest is shared:
-`convert` turns a column into codes, through `plain` where it can and `cells` where it cannot.
+A source (`delimited`, `sheets`, `parquet`, `postgres`, `frames`) finds the declared columns and yields their raw
+cells. The rest is shared: `convert` turns a column into codes, through `plain` where it can and otherwise `cells`.
 """
 
-from cipherpool._internal.tables.opening import Data
+from cipherpool._internal.tables.opening import Data, PostgresQuery
 from cipherpool._internal.tables.reader import Report, check_table, read_table
 from cipherpool._internal.tables.sample import Sample, read_sample
 from cipherpool._internal.tables.settings import ReadSettings
 
-__all__ = ["Data", "ReadSettings", "Report", "Sample", "check_table", "read_sample", "read_table"]
+__all__ = ["Data", "PostgresQuery", "ReadSettings", "Report", "Sample", "check_table", "read_sample", "read_table"]

@@ -35,9 +35,10 @@ def build(kind: pa.DataType, valid: Mask, *buffers: NDArray[Any] | bytes) -> pa.
     return pa.Array.from_buffers(kind, len(valid), [bits, *map(pa.py_buffer, buffers)])
 
 
-def from_bytes(cells: Sequence[bytes]) -> pa.Array:
-    offsets = np.cumsum([0, *map(len, cells)], dtype=np.int32)
-    return build(pa.string(), np.ones(len(cells), np.bool_), offsets, b"".join(cells))
+def from_bytes(cells: Sequence[bytes | None]) -> pa.Array:
+    valid = np.ones(len(cells), np.bool_) if None not in cells else np.array([cell is not None for cell in cells])
+    parts = [cell or b"" for cell in cells]
+    return build(pa.string(), valid, np.cumsum([0, *map(len, parts)], dtype=np.int32), b"".join(parts))
 
 
 def distinct(cells: pa.Array | list[object], rows: Integers) -> tuple[list[Any], NDArray[Any]]:

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from cipherpool._internal.tables.dates import Day, iso_code, read_date
-from cipherpool._internal.tables.findings import Unfit, quoted
+from cipherpool._internal.tables.findings import Flawed, Unfit, quoted
 from cipherpool._internal.tables.labels import Labels, fold
 from cipherpool._internal.tables.numbers import plain_value, read_number, scaled
 from cipherpool._internal.tables.settings import ColumnSettings, setting
@@ -70,6 +70,8 @@ class Field:
         """The code of a cell, which is text or a typed value. Raises `Unfit`."""
         if cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return Outcome(None)
+        if isinstance(cell, Flawed):
+            raise Unfit(cell.reason, cell.hint)
         if isinstance(cell, date) and self.is_date:
             return self._date(Day(cell.year, cell.month, cell.day))
         if isinstance(cell, float) and self.is_number and 2**53 <= abs(cell) < math.inf:

@@ -5,9 +5,10 @@ strict parser a row at a time, so every position is the true line of the file.
 """
 
 import csv
+import gzip
 import os
 import re
-import stat
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,9 +25,8 @@ from cipherpool._internal.tables.layout import NO_DELIMITER, Dialect, Layout, gu
 from cipherpool._internal.tables.lines import Lines
 from cipherpool._internal.tables.rows import RowJudge
 from cipherpool._internal.tables.settings import ReadSettings, setting
-from cipherpool._internal.tables.source import Batch
+from cipherpool._internal.tables.source import Batch, File
 from cipherpool_core.errors import DataError
-from cipherpool_core.text import printable
 
 _Rows = tuple[dict[str, pa.Array], arrays.Integers, list[str]]
 """The declared columns, the line of each row, and the whole of the last row."""
@@ -35,14 +35,15 @@ _Rows = tuple[dict[str, pa.Array], arrays.Integers, list[str]]
 class DelimitedFile:
     unit = "line"
 
-    def __init__(self, path: str | os.PathLike[str], settings: ReadSettings) -> None:
-        self.name = printable(os.fspath(path))
+    def __init__(self, file: File, settings: ReadSettings, gzipped: bool) -> None:
+        self.name = file.name
         self.favours_point = False
-        self._path = path
+        self._file = file
         self._settings = settings
+        self._gzipped = gzipped
 
     def headers(self) -> list[str]:
-        with self._lines(Findings(self.name, self.unit)) as (lines, _):
+        with self._lines(Findings(self.name, self.unit), to_the_end=False) as (lines, _):
             return guess_layout(lines, self.name, self._settings)
 
     def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
@@ -55,18 +56,17 @@ class DelimitedFile:
                     yield Batch(columns, positions, fraction(), judge.has_gap(last))
 
     @contextmanager
-    def _lines(self, findings: Findings) -> Iterator[tuple[Lines, Callable[[], float]]]:
-        try:
-            status = os.stat(self._path)
-            if stat.S_ISDIR(status.st_mode):
-                raise DataError(f"{self.name} is a folder, not a file.")
-            if not stat.S_ISREG(status.st_mode):
-                raise DataError(f"{self.name} is not a regular file.", "Save it first: it may be read twice.")
-            with open(self._path, "rb") as file:
-                lines = Lines(file, self.name, self._settings, findings)
-                yield lines, lambda: min(file.tell() / (status.st_size or 1), 1.0)
-        except OSError as error:
-            raise DataError(f"Cannot read {self.name}: {error.strerror}.") from None
+    def _lines(self, findings: Findings, to_the_end: bool = True) -> Iterator[tuple[Lines, Callable[[], float]]]:
+        with self._file.open() as raw:
+            size = os.fstat(raw.fileno()).st_size or 1
+            stream = gzip.GzipFile(fileobj=raw) if self._gzipped else raw
+            try:
+                yield Lines(stream, self.name, self._settings, findings), lambda: min(raw.tell() / size, 1.0)
+                # The checksum is at the end, which `last_line` stops short of.
+                while self._gzipped and to_the_end and stream.read(1 << 20):
+                    pass
+            except (gzip.BadGzipFile, zlib.error, EOFError):
+                raise DataError(f"{self.name} is a damaged or incomplete gzip file.", "Copy it again.") from None
 
 
 def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> Iterator[_Rows]:

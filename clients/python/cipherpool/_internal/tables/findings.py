@@ -19,6 +19,18 @@ class Unfit(Exception):
         self.hint = hint
 
 
+@dataclass(frozen=True, repr=False)
+class Flawed:
+    """A cell that its source already knows to have no value, such as a spreadsheet's #DIV/0!."""
+
+    text: str
+    reason: str
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+
 def quoted(cell: object) -> str:
     text = str(cell)
     return '"' + printable(text if len(text) <= 60 else text[:57] + "...").replace("\n", "\\n") + '"'

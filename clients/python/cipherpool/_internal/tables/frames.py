@@ -1,68 +1,113 @@
-"""A pandas data frame as a source."""
+"""Tables in memory as sources: pandas, Polars and Arrow."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings
-from cipherpool._internal.tables.rows import is_total_label
-from cipherpool._internal.tables.source import BATCH_ROWS, Batch, RawColumn, locate
+from cipherpool._internal.tables.rows import may_be_total
+from cipherpool._internal.tables.source import BATCH_ROWS, Batch, Part, RawColumn, locate, numbered
+from cipherpool._internal.tables.typed import from_arrow
+from cipherpool_core.errors import DataError
 
 
-class PandasFrame:
+class _Frame:
     name = "the data frame"
     unit = "row"
     favours_point = True
 
     def __init__(self, frame: Any) -> None:
+        self._frame = frame
+
+
+class PandasFrame(_Frame):
+    def __init__(self, frame: Any) -> None:
         levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-        self._frame = frame.reset_index(levels) if levels else frame
+        super().__init__(frame.reset_index(levels) if levels else frame)
 
     def headers(self) -> list[str]:
         return list(map(str, self._frame.columns))
 
     def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
-        frame = self._frame
-        located = locate(self.headers(), fields, self.name)
-        for start in range(0, len(frame), BATCH_ROWS):
-            part = frame.iloc[start : start + BATCH_ROWS]
-            end = start + len(part)
-            columns = {name: _raw(part.iloc[:, position]) for name, position in located.items()}
+        return numbered(self._parts(locate(self.headers(), fields, self.name)), len(self._frame))
+
+    def _parts(self, located: Mapping[str, int]) -> Iterator[Part]:
+        for start in range(0, len(self._frame), BATCH_ROWS):
+            part = self._frame.iloc[start : start + BATCH_ROWS]
             last = part.iloc[-1]
-            labelled = any(isinstance(cell, str) and is_total_label(cell) for cell in (last.name, *last))
-            yield Batch(columns, np.arange(start + 1, end + 1), end / len(frame), labelled or last.hasnans)
+            columns = {name: _from_pandas(part.iloc[:, at]) for name, at in located.items()}
+            yield columns, last.hasnans or may_be_total([last.name, *last])
 
 
-def _raw(series: Any) -> RawColumn:
-    """The column in a type that `plain` knows, or else as Python values."""
+def _from_pandas(series: Any) -> RawColumn:
     # Arrow would coerce a mixture, taking the number 5 among dates for a day in 1970.
     if series.dtype != object or set(map(type, series.dropna())) in ({str}, {int}, {float}, {bool}, {date}):
         with suppress(pa.ArrowException, OverflowError, UnicodeError):
-            if (array := _known_type(pa.array(series, from_pandas=True))) is not None:
-                return array
+            return from_arrow(pa.array(series, from_pandas=True))
     return [None if absent else value for value, absent in zip(series, series.isna(), strict=True)]
 
 
-def _known_type(array: pa.Array | pa.ChunkedArray) -> RawColumn | None:
-    if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    kind = array.type
-    if pa.types.is_timestamp(kind):
-        return array.cast(pa.date32())
-    if pa.types.is_integer(kind):
-        return array.cast(pa.int64())
-    if pa.types.is_large_string(kind):
-        return array.cast(pa.string())
-    if pa.types.is_float32(kind):
-        # By way of the shortest spelling, so that 0.1 does not become 0.10000000149. From 2^24 on, digits are
-        # lost, so such a value is spelled as a spreadsheet would, to be refused in the same way.
-        values = array.cast(pa.string()).cast(pa.float64()).to_pylist()
-        return [f"{value:.6E}" if value and abs(value) >= 2**24 else value for value in values]
-    return array if kind in (pa.string(), pa.bool_(), pa.date32(), pa.float64()) else None
+class ArrowTable(_Frame):
+    def headers(self) -> list[str]:
+        return list(self._frame.schema.names)
+
+    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
+        located = locate(self.headers(), fields, self.name)
+        parts = (self._frame.slice(start, BATCH_ROWS) for start in range(0, len(self._frame), BATCH_ROWS))
+        return numbered((arrow_part(part, located) for part in parts), len(self._frame))
+
+
+def arrow_part(part: pa.Table | pa.RecordBatch, located: Mapping[str, int]) -> Part:
+    last = (from_arrow(column[-1:]) for column in part.columns)
+    total = may_be_total(cell for cells in last for cell in (cells if isinstance(cells, list) else cells.to_pylist()))
+    return {name: from_arrow(part.column(at)) for name, at in located.items()}, total
+
+
+class PolarsFrame(_Frame):
+    """A lazy frame is run once for each pass, on the declared columns only."""
+
+    def headers(self) -> list[str]:
+        try:
+            return list(self._frame.collect_schema())
+        except (sys.modules["polars"].exceptions.PolarsError, OSError) as error:
+            raise _failed(error) from None
+
+    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
+        polars, frame = sys.modules["polars"], self._frame
+        located = locate(self.headers(), fields, self.name)
+        try:
+            if isinstance(frame, polars.DataFrame):
+                yield from numbered(_polars_parts(frame.iter_slices(BATCH_ROWS), located), len(frame))
+                return
+            positions = sorted(set(located.values()))
+            frame = frame.select(polars.nth(positions))
+            streams = hasattr(frame, "collect_batches")
+            parts = frame.collect_batches(chunk_size=BATCH_ROWS) if streams else frame.collect().iter_slices(BATCH_ROWS)
+            yield from numbered(_polars_parts(parts, {name: positions.index(at) for name, at in located.items()}))
+        except (polars.exceptions.PolarsError, OSError) as error:
+            raise _failed(error) from None
+
+
+def _failed(error: Exception) -> DataError:
+    # Polars quotes cells in its messages, and they may be of an undeclared column.
+    return DataError(f"The lazy frame failed with {type(error).__name__}.", "Call its collect() to see why.")
+
+
+def _polars_parts(parts: Iterable[Any], located: Mapping[str, int]) -> Iterator[Part]:
+    for part in filter(len, parts):
+        last = part.tail(1)
+        labels = (series[0] for series in last if str(series.dtype) == "String")
+        total = any(series.has_nulls() for series in last) or may_be_total(labels)
+        yield {name: _from_polars(part.to_series(at)) for name, at in located.items()}, total
+
+
+def _from_polars(series: Any) -> RawColumn:
+    # Arrow has neither type, and would be handed an object's address.
+    if str(series.dtype) in ("Object", "Int128", "UInt128"):
+        return list(series)
+    return from_arrow(series.to_arrow())

@@ -107,23 +107,14 @@ def read_layout(
     before = lines.number
     found = _search(sample, fields, settings)
     if not found.matched and not settings.header_line:
-        hint = (
-            f"If your headers differ, set {setting('columns: {NAME: {source: YOUR HEADER}}')}\n"
-            "The keys delimiter, encoding and header_line can be set there too."
-        )
-        headers = ", ".join(quoted(field.header) for field in islice(fields.values(), 10))
-        raise DataError(f"{name}: none of the study's columns ({headers}) is in a header near the top.", hint)
+        raise no_header(name, fields, "delimiter, encoding and header_line")
     positions = locate(found.cells, fields, f"{name}, line {before + found.line + 1}")
     dialect = found.dialect
     if len(found.cells) == 1 and not settings.delimiter:
         dialect = dialect._replace(delimiter=NO_DELIMITER)
 
-    for line, text in enumerate(islice(lines, found.line), 1):
-        if _is_row(next(dialect.reader([text])), len(found.cells), positions, fields):
-            hint = "If it is not data, set " + setting(f"header_line: {found.line + 1}")
-            findings.row(line, "this looks like a row of data, but is above the header", hint)
-    if lines.number:
-        findings.note(f"Skipped {counted(lines.number, 'line')} above the header.")
+    titles = [next(dialect.reader([text])) for text in islice(lines, found.line)]
+    skip_titles(titles, len(found.cells), positions, fields, findings)
     header = [cell.strip() for cell in next(dialect.reader(lines))]
     if any(cell.count("\n") and dialect.delimiter in cell.rpartition("\n")[2] for cell in header[-1:]):
         findings.row(before + found.line + 1, "a quote that opens in the header runs on into the rows")
@@ -133,17 +124,40 @@ def read_layout(
     return Layout(dialect, header, positions, _width(header, dialect.reader(sample[lines.number - before :])))
 
 
+def no_header(name: str, fields: Mapping[str, Field], keys: str) -> DataError:
+    hint = f"If your headers differ, set {setting('columns: {NAME: {source: YOUR HEADER}}')}"
+    headers = ", ".join(quoted(field.header) for field in islice(fields.values(), 10))
+    problem = f"{name}: none of the study's columns ({headers}) is in a header near the top."
+    return DataError(problem, f"{hint}\nThe keys {keys} can be set there too.")
+
+
+def skip_titles(
+    rows: list[list[str]], width: int, positions: Mapping[str, int], fields: Mapping[str, Field], findings: Findings
+) -> None:
+    """Accounts for the rows above a header that was searched for."""
+    for line, cells in enumerate(rows, 1):
+        if _is_row(cells, width, positions, fields):
+            hint = "If it is not data, set " + setting(f"header_line: {len(rows) + 1}")
+            findings.row(line, "this looks like a row of data, but is above the header", hint)
+    if rows:
+        findings.note(f"Skipped {counted(len(rows), 'line')} above the header.")
+
+
+def header_rank(cells: list[str], fields: Mapping[str, Field]) -> tuple[int, bool]:
+    """How many declared columns a row names. A title may be just the name of the only one, so width counts too."""
+    return sum(map(bool, matches(cells, fields).values())), len(filled(cells)) > 1
+
+
 def _search(sample: list[str], fields: Mapping[str, Field], settings: ReadSettings) -> _Candidate:
-    """The first line with the most headers. A title may be just the name of the only declared column."""
+    """The first line with the most headers."""
     dialects = _dialects(sample, settings)
     best, best_rank = _Candidate(0, dialects[0], [], 0), (-1, False)
     for line in range(1 if settings.header_line else len(sample)):
         for dialect in dialects:
             cells = next(dialect.reader(sample[line : line + 20]))
-            matched = sum(map(bool, matches(cells, fields).values()))
-            rank = (matched, len(filled(cells)) > 1)
+            rank = header_rank(cells, fields)
             if rank > best_rank or (rank == best_rank and line == best.line and len(cells) > len(best.cells)):
-                best, best_rank = _Candidate(line, dialect, cells, matched), rank
+                best, best_rank = _Candidate(line, dialect, cells, rank[0]), rank
         if best_rank == (len(fields), True):
             break
     return best

@@ -22,10 +22,12 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "UTF-16",
 }
 _FORMATS = {
-    b"PK\3\4": "a workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\x1f\x8b": "compressed with gzip",
-    b"PAR1\x15": "a Parquet file",
+    b"PK\3\4": "a compressed workbook or zip archive",
+    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one locked with a password",
+    b"\x1f\x8b": "compressed twice",
+    b"PAR1\x15": "a compressed Parquet file",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ": "compressed with xz",
     b"%PDF-": "a PDF document",
 }
 _SAVE_AS_CSV = "Save the table as CSV."
@@ -35,7 +37,7 @@ def _sniff(start: bytes, name: str) -> str | None:
     """The encoding, if it is one in which ASCII does not stand for itself."""
     for magic, kind in _FORMATS.items():
         if start.startswith(magic):
-            raise DataError(f"{name} is {kind}, not delimited text.", _SAVE_AS_CSV)
+            raise DataError(f"{name} is {kind}.", "Save the table as CSV, xlsx or Parquet.")
     for bom, encoding in _BOMS.items():
         if start.startswith(bom):
             return encoding
@@ -46,7 +48,9 @@ def _sniff(start: bytes, name: str) -> str | None:
 
 
 class Lines:
-    def __init__(self, file: BinaryIO, name: str, settings: ReadSettings, findings: Findings) -> None:
+    def __init__(
+        self, file: BinaryIO | io.BufferedIOBase, name: str, settings: ReadSettings, findings: Findings
+    ) -> None:
         self.number = 0
         """How many lines have been taken."""
         self.latest = ""

@@ -1,16 +1,23 @@
-"""Picks the source for whatever a party gives as its data."""
+"""Picks the source for whatever a party gives as its data. A source's libraries are imported only when it is used."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import pyarrow as pa
+
 from cipherpool._internal.tables.delimited import DelimitedFile
-from cipherpool._internal.tables.frames import PandasFrame
-from cipherpool._internal.tables.settings import ReadSettings
-from cipherpool._internal.tables.source import Source
+from cipherpool._internal.tables.frames import ArrowTable, PandasFrame, PolarsFrame
+from cipherpool._internal.tables.settings import ReadSettings, setting
+from cipherpool._internal.tables.source import File, Source
 from cipherpool_core.errors import DataError
+
+# Anything that may hold a password must not be taken for a path, since messages quote a path.
+_ADDRESS = re.compile(r"\s*(?:[a-z][\w+.:-]+://|postgres(?:ql)?:/|(?:.*\s)?password\s*=)", re.IGNORECASE)
 
 
 class DataFrame(Protocol):
@@ -18,15 +25,74 @@ class DataFrame(Protocol):
     def columns(self) -> Any: ...
 
 
-Data = str | os.PathLike[str] | DataFrame
+@dataclass(frozen=True)
+class PostgresQuery:
+    """The rows of one SELECT. `url` is a postgresql:// URL or a libpq connection string."""
+
+    url: str = field(repr=False)
+    query: str
+
+
+Data = str | os.PathLike[str] | DataFrame | PostgresQuery
+
+
+def open_source(data: Data, settings: ReadSettings) -> AbstractContextManager[Source]:
+    if isinstance(data, str | os.PathLike) and _ADDRESS.match(os.fspath(data)):
+        data = _query_at(data, settings)
+    if isinstance(data, PostgresQuery):
+        from cipherpool._internal.tables.postgres import open_query
+
+        if settings.query not in (None, data.query):
+            raise DataError("The mapping has a query, and so has the PostgresQuery.", "Keep one of them.")
+        _refuse(settings, "last_line", "a query")
+        return open_query(data.url, data.query)
+    _refuse(settings, "query", "a file or a data frame")
+    if isinstance(data, str | os.PathLike):
+        return _open_file(File(data), settings)
+    _refuse(settings, "last_line", "a data frame")
+    return nullcontext(_frame(data))
+
+
+def _refuse(settings: ReadSettings, key: str, what: str) -> None:
+    """Ignoring a key that chooses rows would give an answer over other rows than the party meant."""
+    if getattr(settings, key):
+        raise DataError(f"The mapping sets {key}, which does not apply to {what}.", "Remove the key.")
+
+
+def _query_at(url: object, settings: ReadSettings) -> PostgresQuery:
+    if not isinstance(url, str) or not url.startswith(("postgresql://", "postgres://")):
+        raise DataError("The only kind of address that can be read is text that starts with postgresql://.")
+    if not settings.query:
+        raise DataError("A PostgreSQL URL needs a query.", "Set " + setting("query: SELECT ..."))
+    return PostgresQuery(url, settings.query)
+
+
+def _frame(data: object) -> Source:
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    if pandas and isinstance(data, pandas.DataFrame):
+        return PandasFrame(data)
+    if polars and isinstance(data, polars.DataFrame | polars.LazyFrame):
+        return PolarsFrame(data)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return ArrowTable(data)
+    hint = "Give a path, a PostgresQuery, an Arrow table, or a pandas or Polars data frame."
+    raise DataError(f"Cannot read a table from a {type(data).__name__}.", hint)
 
 
 @contextmanager
-def open_source(data: Data, settings: ReadSettings) -> Iterator[Source]:
-    pandas = sys.modules.get("pandas")
-    if isinstance(data, str | os.PathLike):
-        yield DelimitedFile(data, settings)
-    elif pandas and isinstance(data, pandas.DataFrame):
-        yield PandasFrame(data)
-    else:
-        raise DataError(f"Cannot read a table from a {type(data).__name__}.", "Give a path or a pandas data frame.")
+def _open_file(file: File, settings: ReadSettings) -> Iterator[Source]:
+    with file.open() as stream:
+        start = stream.read(5)
+        # A text file may start with the letters PAR1, but not go on with a control character.
+        if start.startswith((b"PAR1", b"PARE")) and start[4:] < b" " and start[4:] not in b"\t\n\r":
+            from cipherpool._internal.tables.parquet import ParquetFile
+
+            _refuse(settings, "last_line", "a Parquet file")
+            yield ParquetFile(file)
+        elif start.startswith(b"PK\3\4"):
+            from cipherpool._internal.tables.sheets import Sheets
+            from cipherpool._internal.tables.xlsx import open_workbook
+
+            yield Sheets(open_workbook(stream, file.name), file.name, settings)
+        else:
+            yield DelimitedFile(file, settings, gzipped=start.startswith(b"\x1f\x8b"))

@@ -46,6 +46,8 @@ def is_text(cells: RawColumn) -> bool:
 def plain_numbers(cells: RawColumn, places: int) -> Plain:
     if is_text(cells):
         return _written_numbers(cells, places)
+    if not isinstance(cells, list) and pa.types.is_decimal128(cells.type):
+        return _decimals(cells, places)
     if isinstance(cells, list) or cells.type not in (pa.int64(), pa.float64()):
         return Plain.nothing(len(cells))
     whole = cells.type == pa.int64()
@@ -58,6 +60,18 @@ def plain_numbers(cells: RawColumn, places: int) -> Plain:
         codes = np.rint(codes)
         done &= codes / 10**places == values
     return Plain.of(codes.astype(np.int64), done)
+
+
+def _decimals(cells: pa.Array, places: int) -> Plain:
+    shift = places - cells.type.scale
+    if abs(shift) > _DIGITS:
+        return Plain.nothing(len(cells))
+    low, high = (
+        np.frombuffer(cells.buffers()[1], np.int64, 2 * (cells.offset + len(cells))).reshape(-1, 2)[cells.offset :].T
+    )
+    limit = _POWERS[_DIGITS - max(shift, 0)]
+    codes, rest = np.divmod(low * _POWERS[max(shift, 0)], _POWERS[max(-shift, 0)])
+    return Plain.of(codes, arrays.present(cells) & (high == low >> 63) & (low > -limit) & (low < limit) & (rest == 0))
 
 
 def _written_numbers(cells: pa.Array, places: int) -> Plain:

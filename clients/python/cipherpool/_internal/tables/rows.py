@@ -1,7 +1,7 @@
 """Tells a file's rows of data from what else is found among them: blanks, totals, notes and broken rows."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings
@@ -13,11 +13,16 @@ from cipherpool_core.text import counted
 _TOTAL = r"(?:(?:grand |sub[- ]?|overall )?total(?:s|e|es|t)?|sum|summe|gesamt|gesamtsumme|totaal) ?:?"
 _NOTE = r"(?:[#*] |(?:source|notes?) ?:|(?:generated|exported|printed|end of|copyright|\(c\)|©) )"
 _SPACE = r"\t\x0b\x0c\x1c-\x20\x85\p{Z}"
-is_total_label = re.compile(_TOTAL, re.IGNORECASE).fullmatch
+_is_total_label = re.compile(_TOTAL, re.IGNORECASE).fullmatch
 _IS_NOTE = re.compile(_NOTE, re.IGNORECASE).match
 
 TOTAL_HINT = "Remove the row. If it is data, set " + setting("total_rows: keep")
 _END_HINT = "To leave out notes below the table, set " + setting("last_line: NUMBER")
+
+
+def may_be_total(cells: Iterable[object]) -> bool:
+    """Whether a typed row has an empty cell or a label, as a row of totals usually does."""
+    return any(cell is None or (isinstance(cell, str) and (not cell or _is_total_label(cell))) for cell in cells)
 
 
 class RowJudge:
@@ -39,8 +44,11 @@ class RowJudge:
     def has_gap(self, row: list[str]) -> bool:
         return len(filled(row)) < len(self._header)
 
-    def admits(self, row: list[str], line: int, last_line: int) -> bool:
-        """Whether a row is data, which is then left with the layout's width. Reports one that is wrong."""
+    def admits(self, row: list[str], line: int, last_line: int, sums: bool = False) -> bool:
+        """Whether a row is data, which is then left with the layout's width. Reports one that is wrong.
+
+        `sums` says that the source knows the row to hold totals, whatever its label.
+        """
         width, cells = self._layout.width, filled(row)
         if not cells and not self._is_null_row(row):
             self.after_blank = self.after_blank or line
@@ -50,7 +58,7 @@ class RowJudge:
         if blank and width == 1 and not self._settings.blank_rows:
             hint = "Set " + setting("blank_rows: keep", "blank_rows: skip")
             self.findings.row(blank, "with one column, an empty line may be a NULL or just a gap", hint)
-        if cells and self._is_furniture(row, cells, line, bool(blank)):
+        if cells and self._is_furniture(row, cells, line, bool(blank), sums):
             return False
         if len(row) < width and (self._settings.short_rows or not cells):
             row += [""] * (width - len(row))
@@ -71,15 +79,15 @@ class RowJudge:
             return keep or (len(row) == 1 and not self._settings.blank_rows)
         return keep and len(row) == self._layout.width
 
-    def _is_furniture(self, row: list[str], cells: list[str], line: int, after_blank: bool) -> bool:
+    def _is_furniture(self, row: list[str], cells: list[str], line: int, after_blank: bool, sums: bool) -> bool:
         first = cells[0]
         repeated = cells == self._header
-        total = self._settings.total_rows != "keep" and is_total_label(first)
+        total = self._settings.total_rows != "keep" and (sums or _is_total_label(first))
         note = len(cells) == 1 < self._layout.width and (_IS_NOTE(first) or (after_blank and " " in first))
         if not (repeated or total or note):
             return False
         field = self._fields.get([cell.strip() for cell in row].index(first))
-        if field and field.recognises(first) and not (repeated and len(cells) > 1):
+        if field and field.recognises(first) and not (repeated and len(cells) > 1) and not (total and sums):
             return False
         if repeated:
             self.findings.skipped["repeated header"] += 1

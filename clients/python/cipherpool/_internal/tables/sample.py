@@ -1,10 +1,11 @@
 """The first rows of a table, read without a study, so that one can be drafted from them."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
 from cipherpool._internal.tables.cells import Field
-from cipherpool._internal.tables.findings import Findings
+from cipherpool._internal.tables.findings import Findings, Flawed
 from cipherpool._internal.tables.opening import Data, open_source
 from cipherpool._internal.tables.settings import ColumnSettings, ReadSettings
 from cipherpool_core.errors import DataError
@@ -22,6 +23,10 @@ class Sample:
     """The table has no more rows than these."""
 
 
+def _value(cell: object) -> object:
+    return None if isinstance(cell, Flawed) or (isinstance(cell, float) and math.isnan(cell)) else cell
+
+
 def read_sample(data: Data, settings: ReadSettings | None = None, rows: int = 100_000) -> Sample:
     """Finds the header by itself. Totals, notes and broken rows are left out, for `check_table` to name."""
     with open_source(data, settings or ReadSettings()) as source:
@@ -35,7 +40,7 @@ def read_sample(data: Data, settings: ReadSettings | None = None, rows: int = 10
         for batch in source.batches(fields, Findings(source.name, source.unit)):
             for header, cells in batch.columns.items():
                 part = cells[: rows - count]
-                columns[header] += part if isinstance(part, list) else part.to_pylist()
+                columns[header] += map(_value, part if isinstance(part, list) else part.to_pylist())
             count += len(batch.positions)
             if count > rows:
                 break

@@ -49,6 +49,8 @@ class ColumnSettings(_Spelling):
 
 
 class ReadSettings(_Spelling):
+    query: str | None = None
+    sheet: Label | None = None
     encoding: str | None = None
     delimiter: str | None = None
     quote: Literal["double", "single", "none"] = "double"

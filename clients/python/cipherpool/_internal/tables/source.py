@@ -1,9 +1,13 @@
 """What a source of rows must offer, and how the declared columns are found among its headers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import BinaryIO, Protocol, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from cipherpool._internal.tables.arrays import Integers
@@ -25,7 +29,7 @@ class Batch:
     columns: Mapping[str, RawColumn]
     positions: Integers
     fraction: float
-    """How much of the source has been read."""
+    """How much of the source has been read, or 0 if that is unknown."""
     may_end_in_total: bool = False
     """The last row has an empty cell or a label, as a row of totals usually does."""
 
@@ -42,6 +46,37 @@ class Source(Protocol):
 
     def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
         """One pass, in batches that are never empty. Passes may overlap."""
+
+
+Part: TypeAlias = tuple[Mapping[str, RawColumn], bool]
+"""Some rows' declared columns, and whether the last row may be one of totals."""
+
+
+def numbered(parts: Iterable[Part], rows: int = 0) -> Iterator[Batch]:
+    """The batches of a source in which every row is data."""
+    end = 0
+    for columns, may_end_in_total in parts:
+        start, end = end, end + len(next(iter(columns.values())))
+        yield Batch(columns, np.arange(start + 1, end + 1), end / rows if rows else 0.0, may_end_in_total)
+
+
+class File:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.name = printable(os.fspath(path))
+        self._path = path
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        try:
+            mode = os.stat(self._path).st_mode
+            if stat.S_ISDIR(mode):
+                raise DataError(f"{self.name} is a folder, not a file.")
+            if not stat.S_ISREG(mode):
+                raise DataError(f"{self.name} is not a regular file.", "Save it first: it may be read twice.")
+            with open(self._path, "rb") as stream:
+                yield stream
+        except OSError as error:
+            raise DataError(f"Cannot read {self.name}: {error.strerror}.") from None
 
 
 def _loose(header: str) -> str:
