@@ -52,6 +52,21 @@ def ask(query: str) -> Answer:
         ("SUM((seen >= DATE '2026-03-01')::int)", "integer", 1),
         ("COUNT(*) > 3 AND NOT COUNT(chol) = 4", "boolean", True),
         ("CASE WHEN AVG(age) > 40 THEN 'old' ELSE 'young' END", "text", "young"),
+        ("SUM(age::float / 8)", "decimal", Decimal("20.000")),
+        ("SUM(POW(CEILING(oldpeak), 2))", "integer", 5),
+        ("MEDIAN(age)", "decimal", Decimal("44.0")),
+        ("MODE(sex)", "integer", 1),
+        ("MAX(island)", "text", "anvers"),
+        ("MAX(sex * 1e30)", "integer", 10**30),
+        ("MIN(NULL::text)", "text", None),
+        ("MIN(DATE_TRUNC('week', seen))", "date", date(2026, 2, 23)),
+        ("MIN(INTERVAL '2' DAY + seen - INTERVAL '1 day')", "date", date(2026, 3, 2)),
+        ("MIN(seen) - '2026-01-01'", "integer", 59),
+        ("SET_UNION(oldpeak)", "set", (Decimal("-2.5"), Decimal("0.5"))),
+        ("ARRAY_AGG(DISTINCT island ORDER BY island)", "set", ("Biscoe", "Dream", "anvers")),
+        ("SET_INTERSECTION(sex)", "set", (1,)),
+        ("SET_INTERSECTION(smoker)", "set", ()),
+        ("SQRT(SUM(oldpeak))", "ratio", None),
     ],
 )
 def test_a_value_and_its_type(expression: str, kind: str, value: Any) -> None:
@@ -80,6 +95,9 @@ def test_a_deviation_has_thirty_digits() -> None:
         ('age / 40 AS "Age", COUNT(*) FROM t GROUP BY "Age"', [(0, 1), (1, 3)]),
         ("-sex AS sex, COUNT(*) FROM t GROUP BY 1 ORDER BY sex", [(-1, 2), (0, 1), (None, 1)]),
         ("sex * SUM(age) FROM t GROUP BY sex", [(0,), (104,), (None,)]),
+        ("sex FROM t GROUP BY sex HAVING MAX(age) > 10 LIMIT ALL", [(0,), (1,)]),
+        ("sex FROM t GROUP BY sex ORDER BY MIN(age) FETCH FIRST ROW ONLY", [(None,)]),
+        ("COUNT(*) FROM t HAVING COUNT(*) > 4", []),
     ],
 )
 def test_groups_and_their_order(query: str, rows: list[tuple[Any, ...]]) -> None:
@@ -89,6 +107,14 @@ def test_groups_and_their_order(query: str, rows: list[tuple[Any, ...]]) -> None
 def test_headers_are_distinct_and_keep_their_case() -> None:
     answer = ask('SELECT sex, COUNT(*), AVG(chol), COUNT(1), SUM(age) AS "All Ages", 1 AS One FROM t GROUP BY 1')
     assert answer.columns == ("sex", "count", "avg_chol", "count_2", "All Ages", "One")
+
+
+def test_a_fit_names_its_columns_after_its_variables() -> None:
+    answer = ask("SELECT LEAST_SQUARES(chol, age) AS f, LEAST_SQUARES(age, sex, -sex), CORR(chol, age) FROM t")
+    assert answer.columns[:6] == ("f_intercept", "f_age", "f_intercept_se", "f_age_se", "f_r2", "f_n")
+    assert (answer.columns[7:9], answer.columns[-1]) == (("fit_sex", "fit_x2"), "corr_chol_age")
+    slope = Fraction(101, 22)
+    assert answer.rows == ((200 - 41 * slope, slope, None, None, 1, 2, *[None] * 7, 3, 1),)
 
 
 def test_an_answer_prints_no_values() -> None:

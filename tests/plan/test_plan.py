@@ -6,7 +6,7 @@ import pytest
 
 from cipherpool_core.errors import DataError, InputError, VerificationError
 from cipherpool_core.plan.batch_sql import MAX_BATCH, Statement
-from cipherpool_core.plan.circuit import Bounds, Moments
+from cipherpool_core.plan.circuit import Bins, Bounds, Moments
 from cipherpool_core.plan.encode import encode
 from plan.pooling import WIDEST, plan_of
 
@@ -40,6 +40,76 @@ def test_an_aggregate_that_only_sorts_is_revealed() -> None:
     ]
 
 
+@pytest.mark.parametrize(
+    ("item", "phrases"),
+    [
+        ("MIN(age), MAX(age) > 5", ["the smallest value of age", "the largest value of age"]),
+        (
+            "MEDIAN(age), QUANTILE_DISC(age, 0.9), MIN(age), COUNT(DISTINCT age)",
+            ["the whole histogram of age: the number of rows with each of its 121 possible values"],
+        ),
+        ("COUNT(DISTINCT island)", ["the set of all values of island that occur"]),
+        ("SET_INTERSECTION(island)", ["the set of values of island that every contributing party has"]),
+        (
+            "MAX(age) FILTER (WHERE smoker)",
+            ["the largest value of age among the rows that meet the condition (smoker)"],
+        ),
+        (
+            "BOOL_OR(age > 76)",
+            [
+                "whether any row has a value of age and meets the condition (age > 76)",
+                "whether any row has a value of age",
+            ],
+        ),
+        (
+            "REGR_AVGX(chol, age)",
+            [
+                "the number of rows that have a value of age and chol",
+                "the sum of age over the rows that have a value of age and chol",
+            ],
+        ),
+    ],
+)
+def test_a_statistic_says_what_lies_behind_it(item: str, phrases: list[str]) -> None:
+    assert plan_of(f"SELECT {item} FROM t").revealed() == ["whether there is any row", *phrases]
+
+
+@pytest.mark.parametrize(
+    ("item", "block", "slots", "idle"),
+    [
+        ("MEDIAN", Bins(5, "counts"), [0, 2, 0, 1, 0], 0),
+        ("MIN", Bins(5, "up to"), [0, 1, 1, 1, 1], 0),
+        ("MAX", Bins(5, "from"), [1, 1, 1, 1, 0], 0),
+        ("SET_UNION", Bins(5, "each"), [0, 1, 0, 1, 0], 0),
+        ("SET_INTERSECTION", Bins(5, "lacking"), [1, 0, 1, 0, 1], 1),
+    ],
+)
+def test_only_a_histogram_holds_counts(item: str, block: Bins, slots: list[int], idle: int) -> None:
+    plan = plan_of(f"SELECT {item}(age % 5) FROM t GROUP BY party")
+    assert plan.circuit.blocks[1:] == (block,)
+    assert all(slot.zero_test for slot in plan.circuit.group_slots) == (item != "MEDIAN")
+    assert encode(plan, "east", [batch(age=[1, 3, None]), batch(age=[6])]) == [1, *slots, 0, *[idle] * 5]
+    assert encode(plan, "east", []) == [0, *[idle] * 5] * 2
+
+
+def test_a_wide_histogram_adds_up_over_many_batches() -> None:
+    plan = plan_of("SELECT MEDIAN(x) FROM t", columns={"x": {"type": "integer", "min": 1, "max": 100_000}})
+    assert encode(plan, "east", [batch(x=list(range(1, 100_001)))] * 8) == [1, *[8] * 100_000]
+
+
+def test_bins_that_give_no_single_extreme_are_not_decoded() -> None:
+    with pytest.raises(VerificationError):
+        plan_of("SELECT MIN(sex) FROM t").decode([1, 1, 0])
+
+
+def test_having_and_limit_are_said_to_hide_nothing_from_recipients() -> None:
+    plan = plan_of("SELECT sex FROM t GROUP BY sex HAVING COUNT(*) > 9 LIMIT 0")
+    assert plan.revealed() == ["the number of rows"]
+    assert plan.notes() == [
+        "HAVING and LIMIT only hide groups from view: recipients still decrypt every group's totals."
+    ]
+
+
 def test_notes_warn_of_truncation_and_of_single_parties() -> None:
     truncation, party = plan_of("SELECT SUM(age / 2) FROM t WHERE party = 'east'").notes()
     assert truncation.startswith("age / 2 divides whole numbers")
@@ -52,6 +122,7 @@ def test_notes_warn_of_truncation_and_of_single_parties() -> None:
         "(age - (chol - 1)) * -oldpeak > 1.50 OR NOT (smoker AND sex IN (0, NULL))",
         "(smoker OR seen < DATE '2026-02-01') AND \"Body Mass\" / (age + 1) IS NULL",
         "CASE WHEN island = 'Dream' THEN ROUND(oldpeak, -1) ELSE (age > 1)::int END <> 0",
+        "DATE_PART('dow', DATE_TRUNC('month', seen + 1)) = GREATEST(sex, WIDTH_BUCKET(age, 0, 100, 4))",
     ],
 )
 def test_the_filter_is_shown_as_it_is_computed(condition: str) -> None:
@@ -73,6 +144,10 @@ def test_aggregates_over_the_same_rows_share_their_totals() -> None:
         ("age / 10 * 10", 14),
         ("CASE WHEN smoker THEN 1000000000 ELSE 0.5 END", 2),
         ("big % 2", 4),
+        ("DATE_TRUNC('month', seen)", 13),
+        ("DATE_TRUNC('week', seen)", 54),
+        ("WIDTH_BUCKET(big, 0, 100, 4)", 7),
+        ("GREATEST(LEAST(big, 9), 0)", 10),
     ],
 )
 def test_a_key_gets_only_the_groups_that_it_can_have(key: str, groups: int) -> None:
@@ -121,7 +196,8 @@ def test_more_rows_than_declared_are_refused_even_if_filtered_out() -> None:
 
 
 @pytest.mark.parametrize(
-    "query", ["SUM(age) FROM t", "SUM(age * age) FROM t", "COUNT(*) FROM t GROUP BY age", "SUM(sex) FROM t"]
+    "query",
+    ["SUM(age) FROM t", "MIN(age) FROM t", "SUM(age * age) FROM t", "COUNT(*) FROM t GROUP BY age", "SUM(sex) FROM t"],
 )
 def test_a_code_out_of_bounds_is_refused_and_not_quoted(query: str) -> None:
     with pytest.raises(DataError, match="outside the bounds") as refusal:
@@ -148,7 +224,7 @@ def test_totals_that_no_rows_can_give_are_not_decoded(totals: list[int]) -> None
         (
             "import pyarrow as pa; from plan.pooling import *;"
             "rows = pa.Table.from_arrays([pa.nulls(1, pa.int64())], ['sex']);"
-            "encode(plan_of('SELECT SUM(sex) FROM t'), 'east', [rows])",
+            "encode(plan_of('SELECT SUM(sex), MEDIAN(sex) FROM t'), 'east', [rows])",
             {"pandas"},
         ),
     ],

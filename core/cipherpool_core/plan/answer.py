@@ -9,8 +9,10 @@ from typing import Literal
 from cipherpool_core.plan.expression import Datum, Expr
 from cipherpool_core.study.columns import EPOCH
 
-Cell = int | Decimal | Fraction | str | bool | date | None
-CellKind = Literal["integer", "decimal", "ratio", "text", "boolean", "date"]
+Cell = int | Decimal | Fraction | str | bool | date | tuple["Cell", ...] | None
+"""A set is a tuple in ascending order, with no NULL."""
+
+CellKind = Literal["integer", "decimal", "ratio", "text", "boolean", "date", "set"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ def cell(node: Expr, value: Datum) -> Cell:
     """A value of `node`, as the Python type of its `kind_of`."""
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, tuple):
+        return tuple(cell(node.args[0], member) for member in value)
     kind = kind_of(node)
     if kind == "decimal":
         places = _places(node.denominator) or 0

@@ -1,12 +1,13 @@
-"""The one statement that a party runs on each batch of its rows, and how its results fill the slots."""
+"""The statements that a party runs on each batch of its rows, and how their results fill the slots."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from cipherpool_core.plan.expression import Expr
-from cipherpool_core.plan.layout import Layout, Sums
+from cipherpool_core.plan.layout import Sums
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.plan.scalar_sql import HUGEINT, Integer, Translator, compute, constant, within_limit
+from cipherpool_core.plan.tally import Tally
 
 MAX_BATCH = 2**20
 _LIMB_BITS = 48
@@ -17,21 +18,40 @@ Parts = list[tuple[str, int]]
 
 
 class Statement:
-    """Reads the table `batch`. Each result row holds a group's keys, then the parts of its slots."""
+    """Reads the table `batch`. Each row that `sql` gives holds a group's keys, then the parts of its sums."""
 
     def __init__(self, plan: Plan, party: str) -> None:
         self.translator = Translator(plan.row_expressions, party)
         self._computed: dict[str, str] = {}
+        self._filter = [plan.filter] if plan.filter else []
+        placed = list(zip(plan.layouts, plan.circuit.spans, strict=True))
         keys = [self.named(key.expression).sql for key in plan.keys]
-        slots = [parts for layout in plan.layouts for parts in _ENCODERS[type(layout)](layout, self)]
-        self.destinations = [(slot, shift) for slot, parts in enumerate(slots) for _, shift in parts]
+        slots = [
+            pair
+            for layout, span in placed
+            if isinstance(layout, Sums)
+            for pair in zip(span, _moments(layout, self), strict=True)
+        ]
+        self.destinations = [(slot, shift) for slot, parts in slots for _, shift in parts]
         """For each part: its slot within the group, and its shift."""
 
         computed = ", ".join(f"{sql} AS {name}" for sql, name in self._computed.items()) or "1"
-        where = f" WHERE {self.translator.truth(plan.filter)}" if plan.filter else ""
-        results = ", ".join([*keys, *(sql for parts in slots for sql, _ in parts)])
+        results = ", ".join([*keys, *(sql for _, parts in slots for sql, _ in parts)])
         grouping = f" GROUP BY {', '.join(keys)}" if keys else ""
-        self.sql = within_limit(f"SELECT {results} FROM (SELECT {computed} FROM batch{where}){grouping}")
+        self.sql = within_limit(f"SELECT {results} FROM (SELECT {computed} {self._source()}){grouping}")
+
+        self.tallies = [(x, span, self._tally(plan, x)) for x, span in placed if isinstance(x, Tally)]
+        """For each block of bins: its place, and SQL that gives a group's keys, a bin's code and its count, n."""
+
+    def _source(self, conditions: Sequence[Expr] = ()) -> str:
+        tests = " AND ".join(map(self.translator.truth, [*self._filter, *conditions]))
+        return f"FROM batch WHERE {tests}" if tests else "FROM batch"
+
+    def _tally(self, plan: Plan, layout: Tally) -> str:
+        codes = [self.translator.number(key.expression).sql for key in (*plan.keys, layout.key)]
+        computed = ", ".join(f"{sql} AS k{at}" for at, sql in enumerate(codes))
+        rows = f"SELECT {computed} {self._source(layout.conditions)}"
+        return within_limit(f"SELECT *, count(*) AS n FROM ({rows}) GROUP BY ALL")
 
     def named(self, node: Expr) -> Integer:
         """Computes the node once for each row, however often it is used."""
@@ -61,17 +81,23 @@ def _sum(factors: list[Integer]) -> Parts:
     return [(f"sum({limb.sql})", shift) for limb, shift in limbs]
 
 
+def _only_where(conditions: tuple[Expr, ...], sql: str, statement: Statement) -> str:
+    tests = " AND ".join(f"{statement.named(condition).sql} = 1" for condition in conditions)
+    return f"(CASE WHEN {tests} THEN {sql} END)"
+
+
 def _witness(conditions: tuple[Expr, ...], statement: Statement) -> str:
     """What to count in order to count the rows that meet all the conditions."""
     if len(conditions) == 1 and conditions[0].op == "is not null":
         return statement.named(conditions[0].args[0]).sql
-    tests = " AND ".join(f"{statement.named(condition).sql} = 1" for condition in conditions)
-    return f"CASE WHEN {tests} THEN 1 END" if tests else "*"
+    return _only_where(conditions, "1", statement) if conditions else "*"
 
 
 def _moments(layout: Sums, statement: Statement) -> list[Parts]:
-    sums = [_sum([statement.named(factor) for factor in term]) for term in layout.terms]
+    sums = []
+    for summand, term in zip(layout.summands, layout.terms, strict=True):
+        first, *rest = map(statement.named, term)
+        if layout.restricts(summand):
+            first = Integer(_only_where(layout.conditions, first.sql, statement), first.magnitude)
+        sums.append(_sum([first, *rest]))
     return [[(f"count({_witness(layout.conditions, statement)})", 0)], *sums]
-
-
-_ENCODERS: dict[type[Layout], Callable[[Layout, Statement], list[Parts]]] = {Sums: _moments}

@@ -2,14 +2,17 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from sqlglot import exp
 
 from cipherpool_core.plan import operators as ops
-from cipherpool_core.plan.aggregates import AGGREGATES
+from cipherpool_core.plan.aggregates import AGGREGATES, LEAST_SQUARES, WITH_DISTINCT, Rows, conjuncts, least_squares
+from cipherpool_core.plan.calls import Call, read_call
 from cipherpool_core.plan.expression import NUMBERS, Expr, Kind, Refusal
+from cipherpool_core.plan.functions import FUNCTIONS, additive, extract
 from cipherpool_core.plan.plan import PARTY
 from cipherpool_core.plan.syntax import line_of, only, unknown, unsupported
 from cipherpool_core.study import Column
@@ -33,16 +36,11 @@ _ONE, _TWO, _LIST = ("this",), ("this", "expression"), ("this", "expressions")
 _OPERATORS: dict[type[exp.Expr], tuple[Callable[..., Expr], tuple[str, ...]]] = {
     exp.Paren: (lambda a: a, _ONE),
     exp.Null: (lambda: ops.NULL, ()),
-    exp.Add: (ops.add, _TWO),
-    exp.Sub: (ops.subtract, _TWO),
     exp.Mul: (ops.multiply, _TWO),
     exp.Div: (ops.divide, _TWO),
     exp.Mod: (ops.remainder, _TWO),
     exp.Neg: (ops.negate, _ONE),
     exp.Pos: (_plus, _ONE),
-    exp.Abs: (ops.absolute, _ONE),
-    exp.Round: (partial(ops.rounding, "round"), ("this", "decimals")),
-    exp.Trunc: (partial(ops.rounding, "trunc"), ("this", "decimals")),
     exp.Floor: (partial(ops.rounding, "floor"), _ONE),
     exp.Ceil: (partial(ops.rounding, "ceil"), _ONE),
     exp.EQ: (partial(ops.compare, "="), _TWO),
@@ -54,16 +52,15 @@ _OPERATORS: dict[type[exp.Expr], tuple[Callable[..., Expr], tuple[str, ...]]] = 
     exp.In: (partial(ops.compare, "in"), _LIST),
     exp.Between: (_between, ("this", "low", "high")),
     exp.Not: (partial(ops.logic, "not"), _ONE),
-    exp.Coalesce: (ops.coalesce, _LIST),
-    exp.Nullif: (ops.nullif, _TWO),
 }
 """For each type of node: its rule, and the parts that become the rule's arguments."""
 
-_DIALECT_FLAGS = ("typed", "big_int")
-"""sqlglot sets these on every division and COUNT that it reads as PostgreSQL."""
+_DIALECT_FLAGS = ("typed", "date_part", "uses_session_timezone", "zero_based_dow")
+"""sqlglot sets these on the divisions and EXTRACTs that it reads as PostgreSQL."""
 
 _CASTS: dict[str, Kind] = {"DECIMAL": "decimal", "DATE": "date", "BOOLEAN": "boolean", "TEXT": "text"}
 _CASTS |= dict.fromkeys(("SMALLINT", "INT", "BIGINT"), "integer")
+_CASTS |= dict.fromkeys(("FLOAT", "DOUBLE"), "decimal")
 
 
 def matching(name: str, names: Iterable[str]) -> list[str]:
@@ -119,19 +116,61 @@ class Binder:
             reader, parts = _READERS[type(node)]
             only(node, parts)
             return reader(self, node)
-        if isinstance(node, exp.AggFunc) and node.sql_name() in AGGREGATES:
-            return self._aggregate(node)
         raise unknown(node)
 
-    def _aggregate(self, node: exp.Func) -> Expr:
-        name = node.sql_name()
-        only(node, ("this", *_DIALECT_FLAGS))
-        if node.this is None:
-            raise Refusal(f"{name} needs an argument")
-        if isinstance(node, exp.Count) and isinstance(node.this, exp.Star):
-            only(node.this, ())
-            return AGGREGATES[name](ops.number("1"))
-        return AGGREGATES[name](self.bind_row(node.this, "another aggregate"))
+    def bind_fit(self, node: exp.Expr) -> dict[str, Expr]:
+        """The columns of LEAST_SQUARES, by the ends of their names."""
+        try:
+            return least_squares(*self._inputs(read_call(node)))
+        except Refusal as refusal:
+            refusal.line = refusal.line or line_of(node)
+            raise
+
+    def _call(self, node: exp.Expr) -> Expr:
+        call = read_call(node)
+        if call.name in FUNCTIONS:
+            rule, fewest, most = FUNCTIONS[call.name]
+            call.expect_arguments(fewest, most)
+            return rule(*map(self.bind, call.args))
+        if call.name == LEAST_SQUARES:
+            raise Refusal(f"{LEAST_SQUARES} gives several columns, so it must be a whole item of SELECT")
+        if call.name not in AGGREGATES:
+            raise unsupported(f"the function {call.name[:50]}")
+        aggregate = (WITH_DISTINCT if call.distinct else AGGREGATES)[call.name]
+        call.expect_arguments(aggregate.arity, aggregate.arity)
+        if call.name == "COUNT" and not call.distinct and isinstance(call.args[0], exp.Star):
+            only(call.args[0], ())
+            call = replace(call, args=[exp.true()])
+        rows, args = self._inputs(call)
+        if aggregate.kinds:
+            ops.expect(aggregate.kinds, call.name, *args)
+        return aggregate.formula(rows, *args)
+
+    def _inputs(self, call: Call) -> tuple[Rows, list[Expr]]:
+        args = [self.bind_row(arg, "another aggregate") for arg in call.args]
+        rows = Rows(descending=call.descending).valued(args)
+        if call.filter is not None:
+            condition = self.bind_row(call.filter, "FILTER")
+            ops.expect(("boolean",), "FILTER", condition)
+            rows = rows.where(conjuncts(condition))
+        return rows, args
+
+    def _additive(self, node: exp.Add | exp.Sub) -> Expr:
+        op, left, right = "+" if isinstance(node, exp.Add) else "-", node.this, node.expression
+        if op == "+" and isinstance(left, exp.Interval):
+            left, right = right, left
+        if not isinstance(right, exp.Interval):
+            return additive(op, self.bind(left), self.bind(right))
+        only(right, ("this", "unit"))
+        if right.text("unit").upper() not in ("DAY", "DAYS") or not isinstance(right.this, exp.Literal):
+            raise unsupported("an INTERVAL other than whole days", hint="Write INTERVAL '30 days'.")
+        day = ops.read_as("date", self.bind(left))
+        ops.expect(("date",), "INTERVAL", day)
+        return additive(op, ops.cast(day, "date"), ops.number(right.name))
+
+    def _extract(self, node: exp.Extract) -> Expr:
+        field = ops.text(node.name) if isinstance(node.this, exp.Var) else self.bind(node.this)
+        return extract(field, self.bind(node.expression))
 
     def _column(self, node: exp.Column) -> Expr:
         if not isinstance(node.this, exp.Identifier):
@@ -180,8 +219,7 @@ class Binder:
         name = getattr(node.to.this, "name", str(node.to.this))
         sizes = [size.name for size in node.to.expressions]
         if name not in _CASTS or len(sizes) > (2 if name == "DECIMAL" else 0) or not all(map(str.isdigit, sizes)):
-            hint = "Use ::numeric, which is exact." if name in ("FLOAT", "DOUBLE") else None
-            raise unsupported(f"a cast to {name.lower()}", hint=hint)
+            raise unsupported(f"a cast to {name.lower()}")
         value = ops.cast(self.bind(node.this), _CASTS[name])
         return ops.rounding("round", value, ops.number([*sizes, "0"][1])) if sizes else value
 
@@ -192,6 +230,9 @@ _READERS: dict[type[exp.Expr], tuple[Callable[[Binder, Any], Expr], tuple[str, .
     exp.Boolean: (Binder._boolean, _ONE),
     exp.And: (Binder._connective, _TWO),
     exp.Or: (Binder._connective, _TWO),
+    **dict.fromkeys((exp.Add, exp.Sub), (Binder._additive, _TWO)),
+    **dict.fromkeys((exp.Anonymous, exp.Filter, exp.WithinGroup), (Binder._call, (*_TWO, "expressions"))),
+    exp.Extract: (Binder._extract, (*_TWO, *_DIALECT_FLAGS)),
     exp.Is: (Binder._is, (*_TWO, "negate")),
     exp.Case: (Binder._case, ("this", "ifs", "default")),
     exp.Cast: (Binder._cast, ("this", "to")),

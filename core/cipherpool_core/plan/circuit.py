@@ -5,8 +5,11 @@ slot's total is then revealed, whole or only as zero or not. A vector is `groups
 blocks, one copy after the other.
 """
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,38 @@ class Moments:
         return slots
 
 
-Block = Moments
+Form = Literal["counts", "up to", "from", "each", "lacking"]
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Each row of a group falls in at most one of `size` bins, and each bin has one slot.
+
+    By `form`, slot j is:
+        counts:  the number of rows in bin j
+        up to:   whether any row is in bin j or an earlier one
+        from:    whether any row is in bin j or a later one
+        each:    whether any row is in bin j
+        lacking: whether this party has no row in bin j, which holds too where it has no row in the group
+    """
+
+    size: int
+    form: Form
+
+    def slots(self, max_rows: int) -> list[Slot]:
+        return [Slot(Bounds(0, max_rows)) if self.form == "counts" else ANY] * self.size
+
+    def entries(self, counts: Sequence[int]) -> list[int]:
+        """A party's slots, from its number of rows in each bin."""
+        if self.form == "counts":
+            return list(counts)
+        bits = [int(bool(count) != (self.form == "lacking")) for count in counts]
+        if self.form == "from":
+            return list(itertools.accumulate(reversed(bits), max))[::-1]
+        return list(itertools.accumulate(bits, max)) if self.form == "up to" else bits
+
+
+Block = Moments | Bins
 
 
 @dataclass(frozen=True)
@@ -74,6 +108,12 @@ class Circuit:
     def group_slots(self) -> tuple[Slot, ...]:
         """The slots of one group."""
         return tuple(slot for block in self.blocks for slot in block.slots(self.max_rows))
+
+    @cached_property
+    def spans(self) -> tuple[range, ...]:
+        """Where each block lies within a group."""
+        ends = itertools.accumulate((len(block.slots(self.max_rows)) for block in self.blocks), initial=0)
+        return tuple(itertools.starmap(range, itertools.pairwise(ends)))
 
     def __len__(self) -> int:
         return self.groups * len(self.group_slots)

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from cipherpool_core.plan import operators as ops
+from cipherpool_core.plan.aggregates import LEAST_SQUARES
 from cipherpool_core.plan.batch_sql import Statement
 from cipherpool_core.plan.binder import Binder, matching, of_a_row
+from cipherpool_core.plan.calls import called, is_aggregate, read_call
 from cipherpool_core.plan.circuit import Circuit
 from cipherpool_core.plan.expression import Expr, Refusal
+from cipherpool_core.plan.functions import whole_constant
 from cipherpool_core.plan.groups import enumerate_keys
 from cipherpool_core.plan.layout import lay_out
 from cipherpool_core.plan.plan import Ordering, Plan
@@ -30,6 +33,8 @@ class _Output:
     name: str
     """What GROUP BY and ORDER BY may call it."""
 
+    aliased: bool
+
 
 def compile_plan(study: Study) -> Plan:
     try:
@@ -41,13 +46,13 @@ def compile_plan(study: Study) -> Plan:
 
 def _compile(study: Study) -> Plan:
     select = parse(study.query)
-    only(select, ("expressions", "from_", "where", "group", "order"))
+    only(select, ("expressions", "from_", "where", "group", "having", "order", "limit", "offset"))
     table, alias = _table(select, study)
     binder = Binder(alias, study.tables[table].columns, study.parties)
-    if not select.find(exp.AggFunc):
-        hint = "Ask for totals with COUNT, SUM, AVG, VARIANCE or STDDEV: rows are never revealed."
+    if not any(map(is_aggregate, select.find_all(exp.Anonymous))):
+        hint = "Ask for totals with an aggregate such as COUNT, SUM or AVG: rows are never revealed."
         raise unsupported("a SELECT with no aggregate", hint=hint)
-    outputs = [_Output(item, binder.bind(item.unalias()), _name(item)) for item in select.expressions]
+    outputs = [output for item in select.expressions for output in _outputs(item, binder)]
 
     condition = None
     if where := select.args.get("where"):
@@ -59,6 +64,11 @@ def _compile(study: Study) -> Plan:
     )
     for output in outputs:
         _check_grouped(output.expression, grouped, output.source)
+    having = None
+    if clause := select.args.get("having"):
+        having = binder.bind(clause.this)
+        ops.expect(("boolean",), "HAVING", having)
+        _check_grouped(having, grouped, clause)
     order: dict[Expr, Ordering] = {}
     for item in _items(select, "order"):
         only(item, ("this", "desc", "nulls_first"))
@@ -67,7 +77,7 @@ def _compile(study: Study) -> Plan:
             _check_grouped(key, grouped, item)
             order[key] = Ordering(key, bool(item.args.get("desc")), bool(item.args.get("nulls_first")))
 
-    formulas = [*(output.expression for output in outputs), *order]
+    formulas = [*(output.expression for output in outputs), *order, *filter(None, [having])]
     layouts = lay_out(formulas)
     blocks, max_rows = tuple(layout.block for layout in layouts), study.tables[table].max_rows
     keys = enumerate_keys(list(grouped), len(Circuit(1, blocks, max_rows)))
@@ -84,6 +94,9 @@ def _compile(study: Study) -> Plan:
         columns=_headers(outputs),
         outputs=tuple(output.expression for output in outputs),
         order=tuple(order.values()),
+        having=having,
+        offset=_row_count(select.args.get("offset"), binder) or 0,
+        limit=_row_count(select.args.get("limit"), binder),
     )
     # Whatever a party could not compute exactly is refused now, before anyone signs.
     Statement(plan, study.parties[0])
@@ -121,12 +134,34 @@ def _items(select: exp.Select, clause: str) -> list[exp.Expr]:
     return list(node.expressions)
 
 
+def _row_count(clause: exp.Expr | None, binder: Binder) -> int | None:
+    """Of LIMIT, FETCH or OFFSET."""
+    if clause is None:
+        return None
+    only(clause, ("expression", "count", "direction", "limit_options"))
+    if options := clause.args.get("limit_options"):
+        only(options, ("rows",))
+    count = clause.args.get("count") or clause.expression or exp.Literal.number(1)
+    if isinstance(count, exp.Null) or (isinstance(count, exp.Var) and count.name.upper() == "ALL"):
+        return None
+    return whole_constant(binder.bind(count), clause.key.upper(), 0, 2**63 - 1)
+
+
+def _outputs(item: exp.Expr, binder: Binder) -> list[_Output]:
+    if called(item.unalias()) != LEAST_SQUARES:
+        return [_Output(item, binder.bind(item.unalias()), _name(item), isinstance(item, exp.Alias))]
+    columns = binder.bind_fit(item.unalias())
+    return [_Output(item, x, f"{item.alias or 'fit'}_{ending}", True) for ending, x in columns.items()]
+
+
 def _name(item: exp.Expr) -> str:
     """PostgreSQL's name for an output."""
     while isinstance(item, exp.Paren | exp.Cast):
         item = item.this
     if isinstance(item, exp.Alias | exp.Column):
         return item.alias_or_name
+    if name := called(item):
+        return name.lower()
     return item.key if isinstance(item, exp.Func) and not isinstance(item, exp.Binary) else "value"
 
 
@@ -134,16 +169,16 @@ def _headers(outputs: Sequence[_Output]) -> tuple[str, ...]:
     """Distinct, so that no column is lost where an answer is keyed by name."""
     taken = set()
     for output in outputs:
-        if isinstance(output.source, exp.Alias):
+        if output.aliased:
             if output.name in taken:
                 raise Refusal(f"two columns are named {output.name}", line=line_of(output.source))
             taken.add(output.name)
     headers = []
     for output in outputs:
         header, source = output.name, output.source
-        if not isinstance(source, exp.Alias):
-            if isinstance(source, exp.AggFunc) and isinstance(source.this, exp.Column):
-                header = f"{header}_{source.this.name}"
+        if not output.aliased:
+            args = read_call(source).args if is_aggregate(source) else []
+            header = "_".join([header, *(arg.name for arg in args if isinstance(arg, exp.Column))])
             stem, copy = header, 1
             while header in taken:
                 copy += 1

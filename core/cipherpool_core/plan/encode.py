@@ -1,7 +1,8 @@
 """A party's rows as one vector of integers."""
 
+import itertools
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import duckdb
@@ -10,6 +11,7 @@ import pyarrow as pa
 from cipherpool_core.errors import DataError, InputError
 from cipherpool_core.plan.batch_sql import MAX_BATCH, Statement
 from cipherpool_core.plan.expression import Expr
+from cipherpool_core.plan.groups import Key
 from cipherpool_core.plan.plan import Plan
 
 _CONFIG: dict[str, Any] = {
@@ -23,6 +25,8 @@ _CONFIG: dict[str, Any] = {
     "threads": 1,
 }
 _OUTSIDE = "A value lies outside the bounds that the study declares."
+_BACKLOG = 250_000
+"""How many counts a `_Counter` may gain, beyond doubling, before it adds up those of the same bin."""
 
 
 def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
@@ -32,13 +36,12 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
     statement = Statement(plan, party)
     ranks = statement.translator.ranks
     lookups = {column: _lookup(column, ranks) for column in statement.translator.inputs}
-    positions = [
-        {ranks[code] if isinstance(code, str) else code: at for at, code in enumerate(key.codes)} for key in plan.keys
-    ]
+    positions = [_positions(key, ranks) for key in plan.keys]
     slots = plan.circuit.group_slots
     vector = [0] * len(plan.circuit)
     rows = 0
     with _connect() as database:
+        counters = [_Counter(database, f"tally{at}", sql) for at, (*_, sql) in enumerate(statement.tallies)]
         for batch in batches:
             rows += batch.num_rows
             if rows > plan.circuit.max_rows:
@@ -47,17 +50,57 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
                     f"Raise tables.{plan.table}.max_rows in the study.",
                 )
             for offset in range(0, batch.num_rows, MAX_BATCH):
-                for result in _run(database, statement.sql, batch.slice(offset, MAX_BATCH), lookups):
-                    start = _group(positions, result) * len(slots)
-                    parts = result[len(positions) :]
-                    for (slot, shift), part in zip(statement.destinations, parts, strict=True):
-                        vector[start + slot] += (part or 0) << shift
-    for index, slot_type in enumerate(slots):
-        if slot_type.zero_test:
-            vector[index :: len(slots)] = [min(count, 1) for count in vector[index :: len(slots)]]
+                try:
+                    table = _inputs(batch.slice(offset, MAX_BATCH), lookups)
+                    _offer(database, table)
+                    for result in _fetch(database.sql(statement.sql)):
+                        start = _place(positions, result) * len(slots)
+                        parts = result[len(positions) :]
+                        for (slot, shift), part in zip(statement.destinations, parts, strict=True):
+                            vector[start + slot] += (part or 0) << shift
+                    for counter in counters:
+                        counter.add(table)
+                except (duckdb.DataError, pa.ArrowIndexError):
+                    # Their messages quote the value.
+                    raise DataError(_OUTSIDE) from None
+        for (layout, span, _), counter in zip(statement.tallies, counters, strict=True):
+            bins = [_positions(layout.key, ranks)]
+            for result in counter.results():
+                vector[_place(positions, result) * len(slots) + span[_place(bins, result[-2:])]] += result[-1]
+            for start in range(span.start, len(vector), len(slots)):
+                vector[start : start + len(span)] = layout.block.entries(vector[start : start + len(span)])
+    vector = [min(entry, 1) if slot.zero_test else entry for entry, slot in zip(vector, itertools.cycle(slots))]
     if not plan.fits(vector):
         raise DataError(_OUTSIDE)
     return vector
+
+
+class _Counter:
+    """Keeps the counts of bins inside DuckDB until the end: a batch may fill as many bins as it has rows."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection, name: str, sql: str) -> None:
+        self._database, self._name, self._sql = database, name, sql
+        self._started = False
+        self._held = self._merged = 0
+
+    def add(self, table: pa.Table) -> None:
+        _offer(self._database, table)
+        into = f"INSERT INTO {self._name}" if self._started else f"CREATE TABLE {self._name} AS"
+        self._held += self._write(f"{into} {self._sql}")
+        self._started = True
+        if self._held > 2 * self._merged + _BACKLOG:
+            self._held = self._merged = self._write(f"CREATE OR REPLACE TABLE {self._name} AS {self._totals}")
+
+    def results(self) -> Iterable[tuple[Any, ...]]:
+        return _fetch(self._database.sql(self._totals)) if self._started else ()
+
+    @property
+    def _totals(self) -> str:
+        return f"SELECT * EXCLUDE (n), sum(n)::BIGINT AS n FROM {self._name} GROUP BY ALL"
+
+    def _write(self, sql: str) -> int:
+        ((rows,),) = self._database.execute(sql).fetchall()
+        return int(rows)
 
 
 def _connect() -> duckdb.DuckDBPyConnection:
@@ -76,29 +119,35 @@ def _lookup(column: Expr, ranks: Mapping[int | str, int]) -> pa.Array | None:
     return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(array("q", values))])
 
 
-def _run(
-    database: duckdb.DuckDBPyConnection, sql: str, batch: pa.Table, lookups: Mapping[Expr, pa.Array | None]
-) -> list[tuple[Any, ...]]:
-    try:
-        columns = []
-        for column, lookup in lookups.items():
-            codes = batch.column(str(column.value))
-            if codes.type != pa.int64():
-                raise TypeError(f"the column {column.value} must hold int64 codes")
-            columns.append(codes if lookup is None else lookup.take(codes))
-        columns = columns or [pa.nulls(batch.num_rows, pa.int64())]
-        table = pa.Table.from_arrays(columns, [f"c{index}" for index in range(len(columns))])
-        # Given the table itself, DuckDB would import pandas.
-        result = database.from_arrow(table.__arrow_c_stream__()).query("batch", sql)
-        if not {str(kind) for kind in result.types} <= {"BIGINT", "HUGEINT"}:
-            raise TypeError("DuckDB would give a total that is not an integer")
-        return result.fetchall()
-    except (duckdb.DataError, pa.ArrowIndexError):
-        # Their messages quote the value.
-        raise DataError(_OUTSIDE) from None
+def _inputs(batch: pa.Table, lookups: Mapping[Expr, pa.Array | None]) -> pa.Table:
+    columns = []
+    for column, lookup in lookups.items():
+        codes = batch.column(str(column.value))
+        if codes.type != pa.int64():
+            raise TypeError(f"the column {column.value} must hold int64 codes")
+        columns.append(codes if lookup is None else lookup.take(codes))
+    columns = columns or [pa.nulls(batch.num_rows, pa.int64())]
+    return pa.Table.from_arrays(columns, [f"c{index}" for index in range(len(columns))])
 
 
-def _group(positions: list[dict[int | None, int]], result: tuple[Any, ...]) -> int:
+def _offer(database: duckdb.DuckDBPyConnection, table: pa.Table) -> None:
+    """Makes the table `batch`, for one scan. Given the table itself, DuckDB would import pandas."""
+    database.from_arrow(table.__arrow_c_stream__()).create_view("batch")
+
+
+def _fetch(result: duckdb.DuckDBPyRelation) -> Iterator[tuple[Any, ...]]:
+    if not {str(kind) for kind in result.types} <= {"BIGINT", "HUGEINT"}:
+        raise TypeError("DuckDB would give a total that is not an integer")
+    while rows := result.fetchmany(10_000):
+        yield from rows
+
+
+def _positions(key: Key, ranks: Mapping[int | str, int]) -> dict[int | None, int]:
+    return {ranks[code] if isinstance(code, str) else code: at for at, code in enumerate(key.codes)}
+
+
+def _place(positions: list[dict[int | None, int]], result: tuple[Any, ...]) -> int:
+    """Which group, or which bin, the first codes of the result stand for."""
     group = 0
     for position, code in zip(positions, result, strict=False):
         if code not in position:

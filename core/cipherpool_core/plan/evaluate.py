@@ -2,11 +2,12 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
 from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan import dates, regression
 from cipherpool_core.plan.expression import ROUNDINGS, STRICT, Datum, Expr, Number
 
 ROOT_SCALE = 10**60
@@ -19,6 +20,14 @@ def rounded(op: str, number: Number, places: int) -> Number:
     if op == "round":
         steps += Fraction(1 if steps > 0 else -1, 2)
     return unit * (math.floor(steps) if op == "floor" else math.ceil(steps) if op == "ceil" else int(steps))
+
+
+def bucket(number: Number, start: Number, end: Number, count: int) -> int:
+    return int(min(max((number - start) * count // (end - start) + 1, 0), count + 1))
+
+
+def _extreme(pick: Callable[..., Datum]) -> Callable[..., Datum]:
+    return lambda *values: pick((value for value in values if value is not None), default=None)
 
 
 def _root(number: Number) -> Fraction:
@@ -63,7 +72,18 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "case": _case,
     "coalesce": lambda *values: next((value for value in values if value is not None), None),
     "nullif": lambda a, b: None if a == b else a,
+    "greatest": _extreme(max),
+    "least": _extreme(min),
+    "width_bucket": bucket,
+    "fit": regression.solve,
 }
+
+_WITH_A_VALUE: dict[str, Callable[[Any, Any], Any]] = {
+    "date_trunc": lambda unit, days: dates.truncated(unit, int(days)),
+    "date_part": lambda field, days: dates.extracted(field, int(days)),
+    "item": lambda at, fit: fit[at],
+}
+"""These take the node's own `value`, and then its one argument."""
 
 
 def apply(node: Expr, values: Sequence[Any]) -> Any:
@@ -75,11 +95,16 @@ def apply(node: Expr, values: Sequence[Any]) -> Any:
     if node.op in ROUNDINGS:
         assert isinstance(node.value, int)
         return rounded(node.op, values[0], node.value)
+    if node.op in _WITH_A_VALUE:
+        return _WITH_A_VALUE[node.op](node.value, values[0])
     return _MEANINGS[node.op](*values)
 
 
-def evaluate(node: Expr, known: Mapping[Expr, Datum]) -> Any:
+def evaluate(node: Expr, known: dict[Expr, Datum]) -> Any:
     """`known` holds a group's keys and totals. The result is a `Datum` of the node's kind."""
     if node in known:
         return known[node]
-    return apply(node, [evaluate(arg, known) for arg in node.args])
+    value = apply(node, [evaluate(arg, known) for arg in node.args])
+    if node.op == "fit":
+        known[node] = value  # Solved once, for all its columns.
+    return value

@@ -9,13 +9,13 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Literal
 
-from cipherpool_core.plan.circuit import Bounds
+from cipherpool_core.plan.circuit import Bounds, Form
 
-Kind = Literal["integer", "decimal", "ratio", "text", "boolean", "date", "null"]
+Kind = Literal["integer", "decimal", "ratio", "text", "boolean", "date", "set", "null"]
 """An integer or a decimal has a constant denominator, and a ratio does not. A bare NULL fits any kind."""
 
 Number = int | Fraction
-Datum = Number | str | None
+Datum = Number | str | tuple["Datum", ...] | None
 """What an expression is worth. A boolean is 0 or 1, and a date is its days since 1970."""
 
 NUMBERS = ("integer", "decimal", "ratio")
@@ -23,13 +23,29 @@ COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 ROUNDINGS = ("round", "floor", "ceil", "trunc")
 STRICT = (
     *("+", "-", "*", "/", "quotient", "%", "negate", "abs", "sqrt", "cast", "not"),
+    *("date_trunc", "date_part", "width_bucket"),
     *COMPARISONS,
     *ROUNDINGS,
 )
 """Operators that give NULL if an argument is NULL. Within a row, they never do otherwise."""
 
-TOTALS = ("count", "any", "sum")
-"""Leaves that stand for a slot of the vector. Their arguments are expressions of a row."""
+BINNED: dict[str, Form] = {
+    "min": "up to",
+    "max": "from",
+    "union": "each",
+    "distinct": "each",
+    "intersection": "lacking",
+    "interpolated": "counts",
+    "from the bottom": "counts",
+    "from the top": "counts",
+    "first mode": "counts",
+    "last mode": "counts",
+}
+"""Totals that are read from bins, each with the form that reveals the least and still gives it."""
+
+TOTALS = ("count", "any", "sum", *BINNED)
+"""Leaves that are read from the vector. Their arguments are an expression of a row, and then the
+conditions that a row must meet to be included."""
 
 
 class Refusal(Exception):
@@ -50,7 +66,7 @@ class Expr:
     kind: Kind
     args: tuple["Expr", ...] = field(default=(), repr=False)
     value: Datum = None
-    """A literal's value, a column's name or the places of a rounding."""
+    """A literal's value, a column's name, the places of a rounding, a unit of time or a quantile's fraction."""
 
     low: Number = 0
     high: Number = 0
@@ -117,7 +133,7 @@ class Expr:
 
     @property
     def outcomes(self) -> tuple["Expr", ...]:
-        """Of a CASE, whose arguments are (when, then, ..., else), or of a COALESCE."""
+        """Of a CASE, whose arguments are (when, then, ..., else), or of COALESCE, GREATEST or LEAST."""
         return (*self.args[1::2], self.args[-1]) if self.op == "case" else self.args
 
     def over(self, numerator: int) -> Number:

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cipherpool_core.plan.aggregates import presence
-from cipherpool_core.plan.circuit import Moments
-from cipherpool_core.plan.expression import TOTALS, Datum, Expr, walk
-from cipherpool_core.plan.wording import describe
-from cipherpool_core.text import listing
+from cipherpool_core.plan.circuit import Form, Moments
+from cipherpool_core.plan.expression import BINNED, TOTALS, Datum, Expr, Refusal, walk
+from cipherpool_core.plan.groups import MAX_SLOTS, Search
+from cipherpool_core.plan.tally import Tally
+from cipherpool_core.plan.wording import describe, rows_that
+
+_IMPLIED_BY: dict[Form, tuple[Form, ...]] = {"up to": ("counts", "each"), "from": ("counts", "each")}
+_IMPLIED_BY |= {"each": ("counts",)}
+"""Where a query reveals one of these forms anyway, the lesser form needs no slots of its own."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,7 @@ class Sums:
     """What one `Moments` block means."""
 
     conditions: tuple[Expr, ...]
-    """The block sees the rows where all these hold. In any other row, each of its terms is NULL."""
+    """The block sees the rows where all these hold. In them, no factor is NULL."""
 
     totals: tuple[Expr, ...]
     """The leaves of the query's formulas that the block supplies."""
@@ -60,16 +65,17 @@ class Sums:
 
     def revealed(self) -> list[str]:
         """A phrase for each slot."""
-        valued = sorted(describe(test.args[0]) for test in self.conditions if test.op == "is not null")
-        others = sorted(describe(test) for test in self.conditions if test.op != "is not null")
-        have, meet = ("have", "meet") if self.block.counted else ("has", "meets")
-        clauses = [f"{have} a value of {listing(valued)}"] if valued else []
-        rows = " and ".join(clauses + [f"{meet} the condition ({other})" for other in others])
+        rows = rows_that(self.conditions, plural=self.block.counted)
         if self.block.counted:
             first = f"the number of rows that {rows}" if rows else "the number of rows"
         else:
             first = f"whether any row {rows}" if rows else "whether there is any row"
-        return [first, *map(_sum_phrase, self.summands)]
+        over = f" over the rows that {rows_that(self.conditions)}"
+        return [first, *(_sum_phrase(x) + (over if self.restricts(x) else "") for x in self.summands)]
+
+    def restricts(self, summand: Expr) -> bool:
+        """Whether the block may leave out a row in which the summand has a value."""
+        return not presence(summand).issuperset(self.conditions)
 
     def read(self, slots: Sequence[int]) -> dict[Expr, Datum]:
         """The value of each total, from the block's slots in one group."""
@@ -78,7 +84,7 @@ class Sums:
         return {total: firsts[total.op] if total.op in firsts else sums[total.args[0]] for total in self.totals}
 
 
-Layout = Sums
+Layout = Sums | Tally
 
 
 def _sum_phrase(x: Expr) -> str:
@@ -89,11 +95,27 @@ def _sum_phrase(x: Expr) -> str:
 
 def lay_out(formulas: Iterable[Expr]) -> tuple[Layout, ...]:
     """One block for each set of rows. The first sees every row, and tells whether a group exists."""
-    blocks: dict[frozenset[Expr], list[Expr]] = {frozenset(): []}
-    for node in walk(formulas):
-        if node.op in TOTALS:
-            blocks.setdefault(presence(node.args[0]), []).append(node)
-    return tuple(
-        Sums(tuple(sorted(conditions, key=lambda condition: condition.identity)), tuple(totals))
-        for conditions, totals in blocks.items()
-    )
+    totals = [node for node in walk(formulas) if node.op in TOTALS]
+    needed = {(total.args, BINNED[total.op]) for total in totals if total.op in BINNED}
+    sums: dict[tuple[Expr, ...], list[Expr]] = {(): []}
+    binned: dict[tuple[tuple[Expr, ...], Form], list[Expr]] = {}
+    for total in totals:
+        if own := BINNED.get(total.op):
+            form = next(form for form in (*_IMPLIED_BY.get(own, ()), own) if (total.args, form) in needed)
+            binned.setdefault((total.args, form), []).append(total)
+        else:
+            sums.setdefault(total.args[1:], []).append(total)
+
+    layouts: list[Layout] = [Sums(conditions, tuple(leaves)) for conditions, leaves in sums.items()]
+    room = MAX_SLOTS - sum(len(layout.block.slots(1)) for layout in layouts)
+    search = Search()
+    for ((x, *conditions), form), leaves in binned.items():
+        if (key := search.key(x, room, "list the values of")) is None:
+            raise Refusal(
+                f"{describe(x)} has too many possible values: an extreme, a quantile or a set needs a total "
+                f"for each, and the limit for a query is {MAX_SLOTS:,} totals",
+                "Narrow the declared bounds or places, or use a coarser value such as ROUND(x, -2).",
+            )
+        room -= len(key.codes)
+        layouts.append(Tally(tuple(conditions), key, form, tuple(leaves)))
+    return tuple(layouts)

@@ -27,10 +27,11 @@ NULL = Expr("literal", "null", nullable=True)
 TOO_DEEP = f"an expression is more than {MAX_DEPTH} operators deep"
 
 _NUMERAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,9})?")
-_NOUNS = {"text": "text", "boolean": "true or false", "date": "a date"} | dict.fromkeys(NUMBERS, "a number")
+_NOUNS = {"text": "text", "boolean": "true or false", "date": "a date", "set": "a set"}
+_NOUNS |= dict.fromkeys(NUMBERS, "a number")
 
 
-def _node(op: str, kind: Kind, args: Sequence[Expr], **facts: Any) -> Expr:
+def build(op: str, kind: Kind, args: Sequence[Expr], **facts: Any) -> Expr:
     facts.setdefault("nullable", any(arg.nullable for arg in args))
     node = Expr(op, kind, tuple(args), **facts)
     if node.depth > MAX_DEPTH:
@@ -106,7 +107,7 @@ def day(written: str) -> Expr:
     raise Refusal(f"{quoted(written[:50])} is not a date like '2026-01-31'")
 
 
-def _read_as(kind: Kind, node: Expr) -> Expr:
+def read_as(kind: Kind, node: Expr) -> Expr:
     """As in PostgreSQL, a quoted literal takes the type of what it stands beside."""
     if node.op != "literal" or not isinstance(node.value, str):
         return node
@@ -123,14 +124,16 @@ def _widest(args: Sequence[Expr]) -> Kind:
     return "ratio" if "ratio" in kinds else "decimal" if "decimal" in kinds else "integer"
 
 
-def _unified(user: str, args: Sequence[Expr]) -> tuple[Kind, list[Expr]]:
+def unified(user: str, args: Sequence[Expr]) -> tuple[Kind, list[Expr]]:
     """The one kind that all the arguments fit."""
     typed = [arg for arg in args if arg.kind != "null"]
+    if any(arg.kind == "set" for arg in typed):
+        raise Refusal(f"{user} cannot take a set", "A set can only be a column of the answer.")
     if not typed:
         return "null", list(args)
     model = next((arg for arg in typed if (arg.op, arg.kind) != ("literal", "text")), typed[0])
     kind = _widest(typed) if model.kind in NUMBERS else model.kind
-    read = [_read_as(kind, arg) for arg in args]
+    read = [read_as(kind, arg) for arg in args]
     for arg in read:
         if arg.kind != "null" and _NOUNS[arg.kind] != _NOUNS[kind]:
             raise Refusal(
@@ -154,7 +157,7 @@ def _span(values: Sequence[Number]) -> dict[str, Any]:
 def add(a: Expr, b: Expr, op: str = "+") -> Expr:
     expect(NUMBERS, op, a, b)
     ends = (a.low + b.low, a.high + b.high) if op == "+" else (a.low - b.high, a.high - b.low)
-    return _node(op, _widest((a, b)), (a, b), denominator=_common_denominator(a, b), **_span(ends))
+    return build(op, _widest((a, b)), (a, b), denominator=_common_denominator(a, b), **_span(ends))
 
 
 def subtract(a: Expr, b: Expr) -> Expr:
@@ -168,7 +171,7 @@ def multiply(a: Expr, b: Expr) -> Expr:
         span["low"] = max(span["low"], 0)
     nonzero = not (a.may_be_zero or b.may_be_zero)
     denominator = a.denominator * b.denominator
-    return _node("*", _widest((a, b)), (a, b), denominator=denominator, nonzero=nonzero, **span)
+    return build("*", _widest((a, b)), (a, b), denominator=denominator, nonzero=nonzero, **span)
 
 
 def _check_divisor(op: str, a: Expr, b: Expr) -> bool:
@@ -190,14 +193,14 @@ def divide(a: Expr, b: Expr) -> Expr:
         ends = [Fraction(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
     pooled = a.pooled or b.pooled
     if _widest((a, b)) == "integer" and not pooled:
-        return _node("quotient", "integer", (a, b), nullable=nullable, **_span([int(end) for end in ends]))
+        return build("quotient", "integer", (a, b), nullable=nullable, **_span([int(end) for end in ends]))
     if b.constant and not pooled and a.kind != "ratio":
         if _is_null(b):
             return replace(NULL, kind="decimal")
         denominator = Fraction(1, a.denominator * b.low).denominator
-        return _node("/", "decimal", (a, b), denominator=denominator, **_span(ends))
+        return build("/", "decimal", (a, b), denominator=denominator, **_span(ends))
     denominator = a.denominator * max(1, math.ceil(b.magnitude * b.denominator))
-    return _node("/", "ratio", (a, b), denominator=denominator, nullable=nullable, **_span(ends))
+    return build("/", "ratio", (a, b), denominator=denominator, nullable=nullable, **_span(ends))
 
 
 def remainder(a: Expr, b: Expr) -> Expr:
@@ -205,11 +208,11 @@ def remainder(a: Expr, b: Expr) -> Expr:
     denominator = _common_denominator(a, b)
     most = b.magnitude - Fraction(1, denominator) if b.magnitude else 0
     ends = (max(min(a.low, 0), -most), min(max(a.high, 0), most))
-    return _node("%", _widest((a, b)), (a, b), denominator=denominator, nullable=nullable, **_span(ends))
+    return build("%", _widest((a, b)), (a, b), denominator=denominator, nullable=nullable, **_span(ends))
 
 
 def _unary(op: str, kind: Kind, a: Expr, *ends: Number) -> Expr:
-    return _node(op, kind, (a,), denominator=a.denominator, nonzero=not a.may_be_zero, **_span(ends))
+    return build(op, kind, (a,), denominator=a.denominator, nonzero=not a.may_be_zero, **_span(ends))
 
 
 def negate(a: Expr) -> Expr:
@@ -224,7 +227,7 @@ def absolute(a: Expr) -> Expr:
 
 def root(a: Expr) -> Expr:
     high = math.isqrt(math.ceil(a.magnitude)) + 1
-    return _node("sqrt", "ratio", (a,), high=high, denominator=a.denominator * ROOT_SCALE)
+    return build("sqrt", "ratio", (a,), high=high, denominator=a.denominator * ROOT_SCALE)
 
 
 def rounding(op: str, a: Expr, places: Expr | None = None, kind: Kind = "decimal") -> Expr:
@@ -236,11 +239,11 @@ def rounding(op: str, a: Expr, places: Expr | None = None, kind: Kind = "decimal
     if abs(digits) > MAX_DIGITS:
         raise Refusal(f"{op.upper()} takes at most {MAX_DIGITS} places")
     ends = [rounded(op, end, digits) for end in (a.low, a.high)]
-    return _node(op, kind, (a,), value=digits, denominator=10 ** max(digits, 0), **_span(ends))
+    return build(op, kind, (a,), value=digits, denominator=10 ** max(digits, 0), **_span(ends))
 
 
 def cast(a: Expr, kind: Kind) -> Expr:
-    a = _read_as(kind, a)
+    a = read_as(kind, a)
     if a.kind == kind or (a.kind, kind) == ("ratio", "decimal"):
         return a
     if a.kind == "null":
@@ -271,26 +274,26 @@ def _check_declared(op: str, subject: Expr, other: Expr) -> None:
 
 def compare(op: str, *args: Expr) -> Expr:
     """A comparison of the first argument with the second or, for IN, with all the others."""
-    _, (first, *others) = _unified(op.upper(), args)
+    _, (first, *others) = unified(op.upper(), args)
     for other in others:
         _check_declared(op, first, other)
         _check_declared(op, other, first)
-    return _node(op, "boolean", (first, *others), high=1)
+    return build(op, "boolean", (first, *others), high=1)
 
 
 def logic(op: str, *args: Expr) -> Expr:
     expect(("boolean",), op.upper(), *args)
-    return _node(op, "boolean", args, high=1)
+    return build(op, "boolean", args, high=1)
 
 
 def null_test(a: Expr, negated: bool = False) -> Expr:
-    return _node("is not null" if negated else "is null", "boolean", (a,), high=1, nullable=False)
+    return build("is not null" if negated else "is null", "boolean", (a,), high=1, nullable=False)
 
 
-def _choice(op: str, kind: Kind, args: Sequence[Expr], outcomes: Sequence[Expr], nullable: bool) -> Expr:
+def choice(op: str, kind: Kind, args: Sequence[Expr], outcomes: Sequence[Expr], nullable: bool) -> Expr:
     possible = [outcome for outcome in outcomes if not _is_null(outcome)]
     labels = {label for outcome in set(possible) for label in outcome.labels if kind == "text"}
-    return _node(
+    return build(
         op,
         kind,
         args,
@@ -305,24 +308,24 @@ def _choice(op: str, kind: Kind, args: Sequence[Expr], outcomes: Sequence[Expr],
 def case(branches: Sequence[tuple[Expr, Expr]], otherwise: Expr = NULL) -> Expr:
     whens = [when for when, _ in branches]
     expect(("boolean",), "WHEN", *whens)
-    kind, outcomes = _unified("CASE", [*(then for _, then in branches), otherwise])
+    kind, outcomes = unified("CASE", [*(then for _, then in branches), otherwise])
     args = [*(arg for pair in zip(whens, outcomes, strict=False) for arg in pair), outcomes[-1]]
-    return _choice("case", kind, args, outcomes, any(outcome.nullable for outcome in outcomes))
+    return choice("case", kind, args, outcomes, any(outcome.nullable for outcome in outcomes))
 
 
 def coalesce(*args: Expr) -> Expr:
-    kind, outcomes = _unified("COALESCE", args)
-    return _choice("coalesce", kind, outcomes, outcomes, all(outcome.nullable for outcome in outcomes))
+    kind, outcomes = unified("COALESCE", args)
+    return choice("coalesce", kind, outcomes, outcomes, all(outcome.nullable for outcome in outcomes))
 
 
 def nullif(a: Expr, b: Expr) -> Expr:
-    kind, (a, b) = _unified("NULLIF", (a, b))
+    kind, (a, b) = unified("NULLIF", (a, b))
     nonzero = not a.may_be_zero or (b.constant and evaluate(b, {}) == 0)
     # NULLIF(x, 0) is how a divisor is written, so it must pass even where 0 is no category of x.
     if kind == "text":
         _check_declared("nullif", a, b)
     step = Fraction(1, a.denominator) if nonzero and a.low < a.high else 0
-    return _node(
+    return build(
         "nullif",
         kind,
         (a, b),

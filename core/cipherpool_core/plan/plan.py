@@ -41,6 +41,9 @@ class Plan:
     columns: tuple[str, ...]
     outputs: tuple[Expr, ...]
     order: tuple[Ordering, ...]
+    having: Expr | None
+    offset: int
+    limit: int | None
 
     @cached_property
     def digest(self) -> bytes:
@@ -67,7 +70,7 @@ class Plan:
         return [*([self.filter] if self.filter else []), *(key.expression for key in self.keys), *blocks]
 
     def revealed(self) -> list[str]:
-        """What a recipient decrypts for each group: one phrase for each slot."""
+        """What a recipient decrypts for each group: a phrase for each total, or for a whole run of bins."""
         return [phrase for layout in self.layouts for phrase in layout.revealed()]
 
     def grouping(self) -> str | None:
@@ -80,7 +83,7 @@ class Plan:
 
     def notes(self) -> list[str]:
         """What someone should know before signing."""
-        formulas = [*self.outputs, *(ordering.expression for ordering in self.order)]
+        formulas = [*self.outputs, *(ordering.expression for ordering in self.order), *filter(None, [self.having])]
         nodes = list(walk(self.row_expressions + formulas))
         notes = [
             f"{describe(node)} divides whole numbers, so it drops the remainder: 7 / 2 is 3. "
@@ -90,16 +93,23 @@ class Plan:
         ]
         if any((node.op, node.value) == ("column", PARTY) for node in nodes):
             notes.append("The query uses the column party, so it can show a single party's own totals.")
+        clauses = {"HAVING": self.having is not None, "LIMIT": self.limit is not None, "OFFSET": self.offset > 0}
+        if hiding := [clause for clause, used in clauses.items() if used]:
+            notes.append(
+                f"{listing(hiding)} only {'hide' if hiding[1:] else 'hides'} groups from view: "
+                "recipients still decrypt every group's totals."
+            )
         return notes
 
     def decode(self, totals: Sequence[int]) -> Answer:
         """`totals` is the sum of the parties' vectors, with 0 or 1 in each zero-test slot."""
         if not self.fits(totals, len(self.parties)):
             raise VerificationError("The totals do not fit the study's bounds, so they are not its answer.")
-        groups = list(self._groups(totals))
+        groups = [known for known in self._groups(totals) if not self.having or evaluate(self.having, known)]
         for ordering in reversed(self.order):
             groups = _sorted(groups, ordering)
-        rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in groups)
+        shown = groups[self.offset :][: self.limit]
+        rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in shown)
         return Answer(self.columns, tuple(map(kind_of, self.outputs)), rows)
 
     def fits(self, vector: Sequence[int], parties: int = 1) -> bool:
@@ -110,15 +120,13 @@ class Plan:
         )
 
     def _groups(self, totals: Sequence[int]) -> Iterator[dict[Expr, Datum]]:
-        widths = [len(block.slots(self.circuit.max_rows)) for block in self.circuit.blocks]
         for group, positions in enumerate(itertools.product(*(range(len(key.codes)) for key in self.keys))):
             start = group * len(self.circuit.group_slots)
             if self.keys and not totals[start]:
                 continue
             known = {key.expression: key.value(at) for key, at in zip(self.keys, positions, strict=True)}
-            for layout, width in zip(self.layouts, widths, strict=True):
-                known |= layout.read(totals[start : start + width])
-                start += width
+            for layout, span in zip(self.layouts, self.circuit.spans, strict=True):
+                known |= layout.read(totals[start + span.start : start + span.stop])
             yield known
 
 

@@ -11,6 +11,7 @@ from fractions import Fraction
 
 from cipherpool_core.plan.evaluate import evaluate
 from cipherpool_core.plan.expression import COMPARISONS, ROUNDINGS, Expr, Refusal, walk
+from cipherpool_core.plan.functions import buckets_before
 from cipherpool_core.plan.plan import PARTY
 from cipherpool_core.plan.wording import describe
 
@@ -27,6 +28,8 @@ _ROUNDING = {
     "ceil": "{0} // {1} + ({0} % {1} > 0)::BIGINT",
     "round": "{0} // {1} + ({0} % {1}) // ({1} - {1} // 2)",
 }
+
+_EPOCH = "DATE '1970-01-01'"
 
 
 class _Overflow(Exception):
@@ -122,6 +125,8 @@ class Translator:
 
     def _number(self, node: Expr) -> Integer:
         op, args, magnitude = node.op, node.args, self._magnitude(node)
+        if node.kind == "ratio":
+            raise _inexact(node)
         if node.constant or op == "column":
             value = evaluate(node, {}) if node.constant else self._party
             if isinstance(value, str):
@@ -131,8 +136,14 @@ class Translator:
             return Integer(f"{self.truth(node)}::BIGINT", 1)
         if op in ROUNDINGS:
             return self._rounding(node)
-        if node.kind == "ratio":
-            raise _inexact(node)
+        if op in ("date_trunc", "date_part"):
+            # The unit is one of our own few words, never the query's text.
+            call = f"{op}('{node.value}', {_EPOCH} + {{}}::INTEGER)"
+            template = f"{call}::DATE - {_EPOCH}" if op == "date_trunc" else call
+            return compute(template, magnitude, self.number(args[0]))
+        if op == "width_bucket":
+            template = "CASE WHEN {0} < 0 THEN 0 WHEN {0} >= {1} THEN {1} + 1 ELSE {0} + 1 END"
+            return compute(template, magnitude, self.number(buckets_before(*args)), constant(int(args[3].low)))
         if op == "cast":
             return self.number(args[0])
         if op == "/":
@@ -147,7 +158,7 @@ class Translator:
             branches = " ".join(f"WHEN {self.truth(when)} THEN {{}}" for when in args[:-1:2])
             return compute(f"CASE {branches} ELSE {{}} END", magnitude, *self._aligned(node.outcomes))
         template = {
-            "coalesce": f"COALESCE({', '.join(['{}'] * len(args))})",
+            **dict.fromkeys(("coalesce", "greatest", "least"), f"{op}({', '.join(['{}'] * len(args))})"),
             "+": "{} + {}",
             "-": "{} - {}",
             "%": "{} % {}",
@@ -180,6 +191,8 @@ def _too_wide(node: Expr) -> Refusal:
 
 
 def _inexact(node: Expr) -> Refusal:
+    if root := next((part for part in walk([node]) if part.op == "sqrt"), None):
+        return Refusal(f"{describe(root)} has no exact value in a row", "Round it, as in ROUND(SQRT(2), 6).")
     division = next(part for part in walk([node]) if (part.op, part.kind) == ("/", "ratio"))
     return Refusal(
         f"{describe(division)} divides a decimal by a column, which has no exact number of places",

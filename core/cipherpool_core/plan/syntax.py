@@ -9,18 +9,20 @@ from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ParseError, TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from cipherpool_core.plan.aggregates import AGGREGATES
+from cipherpool_core.plan.aggregates import AGGREGATES, LEAST_SQUARES
 from cipherpool_core.plan.expression import Refusal
-from cipherpool_core.text import listing, printable
+from cipherpool_core.plan.functions import FUNCTIONS
+from cipherpool_core.text import printable, suggestion
 
 MAX_NESTING = 20
 _MAX_NODES = 30_000
 """Counts the nodes that the parser builds and discards too, so it bounds backtracking."""
 
-_FUNCTIONS = ("ABS", "CAST", "CEIL", "CEILING", "COALESCE", "FLOOR", "NULLIF", "ROUND", "TRUNC")
+_FUNCTIONS = sorted((*AGGREGATES, LEAST_SQUARES, *FUNCTIONS, "CAST", "CEIL", "DATE_PART", "EXTRACT", "FLOOR"))
 _BEFORE_A_BRACKET = {
     *("SELECT", "FROM", "WHERE", "BY", "CASE", "WHEN", "THEN", "ELSE", "AND", "OR", "NOT", "IN", "BETWEEN"),
     *("NUMERIC", "DECIMAL", "DISTINCT", "HAVING", "FILTER", "OVER", "AS", "ON", "ALL", "ANY", "EXISTS"),
+    *("GROUP", "LIMIT", "OFFSET"),
 }
 _REFUSED_TOKENS = {
     TokenType.JOIN: "JOIN",
@@ -35,7 +37,7 @@ _REFUSED_TOKENS = {
     TokenType.SEMICOLON: "a second statement",
 }
 # sqlglot reads an empty item or clause as if it were not there.
-_OPENERS = {TokenType[name] for name in ("COMMA", "SELECT", "GROUP_BY", "ORDER_BY", "ELSE", "ALIAS")}
+_OPENERS = {TokenType[name] for name in ("COMMA", "SELECT", "GROUP_BY", "ORDER_BY", "ELSE", "ALIAS", "HAVING")}
 _CLOSERS = {TokenType[name] for name in ("COMMA", "FROM", "WHERE", "ORDER_BY", "R_PAREN", "END")}
 _NAMES = {
     "joins": "JOIN",
@@ -62,6 +64,8 @@ _NAMES = {
     "nullsafeeq": "IS NOT DISTINCT FROM",
     "nullsafeneq": "IS DISTINCT FROM",
     "bytestring": "an E'...' string",
+    "interval": "an INTERVAL that is not added to a date or taken from one",
+    "distinct": "DISTINCT, except in COUNT and ARRAY_AGG,",
     "order": "ORDER BY inside an aggregate",
 }
 
@@ -105,11 +109,12 @@ def _screen(tokens: Sequence[Token]) -> None:
         depth += (kind in (TokenType.L_PAREN, TokenType.CASE)) - (kind in (TokenType.R_PAREN, TokenType.END))
         if depth > MAX_NESTING:
             raise Refusal(f"brackets and CASE nest more than {MAX_NESTING} deep", line=token.line)
-        if kind == TokenType.L_PAREN and re.match(r"\w", word):
-            known = (*AGGREGATES, *_FUNCTIONS)
-            if word not in known and word not in _BEFORE_A_BRACKET:
-                hint = f"The functions are {listing(known)}."
-                raise unsupported(f"the function {printable(before.text[:50])}", before.line, hint)
+        if kind == TokenType.L_PAREN and re.match(r"\w", word) and word not in (*_FUNCTIONS, *_BEFORE_A_BRACKET):
+            raise unsupported(f"the function {printable(before.text[:50])}", before.line, suggestion(word, _FUNCTIONS))
+        # sqlglot reads '1 day ago' as one day.
+        interval = (before.token_type, kind) == (TokenType.INTERVAL, TokenType.STRING)
+        if interval and not re.fullmatch(r"-?[0-9]+( *days?)?", token.text, re.IGNORECASE):
+            raise unsupported("an INTERVAL other than whole days", token.line, "Write INTERVAL '30 days'.")
         if (before.token_type, kind) == (TokenType.ASC, TokenType.DESC):
             raise Refusal("not valid SQL: an order is either ASC or DESC", line=token.line)
         if before.token_type in _OPENERS and kind in _CLOSERS:
@@ -127,6 +132,10 @@ def parse(sql: str) -> exp.Select:
         if not tokens:
             raise Refusal("the query is empty")
         _screen(tokens)
+        for token in tokens:
+            if token.token_type == TokenType.R_PAREN:
+                # Keeps each call as it is written. sqlglot's own builders drop the third argument of MOD(a, b, c).
+                token.comments = [exp.SQLGLOT_ANONYMOUS]
         select = dialect.parser(max_nodes=_MAX_NODES).parse(tokens, sql)[0]
     except TokenError:
         raise Refusal("not valid SQL: a quote or a comment is left open, or a literal is malformed") from None

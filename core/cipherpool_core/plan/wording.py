@@ -1,10 +1,11 @@
 """An expression as SQL for people. It is written from the tree, so it shows what is really computed."""
 
 import re
+from collections.abc import Sequence
 
 from cipherpool_core.plan.answer import cell
 from cipherpool_core.plan.expression import COMPARISONS, ROUNDINGS, Expr
-from cipherpool_core.text import printable
+from cipherpool_core.text import listing, printable
 
 _BINDING = {"or": 1, "and": 2, "not": 3, "+": 5, "-": 5, "*": 6, "/": 6, "quotient": 6, "%": 6, "negate": 7}
 _BINDING |= dict.fromkeys((*COMPARISONS, "in", "is null", "is not null"), 4)
@@ -40,11 +41,22 @@ def describe(node: Expr, context: int = 0) -> str:
         parts = [describe(arg) for arg in args]
         branches = [f"WHEN {when} THEN {then}" for when, then in zip(parts[::2], parts[1::2], strict=False)]
         return f"CASE {' '.join(branches)}{'' if parts[-1] == 'NULL' else ' ELSE ' + parts[-1]} END"
+    if op in ("date_trunc", "date_part"):
+        return f"{op.upper()}('{node.value}', {describe(args[0])})"
     if op not in _BINDING:
         places = f", {node.value}" if op in ROUNDINGS and node.value else ""
         call = f"{op.upper()}({', '.join(map(describe, args))}{places})"
         return f"{call}::int" if op in ROUNDINGS and node.kind == "integer" else call
     return f"({_operation(node)})" if _BINDING[op] < context else _operation(node)
+
+
+def rows_that(conditions: Sequence[Expr], plural: bool = True) -> str:
+    """What follows "the rows that" or, in the singular, "any row"."""
+    valued = sorted(describe(test.args[0]) for test in conditions if test.op == "is not null")
+    others = sorted(describe(test) for test in conditions if test.op != "is not null")
+    have, meet = ("have", "meet") if plural else ("has", "meets")
+    clauses = [f"{have} a value of {listing(valued)}"] if valued else []
+    return " and ".join(clauses + [f"{meet} the condition ({other})" for other in others])
 
 
 def _operation(node: Expr) -> str:

@@ -1,0 +1,42 @@
+"""The calendar, on dates given as days since 1970."""
+
+from collections.abc import Callable, Iterator
+from datetime import date, timedelta
+
+from cipherpool_core.study.columns import EPOCH
+
+FIRST_DAY, LAST_DAY = (date.min - EPOCH).days, (date.max - EPOCH).days
+
+UNITS: dict[str, tuple[Callable[[date], date], int]] = {
+    "day": (lambda day: day, 1),
+    "week": (lambda day: day - timedelta(day.weekday()), 7),
+    "month": (lambda day: day.replace(day=1), 31),
+    "quarter": (lambda day: date(day.year, day.month - (day.month - 1) % 3, 1), 92),
+    "year": (lambda day: date(day.year, 1, 1), 366),
+}
+"""For DATE_TRUNC: the first day of the period that holds a date, and the most days in a period."""
+
+FIELDS: dict[str, tuple[Callable[[date], int], tuple[int, int] | None]] = {
+    "year": (lambda day: day.year, None),
+    "quarter": (lambda day: (day.month + 2) // 3, (1, 4)),
+    "month": (lambda day: day.month, (1, 12)),
+    "day": (lambda day: day.day, (1, 31)),
+    "dow": (lambda day: day.isoweekday() % 7, (0, 6)),
+}
+"""For EXTRACT: the field of a date and, if it repeats, its range."""
+
+
+def truncated(unit: str, days: int) -> int:
+    return (UNITS[unit][0](EPOCH + timedelta(days)) - EPOCH).days
+
+
+def extracted(field: str, days: int) -> int:
+    return FIELDS[field][0](EPOCH + timedelta(days))
+
+
+def periods(unit: str, first: int, last: int) -> Iterator[int]:
+    """The first day of each period, from the one that starts on `first` to the one that starts on `last`."""
+    while first < last:
+        yield first
+        first = truncated(unit, first + UNITS[unit][1])
+    yield last
