@@ -9,7 +9,8 @@ from fractions import Fraction
 from random import Random
 from typing import Any
 
-from oracle.terms import Grammar, Term
+from oracle.measures import Measures
+from oracle.terms import Term
 
 Row = dict[str, Any]
 
@@ -46,6 +47,8 @@ class Case:
 
 
 def _same(cell: Any, value: Any) -> bool:
+    if isinstance(value, tuple):
+        return isinstance(cell, tuple) and len(cell) == len(value) and all(map(_same, cell, value))
     if isinstance(value, bool | str | date | None) or isinstance(cell, bool | str | date | None):
         return type(cell) is type(value) and cell == value
     # The oracle's own square roots have 50 digits.
@@ -75,14 +78,17 @@ def _table(random: Random) -> tuple[dict[str, Any], dict[str, list[Any]]]:
         values[name] = random.sample(labels, random.randint(2, len(labels)))
         columns[name] = {"type": "category", "values": values[name]}
     values["seen"] = [date(1969, 12, 30) + timedelta(days) for days in (0, 4, 1, 2, 3)]
-    columns["seen"] = {"type": "date", "min": str(values["seen"][0]), "max": str(values["seen"][1])}
+    first = random.choice([date(1899, 12, 20), date(1969, 11, 2), date(1999, 12, 25), date(2026, 8, 30)])
+    values["born"] = [first + timedelta(days) for days in (0, 75, *random.sample(range(75), 8))]
+    for name in ("seen", "born"):
+        columns[name] = {"type": "date", "min": str(values[name][0]), "max": str(values[name][1])}
     return columns, values
 
 
 def _rows(random: Random, values: dict[str, list[Any]], style: str) -> list[Row]:
     if style in ("lowest", "highest"):
         return [{name: pool[style == "highest"] for name, pool in values.items()}] * _MAX_ROWS
-    nulls = {name: random.choice([0, 0, 0.2, 0.2, 0.5, 1]) for name in values}
+    nulls = {name: random.choice([0, 0, 0, 0, 0.2, 0.2, 0.2, 0.5, 1]) for name in values}
     return [
         {
             name: None if random.random() < nulls[name] else random.choice(pool[: 2 if style == "ends" else None])
@@ -117,7 +123,7 @@ def _case(random: Random, name: str) -> Case:
     style = random.choice(["lowest", "highest", "empty", "ends", "ends", *["mixed"] * 9])
     rows = {party: _rows(random, values, style) for party in parties}
 
-    grammar = Grammar(random, values | {"party": parties})
+    grammar = Measures(random, values | {"party": parties})
     keys = [grammar.key() for _ in range(random.choice([0, 1, 1, 2]))]
     outputs = [*map(_of_group, keys), *(grammar.measure() for _ in range(random.randint(1, 4)))]
     names = tuple(f"Out{index}" for index in range(len(outputs)))
@@ -125,7 +131,11 @@ def _case(random: Random, name: str) -> Case:
     def mention(index: int) -> str:
         return random.choice([str(index + 1), names[index], outputs[index].sql])
 
-    query = f"SELECT {', '.join(f'{x.sql} AS {alias}' for x, alias in zip(outputs, names, strict=True))} FROM t"
+    items = [f"{x.sql} AS {alias}" for x, alias in zip(outputs, names, strict=True)]
+    if random.random() < 0.2:
+        item, fitted = grammar.fit()
+        items, outputs, names = [*items, item], [*outputs, *fitted.values()], (*names, *fitted)
+    query = f"SELECT {', '.join(items)} FROM t"
     pooled = [row | {"party": party} for party in parties for row in rows[party]]
     if random.random() < 0.5:
         condition = grammar.condition(random.randrange(3))
@@ -138,6 +148,10 @@ def _case(random: Random, name: str) -> Case:
     groups = list(grouped.values())
     if keys:
         query += f" GROUP BY {', '.join(map(mention, range(len(keys))))}"
+    if random.random() < 0.15:
+        having = grammar.test()
+        query += f" HAVING {having.sql}"
+        groups = [group for group in groups if having.of(group)]
 
     ordered = bool(keys) and random.random() < 0.7
     if ordered:
@@ -151,6 +165,10 @@ def _case(random: Random, name: str) -> Case:
         ]
         query += f" ORDER BY {', '.join(sql + how for (_, sql), how in zip(chosen, ways, strict=True))}"
         _sort(groups, [(term, how) for (term, _), how in zip(chosen, ways, strict=True)])
+        if random.random() < 0.3:
+            skip, most = random.randrange(3), random.randrange(5)
+            query += random.choice([f" LIMIT {most} OFFSET {skip}", f" OFFSET {skip} FETCH FIRST {most} ROWS ONLY"])
+            groups = groups[skip : skip + most]
 
     table = {"max_rows": _MAX_ROWS, "columns": columns}
     study = {"name": name, "parties": parties, "tables": {"t": table}, "query": query}

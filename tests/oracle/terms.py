@@ -2,11 +2,10 @@
 
 import math
 import operator
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
-from decimal import Context, Decimal
+from datetime import date, timedelta
+from decimal import Decimal
 from fractions import Fraction
 from random import Random
 from typing import Any
@@ -25,6 +24,20 @@ ROUNDINGS = {
     "TRUNC": math.trunc,
     "FLOOR": math.floor,
     "CEIL": math.ceil,
+}
+PERIODS = {
+    "day": lambda day: day,
+    "week": lambda day: day.isocalendar()[:2],
+    "month": lambda day: (day.year, day.month),
+    "quarter": lambda day: (day.year, FIELDS["quarter"](day)),
+    "year": lambda day: day.year,
+}
+FIELDS = {
+    "year": lambda day: day.year,
+    "quarter": lambda day: math.ceil(day.month / 3),
+    "month": lambda day: day.month,
+    "day": lambda day: day.day,
+    "dow": lambda day: int(day.strftime("%w")),
 }
 
 
@@ -98,8 +111,8 @@ def divide(a: Term, b: Term) -> Term:
     return strict("{} / {}", lambda x, y: settle(Fraction(x) / y), a, b)
 
 
-def remainder(a: Term, b: Term) -> Term:
-    return strict("{} % {}", lambda x, y: abs(x) % abs(y) * (-1 if x < 0 else 1), a, b)
+def remainder(a: Term, b: Term, template: str = "{} % {}") -> Term:
+    return strict(template, lambda x, y: abs(x) % abs(y) * (-1 if x < 0 else 1), a, b)
 
 
 def rounding(random: Random, a: Term) -> Term:
@@ -110,32 +123,26 @@ def rounding(random: Random, a: Term) -> Term:
     return strict(template, lambda x: ROUNDINGS[name](x * scale) / scale, numeric(a) if a.whole else a)
 
 
-def _variance(values: list[Any]) -> Fraction | None:
-    return statistics.variance(map(Fraction, values)) if len(values) > 1 else None
+def extreme(random: Random, a: Term, b: Term) -> Term:
+    name, pick = random.choice([("GREATEST", max), ("LEAST", min)])
+    return lenient(f"{name}({{}}, {{}})", lambda *both: pick(set(both) - {None}, default=None), a, b)
 
 
-def _deviation(values: list[Any]) -> Fraction | None:
-    if (variance := _variance(values)) is None:
-        return None
-    context = Context(prec=50)
-    return Fraction(context.sqrt(context.divide(variance.numerator, variance.denominator)))
+def width_bucket(random: Random, a: Term) -> Term:
+    start, end, count = random.choice([(0, 10, 5), (-4, 3, 4), (9, -6, 3), (Decimal("0.5"), 30, 7)])
+    edges = [Fraction(start) + Fraction(end - start) * step / count for step in range(count + 1)]
+    passed = operator.ge if start < end else operator.le
+    template = f"WIDTH_BUCKET({{}}, {start}, {end}, {count})"
+    return strict(template, lambda x: sum(passed(x, edge) for edge in edges), a, whole=True)
 
 
-AGGREGATES: dict[str, Callable[[list[Any]], Any]] = {
-    "COUNT": len,
-    "SUM": lambda values: sum(values) if values else None,
-    "AVG": lambda values: statistics.mean(map(Fraction, values)) if values else None,
-    "VARIANCE": _variance,
-    "STDDEV": _deviation,
-}
+def truncated(unit: str, a: Term) -> Term:
+    def first(day: date) -> date:
+        while PERIODS[unit](day - timedelta(1)) == PERIODS[unit](day):
+            day -= timedelta(1)
+        return day
 
-
-def aggregate(name: str, a: Term) -> Term:
-    return Term(
-        f"{name}({a.sql})",
-        lambda rows: AGGREGATES[name]([value for row in rows if (value := a.of(row)) is not None]),
-        name == "COUNT" or (name == "SUM" and a.whole),
-    )
+    return strict(f"DATE_TRUNC('{unit}', {{}})::date", first, a)
 
 
 class Grammar:
@@ -145,6 +152,9 @@ class Grammar:
         self.random = random
         self.values = values
         """Some values that each column may have."""
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
 
     def sample(self, name: str) -> Term:
         return literal(self.random.choice(self.values[name]))
@@ -179,8 +189,58 @@ class Grammar:
                 ),
                 lambda: coalesce(a, b),
                 lambda: nullif(a, b),
+                lambda: remainder(a, divisor, "MOD({}, {})"),
+                lambda: extreme(self.random, a, b),
+                lambda: width_bucket(self.random, a),
+                lambda: divide(strict("{}::double precision", Fraction, a, whole=False), literal(4)),
+                lambda: divide(self.power(), literal(2)),
+                lambda: divide(self.field(), literal(2)),
+                lambda: strict("{} - {}", lambda x, y: (x - y).days, column("born"), self.day(), whole=True),
             ]
         )()
+
+    def power(self) -> Term:
+        exponent = self.random.randint(1, 3)
+        return strict(f"POWER({{}}, {exponent})", lambda x: x**exponent, self.number(0), whole=False)
+
+    def day(self) -> Term:
+        """With at most about twenty values."""
+        pick = self.random.choice
+        seen, days = column("seen"), self.random.randint(-40, 40)
+        return pick(
+            [
+                truncated(pick(list(PERIODS)), seen),
+                *[truncated(pick(list(PERIODS)[1:]), column("born"))] * 3,
+                strict("{} + {}", lambda day, n: day + timedelta(n), seen, column("b")),
+                strict("{} - {}", lambda day, n: day - timedelta(n), seen, literal(days)),
+                strict(f"({{}} + INTERVAL '{days} days')::date", lambda day: day + timedelta(days), seen),
+                extreme(self.random, seen, self.sample("seen")),
+            ]
+        )
+
+    def field(self) -> Term:
+        name = self.random.choice(list(FIELDS))
+        template = self.random.choice([f"EXTRACT({name} FROM {{}})", f"DATE_PART('{name}', {{}})"])
+        return strict(template, FIELDS[name], self.random.choice([column("born"), self.day()]), whole=False)
+
+    def bucket(self) -> Term:
+        """A number with at most about thirty values."""
+        pick = self.random.choice
+        a, ten = column("a", True), literal(10)
+        capped = lenient("LEAST({}, 4)", lambda x: 4 if x is None else min(x, 4), column("x", True))
+        return pick(
+            [
+                column(pick(["b", "grade"]), True),
+                arithmetic("*", divide(a, ten), ten),
+                remainder(pick([a, column("x", True)]), literal(3)),
+                strict("ROUND({} / 40, 1)", lambda x: Fraction(ROUNDINGS["ROUND"](x / 4), 10), column("price")),
+                strict("FLOOR({} / 10)", lambda x: x // 10, column("price")),
+                choose(self.condition(0), self.constant(), column("grade", True)),
+                width_bucket(self.random, column(pick(["a", "price", "x"]))),
+                strict("GREATEST({}, -3)", lambda x: max(x, -3), capped),
+                self.field(),
+            ]
+        )
 
     def wide(self) -> Term:
         """Up to 126 bits in a row."""
@@ -207,6 +267,7 @@ class Grammar:
                     compare(symbol, subject, first),
                     compare(symbol, first, subject),
                     compare(symbol, column("site"), column("party")),
+                    compare(symbol, column("born"), self.day()),
                     Term(f"({name} IN ({', '.join(item.sql for item in listed)}))", member.of),
                     Term(f"({name} BETWEEN {first.sql} AND {second.sql})", within.of),
                     lenient("{} IS NOT NULL", lambda x: x is not None, subject),
@@ -223,43 +284,16 @@ class Grammar:
         )()
 
     def key(self) -> Term:
-        """With at most about twenty values."""
+        """With at most about thirty values."""
         pick = self.random.choice
-        a, ten = column("a", True), literal(10)
         return pick(
             [
-                lambda: column(pick(["site", "party", "grade", "flag", "seen", "b"])),
-                lambda: column(pick(["site", "party", "grade", "flag", "seen", "b"])),
+                *[lambda: column(pick(["site", "party", "grade", "flag", "seen", "b"])), self.bucket] * 3,
+                self.day,
                 lambda: self.condition(1),
-                lambda: arithmetic("*", divide(a, ten), ten),
-                lambda: remainder(pick([a, column("x", True)]), literal(3)),
-                lambda: strict("ROUND({} / 40, 1)", lambda x: Fraction(ROUNDINGS["ROUND"](x / 4), 10), column("price")),
                 lambda: choose(self.condition(0), literal("high"), pick([column("site"), literal(None)])),
-                lambda: choose(self.condition(0), self.constant(), column("grade", True)),
                 lambda: coalesce(column("site"), literal("Unknown")),
                 lambda: nullif(column("site"), self.sample("site")),
-            ]
-        )()
-
-    def measure(self) -> Term:
-        """An aggregate, or an expression of aggregates."""
-        pick = self.random.choice
-
-        def simple(names: list[str]) -> Term:
-            return aggregate(pick(names), self.number(self.random.randrange(3)))
-
-        exact = ["COUNT", "SUM", "AVG", "VARIANCE"]
-        return pick(
-            [
-                lambda: Term("COUNT(*)", len),
-                lambda: aggregate("COUNT", self.key()),
-                lambda: simple(list(AGGREGATES)),
-                lambda: aggregate(pick(["SUM", "AVG"]), self.number(3)),
-                lambda: aggregate(pick(list(AGGREGATES)), self.wide()),
-                lambda: aggregate(pick(list(AGGREGATES)), self.wide()),
-                lambda: arithmetic(pick("+-*"), simple(exact), simple(exact)),
-                lambda: divide(numeric(simple(exact)), nullif(simple(exact), literal(0))),
-                lambda: rounding(self.random, simple(exact)),
-                lambda: choose(compare(">", simple(exact), self.constant()), simple(exact), literal(None)),
+                lambda: extreme(self.random, column("site"), column("party")),
             ]
         )()
