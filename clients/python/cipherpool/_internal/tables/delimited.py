@@ -108,10 +108,14 @@ def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:
     names = list(map(str, range(layout.width)))
     spare = names[len(layout.header) :]
     wanted = [*{names[position] for position in layout.positions.values()}, *spare]
+    # Arrow's own thread may be the last to let go of the input. If freeing it needed the interpreter while that
+    # is shutting down, the process would abort.
+    copy = pa.BufferOutputStream()
+    copy.write(block)
     try:
         # On Python 3.10, read_csv would walk the whole heap at each call.
         table = pyarrow.csv.open_csv(
-            pa.py_buffer(block),
+            copy.getvalue(),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote or False, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
