@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cipherpool._internal.rehearsal import run as run
     from cipherpool._internal.result import Result as Result
     from cipherpool._internal.state import StudyState as StudyState
+    from cipherpool._internal.tables import PostgresQuery as PostgresQuery
     from cipherpool._internal.tables import ReadSettings as ReadSettings
     from cipherpool._internal.tables import Report as Report
     from cipherpool_core.identity import Card as Card
@@ -29,6 +30,7 @@ _MODULES = {
     "Draft": "cipherpool._internal.draft",
     "Explanation": "cipherpool_core.runtime.explain",
     "Home": "cipherpool._internal.home",
+    "PostgresQuery": "cipherpool._internal.tables",
     "ReadSettings": "cipherpool._internal.tables",
     "Report": "cipherpool._internal.tables",
     "Result": "cipherpool._internal.result",
