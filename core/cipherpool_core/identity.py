@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated
 
 from cryptography.exceptions import InvalidTag
@@ -29,6 +29,7 @@ Signature = Annotated[bytes, Field(min_length=64, max_length=64)]
 Fields = tuple[bytes | str | int, ...]
 
 _HPKE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
+_sealer = lru_cache(maxsize=256)(X25519PublicKey.from_public_bytes)
 
 
 def _statement(fields: Fields) -> list[bytes]:
@@ -81,7 +82,7 @@ class Card(Record):
 
     def seal(self, plain: bytes, context: bytes) -> bytes:
         try:
-            return _HPKE.encrypt(plain, X25519PublicKey.from_public_bytes(self.seal_key), info=context)
+            return _HPKE.encrypt(plain, _sealer(self.seal_key), info=context)
         except ValueError:
             raise VerificationError(f"The sealing key of {self.name} is unusable.") from None
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from datetime import datetime, timezone
 
 
 def listing(items: Iterable[object], word: str = "and", most: int | None = None) -> str:
@@ -33,3 +34,14 @@ def size(byte_count: int) -> str:
         if byte_count >= scale:
             return f"{byte_count / scale:.1f} {unit}"
     return f"{byte_count} B"
+
+
+UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
+
+
+def duration(seconds: int) -> str:
+    return next(counted(seconds // length, unit) for unit, length in UNITS.items() if seconds % length == 0)
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%SZ}"

@@ -78,7 +78,8 @@ def test_no_server_keeps_an_input_or_a_key_that_it_must_not_have(own, tmp_path, 
     study_id = start(own, files, ["north", "south"], tables=tables, release=release)
 
     keyring = Keyring(own.roles["keyserver"].folder / "keys")
-    ((step, wrapped),) = sql(own, "keyserver", "SELECT step, kept FROM jobs WHERE scope = ?", study_id)
+    ((step, wrapped),) = sql(own, "keyserver", "SELECT step, kept FROM jobs WHERE scope = ? AND over", study_id)
+    step += "/0/0"
     common_key = SecretKeys.unpack(keyring.unwrap(study_id, step, wrapped)).lanes[0][100_000:100_064]
     log = own.members["north"]._open(study_id)
     sealed = next(message.envelope for message in log.messages if message.envelope.kind == "contribution")

@@ -61,7 +61,7 @@ def test_the_key_is_gone_before_the_release_leaves_and_no_other_request_is_taken
     log = through(play, "masked-result")
     ledger.receive(play.scope.id, None, log)
     job = ledger.claim(60)
-    assert job.kept == {"make_common_key": b"common key"}
+    assert job.kept == {"make_common_key": {0: b"common key"}}
     reply = play.forge("keyserver", kind="masked-totals", to="north")
     ledger.complete(job, steps.Done([reply], None, ()))
     assert list(ledger.outgoing().values()) == [reply]

@@ -1,22 +1,35 @@
 """A study played in one process with real keys, so that a test can take any role and cheat in it."""
 
+import shutil
+import tempfile
+import weakref
 from datetime import datetime, timezone
+from functools import cached_property
+from pathlib import Path
 
 from cipherpool_core.identity import Identity
+from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Address, Message
 from cipherpool_core.runtime.lifecycle import Note, Progress
 from cipherpool_core.runtime.protocol import SERVER, Status
 from cipherpool_core.runtime.scope import open_scope, sign_study
+from cipherpool_core.runtime.steps import WHOLE, Unit
 from cipherpool_core.runtime.terms import declared_seats
 from cipherpool_core.study import Study
+from cipherpool_service.database import Database
+from cipherpool_service.keyring import Keyring
+from cipherpool_service.ledger import Ledger
 
 
 class Play:
-    def __init__(self, data):
+    def __init__(self, data, aggregators=None):
         study = Study.from_data(data)
-        seats = declared_seats(study)
-        self.keys = {name: Identity() for name in (*study.members, *(seat.name for seat in seats))}
+        seats = declared_seats(study, aggregators)
+        self.folder = Path(tempfile.mkdtemp(prefix="play-"))
+        weakref.finalize(self, shutil.rmtree, self.folder)
+        self.keyrings = {seat.name: Keyring(self.folder / seat.name / "keys") for seat in seats}
+        self.keys = {name: Identity() for name in study.members} | {n: k.identity for n, k in self.keyrings.items()}
         self.cards = [self.keys[name].card(name) for name in study.members]
         self.cards += [self.keys[s.name].card(s.name, s.role, s.operator or f"{s.name}-operator") for s in seats]
         signed = sign_study(study, self.cards, study.members[0], self.keys[study.members[0]])
@@ -26,13 +39,20 @@ class Play:
         self.now = datetime.now(timezone.utc)
         self.meddle = lambda name, parcel: parcel
 
+    @cached_property
+    def ledgers(self):
+        return {name: self.ledger(name) for name in self.scope.names(SERVER)}
+
+    def ledger(self, name):
+        return Ledger(Database(self.folder / name / "data/db"), self.keyrings[name], name)
+
     def post(self, envelope, body):
         self.progress = lifecycle.advance(self.scope, self.progress, envelope, self.now)
         self.log.append(Message(sequence=len(self.log) + 1, envelope=envelope, received=0))
         self.bodies[envelope.id] = body
 
-    def parcels(self, name, draft):
-        return steps.wrap(self.scope, self.keys[name], self.progress, draft)
+    def parcels(self, name, draft, unit=WHOLE):
+        return steps.wrap(self.scope, self.keys[name], self.progress, draft, unit)
 
     def say(self, name, kind):
         self.post(*self.parcels(name, kind(Note()))[0])
@@ -60,31 +80,44 @@ class Play:
         def meddle(name, parcel):
             if parcel[0].kind != kind.name:
                 return parcel
-            return self.parcels(name, kind(change(self.opened(parcel)), parcel[0].to or None))[0]
+            envelope, body = parcel[0], change(self.opened(parcel))
+            return self.parcels(name, kind(body, envelope.to or None), Unit(envelope.round, envelope.part))[0]
 
         self.meddle = meddle
 
-    def run(self, name, step, vector=()):
-        inbox = steps.select_inbox(step, name, self.progress, self.log)
+    def run(self, name, step, rows=None, unit=WHOLE):
+        inbox = steps.select_inbox(self.scope, step, unit, name, self.progress, self.log)
         if inbox is None:
             return None
         parcels = [(message.envelope, self.bodies[message.envelope.id]) for message in inbox]
-        task = steps.Task(self.scope.signed, step.name, self.progress, parcels, self.kept[name], vector)
+        kept = {before.name: self.kept[name].get(before.name, {}) for before in step.after}
+        task = steps.Task(self.scope.signed, step.name, unit, self.progress, parcels, kept, rows=rows)
         done = steps.run(task, self.keys[name])
-        self.kept[name][step.name] = done.keep
+        self.kept[name].setdefault(step.name, {})[unit.part] = done.keep
         for parcel in done.outbox:
             self.post(*self.meddle(name, parcel))
         return done
 
     def serve(self):
         """Runs the servers' steps until none is ready."""
-        while any(
-            self.run(name, step)
-            for name in self.scope.names(SERVER)
-            for step in steps.steps_of(self.scope, name, self.progress.status)
-            if step.name not in self.kept[name]
-        ):
+        while any(self.work(name) for name in self.scope.names(SERVER)):
             pass
+
+    def work(self, name):
+        """One job from the server's real ledger."""
+        ledger = self.ledgers[name]
+        ledger.receive(self.scope.id, self.scope, self.log)
+        if not (job := ledger.claim(60)):
+            return False
+        inbox = [(message.envelope, self.bodies[message.envelope.id]) for message in job.inbox]
+        done = steps.run(job.task(inbox), self.keys[name])
+        self.kept[name].setdefault(job.step.name, {})[job.unit.part] = done.keep
+        assert ledger.complete(job, done)
+        while waiting := ledger.outgoing():
+            for parcel in waiting.values():
+                self.post(*self.meddle(name, parcel))
+            ledger.discard(waiting)
+        return True
 
     def approve(self, *names):
         for name in names or self.scope.study.members:
@@ -93,15 +126,21 @@ class Play:
             self.say(name, lifecycle.APPROVAL)
         self.serve()
 
-    def contribute(self, name, vector):
+    def contribute(self, name, rows):
         (step,) = steps.steps_of(self.scope, name, Status.COLLECTING)
-        self.run(name, step, vector)
+        self.run(name, step, rows if isinstance(rows, Rows) else Rows(vector=rows), Unit(part=self.next_batch(name)))
+
+    def next_batch(self, name):
+        return self.scope.batches(name)[len(self.log)]
 
     def totals(self, name=None):
+        return list(self.release(name).totals)
+
+    def release(self, name=None, round=0):
         self.serve()
         name = name or self.scope.study.recipients[0]
         (step,) = steps.steps_of(self.scope, name, Status.RELEASED)
-        return list(self.run(name, step).totals)
+        return self.run(name, step, unit=Unit(round)).release
 
     def pool(self, vectors):
         self.approve()

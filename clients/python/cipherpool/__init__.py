@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cipherpool import errors as errors
     from cipherpool._internal.client import Client as Client
+    from cipherpool._internal.device import Device as Device
+    from cipherpool._internal.device import submit as submit
     from cipherpool._internal.draft import Draft as Draft
     from cipherpool._internal.draft import draft_study as draft_study
     from cipherpool._internal.home import Home as Home
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from cipherpool._internal.offline import load_study as load_study
     from cipherpool._internal.rehearsal import run as run
     from cipherpool._internal.result import Result as Result
+    from cipherpool._internal.result import Window as Window
     from cipherpool._internal.state import StudyState as StudyState
     from cipherpool._internal.tables import PostgresQuery as PostgresQuery
     from cipherpool._internal.tables import ReadSettings as ReadSettings
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Card": "cipherpool_core.identity",
     "Client": "cipherpool._internal.client",
+    "Device": "cipherpool._internal.device",
     "Draft": "cipherpool._internal.draft",
     "Explanation": "cipherpool_core.runtime.explain",
     "Home": "cipherpool._internal.home",
@@ -37,11 +41,13 @@ _MODULES = {
     "Status": "cipherpool_core.runtime.protocol",
     "Study": "cipherpool_core.study",
     "StudyState": "cipherpool._internal.state",
+    "Window": "cipherpool._internal.result",
     "check": "cipherpool._internal.offline",
     "draft_study": "cipherpool._internal.draft",
     "explain": "cipherpool._internal.offline",
     "load_study": "cipherpool._internal.offline",
     "run": "cipherpool._internal.rehearsal",
+    "submit": "cipherpool._internal.device",
 }
 
 if not TYPE_CHECKING:

@@ -7,11 +7,14 @@ from pydantic import Field
 from cipherpool_core.identity import MEMBER, Card, Signature, WireName
 from cipherpool_core.record import Bytes32, Count, Record
 from cipherpool_core.runtime.envelope import Envelope, Message, ScopeId
+from cipherpool_core.runtime.scope import SignedStudy
+from cipherpool_core.runtime.series import Report
 
 CHUNK = 1 << 20
 MAX_REQUEST = 4 * CHUNK
 MAX_WAIT = 30
 PAGE = 500
+MAX_REPORTS = 1000
 
 Data = Annotated[bytes, Field(max_length=CHUNK)]
 Wait = Annotated[float, Field(ge=0, le=MAX_WAIT, description="Seconds to wait if there is nothing yet.")]
@@ -115,6 +118,7 @@ class FetchRequest(Record):
     scope: ScopeId
     after: Count = 0
     wait: Wait = 0
+    brief: Annotated[bool, Field(description="Leave out what others have sent about batches of reports.")] = False
 
 
 class Messages(Record):
@@ -144,3 +148,21 @@ class FeedRequest(Record):
 
 class Cursors(Record):
     cursors: list[Cursor]
+
+
+class TokenReply(Record):
+    code: str
+
+
+class Collection(Record):
+    study: SignedStudy
+    keys: list[Posting]
+
+
+class SubmitRequest(Record):
+    reports: Annotated[list[Report], Field(min_length=1, max_length=MAX_REPORTS)]
+
+
+class SubmitReply(Record):
+    accepted: Count
+    repeated: Count

@@ -16,6 +16,7 @@ class Access(Enum):
     PUBLIC = "anyone"
     ENROLLED = "any enrolled identity"
     ADMIN = "an administrator"
+    TOKEN = "whoever holds a study's submission token"
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +91,22 @@ FEED = Operation(
     "Feed", "POST /v1/feed", m.FeedRequest, m.Cursors,
     "For a server: list the studies with messages that it has not stored",
 )  # fmt: skip
+GET_TOKEN = Operation(
+    "GetToken", "GET /v1/studies/{scope}/token", m.StudyRequest, m.TokenReply,
+    "For a party: get the submission token of an open collection",
+)  # fmt: skip
+GET_COLLECTION = Operation(
+    "GetCollection", "GET /v1/collection", m.Empty, m.Collection,
+    "Get the token's study, and the keys to seal its reports to", Access.TOKEN,
+)  # fmt: skip
+SUBMIT = Operation(
+    "Submit", "POST /v1/reports", m.SubmitRequest, m.SubmitReply,
+    "Submit reports. Each is stored durably, and counts once however often it is sent", Access.TOKEN,
+)  # fmt: skip
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
     *(CHALLENGE, LOGIN, INVITE, REVOKE, LIST_IDENTITIES),
     *(PROPOSE, GET_STUDY, LIST_STUDIES),
     *(POST, PUT_CHUNK, FETCH, GET_CHUNK, FEED),
+    *(GET_TOKEN, GET_COLLECTION, SUBMIT),
 )

@@ -1,7 +1,7 @@
 """A logged-in conversation with a gateway, over any transport. Members and servers both use it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from cipherpool_core import login
@@ -33,6 +33,23 @@ def _postings(parcels: Sequence[Parcel]) -> Iterator[m.Posting]:
         yield m.Posting(envelope=envelope, body=inline)
 
 
+def persist(attempt: Callable[[], Reply], url: GatewayUrl, patience: float) -> Reply:
+    """Retries through an outage of up to `patience` seconds."""
+    give_up, pause = None, 0.05
+    while True:
+        try:
+            return attempt()
+        except UnavailableError as error:
+            give_up = give_up or time.monotonic() + patience
+            if time.monotonic() + pause > give_up:
+                raise UnavailableError(
+                    f"The gateway at {url} does not answer ({error.message}).",
+                    error.hint or "Check the address, and that the gateway is running.",
+                ) from None
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
+
+
 class Session:
     """Logs in when it must, and retries for `patience` seconds. Every operation is safe to repeat."""
 
@@ -48,7 +65,7 @@ class Session:
         self._token = ""
 
     def login(self, invite: bytes = b"") -> m.LoginReply:
-        return self._persist(lambda: self._login(invite))
+        return persist(lambda: self._login(invite), self.url, self._patience)
 
     def call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
         timeout = CALL_TIMEOUT + getattr(request, "wait", 0)
@@ -62,25 +79,34 @@ class Session:
                         raise
             return self.transport.call(operation, request, self._login(b"").token, timeout)
 
-        return self._persist(attempt)
+        return persist(attempt, self.url, self._patience)
 
     def scope(self, scope_id: str) -> Scope:
         return open_scope(self.call(op.GET_STUDY, m.StudyRequest(scope=scope_id)), scope_id)
 
-    def fetch(self, scope_id: str, after: int, wait: float = 0) -> Iterator[Message]:
+    def fetch(self, scope_id: str, after: int, wait: float = 0, brief: bool = False) -> Iterator[Message]:
         """The log past `after`, waiting up to `wait` seconds for there to be any."""
         while True:
-            page = self.call(op.FETCH, m.FetchRequest(scope=scope_id, after=after, wait=wait))
+            page = self.call(op.FETCH, m.FetchRequest(scope=scope_id, after=after, wait=wait, brief=brief))
             for message in page.messages:
-                after += 1
-                if message.sequence != after:
+                if message.sequence <= after or (message.sequence > after + 1 and not brief):
                     raise VerificationError("The gateway's log of the study has a gap.")
+                after = message.sequence
                 yield message
             if not (page.more and page.messages):
                 return
 
-    def post(self, parcels: Sequence[Parcel], progress: Callable[[float], None] | None = None) -> None:
+    def post(self, parcels: Iterable[Parcel], progress: Callable[[float], None] | None = None) -> None:
         """Sends messages of one study, in order, with only the chunks that the gateway lacks."""
+        held: list[Parcel] = []
+        for parcel in parcels:
+            held.append(parcel)
+            if sum(envelope.size for envelope, _ in held) > m.CHUNK:
+                self._post(held, progress)
+                held = []
+        self._post(held, progress)
+
+    def _post(self, parcels: Sequence[Parcel], progress: Callable[[float], None] | None) -> None:
         completed = None
         while parcels:
             reply = self.call(op.POST, m.PostRequest(postings=list(_postings(parcels))))
@@ -120,18 +146,3 @@ class Session:
         reply = self.transport.call(op.LOGIN, request, "", CALL_TIMEOUT)
         self._token = reply.token
         return reply
-
-    def _persist(self, attempt: Callable[[], Reply]) -> Reply:
-        give_up, pause = None, 0.05
-        while True:
-            try:
-                return attempt()
-            except UnavailableError as error:
-                give_up = give_up or time.monotonic() + self._patience
-                if time.monotonic() + pause > give_up:
-                    raise UnavailableError(
-                        f"The gateway at {self.url} does not answer ({error.message}).",
-                        "Check the address, and that the gateway is running.",
-                    ) from None
-                time.sleep(pause)
-                pause = min(2 * pause, 2)

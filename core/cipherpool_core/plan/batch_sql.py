@@ -53,6 +53,18 @@ class Statement:
         rows = f"SELECT {computed} {self._source(layout.conditions)}"
         return within_limit(f"SELECT *, count(*) AS n FROM ({rows}) GROUP BY ALL")
 
+    def by_row(self, plan: Plan) -> str:
+        """For each row that passes the filter: its keys, then for each block a flag and the block's values."""
+        results = [self.translator.number(key.expression).sql for key in plan.keys]
+        for layout in plan.layouts:
+            tests = " AND ".join(map(self.translator.truth, layout.conditions)) or "true"
+            values = layout.factors if isinstance(layout, Sums) else (layout.key.expression,)
+            results += [
+                f"(CASE WHEN {tests} THEN 1 ELSE 0 END)::BIGINT",
+                *(self.translator.number(x).sql for x in values),
+            ]
+        return f"SELECT {', '.join(results)} {self._source()}"
+
     def named(self, node: Expr) -> Integer:
         """Computes the node once for each row, however often it is used."""
         value = self.translator.number(node)

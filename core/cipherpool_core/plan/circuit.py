@@ -6,10 +6,10 @@ blocks, one copy after the other.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -117,3 +117,27 @@ class Circuit:
 
     def __len__(self) -> int:
         return self.groups * len(self.group_slots)
+
+
+class Row(NamedTuple):
+    """One row, in the circuit's terms."""
+
+    group: int | None
+    """None if the filter drops the row."""
+
+    blocks: Sequence[Sequence[int] | None]
+    """For each block that sees the row: its factors, or its one bin."""
+
+    def __repr__(self) -> str:
+        return "Row(...)"
+
+
+DROPPED = Row(None, ())
+
+
+@dataclass(frozen=True, repr=False)
+class Rows:
+    """A party's checked table, in the one form that its protocol reads."""
+
+    vector: Sequence[int] = ()
+    each: Iterable[Row] = ()

@@ -1,8 +1,9 @@
-"""A party's rows as one vector of integers."""
+"""A party's rows in the circuit's terms: added up into one vector, or one by one."""
 
 import itertools
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import duckdb
@@ -10,8 +11,10 @@ import pyarrow as pa
 
 from cipherpool_core.errors import DataError, InputError
 from cipherpool_core.plan.batch_sql import MAX_BATCH, Statement
+from cipherpool_core.plan.circuit import DROPPED, Row, Rows
 from cipherpool_core.plan.expression import Expr
 from cipherpool_core.plan.groups import Key
+from cipherpool_core.plan.layout import Sums
 from cipherpool_core.plan.plan import Plan
 
 _CONFIG: dict[str, Any] = {
@@ -29,40 +32,30 @@ _BACKLOG = 250_000
 """How many counts a `_Counter` may gain, beyond doubling, before it adds up those of the same bin."""
 
 
+def prepare(plan: Plan, party: str, batches: Iterable[pa.Table], by_row: bool) -> Rows:
+    """Reads to the end, so that a fault anywhere in a table is found before any of it is sent."""
+    if by_row:
+        return Rows(each=encode_rows(plan, party, list(batches)))
+    return Rows(vector=encode(plan, party, batches))
+
+
 def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
     """Each batch has a nullable int64 column of validated codes for each declared column."""
-    if party not in plan.parties:
-        raise InputError(f"{party} is not a party of this study.")
-    statement = Statement(plan, party)
+    statement = _statement(plan, party)
     ranks = statement.translator.ranks
-    lookups = {column: _lookup(column, ranks) for column in statement.translator.inputs}
     positions = [_positions(key, ranks) for key in plan.keys]
     slots = plan.circuit.group_slots
     vector = [0] * len(plan.circuit)
-    rows = 0
     with _connect() as database:
         counters = [_Counter(database, f"tally{at}", sql) for at, (*_, sql) in enumerate(statement.tallies)]
-        for batch in batches:
-            rows += batch.num_rows
-            if rows > plan.circuit.max_rows:
-                raise DataError(
-                    f"{party} has more rows than the study's max_rows, {plan.circuit.max_rows:,}.",
-                    f"Raise tables.{plan.table}.max_rows in the study.",
-                )
-            for offset in range(0, batch.num_rows, MAX_BATCH):
-                try:
-                    table = _inputs(batch.slice(offset, MAX_BATCH), lookups)
-                    _offer(database, table)
-                    for result in _fetch(database.sql(statement.sql)):
-                        start = _place(positions, result) * len(slots)
-                        parts = result[len(positions) :]
-                        for (slot, shift), part in zip(statement.destinations, parts, strict=True):
-                            vector[start + slot] += (part or 0) << shift
-                    for counter in counters:
-                        counter.add(table)
-                except (duckdb.DataError, pa.ArrowIndexError):
-                    # Their messages quote the value.
-                    raise DataError(_OUTSIDE) from None
+        for table in _tables(plan, party, statement, batches):
+            _offer(database, table)
+            for result in _fetch(database.sql(statement.sql)):
+                start = _place(positions, result) * len(slots)
+                for (slot, shift), part in zip(statement.destinations, result[len(positions) :], strict=True):
+                    vector[start + slot] += (part or 0) << shift
+            for counter in counters:
+                counter.add(table)
         for (layout, span, _), counter in zip(statement.tallies, counters, strict=True):
             bins = [_positions(layout.key, ranks)]
             for result in counter.results():
@@ -73,6 +66,49 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
     if not plan.fits(vector):
         raise DataError(_OUTSIDE)
     return vector
+
+
+def encode_rows(plan: Plan, party: str, batches: Iterable[pa.Table]) -> Iterator[Row]:
+    """The same batches, for a protocol that sends each row by itself."""
+    statement = _statement(plan, party)
+    ranks, sql = statement.translator.ranks, statement.by_row(plan)
+    positions = [_positions(key, ranks) for key in plan.keys]
+    bins = [None if isinstance(layout, Sums) else _positions(layout.key, ranks) for layout in plan.layouts]
+    widths = [1 + (len(layout.factors) if isinstance(layout, Sums) else 1) for layout in plan.layouts]
+    edges = list(itertools.pairwise(itertools.accumulate(widths, initial=len(positions))))
+    with _connect() as database:
+        for table in _tables(plan, party, statement, batches):
+            dropped = table.num_rows
+            _offer(database, table)
+            for result in _fetch(database.sql(sql)):
+                blocks: list[Sequence[int] | None] = []
+                for (start, end), codes in zip(edges, bins, strict=True):
+                    values = result[start + 1 : end]
+                    blocks.append((values if codes is None else [_place([codes], values)]) if result[start] else None)
+                yield Row(_place(positions, result), blocks)
+                dropped -= 1
+            yield from itertools.repeat(DROPPED, dropped)
+
+
+def _statement(plan: Plan, party: str) -> Statement:
+    if party not in plan.parties:
+        raise InputError(f"{party} is not a party of this study.")
+    return Statement(plan, party)
+
+
+def _tables(plan: Plan, party: str, statement: Statement, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The batches as the statement reads them."""
+    lookups = {column: _lookup(column, statement.translator.ranks) for column in statement.translator.inputs}
+    rows = 0
+    for batch in batches:
+        rows += batch.num_rows
+        if rows > plan.circuit.max_rows:
+            raise DataError(
+                f"{party} has more rows than the study's max_rows, {plan.circuit.max_rows:,}.",
+                f"Raise tables.{plan.table}.max_rows in the study.",
+            )
+        for offset in range(0, batch.num_rows, MAX_BATCH):
+            yield _inputs(batch.slice(offset, MAX_BATCH), lookups)
 
 
 class _Counter:
@@ -103,11 +139,16 @@ class _Counter:
         return int(rows)
 
 
-def _connect() -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config=_CONFIG)
-    # The statement's arithmetic is safe as written. A rewritten one has bounds that nobody derived.
-    database.execute("PRAGMA disable_optimizer; SET lock_configuration = true")
-    return database
+@contextmanager
+def _connect() -> Iterator[duckdb.DuckDBPyConnection]:
+    with duckdb.connect(config=_CONFIG) as database:
+        # The statement's arithmetic is safe as written. A rewritten one has bounds that nobody derived.
+        database.execute("PRAGMA disable_optimizer; SET lock_configuration = true")
+        try:
+            yield database
+        except (duckdb.DataError, pa.ArrowIndexError):
+            # Their messages quote the value.
+            raise DataError(_OUTSIDE) from None
 
 
 def _lookup(column: Expr, ranks: Mapping[int | str, int]) -> pa.Array | None:

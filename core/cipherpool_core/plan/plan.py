@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.plan.answer import Answer, cell, kind_of
+from cipherpool_core.plan.answer import Answer, CellKind, cell, kind_of
 from cipherpool_core.plan.circuit import Circuit
 from cipherpool_core.plan.evaluate import evaluate
 from cipherpool_core.plan.expression import Datum, Expr, digest, walk
@@ -60,6 +60,10 @@ class Plan:
         )
 
     @property
+    def kinds(self) -> tuple[CellKind, ...]:
+        return tuple(map(kind_of, self.outputs))
+
+    @property
     def filter_text(self) -> str | None:
         return describe(self.filter) if self.filter else None
 
@@ -68,6 +72,10 @@ class Plan:
         """All that a party computes from a row."""
         blocks = [x for layout in self.layouts for x in layout.expressions]
         return [*([self.filter] if self.filter else []), *(key.expression for key in self.keys), *blocks]
+
+    @property
+    def reads_party(self) -> bool:
+        return any((node.op, node.value) == ("column", PARTY) for node in walk(self.row_expressions))
 
     def revealed(self) -> list[str]:
         """What a recipient decrypts for each group: a phrase for each total, or for a whole run of bins."""
@@ -91,7 +99,7 @@ class Plan:
             for node in nodes
             if node.op == "quotient"
         ]
-        if any((node.op, node.value) == ("column", PARTY) for node in nodes):
+        if self.reads_party:
             notes.append("The query uses the column party, so it can show a single party's own totals.")
         clauses = {"HAVING": self.having is not None, "LIMIT": self.limit is not None, "OFFSET": self.offset > 0}
         if hiding := [clause for clause, used in clauses.items() if used]:
@@ -110,7 +118,7 @@ class Plan:
             groups = _sorted(groups, ordering)
         shown = groups[self.offset :][: self.limit]
         rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in shown)
-        return Answer(self.columns, tuple(map(kind_of, self.outputs)), rows)
+        return Answer(self.columns, self.kinds, rows)
 
     def fits(self, vector: Sequence[int], parties: int = 1) -> bool:
         """Whether the vector is within the bounds of a sum over this many parties."""

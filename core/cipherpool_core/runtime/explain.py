@@ -8,7 +8,7 @@ from cipherpool_core.runtime.lifecycle import LIFETIME
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import Seat, Terms
-from cipherpool_core.text import counted, listing, printable, size
+from cipherpool_core.text import counted, duration, listing, printable, size
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def explain(terms: Terms) -> Explanation:
             f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
             _closing(terms),
         ],
-        "What the recipients learn": _revealed(terms),
+        "What the recipients learn": [*_revealed(terms), *account.also_revealed],
         "What can be worked out from that": _subtraction(terms),
         "What the servers see": [server_view(terms, seat) for seat in terms.seats],
         "What this rests on": [
@@ -50,7 +50,8 @@ def explain(terms: Terms) -> Explanation:
         ],
         "Warnings": [*_repetition(terms), *account.warnings],
         "What leaves a party's machine": [
-            f"About {size(account.upload_bytes)}, encrypted. Columns that the study does not declare are not read.",
+            f"About {size(account.upload_bytes)}{account.upload_unit}, encrypted. Columns that the study does not "
+            "declare are not read.",
             "The study itself, with its bounds and categories, is known to every participant and server.",
         ],
     }
@@ -69,10 +70,16 @@ def _repetition(terms: Terms) -> list[str]:
 def _closing(terms: Terms) -> str:
     study = terms.study
     text = "It closes when every party has contributed"
-    if study.quorum < len(study.parties):
+    if terms.series:
+        text = (
+            "Whoever holds its submission token can send reports, until its proposer closes it. There is one answer "
+            f"for each window of {duration(terms.series.window)}"
+        )
+    elif study.quorum < len(study.parties):
         text += f", or when its proposer closes it with {counted(study.quorum, 'contribution')} or more"
     if study.deadline:
-        text += f". At {study.deadline:%Y-%m-%d %H:%M} UTC it closes if it has enough, and otherwise expires"
+        text += f". At {study.deadline:%Y-%m-%d %H:%M} UTC it closes"
+        text += "" if terms.series else " if it has enough, and otherwise expires"
     else:
         text += f". If it is not over in {LIFETIME.days} days, the servers give it up"
     return text + "."
@@ -83,11 +90,18 @@ def _revealed(terms: Terms) -> list[str]:
     rows = f"the pooled rows where {plan.filter_text}" if plan.filter_text else "all the pooled rows"
     scope = ", ".join(filter(None, [f"over {rows}", plan.grouping()]))
     totals = "".join(f"\n* {phrase}" for phrase in plan.revealed())
-    return [f"These totals, from which the answer is worked out, {scope}:{totals}", "Which parties contributed."]
+    who = [] if terms.series else ["Which parties contributed."]
+    return [f"These totals, from which the answer is worked out, {scope}:{totals}", *who]
 
 
 def _subtraction(terms: Terms) -> list[str]:
     study = terms.study
+    exact = (
+        "The totals are exact. A group with one row gives that row's values away, and the answers to two "
+        f"similar studies{' or windows' if terms.series else ''} can be subtracted."
+    )
+    if terms.series:
+        return ["A recipient can subtract the reports that it knows, and learns the totals of the rest.", exact]
     insiders = [party for party in study.parties if party in study.recipients]
     outsiders = [name for name in study.recipients if name not in study.parties]
     lines = []
@@ -102,11 +116,7 @@ def _subtraction(terms: Terms) -> list[str]:
             lines.append("If only two parties contribute, that is exactly the other party's own totals.")
     if len(study.parties) > 2:
         lines.append("Parties that share their parts with a recipient expose the totals of those who remain.")
-    return [
-        *lines,
-        "The totals are exact. A group with one row gives that row's values away, and the answers to two "
-        "similar studies can be subtracted.",
-    ]
+    return [*lines, exact]
 
 
 def server_view(terms: Terms, seat: Seat) -> str:

@@ -23,6 +23,7 @@ from cipherpool_core.runtime.protocol import (
     RECIPIENT,
     SERVER,
     Kind,
+    Per,
     Status,
 )
 from cipherpool_core.runtime.scope import Scope
@@ -47,6 +48,10 @@ WITHDRAWAL = Kind("withdrawal", Note, (PARTY,), EVERYONE, (Status.COLLECTING,), 
 CLOSE = Kind("close", Note, (PROPOSER,), EVERYONE, (Status.COLLECTING,), "that collection is over")
 DEADLINE = Kind("deadline", Note, (GATEWAY,), EVERYONE, OPEN, "that the deadline has passed")
 CANCEL = Kind("cancel", Note, (PROPOSER, PARTY), EVERYONE, OPEN, "that the study is cancelled, and why")
+WINDOW = Kind(
+    "window", Note, (GATEWAY,), EVERYONE, (Status.COLLECTING,), "that a window is over",
+    per=Per.ROUND, used=lambda terms: terms.series is not None,
+)  # fmt: skip
 FINISHED = Kind("finished", Note, (SERVER,), EVERYONE, (Status.EVALUATING,), "that a server has done its part")
 FAILURE = Kind("failure", Note, (SERVER,), EVERYONE, (*OPEN, Status.EVALUATING), "why the study failed")
 
@@ -61,6 +66,11 @@ class Progress(Record):
     """The revision that counts, for each party that has one."""
 
     finished: tuple[str, ...] = ()
+    round: int = 0
+    """In a series, the rounds before this one are closed."""
+
+    def has_closed(self, round: int) -> bool:
+        return round < self.round or self.status not in OPEN
 
     def next_revision(self, party: str) -> int:
         return self.revisions.get(party, 0) + 1
@@ -84,9 +94,15 @@ def _revise(progress: Progress, envelope: Envelope) -> Progress:
     return progress.but(revisions={**progress.revisions, envelope.sender: envelope.part})
 
 
-def _contribute(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+def _check_approved(progress: Progress, envelope: Envelope) -> None:
     if envelope.sender not in progress.approved:
         raise StateError(f"{envelope.sender} has not approved this study.")
+
+
+def _contribute(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if scope.series:
+        raise ForbiddenError("This study takes reports by its submission token only.")
+    _check_approved(progress, envelope)
     if envelope.part > MAX_REVISIONS:
         raise LimitError(f"A party may revise its contribution at most {MAX_REVISIONS} times.")
     counted = {**progress.counted, envelope.sender: envelope.part}
@@ -101,8 +117,12 @@ def _withdraw(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     return _revise(progress, envelope).but(counted=counted)
 
 
+def _enough(scope: Scope, progress: Progress) -> bool:
+    return progress.status is Status.COLLECTING if scope.series else len(progress.counted) >= scope.study.quorum
+
+
 def _close(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
-    if len(progress.counted) < scope.study.quorum:
+    if not _enough(scope, progress):
         absent = listing((party for party in scope.study.parties if party not in progress.counted), most=10)
         raise StateError(
             f"The study needs {scope.study.quorum} contributions and has {len(progress.counted)}.",
@@ -112,8 +132,21 @@ def _close(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
 
 
 def _time_up(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
-    enough = len(progress.counted) >= scope.study.quorum
-    return progress.but(status=Status.EVALUATING if enough else Status.EXPIRED)
+    return progress.but(status=Status.EVALUATING if _enough(scope, progress) else Status.EXPIRED)
+
+
+def _end_window(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if progress.has_closed(envelope.round):
+        raise StateError("That window is over already.")
+    return progress.but(round=envelope.round + 1)
+
+
+def _open_batch(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if not scope.series:
+        _check_approved(progress, envelope)
+    if progress.has_closed(envelope.round):
+        raise StateError("That window is over, so it takes no more reports.")
+    return progress
 
 
 def _cancel(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
@@ -136,6 +169,7 @@ _EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
     WITHDRAWAL: _withdraw,
     CLOSE: _close,
     DEADLINE: _time_up,
+    WINDOW: _end_window,
     CANCEL: _cancel,
     FINISHED: _finish,
     FAILURE: lambda scope, progress, envelope: progress.but(status=Status.FAILED),
@@ -146,6 +180,10 @@ def kinds(terms: Terms) -> dict[str, Kind[Any]]:
     return {kind.name: kind for kind in (*_EFFECTS, *terms.protocol.kinds) if kind.used(terms)}
 
 
+def batch_kinds(terms: Terms) -> list[str]:
+    return [kind.name for kind in terms.protocol.kinds if kind.per is Per.BATCH]
+
+
 def is_revision(kind: Kind[Any]) -> bool:
     return kind.contribution or kind is WITHDRAWAL
 
@@ -154,10 +192,19 @@ def may_read(scope: Scope, envelope: Envelope, name: str) -> bool:
     return envelope.to == name if envelope.to else scope.holds(name, *kinds(scope)[envelope.kind].readers)
 
 
+def _in_place(scope: Scope, kind: Kind[Any], envelope: Envelope) -> bool:
+    if envelope.scope != scope.id or (envelope.round and (kind.per is Per.STUDY or not scope.series)):
+        return False
+    if kind.opens_batch:
+        dealers = scope.names(GATEWAY if scope.series else PARTY)
+        return envelope.sender in dealers and envelope.part in scope.batches(envelope.sender)
+    return not envelope.part or is_revision(kind) or kind.per is Per.BATCH
+
+
 def authorise(scope: Scope, envelope: Envelope) -> Kind[Any]:
     """The checks that do not depend on how far the study has come."""
     kind = kinds(scope).get(envelope.kind)
-    if kind is None or envelope.scope != scope.id or envelope.round or (envelope.part and not is_revision(kind)):
+    if kind is None or not _in_place(scope, kind, envelope):
         raise ForbiddenError(f"The {envelope} has no place in this study.")
     if not scope.holds(envelope.sender, *kind.senders):
         raise ForbiddenError(f"Only the study's {listing(kind.senders, 'or')} may send a {kind.name} message.")
@@ -176,5 +223,7 @@ def advance(scope: Scope, progress: Progress, envelope: Envelope, now: datetime)
         raise StateError(f"The study is {progress.status}, so it takes no {kind.name} message.")
     if kind is DEADLINE and (scope.study.deadline is None or now + CLOCK_SKEW < scope.study.deadline):
         raise StateError("The gateway ended collection before the study's deadline.")
-    effect = _contribute if kind.contribution else _EFFECTS.get(kind)
+    if kind is WINDOW and scope.series and now + CLOCK_SKEW < scope.series.start(envelope.round + 1):
+        raise StateError("The gateway ended a window early.")
+    effect = _contribute if kind.contribution else _open_batch if kind.opens_batch else _EFFECTS.get(kind)
     return effect(scope, progress, envelope) if effect else progress

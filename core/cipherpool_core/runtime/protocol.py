@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -11,9 +11,11 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.record import Record
 
 if TYPE_CHECKING:
+    from cipherpool_core.plan.circuit import Rows
     from cipherpool_core.plan.plan import Plan
     from cipherpool_core.runtime.lifecycle import Progress
     from cipherpool_core.runtime.scope import Scope
+    from cipherpool_core.runtime.series import Series
     from cipherpool_core.runtime.terms import Seat, Terms
     from cipherpool_core.study import Study
 
@@ -40,11 +42,27 @@ class Status(str, Enum):
     def ended(self) -> bool:
         return self not in (Status.PROPOSED, Status.COLLECTING, Status.EVALUATING)
 
+    def has_reached(self, other: Status) -> bool:
+        order = list(Status)
+        return self is other if self.ended else order.index(self) >= order.index(other)
+
     def __str__(self) -> str:
         return self.value
 
 
 OPEN = (Status.PROPOSED, Status.COLLECTING)
+UNDER_WAY = (Status.COLLECTING, Status.EVALUATING)
+
+
+class Per(Enum):
+    """How often a message is sent or a step is run."""
+
+    STUDY = "study"
+    ROUND = "round"
+    """There is one release for each round. A study has one round, unless it is a series."""
+
+    BATCH = "batch"
+    """A party or the gateway opens a batch by dealing one message to each reader. The part numbers it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +83,17 @@ class Kind(Generic[Body]):
     contribution: bool = False
     """A party's input. Its part numbers the revision, and the latest one counts."""
 
-    def __call__(self, body: Body, to: str | None = None) -> Draft:
-        """A message for one reader, or for all of them."""
-        return Draft(self, body, to)
+    per: Per = Per.STUDY
+    untrusted: bool = False
+    """Its sender may cheat. A body that cannot be read is left out of the inbox, and fails nothing."""
+
+    @property
+    def opens_batch(self) -> bool:
+        return self.per is Per.BATCH and PARTY in self.senders
+
+    def __call__(self, body: Body, to: str | None = None, part: int | None = None) -> Draft:
+        """A message for one reader, or for all of them. Only one that opens a batch names its part."""
+        return Draft(self, body, to, part)
 
 
 @dataclass(frozen=True)
@@ -75,11 +101,15 @@ class Draft:
     kind: Kind[Any]
     body: Record
     to: str | None
+    part: int | None
 
 
 class Need(Enum):
     ONE = "one"
     """Wait for the message."""
+
+    EACH = "each"
+    """Wait for one from each who may send it."""
 
     ALL = "all"
     """One from each who has sent it by the time that the step's status begins."""
@@ -99,9 +129,22 @@ class Turn:
     progress: Progress
     me: str
     inbox: Mapping[str, Mapping[str, Record]]
-    kept: Mapping[str, bytes]
-    vector: Sequence[int] = ()
-    """A party's encoded rows."""
+    kept: Mapping[str, Mapping[int, bytes | None]]
+    """By step and part. None where the key that wrapped it is gone."""
+
+    replayed: Collection[bytes]
+    """Of the ids that the earlier steps of this batch claimed, those that another batch had claimed first."""
+
+    round: int
+    part: int
+    """The batch's number. For a party, the first number that it has not used."""
+
+    table: Rows | None
+
+    @property
+    def rows(self) -> Rows:
+        assert self.table is not None, "only a party's step has rows"
+        return self.table
 
     def all(self, kind: Kind[Body]) -> Mapping[str, Body]:
         """The messages of a kind, by sender."""
@@ -113,20 +156,42 @@ class Turn:
 
     def state(self, step: Step, form: type[Body]) -> Body:
         """What an earlier step of this role kept."""
-        if step.name not in self.kept:
+        return self._unpack(next(iter(self.kept.get(step.name, {}).values()), None), form)
+
+    def states(self, step: Step, form: type[Body]) -> Iterable[tuple[int, Body]]:
+        """The same for each batch of the round, by part."""
+        return ((part, self._unpack(state, form)) for part, state in sorted(self.kept.get(step.name, {}).items()))
+
+    def _unpack(self, state: bytes | None, form: type[Body]) -> Body:
+        if state is None:
             raise VerificationError(
                 f"{self.me} no longer has the keys that it made for this study.",
                 "They are kept out of backups on purpose. Propose the study again.",
             )
-        return form.unpack(self.kept[step.name])
+        return form.unpack(state)
+
+
+@dataclass(frozen=True, repr=False)
+class Release:
+    """A round's outcome, at a recipient."""
+
+    totals: Sequence[int] | None
+    """The circuit's output. None if the servers withheld it."""
+
+    reports: int | None = None
+    rejected: int = 0
 
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
-    send: Sequence[Draft] = ()
+    send: Iterable[Draft] = ()
+    """A party's may be lazy, so that a large table streams."""
+
     keep: Record | None = None
-    totals: Sequence[int] = ()
-    """The circuit's output, at a recipient."""
+    claims: Sequence[bytes] = ()
+    """Ids that may count only once in the study."""
+
+    release: Release | None = None
 
 
 Run = Callable[[Turn], Outcome]
@@ -134,7 +199,8 @@ Run = Callable[[Turn], Outcome]
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A pure function that a role runs once, when the study has `status` and the needs are met.
+    """A pure function that a role runs once the study has reached `status`, its needs are met, and the
+    steps that it comes `after` are over. One for a round also waits for the round to close.
 
     A server runs its steps unasked. A member's wait for the command that matches their status:
     approve, contribute or result.
@@ -146,9 +212,16 @@ class Step:
     run: Run
     needs: Needs = field(default_factory=dict)
     after: tuple[Step, ...] = ()
+    """It reads what they kept. What was kept for a batch or a round is then deleted."""
+
     emits: tuple[Kind[Any], ...] = ()
+    per: Per = Per.STUDY
     last: bool = False
     """The role's part ends here: all that it kept is destroyed before the outbox leaves."""
+
+    @property
+    def releases(self) -> bool:
+        return any(RECIPIENT in kind.readers for kind in self.emits)
 
     def used(self, terms: Terms) -> bool:
         return all(kind.used(terms) for kind in (*self.needs, *self.emits))
@@ -160,9 +233,10 @@ def step(
     needs: Needs | None = None,
     after: tuple[Step, ...] = (),
     emits: tuple[Kind[Any], ...] = (),
+    per: Per = Per.STUDY,
     last: bool = False,
 ) -> Callable[[Run], Step]:
-    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, last)
+    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, per, last)
 
 
 @dataclass(frozen=True)
@@ -175,6 +249,10 @@ class Account:
     """Who must not collude, and whatever else privacy and the answer rest on."""
 
     warnings: Sequence[str]
+    upload_unit: str = ""
+    """What `upload_bytes` is for, if not for a party's whole table."""
+
+    also_revealed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -191,3 +269,9 @@ class Protocol:
     explain: Callable[[Terms], Account]
     must_approve: Callable[[Terms], Sequence[str]] = lambda terms: ()
     """Members without whom collection cannot begin, even if there is a quorum."""
+
+    by_row: bool = False
+    """Whether a party sends each row by itself, and not their sum."""
+
+    series: Callable[[Terms], Series | None] = lambda terms: None
+    """Set where the study takes reports from devices, and releases once for each window of time."""

@@ -66,6 +66,10 @@ class Scope(Terms):
     def holds(self, name: str, *roles: str) -> bool:
         return any(name in self._holders.get(role, ()) for role in roles)
 
+    def batches(self, sender: str) -> range:
+        """The numbers that a sender may give its batches. No two senders share one."""
+        return range(list(self.cards).index(sender), 2**31, len(self.cards))
+
     def name_of(self, identity: Identity) -> str:
         for card in self.cards.values():
             if card.root == identity.root:

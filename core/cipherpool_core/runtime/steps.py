@@ -1,16 +1,32 @@
 """Running a step: pick its inbox, open it, call the step, then seal and sign what it sends."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from cipherpool_core.errors import blame
+from cipherpool_core.errors import VerificationError, blame
 from cipherpool_core.identity import Identity
+from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Address, Message, Parcel
 from cipherpool_core.runtime.lifecycle import FINISHED, Note, Progress
-from cipherpool_core.runtime.protocol import Draft, Need, Status, Step, Turn
+from cipherpool_core.runtime.protocol import Draft, Need, Per, Release, Status, Step, Turn
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+
+
+class Unit(NamedTuple):
+    """Which round and batch a run of a step is for."""
+
+    round: int = 0
+    part: int = 0
+
+    def within(self, per: Per) -> "Unit":
+        return self if per is Per.BATCH else Unit(self.round if per is Per.ROUND else 0)
+
+
+WHOLE = Unit()
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,50 +35,61 @@ class Task:
 
     study: SignedStudy
     step: str
+    unit: Unit
     progress: Progress
     inbox: Sequence[Parcel]
-    kept: Mapping[str, bytes] = field(default_factory=dict)
-    vector: Sequence[int] = ()
+    kept: Mapping[str, Mapping[int, bytes | None]] = field(default_factory=dict)
+    replayed: Collection[bytes] = ()
+    rows: Rows | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Done:
-    outbox: Sequence[Parcel]
-    keep: bytes | None
-    totals: Sequence[int]
+    outbox: Iterable[Parcel]
+    keep: bytes | None = None
+    claims: Sequence[bytes] = ()
+    release: Release | None = None
 
 
-def steps_of(scope: Scope, name: str, status: Status) -> list[Step]:
-    steps = scope.protocol.steps
-    return [step for step in steps if step.status is status and scope.holds(name, step.role) and step.used(scope)]
+def steps_of(scope: Scope, name: str, status: Status | None = None) -> list[Step]:
+    steps = (step for step in scope.protocol.steps if status in (None, step.status))
+    return [step for step in steps if scope.holds(name, step.role) and step.used(scope)]
 
 
 def step_named(scope: Scope, name: str) -> Step:
     return next(step for step in scope.protocol.steps if step.name == name)
 
 
-def select_inbox(step: Step, name: str, progress: Progress, log: Iterable[Message]) -> list[Message] | None:
+def select_inbox(
+    scope: Scope, step: Step, unit: Unit, name: str, progress: Progress, log: Iterable[Message]
+) -> list[Message] | None:
     """The messages that a step needs, or None while one of them has yet to come."""
     mine = [message for message in log if message.envelope.to in ("", name)]
     inbox = []
     for kind, need in step.needs.items():
-        found = [message for message in mine if message.envelope.kind == kind.name]
+        found = [m for m in mine if m.envelope.kind == kind.name]
         if need is Need.QUORUM:
             found = [m for m in found if progress.counted.get(m.envelope.sender) == m.envelope.part]
-        if need is Need.ONE and not found:
+        else:
+            found = [m for m in found if (m.envelope.round, m.envelope.part) == unit.within(kind.per)]
+        if len(found) < {Need.ONE: 1, Need.EACH: len(scope.names(*kind.senders))}.get(need, 0):
             return None
         inbox += found
     return inbox
 
 
-def wrap(scope: Scope, identity: Identity, progress: Progress, draft: Draft) -> list[Parcel]:
+def wrap(scope: Scope, identity: Identity, progress: Progress, draft: Draft, unit: Unit = WHOLE) -> list[Parcel]:
     """One parcel, or one for each reader where the kind is sealed."""
     kind, sender, body = draft.kind, scope.name_of(identity), draft.body.pack()
-    part = progress.next_revision(sender) if lifecycle.is_revision(kind) else 0
+    round, part = unit.within(kind.per)
+    if lifecycle.is_revision(kind):
+        part = progress.next_revision(sender)
+    elif draft.part is not None:
+        part = draft.part
     readers = [""] if not kind.sealed else [draft.to] if draft.to else scope.names(*kind.readers)
     parcels = []
     for reader in readers:
-        address = Address(scope=scope.id, kind=kind.name, part=part, sender=sender, to=reader)
+        address = Address(scope=scope.id, round=round, kind=kind.name, part=part, sender=sender, to=reader)
         content = scope.cards[reader].seal(body, address.seal_context) if reader else body
         envelope = address.signed(identity, content)
         lifecycle.authorise(scope, envelope)
@@ -70,24 +97,37 @@ def wrap(scope: Scope, identity: Identity, progress: Progress, draft: Draft) -> 
     return parcels
 
 
-def unwrap(scope: Scope, identity: Identity, parcel: Parcel) -> Record:
+def unwrap(scope: Scope, identity: Identity | None, parcel: Parcel) -> Record | None:
+    """None if the kind is untrusted and its sender signed a body that cannot be read."""
     envelope, body = parcel
     kind = lifecycle.authorise(scope, envelope)
     envelope.check_body([body])
-    with blame(str(envelope)):
-        record: Record = kind.body.unpack(identity.unseal(body, envelope.seal_context) if kind.sealed else body)
+    try:
+        with blame(str(envelope)):
+            plain = identity.unseal(body, envelope.seal_context) if identity and kind.sealed else body
+            record: Record = kind.body.unpack(plain)
+    except VerificationError:
+        if kind.untrusted:
+            return None
+        raise
     return record
 
 
 def run(task: Task, identity: Identity) -> Done:
+    """The outbox is sealed and signed as it is read."""
     scope = open_scope(task.study, task.study.id)
     step = step_named(scope, task.step)
     inbox: dict[str, dict[str, Record]] = {kind.name: {} for kind in step.needs}
     for envelope, body in task.inbox:
-        inbox[envelope.kind][envelope.sender] = unwrap(scope, identity, (envelope, body))
-    outcome = step.run(Turn(scope, task.progress, scope.name_of(identity), inbox, task.kept, task.vector))
-    if stray := {draft.kind.name for draft in outcome.send if draft.kind not in step.emits}:
-        raise RuntimeError(f"{step.name} sent {stray}, which it does not declare")
-    drafts = [*outcome.send, FINISHED(Note())] if step.last else outcome.send
-    outbox = [parcel for draft in drafts for parcel in wrap(scope, identity, task.progress, draft)]
-    return Done(outbox, outcome.keep.pack() if outcome.keep else None, outcome.totals)
+        if (record := unwrap(scope, identity, (envelope, body))) is not None:
+            inbox[envelope.kind][envelope.sender] = record
+    name = scope.name_of(identity)
+    outcome = step.run(Turn(scope, task.progress, name, inbox, task.kept, task.replayed, *task.unit, task.rows))
+
+    def outbox() -> Iterator[Parcel]:
+        for draft in itertools.chain(outcome.send, [FINISHED(Note())] if step.last else []):
+            if draft.kind not in (*step.emits, FINISHED):
+                raise RuntimeError(f"{step.name} sent {draft.kind.name}, which it does not declare")
+            yield from wrap(scope, identity, task.progress, draft, task.unit)
+
+    return Done(outbox(), outcome.keep.pack() if outcome.keep else None, outcome.claims, outcome.release)

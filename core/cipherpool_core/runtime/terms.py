@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.runtime.protocol import GATEWAY, Protocol
+from cipherpool_core.runtime.series import Series
 from cipherpool_core.study import Study
 from cipherpool_core.text import suggestion
 
@@ -30,6 +32,10 @@ class Terms:
     seats: tuple[Seat, ...]
     parameters: Any
 
+    @cached_property
+    def series(self) -> Series | None:
+        return self.protocol.series(self)
+
 
 def protocol_of(study: Study) -> Protocol:
     from cipherpool_core.protocols import PROTOCOLS
@@ -43,12 +49,29 @@ def server_counts(study: Study) -> dict[str, range]:
     return {GATEWAY: range(1, 2), **protocol_of(study).servers}
 
 
-def declared_seats(study: Study) -> list[Seat]:
-    """The servers as far as the study file alone describes them."""
-    seats = []
-    for role in server_counts(study):
-        declared = study.servers.get(role)
-        seats.append(Seat(role, role, declared.operator if declared else None))
+def numbered(role: str, count: int) -> list[str]:
+    return [f"{role}-{number}" for number in range(1, count + 1)]
+
+
+def declared_seats(study: Study, count: int | None = None) -> list[Seat]:
+    """The servers as far as the study file alone describes them. A role that has several gets `count`."""
+    from cipherpool_core.protocols import ROLES
+
+    seats, counts = [], server_counts(study)
+    if count is not None and all(len(wanted) == 1 for wanted in counts.values()):
+        raise study.error(("protocol",), f"{study.protocol} has no aggregators to count")
+    for role, wanted in counts.items():
+        names = [role]
+        if len(wanted) > 1:
+            named = [name for name in study.servers if name not in (GATEWAY, *ROLES)]
+            total = max(wanted.start, len(named)) if count is None else count
+            if total not in wanted or total < len(named):
+                least = max(wanted.start, len(named))
+                raise study.error(("servers",), f"the study takes from {least} to {wanted[-1]} of the role {role}")
+            names = list(dict.fromkeys(named + numbered(role, total)))[:total]
+        for name in names:
+            declared = study.servers.get(name) or study.servers.get(role)
+            seats.append(Seat(name, role, declared.operator if declared else None))
     return seats
 
 

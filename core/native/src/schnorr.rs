@@ -30,12 +30,7 @@ fn bound_to(label: &[u8], first: &[u8], statement: &[PyBackedBytes], last: &[u8]
 
 fn challenge(public: &[u8], statement: &[PyBackedBytes], commitment: &RistrettoPoint) -> Scalar {
     let commitment = commitment.compress();
-    bound_to(
-        b"cipherpool/1/schnorr",
-        public,
-        statement,
-        commitment.as_bytes(),
-    )
+    bound_to(b"cipherpool/1/schnorr", public, statement, commitment.as_bytes())
 }
 
 #[pyclass(frozen)]

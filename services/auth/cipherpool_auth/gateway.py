@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cipherpool_auth.identities import Caller, Identities
+from cipherpool_auth.intake import Intake
+from cipherpool_auth.journal import Journal
 from cipherpool_auth.registry import Registry
 from cipherpool_auth.relay import Relay
 from cipherpool_auth.settings import GatewaySettings
@@ -34,7 +36,9 @@ class Gateway:
         hosts = [host.strip().lower() for host in settings.hosts.split(",")]
         self.identities = Identities(database, identity, self.card, hosts)
         self._loop = loop
-        self._relay = Relay(database, identity, self._announce)
+        journal = Journal(database, identity, self._announce)
+        self._intake = Intake(database, identity, journal)
+        self._relay = Relay(database, journal, self._intake)
         self._waiting: dict[str, set[asyncio.Event]] = {}
         self._closing = False
         registry = Registry(database, self.card)
@@ -52,6 +56,9 @@ class Gateway:
             op.FETCH: self._relay.fetch,
             op.GET_CHUNK: self._relay.get_chunk,
             op.FEED: self._relay.feed,
+            op.GET_TOKEN: self._intake.token,
+            op.GET_COLLECTION: self._intake.collection,
+            op.SUBMIT: self._intake.submit,
         }
 
     async def handle(self, operation: Operation[Any, Any], authorization: str, parse: Callable[[], Record]) -> Record:
@@ -79,6 +86,7 @@ class Gateway:
         while True:
             try:
                 await asyncio.to_thread(self._relay.enforce_deadlines)
+                await asyncio.to_thread(self._intake.tick)
                 if time.time() - swept > 600:
                     await asyncio.to_thread(self.identities.sweep)
                     swept = time.time()
@@ -91,11 +99,15 @@ class Gateway:
         self._closing = True
         self._wake(*self._waiting)
 
-    def _admit(self, operation: Operation[Any, Any], authorization: str) -> Caller | None:
+    def _admit(self, operation: Operation[Any, Any], authorization: str) -> Caller | str | None:
+        """Who calls: an identity, or the id of the study whose token the caller holds."""
         if operation.access is Access.PUBLIC:
             return None
         scheme, _, token = authorization.partition(" ")
-        caller = self.identities.authenticate(token if scheme.lower() == "bearer" else "")
+        token = token if scheme.lower() == "bearer" else ""
+        if operation.access is Access.TOKEN:
+            return self._intake.authenticate(token)
+        caller = self.identities.authenticate(token)
         if operation.access is Access.ADMIN and not caller.admin:
             raise ForbiddenError(f"Only an administrator may {operation.name.lower()}.")
         return caller

@@ -17,7 +17,7 @@ from cipherpool_core import login
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError, VerificationError
 from cipherpool_core.identity import MEMBER, Card, Identity, digest, verify
-from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.protocols import ROLES
 from cipherpool_core.text import suggestion
 from cipherpool_service.database import Database
 from cipherpool_service.logs import log
@@ -80,7 +80,7 @@ class Identities:
             return _caller(connection.execute(sa.select(identities).where(identities.c.root == root)).first())
 
     def invite(self, issuer: str, request: m.InviteRequest) -> m.InviteReply:
-        roles = dict.fromkeys([MEMBER, *(role for protocol in PROTOCOLS.values() for role in protocol.servers)])
+        roles = [MEMBER, *ROLES]
         if request.role not in roles:
             raise InputError(f"There is no role {request.role}.", suggestion(request.role, roles))
         if request.admin and request.role != MEMBER:

@@ -23,9 +23,9 @@ def check_participant(connection: sa.Connection, caller: Caller, scope_id: str) 
         raise NotFoundError(f"No study {scope_id[:12]} names this identity.")
 
 
-def mailbox_for(connection: sa.Connection, caller: Caller, scope_id: str, lock: bool = False) -> Mailbox:
+def mailbox_for(connection: sa.Connection, caller: Caller, scope_id: str) -> Mailbox:
     check_participant(connection, caller, scope_id)
-    mailbox = Mailbox.find(connection, scope_id, lock)
+    mailbox = Mailbox.find(connection, scope_id)
     assert mailbox is not None
     return mailbox
 

@@ -1,22 +1,21 @@
 """Each study's log: the gateway puts signed messages in order, and hands bodies to their readers only."""
 
 import time
-from collections.abc import Callable
 
 import sqlalchemy as sa
 
 from cipherpool_auth.identities import Caller
-from cipherpool_auth.registry import check_participant, mailbox_for
+from cipherpool_auth.intake import Intake
+from cipherpool_auth.journal import Journal
+from cipherpool_auth.registry import mailbox_for
 from cipherpool_auth.schema import feeds, studies
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import ForbiddenError, NotFoundError, StateError, VerificationError
-from cipherpool_core.identity import Identity
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_core.runtime.protocol import OPEN, RECIPIENT, SERVER, Status
+from cipherpool_core.runtime.protocol import OPEN, SERVER
 from cipherpool_service import blobs
 from cipherpool_service.database import Database
-from cipherpool_service.logs import log
 from cipherpool_service.mailbox import Mailbox, read_log
 from cipherpool_service.schema import chunks, messages
 
@@ -26,47 +25,41 @@ class _BadChunks(VerificationError):
 
 
 class Relay:
-    def __init__(self, database: Database, identity: Identity, announce: Callable[[str], None]) -> None:
-        """`announce` is told a study's id once its log has grown."""
+    def __init__(self, database: Database, journal: Journal, intake: Intake) -> None:
         self._database = database
-        self._identity = identity
-        self._announce = announce
+        self._journal = journal
+        self._intake = intake
 
     def post(self, caller: Caller, request: m.PostRequest) -> m.PostReply:
-        scope_id, sequences, missing = request.postings[0].envelope.scope, [], []
+        sequences, missing = [], []
         try:
-            with self._database.write() as connection:
-                mailbox = mailbox_for(connection, caller, scope_id, lock=True)
-                head = mailbox.head
+            with self._journal.locked(request.postings[0].envelope.scope, caller) as mailbox:
                 for posting in request.postings:
                     envelope = posting.envelope
                     if not (sequence := self._standing(mailbox, caller, envelope)):
-                        if not posting.body and (missing := blobs.missing(connection, envelope)):
+                        if not posting.body and (missing := blobs.missing(mailbox.connection, envelope)):
                             break
                         self._store(mailbox, envelope, posting.body)
                     sequences.append(sequence or mailbox.head)
-                if mailbox.head > head:
-                    self._feed_servers(mailbox)
         except _BadChunks as fault:
             with self._database.write() as connection:  # So that the sender can upload them afresh.
                 blobs.delete(connection, chunks.c.envelope == envelope.id)
             raise VerificationError(fault.message) from None
-        if mailbox.head > head:
-            self._announce(scope_id)
         return m.PostReply(sequences=sequences, missing=missing)
 
     def put_chunk(self, caller: Caller, request: m.PutChunkRequest) -> m.Empty:
-        with self._database.write() as connection:
-            mailbox = mailbox_for(connection, caller, request.envelope.scope, lock=True)
+        with self._journal.locked(request.envelope.scope, caller) as mailbox:
             if not self._standing(mailbox, caller, request.envelope):
-                blobs.put_chunk(connection, request.envelope, request.index, request.data)
+                blobs.put_chunk(mailbox.connection, request.envelope, request.index, request.data)
         return m.Empty()
 
     def fetch(self, caller: Caller, request: m.FetchRequest) -> m.Messages:
-        page = messages.c.sequence.between(request.after + 1, request.after + m.PAGE + 1)
+        wanted = messages.c.sequence > request.after
         with self._database.read() as connection:
-            check_participant(connection, caller, request.scope)
-            found = read_log(connection, request.scope, page)
+            scope = mailbox_for(connection, caller, request.scope).scope
+            if request.brief:
+                wanted &= messages.c.kind.not_in(lifecycle.batch_kinds(scope)) | (messages.c.sender == caller.card.name)
+            found = read_log(connection, scope.id, wanted, limit=m.PAGE + 1)
         return m.Messages(messages=found[: m.PAGE], more=len(found) > m.PAGE)
 
     def get_chunk(self, caller: Caller, request: m.GetChunkRequest) -> m.Chunk:
@@ -94,16 +87,11 @@ class Relay:
         with self._database.read() as connection:
             late = connection.scalars(sa.select(studies.c.id).where(studies.c.deadline <= time.time())).all()
         for scope_id in late:
-            with self._database.write() as connection:
-                mailbox = Mailbox.find(connection, scope_id, lock=True)
-                assert mailbox is not None
+            with self._journal.locked(scope_id) as mailbox:
                 if mailbox.progress.status in OPEN:
-                    draft = lifecycle.DEADLINE(lifecycle.Note())
-                    ((envelope, body),) = steps.wrap(mailbox.scope, self._identity, mailbox.progress, draft)
-                    self._store(mailbox, envelope, body)
-                    self._feed_servers(mailbox)
-                connection.execute(studies.update().where(studies.c.id == scope_id).values(deadline=None))
-            self._announce(scope_id)
+                    self._intake.flush(mailbox, closing=True)
+                    self._journal.say(mailbox, lifecycle.DEADLINE(lifecycle.Note()))
+                mailbox.connection.execute(studies.update().where(studies.c.id == scope_id).values(deadline=None))
 
     def _standing(self, mailbox: Mailbox, caller: Caller, envelope: Envelope) -> int | None:
         """The message's place if it is in the log already, or None if the caller may add it now."""
@@ -127,30 +115,6 @@ class Relay:
                 envelope.check_body(blobs.read(mailbox.connection, envelope))
             except VerificationError as error:
                 raise _BadChunks(error.message) from None
-        mailbox.append(envelope, time.time())
-        self._purge(mailbox, envelope)
-        facts = envelope.model_dump(include={"scope", "kind", "sender", "to", "size"})
-        log.info("message", **facts, status=mailbox.progress.status.value)
-
-    def _feed_servers(self, mailbox: Mailbox) -> None:
-        scope = mailbox.scope
-        roots = [scope.cards[name].root for name in scope.names(SERVER)]
-        mailbox.connection.execute(feeds.delete().where(feeds.c.root.in_(roots), feeds.c.scope == scope.id))
-        rows = [{"root": root, "scope": scope.id, "head": mailbox.head} for root in roots]
-        mailbox.connection.execute(feeds.insert(), rows)
-
-    def _purge(self, mailbox: Mailbox, envelope: Envelope) -> None:
-        """Deletes a contribution once it is replaced or withdrawn, and all but the result at the end."""
-        kinds, status = lifecycle.kinds(mailbox.scope), mailbox.progress.status
-        here = chunks.c.scope == envelope.scope
-        if lifecycle.is_revision(kinds[envelope.kind]):
-            inputs = chunks.c.kind.in_([name for name, kind in kinds.items() if kind.contribution])
-            older = (chunks.c.sender == envelope.sender, chunks.c.envelope != envelope.id)
-            blobs.delete(mailbox.connection, here, inputs, *older)
-        if status.ended:
-            kept = [
-                name
-                for name, kind in kinds.items()
-                if RECIPIENT in kind.readers and (status is Status.RELEASED or not kind.sealed)
-            ]
-            blobs.delete(mailbox.connection, here, chunks.c.kind.not_in(kept))
+        if envelope.kind == lifecycle.CLOSE.name:
+            self._intake.flush(mailbox, closing=True)
+        self._journal.append(mailbox, envelope)

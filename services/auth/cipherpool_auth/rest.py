@@ -51,8 +51,9 @@ def application(gateway: Gateway) -> FastAPI:
         _, schemas = models_json_schema(
             [(m, "validation") for m in models], ref_template="#/components/schemas/{model}"
         )
-        bearer = {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}
-        return {**generate(), "components": {"schemas": schemas["$defs"], "securitySchemes": {"session": bearer}}}
+        formats = {"session": "JWT", "submission": "cptoken1-..."}
+        bearers = {name: {"type": "http", "scheme": "bearer", "bearerFormat": form} for name, form in formats.items()}
+        return {**generate(), "components": {"schemas": schemas["$defs"], "securitySchemes": bearers}}
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app
@@ -105,7 +106,7 @@ def _description(operation: Operation[Any, Any]) -> dict[str, Any]:
     refusal = {"description": "A refusal", **content(Problem, PROBLEM_JSON)}
     described: dict[str, Any] = {"responses": {"200": content(operation.reply), "default": refusal}}
     if operation.access is not Access.PUBLIC:
-        described["security"] = [{"session": []}]
+        described["security"] = [{"submission" if operation.access is Access.TOKEN else "session": []}]
     if operation.method != "GET":
         return {**described, "requestBody": {"required": True, **content(operation.request)}}
     fields = operation.request.model_json_schema()["properties"]

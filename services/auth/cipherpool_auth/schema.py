@@ -1,6 +1,6 @@
 """The gateway's own tables. A change here needs a migration."""
 
-from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, MetaData, String, Table
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, String, Table
 
 metadata = MetaData()
 
@@ -55,4 +55,25 @@ feeds = Table(
     Column("root", LargeBinary, primary_key=True),
     Column("scope", String, primary_key=True),
     Column("head", Integer, nullable=False),
+)
+
+# A row stands for as long as a window of an open collection has reports and is not over.
+windows = Table(
+    "windows",
+    metadata,
+    Column("scope", String, primary_key=True),
+    Column("round", Integer, primary_key=True),
+    Column("reports", BigInteger, nullable=False),
+    Column("waiting", Integer, nullable=False),  # Of those, the ones that are not yet in a batch.
+    Column("batches", Integer, nullable=False),
+    Column("due", Double, nullable=False, index=True),  # When to deal a short batch, or end the window.
+)
+
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("scope", String, primary_key=True),
+    Column("round", Integer, primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("reports", LargeBinary, nullable=False),
 )

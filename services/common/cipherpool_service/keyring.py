@@ -55,9 +55,24 @@ class Keyring:
             return None
 
     def scopes(self) -> list[str]:
-        return [path.name for path in self._studies.glob("[0-9a-f]*")]
+        return sorted({path.stem for path in self._studies.glob("[0-9a-f]*")})
+
+    def releases(self, scope: str) -> int:
+        """How many releases have left. A database that knows of fewer has been rolled back."""
+        return max((int(path.suffix[1:]) for path in self._studies.glob(f"{scope}.*")), default=0)
+
+    def note_releases(self, scope: str, count: int) -> None:
+        """The count is in a file's name, so a replica that is late cannot lower it."""
+        if count > (before := self.releases(scope)):
+            write_private(self._studies / f"{scope}.{count}", b"")
+            (self._studies / f"{scope}.{before}").unlink(missing_ok=True)
 
     def destroy(self, scope: str) -> None:
+        self._erase(scope)
+        for path in self._studies.glob(f"{scope}.*"):
+            path.unlink(missing_ok=True)
+
+    def _erase(self, scope: str) -> None:
         path = self._studies / scope
         try:
             with path.open("r+b") as file:

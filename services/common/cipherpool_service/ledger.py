@@ -1,18 +1,22 @@
 """A server's durable work. Each method is one transaction, so a crash loses nothing and repeats nothing."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from cipherpool_core.api.messages import CHUNK, PAGE
+from cipherpool_core.errors import StudyFailedError
+from cipherpool_core.record import Record
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
 from cipherpool_core.runtime.lifecycle import FAILURE, MAX_REASON, Note, Progress
-from cipherpool_core.runtime.protocol import Step
+from cipherpool_core.runtime.protocol import Per, Step
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_service import blobs
+from cipherpool_core.runtime.steps import Unit
+from cipherpool_service import blobs, claims
+from cipherpool_service.agenda import Agenda
 from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.mailbox import Mailbox
@@ -28,13 +32,26 @@ class Job:
     attempt: int
     scope: Scope
     step: Step
+    unit: Unit
     progress: Progress
     inbox: Sequence[Message]
-    kept: dict[str, bytes]
+    kept: dict[str, dict[int, bytes | None]]
+    replayed: set[bytes]
+
+    def task(self, inbox: Sequence[Parcel]) -> steps.Task:
+        return steps.Task(self.scope.signed, self.step.name, self.unit, self.progress, inbox, self.kept, self.replayed)
 
     @property
     def claimed(self) -> sa.ColumnElement[bool]:
         return (jobs.c.id == self.id) & (jobs.c.fence == self.fence) & jobs.c.due.is_not(None)
+
+
+class _Ids(Record):
+    ids: list[bytes]
+
+
+def _label(step: str, round: int, part: int) -> str:
+    return f"{step}/{round}/{part}"
 
 
 class Ledger:
@@ -52,37 +69,48 @@ class Ledger:
             return list(connection.scalars(sa.select(scopes.c.id).where(~scopes.c.done)))
 
     def receive(self, scope_id: str, new: Scope | None, messages: Sequence[Message]) -> None:
-        """Verifies and stores envelopes, and adds a job for each step that they make ready."""
+        """Verifies and stores envelopes, and makes due the jobs that they make ready."""
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, scope_id, lock=True)
             if mailbox is None:
                 assert new is not None
                 mailbox = Mailbox.create(connection, new)
+                Agenda(mailbox, self._name).begin()
+            fresh = []
             for message in messages:
                 if message.sequence == mailbox.head + 1:
                     mailbox.append(message.envelope, message.received)
+                    fresh.append(message.envelope)
             if mailbox.progress.status.ended or self._name in mailbox.progress.finished:
                 self._retire(mailbox)
-            self._schedule(mailbox)
-        self._destroy_key_if_done(scope_id)
+            if not mailbox.done:
+                Agenda(mailbox, self._name).receive(fresh)
+        self._settle_keys(scope_id)
 
     def claim(self, lease: float) -> Job | None:
+        """The oldest job that is due, so that a batch is seen through before later ones are begun."""
+        due = sa.select(jobs).where(jobs.c.due <= time.time()).order_by(jobs.c.id).limit(1)
         with self._database.write() as connection:
-            due = sa.select(jobs).where(jobs.c.due <= time.time()).order_by(jobs.c.due).limit(1)
-            while row := connection.execute(due.with_for_update(skip_locked=True)).first():
-                mailbox = Mailbox.find(connection, row.scope)
-                assert mailbox is not None
-                step = steps.step_named(mailbox.scope, row.step)
-                inbox = self._inbox(mailbox, step) if step.status is mailbox.progress.status else None
-                fence, attempt = row.fence + 1, row.attempts + 1
-                lease_end = None if inbox is None else time.time() + lease
-                connection.execute(
-                    jobs.update().where(jobs.c.id == row.id).values(due=lease_end, fence=fence, attempts=attempt)
-                )
-                if inbox is not None:
-                    kept = self._kept(mailbox, step)
-                    return Job(row.id, fence, attempt, mailbox.scope, step, mailbox.progress, inbox, kept)
-        return None
+            row = connection.execute(due.with_for_update(skip_locked=True)).first()
+            if row is None:
+                return None
+            fence, attempt = row.fence + 1, row.attempts + 1
+            lent = {"due": time.time() + lease, "fence": fence, "attempts": attempt}
+            connection.execute(jobs.update().where(jobs.c.id == row.id).values(lent))
+            mailbox = Mailbox.find(connection, row.scope)
+            assert mailbox is not None
+            scope, agenda = mailbox.scope, Agenda(mailbox, self._name)
+            step, unit = steps.step_named(scope, row.step), Unit(row.round, row.part)
+            inbox = agenda.inbox(step, unit)
+            assert inbox is not None
+            job = Job(row.id, fence, attempt, scope, step, unit, mailbox.progress, inbox, {}, set())
+            for before in step.after:
+                query = sa.select(jobs).where(agenda.earlier(before, step, unit), jobs.c.kept.is_not(None))
+                for old in connection.execute(query):
+                    state = self._keyring.unwrap(scope.id, _label(old.step, old.round, old.part), old.kept)
+                    job.kept.setdefault(old.step, {})[old.part] = state
+                    job.replayed.update(_Ids.unpack(old.replayed).ids if old.replayed else ())
+        return job
 
     def postpone(self, job: Job, seconds: float, excused: bool = False) -> None:
         """Extends the lease, or sets the time of the next attempt. An excused attempt is not counted."""
@@ -95,15 +123,23 @@ class Ledger:
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, job.scope.id, lock=True)
             assert mailbox is not None
-            if not connection.execute(jobs.update().where(job.claimed).values(due=None)).rowcount:
+            if not connection.execute(jobs.update().where(job.claimed).values(due=None, over=True)).rowcount:
                 return False
-            if done.keep is not None:
-                kept = self._keyring.wrap(job.scope.id, job.step.name, done.keep)
-                connection.execute(jobs.update().where(jobs.c.id == job.id).values(kept=kept))
+            if job.step.releases:
+                if self._keyring.releases(job.scope.id) > mailbox.releases:
+                    raise StudyFailedError(f"{self._name} was restored from a backup older than its last release.")
+                mailbox.count_release()
+            self._keep(connection, job, done)
             self._enqueue(connection, done.outbox)
             if job.step.last:
                 self._retire(mailbox)
-            self._schedule(mailbox)
+                return True
+            agenda = Agenda(mailbox, self._name)
+            for before in job.step.after:
+                if before.per is not Per.STUDY:
+                    used = agenda.earlier(before, job.step, job.unit)
+                    connection.execute(jobs.update().where(used).values(kept=None, replayed=None))
+            agenda.wake(None if job.step.per is Per.STUDY else [job.unit.part])
         return True
 
     def fail(self, scope_id: str, reason: str, job: Job | None = None) -> None:
@@ -134,7 +170,7 @@ class Ledger:
                 if sum(len(body) for _, body in parcels.values()) > 8 * CHUNK:
                     break
         # A release must not leave while the key that made it could still make another.
-        self._destroy_key_if_done(first.scope)
+        self._settle_keys(first.scope)
         return parcels
 
     def discard(self, parcels: Mapping[int, Parcel]) -> None:
@@ -150,41 +186,33 @@ class Ledger:
         for scope_id in overdue:
             self.fail(scope_id, "The study was not over in time, so its keys are destroyed.")
         for scope_id in self._keyring.scopes():
-            self._destroy_key_if_done(scope_id)
+            self._settle_keys(scope_id)
 
-    def _destroy_key_if_done(self, scope_id: str) -> None:
+    def _settle_keys(self, scope_id: str) -> None:
+        """Brings the keyring, which no backup holds, up to what the database has committed."""
         with self._database.read() as connection:
-            done = connection.scalar(sa.select(scopes.c.done).where(scopes.c.id == scope_id))
-        if done:
+            mailbox = Mailbox.find(connection, scope_id)
+        if mailbox and mailbox.done:
             self._keyring.destroy(scope_id)
+        elif mailbox and mailbox.releases:
+            self._keyring.note_releases(scope_id, mailbox.releases)
+
+    def _keep(self, connection: sa.Connection, job: Job, done: steps.Done) -> None:
+        values = {}
+        if done.keep is not None:
+            values["kept"] = self._keyring.wrap(job.scope.id, _label(job.step.name, *job.unit), done.keep)
+        if done.claims and (replayed := claims.claim(connection, job.scope.id, done.claims)):
+            values["replayed"] = _Ids(ids=list(replayed)).pack()
+        if values:
+            connection.execute(jobs.update().where(jobs.c.id == job.id).values(values))
 
     def _retire(self, mailbox: Mailbox) -> None:
-        mailbox.connection.execute(jobs.update().where(jobs.c.scope == mailbox.scope.id).values(due=None, kept=None))
+        ended = {"due": None, "over": True, "kept": None, "replayed": None}
+        mailbox.connection.execute(jobs.update().where(jobs.c.scope == mailbox.scope.id).values(ended))
+        claims.forget(mailbox.connection, mailbox.scope.id)
         mailbox.mark_done()
 
-    def _enqueue(self, connection: sa.Connection, parcels: Sequence[Parcel]) -> None:
+    def _enqueue(self, connection: sa.Connection, parcels: Iterable[Parcel]) -> None:
         for envelope, body in parcels:
             connection.execute(outbox.insert().values(scope=envelope.scope, envelope=envelope.pack()))
             blobs.put(connection, envelope, body)
-
-    def _schedule(self, mailbox: Mailbox) -> None:
-        if mailbox.done:
-            return
-        scope = mailbox.scope
-        known = set(mailbox.connection.scalars(sa.select(jobs.c.step).where(jobs.c.scope == scope.id)))
-        for step in steps.steps_of(scope, self._name, mailbox.progress.status):
-            if step.name not in known and self._inbox(mailbox, step) is not None:
-                job = {"scope": scope.id, "round": 0, "step": step.name, "part": 0, "due": time.time()}
-                mailbox.connection.execute(jobs.insert().values(**job, fence=0, attempts=0))
-
-    def _inbox(self, mailbox: Mailbox, step: Step) -> list[Message] | None:
-        log = mailbox.of_kinds(kind.name for kind in step.needs)
-        return steps.select_inbox(step, self._name, mailbox.progress, log)
-
-    def _kept(self, mailbox: Mailbox, step: Step) -> dict[str, bytes]:
-        scope_id, earlier = mailbox.scope.id, [before.name for before in step.after]
-        rows = mailbox.connection.execute(
-            sa.select(jobs).where(jobs.c.scope == scope_id, jobs.c.step.in_(earlier), jobs.c.kept.is_not(None))
-        )
-        states = {row.step: self._keyring.unwrap(scope_id, row.step, row.kept) for row in rows}
-        return {name: state for name, state in states.items() if state is not None}

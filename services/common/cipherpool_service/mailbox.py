@@ -1,9 +1,9 @@
 """A study's log in a role's database. Nothing enters it without passing the lifecycle's checks."""
 
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,7 +11,9 @@ from cipherpool_core.errors import StateError
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Envelope, Message
 from cipherpool_core.runtime.lifecycle import Progress
+from cipherpool_core.runtime.protocol import Kind, Per
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+from cipherpool_core.runtime.steps import Unit
 from cipherpool_service.schema import messages, scopes
 
 
@@ -24,6 +26,7 @@ class Mailbox:
     progress: Progress
     head: int
     done: bool
+    releases: int = 0
 
     @classmethod
     def find(cls, connection: sa.Connection, scope_id: str, lock: bool = False) -> "Mailbox | None":
@@ -32,7 +35,7 @@ class Mailbox:
         if row is None:
             return None
         scope = open_scope(SignedStudy.unpack(row.signed), scope_id)
-        return cls(connection, scope, Progress.unpack(row.progress), row.head, row.done)
+        return cls(connection, scope, Progress.unpack(row.progress), row.head, row.done, row.releases)
 
     @classmethod
     def create(cls, connection: sa.Connection, scope: Scope) -> "Mailbox":
@@ -68,22 +71,34 @@ class Mailbox:
         self.done = True
         self._save()
 
-    def of_kinds(self, kinds: Iterable[str]) -> list[Message]:
-        return read_log(self.connection, self.scope.id, messages.c.kind.in_(kinds))
+    def count_release(self) -> None:
+        self.releases += 1
+        self._save()
+
+    def of_kind(self, kind: Kind[Any], unit: Unit, *where: sa.ColumnElement[bool]) -> list[Message]:
+        """The messages of this unit. A kind that is sent once for the study belongs to every unit."""
+        round, part = unit.within(kind.per)
+        if kind.per is not Per.STUDY:
+            where = (*where, messages.c.round == round, messages.c.part == part)
+        return read_log(self.connection, self.scope.id, messages.c.kind == kind.name, *where)
 
     def _state(self) -> dict[str, object]:
-        status = self.progress.status.value
-        return {"progress": self.progress.pack(), "status": status, "head": self.head, "done": self.done}
+        progress = {"progress": self.progress.pack(), "status": self.progress.status.value}
+        return {**progress, "head": self.head, "done": self.done, "releases": self.releases}
 
     def _save(self) -> None:
         self.connection.execute(scopes.update().where(scopes.c.id == self.scope.id).values(self._state()))
 
 
-def read_log(connection: sa.Connection, scope_id: str, *where: sa.ColumnElement[bool]) -> list[Message]:
-    query = sa.select(messages).where(messages.c.scope == scope_id, *where).order_by(messages.c.sequence)
+def read_log(
+    connection: sa.Connection, scope_id: str, *where: sa.ColumnElement[bool], limit: int | None = None
+) -> list[Message]:
+    query = sa.select(messages).where(messages.c.scope == scope_id, *where)
+    # Asked for an order, SQLite walks the whole log in that order rather than use the index of addresses.
+    rows = connection.execute(query.order_by(messages.c.sequence).limit(limit) if limit else query)
     return [
         Message(sequence=row.sequence, envelope=Envelope.unpack(row.envelope), received=row.received)
-        for row in connection.execute(query)
+        for row in sorted(rows, key=lambda row: row.sequence)
     ]
 
 

@@ -3,6 +3,7 @@
 A server calls the gateway and takes no calls itself, so its operator opens no port to the others.
 """
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -125,15 +126,17 @@ class Node:
             scope = self._session.scope(scope_id) if head is None else None
             if scope:
                 scope.check_names(self._session.card)
-            messages = list(self._session.fetch(scope_id, head or 0))
-            self._ledger.receive(scope_id, scope, messages)
+            head, incoming = head or 0, self._session.fetch(scope_id, head or 0)
+            while page := list(itertools.islice(incoming, m.PAGE)):
+                self._ledger.receive(scope_id, scope, page)
+                head = page[-1].sequence
+                self.work.set()
         except _OUTAGES:
             raise
         except _REFUSALS as error:
             self._fail(scope_id, error.message)
             return 0
-        self.work.set()
-        return (head or 0) + len(messages)
+        return head
 
     def _execute(self, job: Job, worker: Worker) -> steps.Done:
         lease, limit = self._settings.lease_seconds, self._settings.step_seconds
@@ -152,8 +155,7 @@ class Node:
         for message in job.inbox:
             inbox.append((message.envelope, self._session.download(message)))
             heartbeat()
-        task = steps.Task(job.scope.signed, job.step.name, job.progress, inbox, job.kept)
-        return worker.run(task, heartbeat, interval)
+        return worker.run(job.task(inbox), heartbeat, interval)
 
     def _fail(self, scope_id: str, reason: str, job: Job | None = None) -> None:
         log.warning("study refused", scope=scope_id, reason=reason)

@@ -25,6 +25,7 @@ scopes = Table(
     Column("status", String, nullable=False, index=True),
     Column("head", Integer, nullable=False),
     Column("expires", Double, nullable=False),
+    Column("releases", Integer, nullable=False),  # How many this role has made. The keyring counts them too.
     Column("done", Boolean, nullable=False),  # This role has nothing more to do, and keeps no key.
 )
 
@@ -64,11 +65,22 @@ jobs = Table(
     Column("round", Integer, nullable=False),
     Column("step", String, nullable=False),
     Column("part", Integer, nullable=False),
-    Column("due", Double, index=True),  # When it may next be claimed. NULL once it is over.
+    Column("due", Double, index=True),  # When it may next be claimed. NULL until it is ready, and once over.
+    Column("over", Boolean, nullable=False),
     Column("fence", Integer, nullable=False),  # Counts claims. Only the latest claim may complete the job.
     Column("attempts", Integer, nullable=False),  # The same, less those that an outage cut short.
     Column("kept", LargeBinary),
+    Column("replayed", LargeBinary),  # The ids that it claimed after another job had.
+    Index("jobs_by_state", "scope", "over", "step", "round"),
     UniqueConstraint("scope", "round", "step", "part", name="one_job_per_step"),
+)
+
+report_ids = Table(
+    "report_ids",
+    metadata,
+    Column("scope", LargeBinary, primary_key=True),  # The first half of the study's id.
+    Column("id", LargeBinary, primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 outbox = Table(

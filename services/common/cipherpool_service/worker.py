@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from cipherpool_core.errors import CipherpoolError
@@ -83,7 +84,8 @@ def serve(descriptor: int) -> None:
 
 def _attempt(task: steps.Task, seed: bytes) -> steps.Done | Exception:
     try:
-        return steps.run(task, Identity(seed))
+        done = steps.run(task, Identity(seed))
+        return replace(done, outbox=list(done.outbox))
     except CipherpoolError as error:
         return error
     except Exception as error:

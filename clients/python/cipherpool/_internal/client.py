@@ -4,12 +4,13 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
-from cipherpool._internal import roster, transport
+from cipherpool._internal import answers, roster, transport
 from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
-from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_mapping, load_study, stage
+from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
 from cipherpool._internal.state import StudyLog, StudyState
@@ -17,7 +18,14 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.session import Session
-from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, StudyFailedError
+from cipherpool_core.errors import (
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    StateError,
+    StudyFailedError,
+    VerificationError,
+)
 from cipherpool_core.identity import MEMBER, Card
 from cipherpool_core.login import Invite
 from cipherpool_core.runtime import lifecycle, steps
@@ -25,6 +33,7 @@ from cipherpool_core.runtime.explain import Explanation, explain
 from cipherpool_core.runtime.lifecycle import MAX_REASON, Note
 from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status
 from cipherpool_core.runtime.scope import seats_of, sign_study
+from cipherpool_core.runtime.series import SubmissionToken
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
 from cipherpool_core.text import listing
@@ -171,28 +180,35 @@ class Client:
         wait: float = 0,
         progress: OnProgress | None = None,
     ) -> "Report":
-        """Checks a file or data frame, encrypts its totals and sends them, in place of any earlier ones.
+        """Checks a file or data frame, encrypts it and sends it, in place of any earlier one.
 
         `wait` is how many seconds to wait for the others to approve. The report says how the table was read.
         """
-        from cipherpool._internal.tables import read_table
-        from cipherpool_core.plan.encode import encode
-
         log = self._open(study_id)
         scope = log.scope
+        if scope.series:
+            raise StateError(
+                "This study is an open collection, and takes reports by its submission token.",
+                f"Run: cipherpool study token {scope.id[:12]}",
+            )
         if not scope.holds(self.name, PARTY):
             raise ForbiddenError(f"{self.name} is not a party of this study, and holds no data in it.")
         if self.name not in log.progress.approved and log.progress.status in OPEN:
             raise StateError("You have not approved this study.", f"Run: cipherpool study approve {scope.id[:12]}")
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
         self._expect(log, "contribute to", Status.COLLECTING)
-        table = scope.study.tables[scope.plan.table]
-        reports: list[Report] = []
-        batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append)
-        vector = encode(scope.plan, self.name, batches)
+        rows, report = read_rows(scope, self.name, data, mapping, progress)
         for step in steps.steps_of(scope, self.name, Status.COLLECTING):
-            self._player(log).run(step, vector, progress)
-        return reports[0]
+            self._player(log).run(step, rows, progress)
+        return report
+
+    def submission_token(self, study_id: str) -> str:
+        """For a party of an open collection. Whoever holds the token can send reports, with `Device`."""
+        scope_id = self._open(study_id).scope.id
+        code = self._session.call(op.GET_TOKEN, m.StudyRequest(scope=scope_id)).code
+        if SubmissionToken.parse(code).scope != scope_id:
+            raise VerificationError("The gateway gave the token of another study.")
+        return code
 
     def withdraw(self, study_id: str) -> StudyState:
         """Takes this party's contribution back, which is possible until the study closes."""
@@ -210,25 +226,39 @@ class Client:
             raise InputError(f"A reason may have at most {MAX_REASON} characters.")
         return self._say(self._open(study_id), lifecycle.CANCEL, reason).state()
 
-    def result(self, study_id: str, *, wait: float = 0) -> Result:
-        """The answer. `wait` is how many seconds to wait for the study to close."""
+    def result(self, study_id: str, *, wait: float = 0, since: datetime | None = None) -> Result:
+        """The answer. `wait` is how many seconds to wait for the study to close.
+
+        An open collection gives its released windows that start at `since` or later, and waits for the first.
+        """
         log = self._open(study_id)
-        scope = log.scope
+        scope, series = log.scope, log.scope.series
         if not scope.holds(self.name, RECIPIENT):
             raise ForbiddenError(f"{self.name} is not a recipient of this study.")
+        if since and not series:
+            raise InputError("Only an open collection has windows to choose from.")
+        if since and since.tzinfo is None:
+            raise InputError("The time to start from needs its zone.", "Write it like 2026-01-31T17:00Z.")
         if self.name not in log.progress.approved:
             self._check_trust(log)
-        log.wait_while(lambda: log.progress.status in OPEN, wait)
+
+        def rounds() -> list[int]:
+            return [r for r in log.released_rounds() if not since or series.start(r) >= since] if series else []
+
+        log.wait_while(lambda: log.progress.status in OPEN and not rounds(), wait)
         log.wait_while(lambda: log.progress.status is Status.EVALUATING, max(wait, SERVER_WAIT))
-        if log.progress.status.ended and log.progress.status is not Status.RELEASED:
+        status, player = log.progress.status, self._player(log)
+        unfinished = f"The study is {status}: {log.detail()}" if status.ended and status is not Status.RELEASED else ""
+        if series and (rounds() or status is Status.RELEASED):
+            result = answers.of_windows(scope, series, {round: player.release(round) for round in rounds()})
+            return replace(result, notes=(*result.notes, unfinished)) if unfinished else result
+        if unfinished:
             self.home.forget(scope.id)
-            raise StudyFailedError(f"The study is {log.progress.status}: {log.detail()}")
+            raise StudyFailedError(unfinished)
+        if series and status is Status.COLLECTING:
+            raise StateError("No window has been released yet.", "One is, soon after it ends, if it has reports.")
         self._expect(log, "read the result of", Status.RELEASED)
-        (step,) = steps.steps_of(scope, self.name, Status.RELEASED)
-        answer = scope.plan.decode(self._player(log).totals(step))
-        present = tuple(party for party in scope.study.parties if party in log.progress.counted)
-        absent = [party for party in scope.study.parties if party not in present]
-        return Result.of(answer, present, (f"No rows from {listing(absent)} are in this.",) if absent else ())
+        return answers.of_parties(scope, log.progress, player.release())
 
     def _propose(self, study: Study, repeats: str = "") -> str:
         directory = self.identities()

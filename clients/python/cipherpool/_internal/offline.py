@@ -1,13 +1,15 @@
 """What can be done with a study before any server is involved."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from cipherpool_core.errors import InputError
+from cipherpool_core.plan.circuit import Row, Rows
 from cipherpool_core.runtime import explain as explaining
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.runtime.terms import Terms, admit
 from cipherpool_core.study import Study, document
 
 if TYPE_CHECKING:
@@ -52,6 +54,30 @@ def load_mapping(mapping: MappingLike | None) -> "ReadSettings | None":
 
 def stage(progress: OnProgress | None, name: str) -> Callable[[float], None] | None:
     return (lambda fraction: progress(name, fraction)) if progress else None
+
+
+def read_rows(
+    terms: Terms, party: str, data: "Data", mapping: MappingLike | None, progress: OnProgress | None
+) -> tuple[Rows, "Report"]:
+    """A table, checked to its end and encoded for the study's protocol."""
+    from cipherpool._internal.tables import read_table
+    from cipherpool_core.plan.encode import prepare
+
+    table = terms.study.tables[terms.plan.table]
+    reports: list[Report] = []
+    batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append)
+    rows = prepare(terms.plan, party, batches, terms.protocol.by_row)
+    return _watched(rows, reports[0].rows, stage(progress, "Sending")), reports[0]
+
+
+def _watched(rows: Rows, count: int, progress: Callable[[float], None] | None) -> Rows:
+    def each(report: Callable[[float], None]) -> Iterator[Row]:
+        for done, row in enumerate(rows.each, 1):
+            yield row
+            if done % 500 == 0 or done == count:
+                report(done / count)
+
+    return replace(rows, each=each(progress)) if progress else rows
 
 
 def explain(study: StudyLike) -> explaining.Explanation:

@@ -5,12 +5,13 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import asdict
 from decimal import Decimal
 
 from rich.cells import cell_len
 
 from cipherpool._internal.result import Cell, Result
-from cipherpool_core.text import printable
+from cipherpool_core.text import printable, stamp
 
 _NUMBERS = ("integer", "decimal", "ratio")
 _FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])")
@@ -68,6 +69,10 @@ def as_json(result: Result) -> str:
         "contributors": json.dumps(result.contributors),
         "notes": json.dumps(result.notes),
     }
+    if result.reports is not None:
+        fields |= {"reports": str(result.reports), "rejected": str(result.rejected)}
+    if result.windows:
+        fields["windows"] = json.dumps([asdict(window) for window in result.windows], default=stamp)
     return "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}\n"
 
 

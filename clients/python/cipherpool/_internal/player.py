@@ -1,16 +1,16 @@
 """Runs a member's steps, as a server runs its own."""
 
-from collections.abc import Sequence
-
 from cipherpool._internal.home import Home
 from cipherpool._internal.offline import OnProgress, stage
 from cipherpool._internal.state import StudyLog
 from cipherpool_core.api.session import Session
 from cipherpool_core.errors import StateError
+from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
-from cipherpool_core.runtime import steps
+from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message, Parcel
-from cipherpool_core.runtime.protocol import Status, Step
+from cipherpool_core.runtime.protocol import Release, Status, Step
+from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.text import listing
 
 SERVER_WAIT = 600.0
@@ -35,36 +35,46 @@ class Player:
         self._log = log
         self._place = (session.identity, log.scope.id)
 
-    def run(self, step: Step, vector: Sequence[int] = (), progress: OnProgress | None = None) -> Sequence[int]:
-        inbox = [(message.envelope, self._session.download(message)) for message in self._await_inbox(step)]
-        earlier = {before.name: self._home.kept(*self._place, before.name) for before in step.after}
-        kept = {name: _Made.unpack(made).keep for name, made in earlier.items() if made}
-        task = steps.Task(self._log.scope.signed, step.name, self._log.progress, inbox, kept, vector)
-        done = steps.run(task, self._session.identity)
+    def run(self, step: Step, rows: Rows | None = None, progress: OnProgress | None = None) -> None:
+        done = self._run(step, Unit(part=self._next_batch()), rows)
         outbox = done.outbox
         if done.keep is not None:
             made = _Made(keep=done.keep, outbox=list(outbox))
             outbox = _Made.unpack(self._home.keep(*self._place, step.name, made.pack())).outbox
-        self._session.post(outbox, stage(progress, "Uploading"))
-        return done.totals
+        self._session.post(outbox, None if self._log.scope.protocol.by_row else stage(progress, "Uploading"))
 
-    def totals(self, step: Step) -> Sequence[int]:
+    def release(self, round: int = 0) -> Release:
         """A key made for this study serves once. The totals are then kept in its place."""
-        if not step.after:
-            return self.run(step)
-        packed = self._home.kept(*self._place, step.name)
+        step = self._log.opening_step
+        packed = self._home.kept(*self._place, step.name) if step.after else None
         if packed is None:
-            packed = self._home.keep(
-                *self._place, step.name, _Totals(hexadecimal=list(map(hex, self.run(step)))).pack()
-            )
+            release = self._run(step, Unit(round)).release
+            assert release is not None
+            if not step.after:
+                return release
+            totals = _Totals(hexadecimal=list(map(hex, release.totals or ())))
+            packed = self._home.keep(*self._place, step.name, totals.pack())
         self._home.forget(self._log.scope.id, but=step.name)
-        return [int(total, 16) for total in _Totals.unpack(packed).hexadecimal]
+        return Release([int(total, 16) for total in _Totals.unpack(packed).hexadecimal])
 
-    def _await_inbox(self, step: Step) -> list[Message]:
+    def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> steps.Done:
+        inbox = [(message.envelope, self._session.download(message)) for message in self._await_inbox(step, unit)]
+        earlier = {before.name: self._home.kept(*self._place, before.name) for before in step.after}
+        kept = {name: {0: _Made.unpack(made).keep} for name, made in earlier.items() if made}
+        task = steps.Task(self._log.scope.signed, step.name, unit, self._log.progress, inbox, kept, rows=rows)
+        return steps.run(task, self._session.identity)
+
+    def _next_batch(self) -> int:
+        scope, name = self._log.scope, self._session.card.name
+        own, kinds = scope.batches(name), lifecycle.batch_kinds(scope)
+        used = (m.envelope.part for m in self._log.messages if m.envelope.kind in kinds and m.envelope.sender == name)
+        return max((part + own.step for part in used), default=own.start)
+
+    def _await_inbox(self, step: Step, unit: Unit) -> list[Message]:
         log, name = self._log, self._session.card.name
 
         def needed() -> list[Message] | None:
-            return steps.select_inbox(step, name, log.progress, log.messages)
+            return log.inbox(step, unit)
 
         log.wait_while(lambda: needed() is None, SERVER_WAIT)
         if (messages := needed()) is not None:

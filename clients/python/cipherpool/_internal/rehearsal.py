@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cipherpool._internal.device import Device
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_mapping, load_study, stage
 from cipherpool._internal.result import Result
 from cipherpool._internal.stack import Stack
 from cipherpool._internal.state import StudyState
 from cipherpool_core.errors import DataError, InputError
-from cipherpool_core.runtime.terms import Terms, admit
+from cipherpool_core.runtime.terms import Terms, admit, declared_seats
 from cipherpool_core.study import Study
-from cipherpool_core.text import listing, suggestion
+from cipherpool_core.text import counted, listing, suggestion
 
 if TYPE_CHECKING:
     from cipherpool._internal.tables import Data
@@ -24,9 +25,10 @@ def run(
     *,
     mappings: "Mapping[str, MappingLike] | None" = None,
     progress: OnProgress | None = None,
+    aggregators: int | None = None,
 ) -> Result:
     """Rehearses a study, with a file or data frame for each party, and leaves nothing behind."""
-    return rehearse(load_study(study), data, mappings or {}, progress, lambda line: None)[0]
+    return rehearse(load_study(study), data, mappings or {}, progress, lambda line: None, aggregators)[0]
 
 
 def rehearse(
@@ -35,11 +37,12 @@ def rehearse(
     mappings: "Mapping[str, MappingLike]",
     progress: OnProgress | None,
     narrate: Callable[[str], None],
+    aggregators: int | None = None,
 ) -> tuple[Result, StudyState]:
     # The rehearsal's servers have keys of their own, and it may be held after the deadline.
     study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
-    terms = admit(study)
-    _check_parties(study, data, mappings)
+    terms = admit(study, declared_seats(study, aggregators))
+    _check_parties(terms, data, mappings)
     with tempfile.TemporaryDirectory(prefix="cipherpool-") as folder, Stack(Path(folder), terms.seats) as stack:
         _check_tables(terms, data, mappings, progress, narrate)
         stack.connect()
@@ -52,6 +55,11 @@ def rehearse(
             member.approve(study_id)
         narrate(f"{proposer.name} proposed the study as {study_id[:12]}, and everyone signed it.")
         for party, table in data.items():
+            if terms.series:
+                with Device(stack.urls["grpc"], members[party].submission_token(study_id)) as device:
+                    sent = device.submit(table, mapping=mappings.get(party), progress=progress)
+                narrate(f"{party}'s rows were sent with the submission token, as {counted(sent, 'report')}.")
+                continue
             members[party].contribute(study_id, table, mapping=mappings.get(party), progress=progress)
             narrate(f"{party} encrypted its contribution on its own side, and sent it.")
         proposer.close(study_id)
@@ -60,11 +68,12 @@ def rehearse(
         return result, proposer.show(study_id)
 
 
-def _check_parties(study: Study, data: Mapping[str, object], mappings: Mapping[str, object]) -> None:
+def _check_parties(terms: Terms, data: Mapping[str, object], mappings: Mapping[str, object]) -> None:
+    study = terms.study
     for name in (*data, *mappings):
         if name not in study.parties:
             raise InputError(f"{name} is not a party of this study.", suggestion(name, study.parties))
-    if len(data) < study.quorum:
+    if len(data) < study.quorum and not terms.series:
         absent = [party for party in study.parties if party not in data]
         raise InputError(f"There is no data for {listing(absent)}.", f"Add --data {absent[0]}=FILE.")
 

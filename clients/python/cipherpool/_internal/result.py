@@ -1,7 +1,7 @@
 """A study's answer, as the SDK returns it."""
 
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,18 @@ def _with_floats(value: object) -> Any:
 
 
 @dataclass(frozen=True)
+class Window:
+    """One round of an open collection."""
+
+    start: datetime
+    end: datetime
+    reports: int
+    rejected: int
+    withheld: bool
+    """It had fewer valid reports than `min_batch`, so nobody learns their totals."""
+
+
+@dataclass(frozen=True)
 class Result:
     """Integers and decimals are exact. A ratio is worked out exactly, then rounded once to a float."""
 
@@ -34,6 +46,14 @@ class Result:
 
     notes: tuple[str, ...] = ()
     """What a reader should know before using it."""
+
+    reports: int | None = None
+    """Where each row is a report: how many valid ones are in the answer."""
+
+    rejected: int = 0
+    """How many reports failed their checks, and are left out."""
+
+    windows: tuple[Window, ...] = ()
 
     @classmethod
     def of(cls, answer: Answer, contributors: tuple[str, ...], notes: tuple[str, ...]) -> "Result":

@@ -22,11 +22,12 @@ def member_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
 
 
 def server_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
-    """For each role, the servers that the study names, or else all that the gateway has."""
+    """For each role, the servers that the study names if they are enough, or else all that the gateway has."""
     chosen = []
     for role, wanted in server_counts(study).items():
         cards = [card for card in directory if card.role == role]
-        cards = [card for card in cards if card.name != role and card.name in study.servers] or cards
+        named = [card for card in cards if card.name != role and card.name in study.servers]
+        cards = named if len(named) >= wanted.start else cards
         if len(cards) >= wanted.stop and (pin := study.servers.get(role)):
             cards = [card for card in cards if card.fingerprint == pin.fingerprint or card.operator == pin.operator]
         if len(cards) < wanted.start:
@@ -37,7 +38,7 @@ def server_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
         if len(cards) >= wanted.stop:
             raise study.error(
                 ("servers",),
-                f"this gateway has more than one {role}",
+                f"this gateway has more than {wanted[-1]} of the role {role}",
                 f"Choose under servers, by name or operator: {listing(map(title, cards), 'or')}.",
             )
         chosen += cards

@@ -12,9 +12,9 @@ from typing import Any
 from cipherpool._internal.client import Client
 from cipherpool._internal.home import Home
 from cipherpool_core.errors import InputError, UnavailableError
-from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.protocols import ROLES
 from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.runtime.terms import Seat
+from cipherpool_core.runtime.terms import Seat, numbered
 
 START_SECONDS = 120
 
@@ -64,8 +64,8 @@ class Role:
 
 def every_seat() -> list[Seat]:
     """The fewest servers with which every protocol runs."""
-    roles = [GATEWAY, *(role for protocol in PROTOCOLS.values() for role in protocol.servers)]
-    return [Seat(role, role, None) for role in dict.fromkeys(roles)]
+    names = {role: numbered(role, counts.start) if len(counts) > 1 else [role] for role, counts in ROLES.items()}
+    return [Seat(GATEWAY, GATEWAY, None), *(Seat(name, role, None) for role in names for name in names[role])]
 
 
 def stop(roles: Iterable[Role], grace: float) -> None:

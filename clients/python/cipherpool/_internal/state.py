@@ -1,6 +1,7 @@
 """A member's own, verified view of a study."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -12,14 +13,15 @@ from cipherpool_core.identity import Card
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, Note, Progress
-from cipherpool_core.runtime.protocol import Status
+from cipherpool_core.runtime.protocol import Status, Step
+from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.study import Study
-from cipherpool_core.text import listing
+from cipherpool_core.text import duration, listing
 
 
 @dataclass(frozen=True)
 class Event:
-    """One message of a study's log."""
+    """One message of a study's log. What others have sent about batches of reports is left out."""
 
     time: datetime
     kind: str
@@ -56,11 +58,13 @@ class StudyLog:
         self.scope.check_names(session.card)
         self.progress = Progress()
         self.messages: list[Message] = []
+        self._rounds: dict[int, list[Message]] = defaultdict(list)
         self._addresses: set[object] = set()
         self.refresh()
 
     def refresh(self, wait: float = 0) -> None:
-        for message in self._session.fetch(self.scope.id, len(self.messages), wait):
+        after = self.messages[-1].sequence if self.messages else 0
+        for message in self._session.fetch(self.scope.id, after, wait, brief=True):
             envelope = message.envelope
             if envelope.fields in self._addresses:
                 raise VerificationError(f"The gateway's log holds the {envelope} twice.")
@@ -70,17 +74,36 @@ class StudyLog:
                 raise VerificationError(f"The gateway's log breaks the study's rules. {error.message}") from None
             self._addresses.add(envelope.fields)
             self.messages.append(message)
+            self._rounds[envelope.round].append(message)
 
     def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         until = time.monotonic() + seconds
         while condition() and not self.progress.status.ended and (left := until - time.monotonic()) > 0:
             self.refresh(min(left, MAX_WAIT))
 
+    @property
+    def opening_step(self) -> Step:
+        """This recipient's step, which opens a release."""
+        (step,) = steps.steps_of(self.scope, self._session.card.name, Status.RELEASED)
+        return step
+
+    def inbox(self, step: Step, unit: Unit) -> list[Message] | None:
+        log = [message for round in {0, unit.round} for message in self._rounds.get(round, ())]
+        return steps.select_inbox(self.scope, step, unit, self._session.card.name, self.progress, log)
+
+    def released_rounds(self) -> list[int]:
+        step = self.opening_step
+        return [round for round in sorted(self._rounds) if self.inbox(step, Unit(round)) is not None]
+
     def detail(self) -> str:
         study, progress = self.scope.study, self.progress
         if progress.status is Status.PROPOSED:
             needed = dict.fromkeys([*study.parties, *self.scope.protocol.must_approve(self.scope)])
             return f"waiting for approval from {listing((n for n in needed if n not in progress.approved), most=10)}"
+        if progress.status is Status.COLLECTING and self.scope.series:
+            return f"it takes reports, and answers for each window of {duration(self.scope.series.window)}"
+        if progress.status is Status.EXPIRED and self.scope.series:
+            return "it was not approved by its deadline"
         if progress.status is Status.COLLECTING:
             return (
                 f"waiting for {listing((p for p in study.parties if p not in progress.counted), most=10)} to contribute"

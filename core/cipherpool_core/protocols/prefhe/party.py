@@ -15,10 +15,10 @@ def encrypt(turn: Turn) -> Outcome:
     common = turn.one(COMMON_KEY).load(layout)
     own = [context.key_pair() for context in layout.contexts]
     rekeys = [context.rekey(own[lane][1], common[lane]) for lane, context in enumerate(layout.contexts)]
-    revision = turn.progress.next_revision(turn.me)
+    vector, revision = turn.rows.vector, turn.progress.next_revision(turn.me)
     pages = []
     for page in layout.pages:
-        slots = layout.pack(page, turn.vector, turn.scope.id, turn.me, revision)
+        slots = layout.pack(page, vector, turn.scope.id, turn.me, revision)
         ciphertext = page.context.encrypt(own[page.lane][0], slots)
         pages.append(bfv.dump(page.context.reencrypt(ciphertext, rekeys[page.lane])))
     return Outcome(send=[CONTRIBUTION(Ciphertexts(pages=pages))])

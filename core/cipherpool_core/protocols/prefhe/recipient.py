@@ -15,7 +15,7 @@ from cipherpool_core.protocols.prefhe.messages import (
     layout_of,
     make_keys,
 )
-from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Status, Turn, step
+from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Release, Status, Turn, step
 
 
 def _residues(layout: Layout, half: Half) -> list[bfv.Slots]:
@@ -30,7 +30,7 @@ def unmask(turn: Turn) -> Outcome:
     layout = layout_of(turn.scope)
     halves = zip(_residues(layout, turn.one(MASKED_TOTALS)), _residues(layout, turn.one(MASK)), strict=True)
     plaintexts = [masked - mask for masked, mask in halves]
-    return Outcome(totals=layout.unpack(plaintexts, turn.scope.id, turn.progress.counted))
+    return Outcome(release=Release(layout.unpack(plaintexts, turn.scope.id, turn.progress.counted)))
 
 
 @step(RECIPIENT, Status.PROPOSED, emits=(RECIPIENT_KEY,))
@@ -49,4 +49,4 @@ def decrypt(turn: Turn) -> Outcome:
         page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane]))
         for page, blob in layout.each(turn.one(RESULT).pages)
     ]
-    return Outcome(totals=layout.unpack(plaintexts, turn.scope.id, turn.progress.counted))
+    return Outcome(release=Release(layout.unpack(plaintexts, turn.scope.id, turn.progress.counted)))

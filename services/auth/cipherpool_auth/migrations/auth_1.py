@@ -1,4 +1,4 @@
-"""Identities, invites, challenges, the registry of studies and the servers' feeds."""
+"""Identities, invites, challenges, the registry of studies, the servers' feeds and open collection."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -48,4 +48,20 @@ def upgrade() -> None:
         sa.Column("root", sa.LargeBinary, primary_key=True),
         sa.Column("scope", sa.String, primary_key=True),
         sa.Column("head", sa.Integer, nullable=False),
+    )
+    op.create_table(
+        "windows",
+        sa.Column("scope", sa.String, primary_key=True),
+        sa.Column("round", sa.Integer, primary_key=True),
+        sa.Column("reports", sa.BigInteger, nullable=False),
+        sa.Column("waiting", sa.Integer, nullable=False),
+        sa.Column("batches", sa.Integer, nullable=False),
+        sa.Column("due", sa.Double, nullable=False, index=True),
+    )
+    op.create_table(
+        "submissions",
+        sa.Column("scope", sa.String, primary_key=True),
+        sa.Column("round", sa.Integer, primary_key=True),
+        sa.Column("position", sa.BigInteger, primary_key=True),
+        sa.Column("reports", sa.LargeBinary, nullable=False),
     )

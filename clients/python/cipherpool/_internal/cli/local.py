@@ -32,6 +32,7 @@ def run(
     mapping: Annotated[list[str] | None, typer.Option(metavar="PARTY=FILE", help="A party's own formats.")] = None,
     protocol: terminal.ProtocolOption = None,
     settings: terminal.SetOption = None,
+    aggregators: Annotated[int | None, typer.Option(metavar="N", help="How many to start. Default: 2.")] = None,
     form: terminal.FormatOption = None,
     output: terminal.OutputOption = None,
 ) -> None:
@@ -41,7 +42,7 @@ def run(
     loaded, form = terminal.study_from(study, protocol, settings), terminal.format_for(form, output)
     tables, mappings = terminal.pairs(data, "--data", "PARTY=FILE"), terminal.pairs(mapping, "--mapping", "PARTY=FILE")
     with terminal.working("Running") as progress:
-        result, _ = rehearse(loaded, tables, mappings, progress, say)
+        result, _ = rehearse(loaded, tables, mappings, progress, say, aggregators)
     terminal.print_result(result, form, output)
 
 

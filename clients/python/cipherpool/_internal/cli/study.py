@@ -27,6 +27,13 @@ def _proposed(study_id: str) -> None:
     say(f"Each party, you too, now runs: cipherpool study approve {study_id[:12]}")
 
 
+def _moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(f"{text}T00:00+00:00" if len(text) == 10 else text.replace("Z", "+00:00"))
+    except ValueError:
+        raise InputError("--since takes a date like 2026-01-31, or a time like 2026-01-31T17:00Z.") from None
+
+
 @app.command()
 def init(
     data: Annotated[str, typer.Argument(metavar="FILE", help="A sample of your table.")],
@@ -135,6 +142,13 @@ def contribute(
 
 
 @app.command()
+def token(study_id: StudyId) -> None:
+    """For a party of an open collection: print the token with which devices submit."""
+    with terminal.client() as client:
+        print(client.submission_token(study_id))
+
+
+@app.command()
 def withdraw(study_id: StudyId) -> None:
     """Take your contribution back, before the study closes."""
     with terminal.client() as client:
@@ -153,12 +167,15 @@ def result(
     study_id: StudyId,
     form: terminal.FormatOption = None,
     output: terminal.OutputOption = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the study to close.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the study to close, or for a window.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only the windows from this date or time on.")
+    ] = None,
 ) -> None:
     """Print the answer."""
-    form = terminal.format_for(form, output)
+    form, start = terminal.format_for(form, output), _moment(since) if since else None
     with terminal.client() as client, terminal.working("Waiting for the answer"):
-        answer = client.result(study_id, wait=math.inf if wait else 0)
+        answer = client.result(study_id, wait=math.inf if wait else 0, since=start)
     terminal.print_result(answer, form, output)
 
 

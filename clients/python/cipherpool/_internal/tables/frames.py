@@ -1,7 +1,7 @@
-"""Tables in memory as sources: pandas, Polars and Arrow."""
+"""Tables in memory as sources: pandas, Polars, Arrow and plain mappings."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from typing import Any
@@ -50,6 +50,27 @@ def _from_pandas(series: Any) -> RawColumn:
         with suppress(pa.ArrowException, OverflowError, UnicodeError):
             return from_arrow(pa.array(series, from_pandas=True))
     return [None if absent else value for value, absent in zip(series, series.isna(), strict=True)]
+
+
+class Records(_Frame):
+    """One mapping for each row. A key that a row lacks is NULL there."""
+
+    name = "the rows"
+
+    def headers(self) -> list[str]:
+        return list(dict.fromkeys(str(key) for row in self._frame for key in row))
+
+    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
+        if not self._frame:
+            return iter(())
+        headers = self.headers()
+        keys = {name: headers[at] for name, at in locate(headers, fields, self.name).items()}
+        parts = (self._part(self._frame[at : at + BATCH_ROWS], keys) for at in range(0, len(self._frame), BATCH_ROWS))
+        return numbered(parts, len(self._frame))
+
+    def _part(self, rows: Sequence[Mapping[object, object]], keys: Mapping[str, str]) -> Part:
+        named = [{str(key): cell for key, cell in row.items()} for row in rows]
+        return {name: [row.get(key) for row in named] for name, key in keys.items()}, False
 
 
 class ArrowTable(_Frame):

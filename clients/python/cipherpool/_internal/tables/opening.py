@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from cipherpool._internal.tables.delimited import DelimitedFile
-from cipherpool._internal.tables.frames import ArrowTable, PandasFrame, PolarsFrame
+from cipherpool._internal.tables.frames import ArrowTable, PandasFrame, PolarsFrame, Records
 from cipherpool._internal.tables.settings import ReadSettings, setting
 from cipherpool._internal.tables.source import File, Source
 from cipherpool_core.errors import DataError
@@ -33,7 +33,7 @@ class PostgresQuery:
     query: str
 
 
-Data = str | os.PathLike[str] | DataFrame | PostgresQuery
+Data = str | os.PathLike[str] | DataFrame | PostgresQuery | Sequence[Mapping[str, object]]
 
 
 def open_source(data: Data, settings: ReadSettings) -> AbstractContextManager[Source]:
@@ -75,7 +75,9 @@ def _frame(data: object) -> Source:
         return PolarsFrame(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
         return ArrowTable(data)
-    hint = "Give a path, a PostgresQuery, an Arrow table, or a pandas or Polars data frame."
+    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        return Records(data)
+    hint = "Give a path, a PostgresQuery, a list of dicts, an Arrow table, or a pandas or Polars data frame."
     raise DataError(f"Cannot read a table from a {type(data).__name__}.", hint)
 
 

@@ -17,6 +17,7 @@ def upgrade() -> None:
         sa.Column("status", sa.String, nullable=False, index=True),
         sa.Column("head", sa.Integer, nullable=False),
         sa.Column("expires", sa.Double, nullable=False),
+        sa.Column("releases", sa.Integer, nullable=False),
         sa.Column("done", sa.Boolean, nullable=False),
     )
     op.create_table(
@@ -51,10 +52,19 @@ def upgrade() -> None:
         sa.Column("step", sa.String, nullable=False),
         sa.Column("part", sa.Integer, nullable=False),
         sa.Column("due", sa.Double, index=True),
+        sa.Column("over", sa.Boolean, nullable=False),
         sa.Column("fence", sa.Integer, nullable=False),
         sa.Column("attempts", sa.Integer, nullable=False),
         sa.Column("kept", sa.LargeBinary),
+        sa.Column("replayed", sa.LargeBinary),
+        sa.Index("jobs_by_state", "scope", "over", "step", "round"),
         sa.UniqueConstraint("scope", "round", "step", "part", name="one_job_per_step"),
+    )
+    op.create_table(
+        "report_ids",
+        sa.Column("scope", sa.LargeBinary, primary_key=True),
+        sa.Column("id", sa.LargeBinary, primary_key=True),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "outbox",

@@ -1,0 +1,47 @@
+"""From what the servers released to a `Result`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from cipherpool._internal.result import Result, Window
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan.answer import Answer, Cell
+from cipherpool_core.runtime.lifecycle import Progress
+from cipherpool_core.runtime.protocol import Release
+from cipherpool_core.runtime.series import Series
+from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.text import counted, listing, stamp
+
+
+def _tally(reports: int, rejected: int) -> str:
+    return f"{counted(reports, 'valid report')} counted, and {rejected:,} rejected."
+
+
+def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
+    if release.totals is None:
+        raise VerificationError("The servers released no totals.")
+    present = tuple(party for party in terms.study.parties if party in progress.counted)
+    absent = [party for party in terms.study.parties if party not in present]
+    notes = [f"No rows from {listing(absent)} are in this."] if absent else []
+    if release.reports is not None:
+        notes.append(_tally(release.reports, release.rejected))
+    result = Result.of(terms.plan.decode(release.totals), present, tuple(notes))
+    return replace(result, reports=release.reports, rejected=release.rejected)
+
+
+def of_windows(terms: Terms, series: Series, releases: Mapping[int, Release]) -> Result:
+    """One table, in which each window's rows follow its start."""
+    plan, windows = terms.plan, []
+    rows: list[tuple[Cell, ...]] = []
+    for round, release in releases.items():
+        start, end = series.start(round), series.start(round + 1)
+        windows.append(Window(start, end, release.reports or 0, release.rejected, release.totals is None))
+        if release.totals is not None:
+            rows += [(stamp(start), *row) for row in plan.decode(release.totals).rows]
+    reports = sum(window.reports for window in windows if not window.withheld)
+    rejected = sum(window.rejected for window in windows)
+    notes = [_tally(reports, rejected)]
+    if withheld := [f"{stamp(w.start)} ({w.reports:,})" for w in windows if w.withheld]:
+        notes.append(f"These windows are withheld, with too few valid reports: {listing(withheld, most=10)}.")
+    answer = Answer(("window_start", *plan.columns), ("text", *plan.kinds), tuple(rows))
+    return replace(Result.of(answer, (), tuple(notes)), reports=reports, rejected=rejected, windows=tuple(windows))

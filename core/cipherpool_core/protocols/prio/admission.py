@@ -1,0 +1,144 @@
+"""Which studies Prio takes, and what it tells those who are asked to sign one."""
+
+import re
+from collections.abc import Sequence
+
+from pydantic import Field, field_validator
+
+from cipherpool_core.plan.circuit import Circuit, Moments
+from cipherpool_core.plan.plan import Plan
+from cipherpool_core.protocols.prio.client import make_reports
+from cipherpool_core.protocols.prio.messages import (
+    AGGREGATOR,
+    MODULUS,
+    REPORTS,
+    STUDY_KEY,
+    Parameters,
+    Proof,
+    parameters_of,
+)
+from cipherpool_core.protocols.prio.validity import Validity
+from cipherpool_core.runtime.protocol import Account
+from cipherpool_core.runtime.series import Series
+from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.study import Section, Study
+from cipherpool_core.text import UNITS, counted
+
+MAX_WIRES = 50_000
+MIN_WINDOW = 5
+MAX_WINDOW = 90 * 86400
+OPEN_MIN_BATCH = 100
+
+_USE_PREFHE = "Use protocol: prefhe, which sends one vector for a whole table."
+
+
+class Open(Section):
+    window: int
+
+    @field_validator("window", mode="before")
+    @classmethod
+    def _seconds(cls, text: object) -> int:
+        written = re.fullmatch(r"([0-9]{1,9}) ?([a-z]+?)s?", str(text))
+        units = [length for unit, length in UNITS.items() if written and unit.startswith(written[2])]
+        if not (written and units) or str(text).endswith("ms"):
+            raise ValueError("must be a length of time, like 30 seconds, 15 minutes, 1 hour or 7 days")
+        if not MIN_WINDOW <= (seconds := int(written[1]) * units[0]) <= MAX_WINDOW:
+            raise ValueError(f"must be between {MIN_WINDOW} seconds and {MAX_WINDOW // 86400} days")
+        return seconds
+
+
+class Options(Section):
+    proof: Proof = "prio3"
+    open: Open | None = None
+    min_batch: int | None = Field(None, ge=1, le=10**15)
+
+
+def _check_size(study: Study, circuit: Circuit) -> Validity:
+    factors = [bounds for block in circuit.blocks if isinstance(block, Moments) for bounds in block.factors]
+    if any(bounds.high - bounds.low >= 2**64 for bounds in factors):
+        raise study.error(("query",), "under prio, a value that is summed must span at most 64 bits", _USE_PREFHE)
+    largest = max(max(-slot.bounds.low, slot.bounds.high) for slot in circuit.group_slots)
+    if largest * len(study.parties) >= MODULUS // 2:
+        raise study.error(
+            ("query",), "a total could overflow Prio's 128-bit field", f"Narrow the bounds or max_rows. {_USE_PREFHE}"
+        )
+    if len(circuit) > MAX_WIRES or (validity := Validity(circuit)).wires > MAX_WIRES:
+        raise study.error(
+            ("query",),
+            f"each row would be a report of more than {MAX_WIRES:,} numbers",
+            f"Use fewer groups. {_USE_PREFHE}",
+        )
+    return validity
+
+
+def _hides_counts(plan: Plan) -> bool:
+    return any(slot.zero_test for slot in plan.circuit.group_slots)
+
+
+def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
+    options = study.options(Options)
+    aggregators = [seat for seat in seats if seat.role == AGGREGATOR]
+    if all(seat.operated_by([aggregators[0].operator]) for seat in aggregators):
+        raise study.error(
+            ("servers",),
+            f"{aggregators[0].operator} operates every aggregator, and could add up the shares of each report",
+            "Have another organisation operate one.",
+        )
+    for seat in aggregators:
+        if seat.operated_by(study.recipients) and _hides_counts(plan):
+            raise study.error(
+                ("servers",),
+                f"the recipient {seat.operator} operates {seat.name}, and so could see counts of rows where the "
+                "query reveals only whether there is one",
+                "Use aggregators that no recipient operates, or ask only for counts and what needs them, like AVG.",
+            )
+    if options.open and plan.reads_party:
+        raise study.error(("query",), "in open collection a report belongs to no party, so party has no value")
+    min_batch = options.min_batch or (OPEN_MIN_BATCH if options.open else 1)
+    if min_batch > plan.circuit.max_rows * (1 if options.open else len(study.parties)):
+        raise study.error(("min_batch",), f"{min_batch:,} reports are more than max_rows allows")
+    names = tuple(seat.name for seat in aggregators)
+    window = options.open.window if options.open else None
+    return Parameters(options.proof, _check_size(study, plan.circuit), names, min_batch, window)
+
+
+def series(terms: Terms) -> Series | None:
+    parameters = parameters_of(terms)
+    if parameters.window is None:
+        return None
+    return Series(parameters.window, REPORTS, parameters.batch, parameters.share_bytes, STUDY_KEY, make_reports)
+
+
+def explain(terms: Terms) -> Account:
+    study, parameters = terms.study, parameters_of(terms)
+    aggregators = [seat for seat in terms.seats if seat.role == AGGREGATOR]
+    conditions = [
+        "At least one aggregator must keep its shares to itself. If all collude, they see every row.",
+        "The answer is right only if every aggregator follows the protocol. A sender that lies moves each total "
+        "by at most one valid row for each report.",
+        f"Each aggregator releases nothing from fewer than {counted(parameters.min_batch, 'valid report')}.",
+    ]
+    warnings = [
+        f"{seat.operator} is a party and operates {seat.name}. It knows where proofs are tested, and could pass "
+        "an invalid report."
+        for seat in aggregators
+        if seat.operated_by(study.parties)
+    ]
+    if _hides_counts(terms.plan):
+        conditions.append("No aggregator may tell a recipient its secret: it would turn each 'whether' into a count.")
+    if terms.series:
+        warnings.append(
+            "Fake devices can fill a batch. Whoever holds the token, the gateway included, can surround one real "
+            "report with its own, and a recipient in league with it then reads that report."
+        )
+    summary = (
+        f"each row becomes one report, split into {len(aggregators)} shares, with a proof ({parameters.proof}) that "
+        "it is a valid row. Each aggregator adds up its own shares, and only the recipients put the sums together."
+    )
+    counts = "How many reports were valid and how many were rejected, those that the filter drops included."
+    who = (
+        "The servers see when each report arrives."
+        if terms.series
+        else "Everyone can tell how many rows each party has."
+    )
+    return Account(summary, sum(parameters.share_bytes), conditions, warnings, " for each row", [f"{counts} {who}"])

@@ -1,0 +1,72 @@
+"""The data provider's part of Prio, for a named party and for a device alike (section 5.4.1)."""
+
+import itertools
+import os
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+
+from cipherpool_core.plan.circuit import DROPPED, Rows
+from cipherpool_core.protocols.prio.messages import (
+    REPORTS,
+    STUDY_KEY,
+    UPLOAD,
+    StudyKey,
+    Upload,
+    parameters_of,
+    share_context,
+)
+from cipherpool_core.protocols.prio.validity import Place, Validity
+from cipherpool_core.runtime.protocol import PARTY, Draft, Need, Outcome, Status, Turn, step
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.series import ID_BYTES, Report, deal
+
+
+def _describe(validity: Validity, rows: Rows) -> Iterator[bytes]:
+    """The numbers of each row. A table with no rows gives one dropped row, so that its owner still counts."""
+    held: set[Place] = set()
+    each = iter(rows.each)
+    for row, following in itertools.pairwise(itertools.chain([next(each, DROPPED)], each, [None])):
+        assert row is not None
+        held.update(validity.places(row))
+        yield array("Q", validity.numbers(row, held if following is None else None)).tobytes()
+
+
+def seal(
+    scope: Scope, keys: Mapping[str, StudyKey], ids: Sequence[bytes], shares: Sequence[Sequence[bytes]]
+) -> list[Report]:
+    names = parameters_of(scope).aggregators
+    return [
+        Report(
+            id=report,
+            shares=[
+                keys[name].card.seal(share, share_context(scope.id, report, name))
+                for name, share in zip(names, own, strict=True)
+            ],
+        )
+        for report, own in zip(ids, shares, strict=True)
+    ]
+
+
+def make_reports(scope: Scope, keys: Mapping[str, StudyKey], rows: Rows) -> Iterator[list[Report]]:
+    """Encodes, proves, shares and seals each row, a batch at a time."""
+    parameters = parameters_of(scope)
+    prio, described = parameters.prio(scope.id), _describe(parameters.validity, rows)
+    while batch := list(itertools.islice(described, parameters.batch)):
+        ids = [os.urandom(ID_BYTES) for _ in batch]
+        shares = prio.shard(prio.encode(b"".join(batch)), ids, os.urandom(len(batch) * prio.coin_bytes))
+        yield seal(scope, keys, ids, shares)
+
+
+@step(PARTY, Status.COLLECTING, needs={STUDY_KEY: Need.EACH}, emits=(REPORTS, UPLOAD))
+def upload(turn: Turn) -> Outcome:
+    """No batch counts until the last message names it, so an upload that breaks off counts for nothing."""
+    scope = turn.scope
+
+    def drafts() -> Iterator[Draft]:
+        parts, last, count = itertools.count(turn.part, scope.batches(turn.me).step), turn.part, 0
+        for reports, last in zip(make_reports(scope, turn.all(STUDY_KEY), turn.rows), parts, strict=False):
+            yield from deal(REPORTS, parameters_of(scope).aggregators, reports, last)
+            count += len(reports)
+        yield UPLOAD(Upload(first=turn.part, last=last, reports=count))
+
+    return Outcome(send=drafts())

@@ -1,0 +1,148 @@
+"""What Prio's roles send to each other."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from cipherpool_core._native import Prio
+from cipherpool_core.identity import SEAL_OVERHEAD, Card, digest
+from cipherpool_core.protocols.prio.validity import Validity
+from cipherpool_core.record import Bytes32, Count, Record
+from cipherpool_core.runtime.lifecycle import Note
+from cipherpool_core.runtime.protocol import GATEWAY, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status
+from cipherpool_core.runtime.series import ReportId, Shares
+from cipherpool_core.runtime.terms import Terms
+
+AGGREGATOR = "aggregator"
+MODULUS = Prio.MODULUS
+ELEMENT = 16
+MAX_BATCH = 1000
+BATCH_BYTES = 2_800_000
+"""For all shares together. In base64, that fits one request."""
+
+_FRAMING = 32
+
+Proof = Literal["prio3", "snip"]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    proof: Proof
+    validity: Validity
+    aggregators: tuple[str, ...]
+    min_batch: int
+    window: int | None
+
+    @lru_cache(maxsize=16)  # noqa: B019 - the bound is the point: it holds the studies in hand
+    def prio(self, scope: str) -> Prio:
+        parts, zeros = self.validity.parts, self.validity.zeros
+        return Prio(self.proof, len(self.aggregators), parts, zeros, bytes.fromhex(scope))
+
+    @cached_property
+    def share_bytes(self) -> list[int]:
+        """For each aggregator, sealed."""
+        return [length + SEAL_OVERHEAD for length in self.prio("").share_bytes]
+
+    @cached_property
+    def batch(self) -> int:
+        return max(1, min(MAX_BATCH, BATCH_BYTES // sum(length + _FRAMING for length in self.share_bytes)))
+
+
+def parameters_of(terms: Terms) -> Parameters:
+    parameters: Parameters = terms.parameters
+    return parameters
+
+
+def share_context(scope: str, report: bytes, aggregator: str) -> bytes:
+    return digest("prio-share", scope, report, aggregator)
+
+
+def pack_elements(elements: Iterable[int]) -> bytes:
+    return b"".join((element % MODULUS).to_bytes(ELEMENT, "little") for element in elements)
+
+
+def unpack_elements(packed: bytes) -> list[int]:
+    return [int.from_bytes(packed[at : at + ELEMENT], "little") for at in range(0, len(packed), ELEMENT)]
+
+
+class StudyKey(Record):
+    card: Card
+
+
+class Seed(Record):
+    seed: Bytes32
+
+
+class Upload(Record):
+    """Makes a party's batches from `first` to `last` its contribution."""
+
+    first: Count
+    last: Count
+    reports: int
+
+
+class Broadcast(Record):
+    """One round of verification. A report that the sender has refused has an empty message."""
+
+    reports: list[tuple[ReportId, bytes]]
+
+
+class Tally(Record):
+    valid: int
+    rejected: int
+    checksum: Bytes32
+    """Of the ids of the valid reports."""
+
+
+class Share(Record):
+    tally: Tally
+    elements: bytes
+    """Empty if the round is withheld."""
+
+
+def _shares_bytes(terms: Terms) -> int:
+    parameters = parameters_of(terms)
+    return parameters.batch * (max(parameters.share_bytes) + _FRAMING) + _FRAMING
+
+
+def _broadcast_bytes(terms: Terms) -> int:
+    parameters = parameters_of(terms)
+    return parameters.batch * (max(parameters.prio("").message_bytes) + _FRAMING) + _FRAMING
+
+
+_PEERS = (AGGREGATOR,)
+
+STUDY_KEY = Kind("study-key", StudyKey, _PEERS, (PARTY,), UNDER_WAY, reveals="a public key to seal shares to")
+SEED = Kind("seed", Seed, _PEERS, _PEERS, UNDER_WAY, reveals="the aggregators' common secret", sealed=True)
+REPORTS = Kind(
+    "reports", Shares, (PARTY, GATEWAY), _PEERS, (Status.COLLECTING,),
+    reveals="its own share of each report, which is uniform noise",
+    sealed=True, max_bytes=_shares_bytes, per=Per.BATCH, untrusted=True,
+)  # fmt: skip
+UPLOAD = Kind(
+    "contribution", Upload, (PARTY,), _PEERS, (Status.COLLECTING,),
+    reveals="how many reports each party sent",
+    contribution=True, untrusted=True,
+)  # fmt: skip
+QUERIES = Kind(
+    "queries", Broadcast, _PEERS, _PEERS, UNDER_WAY,
+    reveals="the others' checks of each proof, which hide the report",
+    sealed=True, max_bytes=_broadcast_bytes, per=Per.BATCH,
+)  # fmt: skip
+RESPONSES = Kind(
+    "responses", Broadcast, _PEERS, _PEERS, UNDER_WAY,
+    reveals="whether each report is valid",
+    sealed=True, max_bytes=_broadcast_bytes, per=Per.BATCH,
+)  # fmt: skip
+SUMMED = Kind("summed", Note, _PEERS, (GATEWAY,), UNDER_WAY, reveals="that a batch can be deleted", per=Per.BATCH)
+TALLY = Kind(
+    "tally", Tally, _PEERS, _PEERS, UNDER_WAY, reveals="the number of valid reports", sealed=True, per=Per.ROUND
+)
+AGGREGATE_SHARE = Kind(
+    "aggregate-share", Share, _PEERS, (RECIPIENT,), UNDER_WAY,
+    reveals="one share of the totals",
+    sealed=True, max_bytes=lambda terms: ELEMENT * len(terms.plan.circuit) + 256, per=Per.ROUND,
+)  # fmt: skip
+
+KINDS = (STUDY_KEY, SEED, REPORTS, UPLOAD, QUERIES, RESPONSES, SUMMED, TALLY, AGGREGATE_SHARE)

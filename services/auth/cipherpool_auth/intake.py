@@ -1,0 +1,174 @@
+"""Open collection: reports are stored as they come, then dealt to the servers in batches."""
+
+import hmac
+import time
+from dataclasses import asdict, dataclass
+
+import sqlalchemy as sa
+
+from cipherpool_auth.identities import Caller
+from cipherpool_auth.journal import Journal
+from cipherpool_auth.registry import mailbox_for
+from cipherpool_auth.schema import submissions, windows
+from cipherpool_core.api import messages as m
+from cipherpool_core.errors import (
+    ForbiddenError,
+    InputError,
+    LimitError,
+    LoginError,
+    NotFoundError,
+    StateError,
+    UnavailableError,
+)
+from cipherpool_core.identity import Identity
+from cipherpool_core.record import Record
+from cipherpool_core.runtime.lifecycle import WINDOW, Note
+from cipherpool_core.runtime.protocol import GATEWAY, PARTY, Status
+from cipherpool_core.runtime.series import Report, Series, SubmissionToken, deal
+from cipherpool_core.runtime.steps import WHOLE, Unit
+from cipherpool_service import blobs, claims
+from cipherpool_service.database import Database
+from cipherpool_service.mailbox import Mailbox
+
+LINGER = 10.0
+"""How many seconds a report waits for a batch to fill."""
+
+
+class _Waiting(Record):
+    reports: list[Report]
+
+
+@dataclass
+class _Window:
+    scope: str
+    round: int
+    reports: int = 0
+    waiting: int = 0
+    batches: int = 0
+    due: float = 0
+
+
+class Intake:
+    def __init__(self, database: Database, identity: Identity, journal: Journal) -> None:
+        self._database = database
+        self._key = identity.derive("submission")
+        self._journal = journal
+
+    def token(self, caller: Caller, request: m.StudyRequest) -> m.TokenReply:
+        with self._database.read() as connection:
+            scope = mailbox_for(connection, caller, request.scope).scope
+        if not scope.series:
+            raise StateError("This study is among named parties, and has no submission token.")
+        if not scope.holds(caller.card.name, PARTY):
+            raise ForbiddenError("Only a party may hand out the submission token.")
+        return m.TokenReply(code=SubmissionToken(scope.id, self._secret(scope.id)).code)
+
+    def authenticate(self, code: str) -> str:
+        """The id of the study that the token opens."""
+        try:
+            token = SubmissionToken.parse(code)
+        except InputError as error:
+            raise LoginError(error.message, error.hint) from None
+        if not hmac.compare_digest(token.secret, self._secret(token.scope)):
+            raise LoginError("This gateway did not issue the submission token.")
+        return token.scope
+
+    def collection(self, scope_id: str, request: m.Empty) -> m.Collection:
+        with self._database.read() as connection:
+            mailbox = Mailbox.find(connection, scope_id)
+            if mailbox is None:
+                raise NotFoundError(f"There is no study {scope_id[:12]}.")
+            kind = _collecting(mailbox).keys
+            envelopes = [message.envelope for message in mailbox.of_kind(kind, WHOLE)]
+            keys = [m.Posting(envelope=e, body=b"".join(blobs.read(connection, e))) for e in envelopes]
+        if len(keys) < len(mailbox.scope.names(*kind.senders)):
+            raise UnavailableError("a server has yet to make its key for the study", "Try again later.")
+        return m.Collection(study=mailbox.scope.signed, keys=keys)
+
+    def submit(self, scope_id: str, request: m.SubmitRequest) -> m.SubmitReply:
+        offered = {report.id: report for report in reversed(request.reports)}
+        with self._journal.locked(scope_id) as mailbox:
+            seen = claims.claim(mailbox.connection, scope_id, offered)
+            # A retry is acknowledged even after the study has closed, for as long as its ids are known.
+            if fresh := [report for report in offered.values() if report.id not in seen]:
+                self._take(mailbox, _collecting(mailbox), fresh)
+        return m.SubmitReply(accepted=len(fresh), repeated=len(request.reports) - len(fresh))
+
+    def tick(self) -> None:
+        """Deals the reports that have waited long enough, and ends the windows that are over."""
+        with self._database.read() as connection:
+            due = connection.scalars(sa.select(windows.c.scope).where(windows.c.due <= time.time()).distinct()).all()
+        for scope_id in due:
+            with self._journal.locked(scope_id) as mailbox:
+                self.flush(mailbox)
+
+    def flush(self, mailbox: Mailbox, closing: bool = False) -> None:
+        """Must come before whatever closes a study, so that every acknowledged report is in a batch."""
+        if not (series := mailbox.scope.series):
+            return
+        open_windows = sa.select(windows).filter_by(scope=mailbox.scope.id).order_by(windows.c.round)
+        for row in mailbox.connection.execute(open_windows).all():
+            window = _Window(**row._asdict())
+            self._deal(mailbox, series, window, [], short=True)
+            window.due = series.start(window.round + 1).timestamp()
+            over = window.due <= time.time()
+            if over:
+                self._journal.say(mailbox, WINDOW(Note()), Unit(window.round))
+            _save(mailbox.connection, window, keep=not (over or closing))
+
+    def _take(self, mailbox: Mailbox, series: Series, reports: list[Report]) -> None:
+        scope, now = mailbox.scope, time.time()
+        if any([len(share) for share in report.shares] != list(series.share_bytes) for report in reports):
+            raise InputError(f"A report of this study has shares of {', '.join(map(str, series.share_bytes))} bytes.")
+        place = {"scope": scope.id, "round": max(series.round_at(now), mailbox.progress.round)}
+        row = mailbox.connection.execute(sa.select(windows).filter_by(**place)).first()
+        window = _Window(**(row._asdict() if row else place))
+        end = series.start(window.round + 1)
+        if window.reports + len(reports) > (most := scope.plan.circuit.max_rows):
+            raise LimitError(
+                f"A window takes at most max_rows reports, which is {most:,}.",
+                f"The next window begins at {end:%Y-%m-%d %H:%M:%S} UTC.",
+            )
+        if not window.waiting:
+            window.due = min(now + LINGER, end.timestamp())
+        window.reports += len(reports)
+        if window.waiting + len(reports) >= series.batch:
+            reports = self._deal(mailbox, series, window, reports, short=False)
+        if reports:
+            stored = {**place, "position": window.reports, "reports": _Waiting(reports=reports).pack()}
+            mailbox.connection.execute(submissions.insert(), stored)
+            window.waiting += len(reports)
+        _save(mailbox.connection, window)
+
+    def _deal(self, mailbox: Mailbox, series: Series, window: _Window, new: list[Report], short: bool) -> list[Report]:
+        """Takes the reports that wait, and returns those that fill no batch, unless a batch may be `short`."""
+        scope = mailbox.scope
+        waiting = submissions.delete().filter_by(scope=scope.id, round=window.round).returning(submissions.c.reports)
+        reports = [r for packed in mailbox.connection.scalars(waiting) for r in _Waiting.unpack(packed).reports] + new
+        while len(reports) >= (1 if short else series.batch):
+            batch, reports = reports[: series.batch], reports[series.batch :]
+            part = scope.batches(GATEWAY)[window.batches]
+            for draft in deal(series.kind, scope.names(*series.kind.readers), batch, part):
+                self._journal.say(mailbox, draft, Unit(window.round))
+            window.batches += 1
+        window.waiting = 0
+        return reports
+
+    def _secret(self, scope_id: str) -> bytes:
+        return hmac.digest(self._key, scope_id.encode(), "sha256")[:16]
+
+
+def _collecting(mailbox: Mailbox) -> Series:
+    scope, status = mailbox.scope, mailbox.progress.status
+    assert scope.series, "only an open collection has a token"
+    if status is not Status.COLLECTING:
+        raise StateError(f"The study is {status}, so it takes no reports.")
+    if scope.study.deadline and scope.study.deadline.timestamp() <= time.time():
+        raise StateError("The study's deadline has passed.")
+    return scope.series
+
+
+def _save(connection: sa.Connection, window: _Window, keep: bool = True) -> None:
+    connection.execute(windows.delete().filter_by(scope=window.scope, round=window.round))
+    if keep:
+        connection.execute(windows.insert(), asdict(window))

@@ -1,0 +1,82 @@
+"""Which jobs a study gives a server, and when each is ready. The caller holds the study's lock.
+
+A job is added as soon as it is known to be needed, so that a later step can tell what it must wait for.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+
+import sqlalchemy as sa
+
+from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime.envelope import Envelope, Message
+from cipherpool_core.runtime.protocol import Per, Step
+from cipherpool_core.runtime.steps import WHOLE, Unit
+from cipherpool_service.mailbox import Mailbox
+from cipherpool_service.schema import jobs, messages
+
+
+class Agenda:
+    def __init__(self, mailbox: Mailbox, name: str) -> None:
+        self._mailbox = mailbox
+        self._connection = mailbox.connection
+        self._scope = mailbox.scope
+        self._name = name
+        self._steps = {step.name: step for step in steps.steps_of(mailbox.scope, name)}
+        self._here = jobs.c.scope == mailbox.scope.id
+
+    def begin(self) -> None:
+        self._add(Per.STUDY, WHOLE)
+        if not self._scope.series:
+            self._add(Per.ROUND, WHOLE)
+
+    def receive(self, envelopes: Sequence[Envelope]) -> None:
+        """A batch exists once every reader has been dealt its message. All read one log, and so agree."""
+        kinds = lifecycle.kinds(self._scope)
+        opened = {(kinds[e.kind], Unit(e.round, e.part)): None for e in envelopes if kinds[e.kind].opens_batch}
+        for kind, unit in opened:
+            if len(self._mailbox.of_kind(kind, unit)) == len(self._scope.names(*kind.readers)):
+                self._add(Per.BATCH, unit)
+                self._add(Per.ROUND, unit.within(Per.ROUND))
+        general = any(kinds[envelope.kind].per is Per.STUDY for envelope in envelopes)
+        self.wake(None if general else {envelope.part for envelope in envelopes})
+
+    def wake(self, parts: Collection[int] | None) -> None:
+        """Makes due the jobs that are ready. Among batches it looks at `parts` only, if given."""
+        waiting = sa.select(jobs.c.id, jobs.c.round, jobs.c.part).where(self._here, ~jobs.c.over, jobs.c.due.is_(None))
+        progress = self._mailbox.progress
+        for step in self._steps.values():
+            if not progress.status.has_reached(step.status):
+                continue
+            query = waiting.where(jobs.c.step == step.name)
+            if step.per is Per.BATCH and parts is not None:
+                query = query.where(jobs.c.part.in_(parts))
+            for job, round, part in self._connection.execute(query).all():
+                if (step.per is not Per.ROUND or progress.has_closed(round)) and self._ready(step, Unit(round, part)):
+                    self._connection.execute(jobs.update().where(jobs.c.id == job).values(due=time.time()))
+
+    def inbox(self, step: Step, unit: Unit) -> list[Message] | None:
+        mine = messages.c.reader.in_(["", self._name])
+        log = [message for kind in step.needs for message in self._mailbox.of_kind(kind, unit, mine)]
+        return steps.select_inbox(self._scope, step, unit, self._name, self._mailbox.progress, log)
+
+    def earlier(self, before: Step, step: Step, unit: Unit) -> sa.ColumnElement[bool]:
+        """The jobs of `before` that this run of `step` comes after."""
+        where = self._here & (jobs.c.step == before.name)
+        if Per.STUDY not in (before.per, step.per):
+            where &= jobs.c.round == unit.round
+        return where & (jobs.c.part == unit.part) if before.per is step.per is Per.BATCH else where
+
+    def _ready(self, step: Step, unit: Unit) -> bool:
+        unfinished = (sa.select(jobs.c.id).where(self.earlier(b, step, unit), ~jobs.c.over) for b in step.after)
+        waits = any(self._connection.execute(query.limit(1)).first() for query in unfinished)
+        return not waits and self.inbox(step, unit) is not None
+
+    def _add(self, per: Per, unit: Unit) -> None:
+        place = {"scope": self._scope.id, "round": unit.round, "part": unit.part}
+        for step in self._steps.values():
+            if step.per is per:
+                known = sa.select(jobs.c.id).filter_by(**place, step=step.name)
+                if not self._connection.execute(known).first():
+                    row = {**place, "step": step.name, "over": False, "fence": 0, "attempts": 0}
+                    self._connection.execute(jobs.insert(), row)
