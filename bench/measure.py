@@ -5,6 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import psutil
+
+from cipherpool._internal.stack import Stack
+
 
 def medians(*rivals: Callable[[], object], rounds: int = 5, repeat: int = 1) -> list[float]:
     """Seconds per call. The rivals take turns, after one round of warming up."""
@@ -23,8 +27,15 @@ def peak_megabytes(pid: int | str = "self") -> float:
     return int(line.split()[1]) * 1024 / 1e6
 
 
-def verdict(ratio: float, most: float) -> str:
-    return f"{ratio:.2f} (target {most:g}: {'met' if ratio <= most else 'MISSED'})"
+def largest_server(stack: Stack) -> float:
+    """The peak memory of the largest process of any role, workers included."""
+    parents = [psutil.Process(role.process.pid) for role in stack.roles.values()]
+    return max(peak_megabytes(process.pid) for parent in parents for process in (parent, *parent.children()))
+
+
+def verdict(ratio: float, target: float, at_least: bool = False) -> str:
+    met = ratio >= target if at_least else ratio <= target
+    return f"{ratio:.2f} (target {target:g}: {'met' if met else 'MISSED'})"
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import psutil
 
-from bench.measure import medians, peak_megabytes, table, verdict
+from bench.measure import largest_server, medians, peak_megabytes, table, verdict
 from cipherpool import Client
 from cipherpool._internal.stack import Stack, every_seat
 
@@ -81,12 +80,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, Stack(Path(name), every_seat()) as stack:
         stack.connect()
         clients = list(stack.enrol(PARTIES).values())
-        parents = [psutil.Process(role.process.pid) for role in stack.roles.values()]
         for rows in SIZES:
             paths = write_files(Path(name), rows)
             ours, plain, client = measure(clients, paths, rows)
-            server = max(peak_megabytes(p.pid) for parent in parents for p in (parent, *parent.children()))
-            results.append((rows, ours, plain, client, server))
+            results.append((rows, ours, plain, client, largest_server(stack)))
     table(
         "A pooled study under prefhe",
         ("Rows per party", "Cipherpool", "DuckDB", "Ratio", "Client's peak", "Largest server process"),

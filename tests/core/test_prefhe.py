@@ -58,7 +58,7 @@ def test_a_recipient_decrypts_no_count_behind_a_zero_test_and_no_spare_slot():
 
 def _decrypt(play, holder, step, blob):
     layout = layout_of(play.scope)
-    key, context = SecretKeys.unpack(play.kept[holder][step]).load(layout)[0], layout.contexts[0]
+    key, context = SecretKeys.unpack(play.kept[holder][step][0]).load(layout)[0], layout.contexts[0]
     return context.decrypt(key, context.load_ciphertext(blob, key))
 
 
@@ -86,7 +86,7 @@ def test_whoever_decrypts_sees_flooded_noise(release):
         "reencrypt": (kinds.RESULT, "north", "make_recipient_key"),
     }[release]
     layout = layout_of(play.scope)
-    key, context = SecretKeys.unpack(play.kept[holder][step]).load(layout)[0], layout.contexts[0]
+    key, context = SecretKeys.unpack(play.kept[holder][step][0]).load(layout)[0], layout.contexts[0]
     ciphertext = context.load_ciphertext(play.read(kind, holder).pages[0], key)
     slots = context.decrypt(key, ciphertext)
     for _ in range(40):  # Unflooded, it would bear over a hundred doublings.

@@ -2,20 +2,21 @@
 
 import shutil
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import msgpack
 import psutil
 import pytest
 
-from cipherpool import Status
+from cipherpool import Device, Status
 from cipherpool._internal.stack import Role, Stack, every_seat
-from cipherpool.errors import StudyFailedError, VerificationError
+from cipherpool.errors import StateError, StudyFailedError, VerificationError
+from cipherpool_core.api.messages import SubmitRequest
 from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, SecretKeys
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_service.keyring import Keyring
-from support import ROWS, expected, study, wait_for, write_csv
+from support import ROWS, expected, open_collection, study, wait_for, write_csv
 
 
 @pytest.fixture(scope="module")
@@ -139,13 +140,14 @@ def test_a_database_restored_without_its_keys_fails_an_open_study_clearly(own, f
 
 
 def test_rolling_every_database_back_gives_no_second_release(own, files, tmp_path):
+    roles = {name: own.roles[name] for name in ("auth", "keyserver", "evaluator")}
     study_id = start(own, files, ["north", "south"])
     with down(own, "keyserver"), down(own, "evaluator"), down(own, "auth"):
-        for name, role in own.roles.items():
+        for name, role in roles.items():
             shutil.copytree(role.folder / "data", tmp_path / name)
     assert finish(own, files, study_id).rows == expected(ROWS)
     with down(own, "keyserver"), down(own, "evaluator"), down(own, "auth"):
-        for name, role in own.roles.items():
+        for name, role in roles.items():
             shutil.rmtree(role.folder / "data")
             shutil.copytree(tmp_path / name, role.folder / "data")
     assert own.members["west"].show(study_id).status is Status.COLLECTING
@@ -181,3 +183,43 @@ def test_the_key_server_makes_no_key_on_an_approval_that_the_gateway_forged(own)
     wait_for(lambda: study_id in own.roles["keyserver"].log.read_text())
     assert "approval from west does not bear" in own.roles["keyserver"].log.read_text()
     assert sql(own, "keyserver", "SELECT * FROM jobs WHERE scope = ?", study_id) == []
+
+
+def test_an_acknowledged_report_outlives_every_server_and_then_leaves_only_its_id(own):
+    north = own.members["north"]
+    study_id, token = open_collection(north, min_batch=1, open={"window": "5 seconds"})
+    with Device(own.urls["grpc"], token) as device, down(own, "aggregator-2"):
+        (body,) = device.seal([{"g": "a", "x": 7}] * 3)
+        device.send(body)
+        with down(own, "aggregator-1"), down(own, "auth"):
+            pass
+        assert device.send(body) == 0
+        wait_for(lambda: sql(own, "auth", "SELECT 1 FROM messages WHERE scope = ? AND kind = 'window'", study_id))
+        with pytest.raises(StateError, match="No window"):
+            north.result(study_id)
+    assert [row[1:] for row in north.result(study_id, wait=60).rows] == [("a", 3, 21)]
+
+    ids = sorted((report.id,) for report in SubmitRequest.model_validate_json(body).reports)
+    for name in ("aggregator-1", "aggregator-2"):
+        assert sql(own, name, "SELECT id FROM report_ids WHERE scope = ?", bytes.fromhex(study_id)[:16]) == ids
+        kept = sql(own, name, "SELECT step FROM jobs WHERE scope = ? AND kept IS NOT NULL ORDER BY 1", study_id)
+        assert kept == [("agree_secret",), ("make_keys",)]
+    left = {kind for (kind,) in sql(own, "auth", "SELECT kind FROM chunks WHERE scope = ?", study_id)}
+    assert not left & {"reports", "queries", "responses", "tally"}
+    assert sql(own, "auth", "SELECT * FROM submissions") == []
+
+
+def test_a_restored_gateway_fails_the_studies_whose_log_it_has_lost(own, files, tmp_path):
+    study_id = start(own, files, ["north"], protocol="prio")
+    with down(own, "auth") as folder:
+        shutil.copytree(folder / "data", tmp_path / "backup")
+    own.members["south"].contribute(study_id, files["south"])
+    seen = "SELECT 1 FROM messages WHERE scope = ? AND sender = 'south' AND kind = 'contribution'"
+    wait_for(lambda: sql(own, "aggregator-1", seen, study_id))
+    with down(own, "auth") as folder:
+        shutil.rmtree(folder / "data")
+        shutil.copytree(tmp_path / "backup", folder / "data")
+    with suppress(StateError):
+        own.members["south"].contribute(study_id, files["west"])
+    with pytest.raises(StudyFailedError, match="restored from a backup"):
+        own.members["north"].result(study_id, wait=60)

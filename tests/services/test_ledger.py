@@ -6,7 +6,6 @@ import pytest
 
 from cipherpool_core.errors import StateError
 from cipherpool_core.runtime import steps
-from cipherpool_core.runtime.envelope import Message
 from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.ledger import Ledger
@@ -69,7 +68,7 @@ def test_the_key_is_gone_before_the_release_leaves_and_no_other_request_is_taken
 
     second = play.forge("evaluator", b"another", kind="masked-result", to="keyserver")[0]
     with pytest.raises(StateError, match="already has another"):
-        ledger.receive(play.scope.id, None, [Message(sequence=len(log) + 1, envelope=second, received=0)])
+        ledger.receive(play.scope.id, None, [log[-1].model_copy(update={"sequence": len(log) + 1, "envelope": second})])
     ledger.receive(play.scope.id, None, log)
     assert ledger.claim(60) is None
     assert list(ledger.outgoing().values()) == [reply]

@@ -2,12 +2,23 @@
 
 import csv
 import time
+from pathlib import Path
+
+import pytest
 
 ROWS = {
     "north": [("a", 7001), ("b", 13), ("a", None)],
     "south": [("a", 900), ("b", -40)],
     "west": [("b", 555_555)],
 }
+
+
+def shared(name):
+    """A file of the test data that is kept beside the checkout."""
+    path = Path(__file__).parents[3] / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is not there")
+    return path
 
 
 def study(**changes):
@@ -26,6 +37,15 @@ def study(**changes):
         "query": "SELECT g, COUNT(*) AS n, SUM(x) AS total FROM t GROUP BY g ORDER BY g",
         **changes,
     }
+
+
+def open_collection(member, **changes):
+    """The id and the token of a study that takes reports."""
+    study_id = member.propose(
+        study(**{"protocol": "prio", "parties": [member.name], "open": {"window": "90 days"}, **changes})
+    )
+    member.approve(study_id)
+    return study_id, member.submission_token(study_id)
 
 
 def expected(rows):

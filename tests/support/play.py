@@ -10,7 +10,7 @@ from pathlib import Path
 from cipherpool_core.identity import Identity
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.runtime import lifecycle, steps
-from cipherpool_core.runtime.envelope import Address, Message
+from cipherpool_core.runtime.envelope import Address, Message, link
 from cipherpool_core.runtime.lifecycle import Note, Progress
 from cipherpool_core.runtime.protocol import SERVER, Status
 from cipherpool_core.runtime.scope import open_scope, sign_study
@@ -48,7 +48,8 @@ class Play:
 
     def post(self, envelope, body):
         self.progress = lifecycle.advance(self.scope, self.progress, envelope, self.now)
-        self.log.append(Message(sequence=len(self.log) + 1, envelope=envelope, received=0))
+        chain = link(self.log[-1].chain if self.log else bytes.fromhex(self.scope.id), envelope, 0)
+        self.log.append(Message(sequence=len(self.log) + 1, envelope=envelope, received=0, chain=chain))
         self.bodies[envelope.id] = body
 
     def parcels(self, name, draft, unit=WHOLE):

@@ -50,6 +50,9 @@ class Moments:
     counted: bool
     """False where the answer needs only to know whether there is any such row."""
 
+    products: tuple[tuple[int, int, int], ...] = ()
+    """Each factor that is the product of two others, followed by those two. The smaller products come first."""
+
     def slots(self, max_rows: int) -> list[Slot]:
         rows = Bounds(0, max_rows)
         slots = [Slot(rows) if self.counted else ANY]

@@ -143,7 +143,7 @@ class _Counter:
 def _connect() -> Iterator[duckdb.DuckDBPyConnection]:
     with duckdb.connect(config=_CONFIG) as database:
         # The statement's arithmetic is safe as written. A rewritten one has bounds that nobody derived.
-        database.execute("PRAGMA disable_optimizer; SET lock_configuration = true")
+        database.execute("PRAGMA disable_optimizer; SET enable_progress_bar = false; SET lock_configuration = true")
         try:
             yield database
         except (duckdb.DataError, pa.ArrowIndexError):

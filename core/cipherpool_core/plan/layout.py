@@ -55,6 +55,11 @@ class Sums:
             factors=tuple(factor.bounds for factor in self.factors),
             terms=tuple(tuple(index[factor] for factor in term) for term in self.terms),
             counted=any(total.op == "count" for total in self.totals),
+            products=tuple(
+                (index[x], index[x.args[0]], index[x.args[1]])
+                for x in sorted(self.factors, key=lambda x: x.depth)
+                if x.op == "*" and index.keys() >= set(x.args)
+            ),
         )
 
     def description(self) -> list[object]:

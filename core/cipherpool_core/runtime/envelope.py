@@ -72,6 +72,13 @@ class Message(Record):
     sequence: Count
     envelope: Envelope
     received: float
+    chain: Bytes32
+    """Commits to the whole log up to here."""
+
+
+def link(chain: bytes, envelope: Envelope, received: float) -> bytes:
+    """The chain's next value. Its first is the study's id."""
+    return digest("log", chain, envelope.id, envelope.signature, round(received * 1000))
 
 
 Parcel = tuple[Envelope, bytes]

@@ -45,8 +45,7 @@ def explain(terms: Terms) -> Explanation:
         "What the servers see": [server_view(terms, seat) for seat in terms.seats],
         "What this rests on": [
             *account.conditions,
-            "The gateway passes every message on. It can forge none, but it could hide a withdrawal, a "
-            "replacement or a cancellation, or leave out the parties that min_parties can do without.",
+            _gateways_power(terms),
         ],
         "Warnings": [*_repetition(terms), *account.warnings],
         "What leaves a party's machine": [
@@ -56,6 +55,15 @@ def explain(terms: Terms) -> Explanation:
         ],
     }
     return Explanation({heading: items for heading, items in sections.items() if items}, account.upload_bytes)
+
+
+def _gateways_power(terms: Terms) -> str:
+    if terms.series:
+        return "The gateway decides which window a report falls in, and could drop reports unnoticed."
+    return (
+        "The gateway passes every message on. It can forge none, but it could hide a withdrawal, a "
+        "replacement or a cancellation, or leave out the parties that min_parties can do without."
+    )
 
 
 def _repetition(terms: Terms) -> list[str]:

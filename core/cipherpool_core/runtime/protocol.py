@@ -140,6 +140,9 @@ class Turn:
     """The batch's number. For a party, the first number that it has not used."""
 
     table: Rows | None
+    more: bool
+    """A step for a round may be given its batches' states a page at a time, in order. If more are to come it
+    sends nothing, and is run again with what it keeps now."""
 
     @property
     def rows(self) -> Rows:
@@ -180,6 +183,8 @@ class Release:
 
     reports: int | None = None
     rejected: int = 0
+    parties: Sequence[str] | None = None
+    """Those whose contributions count, if the servers may have left some out."""
 
 
 @dataclass(frozen=True, repr=False)

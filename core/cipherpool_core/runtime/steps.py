@@ -41,6 +41,7 @@ class Task:
     kept: Mapping[str, Mapping[int, bytes | None]] = field(default_factory=dict)
     replayed: Collection[bytes] = ()
     rows: Rows | None = None
+    more: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -122,7 +123,8 @@ def run(task: Task, identity: Identity) -> Done:
         if (record := unwrap(scope, identity, (envelope, body))) is not None:
             inbox[envelope.kind][envelope.sender] = record
     name = scope.name_of(identity)
-    outcome = step.run(Turn(scope, task.progress, name, inbox, task.kept, task.replayed, *task.unit, task.rows))
+    turn = Turn(scope, task.progress, name, inbox, task.kept, task.replayed, *task.unit, task.rows, task.more)
+    outcome = step.run(turn)
 
     def outbox() -> Iterator[Parcel]:
         for draft in itertools.chain(outcome.send, [FINISHED(Note())] if step.last else []):

@@ -22,6 +22,7 @@ from cipherpool_core.errors import (
 )
 from cipherpool_core.identity import Identity
 from cipherpool_core.record import Record
+from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.lifecycle import WINDOW, Note
 from cipherpool_core.runtime.protocol import GATEWAY, PARTY, Status
 from cipherpool_core.runtime.series import Report, Series, SubmissionToken, deal
@@ -78,11 +79,8 @@ class Intake:
             mailbox = Mailbox.find(connection, scope_id)
             if mailbox is None:
                 raise NotFoundError(f"There is no study {scope_id[:12]}.")
-            kind = _collecting(mailbox).keys
-            envelopes = [message.envelope for message in mailbox.of_kind(kind, WHOLE)]
+            envelopes = _keys(mailbox, _collecting(mailbox))
             keys = [m.Posting(envelope=e, body=b"".join(blobs.read(connection, e))) for e in envelopes]
-        if len(keys) < len(mailbox.scope.names(*kind.senders)):
-            raise UnavailableError("a server has yet to make its key for the study", "Try again later.")
         return m.Collection(study=mailbox.scope.signed, keys=keys)
 
     def submit(self, scope_id: str, request: m.SubmitRequest) -> m.SubmitReply:
@@ -122,6 +120,8 @@ class Intake:
             raise InputError(f"A report of this study has shares of {', '.join(map(str, series.share_bytes))} bytes.")
         place = {"scope": scope.id, "round": max(series.round_at(now), mailbox.progress.round)}
         row = mailbox.connection.execute(sa.select(windows).filter_by(**place)).first()
+        if row is None:
+            _keys(mailbox, series)  # A server refuses a window from before it joined the study.
         window = _Window(**(row._asdict() if row else place))
         end = series.start(window.round + 1)
         if window.reports + len(reports) > (most := scope.plan.circuit.max_rows):
@@ -166,6 +166,13 @@ def _collecting(mailbox: Mailbox) -> Series:
     if scope.study.deadline and scope.study.deadline.timestamp() <= time.time():
         raise StateError("The study's deadline has passed.")
     return scope.series
+
+
+def _keys(mailbox: Mailbox, series: Series) -> list[Envelope]:
+    envelopes = [message.envelope for message in mailbox.of_kind(series.keys, WHOLE)]
+    if len(envelopes) < len(mailbox.scope.names(*series.keys.senders)):
+        raise UnavailableError("a server has yet to make its key for the study", "Try again later.")
+    return envelopes
 
 
 def _save(connection: sa.Connection, window: _Window, keep: bool = True) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from cipherpool_core.api.messages import CHUNK, PAGE
-from cipherpool_core.errors import StudyFailedError
+from cipherpool_core.errors import StudyFailedError, VerificationError
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
@@ -21,6 +21,10 @@ from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.mailbox import Mailbox
 from cipherpool_service.schema import chunks, jobs, outbox, scopes
+
+FORKED = "The gateway's log is not the one that it gave before. It may have been restored from a backup."
+PAGE_BYTES = 8 << 20
+"""About how much of its batches' states a step is given at once."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,9 +41,12 @@ class Job:
     inbox: Sequence[Message]
     kept: dict[str, dict[int, bytes | None]]
     replayed: set[bytes]
+    page_end: int | None
+    """The last batch whose state is in `kept`, if there are more."""
 
     def task(self, inbox: Sequence[Parcel]) -> steps.Task:
-        return steps.Task(self.scope.signed, self.step.name, self.unit, self.progress, inbox, self.kept, self.replayed)
+        given = (self.progress, inbox, self.kept, self.replayed)
+        return steps.Task(self.scope.signed, self.step.name, self.unit, *given, more=self.page_end is not None)
 
     @property
     def claimed(self) -> sa.ColumnElement[bool]:
@@ -54,15 +61,26 @@ def _label(step: str, round: int, part: int) -> str:
     return f"{step}/{round}/{part}"
 
 
+def _page_end(connection: sa.Connection, where: sa.ColumnElement[bool]) -> int | None:
+    sizes = sa.select(jobs.c.part, sa.func.length(jobs.c.kept)).where(where).order_by(jobs.c.part)
+    rows, total = connection.execute(sizes.limit(PAGE + 1)).all(), 0
+    for count, (part, size) in enumerate(rows[:-1], 1):
+        if ((total := total + size) >= PAGE_BYTES or count == PAGE) and part:
+            return int(part)
+    return None
+
+
 class Ledger:
     def __init__(self, database: Database, keyring: Keyring, name: str) -> None:
         self._database = database
         self._keyring = keyring
         self._name = name
 
-    def head(self, scope_id: str) -> int | None:
+    def tip(self, scope_id: str) -> tuple[int, bytes] | None:
+        """The place and the chain value of the last message that is stored."""
         with self._database.read() as connection:
-            return connection.scalar(sa.select(scopes.c.head).where(scopes.c.id == scope_id))
+            row = connection.execute(sa.select(scopes.c.head, scopes.c.chain).where(scopes.c.id == scope_id)).first()
+        return (row.head, row.chain) if row else None
 
     def open_scopes(self) -> list[str]:
         with self._database.read() as connection:
@@ -81,6 +99,8 @@ class Ledger:
                 if message.sequence == mailbox.head + 1:
                     mailbox.append(message.envelope, message.received)
                     fresh.append(message.envelope)
+                    if mailbox.chain != message.chain:
+                        raise VerificationError(FORKED)
             if mailbox.progress.status.ended or self._name in mailbox.progress.finished:
                 self._retire(mailbox)
             if not mailbox.done:
@@ -103,13 +123,17 @@ class Ledger:
             step, unit = steps.step_named(scope, row.step), Unit(row.round, row.part)
             inbox = agenda.inbox(step, unit)
             assert inbox is not None
-            job = Job(row.id, fence, attempt, scope, step, unit, mailbox.progress, inbox, {}, set())
+            earlier, page_end = [row] if row.kept else [], None
             for before in step.after:
-                query = sa.select(jobs).where(agenda.earlier(before, step, unit), jobs.c.kept.is_not(None))
-                for old in connection.execute(query):
-                    state = self._keyring.unwrap(scope.id, _label(old.step, old.round, old.part), old.kept)
-                    job.kept.setdefault(old.step, {})[old.part] = state
-                    job.replayed.update(_Ids.unpack(old.replayed).ids if old.replayed else ())
+                where = agenda.earlier(before, step, unit) & jobs.c.kept.is_not(None)
+                if (before.per, step.per) == (Per.BATCH, Per.ROUND) and (page_end := _page_end(connection, where)):
+                    where &= jobs.c.part <= page_end
+                earlier += connection.execute(sa.select(jobs).where(where))
+        job = Job(row.id, fence, attempt, scope, step, unit, mailbox.progress, inbox, {}, set(), page_end)
+        for old in earlier:
+            state = self._keyring.unwrap(scope.id, _label(old.step, old.round, old.part), old.kept)
+            job.kept.setdefault(old.step, {})[old.part] = state
+            job.replayed.update(_Ids.unpack(old.replayed).ids if old.replayed else ())
         return job
 
     def postpone(self, job: Job, seconds: float, excused: bool = False) -> None:
@@ -123,7 +147,10 @@ class Ledger:
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, job.scope.id, lock=True)
             assert mailbox is not None
-            if not connection.execute(jobs.update().where(job.claimed).values(due=None, over=True)).rowcount:
+            then = {"due": time.time(), "attempts": 0} if job.page_end else {"due": None, "over": True}
+            if not connection.execute(
+                jobs.update().where(job.claimed).values(fence=job.fence + bool(job.page_end), **then)
+            ).rowcount:
                 return False
             if job.step.releases:
                 if self._keyring.releases(job.scope.id) > mailbox.releases:
@@ -138,6 +165,7 @@ class Ledger:
             for before in job.step.after:
                 if before.per is not Per.STUDY:
                     used = agenda.earlier(before, job.step, job.unit)
+                    used &= jobs.c.part <= job.page_end if job.page_end else sa.true()
                     connection.execute(jobs.update().where(used).values(kept=None, replayed=None))
             agenda.wake(None if job.step.per is Per.STUDY else [job.unit.part])
         return True

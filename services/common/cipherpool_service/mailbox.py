@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from cipherpool_core.errors import StateError
 from cipherpool_core.runtime import lifecycle
-from cipherpool_core.runtime.envelope import Envelope, Message
+from cipherpool_core.runtime.envelope import Envelope, Message, link
 from cipherpool_core.runtime.lifecycle import Progress
 from cipherpool_core.runtime.protocol import Kind, Per
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
@@ -25,6 +25,7 @@ class Mailbox:
     scope: Scope
     progress: Progress
     head: int
+    chain: bytes
     done: bool
     releases: int = 0
 
@@ -35,11 +36,13 @@ class Mailbox:
         if row is None:
             return None
         scope = open_scope(SignedStudy.unpack(row.signed), scope_id)
-        return cls(connection, scope, Progress.unpack(row.progress), row.head, row.done, row.releases)
+        return cls(connection, scope, Progress.unpack(row.progress), row.head, row.chain, row.done, row.releases)
 
     @classmethod
     def create(cls, connection: sa.Connection, scope: Scope) -> "Mailbox":
-        mailbox = cls(connection, scope, Progress(), 0, False)
+        # Each window that this role did not live through would be one more release for a dishonest gateway.
+        first = scope.series.round_at(time.time() - lifecycle.CLOCK_SKEW.total_seconds()) if scope.series else 0
+        mailbox = cls(connection, scope, Progress(round=first), 0, bytes.fromhex(scope.id), False)
         deadline = scope.study.deadline
         lifetime = lifecycle.GRACE if deadline else lifecycle.LIFETIME
         expires = (deadline.timestamp() if deadline else time.time()) + lifetime.total_seconds()
@@ -63,8 +66,9 @@ class Mailbox:
             raise StateError(f"The {envelope} came twice.")
         self.progress = self.after(envelope)
         self.head += 1
-        row = {**_address(envelope), "sequence": self.head, "envelope": envelope.pack(), "received": received}
-        self.connection.execute(messages.insert().values(row))
+        self.chain = link(self.chain, envelope, received)
+        place = {"sequence": self.head, "received": received, "chain": self.chain}
+        self.connection.execute(messages.insert(), {**_address(envelope), **place, "envelope": envelope.pack()})
         self._save()
 
     def mark_done(self) -> None:
@@ -84,7 +88,7 @@ class Mailbox:
 
     def _state(self) -> dict[str, object]:
         progress = {"progress": self.progress.pack(), "status": self.progress.status.value}
-        return {**progress, "head": self.head, "done": self.done, "releases": self.releases}
+        return {**progress, "head": self.head, "chain": self.chain, "done": self.done, "releases": self.releases}
 
     def _save(self) -> None:
         self.connection.execute(scopes.update().where(scopes.c.id == self.scope.id).values(self._state()))
@@ -97,7 +101,7 @@ def read_log(
     # Asked for an order, SQLite walks the whole log in that order rather than use the index of addresses.
     rows = connection.execute(query.order_by(messages.c.sequence).limit(limit) if limit else query)
     return [
-        Message(sequence=row.sequence, envelope=Envelope.unpack(row.envelope), received=row.received)
+        Message(sequence=row.sequence, envelope=Envelope.unpack(row.envelope), received=row.received, chain=row.chain)
         for row in sorted(rows, key=lambda row: row.sequence)
     ]
 

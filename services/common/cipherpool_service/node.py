@@ -20,6 +20,7 @@ from cipherpool_core.errors import (
     InputError,
     LimitError,
     LoginError,
+    NotFoundError,
     TrustError,
     UnavailableError,
     VerificationError,
@@ -32,7 +33,7 @@ from cipherpool_core.runtime.lifecycle import FAILURE
 from cipherpool_service import process
 from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring
-from cipherpool_service.ledger import Job, Ledger
+from cipherpool_service.ledger import FORKED, Job, Ledger
 from cipherpool_service.logs import describe, log
 from cipherpool_service.settings import NodeSettings
 from cipherpool_service.worker import Worker, WorkerError
@@ -121,12 +122,15 @@ class Node:
 
     def _sync(self, scope_id: str) -> int:
         """Brings one study up to date, and returns how far its log is stored."""
-        head = self._ledger.head(scope_id)
+        tip = self._ledger.tip(scope_id)
         try:
-            scope = self._session.scope(scope_id) if head is None else None
+            scope = self._session.scope(scope_id) if tip is None else None
             if scope:
                 scope.check_names(self._session.card)
-            head, incoming = head or 0, self._session.fetch(scope_id, head or 0)
+            head, chain = tip or (0, b"")
+            incoming = self._session.fetch(scope_id, max(head - 1, 0))
+            if head and getattr(next(incoming, None), "chain", None) != chain:
+                raise VerificationError(FORKED)
             while page := list(itertools.islice(incoming, m.PAGE)):
                 self._ledger.receive(scope_id, scope, page)
                 head = page[-1].sequence
@@ -153,7 +157,10 @@ class Node:
 
         inbox = []
         for message in job.inbox:
-            inbox.append((message.envelope, self._session.download(message)))
+            try:
+                inbox.append((message.envelope, self._session.download(message)))
+            except NotFoundError:
+                raise VerificationError(FORKED) from None
             heartbeat()
         return worker.run(job.task(inbox), heartbeat, interval)
 

@@ -24,6 +24,7 @@ scopes = Table(
     Column("progress", LargeBinary, nullable=False),
     Column("status", String, nullable=False, index=True),
     Column("head", Integer, nullable=False),
+    Column("chain", LargeBinary, nullable=False),
     Column("expires", Double, nullable=False),
     Column("releases", Integer, nullable=False),  # How many this role has made. The keyring counts them too.
     Column("done", Boolean, nullable=False),  # This role has nothing more to do, and keeps no key.
@@ -41,6 +42,7 @@ messages = Table(
     Column("reader", String, nullable=False),
     Column("envelope", LargeBinary, nullable=False),
     Column("received", Double, nullable=False),
+    Column("chain", LargeBinary, nullable=False),
     UniqueConstraint("scope", "kind", "round", "part", "sender", "reader", name="one_message_per_address"),
 )
 

@@ -20,7 +20,8 @@ def _tally(reports: int, rejected: int) -> str:
 def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
     if release.totals is None:
         raise VerificationError("The servers released no totals.")
-    present = tuple(party for party in terms.study.parties if party in progress.counted)
+    counting = progress.counted if release.parties is None else release.parties
+    present = tuple(party for party in terms.study.parties if party in counting)
     absent = [party for party in terms.study.parties if party not in present]
     notes = [f"No rows from {listing(absent)} are in this."] if absent else []
     if release.reports is not None:
@@ -31,17 +32,21 @@ def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
 
 def of_windows(terms: Terms, series: Series, releases: Mapping[int, Release]) -> Result:
     """One table, in which each window's rows follow its start."""
-    plan, windows = terms.plan, []
+    plan, windows, faults = terms.plan, [], []
     rows: list[tuple[Cell, ...]] = []
     for round, release in releases.items():
         start, end = series.start(round), series.start(round + 1)
-        windows.append(Window(start, end, release.reports or 0, release.rejected, release.totals is None))
-        if release.totals is not None:
-            rows += [(stamp(start), *row) for row in plan.decode(release.totals).rows]
+        try:
+            answer = None if release.totals is None else plan.decode(release.totals)
+        except VerificationError as error:  # The other windows are still good.
+            answer = None
+            faults.append(f"The window of {stamp(start)} is left out. {error.message}")
+        windows.append(Window(start, end, release.reports or 0, release.rejected, answer is None))
+        rows += [(stamp(start), *row) for row in (answer.rows if answer else ())]
     reports = sum(window.reports for window in windows if not window.withheld)
     rejected = sum(window.rejected for window in windows)
-    notes = [_tally(reports, rejected)]
-    if withheld := [f"{stamp(w.start)} ({w.reports:,})" for w in windows if w.withheld]:
-        notes.append(f"These windows are withheld, with too few valid reports: {listing(withheld, most=10)}.")
+    notes = [_tally(reports, rejected), *faults]
+    if withheld := [f"{stamp(series.start(r))} ({x.reports:,} valid)" for r, x in releases.items() if x.totals is None]:
+        notes.append(f"These windows are withheld, by min_batch or max_rejected: {listing(withheld, most=10)}.")
     answer = Answer(("window_start", *plan.columns), ("text", *plan.kinds), tuple(rows))
     return replace(Result.of(answer, (), tuple(notes)), reports=reports, rejected=rejected, windows=tuple(windows))

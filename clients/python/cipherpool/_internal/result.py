@@ -31,7 +31,7 @@ class Window:
     reports: int
     rejected: int
     withheld: bool
-    """It had fewer valid reports than `min_batch`, so nobody learns their totals."""
+    """It has no rows in the answer: it missed `min_batch` or `max_rejected`, or its totals failed a check."""
 
 
 @dataclass(frozen=True)

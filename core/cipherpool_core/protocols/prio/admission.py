@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import Field, field_validator
 
-from cipherpool_core.plan.circuit import Circuit, Moments
+from cipherpool_core.plan.circuit import Bins, Circuit, Moments
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.protocols.prio.client import make_reports
 from cipherpool_core.protocols.prio.messages import (
@@ -17,14 +17,17 @@ from cipherpool_core.protocols.prio.messages import (
     Proof,
     parameters_of,
 )
-from cipherpool_core.protocols.prio.validity import Validity
-from cipherpool_core.runtime.protocol import Account
+from cipherpool_core.protocols.prio.validity import Validity, free_factors
+from cipherpool_core.runtime.protocol import GATEWAY, Account
 from cipherpool_core.runtime.series import Series
 from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.text import UNITS, counted
 
 MAX_WIRES = 50_000
+MAX_TOTALS = 2_000_000
+"""An aggregator holds each party's totals apart until it knows whose upload is whole."""
+
 MIN_WINDOW = 5
 MAX_WINDOW = 90 * 86400
 OPEN_MIN_BATCH = 100
@@ -51,10 +54,11 @@ class Options(Section):
     proof: Proof = "prio3"
     open: Open | None = None
     min_batch: int | None = Field(None, ge=1, le=10**15)
+    max_rejected: int | None = Field(None, ge=0, le=10**15)
 
 
 def _check_size(study: Study, circuit: Circuit) -> Validity:
-    factors = [bounds for block in circuit.blocks if isinstance(block, Moments) for bounds in block.factors]
+    factors = [b for block in circuit.blocks if isinstance(block, Moments) for b in free_factors(block).values()]
     if any(bounds.high - bounds.low >= 2**64 for bounds in factors):
         raise study.error(("query",), "under prio, a value that is summed must span at most 64 bits", _USE_PREFHE)
     largest = max(max(-slot.bounds.low, slot.bounds.high) for slot in circuit.group_slots)
@@ -68,6 +72,8 @@ def _check_size(study: Study, circuit: Circuit) -> Validity:
             f"each row would be a report of more than {MAX_WIRES:,} numbers",
             f"Use fewer groups. {_USE_PREFHE}",
         )
+    if len(circuit) * len(study.parties) > MAX_TOTALS:
+        raise study.error(("query",), f"the parties would have more than {MAX_TOTALS:,} totals in all", _USE_PREFHE)
     return validity
 
 
@@ -90,16 +96,18 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
                 ("servers",),
                 f"the recipient {seat.operator} operates {seat.name}, and so could see counts of rows where the "
                 "query reveals only whether there is one",
-                "Use aggregators that no recipient operates, or ask only for counts and what needs them, like AVG.",
+                "Use aggregators that no recipient operates, or select COUNT(*) too and leave out extremes and sets.",
             )
     if options.open and plan.reads_party:
         raise study.error(("query",), "in open collection a report belongs to no party, so party has no value")
+    if options.open and any(isinstance(block, Bins) and block.form == "lacking" for block in plan.circuit.blocks):
+        raise study.error(("query",), "SET_INTERSECTION compares parties' tables, and open collection has none")
     min_batch = options.min_batch or (OPEN_MIN_BATCH if options.open else 1)
     if min_batch > plan.circuit.max_rows * (1 if options.open else len(study.parties)):
         raise study.error(("min_batch",), f"{min_batch:,} reports are more than max_rows allows")
     names = tuple(seat.name for seat in aggregators)
     window = options.open.window if options.open else None
-    return Parameters(options.proof, _check_size(study, plan.circuit), names, min_batch, window)
+    return Parameters(options.proof, _check_size(study, plan.circuit), names, min_batch, options.max_rejected, window)
 
 
 def series(terms: Terms) -> Series | None:
@@ -116,7 +124,10 @@ def explain(terms: Terms) -> Account:
         "At least one aggregator must keep its shares to itself. If all collude, they see every row.",
         "The answer is right only if every aggregator follows the protocol. A sender that lies moves each total "
         "by at most one valid row for each report.",
-        f"Each aggregator releases nothing from fewer than {counted(parameters.min_batch, 'valid report')}.",
+        f"Each aggregator releases nothing from fewer than {counted(parameters.min_batch, 'valid report')}"
+        + ("." if parameters.max_rejected is None else f", or if more than {parameters.max_rejected:,} are rejected."),
+        "No aggregator may cheat in league with a recipient. It can have any report rejected, and so could narrow "
+        "the answer to reports of its choice, as far as min_batch and max_rejected allow.",
     ]
     warnings = [
         f"{seat.operator} is a party and operates {seat.name}. It knows where proofs are tested, and could pass "
@@ -124,16 +135,29 @@ def explain(terms: Terms) -> Account:
         for seat in aggregators
         if seat.operated_by(study.parties)
     ]
+    warnings += [
+        f"{seat.operator} is a recipient and operates {seat.name}. By having the others rejected, it could read "
+        "reports of its choice. Set max_rejected to prevent that."
+        for seat in aggregators
+        if seat.operated_by(study.recipients) and parameters.max_rejected is None
+    ]
     if _hides_counts(terms.plan):
         conditions.append("No aggregator may tell a recipient its secret: it would turn each 'whether' into a count.")
     if terms.series:
         warnings.append(
-            "Fake devices can fill a batch. Whoever holds the token, the gateway included, can surround one real "
-            "report with its own, and a recipient in league with it then reads that report."
+            "Fake devices can fill a batch, up to max_rows, which shuts real ones out. Whoever holds the token, the "
+            "gateway included, can surround one real report in each window with its own. A recipient in league "
+            "with it then reads that report."
         )
+        warnings += [
+            f"{seat.operator} is a recipient and operates the gateway, so it can do that alone."
+            for seat in terms.seats
+            if seat.role == GATEWAY and seat.operated_by(study.recipients)
+        ]
     summary = (
         f"each row becomes one report, split into {len(aggregators)} shares, with a proof ({parameters.proof}) that "
-        "it is a valid row. Each aggregator adds up its own shares, and only the recipients put the sums together."
+        "it adds no more to any total than one row could. Each aggregator adds up its own shares, and only the "
+        "recipients put the sums together."
     )
     counts = "How many reports were valid and how many were rejected, those that the filter drops included."
     who = (

@@ -1,6 +1,7 @@
 """An aggregator's part of Prio. There is no leader: each hears every check, and decides for itself."""
 
 import hashlib
+import itertools
 import secrets
 from collections.abc import Iterator, Mapping
 
@@ -23,6 +24,8 @@ from cipherpool_core.protocols.prio.messages import (
     Share,
     StudyKey,
     Tally,
+    batch_checksum,
+    chained,
     pack_elements,
     parameters_of,
     share_context,
@@ -31,7 +34,7 @@ from cipherpool_core.protocols.prio.messages import (
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.lifecycle import Note
 from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, Turn, step
-from cipherpool_core.text import counted
+from cipherpool_core.text import counted, listing
 
 
 class _States(Record):
@@ -39,6 +42,32 @@ class _States(Record):
 
     ids: list[bytes]
     states: list[bytes]
+
+
+class _Sum(Record):
+    """Of one batch, or of several from one sender."""
+
+    valid: int = 0
+    rejected: int = 0
+    dealt: bytes = b""
+    """A checksum of the ids of all its reports, if every aggregator got the same."""
+
+    checksum: bytes = b""
+    elements: bytes = b""
+
+    def plus(self, other: "_Sum") -> "_Sum":
+        columns = itertools.zip_longest(unpack_elements(self.elements), unpack_elements(other.elements), fillvalue=0)
+        return _Sum(
+            valid=self.valid + other.valid,
+            rejected=self.rejected + other.rejected,
+            dealt=chained(self.dealt, other.dealt),
+            checksum=chained(self.checksum, other.checksum),
+            elements=pack_elements(map(sum, columns)),
+        )
+
+
+class _Sums(Record):
+    by_sender: dict[str, _Sum]
 
 
 @step(AGGREGATOR, Status.COLLECTING, emits=(STUDY_KEY, SEED))
@@ -100,34 +129,41 @@ def aggregate(turn: Turn) -> Outcome:
     parameters, batch, responses = parameters_of(turn.scope), turn.state(respond, _States), turn.all(RESPONSES)
     verdicts, wires = parameters.prio(turn.scope.id).aggregate(batch.states, _about(turn, batch, responses))
     valid = [report for report, verdict in zip(batch.ids, verdicts, strict=True) if verdict]
-    sent = max(len(broadcast.reports) for broadcast in responses.values())
-    counts = Tally(valid=len(valid), rejected=sent - len(valid), checksum=digest("prio-batch", *valid))
-    elements = pack_elements(wires[at] for at in parameters.validity.outputs)
-    return Outcome(send=[SUMMED(Note())], keep=Share(tally=counts, elements=elements))
+    dealt = {batch_checksum(report for report, _ in broadcast.reports) for broadcast in responses.values()}
+    kept = _Sum(
+        valid=len(valid),
+        rejected=max(len(broadcast.reports) for broadcast in responses.values()) - len(valid),
+        dealt=dealt.pop() if len(dealt) == 1 else b"",
+        checksum=batch_checksum(valid),
+        elements=pack_elements(wires[at] for at in parameters.validity.outputs) if valid else b"",
+    )
+    return Outcome(send=[SUMMED(Note())], keep=kept)
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs={UPLOAD: Need.QUORUM}, after=(aggregate,), emits=(TALLY,), per=Per.ROUND)
 def tally(turn: Turn) -> Outcome:
     """Adds up the batches that count. One that would take its sender past max_rows is rejected whole."""
-    scope, most = turn.scope, turn.scope.plan.circuit.max_rows
-    uploads, senders = turn.all(UPLOAD), list(scope.cards)
-    valid, sent = dict.fromkeys(senders, 0), dict.fromkeys(senders, 0)
-    sums, checksum = [0] * len(scope.plan.circuit), b""
-    for part, batch in turn.states(aggregate, Share):
+    scope, uploads, senders = turn.scope, turn.all(UPLOAD), list(turn.scope.cards)
+    sums = dict(turn.state(tally, _Sums).by_sender) if tally.name in turn.kept else {}
+    for part, batch in turn.states(aggregate, _Sum):
         sender = senders[part % len(senders)]
         if scope.series or (sender in uploads and uploads[sender].first <= part <= uploads[sender].last):
-            sent[sender] += batch.tally.valid + batch.tally.rejected
-            if valid[sender] + batch.tally.valid <= most:
-                valid[sender] += batch.tally.valid
-                sums = [a + b for a, b in zip(sums, unpack_elements(batch.elements), strict=True)]
-                checksum = digest("prio-round", checksum, batch.tally.checksum)
-    for party, upload in uploads.items():  # It may have kept a whole batch from some aggregator.
-        sent[party] = max(sent[party], min(upload.reports, most))
-    total = sum(valid.values())
-    counts = Tally(
-        valid=total, rejected=sum(sent.values()) - total, checksum=digest("prio-tally", turn.round, checksum)
+            so_far = sums.get(sender, _Sum())
+            if so_far.valid + batch.valid > scope.plan.circuit.max_rows:
+                batch = _Sum(rejected=batch.valid + batch.rejected, dealt=batch.dealt)
+            sums[sender] = so_far.plus(batch)
+    if turn.more:
+        return Outcome(keep=_Sums(by_sender=sums))
+    # Were part of an upload enough, the gateway could hide all batches but one, and so single it out.
+    parties = tuple(
+        p for p in scope.study.parties if p in sums and not scope.series and sums[p].dealt == uploads[p].checksum
     )
-    return Outcome(send=[TALLY(counts)], keep=Share(tally=counts, elements=pack_elements(sums)))
+    total = _Sum()
+    for sender, own in sorted(sums.items()):
+        total = total.plus(own if scope.series or sender in parties else _Sum(rejected=own.valid + own.rejected))
+    checksum = digest("prio-tally", turn.round, total.checksum)
+    counts = Tally(valid=total.valid, rejected=total.rejected, checksum=checksum, parties=parties)
+    return Outcome(send=[TALLY(counts)], keep=Share(tally=counts, elements=total.elements))
 
 
 @step(
@@ -143,10 +179,9 @@ def release(turn: Turn) -> Outcome:
     parameters, own = parameters_of(turn.scope), turn.state(tally, Share)
     if any(theirs != own.tally for theirs in turn.all(TALLY).values()):
         raise VerificationError("The aggregators disagree on which reports count.")
-    if own.tally.valid < parameters.min_batch:
+    if objection := _objection(turn, own.tally):
         if not turn.scope.series:
-            found = counted(own.tally.valid, "valid report")
-            raise StudyFailedError(f"The study has {found}, and its min_batch is {parameters.min_batch:,}.")
+            raise StudyFailedError(objection)
         return Outcome(send=[AGGREGATE_SHARE(Share(tally=own.tally, elements=b""))])
     circuit = turn.scope.plan.circuit
     slots = parameters.validity.slots(unpack_elements(own.elements))
@@ -161,6 +196,18 @@ def release(turn: Turn) -> Outcome:
 @step(AGGREGATOR, Status.EVALUATING, after=(make_keys, release), last=True)
 def finish(turn: Turn) -> Outcome:
     return Outcome()
+
+
+def _objection(turn: Turn, counts: Tally) -> str | None:
+    parameters, study = parameters_of(turn.scope), turn.scope.study
+    if not turn.scope.series and len(counts.parties) < study.quorum:
+        broken = listing((party for party in turn.progress.counted if party not in counts.parties), most=5)
+        return f"The upload of {broken} did not reach every aggregator whole, which leaves too few parties."
+    if counts.valid < parameters.min_batch:
+        return f"The study has {counted(counts.valid, 'valid report')}, and its min_batch is {parameters.min_batch:,}."
+    if parameters.max_rejected is not None and counts.rejected > parameters.max_rejected:
+        return f"The study has {counted(counts.rejected, 'rejected report')}, which is more than its max_rejected."
+    return None
 
 
 def _broadcast(batch: _States, messages: list[bytes]) -> Broadcast:

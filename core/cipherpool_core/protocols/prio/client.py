@@ -12,6 +12,8 @@ from cipherpool_core.protocols.prio.messages import (
     UPLOAD,
     StudyKey,
     Upload,
+    batch_checksum,
+    chained,
     parameters_of,
     share_context,
 )
@@ -63,10 +65,10 @@ def upload(turn: Turn) -> Outcome:
     scope = turn.scope
 
     def drafts() -> Iterator[Draft]:
-        parts, last, count = itertools.count(turn.part, scope.batches(turn.me).step), turn.part, 0
+        parts, last, checksum = itertools.count(turn.part, scope.batches(turn.me).step), turn.part, b""
         for reports, last in zip(make_reports(scope, turn.all(STUDY_KEY), turn.rows), parts, strict=False):
             yield from deal(REPORTS, parameters_of(scope).aggregators, reports, last)
-            count += len(reports)
-        yield UPLOAD(Upload(first=turn.part, last=last, reports=count))
+            checksum = chained(checksum, batch_checksum(report.id for report in reports))
+        yield UPLOAD(Upload(first=turn.part, last=last, checksum=checksum))
 
     return Outcome(send=drafts())

@@ -32,6 +32,7 @@ class Parameters:
     validity: Validity
     aggregators: tuple[str, ...]
     min_batch: int
+    max_rejected: int | None
     window: int | None
 
     @lru_cache(maxsize=16)  # noqa: B019 - the bound is the point: it holds the studies in hand
@@ -58,6 +59,18 @@ def share_context(scope: str, report: bytes, aggregator: str) -> bytes:
     return digest("prio-share", scope, report, aggregator)
 
 
+def batch_checksum(ids: Iterable[bytes]) -> bytes:
+    return digest("prio-batch", *ids)
+
+
+def chained(checksum: bytes, batch: bytes) -> bytes:
+    return digest("prio-batches", checksum, batch)
+
+
+def _tally_bytes(terms: Terms) -> int:
+    return 256 + sum(len(party) + 4 for party in terms.study.parties)
+
+
 def pack_elements(elements: Iterable[int]) -> bytes:
     return b"".join((element % MODULUS).to_bytes(ELEMENT, "little") for element in elements)
 
@@ -79,7 +92,8 @@ class Upload(Record):
 
     first: Count
     last: Count
-    reports: int
+    checksum: Bytes32
+    """Of the ids in those batches. An upload counts only if it has arrived whole."""
 
 
 class Broadcast(Record):
@@ -93,6 +107,9 @@ class Tally(Record):
     rejected: int
     checksum: Bytes32
     """Of the ids of the valid reports."""
+
+    parties: tuple[str, ...] = ()
+    """Those whose uploads count."""
 
 
 class Share(Record):
@@ -122,7 +139,7 @@ REPORTS = Kind(
 )  # fmt: skip
 UPLOAD = Kind(
     "contribution", Upload, (PARTY,), _PEERS, (Status.COLLECTING,),
-    reveals="how many reports each party sent",
+    reveals="which batches make up each party's table",
     contribution=True, untrusted=True,
 )  # fmt: skip
 QUERIES = Kind(
@@ -137,12 +154,14 @@ RESPONSES = Kind(
 )  # fmt: skip
 SUMMED = Kind("summed", Note, _PEERS, (GATEWAY,), UNDER_WAY, reveals="that a batch can be deleted", per=Per.BATCH)
 TALLY = Kind(
-    "tally", Tally, _PEERS, _PEERS, UNDER_WAY, reveals="the number of valid reports", sealed=True, per=Per.ROUND
-)
+    "tally", Tally, _PEERS, _PEERS, UNDER_WAY,
+    reveals="the number of valid reports",
+    sealed=True, max_bytes=_tally_bytes, per=Per.ROUND,
+)  # fmt: skip
 AGGREGATE_SHARE = Kind(
     "aggregate-share", Share, _PEERS, (RECIPIENT,), UNDER_WAY,
     reveals="one share of the totals",
-    sealed=True, max_bytes=lambda terms: ELEMENT * len(terms.plan.circuit) + 256, per=Per.ROUND,
+    sealed=True, max_bytes=lambda terms: ELEMENT * len(terms.plan.circuit) + _tally_bytes(terms), per=Per.ROUND,
 )  # fmt: skip
 
 KINDS = (STUDY_KEY, SEED, REPORTS, UPLOAD, QUERIES, RESPONSES, SUMMED, TALLY, AGGREGATE_SHARE)

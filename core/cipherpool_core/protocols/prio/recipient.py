@@ -20,4 +20,4 @@ def combine(turn: Turn) -> Outcome:
     )
     slots = circuit.group_slots * circuit.groups
     totals = [int(total != 0) if slot.zero_test else total for total, slot in zip(sums, slots, strict=True)]
-    return Outcome(release=Release(totals, tally.valid, tally.rejected))
+    return Outcome(release=Release(totals, tally.valid, tally.rejected, tally.parties))

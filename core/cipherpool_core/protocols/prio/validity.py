@@ -2,7 +2,7 @@
 
 Both are derived from the plan's circuit. A valid report is in at most one group, its factors are within
 their bounds, and its squares and products are those of its factors. So it moves each total by no more
-than one row could.
+than one row could. Nothing ties one block to another: SUM(x) and MAX(x) may be told different values.
 """
 
 import itertools
@@ -46,6 +46,12 @@ def _weights(span: int) -> list[int]:
     return [*powers, span - sum(powers)] if span else []
 
 
+def free_factors(block: Moments) -> dict[int, Bounds]:
+    """The factors that a sender chooses. The others follow from these."""
+    derived = {index for index, _, _ in block.products}
+    return {index: bounds for index, bounds in enumerate(block.factors) if index not in derived}
+
+
 class Validity:
     """`parts` and `zeros` describe the circuit to the native code, and `numbers` describes a row to it."""
 
@@ -72,7 +78,7 @@ class Validity:
             if isinstance(block, Moments):
                 if at:
                     yield values is not None
-                for index, bounds in enumerate(block.factors):
+                for index, bounds in free_factors(block).items():
                     yield 0 if values is None else values[index] - bounds.low
             elif block.form == "lacking":
                 for group, bin in itertools.product(range(groups), range(block.size)):
@@ -120,7 +126,9 @@ class Validity:
 
     def _moments(self, block: Moments, every_row: bool) -> list[list[int]]:
         counts = self._in_group if every_row else self._seen()
-        factors = [self._bounded(bounds) for bounds in block.factors]
+        factors = {index: self._bounded(bounds) for index, bounds in free_factors(block).items()}
+        for index, left, right in block.products:
+            factors[index] = self._times(factors[left], factors[right])
         groups = []
         for count in counts:
             products: dict[tuple[int, ...], int] = {(): count}

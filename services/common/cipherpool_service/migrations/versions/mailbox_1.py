@@ -16,6 +16,7 @@ def upgrade() -> None:
         sa.Column("progress", sa.LargeBinary, nullable=False),
         sa.Column("status", sa.String, nullable=False, index=True),
         sa.Column("head", sa.Integer, nullable=False),
+        sa.Column("chain", sa.LargeBinary, nullable=False),
         sa.Column("expires", sa.Double, nullable=False),
         sa.Column("releases", sa.Integer, nullable=False),
         sa.Column("done", sa.Boolean, nullable=False),
@@ -31,6 +32,7 @@ def upgrade() -> None:
         sa.Column("reader", sa.String, nullable=False),
         sa.Column("envelope", sa.LargeBinary, nullable=False),
         sa.Column("received", sa.Double, nullable=False),
+        sa.Column("chain", sa.LargeBinary, nullable=False),
         sa.UniqueConstraint("scope", "kind", "round", "part", "sender", "reader", name="one_message_per_address"),
     )
     op.create_table(
