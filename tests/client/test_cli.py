@@ -168,3 +168,21 @@ def test_the_notebook_runs(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "The answers match" in done.stdout
+
+
+def test_the_telemetry_example_between_a_vendor_and_its_devices(stack, tmp_path):
+    folder, url, home = EXAMPLE.parent / "telemetry", stack.urls["http"], stack.enrol(["vendor"])["vendor"].home.path
+    study_id = cli("--home", home, "study", "propose", folder / "study.yaml", "--set", "open.window=90 days").strip()
+    cli("--home", home, "study", "approve", study_id)
+    token = cli("--home", home, "study", "token", study_id).strip()
+    cli("submit", url, "--token", token, "--data", folder / "devices.csv")
+    cli("submit", url, "--token", token, "--value=platform=web", "--value=start_ms=99999", "--value=crashed=true")
+    assert "start_ms" in cli("submit", url, "--token", token, "--value=platform=web", status=2)
+    subprocess.run([sys.executable, folder / "app.py", url, token], cwd=tmp_path, check=True)
+    cli("--home", home, "study", "close", study_id)
+
+    web = [row for row in csv.reader((folder / "devices.csv").read_text().splitlines()) if row[0] == "web"]
+    web += [["web", "10000", "true"], ["web", "840", "false"]]
+    *_, last = csv.reader(cli("--home", home, "study", "result", study_id, "--format", "csv").splitlines())
+    wanted = [len(web), statistics.mean(int(row[1]) for row in web), sum(row[2] == "true" for row in web)]
+    assert list(map(float, last[2:])) == pytest.approx(wanted)

@@ -213,7 +213,11 @@ def test_aggregators_that_disagree_release_nothing():
 
 def test_a_share_that_is_off_gives_an_error_when_it_leaves_the_bounds():
     play = started(min_parties=1)
-    play.rewrite(prio.AGGREGATE_SHARE, lambda s: s.model_copy(update={"elements": flip(s.elements, 9)}))
+
+    def off(share):
+        return share.model_copy(update={"elements": pack_elements(e + 2**70 for e in unpack_elements(share.elements))})
+
+    play.rewrite(prio.AGGREGATE_SHARE, off)
     with pytest.raises(VerificationError):
         outcome(play)
 

@@ -214,8 +214,8 @@ def test_a_restored_gateway_fails_the_studies_whose_log_it_has_lost(own, files, 
     with down(own, "auth") as folder:
         shutil.copytree(folder / "data", tmp_path / "backup")
     own.members["south"].contribute(study_id, files["south"])
-    seen = "SELECT 1 FROM messages WHERE scope = ? AND sender = 'south' AND kind = 'contribution'"
-    wait_for(lambda: sql(own, "aggregator-1", seen, study_id))
+    summed = "SELECT 1 FROM messages WHERE scope = ? AND kind = 'summed'"
+    wait_for(lambda: len(sql(own, "auth", summed, study_id)) == 4)
     with down(own, "auth") as folder:
         shutil.rmtree(folder / "data")
         shutil.copytree(tmp_path / "backup", folder / "data")
