@@ -3,7 +3,7 @@ CARGO := --manifest-path core/native/Cargo.toml
 NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
 
-.PHONY: help setup demo test lint format bench wheel test-install proto lock clean
+.PHONY: help setup demo test test-integration chaos lint format bench wheel test-install proto lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -28,6 +28,14 @@ demo: setup ## Run a three-party study on synthetic files, step by step
 test: setup ## Run the tests
 	$(BIN)/pytest -n 2 --dist loadfile
 
+test-integration: setup ## Run the service tests on real PostgreSQL and Redis, with a short fault test
+	scripts/backends
+	$(BIN)/pytest -n 2 --dist loadfile --integration tests/integration tests/services
+
+chaos: setup ## Run the fault test at length; FAULTS=200 and SEED=0 by default
+	scripts/backends
+	$(BIN)/pytest -s --integration --faults $(or $(FAULTS),200) --seed $(or $(SEED),0) tests/integration/test_chaos.py
+
 lint: setup ## Run ruff, mypy, the import rules, rustfmt and clippy
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
@@ -42,6 +50,7 @@ format: setup ## Format the Python and the Rust
 	cargo fmt $(CARGO)
 
 bench: setup ## Run the benchmarks, each beside its peer; BENCH=name picks some
+	scripts/backends
 	$(BIN)/python -m bench $(BENCH)
 
 wheel: setup ## Build a wheel into dist/

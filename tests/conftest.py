@@ -1,12 +1,24 @@
 import itertools
 import os
+from contextlib import nullcontext
 
 import pytest
 
 from cipherpool._internal.stack import Stack, every_seat
+from harness.backends import Backends
 from support import ROWS, write_csv
 
 _serial = itertools.count()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--integration", action="store_true", help="Run the servers on PostgreSQL and Redis.")
+    parser.addoption("--faults", type=int, default=20, help="The fewest faults that the fault test injects.")
+    parser.addoption("--seed", type=int, default=0, help="For the fault test.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "integration" and not config.getoption("integration")) or None
 
 
 @pytest.fixture(autouse=True)
@@ -17,9 +29,30 @@ def _own_home(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def stack(tmp_path_factory):
+def backends(request):
+    """PostgreSQL and Redis under --integration, and otherwise None."""
+    with Backends() if request.config.getoption("integration") else nullcontext() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def settings(backends):
+    """Makes the function that gives each role its settings."""
+
+    def having(gateway=None, servers=None, **everyone):
+        return lambda seat: {
+            **(backends.settings(seat) if backends else {}),
+            **everyone,
+            **((gateway if seat.role == "auth" else servers) or {}),
+        }
+
+    return having
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory, settings):
     """Real servers, shared by the tests that do them no harm."""
-    with Stack(tmp_path_factory.mktemp("stack"), every_seat()) as running:
+    with Stack(tmp_path_factory.mktemp("stack"), every_seat(), settings=settings(gateway={"rate": 5000})) as running:
         running.connect()
         yield running
 
@@ -37,3 +70,8 @@ def new_name():
 @pytest.fixture
 def files(tmp_path):
     return {party: write_csv(tmp_path / f"{party}.csv", rows) for party, rows in ROWS.items()}
+
+
+@pytest.fixture
+def new_database(backends, tmp_path):
+    return backends.postgres.new_database if backends else lambda: f"sqlite:///{tmp_path}/db{next(_serial)}"

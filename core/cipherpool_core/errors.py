@@ -80,6 +80,12 @@ class UnavailableError(CipherpoolError):
     code = "unavailable"
 
 
+class RateError(UnavailableError):
+    """The caller is going too fast. Trying again in a second helps."""
+
+    code = "too-many-requests"
+
+
 @contextmanager
 def blame(what: str) -> Iterator[None]:
     """Says whose message it was that failed a check."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Annotated
 
@@ -73,8 +74,9 @@ class Card(Record):
         return fingerprint(self.root, self.role, self.operator)
 
     def same_as(self, other: "Card") -> bool:
-        """Signatures are randomised, so two signings of one card differ in that alone."""
-        return self.model_dump(exclude={"signature"}) == other.model_dump(exclude={"signature"})
+        """Signatures are randomised, and a server's sealing key rotates."""
+        varying = {"signature"} if self.role == MEMBER else {"signature", "seal_key"}
+        return self.model_dump(exclude=varying) == other.model_dump(exclude=varying)
 
     def check(self) -> None:
         if not verify(self.root, self.signature, "card", self.name, self.role, self.operator, self.seal_key):
@@ -91,15 +93,20 @@ class Card(Record):
 
 
 class Identity:
-    """The secret side. Every key derives from one random seed."""
+    """The secret side. Every key derives from one random seed, but for a server's sealing keys, which rotate."""
 
-    def __init__(self, seed: bytes | None = None) -> None:
+    def __init__(self, seed: bytes | None = None, sealing: Sequence[bytes] = ()) -> None:
+        """The first of `sealing` goes on the card. The others still open what was sealed to them."""
         self._seed = seed or secrets.token_bytes(32)
+        self._sealing = tuple(sealing)
         self._signer = SchnorrKey(self.derive("root"))
         self.root = self._signer.public
 
     def export_secret_seed(self) -> bytes:
         return self._seed
+
+    def export_secrets(self) -> tuple[bytes, Sequence[bytes]]:
+        return self._seed, self._sealing
 
     def derive(self, purpose: str) -> bytes:
         return HKDF(hashes.SHA256(), 32, b"cipherpool/1", purpose.encode()).derive(self._seed)
@@ -109,19 +116,25 @@ class Identity:
         return self._signer.prove(_statement(fields))
 
     def card(self, name: str, role: str = MEMBER, operator: str = "") -> Card:
-        seal_key = self._opener.public_key().public_bytes_raw()
+        seal_key = self.seal_keys[0]
         signature = self.sign("card", name, role, operator, seal_key)
         return Card(name=name, role=role, operator=operator, root=self.root, seal_key=seal_key, signature=signature)
 
     def unseal(self, sealed: bytes, context: bytes) -> bytes:
-        try:
-            return _HPKE.decrypt(sealed, self._opener, info=context)
-        except (InvalidTag, ValueError):
-            raise VerificationError("A sealed message was not sealed to this identity.") from None
+        for opener in self._openers:
+            try:
+                return _HPKE.decrypt(sealed, opener, info=context)
+            except (InvalidTag, ValueError):
+                continue
+        raise VerificationError("A sealed message was not sealed to this identity.")
+
+    @property
+    def seal_keys(self) -> list[bytes]:
+        return [opener.public_key().public_bytes_raw() for opener in self._openers]
 
     @cached_property
-    def _opener(self) -> X25519PrivateKey:
-        return X25519PrivateKey.from_private_bytes(self.derive("seal"))
+    def _openers(self) -> list[X25519PrivateKey]:
+        return [X25519PrivateKey.from_private_bytes(secret) for secret in self._sealing or [self.derive("seal")]]
 
     def __repr__(self) -> str:
         return f"Identity(root={self.root.hex()})"

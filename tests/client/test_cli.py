@@ -14,19 +14,10 @@ import openpyxl
 import psutil
 import pytest
 
-from support import ROWS, expected, study, wait_for, write_csv
+from support import COMMAND, ROWS, cli, expected, study, wait_for, write_csv
 
-COMMAND = str(Path(sys.executable).with_name("cipherpool"))
 EXAMPLE = Path(__file__).parents[2] / "examples/clinics"
 ANSWER = "g,n,total\n" + "".join(f"{g},{n},{total}\n" for g, n, total in expected(ROWS))
-
-
-def cli(*arguments, status=0):
-    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    assert status == 0 or done.stdout == ""
-    return done.stderr if status else done.stdout
 
 
 @pytest.fixture

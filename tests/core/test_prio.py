@@ -295,7 +295,7 @@ class TestWindows:
         play.say("north", lifecycle.CLOSE)
         play.serve()
         assert play.progress.status.ended
-        assert [keyring.scopes() for keyring in play.keyrings.values()] == [[], [], []]
+        assert [keyring.scopes() for keyring in play.keyrings.values()] == [[], []]
 
 
 @pytest.mark.parametrize(("seed", "proof"), [(0, "prio3"), (1, "snip")])

@@ -151,8 +151,8 @@ def test_nobody_sends_or_reads_for_another(members, upload):
             members["stranger"]._session.call(operation, request)
 
 
-def test_the_migrations_build_the_declared_schema(tmp_path):
-    with Database(tmp_path / "db", gateway.MIGRATIONS).read() as connection:
+def test_the_migrations_build_the_declared_schema(new_database):
+    with Database(new_database(), gateway.MIGRATIONS).read() as connection:
         assert (
             compare_metadata(MigrationContext.configure(connection), [schema.metadata, gateway_schema.metadata]) == []
         )

@@ -1,51 +1,44 @@
 """Real servers that are stopped, restored, read and tampered with."""
 
-import shutil
-import sqlite3
-from contextlib import closing, contextmanager, suppress
+import os
+from contextlib import suppress
 
 import msgpack
 import psutil
 import pytest
 
 from cipherpool import Device, Status
-from cipherpool._internal.stack import Role, Stack, every_seat
+from cipherpool._internal.stack import Stack, every_seat
 from cipherpool.errors import StateError, StudyFailedError, VerificationError
 from cipherpool_core.api.messages import SubmitRequest
 from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, SecretKeys
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_service.keyring import Keyring
+from cipherpool_service.keyring import unwrap
 from support import ROWS, expected, open_collection, study, wait_for, write_csv
+from support.inside import back_up, down, everything, identity, keyring, restore, sql
 
 
 @pytest.fixture(scope="module")
-def own(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("own"), every_seat()) as stack:
+def own(tmp_path_factory, settings):
+    with Stack(tmp_path_factory.mktemp("own"), every_seat(), settings=settings(servers={"lease_seconds": 2})) as stack:
         stack.connect()
         stack.members = stack.enrol(list(ROWS))
         yield stack
 
 
-@contextmanager
-def down(stack, name):
-    role = stack.roles[name]
-    role.process.kill()
-    role.process.wait()
-    try:
-        yield role.folder
-    finally:
-        stack.roles[name] = Role(role.seat, role.folder)
-        if name == "auth":
-            stack.roles[name].configure(**{f"{s}_port": int(role.facts[s].rsplit(":")[-1]) for s in ("http", "grpc")})
-        else:
-            stack.roles[name].configure(gateway=stack.urls["grpc"], lease_seconds=2)
-        stack.roles[name].await_ready()
-
-
-def sql(stack, name, statement, *parameters):
-    with closing(sqlite3.connect(stack.roles[name].folder / "data/cipherpool.db", timeout=30)) as database, database:
-        return database.execute(statement, parameters).fetchall()
+def garble(stack, study_id, kind, sender):
+    where = "scope = :id AND kind = :kind AND sender = :sender AND number = 0"
+    ((size,),) = sql(stack, "auth", f"SELECT size FROM chunks WHERE {where}", id=study_id, kind=kind, sender=sender)
+    sql(
+        stack,
+        "auth",
+        f"UPDATE chunks SET data = :data WHERE {where}",
+        data=os.urandom(size),
+        id=study_id,
+        kind=kind,
+        sender=sender,
+    )
 
 
 def start(stack, files, parties, **changes):
@@ -62,10 +55,6 @@ def finish(stack, files, study_id):
     return stack.members["west"].result(study_id)
 
 
-def disk(stack, name):
-    return b"".join(path.read_bytes() for path in stack.roles[name].folder.rglob("*") if path.is_file())
-
-
 def spellings(number):
     return [str(number).encode(), number.to_bytes(8, "little"), number.to_bytes(8, "big"), msgpack.packb(number)]
 
@@ -78,40 +67,47 @@ def test_no_server_keeps_an_input_or_a_key_that_it_must_not_have(own, tmp_path, 
     tables["t"]["columns"]["x"]["max"] = 10**15
     study_id = start(own, files, ["north", "south"], tables=tables, release=release)
 
-    keyring = Keyring(own.roles["keyserver"].folder / "keys")
-    ((step, wrapped),) = sql(own, "keyserver", "SELECT step, kept FROM jobs WHERE scope = ? AND over", study_id)
+    keys = keyring(own, "keyserver")
+    ((step, wrapped),) = sql(
+        own, "keyserver", "SELECT step, kept FROM jobs WHERE scope = :id AND kept IS NOT NULL", id=study_id
+    )
     step += "/0/0"
-    common_key = SecretKeys.unpack(keyring.unwrap(study_id, step, wrapped)).lanes[0][100_000:100_064]
+    common_key = SecretKeys.unpack(unwrap(keys.key(study_id), step, wrapped)).lanes[0][100_000:100_064]
     log = own.members["north"]._open(study_id)
     sealed = next(message.envelope for message in log.messages if message.envelope.kind == "contribution")
-    body = b"".join(data for (data,) in sql(own, "auth", "SELECT data FROM chunks WHERE envelope = ?", sealed.id))
-    evaluator = Keyring(own.roles["evaluator"].folder / "keys").identity
+    body = b"".join(
+        data
+        for (data,) in sql(own, "auth", "SELECT data FROM chunks WHERE envelope = :id ORDER BY number", id=sealed.id)
+    )
+    evaluator = identity(own, "evaluator")
     ciphertext = steps.unwrap(log.scope, evaluator, (sealed, body)).pages[0][100_000:100_064]
     with pytest.raises(VerificationError):
-        steps.unwrap(log.scope, keyring.identity, (sealed, body))
+        steps.unwrap(log.scope, identity(own, "keyserver"), (sealed, body))
 
     secrets = [b"Jane Roe", common_key, ciphertext]
     secrets += [text for number in (*values.values(), sum(values.values())) for text in spellings(number)]
     secrets += [member._session.identity.export_secret_seed() for member in own.members.values()]
     secrets += [member._session._token.encode() for member in own.members.values()]
-    seeds = {name: Keyring(role.folder / "keys").identity.export_secret_seed() for name, role in own.roles.items()}
-    before = {name: disk(own, name) for name in own.roles}
+    seeds = {name: identity(own, name).export_secret_seed() for name in own.roles}
+    secrets += [*seeds.values(), keys.key(study_id)]  # Its own keys too are stored only encrypted.
+    before = {name: everything(own, name) for name in own.roles}
     assert body[100:164] in before["auth"]  # The search can find what is there.
 
     assert finish(own, files, study_id).rows == (("a", 3, sum(values.values())),)
     for name in own.roles:
-        held = before[name] + disk(own, name)
+        held = before[name] + everything(own, name)
         assert [secret for secret in secrets if secret in held] == []
-        assert [owner for owner, seed in seeds.items() if seed in held] == [name]
-    assert keyring.unwrap(study_id, step, wrapped) is None
-    left = {kind for (kind,) in sql(own, "auth", "SELECT kind FROM chunks WHERE scope = ?", study_id)}
+    assert keys.key(study_id) is None
+    left = {kind for (kind,) in sql(own, "auth", "SELECT kind FROM chunks WHERE scope = :id", id=study_id)}
     assert left - {"approval", "finished"} == ({"mask", "masked-totals"} if release == "masked" else {"result"})
 
 
 def test_a_withdrawn_contribution_is_deleted(own, files):
     study_id = start(own, files, ["north", "south"])
     own.members["south"].withdraw(study_id)
-    stored = sql(own, "auth", "SELECT DISTINCT sender FROM chunks WHERE scope = ? AND kind = 'contribution'", study_id)
+    stored = sql(
+        own, "auth", "SELECT DISTINCT sender FROM chunks WHERE scope = :id AND kind = 'contribution'", id=study_id
+    )
     assert stored == [("north",)]
 
 
@@ -128,45 +124,50 @@ def test_a_dead_worker_costs_one_attempt(own, files):
     (worker,) = psutil.Process(own.roles["evaluator"].process.pid).children()
     worker.kill()
     assert finish(own, files, study_id).rows == expected(ROWS)
-    assert sql(own, "evaluator", "SELECT fence FROM jobs WHERE scope = ?", study_id) == [(2,)]
+    assert sql(own, "evaluator", "SELECT fence FROM jobs WHERE scope = :id", id=study_id) == [(2,)]
 
 
 def test_a_database_restored_without_its_keys_fails_an_open_study_clearly(own, files):
     study_id = start(own, files, ["north", "south"])
-    with down(own, "keyserver") as folder:
-        shutil.rmtree(folder / "keys/studies")
+    keyring(own, "keyserver").destroy(study_id)
     with pytest.raises(StudyFailedError, match="keyserver no longer has the keys"):
         finish(own, files, study_id)
 
 
-def test_rolling_every_database_back_gives_no_second_release(own, files, tmp_path):
-    roles = {name: own.roles[name] for name in ("auth", "keyserver", "evaluator")}
+def test_rolling_every_database_back_gives_no_second_release(own, backends, files, tmp_path):
     study_id = start(own, files, ["north", "south"])
     with down(own, "keyserver"), down(own, "evaluator"), down(own, "auth"):
-        for name, role in roles.items():
-            shutil.copytree(role.folder / "data", tmp_path / name)
+        for name in ("auth", "keyserver", "evaluator"):
+            back_up(own, backends, name, tmp_path)
     assert finish(own, files, study_id).rows == expected(ROWS)
     with down(own, "keyserver"), down(own, "evaluator"), down(own, "auth"):
-        for name, role in roles.items():
-            shutil.rmtree(role.folder / "data")
-            shutil.copytree(tmp_path / name, role.folder / "data")
+        for name in ("auth", "keyserver", "evaluator"):
+            restore(own, backends, name, tmp_path)
     assert own.members["west"].show(study_id).status is Status.COLLECTING
     with pytest.raises(StudyFailedError, match="no longer has the keys"):
         finish(own, {"west": files["north"]}, study_id)
 
 
+def test_a_server_restored_beside_its_study_keys_catches_up(own, backends, files, tmp_path):
+    study_id = start(own, files, ["north"])
+    with down(own, "keyserver"):
+        back_up(own, backends, "keyserver", tmp_path)
+    own.members["south"].contribute(study_id, files["south"])
+    with down(own, "keyserver"):
+        restore(own, backends, "keyserver", tmp_path)
+    assert finish(own, files, study_id).rows == expected(ROWS)
+
+
 def test_a_ciphertext_altered_at_the_gateway_fails_the_study(own, files):
     study_id = start(own, files, ["north", "south"])
-    where = "scope = ? AND kind = 'contribution' AND sender = 'south' AND number = 0"
-    sql(own, "auth", f"UPDATE chunks SET data = zeroblob(length(data)) WHERE {where}", study_id)
+    garble(own, study_id, "contribution", "south")
     with pytest.raises(StudyFailedError, match="contribution from south was altered"):
         finish(own, files, study_id)
 
 
 def test_a_party_refuses_a_common_key_that_the_gateway_substituted(own, files):
     study_id = start(own, files, ["north"])
-    where = f"scope = ? AND kind = '{COMMON_KEY.name}'"
-    sql(own, "auth", f"UPDATE chunks SET data = randomblob(length(data)) WHERE {where}", study_id)
+    garble(own, study_id, COMMON_KEY.name, "keyserver")
     with pytest.raises(VerificationError, match="common-key from keyserver was altered"):
         own.members["south"].contribute(study_id, files["south"])
 
@@ -174,15 +175,15 @@ def test_a_party_refuses_a_common_key_that_the_gateway_substituted(own, files):
 def test_the_key_server_makes_no_key_on_an_approval_that_the_gateway_forged(own):
     with down(own, "keyserver"), down(own, "evaluator"):
         study_id = start(own, {}, [])
-        where = "scope = ? AND sender = 'west'"
-        ((packed,),) = sql(own, "auth", f"SELECT envelope FROM messages WHERE {where}", study_id)
-        forged = Envelope.unpack(packed).signed(Keyring(own.roles["auth"].folder / "keys").identity, b"")
-        sql(own, "auth", f"UPDATE messages SET envelope = ? WHERE {where}", forged.pack(), study_id)
+        where = "scope = :id AND sender = 'west'"
+        ((packed,),) = sql(own, "auth", f"SELECT envelope FROM messages WHERE {where}", id=study_id)
+        forged = Envelope.unpack(packed).signed(identity(own, "auth"), b"")
+        sql(own, "auth", f"UPDATE messages SET envelope = :forged WHERE {where}", forged=forged.pack(), id=study_id)
     with pytest.raises(VerificationError, match="approval from west does not bear"):
         own.members["north"].show(study_id)
     wait_for(lambda: study_id in own.roles["keyserver"].log.read_text())
     assert "approval from west does not bear" in own.roles["keyserver"].log.read_text()
-    assert sql(own, "keyserver", "SELECT * FROM jobs WHERE scope = ?", study_id) == []
+    assert sql(own, "keyserver", "SELECT * FROM jobs WHERE scope = :id", id=study_id) == []
 
 
 def test_an_acknowledged_report_outlives_every_server_and_then_leaves_only_its_id(own):
@@ -194,31 +195,34 @@ def test_an_acknowledged_report_outlives_every_server_and_then_leaves_only_its_i
         with down(own, "aggregator-1"), down(own, "auth"):
             pass
         assert device.send(body) == 0
-        wait_for(lambda: sql(own, "auth", "SELECT 1 FROM messages WHERE scope = ? AND kind = 'window'", study_id))
+        wait_for(lambda: sql(own, "auth", "SELECT 1 FROM messages WHERE scope = :id AND kind = 'window'", id=study_id))
         with pytest.raises(StateError, match="No window"):
             north.result(study_id)
     assert [row[1:] for row in north.result(study_id, wait=60).rows] == [("a", 3, 21)]
 
     ids = sorted((report.id,) for report in SubmitRequest.model_validate_json(body).reports)
     for name in ("aggregator-1", "aggregator-2"):
-        assert sql(own, name, "SELECT id FROM report_ids WHERE scope = ?", bytes.fromhex(study_id)[:16]) == ids
-        kept = sql(own, name, "SELECT step FROM jobs WHERE scope = ? AND kept IS NOT NULL ORDER BY 1", study_id)
+        assert (
+            sql(own, name, "SELECT id FROM report_ids WHERE scope = :id ORDER BY id", id=bytes.fromhex(study_id)[:16])
+            == ids
+        )
+        kept = sql(own, name, "SELECT step FROM jobs WHERE scope = :id AND kept IS NOT NULL ORDER BY 1", id=study_id)
         assert kept == [("agree_secret",), ("make_keys",)]
-    left = {kind for (kind,) in sql(own, "auth", "SELECT kind FROM chunks WHERE scope = ?", study_id)}
+    left = {kind for (kind,) in sql(own, "auth", "SELECT kind FROM chunks WHERE scope = :id", id=study_id)}
     assert not left & {"reports", "queries", "responses", "tally"}
     assert sql(own, "auth", "SELECT * FROM submissions") == []
 
 
-def test_a_restored_gateway_fails_the_studies_whose_log_it_has_lost(own, files, tmp_path):
+def test_a_restored_gateway_fails_the_studies_whose_log_it_has_lost(own, backends, files, tmp_path):
     study_id = start(own, files, ["north"], protocol="prio")
-    with down(own, "auth") as folder:
-        shutil.copytree(folder / "data", tmp_path / "backup")
+    summed = "SELECT 1 FROM messages WHERE scope = :id AND kind = 'summed'"
+    wait_for(lambda: len(sql(own, "auth", summed, id=study_id)) == 2)
+    with down(own, "auth"):
+        back_up(own, backends, "auth", tmp_path)
     own.members["south"].contribute(study_id, files["south"])
-    summed = "SELECT 1 FROM messages WHERE scope = ? AND kind = 'summed'"
-    wait_for(lambda: len(sql(own, "auth", summed, study_id)) == 4)
-    with down(own, "auth") as folder:
-        shutil.rmtree(folder / "data")
-        shutil.copytree(tmp_path / "backup", folder / "data")
+    wait_for(lambda: len(sql(own, "auth", summed, id=study_id)) == 4)
+    with down(own, "auth"):
+        restore(own, backends, "auth", tmp_path)
     with suppress(StateError):
         own.members["south"].contribute(study_id, files["west"])
     with pytest.raises(StudyFailedError, match="restored from a backup"):

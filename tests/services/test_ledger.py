@@ -1,11 +1,13 @@
 """A server's durable work, at the moments where a crash or a rival could strike."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cipherpool_core.errors import StateError
+from cipherpool_core.errors import StateError, VerificationError
 from cipherpool_core.runtime import steps
+from cipherpool_service import claims
 from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.ledger import Ledger
@@ -23,13 +25,13 @@ def play():
 
 
 @pytest.fixture
-def keyring(tmp_path):
-    return Keyring(tmp_path / "keys")
+def keyring(new_database, play):
+    return Keyring(new_database(), play.keys["keyserver"])
 
 
 @pytest.fixture
-def ledger(tmp_path, keyring, play):
-    ledger = Ledger(Database(tmp_path / "db"), keyring, "keyserver")
+def ledger(new_database, keyring, play):
+    ledger = Ledger(Database(new_database()), keyring, play.keys["keyserver"], "keyserver")
     ledger.receive(play.scope.id, play.scope, play.log[:3])
     return ledger
 
@@ -45,7 +47,7 @@ def test_only_the_latest_claim_completes_a_job(ledger, play):
     assert not ledger.complete(stale, steps.Done(parcels[:1], None, ()))
     assert ledger.complete(current, steps.Done(parcels[1:], None, ()))
     assert not ledger.complete(current, steps.Done(parcels[:1], None, ()))
-    assert list(ledger.outgoing().values()) == parcels[1:]
+    assert list(ledger.outgoing()[0].values()) == parcels[1:]
 
 
 def test_messages_delivered_twice_make_one_job(ledger, play):
@@ -63,7 +65,7 @@ def test_the_key_is_gone_before_the_release_leaves_and_no_other_request_is_taken
     assert job.kept == {"make_common_key": {0: b"common key"}}
     reply = play.forge("keyserver", kind="masked-totals", to="north")
     ledger.complete(job, steps.Done([reply], None, ()))
-    assert list(ledger.outgoing().values()) == [reply]
+    assert list(ledger.outgoing()[0].values()) == [reply]
     assert keyring.scopes() == []
 
     second = play.forge("evaluator", b"another", kind="masked-result", to="keyserver")[0]
@@ -71,7 +73,7 @@ def test_the_key_is_gone_before_the_release_leaves_and_no_other_request_is_taken
         ledger.receive(play.scope.id, None, [log[-1].model_copy(update={"sequence": len(log) + 1, "envelope": second})])
     ledger.receive(play.scope.id, None, log)
     assert ledger.claim(60) is None
-    assert list(ledger.outgoing().values()) == [reply]
+    assert list(ledger.outgoing()[0].values()) == [reply]
 
 
 def test_the_key_server_releases_nothing_until_the_parties_have_closed_the_study(ledger, play):
@@ -89,10 +91,34 @@ def test_a_key_does_not_outlive_a_study_that_the_gateway_never_ends(ledger, keyr
     assert keyring.scopes() == [play.scope.id]
     ledger.sweep(time.time() + 91 * 86400)
     assert keyring.scopes() == []
-    assert [envelope.kind for envelope, _ in ledger.outgoing().values()] == ["failure"]
+    assert [envelope.kind for envelope, _ in ledger.outgoing()[0].values()] == ["failure"]
 
 
 def test_an_outage_does_not_use_up_attempts(ledger):
     ledger.postpone(ledger.claim(60), 0, excused=True)
     ledger.postpone(ledger.claim(60), 0)
     assert ledger.claim(60).attempt == 2
+
+
+def test_a_log_that_does_not_follow_from_the_stored_one_is_refused(ledger, play):
+    with pytest.raises(VerificationError, match="restored from a backup"):
+        ledger.receive(play.scope.id, None, [play.log[3].model_copy(update={"received": 1})])
+    assert ledger.tip(play.scope.id) == (3, play.log[2].chain)
+
+
+def test_rivals_claim_a_job_once(ledger):
+    with ThreadPoolExecutor(8) as rivals:
+        jobs = list(rivals.map(ledger.claim, [60] * 8))
+    assert sum(job is not None for job in jobs) == 1
+
+
+def test_rivals_make_one_key(keyring):
+    with ThreadPoolExecutor(8) as rivals:
+        assert set(rivals.map(keyring.make_key, ["study"] * 8)) == {keyring.key("study")}
+
+
+def test_an_id_is_claimed_once_in_each_study(new_database):
+    with Database(new_database()).write() as connection:
+        assert claims.claim(connection, "aa" * 32, [b"1", b"2"]) == set()
+        assert claims.claim(connection, "aa" * 32, [b"2", b"3"]) == {b"2"}
+        assert claims.claim(connection, "bb" * 32, [b"2"]) == set()

@@ -12,7 +12,7 @@ from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.errors import ForbiddenError, InputError, LoginError, StateError, TrustError
 from cipherpool_core.identity import Identity
-from cipherpool_service.keyring import Keyring
+from support.inside import identity
 
 
 class Visitor:
@@ -57,7 +57,7 @@ def home(tmp_path):
 
 def backdated(stack, token):
     claims = jwt.decode(token, options={"verify_signature": False})
-    key = Keyring(stack.roles["auth"].folder / "keys").identity.derive("tokens")
+    key = identity(stack, "auth").derive("tokens")
     assert jwt.encode(claims, key, "HS256") == token
     return jwt.encode({**claims, "exp": int(time.time()) - 1}, key, "HS256")
 

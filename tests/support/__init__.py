@@ -1,16 +1,27 @@
 """What several test files share."""
 
 import csv
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
+COMMAND = str(Path(sys.executable).with_name("cipherpool"))
 ROWS = {
     "north": [("a", 7001), ("b", 13), ("a", None)],
     "south": [("a", 900), ("b", -40)],
     "west": [("b", 555_555)],
 }
+
+
+def cli(*arguments, status=0):
+    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    assert status != 2 or done.stdout == ""
+    return done.stderr if status else done.stdout
 
 
 def shared(name):
@@ -46,6 +57,16 @@ def open_collection(member, **changes):
     )
     member.approve(study_id)
     return study_id, member.submission_token(study_id)
+
+
+def pool(members, files, **changes):
+    """Takes a study through to its last contribution, and returns its id."""
+    study_id = members["north"].propose(study(**changes))
+    for party in ROWS:
+        members[party].approve(study_id)
+    for party in ROWS:
+        members[party].contribute(study_id, files[party])
+    return study_id
 
 
 def expected(rows):

@@ -28,8 +28,7 @@ class Play:
         seats = declared_seats(study, aggregators)
         self.folder = Path(tempfile.mkdtemp(prefix="play-"))
         weakref.finalize(self, shutil.rmtree, self.folder)
-        self.keyrings = {seat.name: Keyring(self.folder / seat.name / "keys") for seat in seats}
-        self.keys = {name: Identity() for name in study.members} | {n: k.identity for n, k in self.keyrings.items()}
+        self.keys = {name: Identity() for name in (*study.members, *(seat.name for seat in seats))}
         self.cards = [self.keys[name].card(name) for name in study.members]
         self.cards += [self.keys[s.name].card(s.name, s.role, s.operator or f"{s.name}-operator") for s in seats]
         signed = sign_study(study, self.cards, study.members[0], self.keys[study.members[0]])
@@ -41,10 +40,16 @@ class Play:
 
     @cached_property
     def ledgers(self):
-        return {name: self.ledger(name) for name in self.scope.names(SERVER)}
+        return {
+            name: Ledger(Database(f"sqlite:///{self.folder / name}/data/db"), keyring, self.keys[name], name)
+            for name, keyring in self.keyrings.items()
+        }
 
-    def ledger(self, name):
-        return Ledger(Database(self.folder / name / "data/db"), self.keyrings[name], name)
+    @cached_property
+    def keyrings(self):
+        return {
+            name: Keyring(f"sqlite:///{self.folder / name}/keys", self.keys[name]) for name in self.scope.names(SERVER)
+        }
 
     def post(self, envelope, body):
         self.progress = lifecycle.advance(self.scope, self.progress, envelope, self.now)
@@ -114,7 +119,7 @@ class Play:
         done = steps.run(job.task(inbox), self.keys[name])
         self.kept[name].setdefault(job.step.name, {})[job.unit.part] = done.keep
         assert ledger.complete(job, done)
-        while waiting := ledger.outgoing():
+        while waiting := ledger.outgoing()[0]:
             for parcel in waiting.values():
                 self.post(*self.meddle(name, parcel))
             ledger.discard(waiting)

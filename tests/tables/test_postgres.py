@@ -1,3 +1,4 @@
+import os
 import socket
 import traceback
 from datetime import date
@@ -9,8 +10,8 @@ import pytest
 
 from cipherpool._internal.tables import PostgresQuery, postgres, read_sample, read_table
 from cipherpool_core.errors import DataError
-from support.postgres import PASSWORD
-from support.postgres import postgres as server
+from harness.postgres import PASSWORD, Postgres
+from harness.programs import NotInstalledError
 
 NUMBER = "x: {type: decimal, places: 3, min: -9000000000000000, max: 9000000000000000}"
 DATE = "x: {type: date, min: 1970-01-01, max: 2029-12-31}"
@@ -18,8 +19,12 @@ DATE = "x: {type: date, min: 1970-01-01, max: 2029-12-31}"
 
 @pytest.fixture(scope="module")
 def url():
-    with server() as url:
-        yield url
+    try:
+        server = Postgres()
+    except NotInstalledError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    with server:
+        yield server.url()
 
 
 @pytest.fixture(autouse=True)

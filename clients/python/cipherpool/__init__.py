@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cipherpool import errors as errors
+    from cipherpool._internal.auditing import verify_audit as verify_audit
     from cipherpool._internal.client import Client as Client
     from cipherpool._internal.device import Device as Device
     from cipherpool._internal.device import submit as submit
@@ -22,12 +23,14 @@ if TYPE_CHECKING:
     from cipherpool._internal.tables import ReadSettings as ReadSettings
     from cipherpool._internal.tables import Report as Report
     from cipherpool_core.identity import Card as Card
+    from cipherpool_core.runtime.audit import Audit as Audit
     from cipherpool_core.runtime.explain import Explanation as Explanation
     from cipherpool_core.runtime.protocol import Status as Status
     from cipherpool_core.study import Study as Study
 
 # Loaded on first use, which keeps the command line quick to start.
 _MODULES = {
+    "Audit": "cipherpool_core.runtime.audit",
     "Card": "cipherpool_core.identity",
     "Client": "cipherpool._internal.client",
     "Device": "cipherpool._internal.device",
@@ -48,6 +51,7 @@ _MODULES = {
     "load_study": "cipherpool._internal.offline",
     "run": "cipherpool._internal.rehearsal",
     "submit": "cipherpool._internal.device",
+    "verify_audit": "cipherpool._internal.auditing",
 }
 
 if not TYPE_CHECKING:

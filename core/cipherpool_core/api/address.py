@@ -1,12 +1,13 @@
 """Where a gateway is. Plain text is for loopback only."""
 
 import ipaddress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from cipherpool_core.errors import InputError
 
 _PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
+CERTIFICATE_HINT = "Check the host name. If the gateway issues its own certificates, give its root with --ca."
 
 
 def is_loopback(host: str) -> bool:
@@ -18,6 +19,15 @@ def is_loopback(host: str) -> bool:
 
 def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@dataclass(frozen=True)
+class Tls:
+    """In PEM: the root to trust in place of the system's, and a server's own certificate and key."""
+
+    root: bytes | None = None
+    certificate: bytes | None = None
+    key: bytes | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -138,12 +138,13 @@ class Chunk(Record):
 
 class Cursor(Record):
     scope: ScopeId
-    sequence: Count
+    chain: Bytes32
 
 
 class FeedRequest(Record):
-    stored: Annotated[list[Cursor], Field(max_length=PAGE, default_factory=list)]
+    stored: Annotated[list[Cursor], Field(max_length=2 * PAGE, default_factory=list)]
     wait: Wait = 0
+    resend: Annotated[bool, Field(description="List every study that has not ended, stored or not.")] = False
 
 
 class Cursors(Record):
@@ -166,3 +167,20 @@ class SubmitRequest(Record):
 class SubmitReply(Record):
     accepted: Count
     repeated: Count
+
+
+class ServerStatus(Record):
+    name: WireName
+    role: WireName
+    operator: WireName
+    silent_seconds: Annotated[float, Field(description="Since it last asked for work. It does twice a minute.")]
+    backlog: Annotated[Count, Field(description="Studies with messages that it has yet to store.")]
+
+
+class GatewayStatus(Record):
+    version: str
+    time: float
+    redis: Annotated[str, Field(description="up, down or unused")]
+    servers: list[ServerStatus]
+    stored_bytes: Annotated[int, Field(description="What the caller has stored.")]
+    storage_limit: int

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from cipherpool_core.api import messages as m
 from cipherpool_core.record import Record
+from cipherpool_core.runtime.audit import Checkpoint
 from cipherpool_core.runtime.scope import SignedStudy
 
 Request = TypeVar("Request", bound=Record)
@@ -16,6 +17,7 @@ class Access(Enum):
     PUBLIC = "anyone"
     ENROLLED = "any enrolled identity"
     ADMIN = "an administrator"
+    SERVER = "a server"
     TOKEN = "whoever holds a study's submission token"
 
 
@@ -89,7 +91,15 @@ GET_CHUNK = Operation(
 )  # fmt: skip
 FEED = Operation(
     "Feed", "POST /v1/feed", m.FeedRequest, m.Cursors,
-    "For a server: list the studies with messages that it has not stored",
+    "List the studies with messages that the caller has not stored", Access.SERVER,
+)  # fmt: skip
+GET_CHECKPOINT = Operation(
+    "GetCheckpoint", "GET /v1/studies/{scope}/checkpoint", m.StudyRequest, Checkpoint,
+    "Get the gateway's signature on a study's log as it stands",
+)  # fmt: skip
+GET_STATUS = Operation(
+    "GetStatus", "GET /v1/status", m.Empty, m.GatewayStatus,
+    "Learn whether the gateway and its servers are well",
 )  # fmt: skip
 GET_TOKEN = Operation(
     "GetToken", "GET /v1/studies/{scope}/token", m.StudyRequest, m.TokenReply,
@@ -105,8 +115,8 @@ SUBMIT = Operation(
 )  # fmt: skip
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
-    *(CHALLENGE, LOGIN, INVITE, REVOKE, LIST_IDENTITIES),
+    *(CHALLENGE, LOGIN, INVITE, REVOKE, LIST_IDENTITIES, GET_STATUS),
     *(PROPOSE, GET_STUDY, LIST_STUDIES),
-    *(POST, PUT_CHUNK, FETCH, GET_CHUNK, FEED),
+    *(POST, PUT_CHUNK, FETCH, GET_CHUNK, FEED, GET_CHECKPOINT),
     *(GET_TOKEN, GET_COLLECTION, SUBMIT),
 )

@@ -2,14 +2,20 @@
 servers share it and may not import each other. Nothing else in core imports it.
 """
 
+import os
+import re
+import threading
+from collections.abc import Callable
+
 import grpc
 from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
 from cipherpool_core.api import gateway_pb2
-from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.api.address import CERTIFICATE_HINT, GatewayUrl, Tls
 from cipherpool_core.api.operations import Operation, Reply, Request
 from cipherpool_core.api.problems import Problem, malformed
+from cipherpool_core.api.tracing import headers
 from cipherpool_core.errors import InputError, LimitError, UnavailableError
 from cipherpool_core.record import Record
 
@@ -19,6 +25,7 @@ _OPTIONS = (
     # By default a channel waits up to two minutes before it looks again for a gateway that was down.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.use_local_subchannel_pool", 1),
     ("grpc.max_receive_message_length", 64 << 20),
 )
 
@@ -37,24 +44,50 @@ def decode(form: type[Reply], wire: bytes) -> Reply:
 
 
 class GrpcTransport:
-    def __init__(self, url: GatewayUrl) -> None:
-        if url.secure:
-            self._channel = grpc.secure_channel(url.target, grpc.ssl_channel_credentials(), _OPTIONS)
-        else:
-            # Plain text is for loopback, and must not be routed through a proxy named in the environment.
-            self._channel = grpc.insecure_channel(url.target, (*_OPTIONS, ("grpc.enable_http_proxy", 0)))
+    def __init__(self, url: GatewayUrl, tls: Callable[[], Tls] = Tls) -> None:
+        """`tls` is asked before each call, because a channel cannot change its certificate."""
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its core would write each failed handshake to stderr.
+        self._url, self._tls = url, tls
+        self._channels: list[tuple[Tls, grpc.Channel]] = []
+        self._lock = threading.Lock()
+        self._closed = False
 
     def call(self, operation: Operation[Request, Reply], request: Request, token: str, timeout: float) -> Reply:
-        method = self._channel.unary_unary(f"/{SERVICE}/{operation.name}")
-        metadata = [("authorization", f"Bearer {token}")] if token else []
+        wire, metadata = encode(request), list(headers(token).items())
         try:
-            return decode(operation.reply, method(encode(request), metadata=metadata, timeout=timeout))
+            method = self._channel().unary_unary(f"/{SERVICE}/{operation.name}")
+            answer = method(wire, metadata=metadata, timeout=timeout)
         except grpc.RpcError as error:
             if problem := dict(error.trailing_metadata() or ()).get(PROBLEM_TRAILER):
                 raise Problem.model_validate_json(problem).error() from None
-            if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+            if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in str(error.details()):
                 raise LimitError(str(error.details())) from None
+            if re.search("CERTIFICATE|Hostname Verification|not in peer certificate", str(error.details())):
+                raise UnavailableError("a TLS certificate was refused", CERTIFICATE_HINT) from None
             raise UnavailableError(f"gRPC status {error.code().name}") from None
+        except ValueError:
+            raise UnavailableError("the connection is closed") from None
+        return decode(operation.reply, answer)
 
     def close(self) -> None:
-        self._channel.close()
+        self._closed = True
+        for _, channel in self._channels:
+            channel.close()
+
+    def _channel(self) -> grpc.Channel:
+        tls = self._tls() if self._url.secure else Tls()
+        with self._lock:
+            if self._closed:
+                raise UnavailableError("the connection is closed")
+            if not self._channels or self._channels[-1][0] != tls:
+                if len(self._channels) > 1:  # The one before may still have calls under way.
+                    self._channels.pop(0)[1].close()
+                self._channels.append((tls, self._open(tls)))
+            return self._channels[-1][1]
+
+    def _open(self, tls: Tls) -> grpc.Channel:
+        if self._url.secure:
+            credentials = grpc.ssl_channel_credentials(tls.root, tls.key, tls.certificate)
+            return grpc.secure_channel(self._url.target, credentials, _OPTIONS)
+        # Plain text is for loopback, and must not be routed through a proxy named in the environment.
+        return grpc.insecure_channel(self._url.target, (*_OPTIONS, ("grpc.enable_http_proxy", 0)))

@@ -3,6 +3,7 @@
 from pydantic import ValidationError
 
 from cipherpool_core import errors
+from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.record import Record
 
 _STATUSES: dict[type[errors.CipherpoolError], tuple[int, str]] = {
@@ -13,6 +14,7 @@ _STATUSES: dict[type[errors.CipherpoolError], tuple[int, str]] = {
     errors.NotFoundError: (404, "NOT_FOUND"),
     errors.StateError: (409, "FAILED_PRECONDITION"),
     errors.LimitError: (413, "RESOURCE_EXHAUSTED"),
+    errors.RateError: (429, "RESOURCE_EXHAUSTED"),
     errors.CipherpoolError: (500, "INTERNAL"),
     errors.UnavailableError: (503, "UNAVAILABLE"),
 }
@@ -26,11 +28,15 @@ class Problem(Record):
     status: int
     detail: str
     hint: str | None = None
+    instance: str | None = None
+    """Holds the request's id, by which the servers' logs can be searched."""
 
     @classmethod
     def of(cls, error: errors.CipherpoolError) -> "Problem":
         status, _ = _STATUSES[_CLASSES[error.code]]
-        return cls(type=_PREFIX + error.code, title=error.code, status=status, detail=error.message, hint=error.hint)
+        instance = f"{_PREFIX}request:{REQUEST_ID.get()}" if REQUEST_ID.get() else None
+        said = {"detail": error.message, "hint": error.hint, "instance": instance}
+        return cls.model_validate({"type": _PREFIX + error.code, "title": error.code, "status": status, **said})
 
     @property
     def grpc_status(self) -> str:

@@ -1,5 +1,6 @@
 """A logged-in conversation with a gateway, over any transport. Members and servers both use it."""
 
+import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
@@ -9,7 +10,8 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Access, Operation, Reply, Request
-from cipherpool_core.errors import LoginError, TrustError, UnavailableError, VerificationError
+from cipherpool_core.api.tracing import traced
+from cipherpool_core.errors import LoginError, RateError, TrustError, UnavailableError, VerificationError
 from cipherpool_core.identity import Card, Identity
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.scope import Scope, open_scope
@@ -36,36 +38,55 @@ def _postings(parcels: Sequence[Parcel]) -> Iterator[m.Posting]:
 def persist(attempt: Callable[[], Reply], url: GatewayUrl, patience: float) -> Reply:
     """Retries through an outage of up to `patience` seconds."""
     give_up, pause = None, 0.05
-    while True:
-        try:
-            return attempt()
-        except UnavailableError as error:
-            give_up = give_up or time.monotonic() + patience
-            if time.monotonic() + pause > give_up:
-                raise UnavailableError(
-                    f"The gateway at {url} does not answer ({error.message}).",
-                    error.hint or "Check the address, and that the gateway is running.",
-                ) from None
-            time.sleep(pause)
-            pause = min(2 * pause, 2)
+    with traced():
+        while True:
+            try:
+                return attempt()
+            except UnavailableError as error:
+                give_up = give_up or time.monotonic() + patience
+                if time.monotonic() + pause > give_up:
+                    if isinstance(error, RateError):
+                        raise
+                    raise UnavailableError(
+                        f"The gateway at {url} does not answer ({error.message}).",
+                        error.hint or "Check the address, and that the gateway is running.",
+                    ) from None
+                time.sleep(pause * random.uniform(0.5, 1))  # Or all who lost the gateway would come back at once.
+                pause = min(2 * pause, 2)
 
 
 class Session:
     """Logs in when it must, and retries for `patience` seconds. Every operation is safe to repeat."""
 
     def __init__(
-        self, transport: Transport, url: GatewayUrl, identity: Identity, card: Card, gateway: str, patience: float = 10
+        self,
+        transport: Transport,
+        url: GatewayUrl,
+        identity: Identity,
+        card: Card,
+        gateway: str,
+        patience: float | None,
     ) -> None:
         self.transport = transport
         self.url = url
         self.identity = identity
         self.card = card
         self.gateway = gateway
-        self._patience = patience
+        self._given_patience = patience
         self._token = ""
+
+    @property
+    def _patience(self) -> float:
+        """By default a gateway that has never answered gets little, since the address may be wrong."""
+        return (60 if self._token else 5) if self._given_patience is None else self._given_patience
 
     def login(self, invite: bytes = b"") -> m.LoginReply:
         return persist(lambda: self._login(invite), self.url, self._patience)
+
+    def change_card(self, card: Card) -> None:
+        """The gateway takes a server's new sealing key at its next login."""
+        self.card, self._token = card, ""
+        self.login()
 
     def call(self, operation: Operation[Request, Reply], request: Request) -> Reply:
         timeout = CALL_TIMEOUT + getattr(request, "wait", 0)
@@ -122,13 +143,13 @@ class Session:
                         progress(done / len(reply.missing))
                 completed = envelope
 
-    def download(self, message: Message) -> bytes:
+    def download(self, message: Message, each_chunk: Callable[[], None] = lambda: None) -> bytes:
         """The body, unverified: `steps.unwrap` checks it."""
-        scope, sequence = message.envelope.scope, message.sequence
-        return b"".join(
-            self.call(op.GET_CHUNK, m.GetChunkRequest(scope=scope, sequence=sequence, index=index)).data
-            for index in range(m.chunk_count(message.envelope.size))
-        )
+        scope, sequence, chunks = message.envelope.scope, message.sequence, []
+        for index in range(m.chunk_count(message.envelope.size)):
+            chunks.append(self.call(op.GET_CHUNK, m.GetChunkRequest(scope=scope, sequence=sequence, index=index)).data)
+            each_chunk()
+        return b"".join(chunks)
 
     def _login(self, invite: bytes) -> m.LoginReply:
         offer = self.transport.call(op.CHALLENGE, m.ChallengeRequest(root=self.identity.root), "", CALL_TIMEOUT)

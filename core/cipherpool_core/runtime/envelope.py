@@ -71,9 +71,12 @@ class Message(Record):
 
     sequence: Count
     envelope: Envelope
-    received: float
+    received: Annotated[float, Field(ge=0, lt=2**37)]
     chain: Bytes32
     """Commits to the whole log up to here."""
+
+    request: Annotated[str, Field(max_length=64)] = ""
+    """The id of the request that brought it, for logs."""
 
 
 def link(chain: bytes, envelope: Envelope, received: float) -> bytes:

@@ -53,7 +53,7 @@ WINDOW = Kind(
     per=Per.ROUND, used=lambda terms: terms.series is not None,
 )  # fmt: skip
 FINISHED = Kind("finished", Note, (SERVER,), EVERYONE, (Status.EVALUATING,), "that a server has done its part")
-FAILURE = Kind("failure", Note, (SERVER,), EVERYONE, (*OPEN, Status.EVALUATING), "why the study failed")
+FAILURE = Kind("failure", Note, (SERVER, GATEWAY), EVERYONE, (*OPEN, Status.EVALUATING), "why the study failed")
 
 
 class Progress(Record):

@@ -83,6 +83,9 @@ class Kind(Generic[Body]):
     contribution: bool = False
     """A party's input. Its part numbers the revision, and the latest one counts."""
 
+    slices: Callable[[Terms], int] = lambda terms: 1
+    """Contributions are dealt round among this many parts, so that several workers share them."""
+
     per: Per = Per.STUDY
     untrusted: bool = False
     """Its sender may cheat. A body that cannot be read is left out of the inbox, and fails nothing."""
@@ -115,7 +118,7 @@ class Need(Enum):
     """One from each who has sent it by the time that the step's status begins."""
 
     QUORUM = "quorum"
-    """The contributions that counted when the study closed."""
+    """The contributions that counted when the study closed, in the slice that has the step's part."""
 
 
 Needs = Mapping[Kind[Any], Need]
@@ -197,6 +200,8 @@ class Outcome:
     """Ids that may count only once in the study."""
 
     release: Release | None = None
+    verdicts: Mapping[bool, int] = field(default_factory=dict)
+    """How many reports it found valid and not, for metrics."""
 
 
 Run = Callable[[Turn], Outcome]
@@ -224,6 +229,9 @@ class Step:
     last: bool = False
     """The role's part ends here: all that it kept is destroyed before the outbox leaves."""
 
+    parts: Callable[[Terms], range] = lambda terms: range(1)
+    """A step for the study is run once for each of these, side by side."""
+
     @property
     def releases(self) -> bool:
         return any(RECIPIENT in kind.readers for kind in self.emits)
@@ -240,8 +248,9 @@ def step(
     emits: tuple[Kind[Any], ...] = (),
     per: Per = Per.STUDY,
     last: bool = False,
+    parts: Callable[[Terms], range] = lambda terms: range(1),
 ) -> Callable[[Run], Step]:
-    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, per, last)
+    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, per, last, parts)
 
 
 @dataclass(frozen=True)

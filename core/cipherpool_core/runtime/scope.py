@@ -76,9 +76,10 @@ class Scope(Terms):
                 return card.name
         raise VerificationError("The study does not name this identity's key.")
 
-    def check_names(self, card: Card) -> None:
+    def check_names(self, card: Card, identity: Identity) -> None:
         """The study must describe this participant as it describes itself."""
-        if card.name not in self.cards or not self.cards[card.name].same_as(card):
+        theirs = self.cards.get(card.name)
+        if not (theirs and theirs.same_as(card) and theirs.seal_key in identity.seal_keys):
             raise VerificationError(f"The study does not hold the card that {card.name} has now.")
 
     @cached_property

@@ -50,6 +50,7 @@ class Done:
     keep: bytes | None = None
     claims: Sequence[bytes] = ()
     release: Release | None = None
+    verdicts: Mapping[bool, int] = field(default_factory=dict)
 
 
 def steps_of(scope: Scope, name: str, status: Status | None = None) -> list[Step]:
@@ -70,7 +71,9 @@ def select_inbox(
     for kind, need in step.needs.items():
         found = [m for m in mine if m.envelope.kind == kind.name]
         if need is Need.QUORUM:
-            found = [m for m in found if progress.counted.get(m.envelope.sender) == m.envelope.part]
+            dealt = set(scope.study.parties[unit.part :: kind.slices(scope)]) & progress.counted.keys()
+            latest = {(party, progress.counted[party]) for party in dealt}
+            found = [m for m in found if (m.envelope.sender, m.envelope.part) in latest]
         else:
             found = [m for m in found if (m.envelope.round, m.envelope.part) == unit.within(kind.per)]
         if len(found) < {Need.ONE: 1, Need.EACH: len(scope.names(*kind.senders))}.get(need, 0):
@@ -132,4 +135,5 @@ def run(task: Task, identity: Identity) -> Done:
                 raise RuntimeError(f"{step.name} sent {draft.kind.name}, which it does not declare")
             yield from wrap(scope, identity, task.progress, draft, task.unit)
 
-    return Done(outbox(), outcome.keep.pack() if outcome.keep else None, outcome.claims, outcome.release)
+    keep = outcome.keep.pack() if outcome.keep else None
+    return Done(outbox(), keep, outcome.claims, outcome.release, outcome.verdicts)

@@ -1,68 +1,92 @@
 """Serves the gateway over REST and gRPC."""
 
 import asyncio
-import socket
+import sys
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 
 import cipherpool_core.plan.compiler  # noqa: F401 - loaded now, so that the first proposal need not wait
 from cipherpool_auth import rest, rpc
-from cipherpool_auth.gateway import Gateway
+from cipherpool_auth.gateway import Gateway, open_database
+from cipherpool_auth.identities import Identities
 from cipherpool_auth.settings import GatewaySettings
-from cipherpool_core.api.address import host_and_port
-from cipherpool_core.errors import InputError
-from cipherpool_core.files import write_private
+from cipherpool_core.errors import CipherpoolError
 from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_service import process
+from cipherpool_service import logs, process
+from cipherpool_service.credentials import Credentials
+from cipherpool_service.listening import Listening
+
+THREADS = 16
+"""Requests that wait for one busy study's lock must leave threads for the others."""
 
 
 @asynccontextmanager
-async def serving(settings: GatewaySettings) -> AsyncIterator[Mapping[str, str]]:
-    gateway = Gateway(settings, asyncio.get_running_loop())
-    grpc_server = await rpc.server(gateway)
-    try:
-        family = socket.AF_INET6 if ":" in settings.bind else socket.AF_INET
-        listener = socket.create_server((settings.bind, settings.http_port), family=family)
-        # Connections inherit this. Without it, each reply waits 40 ms for a delayed acknowledgement.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        grpc_port = grpc_server.add_insecure_port(host_and_port(settings.bind, settings.grpc_port))
-    except (OSError, RuntimeError):
-        raise InputError(f"Port {settings.http_port} or {settings.grpc_port} is in use.", "Choose others.") from None
+async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[Mapping[str, str]]:
+    listening = Listening(settings, own)
+    gateway = Gateway(settings, own, listening.hosts)
+
+    def peer_roots() -> bytes:
+        """With its own, because TLS needs at least one."""
+        return "".join([own.root_certificate, *(peer.certificate for peer in gateway.peers.all().values())]).encode()
+
+    listener, grpc_server = listening.socket(settings.http_port), rpc.server(gateway)
+    facts = {
+        "http": listening.url("http", listener.getsockname()[1]),
+        "grpc": listening.url("grpc", listening.grpc_port(grpc_server, settings.grpc_port)),
+        "monitor": gateway.monitor.serve(listening, settings.monitor_port, settings.secure),
+    }
+    if settings.secure:
+        facts["peer"] = listening.url("grpc", listening.grpc_port(grpc_server, settings.peer_port, peer_roots))
     config = uvicorn.Config(
-        rest.application(gateway), log_level="critical", lifespan="off", timeout_graceful_shutdown=5
+        rest.application(gateway),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=int(settings.drain_seconds),
+        ssl_context_factory=(lambda config, default: listening.ssl_context()) if settings.secure else None,
     )
     http_server = uvicorn.Server(config)
     await grpc_server.start()
-    http = asyncio.create_task(http_server.serve([listener]))
-    clock = asyncio.create_task(gateway.keep_time())
-    facts = {
-        "name": gateway.card.name,
-        "fingerprint": gateway.card.fingerprint,
-        "http": f"http://{host_and_port(settings.bind, listener.getsockname()[1])}",
-        "grpc": f"grpc://{host_and_port(settings.bind, grpc_port)}",
-    }
-    if invite := gateway.identities.first_invite():
-        write_private(settings.keys / "admin-invite", f"{invite}\n".encode())
-        facts["invite"] = invite
+    http, housekeeping = asyncio.create_task(http_server.serve([listener])), asyncio.create_task(gateway.keep_house())
+    if process.supervised() and not gateway.identities.has_admin():
+        facts["invite"] = gateway.identities.admin_invite()
     yield facts
-    clock.cancel()
-    gateway.close()
+    gateway.drain()
     http_server.should_exit = True
-    await asyncio.gather(grpc_server.stop(5), http)
+    await asyncio.gather(grpc_server.stop(settings.drain_seconds), http)
+    housekeeping.cancel()
 
 
 @contextmanager
-def running(settings: GatewaySettings) -> Iterator[Mapping[str, str]]:
+def running(settings: GatewaySettings, own: Credentials) -> Iterator[Mapping[str, str]]:
     """The event loop gets a thread, because the main one waits for signals."""
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(THREADS))
     threading.Thread(target=loop.run_forever, daemon=True).start()
-    servers = serving(settings)
+    servers = serving(settings, own)
     yield asyncio.run_coroutine_threadsafe(servers.__aenter__(), loop).result()
     asyncio.run_coroutine_threadsafe(servers.__aexit__(None, None, None), loop).result()
 
 
+def print_admin_invite() -> None:
+    logs.configure(GATEWAY)
+    try:
+        settings = GatewaySettings.load()
+        own = Credentials(settings.directory, settings.secret_file)
+        print(Identities(open_database(settings, own), own.identity, own.card, [], None).admin_invite())
+    except CipherpoolError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
 if __name__ == "__main__":
-    process.main(GATEWAY, GatewaySettings, running)
+    if sys.argv[1:] == ["--admin-invite"]:
+        print_admin_invite()
+    else:
+        process.main(GATEWAY, GatewaySettings, running)

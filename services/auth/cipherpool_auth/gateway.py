@@ -4,50 +4,82 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from cipherpool_auth.feed import Feed
 from cipherpool_auth.identities import Caller, Identities
 from cipherpool_auth.intake import Intake
 from cipherpool_auth.journal import Journal
+from cipherpool_auth.limits import Quotas, Rates
+from cipherpool_auth.news import ANY_STUDY, News
 from cipherpool_auth.registry import Registry
 from cipherpool_auth.relay import Relay
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.operations import Access, Operation
-from cipherpool_core.errors import CipherpoolError, ForbiddenError
+from cipherpool_core.errors import CipherpoolError, ForbiddenError, LoginError, RateError, UnavailableError
+from cipherpool_core.identity import MEMBER
 from cipherpool_core.record import Record
-from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_service.database import Database
-from cipherpool_service.keyring import Keyring
+from cipherpool_service import blobs, metrics
+from cipherpool_service.credentials import Credentials
+from cipherpool_service.database import MAILBOX, Database
 from cipherpool_service.logs import describe, log
+from cipherpool_service.loops import Loops
+from cipherpool_service.monitor import Monitor
+from cipherpool_service.peers import Peers
 
-MIGRATIONS = Path(__file__).parent / "migrations"
-_ANY_STUDY = ""
+MIGRATIONS = (MAILBOX, Path(__file__).parent / "migrations")
 _RECHECK = 2.0
 
 
+@dataclass(frozen=True)
+class Call:
+    """What the connection says about a request."""
+
+    authorization: str = field(repr=False)
+    address: str
+    certificate: bytes = b""
+
+
+def open_database(settings: GatewaySettings, own: Credentials) -> Database:
+    database = Database(settings.database_url, MIGRATIONS, settings.plain_backends)
+    database.check_owner(own.card.fingerprint)
+    return database
+
+
 class Gateway:
-    def __init__(self, settings: GatewaySettings, loop: asyncio.AbstractEventLoop) -> None:
-        identity = Keyring(settings.keys).identity
-        database = Database(settings.database, MIGRATIONS)
-        self.card = identity.card(GATEWAY, GATEWAY, settings.operator)
-        hosts = [host.strip().lower() for host in settings.hosts.split(",")]
-        self.identities = Identities(database, identity, self.card, hosts)
-        self._loop = loop
-        journal = Journal(database, identity, self._announce)
-        self._intake = Intake(database, identity, journal)
-        self._relay = Relay(database, journal, self._intake)
-        self._waiting: dict[str, set[asyncio.Event]] = {}
-        self._closing = False
-        registry = Registry(database, self.card)
+    def __init__(self, settings: GatewaySettings, own: Credentials, hosts: list[str]) -> None:
+        self._settings, self._database = settings, (database := open_database(settings, own))
+        self._loops, self._beat = Loops(), time.monotonic()
+        self.peers = Peers(settings.peer_folder)
+        self.identities = Identities(database, own.identity, own.card, hosts, self.peers if settings.secure else None)
+        self.monitor = Monitor(
+            database, lambda: self._loops.alive() and time.monotonic() - self._beat < 60, self._measure
+        )
+        client = None
+        if settings.redis:
+            from cipherpool_service import shared_redis
+
+            client = shared_redis.connect(settings.redis.get_secret_value(), settings.plain_backends)
+            self.monitor.optional["redis"] = partial(shared_redis.ping, client)
+        self._rates, self._quotas = Rates(client, f"cipherpool-{own.card.root.hex()[:16]}"), Quotas(settings)
+        self._news, self._feed = News(database, asyncio.get_running_loop()), Feed(database)
+        journal = Journal(database, own.identity, self._news)
+        self._intake = Intake(database, own.identity, journal, self._quotas)
+        self._relay = Relay(database, journal, self._intake, self._quotas)
+        registry = Registry(database, own.card, self._quotas)
         self._handlers: dict[Operation[Any, Any], Callable[[Any, Any], Record]] = {
-            op.CHALLENGE: lambda nobody, request: self.identities.challenge(request),
-            op.LOGIN: lambda nobody, request: self.identities.login(request),
+            op.CHALLENGE: lambda call, request: self.identities.challenge(request),
+            op.LOGIN: lambda call, request: self.identities.login(request, call.certificate),
             op.INVITE: lambda caller, request: self.identities.invite(caller.card.name, request),
             op.REVOKE: self.identities.revoke,
             op.LIST_IDENTITIES: lambda caller, request: self.identities.directory(),
+            op.GET_STATUS: self._status,
             op.PROPOSE: registry.propose,
             op.GET_STUDY: registry.get,
             op.LIST_STUDIES: registry.list,
@@ -55,87 +87,120 @@ class Gateway:
             op.PUT_CHUNK: self._relay.put_chunk,
             op.FETCH: self._relay.fetch,
             op.GET_CHUNK: self._relay.get_chunk,
-            op.FEED: self._relay.feed,
+            op.FEED: self._feed.read,
+            op.GET_CHECKPOINT: journal.checkpoint,
             op.GET_TOKEN: self._intake.token,
             op.GET_COLLECTION: self._intake.collection,
             op.SUBMIT: self._intake.submit,
         }
 
-    async def handle(self, operation: Operation[Any, Any], authorization: str, parse: Callable[[], Record]) -> Record:
+    async def handle(self, operation: Operation[Any, Any], call: Call, parse: Callable[[], Record]) -> Record:
         """Raises nothing but `CipherpoolError`. The request is parsed only for a caller who may make it."""
 
-        def attempt() -> tuple[Record, Record]:
-            caller = self._admit(operation, authorization)
+        def attempt() -> tuple[Any, Any, Record]:
+            caller = self._admit(operation, call)
             request = parse()
-            return request, self._handlers[operation](caller, request)
+            return caller, request, self._handlers[operation](caller, request)
 
+        code, started = "ok", time.monotonic()
         try:
-            if operation in (op.FETCH, op.FEED):
-                return await self._until_news(attempt)
-            return (await asyncio.to_thread(attempt))[1]
+            try:
+                caller, request, reply = await asyncio.to_thread(attempt)
+            finally:
+                metrics.REQUEST_SECONDS.labels(operation.name).observe(time.monotonic() - started)
+            if getattr(request, "wait", 0) and _is_empty(reply):
+                return await self._await_news(operation, caller, request, started + request.wait)
+            return reply
         except CipherpoolError as error:
-            log.info("refused", operation=operation.name, code=error.code)
+            code = error.code
+            if not isinstance(error, RateError):
+                log.info("refused", operation=operation.name, code=code)
             raise
         except Exception as error:
+            code = CipherpoolError.code
             log.error("request failed", operation=operation.name, reason=describe(error))
             raise CipherpoolError("The gateway failed on this request.", "Its log has the place.") from None
+        finally:
+            metrics.REQUESTS.labels(operation.name, code).inc()
 
-    async def keep_time(self) -> None:
-        """Runs until cancelled."""
-        swept = 0.0
+    async def keep_house(self) -> None:
+        """Runs until cancelled. Every replica does this, under the lock of each study."""
+        self._loops.repeat(self._relay.enforce_deadlines, rest=0.5)
+        self._loops.repeat(self._intake.tick, rest=0.5)
+        self._loops.repeat(lambda: self._relay.expire(time.time()), rest=60)
+        self._loops.repeat(self.identities.sweep, rest=600)
+        if self._database.shared:
+            self._loops.repeat(self._news.follow)
         while True:
-            try:
-                await asyncio.to_thread(self._relay.enforce_deadlines)
-                await asyncio.to_thread(self._intake.tick)
-                if time.time() - swept > 600:
-                    await asyncio.to_thread(self.identities.sweep)
-                    swept = time.time()
-            except Exception as error:
-                log.error("housekeeping failed", reason=describe(error))
-            await asyncio.sleep(0.5)
+            self._beat = time.monotonic()
+            await asyncio.sleep(1)
 
-    def close(self) -> None:
+    def drain(self) -> None:
         """Lets every waiting call return."""
-        self._closing = True
-        self._wake(*self._waiting)
+        self.monitor.draining = True
+        self._loops.stop()
+        self._news.wake_all()
 
-    def _admit(self, operation: Operation[Any, Any], authorization: str) -> Caller | str | None:
-        """Who calls: an identity, or the id of the study whose token the caller holds."""
+    def _admit(self, operation: Operation[Any, Any], call: Call) -> Call | Caller | str:
+        """Who calls: anyone, an identity, or the id of the study whose token the caller holds."""
+        rate, bulk_rate = self._settings.rate, self._settings.bulk_rate
         if operation.access is Access.PUBLIC:
-            return None
-        scheme, _, token = authorization.partition(" ")
+            self._rates.spend(call.address, rate)
+            return call
+        scheme, _, token = call.authorization.partition(" ")
         token = token if scheme.lower() == "bearer" else ""
-        if operation.access is Access.TOKEN:
-            return self._intake.authenticate(token)
-        caller = self.identities.authenticate(token)
-        if operation.access is Access.ADMIN and not caller.admin:
-            raise ForbiddenError(f"Only an administrator may {operation.name.lower()}.")
+        try:
+            if operation.access is Access.TOKEN:
+                self._rates.spend(scope_id := self._intake.authenticate(token), bulk_rate)
+                return scope_id
+            caller = self.identities.authenticate(token, call.certificate)
+        except LoginError:
+            self._rates.spend(call.address, rate)
+            raise
+        member = caller.card.role == MEMBER
+        self._rates.spend(caller.card.fingerprint, rate if member else bulk_rate)
+        if not {Access.ADMIN: caller.admin, Access.SERVER: not member}.get(operation.access, True):
+            raise ForbiddenError(f"Only {operation.access.value} may call {operation.name}.")
         return caller
 
-    async def _until_news(self, attempt: Callable[[], tuple[Any, Any]]) -> Record:
-        started, topic = time.monotonic(), _ANY_STUDY
+    async def _await_news(
+        self, operation: Operation[Any, Any], caller: Caller, request: Record, until: float
+    ) -> Record:
+        if isinstance(request, m.FeedRequest):
+            request = m.FeedRequest(stored=[])
+        caller = replace(caller, seen=time.time())
         while True:
             # Listening starts before looking, so that news cannot slip in between.
-            news = asyncio.Event()
-            listeners = self._waiting.setdefault(topic, set())
-            listeners.add(news)
-            try:
-                request, reply = await asyncio.to_thread(attempt)
-                left = started + request.wait - time.monotonic()
-                if self._closing or left <= 0 or (reply.cursors if isinstance(reply, m.Cursors) else reply.messages):
-                    return reply  # type: ignore[no-any-return]
+            with self._news.listening(getattr(request, "scope", ANY_STUDY)) as news:
+                reply = await asyncio.to_thread(self._handlers[operation], caller, request)
+                if self.monitor.draining or (left := until - time.monotonic()) <= 0 or not _is_empty(reply):
+                    return reply
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(news.wait(), min(left, _RECHECK))
-            finally:
-                listeners.discard(news)
-                if not listeners:
-                    del self._waiting[topic]
-            topic = getattr(request, "scope", _ANY_STUDY)
 
-    def _announce(self, scope_id: str) -> None:
-        self._loop.call_soon_threadsafe(self._wake, scope_id, _ANY_STUDY)
+    def _status(self, caller: Caller, request: m.Empty) -> m.GatewayStatus:
+        redis = "unused"
+        if ping := self.monitor.optional.get("redis"):
+            redis = "down"
+            with contextlib.suppress(UnavailableError):
+                ping()
+                redis = "up"
+        with self._database.read() as connection:
+            stored = blobs.stored_by(connection, caller.card.name)
+        return m.GatewayStatus(
+            version=version("cipherpool"),
+            time=time.time(),
+            redis=redis,
+            servers=self._feed.servers(),
+            stored_bytes=stored,
+            storage_limit=self._quotas.most_bytes,
+        )
 
-    def _wake(self, *topics: str) -> None:
-        for topic in topics:
-            for listener in self._waiting.get(topic, ()):
-                listener.set()
+    def _measure(self) -> None:
+        metrics.SILENCE.clear()
+        for server in sorted(self._feed.servers(), key=lambda server: server.silent_seconds):
+            metrics.SILENCE.labels(server.role).set(server.silent_seconds)
+
+
+def _is_empty(reply: Any) -> bool:
+    return not (reply.cursors if isinstance(reply, m.Cursors) else reply.messages)

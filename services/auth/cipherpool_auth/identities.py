@@ -18,9 +18,12 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError, VerificationError
 from cipherpool_core.identity import MEMBER, Card, Identity, digest, verify
 from cipherpool_core.protocols import ROLES
+from cipherpool_core.runtime.terms import numbered
 from cipherpool_core.text import suggestion
+from cipherpool_service import pki
 from cipherpool_service.database import Database
 from cipherpool_service.logs import log
+from cipherpool_service.peers import Peers
 
 CHALLENGE_SECONDS = 60
 SESSION_SECONDS = 900
@@ -31,10 +34,15 @@ FIRST_ADMIN = "gateway-admin"
 class Caller:
     card: Card
     admin: bool
+    seen: float | None
 
 
 class Identities:
-    def __init__(self, database: Database, identity: Identity, card: Card, hosts: list[str]) -> None:
+    def __init__(
+        self, database: Database, identity: Identity, card: Card, hosts: list[str], peers: Peers | None
+    ) -> None:
+        """Given `peers`, the gateway is under TLS, and a server must show a certificate under its own root."""
+        self._peers = peers
         self._database = database
         self._identity = identity
         self._key = identity.derive("tokens")
@@ -45,7 +53,7 @@ class Identities:
         token = self._issue("challenge", request.root, CHALLENGE_SECONDS)
         return m.ChallengeReply(challenge=token, gateway=self._card)
 
-    def login(self, request: m.LoginRequest) -> m.LoginReply:
+    def login(self, request: m.LoginRequest, certificate: bytes) -> m.LoginReply:
         card = request.card
         claims = self._claims("challenge", request.challenge)
         if request.host not in self._hosts:
@@ -56,6 +64,7 @@ class Identities:
         if claims["sub"] != card.root.hex() or not verify(card.root, request.proof, *statement):
             raise LoginError("The login proof is wrong.")
         card.check()
+        vouched = self._check_certificate(card, certificate)
         with self._database.write() as connection:
             try:
                 connection.execute(used_challenges.insert().values(id=claims["jti"], expires=claims["exp"]))
@@ -63,21 +72,26 @@ class Identities:
                 raise LoginError("This challenge has been used already.") from None
             known = connection.execute(sa.select(identities).where(identities.c.root == card.root)).first()
             if known is None:
-                admin = self._enrol(connection, card, request.invite)
+                admin = False if vouched else self._redeem(connection, card, request.invite)
+                self._enrol(connection, card, admin)
             else:
                 caller = _caller(known)
                 if not caller.card.same_as(card):
                     enrolled = f"{caller.card.name} ({caller.card.operator or caller.card.role})"
                     raise LoginError(f"This key is enrolled as {enrolled}.", "Use a new identity for a new name.")
                 admin = caller.admin
+                if caller.card.seal_key != card.seal_key:
+                    connection.execute(identities.update().filter_by(root=card.root).values(card=card.pack()))
         token = self._issue("session", card.root, SESSION_SECONDS)
         return m.LoginReply(token=token, expires_in=SESSION_SECONDS, admin=admin)
 
-    def authenticate(self, token: str) -> Caller:
+    def authenticate(self, token: str, certificate: bytes) -> Caller:
         """Looks the key up on every call, so that a revocation bites at once."""
         root = bytes.fromhex(self._claims("session", token)["sub"])
         with self._database.read() as connection:
-            return _caller(connection.execute(sa.select(identities).where(identities.c.root == root)).first())
+            caller = _caller(connection.execute(sa.select(identities).where(identities.c.root == root)).first())
+        self._check_certificate(caller.card, certificate)
+        return caller
 
     def invite(self, issuer: str, request: m.InviteRequest) -> m.InviteReply:
         roles = [MEMBER, *ROLES]
@@ -85,6 +99,8 @@ class Identities:
             raise InputError(f"There is no role {request.role}.", suggestion(request.role, roles))
         if request.admin and request.role != MEMBER:
             raise InputError("A server cannot be an administrator.")
+        if self._peers and request.role != MEMBER:
+            raise InputError("Under TLS a server needs no invite.", "The gateway's operator runs: cipherpool peer add")
         invite = login.Invite(request.name, self._card.fingerprint)
         with self._database.write() as connection:
             self._check_free(connection, request.name)
@@ -94,13 +110,15 @@ class Identities:
         log.info("invited", name=request.name, invited_role=request.role, admin=request.admin, by=issuer)
         return m.InviteReply(code=invite.code)
 
-    def first_invite(self) -> str | None:
-        """An administrator's invite, for as long as there is no administrator."""
-        with self._database.write() as connection:
-            if connection.execute(sa.select(identities).where(identities.c.admin)).first():
-                return None
-            connection.execute(invites.delete().where(invites.c.name == FIRST_ADMIN))
-        return self.invite(self._card.name, m.InviteRequest(name=FIRST_ADMIN, admin=True)).code
+    def admin_invite(self) -> str:
+        """For whoever holds the gateway's keys. It has a name that is free, so a lost administrator can be replaced."""
+        names = {card.name.lower() for card in self.directory().cards}
+        name = next(n for n in (FIRST_ADMIN, *numbered(FIRST_ADMIN, len(names))) if n not in names)
+        return self.invite(self._card.name, m.InviteRequest(name=name, admin=True, valid_seconds=86400)).code
+
+    def has_admin(self) -> bool:
+        with self._database.read() as connection:
+            return bool(connection.execute(sa.select(identities.c.root).where(identities.c.admin)).first())
 
     def revoke(self, caller: Caller, request: m.RevokeRequest) -> m.Empty:
         name = request.name.lower()
@@ -126,7 +144,17 @@ class Identities:
             for table in (used_challenges, invites):
                 connection.execute(table.delete().where(table.c.expires < long_ago))
 
-    def _enrol(self, connection: sa.Connection, card: Card, sealed: bytes) -> bool:
+    def _check_certificate(self, card: Card, certificate: bytes) -> bool:
+        """Whether the caller is a peer. The handshake proved only that some peer's root issued its certificate."""
+        if not self._peers or (card.role == MEMBER and not certificate):
+            return False
+        peer = self._peers.find(card)
+        if not (peer and peer.card and pki.issued_by(certificate, peer.certificate)):
+            raise LoginError(f"{card.name} is not a peer of this gateway, or did not show its own certificate.")
+        return True
+
+    def _redeem(self, connection: sa.Connection, card: Card, sealed: bytes) -> bool:
+        """Whether the invite is an administrator's."""
         if not sealed:
             raise LoginError("This key is not enrolled at this gateway.", "Ask an administrator for an invite.")
         try:
@@ -139,13 +167,15 @@ class Identities:
             raise LoginError("The invite has been used, has expired or was revoked.", "Ask for a new one.")
         if (invite.name, invite.role) != (card.name, card.role):
             raise LoginError(f"The invite is for the {invite.role} {invite.name}.")
+        return bool(invite.admin)
+
+    def _enrol(self, connection: sa.Connection, card: Card, admin: bool) -> None:
         self._check_free(connection, card.name)
         # Any other invite to this name would outlive a revocation of the key, and take the name over.
         connection.execute(invites.delete().where(sa.func.lower(invites.c.name) == card.name.lower()))
-        row = {"root": card.root, "name": card.name.lower(), "card": card.pack(), "admin": invite.admin}
-        connection.execute(identities.insert().values(row))
+        row = {"root": card.root, "name": card.name.lower(), "card": card.pack(), "admin": admin}
+        connection.execute(identities.insert().values(**row, seen=None if card.role == MEMBER else time.time()))
         log.info("enrolled", name=card.name, fingerprint=card.fingerprint)
-        return bool(invite.admin)
 
     def _check_free(self, connection: sa.Connection, name: str) -> None:
         taken = connection.execute(sa.select(identities.c.root).where(identities.c.name == name.lower())).first()
@@ -166,4 +196,4 @@ class Identities:
 def _caller(row: sa.Row[Any] | None) -> Caller:
     if row is None or row.name is None:
         raise LoginError("This key has been revoked.", "Make a new identity, and ask for a new invite.")
-    return Caller(Card.unpack(row.card), row.admin)
+    return Caller(Card.unpack(row.card), row.admin, row.seen)

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.journal import Journal
+from cipherpool_auth.limits import Quotas
 from cipherpool_auth.registry import mailbox_for
 from cipherpool_auth.schema import submissions, windows
 from cipherpool_core.api import messages as m
@@ -27,7 +28,7 @@ from cipherpool_core.runtime.lifecycle import WINDOW, Note
 from cipherpool_core.runtime.protocol import GATEWAY, PARTY, Status
 from cipherpool_core.runtime.series import Report, Series, SubmissionToken, deal
 from cipherpool_core.runtime.steps import WHOLE, Unit
-from cipherpool_service import blobs, claims
+from cipherpool_service import blobs, claims, metrics
 from cipherpool_service.database import Database
 from cipherpool_service.mailbox import Mailbox
 
@@ -50,10 +51,11 @@ class _Window:
 
 
 class Intake:
-    def __init__(self, database: Database, identity: Identity, journal: Journal) -> None:
+    def __init__(self, database: Database, identity: Identity, journal: Journal, quotas: Quotas) -> None:
         self._database = database
         self._key = identity.derive("submission")
         self._journal = journal
+        self._quotas = quotas
 
     def token(self, caller: Caller, request: m.StudyRequest) -> m.TokenReply:
         with self._database.read() as connection:
@@ -90,7 +92,10 @@ class Intake:
             # A retry is acknowledged even after the study has closed, for as long as its ids are known.
             if fresh := [report for report in offered.values() if report.id not in seen]:
                 self._take(mailbox, _collecting(mailbox), fresh)
-        return m.SubmitReply(accepted=len(fresh), repeated=len(request.reports) - len(fresh))
+        reply = m.SubmitReply(accepted=len(fresh), repeated=len(request.reports) - len(fresh))
+        metrics.REPORTS.labels("stored").inc(reply.accepted)
+        metrics.REPORTS.labels("repeated").inc(reply.repeated)
+        return reply
 
     def tick(self) -> None:
         """Deals the reports that have waited long enough, and ends the windows that are over."""
@@ -129,6 +134,8 @@ class Intake:
                 f"A window takes at most max_rows reports, which is {most:,}.",
                 f"The next window begins at {end:%Y-%m-%d %H:%M:%S} UTC.",
             )
+        if not window.waiting or window.waiting + len(reports) >= series.batch:  # Once or twice for each batch.
+            self._quotas.check_backlog(mailbox.connection, scope.id)
         if not window.waiting:
             window.due = min(now + LINGER, end.timestamp())
         window.reports += len(reports)

@@ -1,19 +1,24 @@
 """Appending to a study's log, and deleting the bodies that it no longer needs."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cipherpool_auth import feed
 from cipherpool_auth.identities import Caller
-from cipherpool_auth.registry import check_participant
-from cipherpool_auth.schema import feeds, submissions, windows
+from cipherpool_auth.news import News
+from cipherpool_auth.registry import check_participant, mailbox_for
+from cipherpool_auth.schema import submissions, windows
+from cipherpool_core.api import messages as m
+from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.errors import NotFoundError
 from cipherpool_core.identity import Identity
 from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime.audit import Checkpoint
 from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_core.runtime.protocol import RECIPIENT, SERVER, Draft, Per, Status
+from cipherpool_core.runtime.protocol import RECIPIENT, Draft, Per, Status
 from cipherpool_core.runtime.steps import WHOLE, Unit
-from cipherpool_service import blobs, claims
+from cipherpool_service import blobs, claims, metrics
 from cipherpool_service.database import Database
 from cipherpool_service.logs import log
 from cipherpool_service.mailbox import Mailbox
@@ -21,11 +26,10 @@ from cipherpool_service.schema import chunks, messages
 
 
 class Journal:
-    def __init__(self, database: Database, identity: Identity, announce: Callable[[str], None]) -> None:
-        """`announce` is told a study's id once its log has grown."""
+    def __init__(self, database: Database, identity: Identity, news: News) -> None:
         self._database = database
         self._identity = identity
-        self._announce = announce
+        self._news = news
 
     @contextmanager
     def locked(self, scope_id: str, caller: Caller | None = None) -> Iterator[Mailbox]:
@@ -36,12 +40,20 @@ class Journal:
             mailbox = Mailbox.find(connection, scope_id, lock=True)
             if mailbox is None:
                 raise NotFoundError(f"There is no study {scope_id[:12]}.")
-            head = mailbox.head
+            head, before = mailbox.head, mailbox.progress.status
             yield mailbox
             if mailbox.head > head:
-                _feed_servers(mailbox)
+                feed.announce(mailbox)
+                self._news.on_commit(connection, scope_id)
         if mailbox.head > head:
-            self._announce(scope_id)
+            self._news.committed(scope_id)
+            if mailbox.progress.status.ended and not before.ended:
+                metrics.ENDINGS.labels(mailbox.scope.protocol.name, mailbox.progress.status.value).inc()
+
+    def checkpoint(self, caller: Caller, request: m.StudyRequest) -> Checkpoint:
+        with self._database.read() as connection:
+            mailbox = mailbox_for(connection, caller, request.scope)
+        return Checkpoint.signed(self._identity, request.scope, mailbox.head, mailbox.chain, int(time.time()))
 
     def say(self, mailbox: Mailbox, draft: Draft, unit: Unit = WHOLE) -> None:
         """Appends a message of the gateway's own."""
@@ -51,21 +63,14 @@ class Journal:
 
     def append(self, mailbox: Mailbox, envelope: Envelope) -> None:
         """The body is stored already, and checked."""
-        mailbox.append(envelope, time.time())
+        mailbox.append(envelope, round(time.time(), 3), REQUEST_ID.get())
+        metrics.MESSAGE_BYTES.labels(envelope.kind, "in").inc(envelope.size)
         _delete_superseded(mailbox, envelope)
         if mailbox.progress.status.ended:
             _delete_all_but_results(mailbox)
         if envelope.kind not in lifecycle.batch_kinds(mailbox.scope):
             facts = envelope.model_dump(include={"scope", "kind", "sender", "to", "size"})
             log.info("message", **facts, status=mailbox.progress.status.value)
-
-
-def _feed_servers(mailbox: Mailbox) -> None:
-    scope = mailbox.scope
-    roots = [scope.cards[name].root for name in scope.names(SERVER)]
-    mailbox.connection.execute(feeds.delete().where(feeds.c.root.in_(roots), feeds.c.scope == scope.id))
-    rows = [{"root": root, "scope": scope.id, "head": mailbox.head} for root in roots]
-    mailbox.connection.execute(feeds.insert(), rows)
 
 
 def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:

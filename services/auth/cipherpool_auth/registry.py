@@ -5,11 +5,13 @@ import time
 import sqlalchemy as sa
 
 from cipherpool_auth.identities import Caller
+from cipherpool_auth.limits import Quotas
 from cipherpool_auth.schema import identities, participants, studies
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError
 from cipherpool_core.identity import Card
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+from cipherpool_core.text import printable
 from cipherpool_service.database import Database
 from cipherpool_service.logs import log
 from cipherpool_service.mailbox import Mailbox
@@ -31,8 +33,9 @@ def mailbox_for(connection: sa.Connection, caller: Caller, scope_id: str) -> Mai
 
 
 class Registry:
-    def __init__(self, database: Database, card: Card) -> None:
+    def __init__(self, database: Database, card: Card, quotas: Quotas) -> None:
         self._database = database
+        self._quotas = quotas
         self._card = card
 
     def propose(self, caller: Caller, signed: SignedStudy) -> m.StudySummary:
@@ -72,8 +75,14 @@ class Registry:
         deadline = scope.study.deadline.timestamp() if scope.study.deadline else None
         if deadline is not None and deadline <= time.time():
             raise InputError("The study's deadline has passed.")
+        self._quotas.check_studies(connection, scope.proposer)
         Mailbox.create(connection, scope)
-        row = {"name": scope.study.name, "proposer": scope.proposer, "created": time.time(), "deadline": deadline}
+        row = {
+            "name": printable(scope.study.name),
+            "proposer": scope.proposer,
+            "created": time.time(),
+            "deadline": deadline,
+        }
         connection.execute(studies.insert().values(id=scope.id, **row))
         connection.execute(participants.insert(), [{"root": c.root, "scope": scope.id} for c in scope.cards.values()])
         log.info("proposed", scope=scope.id, proposer=scope.proposer)

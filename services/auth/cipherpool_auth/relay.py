@@ -7,17 +7,18 @@ import sqlalchemy as sa
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.intake import Intake
 from cipherpool_auth.journal import Journal
+from cipherpool_auth.limits import UNENDED, Quotas
 from cipherpool_auth.registry import mailbox_for
-from cipherpool_auth.schema import feeds, studies
+from cipherpool_auth.schema import studies
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import ForbiddenError, NotFoundError, StateError, VerificationError
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import OPEN, SERVER
-from cipherpool_service import blobs
+from cipherpool_service import blobs, metrics
 from cipherpool_service.database import Database
 from cipherpool_service.mailbox import Mailbox, read_log
-from cipherpool_service.schema import chunks, messages
+from cipherpool_service.schema import chunks, messages, scopes
 
 
 class _BadChunks(VerificationError):
@@ -25,10 +26,11 @@ class _BadChunks(VerificationError):
 
 
 class Relay:
-    def __init__(self, database: Database, journal: Journal, intake: Intake) -> None:
+    def __init__(self, database: Database, journal: Journal, intake: Intake, quotas: Quotas) -> None:
         self._database = database
         self._journal = journal
         self._intake = intake
+        self._quotas = quotas
 
     def post(self, caller: Caller, request: m.PostRequest) -> m.PostReply:
         sequences, missing = [], []
@@ -38,7 +40,10 @@ class Relay:
                     envelope = posting.envelope
                     if not (sequence := self._standing(mailbox, caller, envelope)):
                         if not posting.body and (missing := blobs.missing(mailbox.connection, envelope)):
+                            lacking = sum(min(m.CHUNK, envelope.size - number * m.CHUNK) for number in missing)
+                            self._charge(mailbox, envelope, lacking)
                             break
+                        self._charge(mailbox, envelope, len(posting.body))
                         self._store(mailbox, envelope, posting.body)
                     sequences.append(sequence or mailbox.head)
         except _BadChunks as fault:
@@ -50,6 +55,7 @@ class Relay:
     def put_chunk(self, caller: Caller, request: m.PutChunkRequest) -> m.Empty:
         with self._journal.locked(request.envelope.scope, caller) as mailbox:
             if not self._standing(mailbox, caller, request.envelope):
+                self._charge(mailbox, request.envelope, len(request.data))
                 blobs.put_chunk(mailbox.connection, request.envelope, request.index, request.data)
         return m.Empty()
 
@@ -69,19 +75,9 @@ class Relay:
                 if not lifecycle.may_read(scope, message.envelope, caller.card.name):
                     raise ForbiddenError(f"The {message.envelope} is not for {caller.card.name}.")
                 if data := blobs.get_chunk(connection, message.envelope, request.index):
+                    metrics.MESSAGE_BYTES.labels(message.envelope.kind, "out").inc(len(data))
                     return m.Chunk(data=data)
         raise NotFoundError("There is no such chunk. A body is deleted once its study no longer needs it.")
-
-    def feed(self, caller: Caller, request: m.FeedRequest) -> m.Cursors:
-        mine = feeds.c.root == caller.card.root
-        if request.stored:
-            with self._database.write() as connection:
-                for cursor in request.stored:
-                    stored = (feeds.c.scope == cursor.scope, feeds.c.head <= cursor.sequence)
-                    connection.execute(feeds.delete().where(mine, *stored))
-        with self._database.read() as connection:
-            rows = connection.execute(sa.select(feeds).where(mine).limit(m.PAGE))
-            return m.Cursors(cursors=[m.Cursor(scope=row.scope, sequence=row.head) for row in rows])
 
     def enforce_deadlines(self) -> None:
         with self._database.read() as connection:
@@ -92,6 +88,21 @@ class Relay:
                     self._intake.flush(mailbox, closing=True)
                     self._journal.say(mailbox, lifecycle.DEADLINE(lifecycle.Note()))
                 mailbox.connection.execute(studies.update().where(studies.c.id == scope_id).values(deadline=None))
+
+    def expire(self, now: float) -> None:
+        """Ends the studies that have outlived their time, whether or not their servers are there to say so."""
+        with self._database.read() as connection:
+            overdue = connection.scalars(sa.select(scopes.c.id).where(UNENDED, scopes.c.expires < now)).all()
+        for scope_id in overdue:
+            with self._journal.locked(scope_id) as mailbox:
+                if not mailbox.progress.status.ended:
+                    self._journal.say(mailbox, lifecycle.FAILURE(lifecycle.Note(reason="It was not over in time.")))
+
+    def _charge(self, mailbox: Mailbox, envelope: Envelope, size: int) -> None:
+        """A note is free, so that whoever is at its limit can still withdraw or cancel. So is a server's work."""
+        note = lifecycle.kinds(mailbox.scope)[envelope.kind].body is lifecycle.Note
+        if size and not note and not mailbox.scope.holds(envelope.sender, SERVER):
+            self._quotas.check_storage(mailbox.connection, envelope.sender, size)
 
     def _standing(self, mailbox: Mailbox, caller: Caller, envelope: Envelope) -> int | None:
         """The message's place if it is in the log already, or None if the caller may add it now."""

@@ -1,5 +1,6 @@
 """The operations over REST. Bytes are URL-safe base64 in JSON, and refusals follow RFC 9457."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.metadata import version
@@ -11,14 +12,17 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from cipherpool_auth.gateway import Gateway
+from cipherpool_auth.gateway import Call, Gateway
 from cipherpool_core.api.messages import MAX_REQUEST
 from cipherpool_core.api.operations import OPERATIONS, Access, Operation
 from cipherpool_core.api.problems import Problem, malformed
+from cipherpool_core.api.tracing import HEADER, traced
 from cipherpool_core.errors import CipherpoolError, InputError, LimitError, NotFoundError
 from cipherpool_core.record import Record
 
 PROBLEM_JSON = "application/problem+json"
+BODY_SECONDS = 120
+_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def application(gateway: Gateway) -> FastAPI:
@@ -72,25 +76,35 @@ def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Req
             except ValidationError as error:
                 raise malformed(error) from None
 
-        try:
-            body = await _body(request)
-            reply = await gateway.handle(operation, request.headers.get("authorization", ""), parse)
-        except CipherpoolError as error:
-            problem = Problem.of(error)
-            return _refusal(problem, {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {})
-        return Response(reply.model_dump_json(), media_type="application/json")
+        call = Call(request.headers.get("authorization", ""), request.client.host if request.client else "")
+        with traced(request.headers.get(HEADER, "")) as request_id:
+            try:
+                body = await _body(request)
+                reply = await gateway.handle(operation, call, parse)
+            except CipherpoolError as error:
+                problem = Problem.of(error)
+                return _refusal(problem, {HEADER: request_id, **_ADVICE.get(problem.status, {})})
+        return Response(reply.model_dump_json(), headers={HEADER: request_id}, media_type="application/json")
 
     return endpoint
 
 
 async def _body(request: Request) -> bytes:
     body = bytearray()
-    try:
+
+    def check(size: int) -> None:
+        if size > MAX_REQUEST:
+            raise LimitError(f"A request may have at most {MAX_REQUEST:,} bytes.", "Send a large body in chunks.")
+
+    async def read() -> None:
         async for piece in request.stream():
-            body += piece
-            if len(body) > MAX_REQUEST:
-                raise LimitError(f"A request may have at most {MAX_REQUEST:,} bytes.", "Send a large body in chunks.")
-    except ClientDisconnect:
+            body.extend(piece)
+            check(len(body))
+
+    check(int(request.headers.get("content-length", 0)))
+    try:
+        await asyncio.wait_for(read(), BODY_SECONDS)
+    except (ClientDisconnect, asyncio.TimeoutError):
         raise InputError("The request was cut short.") from None
     return bytes(body)
 

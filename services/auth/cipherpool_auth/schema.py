@@ -10,6 +10,7 @@ identities = Table(
     Column("root", LargeBinary, primary_key=True),
     Column("name", String, unique=True),  # In lower case. NULL once revoked, which frees the name.
     Column("card", LargeBinary, nullable=False),
+    Column("seen", Double),  # When a server last asked for work. NULL for a member.
     Column("admin", Boolean, nullable=False),
 )
 
@@ -36,7 +37,7 @@ studies = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("name", String, nullable=False),
-    Column("proposer", String, nullable=False),
+    Column("proposer", String, nullable=False, index=True),
     Column("created", Double, nullable=False),
     Column("deadline", Double, index=True),  # NULL once it no longer matters.
 )
@@ -54,7 +55,7 @@ feeds = Table(
     metadata,
     Column("root", LargeBinary, primary_key=True),
     Column("scope", String, primary_key=True),
-    Column("head", Integer, nullable=False),
+    Column("chain", LargeBinary, nullable=False),
 )
 
 # A row stands for as long as a window of an open collection has reports and is not over.

@@ -1,21 +1,21 @@
 """The gateway's settings."""
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from cipherpool_core.api.address import is_loopback
-from cipherpool_service.settings import Settings
+from cipherpool_service.settings import Port, Settings
 
 
 class GatewaySettings(Settings):
-    bind: str = "127.0.0.1"
-    http_port: int = Field(8470, ge=0, le=65535)
-    grpc_port: int = Field(8471, ge=0, le=65535)
-    hosts: str = "localhost,127.0.0.1,::1"
-    """The names under which clients reach this gateway. A login proof made for another is refused."""
+    http_port: Port = 8470
+    grpc_port: Port = 8471
+    peer_port: Port = 8472
+    """Where the other servers call, with their certificates. It is open only under TLS."""
 
-    @field_validator("bind")
-    @classmethod
-    def _on_loopback(cls, host: str) -> str:
-        if not is_loopback(host):
-            raise ValueError("the gateway speaks plain text, so it binds to loopback; put a TLS proxy in front")
-        return host
+    rate: int = Field(200, ge=1)
+    """Requests in a second from one member, or from one address that has not logged in."""
+
+    bulk_rate: int = Field(5000, ge=1)
+    """The same from one server, or with one submission token."""
+
+    storage_bytes: int = Field(20 * 10**9, ge=1)
+    open_studies: int = Field(1000, ge=1)

@@ -12,6 +12,7 @@ from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Envelope, Message
 from cipherpool_core.runtime.protocol import Per, Step
 from cipherpool_core.runtime.steps import WHOLE, Unit
+from cipherpool_service.database import insert
 from cipherpool_service.mailbox import Mailbox
 from cipherpool_service.schema import jobs, messages
 
@@ -26,11 +27,13 @@ class Agenda:
         self._here = jobs.c.scope == mailbox.scope.id
 
     def begin(self) -> None:
-        self._add(Per.STUDY, WHOLE)
+        for step in self._steps.values():
+            for part in step.parts(self._scope) if step.per is Per.STUDY else ():
+                self._add_job(step, Unit(part=part))
         if not self._scope.series:
             self._add(Per.ROUND, WHOLE)
 
-    def receive(self, envelopes: Sequence[Envelope]) -> None:
+    def receive(self, envelopes: Sequence[Envelope], request: str) -> list[int]:
         """A batch exists once every reader has been dealt its message. All read one log, and so agree."""
         kinds = lifecycle.kinds(self._scope)
         opened = {(kinds[e.kind], Unit(e.round, e.part)): None for e in envelopes if kinds[e.kind].opens_batch}
@@ -39,12 +42,12 @@ class Agenda:
                 self._add(Per.BATCH, unit)
                 self._add(Per.ROUND, unit.within(Per.ROUND))
         general = any(kinds[envelope.kind].per is Per.STUDY for envelope in envelopes)
-        self.wake(None if general else {envelope.part for envelope in envelopes})
+        return self.wake(None if general else {envelope.part for envelope in envelopes}, request)
 
-    def wake(self, parts: Collection[int] | None) -> None:
-        """Makes due the jobs that are ready. Among batches it looks at `parts` only, if given."""
+    def wake(self, parts: Collection[int] | None, request: str) -> list[int]:
+        """Makes due the jobs that are ready, and returns them. Among batches it looks at `parts` only, if given."""
         waiting = sa.select(jobs.c.id, jobs.c.round, jobs.c.part).where(self._here, ~jobs.c.over, jobs.c.due.is_(None))
-        progress = self._mailbox.progress
+        progress, ready = self._mailbox.progress, []
         for step in self._steps.values():
             if not progress.status.has_reached(step.status):
                 continue
@@ -53,7 +56,10 @@ class Agenda:
                 query = query.where(jobs.c.part.in_(parts))
             for job, round, part in self._connection.execute(query).all():
                 if (step.per is not Per.ROUND or progress.has_closed(round)) and self._ready(step, Unit(round, part)):
-                    self._connection.execute(jobs.update().where(jobs.c.id == job).values(due=time.time()))
+                    ready.append(job)
+        if ready:
+            self._connection.execute(jobs.update().where(jobs.c.id.in_(ready)).values(due=time.time(), request=request))
+        return sorted(ready)
 
     def inbox(self, step: Step, unit: Unit) -> list[Message] | None:
         mine = messages.c.reader.in_(["", self._name])
@@ -73,10 +79,10 @@ class Agenda:
         return not waits and self.inbox(step, unit) is not None
 
     def _add(self, per: Per, unit: Unit) -> None:
-        place = {"scope": self._scope.id, "round": unit.round, "part": unit.part}
         for step in self._steps.values():
             if step.per is per:
-                known = sa.select(jobs.c.id).filter_by(**place, step=step.name)
-                if not self._connection.execute(known).first():
-                    row = {**place, "step": step.name, "over": False, "fence": 0, "attempts": 0}
-                    self._connection.execute(jobs.insert(), row)
+                self._add_job(step, unit)
+
+    def _add_job(self, step: Step, unit: Unit) -> None:
+        row = {"scope": self._scope.id, **unit._asdict(), "step": step.name, "over": False, "fence": 0, "attempts": 0}
+        self._connection.execute(insert(self._connection, jobs).on_conflict_do_nothing(), row)

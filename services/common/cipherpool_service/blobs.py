@@ -16,7 +16,7 @@ def put_chunk(connection: sa.Connection, envelope: Envelope, number: int, data: 
     # An address holds one body, so uploads that were abandoned do not pile up.
     address = envelope.seal_context
     delete(connection, chunks.c.address == address, (chunks.c.envelope != envelope.id) | (chunks.c.number == number))
-    origin = {**envelope.model_dump(include={"scope", "kind", "sender"}), "address": address}
+    origin = {**envelope.model_dump(include={"scope", "kind", "sender"}), "address": address, "size": len(data)}
     connection.execute(chunks.insert(), {"envelope": envelope.id, "number": number, "data": data, **origin})
 
 
@@ -39,6 +39,12 @@ def read(connection: sa.Connection, envelope: Envelope) -> Iterator[bytes]:
 def missing(connection: sa.Connection, envelope: Envelope) -> list[int]:
     held = set(connection.scalars(sa.select(chunks.c.number).where(chunks.c.envelope == envelope.id)))
     return [number for number in range(chunk_count(envelope.size)) if number not in held]
+
+
+def stored_by(connection: sa.Connection, sender: str, *where: sa.ColumnElement[bool]) -> int:
+    """In bytes, with an allowance for each row."""
+    total = sa.select(sa.func.sum(chunks.c.size + 1024)).where(chunks.c.sender == sender, *where)
+    return int(connection.scalar(total) or 0)
 
 
 def delete(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> None:

@@ -1,19 +1,29 @@
-"""A role's own database, and the migrations that bring it up to date."""
+"""A role's own database, PostgreSQL or SQLite, and the migrations that bring it up to date."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
+from sqlalchemy.dialects import postgresql, sqlite
 
-from cipherpool_core.errors import InputError
+from cipherpool_core.api.address import is_loopback
+from cipherpool_core.errors import InputError, UnavailableError
+from cipherpool_core.identity import digest
+from cipherpool_service.logs import log
+from cipherpool_service.schema import owner
 
 MIGRATIONS = Path(__file__).parent / "migrations"
+MAILBOX = MIGRATIONS / "mailbox"
+START_SECONDS = 60
+
+_CONNECTION = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "tcp_user_timeout": 60_000}
 
 
 def _prepare_sqlite(connection: Any, record: object) -> None:
@@ -22,40 +32,147 @@ def _prepare_sqlite(connection: Any, record: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
+def _prepare_postgres(connection: Any, record: object) -> None:
+    # An acknowledgement must mean that it is on disk, and a replica that hangs must let go of its locks.
+    connection.execute(
+        "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+    )
+    connection.execute("SET idle_in_transaction_session_timeout = '2min'")
+    connection.commit()
+
+
+def _engine(text: str, plain: bool) -> sa.Engine:
+    if text.startswith("sqlite:///"):
+        path = Path(text.removeprefix("sqlite:///"))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make {path.parent}: {error.strerror}.") from None
+        url = sa.URL.create("sqlite", database=str(path))
+        engine = sa.create_engine(url, connect_args={"timeout": 60}, hide_parameters=True, max_overflow=64)
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+        return engine
+
+    import psycopg
+
+    try:
+        if not text.startswith(("postgresql://", "postgres://")):
+            raise psycopg.ProgrammingError
+        given: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(text)
+    except psycopg.ProgrammingError:
+        raise InputError("A database's URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH.") from None
+    hosts = f"{given.get('host', '')},{given.get('hostaddr', '')}".split(",")
+    remote = any(host and not host.startswith("/") and not is_loopback(host) for host in hosts)
+    if (
+        remote
+        and not plain
+        and given.setdefault("sslmode", "verify-full") not in ("require", "verify-ca", "verify-full")
+    ):
+        raise InputError("The database's URL allows plain text to another machine.", "Use sslmode=verify-full.")
+    engine = sa.create_engine(
+        "postgresql+psycopg://",
+        connect_args={**_CONNECTION, **given},
+        hide_parameters=True,
+        isolation_level="READ COMMITTED",
+        pool_size=6,
+        max_overflow=26,
+        pool_use_lifo=True,
+    )
+    sa.event.listen(engine, "connect", _prepare_postgres)
+    return engine
+
+
+def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """One that takes ON CONFLICT."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def _lock(connection: sa.Connection, name: str) -> None:
+    if connection.dialect.name == "postgresql":
+        key = int.from_bytes(digest("lock", name)[:8], "big", signed=True)
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.cast(key, sa.BigInteger))))
+
+
 class Database:
-    def __init__(self, path: Path, *own_migrations: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self.engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(path)),
-            connect_args={"timeout": 60},
-            hide_parameters=True,
-            max_overflow=64,
-        )
-        sa.event.listen(self.engine, "connect", _prepare_sqlite)
+    """An outage, a deadlock or a lost race raises `UnavailableError`: the transaction can be run again."""
+
+    def __init__(self, url: str, migrations: Sequence[Path] = (MAILBOX,), plain: bool = False) -> None:
+        self.engine = _engine(url, plain)
+        self.shared = self.engine.dialect.name == "postgresql"
+        self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ") if self.shared else self.engine
         # SQLite's own wait for its one writer sleeps in long steps. A lock hands over at once.
-        self._writer = Lock()
-        self._migrate([MIGRATIONS / "versions", *own_migrations])
+        self._writer: AbstractContextManager[object] = nullcontext() if self.shared else threading.Lock()
+        give_up = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                self._migrate(migrations)
+                break
+            except UnavailableError as error:
+                if time.monotonic() > give_up:
+                    raise
+                log.warning("waiting for the database", reason=error.message)
+                time.sleep(1)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        with self.engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN")
+        """One snapshot."""
+        with self._transaction(self._reader, "BEGIN") as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        with self._writer, self.engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with self._writer, self._transaction(self.engine, "BEGIN IMMEDIATE") as connection:
             yield connection
 
-    def _migrate(self, folders: list[Path]) -> None:
+    @contextmanager
+    def one_at_a_time(self, name: str) -> Iterator[None]:
+        """Spares replicas doing the same thing twice. The lock can be lost, so nothing may depend on it."""
+        if not self.shared:
+            yield
+            return
+        with self.write() as connection:
+            _lock(connection, name)
+            yield
+
+    def check_owner(self, fingerprint: str) -> None:
+        """The first server to use a database keeps it."""
+        with self.write() as connection:
+            connection.execute(insert(connection, owner).values(id=1, fingerprint=fingerprint).on_conflict_do_nothing())
+            if (found := connection.scalar(sa.select(owner.c.fingerprint))) != fingerprint:
+                raise InputError(f"The database belongs to the server {found}.", "Give each server its own.")
+
+    def ping(self) -> None:
+        with self.read() as connection:
+            connection.execute(sa.select(1))
+
+    @contextmanager
+    def _transaction(self, engine: sa.Engine, begin: str) -> Iterator[sa.Connection]:
+        try:
+            with engine.begin() as connection:
+                if not self.shared:
+                    connection.exec_driver_sql(begin)
+                yield connection
+        except sa.exc.TimeoutError:
+            raise UnavailableError("the database has no free connection") from None
+        except sa.exc.DBAPIError as error:
+            if not (error.connection_invalidated or isinstance(error, sa.exc.OperationalError | sa.exc.IntegrityError)):
+                raise
+            # The driver's text may quote a value, unless there was no statement yet.
+            cause = type(error.orig).__name__ if error.statement else str(error.orig).partition("\n")[0]
+            log.warning("database error", reason=cause)
+            raise UnavailableError("the database is unavailable") from None
+
+    def _migrate(self, folders: Sequence[Path]) -> None:
         config = Config()
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         config.set_main_option("path_separator", "newline")
         config.set_main_option("version_locations", "\n".join(map(str, folders)).replace("%", "%%"))
         with self.write() as connection:
+            _lock(connection, "migrations")  # Replicas that start together take turns.
             config.attributes["connection"] = connection
             try:
                 command.upgrade(config, "heads")
             except CommandError as error:
-                raise InputError(f"The database belongs to a newer release, or to another role: {error}") from None
+                raise InputError(f"The database belongs to a newer release, or to another use: {error}") from None
+            except sa.exc.ProgrammingError as error:
+                raise InputError(f"The database cannot be migrated: {str(error.orig).splitlines()[0]}") from None

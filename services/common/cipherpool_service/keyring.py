@@ -1,25 +1,32 @@
-"""A server's keys, in files apart from its database.
+"""A server's study keys, in a database of their own that no backup holds.
 
-What a step keeps is stored in the database under a wrapping key of its study. Destroying that key voids
+What a step keeps is stored in the main database under the key of its study. Destroying that key voids
 every copy, backups included, so a restored database cannot give a second release.
 """
 
-import os
+import math
 import secrets
-from pathlib import Path
+import time
 
+import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from cipherpool_core.files import sync_folder, write_private
 from cipherpool_core.identity import Identity
-from cipherpool_core.record import Bytes32, Record
+from cipherpool_core.record import Record
+from cipherpool_service.database import MIGRATIONS, Database, insert
 
 _NONCE = 12
 
-
-class KeyFile(Record):
-    secret: Bytes32
+metadata = sa.MetaData()
+study_keys = sa.Table(
+    "study_keys",
+    metadata,
+    sa.Column("scope", sa.String, primary_key=True),
+    sa.Column("wrapped", sa.LargeBinary, nullable=False),
+    sa.Column("releases", sa.Integer, nullable=False),
+    sa.Column("made", sa.Double, nullable=False),
+)
 
 
 class Wrapped(Record):
@@ -27,59 +34,64 @@ class Wrapped(Record):
     ciphertext: bytes
 
 
-def _secret(path: Path) -> bytes:
-    """The secret in a file, made on first use."""
-    if not path.exists():
-        write_private(path, KeyFile(secret=secrets.token_bytes(32)).pack(), replace=False)
-    return KeyFile.unpack(path.read_bytes()).secret
+def wrap(key: bytes, label: str, plain: bytes) -> bytes:
+    nonce = secrets.token_bytes(_NONCE)
+    return Wrapped(nonce=nonce, ciphertext=AESGCM(key).encrypt(nonce, plain, label.encode())).pack()
+
+
+def unwrap(key: bytes | None, label: str, packed: bytes) -> bytes | None:
+    """None if the key is gone, or is no longer the same."""
+    wrapped = Wrapped.unpack(packed)
+    try:
+        return key and AESGCM(key).decrypt(wrapped.nonce, wrapped.ciphertext, label.encode())
+    except InvalidTag:
+        return None
 
 
 class Keyring:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.identity = Identity(_secret(folder / "identity"))
-        self._studies = folder / "studies"
+    def __init__(self, url: str, identity: Identity, plain: bool = False) -> None:
+        self.database = Database(url, [MIGRATIONS / "keyring"], plain)
+        self._master = identity.derive("keyring")
 
-    def wrap(self, scope: str, label: str, state: bytes) -> bytes:
-        nonce = secrets.token_bytes(_NONCE)
-        ciphertext = AESGCM(_secret(self._studies / scope)).encrypt(nonce, state, label.encode())
-        return Wrapped(nonce=nonce, ciphertext=ciphertext).pack()
+    def key(self, scope: str) -> bytes | None:
+        with self.database.read() as connection:
+            wrapped = connection.scalar(sa.select(study_keys.c.wrapped).where(study_keys.c.scope == scope))
+        return unwrap(self._master, scope, wrapped) if wrapped else None
 
-    def unwrap(self, scope: str, label: str, packed: bytes) -> bytes | None:
-        """None once the study's key is gone."""
-        wrapped = Wrapped.unpack(packed)
-        try:
-            key = KeyFile.unpack((self._studies / scope).read_bytes()).secret
-            return AESGCM(key).decrypt(wrapped.nonce, wrapped.ciphertext, label.encode())
-        except (FileNotFoundError, InvalidTag):
-            return None
+    def make_key(self, scope: str) -> bytes:
+        """The study's key, which is made on first use."""
+        if key := self.key(scope):
+            return key
+        row = {
+            "scope": scope,
+            "wrapped": wrap(self._master, scope, secrets.token_bytes(32)),
+            "releases": 0,
+            "made": time.time(),
+        }
+        with self.database.write() as connection:
+            made = insert(connection, study_keys).values(row)
+            first = made.on_conflict_do_update(index_elements=["scope"], set_={"scope": scope})
+            key = unwrap(self._master, scope, connection.execute(first.returning(study_keys.c.wrapped)).scalar_one())
+        assert key, "the key database has one owner"
+        return key
 
-    def scopes(self) -> list[str]:
-        return sorted({path.stem for path in self._studies.glob("[0-9a-f]*")})
+    def scopes(self, before: float = math.inf) -> list[str]:
+        with self.database.read() as connection:
+            return sorted(connection.scalars(sa.select(study_keys.c.scope).where(study_keys.c.made < before)))
 
     def releases(self, scope: str) -> int:
         """How many releases have left. A database that knows of fewer has been rolled back."""
-        return max((int(path.suffix[1:]) for path in self._studies.glob(f"{scope}.*")), default=0)
+        with self.database.read() as connection:
+            return connection.scalar(sa.select(study_keys.c.releases).where(study_keys.c.scope == scope)) or 0
 
     def note_releases(self, scope: str, count: int) -> None:
-        """The count is in a file's name, so a replica that is late cannot lower it."""
-        if count > (before := self.releases(scope)):
-            write_private(self._studies / f"{scope}.{count}", b"")
-            (self._studies / f"{scope}.{before}").unlink(missing_ok=True)
+        behind = (study_keys.c.scope == scope, study_keys.c.releases < count)
+        with self.database.write() as connection:
+            connection.execute(study_keys.update().where(*behind).values(releases=count))
 
     def destroy(self, scope: str) -> None:
-        self._erase(scope)
-        for path in self._studies.glob(f"{scope}.*"):
-            path.unlink(missing_ok=True)
-
-    def _erase(self, scope: str) -> None:
-        path = self._studies / scope
-        try:
-            with path.open("r+b") as file:
-                path.unlink()
-                file.write(bytes(os.fstat(file.fileno()).st_size))
-                file.flush()
-                os.fsync(file.fileno())
-        except FileNotFoundError:
-            return
-        sync_folder(self._studies)
+        with self.database.write() as connection:
+            gone = connection.execute(study_keys.delete().where(study_keys.c.scope == scope)).rowcount
+        if gone and not self.database.shared:
+            with self.database.engine.connect() as connection:  # The log still holds the page as it was.
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

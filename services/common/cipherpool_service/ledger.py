@@ -1,24 +1,26 @@
 """A server's durable work. Each method is one transaction, so a crash loses nothing and repeats nothing."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from cipherpool_core.api.messages import CHUNK, PAGE
+from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.errors import StudyFailedError, VerificationError
+from cipherpool_core.identity import Identity
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
-from cipherpool_core.runtime.lifecycle import FAILURE, MAX_REASON, Note, Progress
+from cipherpool_core.runtime.lifecycle import FAILURE, LIFETIME, MAX_REASON, Note, Progress
 from cipherpool_core.runtime.protocol import Per, Step
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_service import blobs, claims
 from cipherpool_service.agenda import Agenda
 from cipherpool_service.database import Database
-from cipherpool_service.keyring import Keyring
+from cipherpool_service.keyring import Keyring, unwrap, wrap
 from cipherpool_service.mailbox import Mailbox
 from cipherpool_service.schema import chunks, jobs, outbox, scopes
 
@@ -41,6 +43,7 @@ class Job:
     inbox: Sequence[Message]
     kept: dict[str, dict[int, bytes | None]]
     replayed: set[bytes]
+    request: str
     page_end: int | None
     """The last batch whose state is in `kept`, if there are more."""
 
@@ -71,10 +74,13 @@ def _page_end(connection: sa.Connection, where: sa.ColumnElement[bool]) -> int |
 
 
 class Ledger:
-    def __init__(self, database: Database, keyring: Keyring, name: str) -> None:
+    def __init__(self, database: Database, keyring: Keyring, identity: Identity, name: str) -> None:
         self._database = database
         self._keyring = keyring
+        self._identity = identity
         self._name = name
+        self.announce: Callable[[Sequence[int]], None] = lambda ready: None
+        """Is told of the jobs that have become due, once that is committed."""
 
     def tip(self, scope_id: str) -> tuple[int, bytes] | None:
         """The place and the chain value of the last message that is stored."""
@@ -94,22 +100,40 @@ class Ledger:
                 assert new is not None
                 mailbox = Mailbox.create(connection, new)
                 Agenda(mailbox, self._name).begin()
-            fresh = []
+            fresh, ready = [], []
             for message in messages:
                 if message.sequence == mailbox.head + 1:
-                    mailbox.append(message.envelope, message.received)
+                    mailbox.append(message.envelope, message.received, message.request)
                     fresh.append(message.envelope)
                     if mailbox.chain != message.chain:
                         raise VerificationError(FORKED)
             if mailbox.progress.status.ended or self._name in mailbox.progress.finished:
                 self._retire(mailbox)
-            if not mailbox.done:
-                Agenda(mailbox, self._name).receive(fresh)
-        self._settle_keys(scope_id)
+            if fresh and not mailbox.done:
+                ready = Agenda(mailbox, self._name).receive(fresh, messages[-1].request)
+        self.announce(ready)
+        if mailbox.done:
+            self._keyring.destroy(scope_id)
 
-    def claim(self, lease: float) -> Job | None:
-        """The oldest job that is due, so that a batch is seen through before later ones are begun."""
-        due = sa.select(jobs).where(jobs.c.due <= time.time()).order_by(jobs.c.id).limit(1)
+    def due(self, before: float, most: int) -> list[int]:
+        with self._database.read() as connection:
+            return list(
+                connection.scalars(sa.select(jobs.c.id).where(jobs.c.due <= before).order_by(jobs.c.id).limit(most))
+            )
+
+    def backlog(self) -> tuple[int, float, int]:
+        """How many jobs are due, for how many seconds the oldest has been, and how many messages wait to be sent."""
+        now = time.time()
+        with self._database.read() as connection:
+            count, oldest = connection.execute(
+                sa.select(sa.func.count(), sa.func.min(jobs.c.due)).where(jobs.c.due <= now)
+            ).one()
+            return count, now - (oldest or now), connection.scalar(sa.select(sa.func.count()).select_from(outbox)) or 0
+
+    def claim(self, lease: float, job_id: int | None = None) -> Job | None:
+        """That job if it is due. By default the oldest, so that a batch is seen through before later ones."""
+        chosen = sa.true() if job_id is None else jobs.c.id == job_id
+        due = sa.select(jobs).where(jobs.c.due <= time.time(), chosen).order_by(jobs.c.id).limit(1)
         with self._database.write() as connection:
             row = connection.execute(due.with_for_update(skip_locked=True)).first()
             if row is None:
@@ -129,9 +153,10 @@ class Ledger:
                 if (before.per, step.per) == (Per.BATCH, Per.ROUND) and (page_end := _page_end(connection, where)):
                     where &= jobs.c.part <= page_end
                 earlier += connection.execute(sa.select(jobs).where(where))
-        job = Job(row.id, fence, attempt, scope, step, unit, mailbox.progress, inbox, {}, set(), page_end)
+        job = Job(row.id, fence, attempt, scope, step, unit, mailbox.progress, inbox, {}, set(), row.request, page_end)
+        key = self._keyring.key(scope.id) if earlier else None
         for old in earlier:
-            state = self._keyring.unwrap(scope.id, _label(old.step, old.round, old.part), old.kept)
+            state = unwrap(key, _label(old.step, old.round, old.part), old.kept)
             job.kept.setdefault(old.step, {})[old.part] = state
             job.replayed.update(_Ids.unpack(old.replayed).ids if old.replayed else ())
         return job
@@ -167,31 +192,33 @@ class Ledger:
                     used = agenda.earlier(before, job.step, job.unit)
                     used &= jobs.c.part <= job.page_end if job.page_end else sa.true()
                     connection.execute(jobs.update().where(used).values(kept=None, replayed=None))
-            agenda.wake(None if job.step.per is Per.STUDY else [job.unit.part])
+            ready = agenda.wake(None if job.step.per is Per.STUDY else [job.unit.part], job.request)
+        self.announce([job.id] if job.page_end else ready)
         return True
 
-    def fail(self, scope_id: str, reason: str, job: Job | None = None) -> None:
-        """Gives a study up, and tells everyone why in place of whatever was still to be sent."""
+    def fail(self, scope_id: str, reason: str, job: Job | None = None) -> bool:
+        """Gives a study up, unless the claim has lapsed. The reason replaces what was still to be sent."""
         body = Note(reason=reason[:MAX_REASON]).pack()
         address = Address(scope=scope_id, kind=FAILURE.name, sender=self._name)
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, scope_id, lock=True)
             if job and not connection.execute(sa.select(jobs.c.id).where(job.claimed)).first():
-                return
+                return False
             if mailbox:
                 self._retire(mailbox)
             connection.execute(outbox.delete().where(outbox.c.scope == scope_id))
             blobs.delete(connection, chunks.c.scope == scope_id)
-            self._enqueue(connection, [(address.signed(self._keyring.identity, body), body)])
+            self._enqueue(connection, [(address.signed(self._identity, body), body)])
+        return True
 
-    def outgoing(self, skip: Collection[str] = ()) -> dict[int, Parcel]:
-        """The next messages of the study that has waited longest, leaving out the studies of `skip`."""
+    def outgoing(self, skip: Collection[str] = ()) -> tuple[dict[int, Parcel], str]:
+        """The next messages of the study that has waited longest, unless it is in `skip`, and their request's id."""
         parcels: dict[int, Parcel] = {}
         oldest = sa.select(outbox).order_by(outbox.c.id)
         with self._database.read() as connection:
             first = connection.execute(oldest.where(outbox.c.scope.not_in(skip)).limit(1)).first()
             if first is None:
-                return {}
+                return {}, ""
             for row in connection.execute(oldest.where(outbox.c.scope == first.scope).limit(PAGE)).all():
                 envelope = Envelope.unpack(row.envelope)
                 parcels[row.id] = (envelope, b"".join(blobs.read(connection, envelope)))
@@ -199,13 +226,12 @@ class Ledger:
                     break
         # A release must not leave while the key that made it could still make another.
         self._settle_keys(first.scope)
-        return parcels
+        return parcels, first.request
 
     def discard(self, parcels: Mapping[int, Parcel]) -> None:
         with self._database.write() as connection:
-            for parcel_id, (envelope, _) in parcels.items():
-                if connection.execute(outbox.delete().where(outbox.c.id == parcel_id)).rowcount:
-                    blobs.delete(connection, chunks.c.envelope == envelope.id)
+            gone = connection.scalars(outbox.delete().where(outbox.c.id.in_(parcels)).returning(outbox.c.id)).all()
+            blobs.delete(connection, chunks.c.envelope.in_([parcels[parcel_id][0].id for parcel_id in gone]))
 
     def sweep(self, now: float) -> None:
         """Sees to it that no key outlives its study, whatever the gateway says or keeps back."""
@@ -215,20 +241,24 @@ class Ledger:
             self.fail(scope_id, "The study was not over in time, so its keys are destroyed.")
         for scope_id in self._keyring.scopes():
             self._settle_keys(scope_id)
+        # A study that the database does not know is not given up at once: a restore may be under way.
+        for scope_id in self._keyring.scopes(before=now - LIFETIME.total_seconds()):
+            if self.tip(scope_id) is None:
+                self._keyring.destroy(scope_id)
 
     def _settle_keys(self, scope_id: str) -> None:
         """Brings the keyring, which no backup holds, up to what the database has committed."""
         with self._database.read() as connection:
-            mailbox = Mailbox.find(connection, scope_id)
-        if mailbox and mailbox.done:
+            row = connection.execute(sa.select(scopes.c.done, scopes.c.releases).where(scopes.c.id == scope_id)).first()
+        if row and row.done:
             self._keyring.destroy(scope_id)
-        elif mailbox and mailbox.releases:
-            self._keyring.note_releases(scope_id, mailbox.releases)
+        elif row and row.releases:
+            self._keyring.note_releases(scope_id, row.releases)
 
     def _keep(self, connection: sa.Connection, job: Job, done: steps.Done) -> None:
         values = {}
         if done.keep is not None:
-            values["kept"] = self._keyring.wrap(job.scope.id, _label(job.step.name, *job.unit), done.keep)
+            values["kept"] = wrap(self._keyring.make_key(job.scope.id), _label(job.step.name, *job.unit), done.keep)
         if done.claims and (replayed := claims.claim(connection, job.scope.id, done.claims)):
             values["replayed"] = _Ids(ids=list(replayed)).pack()
         if values:
@@ -242,5 +272,6 @@ class Ledger:
 
     def _enqueue(self, connection: sa.Connection, parcels: Iterable[Parcel]) -> None:
         for envelope, body in parcels:
-            connection.execute(outbox.insert().values(scope=envelope.scope, envelope=envelope.pack()))
+            row = {"scope": envelope.scope, "envelope": envelope.pack(), "request": REQUEST_ID.get()}
+            connection.execute(outbox.insert(), row)
             blobs.put(connection, envelope, body)

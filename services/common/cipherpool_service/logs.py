@@ -1,26 +1,41 @@
 """JSON lines on standard error, which never hold a message's body or an exception's text."""
 
 import logging
+import os
 import sys
 import traceback
 
 import structlog
 
+from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.errors import CipherpoolError
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
+class _Libraries(logging.Handler):
+    """A library's record keeps its template and loses its arguments, which may be data."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log.warning("library", logger=record.name, template=str(record.msg)[:200] if record.args else "")
+
+
 def configure(role: str) -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    logging.basicConfig(level=logging.ERROR, handlers=[_Libraries()], force=True)
     structlog.configure(
         processors=[
-            structlog.contextvars.merge_contextvars,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            lambda logger, level, event: {"role": role, **event},
+            lambda logger, level, event: {
+                "role": role,
+                **({"request": id} if (id := REQUEST_ID.get()) else {}),
+                **event,
+            },
             structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        cache_logger_on_first_use=True,
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
 

@@ -61,13 +61,13 @@ class Mailbox:
     def after(self, envelope: Envelope) -> Progress:
         return lifecycle.advance(self.scope, self.progress, envelope, datetime.now(timezone.utc))
 
-    def append(self, envelope: Envelope, received: float) -> None:
+    def append(self, envelope: Envelope, received: float, request: str) -> None:
         if self.sequence_of(envelope):
             raise StateError(f"The {envelope} came twice.")
         self.progress = self.after(envelope)
         self.head += 1
         self.chain = link(self.chain, envelope, received)
-        place = {"sequence": self.head, "received": received, "chain": self.chain}
+        place = {"sequence": self.head, "received": received, "chain": self.chain, "request": request}
         self.connection.execute(messages.insert(), {**_address(envelope), **place, "envelope": envelope.pack()})
         self._save()
 
@@ -101,7 +101,7 @@ def read_log(
     # Asked for an order, SQLite walks the whole log in that order rather than use the index of addresses.
     rows = connection.execute(query.order_by(messages.c.sequence).limit(limit) if limit else query)
     return [
-        Message(sequence=row.sequence, envelope=Envelope.unpack(row.envelope), received=row.received, chain=row.chain)
+        Message.model_validate({**row._mapping, "envelope": Envelope.unpack(row.envelope)})
         for row in sorted(rows, key=lambda row: row.sequence)
     ]
 

@@ -4,28 +4,37 @@ With `--supervised`, it reads its settings as one JSON line from standard input,
 when it is ready, and stops when its input closes, so it cannot outlive the process that started it.
 """
 
+import gc
 import json
 import os
+import resource
 import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from importlib.metadata import version
+from typing import NoReturn, TypeVar
 
-from cipherpool_core.errors import CipherpoolError
-from cipherpool_service import logs
+from cipherpool_core.errors import CipherpoolError, InputError
+from cipherpool_service import credentials, logs, metrics
 from cipherpool_service.logs import log
 from cipherpool_service.settings import Settings
 
 Own = TypeVar("Own", bound=Settings)
+Running = Callable[[Own, credentials.Credentials], AbstractContextManager[Mapping[str, str]]]
 
 
-def main(role: str, form: type[Own], running: Callable[[Own], AbstractContextManager[Mapping[str, str]]]) -> None:
-    """`running` serves for as long as it is entered, and yields what a supervisor needs to know."""
+def supervised() -> bool:
+    return "--supervised" in sys.argv[1:]
+
+
+def main(role: str, form: type[Own], running: Running[Own]) -> None:
+    """`running` serves for as long as it is entered, yields what a supervisor needs to know, and drains on exit."""
     os.umask(0o077)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold keys.
     logs.configure(role)
-    supervised = "--supervised" in sys.argv[1:]
+    metrics.INFO.labels(role, version("cipherpool")).set(1)
     stop = threading.Event()
 
     def watch_supervisor() -> None:
@@ -34,16 +43,33 @@ def main(role: str, form: type[Own], running: Callable[[Own], AbstractContextMan
         stop.set()
 
     try:
-        settings = form.load(supervised)
-        with running(settings) as facts:
+        values = json.loads(sys.stdin.readline() or "{}") if supervised() else None
+        creation = values.pop("create", None) if values else None
+        settings = form.load(values)
+        if creation and not (settings.directory / credentials.FILE).exists():
+            credentials.create(settings.directory, settings.secret_file, role, **creation)
+        own = credentials.Credentials(settings.directory, settings.secret_file)
+        if own.card.role != role:
+            raise InputError(f"{settings.directory} holds the keys of the role {own.card.role}.")
+        with running(settings, own) as addresses:
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda number, frame: stop.set())
+            facts = {"name": own.card.name, "fingerprint": own.card.fingerprint, **addresses}
             log.info("ready", **{key: value for key, value in facts.items() if key != "invite"})
-            if supervised:
+            gc.freeze()  # What the imports made is most of the heap, and each full collection would walk it.
+            if supervised():
                 threading.Thread(target=watch_supervisor, daemon=True).start()
                 print(json.dumps(facts), flush=True)
             stop.wait()
+            log.info("draining")
     except CipherpoolError as error:
         log.error("cannot run", reason=error.message, hint=error.hint)
-        sys.exit(2)
+        _exit(2)
     log.info("stopped")
+    _exit(0)
+
+
+def _exit(status: int) -> NoReturn:
+    """Tearing the interpreter down under threads that are still inside gRPC can abort it."""
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,6 +1,7 @@
 """The tables that every role has. A change here needs a migration."""
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -15,6 +16,14 @@ from sqlalchemy import (
 )
 
 metadata = MetaData()
+SERIAL = BigInteger().with_variant(Integer, "sqlite")
+
+owner = Table(
+    "owner",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("fingerprint", String, nullable=False),
+)
 
 scopes = Table(
     "scopes",
@@ -42,6 +51,7 @@ messages = Table(
     Column("reader", String, nullable=False),
     Column("envelope", LargeBinary, nullable=False),
     Column("received", Double, nullable=False),
+    Column("request", String, nullable=False),
     Column("chain", LargeBinary, nullable=False),
     UniqueConstraint("scope", "kind", "round", "part", "sender", "reader", name="one_message_per_address"),
 )
@@ -55,14 +65,16 @@ chunks = Table(
     Column("scope", String, nullable=False),
     Column("kind", String, nullable=False),
     Column("sender", String, nullable=False),
+    Column("size", Integer, nullable=False),
     Column("data", LargeBinary, nullable=False),
     Index("chunks_by_origin", "scope", "kind", "sender"),
+    Index("chunks_by_sender", "sender", "scope", "size"),
 )
 
 jobs = Table(
     "jobs",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", SERIAL, primary_key=True),
     Column("scope", String, ForeignKey("scopes.id"), nullable=False),
     Column("round", Integer, nullable=False),
     Column("step", String, nullable=False),
@@ -73,6 +85,7 @@ jobs = Table(
     Column("attempts", Integer, nullable=False),  # The same, less those that an outage cut short.
     Column("kept", LargeBinary),
     Column("replayed", LargeBinary),  # The ids that it claimed after another job had.
+    Column("request", String),
     Index("jobs_by_state", "scope", "over", "step", "round"),
     UniqueConstraint("scope", "round", "step", "part", name="one_job_per_step"),
 )
@@ -88,8 +101,9 @@ report_ids = Table(
 outbox = Table(
     "outbox",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", SERIAL, primary_key=True),
     Column("scope", String, nullable=False),
     Column("envelope", LargeBinary, nullable=False),
+    Column("request", String, nullable=False),
     sqlite_autoincrement=True,
 )

@@ -1,43 +1,61 @@
 """A role's settings, from CIPHERPOOL_* variables or from the process that supervises it."""
 
-import json
 import os
-import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
+from cipherpool_core.api.address import is_loopback
 from cipherpool_core.errors import InputError
-from cipherpool_core.identity import WireName
 
 Self = TypeVar("Self", bound="Settings")
+Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     directory: Path
-    """Holds `data/`, which may be backed up, and `keys/`, of which only the identity may."""
+    secret_file: Path
+    """Its first line encrypts the server's keys. Later lines are older secrets, which still decrypt."""
 
-    operator: WireName
-    """The organisation that runs this server. Studies are admitted or refused by it."""
+    peers: Path | None = None
+    database: SecretStr | None = None
+    redis: SecretStr | None = None
+    plain_backends: bool = False
+    """Allows PostgreSQL and Redis on other machines without TLS."""
+
+    bind: str = "127.0.0.1"
+    tls: bool = False
+    """Asks for TLS on loopback too."""
+
+    hosts: str = ""
+    """In place of those given to `cipherpool server init`."""
+
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    certificate_seconds: float = Field(86400, ge=2, le=365 * 86400)
+    monitor_port: Port = 9470
+    drain_seconds: float = Field(25, ge=0)
 
     @property
-    def database(self) -> Path:
-        return self.directory / "data" / "cipherpool.db"
+    def secure(self) -> bool:
+        return self.tls or not is_loopback(self.bind)
 
     @property
-    def keys(self) -> Path:
-        return self.directory / "keys"
+    def peer_folder(self) -> Path:
+        return self.peers or self.directory / "peers"
+
+    @property
+    def database_url(self) -> str:
+        return self.database.get_secret_value() if self.database else f"sqlite:///{self.directory}/data/cipherpool.db"
 
     @classmethod
-    def load(cls: type[Self], supervised: bool) -> Self:
-        if supervised:
-            values = json.loads(sys.stdin.readline() or "{}")
-        else:
-            variables = {name: os.environ.get(f"CIPHERPOOL_{name.upper()}") for name in cls.model_fields}
-            values = {name: value for name, value in variables.items() if value}
+    def load(cls: type[Self], values: Mapping[str, object] | None = None) -> Self:
+        if values is None:
+            values = {name: value for name in cls.model_fields if (value := _variable(f"CIPHERPOOL_{name.upper()}"))}
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -45,11 +63,39 @@ class Settings(BaseModel):
             raise InputError("; ".join(faults)) from None
 
 
+def _variable(name: str) -> str | None:
+    """Any setting can also be in a file, which NAME_FILE names."""
+    if path := os.environ.get(f"{name}_FILE"):
+        return read_file(Path(path)).decode(errors="replace").strip()
+    return os.environ.get(name)
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
 class NodeSettings(Settings):
     gateway: str
     invite: SecretStr | None = None
-    """Needed at the first start only."""
+    """For a gateway in plain text on loopback, at the first start."""
 
+    key_database: SecretStr | None = None
+    serve: Literal["peers", "anyone"] = "peers"
+    grpc_port: Port = 9471
     workers: int = Field(1, ge=1, le=256)
     lease_seconds: float = Field(15, gt=0)
     step_seconds: float = Field(3600, gt=0)
+
+    @property
+    def key_database_url(self) -> str:
+        if self.key_database:
+            return self.key_database.get_secret_value()
+        if not self.database_url.startswith("sqlite:"):
+            raise InputError(
+                "CIPHERPOOL_KEY_DATABASE is not set.",
+                "Study keys need a second database, which all replicas share and no backup holds.",
+            )
+        return f"sqlite:///{self.directory}/keys/studies.db"

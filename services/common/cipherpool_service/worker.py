@@ -1,10 +1,11 @@
 """Steps run in child processes: OpenFHE holds the GIL, and can abort on a bad blob."""
 
+import os
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
@@ -21,13 +22,12 @@ class WorkerError(Exception):
 class Worker:
     """One child, which is replaced when it dies and exits when its parent does."""
 
-    def __init__(self, identity: Identity) -> None:
-        self._identity = identity
+    def __init__(self) -> None:
         self._start()
 
-    def run(self, task: steps.Task, heartbeat: Callable[[], None], interval: float) -> steps.Done:
+    def run(self, task: steps.Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> steps.Done:
         try:
-            self._pipe.send((task, self._identity.export_secret_seed()))
+            self._pipe.send((task, identity.export_secrets()))
             while not self._pipe.poll(interval):
                 heartbeat()
             answer: steps.Done | Exception = self._pipe.recv()
@@ -53,6 +53,7 @@ class Worker:
                 [sys.executable, "-c", f"import {__name__} as w; w.serve({theirs.fileno()})"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
+                env={name: value for name, value in os.environ.items() if not name.startswith("CIPHERPOOL_")},
                 pass_fds=[theirs.fileno()],
                 cwd="/",
             )
@@ -73,7 +74,8 @@ def serve(descriptor: int) -> None:
     import cipherpool_core.protocols  # noqa: F401 - loaded now, so that the first job need not wait
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold keys.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM):  # The parent drains, and then ends this process.
+        signal.signal(number, signal.SIG_IGN)
     pipe = Connection(descriptor)
     try:
         while True:
@@ -82,9 +84,9 @@ def serve(descriptor: int) -> None:
         return
 
 
-def _attempt(task: steps.Task, seed: bytes) -> steps.Done | Exception:
+def _attempt(task: steps.Task, secrets: tuple[bytes, Sequence[bytes]]) -> steps.Done | Exception:
     try:
-        done = steps.run(task, Identity(seed))
+        done = steps.run(task, Identity(*secrets))
         return replace(done, outbox=list(done.outbox))
     except CipherpoolError as error:
         return error

@@ -1,6 +1,6 @@
 """Runs this role's steps of every protocol: see evaluator.py in each folder of cipherpool_core/protocols."""
 
-from cipherpool_service import node
+from cipherpool_service import hosting
 
 if __name__ == "__main__":
-    node.main("evaluator")
+    hosting.main("evaluator")

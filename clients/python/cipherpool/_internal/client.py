@@ -6,14 +6,16 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cipherpool._internal import answers, roster, transport
+from cipherpool._internal import answers, auditing, roster, transport
 from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
 from cipherpool._internal.state import StudyLog, StudyState
+from cipherpool._internal.transport import CaLike
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
@@ -29,6 +31,7 @@ from cipherpool_core.errors import (
 from cipherpool_core.identity import MEMBER, Card
 from cipherpool_core.login import Invite
 from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime.audit import Audit
 from cipherpool_core.runtime.explain import Explanation, explain
 from cipherpool_core.runtime.lifecycle import MAX_REASON, Note
 from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status
@@ -50,18 +53,37 @@ class Client:
     A study is named by its id, the first six or more characters of that, or its name if that is unique.
     """
 
-    def __init__(self, home: HomeLike = None, *, passphrase: Passphrase = None, url: str | None = None) -> None:
+    def __init__(
+        self,
+        home: HomeLike = None,
+        *,
+        passphrase: Passphrase = None,
+        url: str | None = None,
+        patience: float | None = None,
+    ) -> None:
+        """A call is retried for `patience` seconds of an outage. The default is 60, or 5 for the first."""
         self.home = home if isinstance(home, Home) else Home(home)
         profile = self.home.profile()
         if profile is None:
             raise InputError(f"{self.home.path} has not logged in.", "Run: cipherpool login URL --invite CODE")
-        self._session = _session(self.home, profile.model_copy(update={"url": url or profile.url}), passphrase)
+        self._session = _session(
+            self.home, profile.model_copy(update={"url": url or profile.url}), passphrase, patience
+        )
 
     @classmethod
     def login(
-        cls, url: str, invite: str | None = None, home: HomeLike = None, *, passphrase: Passphrase = None
+        cls,
+        url: str,
+        invite: str | None = None,
+        home: HomeLike = None,
+        *,
+        passphrase: Passphrase = None,
+        ca: CaLike = None,
     ) -> "Client":
-        """Enrols with an invite, or without one moves to a new address of the same gateway."""
+        """Enrols with an invite, or without one moves to a new address of the same gateway.
+
+        `ca` is a file with the gateway's root certificate, if it issues its own. It is remembered for this address.
+        """
         client = cls.__new__(cls)
         client.home = home if isinstance(home, Home) else Home(home)
         known, code = client.home.profile(), Invite.parse(invite) if invite else None
@@ -77,6 +99,8 @@ class Client:
             raise InputError(
                 "The first login needs an invite.", "Ask the gateway's administrator, and add --invite CODE."
             )
+        root = transport.read_root(ca) or (known.root if known and known.url == url else "")
+        profile = profile.model_copy(update={"root": root})
         client._session = _session(client.home, profile, passphrase)
         client._session.login(code.secret if code else b"")
         client.home.save_profile(profile)
@@ -117,6 +141,10 @@ class Client:
     def identities(self) -> list[Card]:
         """The gateway's word on who is enrolled. Confirm a fingerprint with its owner before you trust it."""
         return self._session.call(op.LIST_IDENTITIES, m.Empty()).cards
+
+    def status(self) -> m.GatewayStatus:
+        """The gateway's word on itself and its servers."""
+        return self._session.call(op.GET_STATUS, m.Empty())
 
     # Studies
 
@@ -260,6 +288,10 @@ class Client:
         self._expect(log, "read the result of", Status.RELEASED)
         return answers.of_parties(scope, log.progress, player.release())
 
+    def export_audit(self, study_id: str, path: str | os.PathLike[str]) -> Audit:
+        """Writes the study's whole log as it stands, for `verify_audit`. A log that fails that check is not kept."""
+        return auditing.export(self._session, self._open(study_id).scope, Path(path))
+
     def _propose(self, study: Study, repeats: str = "") -> str:
         directory = self.identities()
         cards = roster.member_cards(study, directory) + roster.server_cards(study, directory)
@@ -299,6 +331,8 @@ class Client:
         return log
 
 
-def _session(home: Home, profile: Profile, passphrase: Passphrase) -> Session:
+def _session(home: Home, profile: Profile, passphrase: Passphrase, patience: float | None = None) -> Session:
     url, identity = GatewayUrl.parse(profile.url), home.unlock(passphrase)
-    return Session(transport.connect(url), url, identity, identity.card(profile.name), profile.gateway, patience=5)
+    return Session(
+        transport.connect(url, profile.root), url, identity, identity.card(profile.name), profile.gateway, patience
+    )

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from cipherpool._internal import transport
 from cipherpool._internal.offline import MappingLike, OnProgress, read_rows
+from cipherpool._internal.transport import CaLike
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
@@ -29,10 +30,10 @@ RowsLike = Union["Data", Mapping[str, object]]
 class Device:
     """Fetches the token's study and its servers' keys, and checks both against the token."""
 
-    def __init__(self, url: str, token: str, *, patience: float = 30) -> None:
+    def __init__(self, url: str, token: str, *, patience: float = 30, ca: CaLike = None) -> None:
         """A call is retried for `patience` seconds while the gateway is unreachable."""
         self._url, self._token, self._patience = GatewayUrl.parse(url), SubmissionToken.parse(token), patience
-        self._transport = transport.connect(self._url)
+        self._transport = transport.connect(self._url, transport.read_root(ca))
         try:
             self._load(self._call(op.GET_COLLECTION, m.Empty()))
         except BaseException:
@@ -110,7 +111,7 @@ class Device:
         return persist(lambda: self._transport.call(operation, request, code, CALL_TIMEOUT), self._url, self._patience)
 
 
-def submit(url: str, token: str, data: RowsLike, *, mapping: MappingLike | None = None) -> int:
+def submit(url: str, token: str, data: RowsLike, *, mapping: MappingLike | None = None, ca: CaLike = None) -> int:
     """Reports one row, given as a dict, or each row of a table. Returns the number of reports."""
-    with Device(url, token) as device:
+    with Device(url, token, ca=ca) as device:
         return device.submit(data, mapping=mapping)

@@ -50,6 +50,8 @@ class Profile(_File):
     url: str
     name: str
     gateway: str
+    root: str = ""
+    """The certificate under which the gateway issues its own, if no public authority does."""
 
 
 class _Kept(_File):
@@ -142,6 +144,9 @@ class Home:
         sealed = identity.card("self").seal(state, digest("kept", scope, step))
         first = self._write(f"studies/{scope}/{step}.json", _Kept(sealed=sealed), replace=False)
         return state if first else self.kept(identity, scope, step) or state
+
+    def drop(self, scope: str, step: str) -> None:
+        (self.path / f"studies/{scope}/{step}.json").unlink(missing_ok=True)
 
     def forget(self, scope: str, but: str = "") -> None:
         for path in self.path.glob(f"studies/{scope}/*.json"):

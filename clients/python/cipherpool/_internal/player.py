@@ -4,13 +4,14 @@ from cipherpool._internal.home import Home
 from cipherpool._internal.offline import OnProgress, stage
 from cipherpool._internal.state import StudyLog
 from cipherpool_core.api.session import Session
-from cipherpool_core.errors import StateError
+from cipherpool_core.errors import StateError, UnavailableError
+from cipherpool_core.identity import digest
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.protocol import Release, Status, Step
-from cipherpool_core.runtime.steps import Unit
+from cipherpool_core.runtime.steps import WHOLE, Unit
 from cipherpool_core.text import listing
 
 SERVER_WAIT = 600.0
@@ -36,12 +37,29 @@ class Player:
         self._place = (session.identity, log.scope.id)
 
     def run(self, step: Step, rows: Rows | None = None, progress: OnProgress | None = None) -> None:
+        if rows and not self._log.scope.protocol.by_row:
+            return self._upload(step, rows, progress)
         done = self._run(step, Unit(part=self._next_batch()), rows)
         outbox = done.outbox
         if done.keep is not None:
             made = _Made(keep=done.keep, outbox=list(outbox))
             outbox = _Made.unpack(self._home.keep(*self._place, step.name, made.pack())).outbox
-        self._session.post(outbox, None if self._log.scope.protocol.by_row else stage(progress, "Uploading"))
+        return self._session.post(outbox)
+
+    def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
+        """An upload that breaks off is kept, so that a later run with the same table sends only what is missing."""
+        scope_id, revision = self._log.scope.id, self._log.progress.next_revision(self._session.card.name)
+        mark = digest("upload", revision, " ".join(map(hex, rows.vector)))
+        packed = self._home.kept(*self._place, step.name)
+        if not packed or (made := _Made.unpack(packed)).keep != mark:
+            self._home.drop(scope_id, step.name)
+            made = _Made(keep=mark, outbox=list(self._run(step, WHOLE, rows).outbox))
+        try:
+            self._session.post(made.outbox, stage(progress, "Uploading"))
+        except (UnavailableError, KeyboardInterrupt, SystemExit):
+            self._home.keep(*self._place, step.name, made.pack())
+            raise
+        self._home.drop(scope_id, step.name)
 
     def release(self, round: int = 0) -> Release:
         """A key made for this study serves once. The totals are then kept in its place."""

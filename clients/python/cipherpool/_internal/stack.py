@@ -5,7 +5,7 @@ import json
 import select
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +22,18 @@ START_SECONDS = 120
 class Role:
     """A child starts importing at once, and waits for its settings. It exits when this process does."""
 
-    def __init__(self, seat: Seat, folder: Path) -> None:
+    def __init__(self, seat: Seat, folder: Path, log: str = "log.jsonl") -> None:
         self.seat = seat
         self.folder = folder
-        self.log = folder / "log.jsonl"
+        self.log = folder / log
         self.facts: dict[str, str] = {}
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self.log.open("ab") as log:
+        with self.log.open("ab") as stream:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", f"cipherpool_{seat.role}", "--supervised"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=log,
+                stderr=stream,
                 cwd=folder,
                 bufsize=0,
                 start_new_session=True,  # Ctrl-C reaches the supervisor alone, which stops them in order.
@@ -41,8 +41,10 @@ class Role:
 
     def configure(self, **settings: Any) -> None:
         assert self.process.stdin
-        operator = self.seat.operator or f"{self.seat.name}-operator"
-        line = json.dumps({"directory": str(self.folder), "operator": operator, **settings})
+        create = {"name": self.seat.name, "operator": self.seat.operator or f"{self.seat.name}-operator"}
+        place = {"directory": str(self.folder), "secret_file": str(self.folder.parent / "secrets" / self.seat.name)}
+        self.settings = {"create": create, **place, "monitor_port": 0, "grpc_port": 0, "drain_seconds": 5, **settings}
+        line = json.dumps(self.settings)
         with contextlib.suppress(BrokenPipeError):  # `await_ready` says why.
             self.process.stdin.write(f"{line}\n".encode())
 
@@ -86,12 +88,21 @@ def stop(roles: Iterable[Role], grace: float) -> None:
 class Stack:
     """Entering starts the processes; `connect` waits until they serve. A folder can be used again."""
 
-    def __init__(self, folder: Path, seats: Sequence[Seat], http_port: int = 0, grpc_port: int = 0) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        seats: Sequence[Seat],
+        http_port: int = 0,
+        grpc_port: int = 0,
+        settings: Callable[[Seat], Mapping[str, Any]] = lambda seat: {},
+    ) -> None:
+        self._settings = settings
         self.folder = folder.resolve()
         self.roles: dict[str, Role] = {}
         self._seats = seats
         self._ports = {"http_port": http_port, "grpc_port": grpc_port}
         self._clients: list[Client] = []
+        self.ca: Path | None = None
 
     def __enter__(self) -> "Stack":
         try:
@@ -100,7 +111,7 @@ class Stack:
         except OSError as error:
             self.__exit__()
             raise InputError(f"Cannot use {self.folder}: {error.strerror}.") from None
-        self.roles[GATEWAY].configure(**self._ports)
+        self.roles[GATEWAY].configure(**self._ports, **self._settings(self.roles[GATEWAY].seat))
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -125,7 +136,7 @@ class Stack:
         for role in self.servers:
             name = role.seat.name
             invite = None if name in enrolled else self.admin.invite(name, role=role.seat.role)
-            role.configure(gateway=self.urls["grpc"], invite=invite)
+            role.configure(gateway=self.urls["grpc"], invite=invite, serve="anyone", **self._settings(role.seat))
         for role in self.servers:
             role.await_ready()
 
@@ -143,5 +154,5 @@ class Stack:
         home = Home(folder)
         if not home.has_identity:
             home.create_identity()
-        self._clients.append(Client.login(self.urls[scheme], invite, home))
+        self._clients.append(Client.login(self.urls[scheme], invite, home, ca=self.ca))
         return self._clients[-1]

@@ -55,7 +55,7 @@ class StudyLog:
     def __init__(self, session: Session, scope_id: str) -> None:
         self._session = session
         self.scope = session.scope(scope_id)
-        self.scope.check_names(session.card)
+        self.scope.check_names(session.card, session.identity)
         self.progress = Progress()
         self.messages: list[Message] = []
         self._rounds: dict[int, list[Message]] = defaultdict(list)

@@ -1,22 +1,32 @@
 """The two ways to a gateway. The address's scheme picks one."""
 
+import os
+import ssl
+from pathlib import Path
+
 import httpx
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import ValidationError
 
-from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.api import tracing
+from cipherpool_core.api.address import CERTIFICATE_HINT, GatewayUrl, Tls
 from cipherpool_core.api.operations import Operation, Reply, Request
 from cipherpool_core.api.problems import Problem
 from cipherpool_core.api.session import Transport
 from cipherpool_core.errors import InputError, UnavailableError
 
+CaLike = str | os.PathLike[str] | None
+
 
 class RestTransport:
-    def __init__(self, url: GatewayUrl) -> None:
+    def __init__(self, url: GatewayUrl, root: str) -> None:
+        trusted = ssl.create_default_context(cadata=root) if root else url.secure
         # Plain text is for loopback, and must not be routed through a proxy named in the environment.
-        self._http = httpx.Client(base_url=str(url), verify=url.secure, trust_env=url.secure)
+        self._http = httpx.Client(base_url=str(url), verify=trusted, trust_env=url.secure)
 
     def call(self, operation: Operation[Request, Reply], request: Request, token: str, timeout: float) -> Reply:
-        headers = {"authorization": f"Bearer {token}"} if token else {}
+        headers = tracing.headers(token)
         try:
             if operation.method == "GET":
                 fields = request.model_dump()
@@ -31,13 +41,14 @@ class RestTransport:
                     operation.method, operation.path, content=body, headers=headers, timeout=timeout
                 )
         except httpx.RequestError as error:
-            raise UnavailableError(str(error) or type(error).__name__) from None
+            hint = CERTIFICATE_HINT if "CERTIFICATE" in str(error) else None
+            raise UnavailableError(str(error) or type(error).__name__, hint) from None
         try:
             if response.is_success:
                 return operation.reply.model_validate_json(response.content)
             raise Problem.model_validate_json(response.content).error()
         except ValidationError:
-            if response.status_code >= 500:
+            if response.status_code >= 500 or response.status_code == 429:
                 raise UnavailableError(f"HTTP status {response.status_code}") from None
             raise InputError(
                 f"{self._http.base_url} does not answer as a Cipherpool gateway (HTTP status {response.status_code})."
@@ -47,9 +58,28 @@ class RestTransport:
         self._http.close()
 
 
-def connect(url: GatewayUrl) -> Transport:
+def read_root(ca: CaLike) -> str:
+    """The PEM text of the root certificate in the file `ca`, or in $CIPHERPOOL_CA."""
+    if not (path := ca or os.environ.get("CIPHERPOOL_CA")):
+        return ""
+    try:
+        raw = Path(path).expanduser().read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        roots = x509.load_pem_x509_certificates(text.encode())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError:
+        raise InputError(
+            f"{path} is not a certificate.", "The gateway's operator runs: cipherpool peer export --ca"
+        ) from None
+    return b"".join(root.public_bytes(Encoding.PEM) for root in roots).decode()
+
+
+def connect(url: GatewayUrl, root: str = "") -> Transport:
+    """`root` is trusted in place of the system's roots."""
     if not url.is_grpc:
-        return RestTransport(url)
+        return RestTransport(url, root)
     from cipherpool_core.api.over_grpc import GrpcTransport
 
-    return GrpcTransport(url)
+    tls = Tls(root.encode() or None)
+    return GrpcTransport(url, lambda: tls)

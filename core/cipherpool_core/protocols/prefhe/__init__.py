@@ -14,6 +14,7 @@ PREFHE = Protocol(
     steps=(
         keyserver.make_common_key,
         party.encrypt,
+        evaluator.add_slice,
         # release: masked
         evaluator.evaluate_and_mask,
         keyserver.decrypt_masked,

@@ -1,5 +1,8 @@
 """The evaluator's part of PREFHE."""
 
+import itertools
+from collections.abc import Iterable
+
 import numpy as np
 
 from cipherpool_core import bfv
@@ -24,15 +27,30 @@ from cipherpool_core.runtime.protocol import Need, Needs, Outcome, Status, Turn,
 _INPUTS: Needs = {COMMON_KEY: Need.ONE, CONTRIBUTION: Need.QUORUM}
 
 
+def _add(
+    turn: Turn, common: list[bfv.PublicKey], terms: Iterable[tuple[str, Ciphertexts]]
+) -> dict[int, bfv.Ciphertext]:
+    sums: dict[int, bfv.Ciphertext] = {}
+    for party, contribution in terms:
+        with blame(f"contribution from {party}"):
+            for page, blob in layout_of(turn.scope).each(contribution.pages):
+                term = page.context.load_ciphertext(blob, common[page.lane])
+                sums[page.number] = page.context.add(sums[page.number], term) if page.number in sums else term
+    return sums
+
+
+@step(EVALUATOR, Status.EVALUATING, needs=_INPUTS, parts=lambda terms: range(1, CONTRIBUTION.slices(terms)))
+def add_slice(turn: Turn) -> Outcome:
+    """In a large study, each of these adds up some of the contributions. The last step takes the first slice."""
+    sums = _add(turn, turn.one(COMMON_KEY).load(layout_of(turn.scope)), turn.all(CONTRIBUTION).items())
+    return Outcome(keep=Ciphertexts(pages=list(map(bfv.dump, sums.values()))))
+
+
 def _evaluate(turn: Turn, common: list[bfv.PublicKey]) -> list[bfv.Ciphertext]:
     """Step 6: add the contributions, then leave in each slot only what the circuit reveals."""
     layout = layout_of(turn.scope)
-    sums: dict[int, bfv.Ciphertext] = {}
-    for party, contribution in turn.all(CONTRIBUTION).items():
-        with blame(f"contribution from {party}"):
-            for page, blob in layout.each(contribution.pages):
-                term = page.context.load_ciphertext(blob, common[page.lane])
-                sums[page.number] = page.context.add(sums[page.number], term) if page.number in sums else term
+    slices = ((f"slice {part}", kept) for part, kept in turn.states(add_slice, Ciphertexts) if kept.pages)
+    sums = _add(turn, common, itertools.chain(turn.all(CONTRIBUTION).items(), slices))
     results = []
     for page in layout.pages:
         # A secret non-zero factor turns any total but zero into a uniform one. Spare slots get factor 0.
@@ -42,7 +60,7 @@ def _evaluate(turn: Turn, common: list[bfv.PublicKey]) -> list[bfv.Ciphertext]:
     return results
 
 
-@step(EVALUATOR, Status.EVALUATING, needs=_INPUTS, emits=(MASK, MASKED_RESULT), last=True)
+@step(EVALUATOR, Status.EVALUATING, needs=_INPUTS, after=(add_slice,), emits=(MASK, MASKED_RESULT), last=True)
 def evaluate_and_mask(turn: Turn) -> Outcome:
     """Step 6, then in place of step 8: add a uniform mask, which only the recipients are told."""
     layout = layout_of(turn.scope)
@@ -61,6 +79,7 @@ def evaluate_and_mask(turn: Turn) -> Outcome:
     EVALUATOR,
     Status.EVALUATING,
     needs={**_INPUTS, RECIPIENT_KEY: Need.ALL, REENCRYPTION_KEYS: Need.ONE},
+    after=(add_slice,),
     emits=(RESULT,),
     last=True,
 )

@@ -1,5 +1,6 @@
 """What PREFHE's roles send to each other. Keys come one to a lane, and ciphertexts one to a page."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -13,6 +14,7 @@ from cipherpool_core.runtime.terms import Terms
 
 KEYSERVER = "keyserver"
 EVALUATOR = "evaluator"
+SLICE_BYTES = 8_000_000
 
 Release = Literal["masked", "reencrypt"]
 
@@ -78,6 +80,12 @@ def _under(release: Release) -> Callable[[Terms], bool]:
     return lambda terms: bool(terms.parameters.release == release)
 
 
+def _slices(terms: Terms) -> int:
+    """The last step adds up one sum from each slice, so more than the root of the parties would gain nothing."""
+    parties = len(terms.study.parties)
+    return max(1, min(math.isqrt(parties), parties * ciphertext_bytes(terms) // SLICE_BYTES))
+
+
 def _key_bytes(terms: Terms) -> int:
     return layout_of(terms).lanes * bfv.PUBLIC_KEY_BYTES
 
@@ -100,7 +108,7 @@ COMMON_KEY = Kind(
 CONTRIBUTION = Kind(
     "contribution", Ciphertexts, (PARTY,), (EVALUATOR,), _COLLECTING,
     reveals="each party's totals, encrypted under a key that it does not have",
-    sealed=True, max_bytes=ciphertext_bytes, contribution=True,
+    sealed=True, max_bytes=ciphertext_bytes, contribution=True, slices=_slices,
 )  # fmt: skip
 
 MASKED_RESULT = Kind(

@@ -137,7 +137,7 @@ def aggregate(turn: Turn) -> Outcome:
         checksum=batch_checksum(valid),
         elements=pack_elements(wires[at] for at in parameters.validity.outputs) if valid else b"",
     )
-    return Outcome(send=[SUMMED(Note())], keep=kept)
+    return Outcome(send=[SUMMED(Note())], keep=kept, verdicts={True: kept.valid, False: kept.rejected})
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs={UPLOAD: Need.QUORUM}, after=(aggregate,), emits=(TALLY,), per=Per.ROUND)

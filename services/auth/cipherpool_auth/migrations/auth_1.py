@@ -14,6 +14,7 @@ def upgrade() -> None:
         sa.Column("root", sa.LargeBinary, primary_key=True),
         sa.Column("name", sa.String, unique=True),
         sa.Column("card", sa.LargeBinary, nullable=False),
+        sa.Column("seen", sa.Double),
         sa.Column("admin", sa.Boolean, nullable=False),
     )
     op.create_table(
@@ -34,7 +35,7 @@ def upgrade() -> None:
         "studies",
         sa.Column("id", sa.String, primary_key=True),
         sa.Column("name", sa.String, nullable=False),
-        sa.Column("proposer", sa.String, nullable=False),
+        sa.Column("proposer", sa.String, nullable=False, index=True),
         sa.Column("created", sa.Double, nullable=False),
         sa.Column("deadline", sa.Double, index=True),
     )
@@ -47,7 +48,7 @@ def upgrade() -> None:
         "feeds",
         sa.Column("root", sa.LargeBinary, primary_key=True),
         sa.Column("scope", sa.String, primary_key=True),
-        sa.Column("head", sa.Integer, nullable=False),
+        sa.Column("chain", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "windows",

@@ -53,9 +53,10 @@ def login(
     invite: Annotated[
         str | None, typer.Option(metavar="CODE", envvar="CIPHERPOOL_INVITE", help="Needed the first time.")
     ] = None,
+    ca: terminal.CaOption = None,
 ) -> None:
     """Enrol at a gateway, and remember it."""
-    with cipherpool.Client.login(url, invite, passphrase=terminal.ask_passphrase) as client:
+    with cipherpool.Client.login(url, invite, passphrase=terminal.ask_passphrase, ca=ca) as client:
         say(f"Logged in as {client.name}.")
 
 

@@ -19,6 +19,7 @@ def submit(
     value: Annotated[list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="One cell of one row.")] = None,
     data: Annotated[str | None, typer.Option(metavar="FILE", help="A table: one report for each row.")] = None,
     mapping: terminal.MappingOption = None,
+    ca: terminal.CaOption = None,
     sealed: Annotated[
         bool, typer.Option("--seal-only", help="Send nothing: print a body for POST /v1/reports on each line.")
     ] = False,
@@ -27,7 +28,7 @@ def submit(
     if bool(value) == bool(data):
         raise InputError("Give either one row with --value, or a table with --data.")
     rows = data or terminal.pairs(value, "--value", "COLUMN=VALUE")
-    with cipherpool.Device(url, token) as device:
+    with cipherpool.Device(url, token, ca=ca) as device:
         if sealed:
             for body in device.seal(rows, mapping=mapping):
                 print(body)

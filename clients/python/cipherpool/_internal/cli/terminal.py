@@ -32,6 +32,9 @@ StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file
 FormatOption = Annotated[Format | None, typer.Option("--format", help="Default: as --output ends, or else table.")]
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here instead.")]
 DataOption = Annotated[str, typer.Option("--data", metavar="FILE", help="Your table, or a postgresql:// address.")]
+CaOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The gateway's root certificate, if it is private.")
+]
 MappingOption = Annotated[
     Path | None, typer.Option("--mapping", metavar="FILE", help="Your own headers, codes and formats.")
 ]

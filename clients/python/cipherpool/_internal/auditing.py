@@ -1,0 +1,54 @@
+"""Audit logs as files."""
+
+import os
+import secrets
+from pathlib import Path
+
+from cipherpool_core.api import messages as m
+from cipherpool_core.api import operations as op
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import InputError, VerificationError
+from cipherpool_core.runtime import audit
+from cipherpool_core.runtime.audit import Audit
+from cipherpool_core.runtime.scope import Scope
+
+PathLike = str | os.PathLike[str]
+
+
+def export(session: Session, scope: Scope, path: Path) -> Audit:
+    checkpoint = session.call(op.GET_CHECKPOINT, m.StudyRequest(scope=scope.id))
+    draft = path.parent / f".draft-{secrets.token_hex(8)}"
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in audit.lines(scope.signed, checkpoint, session.fetch(scope.id, 0)))
+        verified = verify_audit(draft, extends=_earlier_export(path, scope))
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+    return verified
+
+
+def _earlier_export(path: Path, scope: Scope) -> Path | None:
+    """An export replaces only one that it continues, because that may be evidence."""
+    if not path.exists():
+        return None
+    try:
+        if verify_audit(path).id == scope.id:
+            return path
+    except (InputError, VerificationError):
+        pass
+    raise InputError(f"{path} exists, and is not an earlier export of this study.", "Choose another name.")
+
+
+def verify_audit(path: PathLike, *, extends: PathLike | None = None) -> Audit:
+    """Checks an exported log, offline. With `extends`, also that it continues that earlier export."""
+    earlier = None if extends is None else verify_audit(extends)
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return audit.verify_log(file, earlier)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not an audit log: it is not UTF-8 text.") from None

@@ -1,0 +1,26 @@
+"""One id follows a request from the client, through the gateway, into the steps that it sets off."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+HEADER = "x-request-id"
+REQUEST_ID: ContextVar[str] = ContextVar("request_id", default="")
+
+
+@contextmanager
+def traced(offered: str = "") -> Iterator[str]:
+    """Under the offered id if it is fit for a log, or else the one in force, or else a new one."""
+    chosen = offered if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", offered) else REQUEST_ID.get() or secrets.token_hex(8)
+    token = REQUEST_ID.set(chosen)
+    try:
+        yield chosen
+    finally:
+        REQUEST_ID.reset(token)
+
+
+def headers(token: str) -> dict[str, str]:
+    given = {"authorization": token and f"Bearer {token}", HEADER: REQUEST_ID.get()}
+    return {name: value for name, value in given.items() if value}

@@ -1,0 +1,1 @@
+"""Real servers and their backends on loopback, for the tests and the benchmarks."""

@@ -1,0 +1,61 @@
+"""Tells each server which studies have messages that it has not stored, and keeps track of who is silent."""
+
+import time
+
+import sqlalchemy as sa
+
+from cipherpool_auth.identities import Caller
+from cipherpool_auth.limits import UNENDED
+from cipherpool_auth.schema import feeds, identities, participants
+from cipherpool_core.api import messages as m
+from cipherpool_core.identity import Card
+from cipherpool_core.runtime.protocol import SERVER
+from cipherpool_service.database import Database, insert
+from cipherpool_service.mailbox import Mailbox
+from cipherpool_service.schema import scopes
+
+
+def announce(mailbox: Mailbox) -> None:
+    scope = mailbox.scope
+    roots = sorted(scope.cards[name].root for name in scope.names(SERVER))
+    rows = insert(mailbox.connection, feeds)
+    upsert = rows.on_conflict_do_update(index_elements=["root", "scope"], set_={"chain": rows.excluded.chain})
+    mailbox.connection.execute(upsert, [{"root": root, "scope": scope.id, "chain": mailbox.chain} for root in roots])
+
+
+class Feed:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def read(self, caller: Caller, request: m.FeedRequest) -> m.Cursors:
+        root = caller.card.root
+        if time.time() - (caller.seen or 0) > 10:
+            with self._database.write() as connection:
+                connection.execute(identities.update().where(identities.c.root == root).values(seen=time.time()))
+        if request.stored or request.resend:
+            with self._database.write() as connection:
+                for cursor in sorted(request.stored, key=lambda cursor: cursor.scope):
+                    connection.execute(feeds.delete().filter_by(root=root, scope=cursor.scope, chain=cursor.chain))
+                if request.resend:
+                    theirs = sa.select(participants.c.root, scopes.c.id, scopes.c.chain).order_by(scopes.c.id)
+                    theirs = theirs.where(participants.c.root == root, participants.c.scope == scopes.c.id, UNENDED)
+                    connection.execute(
+                        insert(connection, feeds).from_select(feeds.c.keys(), theirs).on_conflict_do_nothing()
+                    )
+        with self._database.read() as connection:
+            rows = connection.execute(sa.select(feeds).filter_by(root=root).limit(m.PAGE))
+            return m.Cursors(cursors=[m.Cursor(scope=row.scope, chain=row.chain) for row in rows])
+
+    def servers(self) -> list[m.ServerStatus]:
+        backlog = sa.select(sa.func.count()).where(feeds.c.root == identities.c.root).scalar_subquery()
+        query = sa.select(identities.c.card, identities.c.seen, backlog).order_by(identities.c.name)
+        with self._database.read() as connection:
+            rows = connection.execute(query.where(identities.c.name.is_not(None), identities.c.seen.is_not(None))).all()
+        return [
+            m.ServerStatus(
+                **Card.unpack(card).model_dump(include={"name", "role", "operator"}),
+                silent_seconds=max(0, time.time() - seen),
+                backlog=count,
+            )
+            for card, seen, count in rows
+        ]

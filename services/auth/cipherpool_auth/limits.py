@@ -1,0 +1,76 @@
+"""How fast a caller may ask, and how much it may have stored."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from cipherpool_auth.schema import studies
+from cipherpool_auth.settings import GatewaySettings
+from cipherpool_core.errors import LimitError, RateError, UnavailableError
+from cipherpool_core.runtime.protocol import GATEWAY, Status
+from cipherpool_core.text import size
+from cipherpool_service import blobs
+from cipherpool_service.schema import chunks, scopes
+
+if TYPE_CHECKING:
+    import redis
+
+UNENDED = scopes.c.status.in_([status.value for status in Status if not status.ended])
+
+
+class Rates:
+    """Counts for each second, over all replicas. While Redis is down or unused, each counts for itself."""
+
+    def __init__(self, client: "redis.Redis | None", name: str) -> None:
+        self._client, self._name = client, name
+        self._lock = threading.Lock()
+        self._second, self._counts = 0, Counter[str]()
+        self._retry = 0.0
+
+    def spend(self, caller: str, most: int) -> None:
+        second = int(time.time())
+        with self._lock:
+            if second != self._second:
+                self._second, self._counts = second, Counter()
+            self._counts[caller] += 1
+            count = self._counts[caller]
+        if count > most or self._shared(f"{self._name}:rate:{second}:{caller}") > most:
+            raise RateError(f"The limit is {most:,} requests in a second.", "Try again in a second.")
+
+    def _shared(self, key: str) -> int:
+        if self._client and time.monotonic() >= self._retry:
+            from cipherpool_service.shared_redis import reachable
+
+            with suppress(UnavailableError), reachable():
+                pipeline = self._client.pipeline(transaction=False)
+                pipeline.incr(key)
+                pipeline.expire(key, 5)
+                return int(pipeline.execute()[0])
+            self._retry = time.monotonic() + 5
+        return 0
+
+
+class Quotas:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self.most_bytes, self._most_studies = settings.storage_bytes, settings.open_studies
+
+    def check_storage(self, connection: sa.Connection, member: str, adding: int) -> None:
+        if blobs.stored_by(connection, member) + adding > self.most_bytes:
+            raise LimitError(
+                f"{member} would have more than its limit of {size(self.most_bytes)} stored at the gateway.",
+                "Space is freed when a study ends or a contribution is withdrawn.",
+            )
+
+    def check_backlog(self, connection: sa.Connection, scope_id: str) -> None:
+        """An open collection's reports are charged to the study."""
+        if blobs.stored_by(connection, GATEWAY, chunks.c.scope == scope_id) > self.most_bytes:
+            raise RateError("The study's servers are too far behind to take more reports.", "Try again later.")
+
+    def check_studies(self, connection: sa.Connection, proposer: str) -> None:
+        theirs = sa.select(sa.func.count()).select_from(studies.join(scopes, scopes.c.id == studies.c.id))
+        if (connection.scalar(theirs.where(studies.c.proposer == proposer, UNENDED)) or 0) >= self._most_studies:
+            raise LimitError(f"A member may have proposed at most {self._most_studies:,} open studies.", "Cancel one.")

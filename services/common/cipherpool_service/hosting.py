@@ -1,0 +1,153 @@
+"""Puts a computing server together from its settings, runs it, and drains it."""
+
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+import grpc
+
+from cipherpool_core.api.address import GatewayUrl, Tls
+from cipherpool_core.api.operations import Operation, Reply, Request
+from cipherpool_core.api.over_grpc import GrpcTransport
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import CipherpoolError, InputError, UnavailableError
+from cipherpool_core.login import Invite
+from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_service import dispatch, metrics, process
+from cipherpool_service.credentials import Credentials
+from cipherpool_service.database import Database
+from cipherpool_service.keyring import Keyring
+from cipherpool_service.ledger import Ledger
+from cipherpool_service.listening import Listening
+from cipherpool_service.loops import Loops
+from cipherpool_service.monitor import Monitor
+from cipherpool_service.node import Node
+from cipherpool_service.peers import Peer, Peers
+from cipherpool_service.settings import NodeSettings
+from cipherpool_service.worker import Worker
+
+
+class _Measured(GrpcTransport):
+    answering = False
+
+    def call(self, operation: Operation[Request, Reply], request: Request, token: str, timeout: float) -> Reply:
+        code, started = "ok", time.monotonic()
+        try:
+            return super().call(operation, request, token, timeout)
+        except CipherpoolError as error:
+            code = error.code
+            raise
+        finally:
+            self.answering = code not in ("unavailable", "unauthenticated")
+            metrics.CALLS.labels(operation.name, code).inc()
+            if not getattr(request, "wait", 0):
+                metrics.CALL_SECONDS.labels(operation.name).observe(time.monotonic() - started)
+
+    def check(self) -> None:
+        if not self.answering:
+            raise UnavailableError("the gateway does not answer")
+
+
+def _connect(settings: NodeSettings, own: Credentials, peers: Peers, listening: Listening) -> tuple[Session, _Measured]:
+    """Only an invite needs the gateway now. Otherwise the loops log in when it answers."""
+    url, gateway, secret = GatewayUrl.parse(settings.gateway), peers.gateway(), b""
+    if not url.is_grpc:
+        raise InputError(f"A server reaches the gateway over gRPC, and {url} is a REST address.")
+    if gateway is None and settings.invite:
+        invite = Invite.parse(settings.invite.get_secret_value())
+        gateway, secret = Peer(name=GATEWAY, fingerprint=invite.gateway), invite.secret
+    if gateway is None or (url.secure and not gateway.certificate):
+        raise InputError("This server has no gateway among its peers.", "Run: cipherpool peer add GATEWAY_FILE")
+    root = gateway.certificate.encode()
+
+    def tls() -> Tls:
+        return replace(listening.own(), root=root)
+
+    transport = _Measured(url, tls)
+    session = Session(transport, url, own.identity, own.card, gateway.fingerprint, patience=3)
+    if secret:
+        session.login(secret)
+        peers.add(gateway)
+    return session, transport
+
+
+@contextmanager
+def running(settings: NodeSettings, own: Credentials) -> Iterator[Mapping[str, str]]:
+    with ExitStack() as cleanup:
+        workers = [Worker() for _ in range(settings.workers)]
+        for worker in workers:
+            cleanup.callback(worker.stop)
+        keyring = Keyring(settings.key_database_url, own.identity, settings.plain_backends)
+        database = Database(settings.database_url, plain=settings.plain_backends)
+        for store in (database, keyring.database):
+            store.check_owner(own.card.fingerprint)
+        ledger = Ledger(database, keyring, own.identity, own.card.name)
+        peers, listening = Peers(settings.peer_folder), Listening(settings, own)
+        session, transport = _connect(settings, own, peers, listening)
+        cleanup.callback(transport.close)
+
+        def check_served(scope: Scope) -> None:
+            if settings.serve == "peers":
+                peers.check_served(scope, own.card.name)
+
+        def rotate() -> None:
+            own.refresh()
+            session.identity = own.identity
+            if session.card.seal_key != own.card.seal_key:
+                session.change_card(own.card)
+
+        def send() -> bool:
+            with database.one_at_a_time("send"):
+                return node.send()
+
+        def measure() -> None:
+            gauges = (metrics.QUEUE_DEPTH, metrics.QUEUE_AGE, metrics.OUTBOX_DEPTH)
+            for gauge, value in zip(gauges, ledger.backlog(), strict=True):
+                gauge.set(value)
+
+        node, loops = Node(session, ledger, settings, workers, check_served), Loops()
+        monitor = Monitor(database, lambda: monitor.draining or (loops.alive() and jobs.alive()), measure)
+        monitor.needs["key database"] = keyring.database.ping
+        monitor.optional["gateway"] = transport.check
+        jobs: dispatch.Polling | dispatch.Queue
+        if settings.redis:
+            from cipherpool_service import shared_redis
+
+            client = shared_redis.connect(settings.redis.get_secret_value(), settings.plain_backends)
+            monitor.optional["redis"] = partial(shared_redis.ping, client)
+            name = f"cipherpool-{own.card.root.hex()[:16]}"
+            jobs = dispatch.Queue(ledger, node.run_job, settings.workers, node.idle.qsize, client, name)
+        else:
+            jobs = dispatch.Polling(ledger, node.run_job, settings.workers)
+        health = grpc.server(ThreadPoolExecutor(2), [monitor.grpc_handler()], options=[("grpc.so_reuseport", 0)])
+        facts = {"grpc": listening.url("grpc", listening.grpc_port(health, settings.grpc_port))}
+        facts["monitor"] = monitor.serve(listening, settings.monitor_port, settings.secure)
+        health.start()
+        cleanup.callback(health.stop, 0)
+        loops.repeat(node.receive)
+        loops.repeat(rotate)
+        loops.repeat(lambda: ledger.sweep(time.time()), rest=60)
+        loops.repeat(send, node.mail)
+        yield facts
+
+        # Steps under way may finish. Any that cannot is handed back, so that another replica takes it at once.
+        until = time.monotonic() + settings.drain_seconds
+        node.draining = monitor.draining = True
+        jobs.stop(settings.drain_seconds)
+        for worker in workers:
+            worker.stop()
+        handed_back = time.monotonic() + 2
+        while node.idle.qsize() < len(workers) and time.monotonic() < handed_back:
+            time.sleep(0.02)
+        with suppress(CipherpoolError):
+            while transport.answering and ledger.backlog()[2] and time.monotonic() < min(until, handed_back):
+                time.sleep(0.05)
+        loops.stop()
+
+
+def main(role: str) -> None:
+    process.main(role, NodeSettings, running)

@@ -1,0 +1,211 @@
+"""Studies on two replicas of every role, under TLS, while processes are killed and the backends fail.
+
+The faults come from the protocols' tables: each server is killed as each of its steps starts and as it ends,
+and the gateway as each kind of message arrives. The seed fixes their order, though not their timing.
+"""
+
+import itertools
+import json
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from cipherpool import Client, Device, Status
+from cipherpool.errors import CipherpoolError
+from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime.protocol import Per
+from cipherpool_core.runtime.terms import admit
+from cipherpool_core.study import Study
+from harness.deployment import Deployment, revive
+from support import expected, study
+from support.inside import entries, keyring, sql
+
+PARTIES = ["north", "south", "east", "west"]
+PER_STUDY = 5
+NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close"}
+
+
+def variant(groups=("a", "b"), largest=10**6, **changes):
+    columns = {"g": {"type": "category", "values": list(groups)}, "x": {"type": "integer", "min": -9, "max": largest}}
+    return study(parties=PARTIES, tables={"t": {"max_rows": 10_000, "columns": columns}}, **changes)
+
+
+VARIANTS = {
+    "masked": variant(),
+    "reencrypt": variant(release="reencrypt", recipients=["north"]),
+    "sliced": variant(["a", "b", *map("g{}".format, range(9000))], 10**17, recipients=["north"]),
+    "prio3": variant(protocol="prio"),
+    "open snip": variant(protocol="prio", proof="snip", open={"window": "90 days"}, min_batch=4),
+}
+
+
+def moments(data):
+    """Each (server, event, step or kind) that a study of this form is sure to log."""
+    terms = admit(Study.from_data(data))
+    steps = [step for step in terms.protocol.steps if step.used(terms) and step.parts(terms)]
+    found = [
+        (seat.name, event, step.name)
+        for seat, step, event in itertools.product(terms.seats, steps, ("step started", "step done"))
+        if step.role == seat.role
+    ]
+    never = NEVER_SENT ^ {"close", "contribution"} if terms.series else NEVER_SENT
+    kinds = [name for name, kind in lifecycle.kinds(terms).items() if kind.per is not Per.BATCH and name not in never]
+    return found + [("auth", "message", name) for name in kinds]
+
+
+EVERYWHERE = {(name, moment) for name, data in VARIANTS.items() for moment in moments(data)}
+
+
+def rounds(draw, killed):
+    """Without end: a variant, and what to do at some of its moments. Those not yet `killed` at come first."""
+    while True:
+        plans, missed = {}, EVERYWHERE - killed or EVERYWHERE
+        for name, data in VARIANTS.items():
+            every = moments(data)
+            draw.shuffle(every)
+            todo = [moment for moment in every if (name, moment) in missed]
+            plans[name] = [dict.fromkeys(todo[at : at + PER_STUDY], "kill") for at in range(0, len(todo), PER_STUDY)]
+            for plan in plans[name]:
+                others = draw.sample([moment for moment in every if moment not in plan], 2)
+                plan[others[0]] = draw.choice(["flush Redis", "flush Redis", "restart Redis"])
+                plan[others[1]] = draw.choice(["restart PostgreSQL"] * 3 + ["kill a worker", "kill both gateways"])
+        for turn in itertools.zip_longest(*plans.values()):
+            yield from ((name, plan) for name, plan in zip(plans, turn, strict=True) if plan)
+
+
+class Gremlin:
+    """Follows the logs, and strikes when a moment of its plan appears."""
+
+    def __init__(self, stack, backends):
+        self.stack, self.backends = stack, backends
+        self.plan, self.study_id, self.struck, self.pending = {}, None, [], []
+        self.pool, self.stop = ThreadPoolExecutor(16), threading.Event()
+        self.locks = {name: threading.Lock() for name in ("postgres", "redis", *stack.roles)}
+        self.watcher = self.pool.submit(self.watch)
+
+    def watch(self):
+        logs = {key: role.log.open() for key, role in self.stack.roles.items()}
+        while not self.stop.wait(0.002):
+            for key, file in logs.items():
+                for entry in map(json.loads, file.readlines()):
+                    moment = (self.stack.roles[key].seat.name, entry["event"], entry.get("step") or entry.get("kind"))
+                    if entry.get("scope") == self.study_id and moment in self.plan:
+                        self.pending.append(self.pool.submit(self.strike, self.plan[moment], key))
+                        self.struck.append((self.plan.pop(moment), moment))
+
+    def strike(self, fault, key):
+        if fault == "kill":
+            self.kill(key)
+        elif fault == "kill both gateways":
+            list(self.pool.map(self.kill, ["auth", "auth+1"]))
+        elif fault == "kill a worker":
+            role = self.stack.roles["evaluator" if key.startswith("auth") else key]
+            with suppress(psutil.NoSuchProcess):
+                for worker in psutil.Process(role.process.pid).children():
+                    worker.kill()
+        elif fault == "restart PostgreSQL":
+            with self.locks["postgres"]:
+                self.backends.postgres.crash()
+                self.backends.postgres.start()
+        else:
+            with self.locks["redis"]:
+                self.backends.redis.flushall()
+                if fault == "restart Redis":
+                    self.backends.kill_redis()
+                    time.sleep(1)
+                    self.backends.start_redis()
+
+    def kill(self, key):
+        with self.locks[key]:
+            self.stack.roles[key].process.kill()
+            new = revive(self.stack, key)
+        with suppress(CipherpoolError, ValueError):  # It may be killed again before it is ready.
+            new.await_ready()
+
+    def settle(self):
+        """A step that is cut off between its commit and its log line never says that it is done."""
+        time.sleep(0.3)
+        self.study_id = ""
+        assert not self.watcher.done(), self.watcher.exception()
+        while self.pending:
+            self.pending.pop().result()
+        assert [key for key, role in self.stack.roles.items() if role.process.poll() is not None] == []
+
+
+def play(stack, clients, study_id, rows, draw):
+    for client in clients.values():
+        client.approve(study_id)
+    north = clients["north"]
+    tables = {party: [{"g": g, "x": x} for g, x in own] for party, own in rows.items()}
+    if series := north.show(study_id).study.to_data().get("open"):
+        with Device(
+            stack.urls[draw.choice(["http", "grpc"])], north.submission_token(study_id), patience=120, ca=stack.ca
+        ) as device:
+            for table in tables.values():
+                device.submit(table)
+        north.close(study_id)
+    else:
+        for party, table in tables.items():
+            clients[party].contribute(study_id, table)
+    return tuple(row[bool(series) :] for row in north.result(study_id).rows)
+
+
+def check_released_once(stack, client, study_id, data):
+    assert client.show(study_id).status is Status.RELEASED
+    terms = admit(Study.from_data(data))
+    for seat in terms.seats[1:]:
+        releasing = {s.name for s in terms.protocol.steps if s.role == seat.role and s.releases and s.used(terms)}
+        assert sql(stack, seat.name, "SELECT releases FROM scopes WHERE id = :id", id=study_id) == [(len(releasing),)]
+        logged = (entry for role in stack.roles.values() if role.seat.name == seat.name for entry in entries(role))
+        done = Counter(e["step"] for e in logged if (e["event"], e.get("scope")) == ("step done", study_id))
+        assert all(done[step] <= 1 for step in releasing)
+        assert keyring(stack, seat.name).key(study_id) is None
+
+
+@pytest.fixture
+def stack(tmp_path, settings):
+    with Deployment(tmp_path, settings(servers={"lease_seconds": 3}), replicas=2) as running:
+        running.connect()
+        yield running
+
+
+def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, request):
+    wanted, draw = request.config.getoption("faults"), random.Random(request.config.getoption("seed"))
+    homes = {name: client.home for name, client in stack.enrol(PARTIES).items()}
+    clients = {
+        name: Client(home, url=stack.urls[scheme], patience=120)
+        for (name, home), scheme in zip(homes.items(), itertools.cycle(["grpc", "http"]))
+    }
+    assert ("evaluator", "step done", "add_slice") in moments(VARIANTS["sliced"])
+    gremlin, played, killed = Gremlin(stack, backends), Counter(), set()
+    try:
+        for name, plan in rounds(draw, killed):
+            sizes = {party: draw.choice([1, 30, 1200 if "protocol" in VARIANTS[name] else 5]) for party in PARTIES}
+            rows = {p: [(draw.choice("ab"), draw.randint(-9, 10**6)) for _ in range(n)] for p, n in sizes.items()}
+            before = len(gremlin.struck)
+            study_id = clients["north"].propose(VARIANTS[name])
+            gremlin.study_id, gremlin.plan = study_id, plan
+            assert play(stack, clients, study_id, rows, draw) == expected(rows)
+            gremlin.settle()
+            check_released_once(stack, clients["north"], study_id, VARIANTS[name])
+            played[name] += 1
+            killed |= {(name, moment) for fault, moment in gremlin.struck[before:] if fault == "kill"}
+            if (
+                len(gremlin.struck) >= wanted
+                and len(played) == len(VARIANTS)
+                and (wanted < 200 or killed == EVERYWHERE)
+            ):
+                break
+    finally:
+        gremlin.stop.set()
+        gremlin.pool.shutdown()
+        print(
+            f"\n{len(gremlin.struck)} faults: {dict(Counter(fault for fault, _ in gremlin.struck))}, in {dict(played)}"
+        )
+        print(f"The last: {gremlin.struck[-7:]}. Not reached: {gremlin.plan}")

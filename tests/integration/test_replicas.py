@@ -1,0 +1,99 @@
+"""Two replicas of every role, which start together on empty databases."""
+
+import ssl
+import time
+
+import httpx
+import pytest
+
+from cipherpool import Device
+from harness.deployment import Deployment, revive
+from support import ROWS, expected, open_collection, pool, study, wait_for
+from support.inside import entries
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory, settings):
+    with Deployment(tmp_path_factory.mktemp("own"), settings(gateway={"rate": 30}), replicas=2) as stack:
+        stack.connect()
+        stack.members = stack.enrol(list(ROWS))
+        yield stack
+
+
+def http(stack, name, **options):
+    return httpx.Client(
+        verify=ssl.create_default_context(cadata=stack.credentials(name).root_certificate), trust_env=False, **options
+    )
+
+
+def test_replicas_share_one_study_through_redis(own, backends):
+    north, before = own.members["north"], backends.redis.info("commandstats").get("cmdstat_rpush", {"calls": 0})
+    study_id, token = open_collection(north, tables={"t": {**study()["tables"]["t"], "max_rows": 10_000}})
+    with Device(own.urls["grpc"], token, ca=own.ca) as device:
+        for body in list(device.seal([{"g": "a", "x": 2}] * 6000)):
+            device.send(body)
+    north.close(study_id)
+    assert north.result(study_id).rows[0][1:] == ("a", 6000, 12_000)
+    done = {
+        key: [
+            (e["step"], e["part"])
+            for e in entries(own.roles[key])
+            if (e["event"], e.get("scope")) == ("step done", study_id)
+        ]
+        for key in ("aggregator-1", "aggregator-1+1")
+    }
+    first, second = done.values()
+    assert first
+    assert second
+    assert not set(first) & set(second)
+    assert backends.redis.info("commandstats")["cmdstat_rpush"]["calls"] - before["calls"] >= 2 * len(first + second)
+
+
+def test_the_rate_is_counted_over_both_gateways(own, backends):
+    north = own.members["north"]
+    with http(own, "auth", headers={"authorization": f"Bearer {north._session._token}"}) as client:
+        urls = [own.roles[key].facts["http"] + "/v1/identities" for key in ("auth", "auth+1")]
+        assert [client.get(url).status_code for url in urls] == [200, 200]
+        (key, *_), now = backends.redis.keys(f"*:rate:*:{north.home.fingerprint}"), int(time.time())
+        name = key.decode().partition(":")[0]
+        for second in range(now, now + 3):  # As if another replica had counted these.
+            backends.redis.set(f"{name}:rate:{second}:{north.home.fingerprint}", 30, ex=5)
+        assert [client.get(url).status_code for url in urls] == [429, 429]
+
+
+def test_studies_go_on_without_redis(own, backends, files):
+    backends.kill_redis()
+    try:
+        assert own.admin.status().redis == "down"
+        assert own.members["north"].result(pool(own.members, files)).rows == expected(ROWS)
+    finally:
+        backends.start_redis()
+    assert own.admin.status().redis == "up"
+
+
+def test_without_postgresql_every_role_is_live_but_not_ready(own, backends, files):
+    def probe(path):
+        answers = []
+        for role in own.roles.values():
+            with http(own, role.seat.name) as client:
+                answers.append(client.get(role.facts["monitor"] + path).status_code)
+        return set(answers)
+
+    backends.postgres.crash()
+    try:
+        assert (probe("/readyz"), probe("/livez"), probe("/metrics")) == ({503}, {200}, {200})
+        with http(own, "auth", headers={"authorization": f"Bearer {own.admin._session._token}"}) as client:
+            assert client.get(f"{own.urls['http']}/v1/status").json()["status"] == 503
+    finally:
+        backends.postgres.start()
+    wait_for(lambda: probe("/readyz") == {200})
+    assert own.members["north"].result(pool(own.members, files)).rows == expected(ROWS)
+
+
+def test_a_rolling_restart_interrupts_no_study(own, files):
+    study_id = pool(own.members, files, protocol="prio")
+    for key in ("auth", "aggregator-1", "auth+1", "aggregator-1+1"):
+        own.roles[key].process.terminate()
+        assert own.roles[key].process.wait() == 0
+        revive(own, key).await_ready()
+    assert own.members["north"].result(study_id).rows == expected(ROWS)

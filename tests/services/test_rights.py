@@ -1,0 +1,75 @@
+"""Every route and every kind of message, from a caller who has no right to it."""
+
+import pytest
+
+from cipherpool import Client
+from cipherpool._internal import transport
+from cipherpool.errors import ForbiddenError, LoginError, NotFoundError
+from cipherpool_core.api import messages as m
+from cipherpool_core.api import operations as op
+from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.api.operations import Access
+from cipherpool_core.api.session import Session
+from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime.envelope import Address
+from cipherpool_core.runtime.series import Report
+from support import open_collection, study
+from support.inside import identity
+
+FORMS = [{}, {"release": "reencrypt"}, {"protocol": "prio"}, {"protocol": "prio", "open": {"window": "1 day"}}]
+
+
+@pytest.mark.parametrize("scheme", ["http", "grpc"])
+def test_every_route_refuses_whoever_has_no_right_to_it(stack, members, scheme):
+    north, stranger = members["north"], Client(members["stranger"].home, url=stack.urls[scheme])._session
+    study_id, token = open_collection(north)
+    about, envelope = m.StudyRequest(scope=study_id), north._open(study_id).messages[0].envelope
+    open_to_all_enrolled = {op.LIST_IDENTITIES: m.Empty(), op.GET_STATUS: m.Empty(), op.LIST_STUDIES: m.ListRequest()}
+    closed = {
+        op.INVITE: (m.InviteRequest(name="friend"), ForbiddenError),
+        op.REVOKE: (m.RevokeRequest(name="north"), ForbiddenError),
+        op.FEED: (m.FeedRequest(stored=[], resend=True), ForbiddenError),
+        op.PROPOSE: (north._open(study_id).scope.signed, ForbiddenError),
+        op.GET_STUDY: (about, NotFoundError),
+        op.GET_TOKEN: (about, NotFoundError),
+        op.GET_CHECKPOINT: (about, NotFoundError),
+        op.FETCH: (m.FetchRequest(scope=study_id), NotFoundError),
+        op.GET_CHUNK: (m.GetChunkRequest(scope=study_id, sequence=1, index=0), NotFoundError),
+        op.POST: (m.PostRequest(postings=[m.Posting(envelope=envelope)]), NotFoundError),
+        op.PUT_CHUNK: (m.PutChunkRequest(envelope=envelope, index=0, data=b"x"), NotFoundError),
+        op.GET_COLLECTION: (m.Empty(), LoginError),
+        op.SUBMIT: (m.SubmitRequest(reports=[Report(id=bytes(16), shares=[])]), LoginError),
+    }
+    assert {*closed, *open_to_all_enrolled} == {o for o in op.OPERATIONS if o.access is not Access.PUBLIC}
+    for operation, (request, error) in closed.items():
+        with pytest.raises(error):
+            stranger.call(operation, request)
+    assert study_id not in [summary.id for summary in stranger.call(op.LIST_STUDIES, m.ListRequest()).studies]
+    for operation, request in (open_to_all_enrolled | {o: request for o, (request, _) in closed.items()}).items():
+        for bearer in ("", "junk", token if operation.access is not Access.TOKEN else north._session._token):
+            with pytest.raises(LoginError):
+                stranger.transport.call(operation, request, bearer, 10)
+
+
+def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
+    url, gateway, tried = GatewayUrl.parse(stack.urls["grpc"]), stack.roles["auth"].facts["fingerprint"], set()
+    sessions = {name: members[name]._session for name in ("north", "south", "analyst")}
+    for card in stack.admin.identities():
+        if card.name in stack.roles and card.name != "auth":
+            sessions[card.name] = Session(transport.connect(url), url, identity(stack, card.name), card, gateway, 5)
+    for form in FORMS:
+        study_id = members["north"].propose(study(parties=["north", "south"], recipients=["analyst"], **form))
+        scope = members["north"]._open(study_id).scope
+        for kind in lifecycle.kinds(scope).values():
+            readers = scope.names(*kind.readers) if kind.sealed else [""]
+            for sender in sessions.keys() & scope.cards.keys():
+                wrong = [name for name in (*scope.cards, "") if name not in readers]
+                for reader in wrong if scope.holds(sender, *kind.senders) else readers:
+                    part = scope.batches(sender)[0] if kind.opens_batch else int(lifecycle.is_revision(kind))
+                    address = Address(scope=study_id, kind=kind.name, part=part, sender=sender, to=reader)
+                    with pytest.raises(ForbiddenError):
+                        sessions[sender].post([(address.signed(sessions[sender].identity, b"x"), b"x")])
+                tried |= set() if scope.holds(sender, *kind.senders) else {kind}
+        assert members["north"].show(study_id).events == ()
+    assert tried >= {kind for protocol in PROTOCOLS.values() for kind in protocol.kinds} | set(lifecycle._EFFECTS)
