@@ -10,16 +10,16 @@ import psutil
 from cipherpool._internal.stack import Stack
 
 
-def medians(*rivals: Callable[[], object], rounds: int = 5, repeat: int = 1) -> list[float]:
-    """Seconds per call. The rivals take turns, after one round of warming up."""
+def medians(*rivals: Callable[[], object], rounds: int = 5, repeat: int = 1, warm: bool = True) -> list[float]:
+    """Seconds per call. The rivals take turns, by default after one round of warming up."""
     samples: list[list[float]] = [[] for _ in rivals]
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm):
         for rival, times in zip(rivals, samples, strict=True):
             started = time.perf_counter()
             for _ in range(repeat):
                 rival()
             times.append((time.perf_counter() - started) / repeat)
-    return [statistics.median(times[1:]) for times in samples]
+    return [statistics.median(times[warm:]) for times in samples]
 
 
 def peak_megabytes(pid: int | str = "self") -> float:

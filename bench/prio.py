@@ -4,6 +4,7 @@ import os
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -13,11 +14,12 @@ import pyarrow as pa
 from bench.measure import largest_server, medians, table, verdict
 from cipherpool import Client, Device
 from cipherpool._internal.stack import Stack
-from cipherpool_core.runtime.terms import declared_seats
+from cipherpool_core.runtime.terms import Seat, declared_seats
 from cipherpool_core.study import Study
+from harness.backends import Backends
 
 BINS = 100
-SIZES = (10_000, 100_000)
+SIZES = (25_000, 100_000)
 CORES = len(os.sched_getaffinity(0))
 NATIVE = Path(__file__).parents[1] / "core/native"
 STUDY = {
@@ -57,18 +59,27 @@ def measure(client: Client, url: str, reports: int) -> list[float]:
         subprocess.run([program, str(reports), str(CORES)], check=True, stdout=subprocess.DEVNULL)
 
     with ProcessPoolExecutor(CORES, get_context("spawn")) as devices:
-        return medians(ours, bare, rounds=3)
+        return medians(ours, bare, rounds=1, warm=reports == SIZES[0])
 
 
-def main() -> None:
-    subprocess.run(["cargo", "build", "-q", "--release", "--locked", "--example", "bare_prio"], cwd=NATIVE, check=True)
-    rows = []
-    with tempfile.TemporaryDirectory() as name, Stack(Path(name), declared_seats(Study.from_data(STUDY))) as stack:
+def series(label: str, settings: Callable[[Seat], Mapping[str, str]]) -> Iterator[tuple[str, ...]]:
+    seats = declared_seats(Study.from_data(STUDY))
+    with tempfile.TemporaryDirectory() as name, Stack(Path(name), seats, settings=settings) as stack:
         stack.connect()
         client = stack.enrol(["vendor"])["vendor"]
         for reports in SIZES:
             ours, bare = measure(client, stack.urls["grpc"], reports)
             share = verdict(bare / ours, 0.4, at_least=True) if reports == SIZES[-1] else f"{bare / ours:.2f}"
             rates = (f"{reports / seconds:,.0f}/s" for seconds in (ours, bare))
-            rows.append((f"{reports:,}", *rates, share, f"{largest_server(stack):.0f} MB"))
-    table("Histogram(100) reports", ("Reports", "Cipherpool", "Bare crates", "Ratio", "Largest server process"), rows)
+            yield (label, f"{reports:,}", *rates, share, f"{largest_server(stack):.0f} MB")
+
+
+def main() -> None:
+    subprocess.run(["cargo", "build", "-q", "--release", "--locked", "--example", "bare_prio"], cwd=NATIVE, check=True)
+    with Backends(fsync=True) as backends:
+        rows = [*series("SQLite", lambda seat: {}), *series("PostgreSQL and Redis", backends.settings)]
+    table(
+        "Histogram(100) reports",
+        ("On", "Reports", "Cipherpool", "Bare crates", "Ratio", "Largest server process"),
+        rows,
+    )

@@ -28,12 +28,12 @@ def http(stack, name, **options):
 
 def test_replicas_share_one_study_through_redis(own, backends):
     north, before = own.members["north"], backends.redis.info("commandstats").get("cmdstat_rpush", {"calls": 0})
-    study_id, token = open_collection(north, tables={"t": {**study()["tables"]["t"], "max_rows": 10_000}})
+    study_id, token = open_collection(north, tables={"t": {**study()["tables"]["t"], "max_rows": 20_000}})
     with Device(own.urls["grpc"], token, ca=own.ca) as device:
-        for body in list(device.seal([{"g": "a", "x": 2}] * 6000)):
+        for body in list(device.seal([{"g": "a", "x": 2}] * 13_000)):
             device.send(body)
     north.close(study_id)
-    assert north.result(study_id).rows[0][1:] == ("a", 6000, 12_000)
+    assert north.result(study_id).rows[0][1:] == ("a", 13_000, 26_000)
     done = {
         key: [
             (e["step"], e["part"])

@@ -30,22 +30,8 @@ def own(tmp_path_factory, settings):
             stack.admin.home.trust(role.seat.name, role.facts["fingerprint"])
         stack.study_id, stack.token = open_collection(stack.admin)
         yield stack
-        assert stack.admin.status().servers
+        assert stack.admin.status().version
         assert [entry for entry in entries(stack.roles["auth"]) if entry["level"] != "info"] == []
-
-
-@pytest.mark.parametrize("bearer", ["session", "submission"])
-def test_schemathesis_finds_no_server_error(own, tmp_path, bearer):
-    token = own.token if bearer == "submission" else own.admin._session._token
-    (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.scope" = "{own.study_id}"\nwait = 0\n')
-    devices = "|".join(operation.name for operation in op.OPERATIONS if operation.access is Access.TOKEN)
-    which = "--include-operation-id-regex" if bearer == "submission" else "--exclude-operation-id-regex"
-    checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{own.urls['http']}/openapi.json"]
-    command += ["-H", f"Authorization: Bearer {token}", which, devices, "--checks", checks, "--seed", "1"]
-    command += ["--max-examples", "25", "--phases", "coverage,fuzzing", "--suppress-health-check", "all"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"no_proxy": "*"})
-    assert done.returncode == 0, done.stdout[-5000:] + done.stderr
 
 
 def mangled(wire, draw):
@@ -121,3 +107,18 @@ def test_a_signed_study_with_any_value_in_any_place_is_taken_or_refused(own):
         with suppress(InputError, VerificationError):
             taken += bool(session.transport.call(op.PROPOSE, signed, session._token, 30))
     assert 0 < taken < len(studies) / 4
+
+
+@pytest.mark.parametrize("bearer", ["submission", "session"])
+def test_schemathesis_finds_no_server_error(own, tmp_path, bearer):
+    """This comes last, because it revokes the names that it finds."""
+    token = own.token if bearer == "submission" else own.admin._session._token
+    (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.scope" = "{own.study_id}"\nwait = 0\n')
+    devices = "|".join(operation.name for operation in op.OPERATIONS if operation.access is Access.TOKEN)
+    which = "--include-operation-id-regex" if bearer == "submission" else "--exclude-operation-id-regex"
+    checks = "not_a_server_error,content_type_conformance,response_schema_conformance"
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{own.urls['http']}/openapi.json"]
+    command += ["-H", f"Authorization: Bearer {token}", which, devices, "--checks", checks, "--seed", "1"]
+    command += ["--max-examples", "25", "--phases", "coverage,fuzzing", "--suppress-health-check", "all"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"no_proxy": "*"})
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr

@@ -68,12 +68,12 @@ def test_a_backlog_of_reports_holds_devices_off_until_it_clears(own):
     tables = {"t": {**study()["tables"]["t"], "max_rows": 10_000}}
     study_id, token = open_collection(own.members["vendor"], tables=tables)
     with Device(own.urls["grpc"], token) as device, Device(own.urls["grpc"], token, patience=0) as impatient:
-        first, second = (list(device.seal([{"g": "a", "x": 1}] * count)) for count in (2000, 1))
+        first, second = (list(device.seal([{"g": "a", "x": 1}] * count)) for count in (6000, 1))
         with down(own, "aggregator-1"), down(own, "aggregator-2"), pytest.raises(RateError, match="too far behind"):
             list(map(impatient.send, first + second))
         list(map(device.send, first + second))
     own.members["vendor"].close(study_id)
-    assert own.members["vendor"].result(study_id).rows[0][1:] == ("a", 2001, 2001)
+    assert own.members["vendor"].result(study_id).rows[0][1:] == ("a", 6001, 6001)
 
 
 def test_a_later_run_resumes_an_upload_that_broke_off(own, files, monkeypatch):

@@ -55,7 +55,7 @@ class Series:
     """What each server publishes for devices to seal to."""
 
     report: Callable[["Scope", Mapping[str, Any], Rows], Iterator[list[Report]]]
-    """The device's step: from those keys, by server, and its rows to batches of reports."""
+    """The device's step: from those keys, by server, and its rows to reports, a request's worth at a time."""
 
     def round_at(self, moment: float) -> int:
         return int(moment) // self.window

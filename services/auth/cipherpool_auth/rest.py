@@ -1,6 +1,7 @@
 """The operations over REST. Bytes are URL-safe base64 in JSON, and refusals follow RFC 9457."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.metadata import version
@@ -8,7 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from pydantic import ValidationError
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -23,6 +24,17 @@ from cipherpool_core.record import Record
 PROBLEM_JSON = "application/problem+json"
 BODY_SECONDS = 120
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+
+
+class _Schemas(GenerateJsonSchema):
+    def bytes_schema(self, schema: Any) -> dict[str, Any]:
+        """Pydantic gives the length in bytes, where JSON Schema counts characters. Padding is optional."""
+        described = {**super().bytes_schema(schema), "pattern": "^[A-Za-z0-9_-]*={0,2}$"}
+        if "minLength" in described:
+            described["minLength"] = math.ceil(described["minLength"] * 4 / 3)
+        if "maxLength" in described:
+            described["maxLength"] = math.ceil(described["maxLength"] / 3) * 4
+        return described
 
 
 def application(gateway: Gateway) -> FastAPI:
@@ -53,7 +65,7 @@ def application(gateway: Gateway) -> FastAPI:
             *(form for operation in OPERATIONS for form in (operation.request, operation.reply)),
         }
         _, schemas = models_json_schema(
-            [(m, "validation") for m in models], ref_template="#/components/schemas/{model}"
+            [(m, "validation") for m in models], ref_template="#/components/schemas/{model}", schema_generator=_Schemas
         )
         formats = {"session": "JWT", "submission": "cptoken1-..."}
         bearers = {name: {"type": "http", "scheme": "bearer", "bearerFormat": form} for name, form in formats.items()}

@@ -69,9 +69,17 @@ def _engine(text: str, plain: bool) -> sa.Engine:
         and given.setdefault("sslmode", "verify-full") not in ("require", "verify-ca", "verify-full")
     ):
         raise InputError("The database's URL allows plain text to another machine.", "Use sslmode=verify-full.")
+
+    class BinaryCursor(psycopg.Cursor[Any]):
+        """As text, every stored byte would come back as two hexadecimal digits."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            self.format = psycopg.pq.Format.BINARY
+
     engine = sa.create_engine(
         "postgresql+psycopg://",
-        connect_args={**_CONNECTION, **given},
+        connect_args={**_CONNECTION, **given, "cursor_factory": BinaryCursor},
         hide_parameters=True,
         isolation_level="READ COMMITTED",
         pool_size=6,

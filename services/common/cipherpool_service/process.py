@@ -4,6 +4,7 @@ With `--supervised`, it reads its settings as one JSON line from standard input,
 when it is ready, and stops when its input closes, so it cannot outlive the process that started it.
 """
 
+import ctypes
 import gc
 import json
 import os
@@ -21,6 +22,8 @@ from cipherpool_service import credentials, logs, metrics
 from cipherpool_service.logs import log
 from cipherpool_service.settings import Settings
 
+_M_ARENA_MAX = -8
+
 Own = TypeVar("Own", bound=Settings)
 Running = Callable[[Own, credentials.Credentials], AbstractContextManager[Mapping[str, str]]]
 
@@ -33,6 +36,8 @@ def main(role: str, form: type[Own], running: Running[Own]) -> None:
     """`running` serves for as long as it is entered, yields what a supervisor needs to know, and drains on exit."""
     os.umask(0o077)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold keys.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 2)  # By default each thread's arena keeps the largest batch that it ever held.
     logs.configure(role)
     metrics.INFO.labels(role, version("cipherpool")).set(1)
     stop = threading.Event()

@@ -50,12 +50,12 @@ def seal(
 
 
 def make_reports(scope: Scope, keys: Mapping[str, StudyKey], rows: Rows) -> Iterator[list[Report]]:
-    """Encodes, proves, shares and seals each row, a batch at a time."""
+    """Encodes, proves, shares and seals each row, a packet at a time."""
     parameters = parameters_of(scope)
     prio, described = parameters.prio(scope.id), _describe(parameters.validity, rows)
-    while batch := list(itertools.islice(described, parameters.batch)):
-        ids = [os.urandom(ID_BYTES) for _ in batch]
-        shares = prio.shard(prio.encode(b"".join(batch)), ids, os.urandom(len(batch) * prio.coin_bytes))
+    while packet := list(itertools.islice(described, parameters.packet)):
+        ids = [os.urandom(ID_BYTES) for _ in packet]
+        shares = prio.shard(prio.encode(b"".join(packet)), ids, os.urandom(len(packet) * prio.coin_bytes))
         yield seal(scope, keys, ids, shares)
 
 
@@ -66,7 +66,9 @@ def upload(turn: Turn) -> Outcome:
 
     def drafts() -> Iterator[Draft]:
         parts, last, checksum = itertools.count(turn.part, scope.batches(turn.me).step), turn.part, b""
-        for reports, last in zip(make_reports(scope, turn.all(STUDY_KEY), turn.rows), parts, strict=False):
+        made = itertools.chain.from_iterable(make_reports(scope, turn.all(STUDY_KEY), turn.rows))
+        while reports := list(itertools.islice(made, parameters_of(scope).batch)):
+            last = next(parts)
             yield from deal(REPORTS, parameters_of(scope).aggregators, reports, last)
             checksum = chained(checksum, batch_checksum(report.id for report in reports))
         yield UPLOAD(Upload(first=turn.part, last=last, checksum=checksum))

@@ -17,9 +17,12 @@ from cipherpool_core.runtime.terms import Terms
 AGGREGATOR = "aggregator"
 MODULUS = Prio.MODULUS
 ELEMENT = 16
-MAX_BATCH = 1000
-BATCH_BYTES = 2_800_000
+MAX_PACKET = 1000
+PACKET_BYTES = 2_800_000
 """For all shares together. In base64, that fits one request."""
+
+PACKETS = 6
+"""In a batch. Each batch costs every server some hundred statements, whatever its size."""
 
 _FRAMING = 32
 
@@ -46,8 +49,12 @@ class Parameters:
         return [length + SEAL_OVERHEAD for length in self.prio("").share_bytes]
 
     @cached_property
+    def packet(self) -> int:
+        return max(1, min(MAX_PACKET, PACKET_BYTES // sum(length + _FRAMING for length in self.share_bytes)))
+
+    @property
     def batch(self) -> int:
-        return max(1, min(MAX_BATCH, BATCH_BYTES // sum(length + _FRAMING for length in self.share_bytes)))
+        return PACKETS * self.packet
 
 
 def parameters_of(terms: Terms) -> Parameters:
