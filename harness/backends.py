@@ -47,5 +47,5 @@ class Backends:
 
     def settings(self, seat: Seat) -> dict[str, str]:
         """With new, empty databases."""
-        keys = {} if seat.role == GATEWAY else {"key_database": self.postgres.new_database()}
+        keys = {} if seat.role == GATEWAY else {"key_database": self.postgres.new_database(), "dumps_only": "true"}
         return {"database": self.postgres.new_database(), "redis": f"unix://{self._socket}", **keys}

@@ -177,3 +177,13 @@ def test_the_telemetry_example_between_a_vendor_and_its_devices(stack, tmp_path)
     *_, last = csv.reader(cli("--home", home, "study", "result", study_id, "--format", "csv").splitlines())
     wanted = [len(web), statistics.mean(int(row[1]) for row in web), sum(row[2] == "true" for row in web)]
     assert list(map(float, last[2:])) == pytest.approx(wanted)
+
+
+def test_approve_warns_where_openfhe_does_not_load(members, study_file, tmp_path):
+    (tmp_path / "openfhe.py").write_text("raise ImportError('no wheel')")
+    study_id, home = members["north"].propose(study_file), members["north"].home.path
+    assert members["north"].obstacle(study_id) is None
+    command, env = [COMMAND, "--home", home, "study", "approve", study_id], {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=True)
+    assert "will not be able to contribute" in done.stderr
+    assert "container image" in done.stderr

@@ -8,7 +8,14 @@ from contextlib import suppress
 
 import pytest
 
-from cipherpool_core.errors import ForbiddenError, StateError, StudyError, StudyFailedError, VerificationError
+from cipherpool_core.errors import (
+    ForbiddenError,
+    LimitError,
+    StateError,
+    StudyError,
+    StudyFailedError,
+    VerificationError,
+)
 from cipherpool_core.plan.circuit import Row, Rows
 from cipherpool_core.plan.encode import prepare
 from cipherpool_core.protocols.prio import client
@@ -194,6 +201,12 @@ def test_nobody_takes_anothers_batch_numbers_or_deals_for_the_gateway():
     for sender, part in (("liar", play.next_batch("north")), ("auth", play.next_batch("auth"))):
         with pytest.raises(ForbiddenError):
             play.post(*play.forge(sender, kind="reports", part=part, to="aggregator-1"))
+
+
+def test_a_party_cannot_open_batches_without_end():
+    play = started()
+    with pytest.raises(LimitError, match="1,000 batches"):
+        play.post(*play.forge("liar", kind="reports", part=play.scope.batches("liar")[1000], to="aggregator-1"))
 
 
 def test_min_batch_counts_valid_reports_only():

@@ -16,7 +16,7 @@ from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_service.keyring import unwrap
 from support import ROWS, expected, open_collection, study, wait_for, write_csv
-from support.inside import back_up, down, everything, identity, keyring, restore, sql
+from support.inside import back_up, down, entries, everything, identity, keyring, restore, sql
 
 
 @pytest.fixture(scope="module")
@@ -227,3 +227,37 @@ def test_a_restored_gateway_fails_the_studies_whose_log_it_has_lost(own, backend
         own.members["south"].contribute(study_id, files["west"])
     with pytest.raises(StudyFailedError, match="restored from a backup"):
         own.members["north"].result(study_id, wait=60)
+
+
+def test_a_gateway_that_hangs_costs_no_attempt(own, files):
+    study_id = start(own, files, ["north", "south"])
+    gateway, evaluator = (psutil.Process(own.roles[name].process.pid) for name in ("auth", "evaluator"))
+    (worker,) = evaluator.children()
+    worker.suspend()
+    own.members["west"].contribute(study_id, files["west"])
+    lease = "SELECT due FROM jobs WHERE scope = :id AND fence = 1"
+    ((first,),) = wait_for(lambda: sql(own, "evaluator", lease, id=study_id))
+    gateway.suspend()
+    try:
+        wait_for(lambda: sql(own, "evaluator", lease, id=study_id)[0][0] > first + 3)
+    finally:
+        gateway.resume()
+        worker.resume()
+    assert own.members["west"].result(study_id).rows == expected(ROWS)
+    assert sql(own, "evaluator", "SELECT attempts FROM jobs WHERE scope = :id", id=study_id) == [(1,)]
+
+
+def test_a_gateway_that_has_lost_a_study_for_a_while_costs_it_no_key(own, backends, files, tmp_path_factory):
+    before, after = tmp_path_factory.mktemp("before"), tmp_path_factory.mktemp("after")
+    with down(own, "auth"):
+        back_up(own, backends, "auth", before)
+    study_id = start(own, files, ["north", "south"])
+    with down(own, "keyserver"), down(own, "auth"):
+        back_up(own, backends, "auth", after)
+        restore(own, backends, "auth", before)
+    wait_for(
+        lambda: any(e["event"] == "study postponed" and e["scope"] == study_id for e in entries(own.roles["keyserver"]))
+    )
+    with down(own, "auth"):
+        restore(own, backends, "auth", after)
+    assert finish(own, files, study_id).rows == expected(ROWS)

@@ -2,10 +2,11 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
-from cipherpool_core.errors import StateError, VerificationError
+from cipherpool_core.errors import StateError, StudyFailedError, UnavailableError, VerificationError
 from cipherpool_core.runtime import steps
 from cipherpool_service import claims
 from cipherpool_service.database import Database
@@ -122,3 +123,28 @@ def test_an_id_is_claimed_once_in_each_study(new_database):
         assert claims.claim(connection, "aa" * 32, [b"1", b"2"]) == set()
         assert claims.claim(connection, "aa" * 32, [b"2", b"3"]) == {b"2"}
         assert claims.claim(connection, "bb" * 32, [b"2"]) == set()
+
+
+def test_a_database_from_before_a_study_cannot_begin_it_again(ledger, keyring, play, new_database):
+    ledger.complete(ledger.claim(60), steps.Done([], b"common key", ()))
+    keyring.destroy(play.scope.id)
+    restored = Ledger(Database(new_database()), keyring, play.keys["keyserver"], "keyserver")
+    restored.receive(play.scope.id, play.scope, play.log[:3])
+    with pytest.raises(StudyFailedError, match="finished with the study before"):
+        restored.complete(restored.claim(60), steps.Done([], b"another key", ()))
+
+
+def test_an_outage_of_the_key_database_uses_up_no_attempt(ledger, keyring, play, monkeypatch):
+    ledger.complete(ledger.claim(60), steps.Done([], b"common key", ()))
+    ledger.receive(play.scope.id, None, through(play, "masked-result"))
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):  # noqa: PT012
+        patch.setattr(keyring, "key", Mock(side_effect=UnavailableError("down")))
+        ledger.claim(0)
+    assert ledger.claim(60).attempt == 1
+
+
+def test_a_stored_study_that_no_longer_opens_fails_and_holds_up_no_other(ledger, play, monkeypatch):
+    monkeypatch.setattr("cipherpool_service.mailbox.open_scope", Mock(side_effect=VerificationError("A new plan.")))
+    assert ledger.claim(60) is None
+    assert [play.opened(parcel).reason for parcel in ledger.outgoing()[0].values()] == ["A new plan."]
+    assert ledger.open_scopes() == []

@@ -143,12 +143,11 @@ class Session:
                         progress(done / len(reply.missing))
                 completed = envelope
 
-    def download(self, message: Message, each_chunk: Callable[[], None] = lambda: None) -> bytes:
+    def download(self, message: Message) -> bytes:
         """The body, unverified: `steps.unwrap` checks it."""
         scope, sequence, chunks = message.envelope.scope, message.sequence, []
         for index in range(m.chunk_count(message.envelope.size)):
             chunks.append(self.call(op.GET_CHUNK, m.GetChunkRequest(scope=scope, sequence=sequence, index=index)).data)
-            each_chunk()
         return b"".join(chunks)
 
     def _login(self, invite: bytes) -> m.LoginReply:

@@ -144,6 +144,10 @@ def _end_window(scope: Scope, progress: Progress, envelope: Envelope) -> Progres
 def _open_batch(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     if not scope.series:
         _check_approved(progress, envelope)
+        if scope.batches(envelope.sender).index(envelope.part) >= (
+            most := kinds(scope)[envelope.kind].most_batches(scope)
+        ):
+            raise LimitError(f"A party may send at most {most:,} batches in this study.")
     if progress.has_closed(envelope.round):
         raise StateError("That window is over, so it takes no more reports.")
     return progress

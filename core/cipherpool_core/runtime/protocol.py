@@ -87,6 +87,9 @@ class Kind(Generic[Body]):
     """Contributions are dealt round among this many parts, so that several workers share them."""
 
     per: Per = Per.STUDY
+    most_batches: Callable[[Terms], int] = lambda terms: 0
+    """How many a party may open with this, over all its revisions."""
+
     untrusted: bool = False
     """Its sender may cheat. A body that cannot be read is left out of the inbox, and fails nothing."""
 
@@ -283,6 +286,9 @@ class Protocol:
     explain: Callable[[Terms], Account]
     must_approve: Callable[[Terms], Sequence[str]] = lambda terms: ()
     """Members without whom collection cannot begin, even if there is a quorum."""
+
+    check_party: Callable[[], object] = lambda: None
+    """Raises `UnavailableError` if this machine cannot contribute."""
 
     by_row: bool = False
     """Whether a party sends each row by itself, and not their sum."""

@@ -31,7 +31,7 @@ async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[
 
     def peer_roots() -> bytes:
         """With its own, because TLS needs at least one."""
-        return "".join([own.root_certificate, *(peer.certificate for peer in gateway.peers.all().values())]).encode()
+        return "\n".join([own.root_certificate, *(peer.certificate for peer in gateway.peers.all().values())]).encode()
 
     listener, grpc_server = listening.socket(settings.http_port), rpc.server(gateway)
     facts = {
@@ -47,9 +47,12 @@ async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[
         access_log=False,
         lifespan="off",
         ws="none",
+        proxy_headers=False,
         server_header=False,
         timeout_graceful_shutdown=int(settings.drain_seconds),
-        ssl_context_factory=(lambda config, default: listening.ssl_context()) if settings.secure else None,
+        ssl_context_factory=(lambda config, default: listening.ssl_context(listening.public))
+        if settings.secure
+        else None,
     )
     http_server = uvicorn.Server(config)
     await grpc_server.start()
@@ -79,7 +82,7 @@ def print_admin_invite() -> None:
     try:
         settings = GatewaySettings.load()
         own = Credentials(settings.directory, settings.secret_file)
-        print(Identities(open_database(settings, own), own.identity, own.card, [], None).admin_invite())
+        print(Identities(open_database(settings, own), own, [], None).admin_invite())
     except CipherpoolError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

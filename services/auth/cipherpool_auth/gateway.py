@@ -43,6 +43,7 @@ class Call:
 
     authorization: str = field(repr=False)
     address: str
+    forwarded_for: str
     certificate: bytes = b""
 
 
@@ -56,8 +57,9 @@ class Gateway:
     def __init__(self, settings: GatewaySettings, own: Credentials, hosts: list[str]) -> None:
         self._settings, self._database = settings, (database := open_database(settings, own))
         self._loops, self._beat = Loops(), time.monotonic()
+        self._own = own
         self.peers = Peers(settings.peer_folder)
-        self.identities = Identities(database, own.identity, own.card, hosts, self.peers if settings.secure else None)
+        self.identities = Identities(database, own, hosts, self.peers if settings.secure else None)
         self.monitor = Monitor(
             database, lambda: self._loops.alive() and time.monotonic() - self._beat < 60, self._measure
         )
@@ -126,6 +128,7 @@ class Gateway:
     async def keep_house(self) -> None:
         """Runs until cancelled. Every replica does this, under the lock of each study."""
         self._loops.repeat(self._relay.enforce_deadlines, rest=0.5)
+        self._loops.repeat(self._own.refresh)
         self._loops.repeat(self._intake.tick, rest=0.5)
         self._loops.repeat(lambda: self._relay.expire(time.time()), rest=60)
         self._loops.repeat(self.identities.sweep, rest=600)
@@ -144,8 +147,9 @@ class Gateway:
     def _admit(self, operation: Operation[Any, Any], call: Call) -> Call | Caller | str:
         """Who calls: anyone, an identity, or the id of the study whose token the caller holds."""
         rate, bulk_rate = self._settings.rate, self._settings.bulk_rate
+        address = (self._settings.behind_proxy and call.forwarded_for.rpartition(",")[2].strip()[:64]) or call.address
         if operation.access is Access.PUBLIC:
-            self._rates.spend(call.address, rate)
+            self._rates.spend(address, rate)
             return call
         scheme, _, token = call.authorization.partition(" ")
         token = token if scheme.lower() == "bearer" else ""
@@ -155,7 +159,7 @@ class Gateway:
                 return scope_id
             caller = self.identities.authenticate(token, call.certificate)
         except LoginError:
-            self._rates.spend(call.address, rate)
+            self._rates.spend(address, rate)
             raise
         member = caller.card.role == MEMBER
         self._rates.spend(caller.card.fingerprint, rate if member else bulk_rate)

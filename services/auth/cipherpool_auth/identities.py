@@ -16,11 +16,12 @@ from cipherpool_auth.schema import identities, invites, used_challenges
 from cipherpool_core import login
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError, VerificationError
-from cipherpool_core.identity import MEMBER, Card, Identity, digest, verify
+from cipherpool_core.identity import MEMBER, Card, digest, verify
 from cipherpool_core.protocols import ROLES
 from cipherpool_core.runtime.terms import numbered
 from cipherpool_core.text import suggestion
 from cipherpool_service import pki
+from cipherpool_service.credentials import Credentials
 from cipherpool_service.database import Database
 from cipherpool_service.logs import log
 from cipherpool_service.peers import Peers
@@ -38,20 +39,17 @@ class Caller:
 
 
 class Identities:
-    def __init__(
-        self, database: Database, identity: Identity, card: Card, hosts: list[str], peers: Peers | None
-    ) -> None:
+    def __init__(self, database: Database, own: Credentials, hosts: list[str], peers: Peers | None) -> None:
         """Given `peers`, the gateway is under TLS, and a server must show a certificate under its own root."""
         self._peers = peers
         self._database = database
-        self._identity = identity
-        self._key = identity.derive("tokens")
-        self._card = card
+        self._own = own
+        self._key = own.identity.derive("tokens")
         self._hosts = hosts
 
     def challenge(self, request: m.ChallengeRequest) -> m.ChallengeReply:
         token = self._issue("challenge", request.root, CHALLENGE_SECONDS)
-        return m.ChallengeReply(challenge=token, gateway=self._card)
+        return m.ChallengeReply(challenge=token, gateway=self._own.card)
 
     def login(self, request: m.LoginRequest, certificate: bytes) -> m.LoginReply:
         card = request.card
@@ -60,7 +58,7 @@ class Identities:
             raise LoginError(
                 "This gateway does not go by that host name.", "Its operator can add it to CIPHERPOOL_HOSTS."
             )
-        statement = login.statement(self._card.fingerprint, request.host, request.challenge, request.invite)
+        statement = login.statement(self._own.card.fingerprint, request.host, request.challenge, request.invite)
         if claims["sub"] != card.root.hex() or not verify(card.root, request.proof, *statement):
             raise LoginError("The login proof is wrong.")
         card.check()
@@ -101,7 +99,7 @@ class Identities:
             raise InputError("A server cannot be an administrator.")
         if self._peers and request.role != MEMBER:
             raise InputError("Under TLS a server needs no invite.", "The gateway's operator runs: cipherpool peer add")
-        invite = login.Invite(request.name, self._card.fingerprint)
+        invite = login.Invite(request.name, self._own.card.fingerprint)
         with self._database.write() as connection:
             self._check_free(connection, request.name)
             row = {**request.model_dump(include={"name", "role", "admin"}), "issuer": issuer.lower()}
@@ -114,7 +112,7 @@ class Identities:
         """For whoever holds the gateway's keys. It has a name that is free, so a lost administrator can be replaced."""
         names = {card.name.lower() for card in self.directory().cards}
         name = next(n for n in (FIRST_ADMIN, *numbered(FIRST_ADMIN, len(names))) if n not in names)
-        return self.invite(self._card.name, m.InviteRequest(name=name, admin=True, valid_seconds=86400)).code
+        return self.invite(self._own.card.name, m.InviteRequest(name=name, admin=True, valid_seconds=86400)).code
 
     def has_admin(self) -> bool:
         with self._database.read() as connection:
@@ -136,7 +134,7 @@ class Identities:
     def directory(self) -> m.Directory:
         query = sa.select(identities.c.card).where(identities.c.name.is_not(None)).order_by(identities.c.name)
         with self._database.read() as connection:
-            return m.Directory(cards=[self._card, *map(Card.unpack, connection.scalars(query))])
+            return m.Directory(cards=[self._own.card, *map(Card.unpack, connection.scalars(query))])
 
     def sweep(self) -> None:
         long_ago = time.time() - 3600  # Late enough that no replica's clock still takes them.
@@ -158,7 +156,7 @@ class Identities:
         if not sealed:
             raise LoginError("This key is not enrolled at this gateway.", "Ask an administrator for an invite.")
         try:
-            secret = self._identity.unseal(sealed, login.invite_context(card.root))
+            secret = self._own.identity.unseal(sealed, login.invite_context(card.root))
         except VerificationError:
             raise LoginError("The invite was not sealed to this gateway for this key.") from None
         valid = (invites.c.digest == digest("invite", secret), invites.c.expires > time.time())
@@ -179,7 +177,7 @@ class Identities:
 
     def _check_free(self, connection: sa.Connection, name: str) -> None:
         taken = connection.execute(sa.select(identities.c.root).where(identities.c.name == name.lower())).first()
-        if taken or name.lower() == self._card.name:
+        if taken or name.lower() == self._own.card.name:
             raise StateError(f"The name {name} is taken.", "To give it a new key, revoke it first.")
 
     def _issue(self, purpose: str, root: bytes, seconds: int) -> str:

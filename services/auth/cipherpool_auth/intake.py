@@ -31,6 +31,7 @@ from cipherpool_core.runtime.steps import WHOLE, Unit
 from cipherpool_service import blobs, claims, metrics
 from cipherpool_service.database import Database
 from cipherpool_service.mailbox import Mailbox
+from cipherpool_service.schema import scopes
 
 LINGER = 10.0
 """How many seconds a report waits for a batch to fill."""
@@ -101,9 +102,7 @@ class Intake:
         """Deals the reports that have waited long enough, and ends the windows that are over."""
         with self._database.read() as connection:
             due = connection.scalars(sa.select(windows.c.scope).where(windows.c.due <= time.time()).distinct()).all()
-        for scope_id in due:
-            with self._journal.locked(scope_id) as mailbox:
-                self.flush(mailbox)
+        self._journal.tend(due, self.flush)
 
     def flush(self, mailbox: Mailbox, closing: bool = False) -> None:
         """Must come before whatever closes a study, so that every acknowledged report is in a batch."""
@@ -129,6 +128,10 @@ class Intake:
             _keys(mailbox, series)  # A server refuses a window from before it joined the study.
         window = _Window(**(row._asdict() if row else place))
         end = series.start(window.round + 1)
+        if row is None and not scope.study.deadline:
+            expires = mailbox.connection.execute(sa.select(scopes.c.expires).filter_by(id=scope.id)).scalar_one()
+            if end.timestamp() > expires:
+                raise StateError("The study will be given up before this window ends.", "Its proposer can repeat it.")
         if window.reports + len(reports) > (most := scope.plan.circuit.max_rows):
             raise LimitError(
                 f"A window takes at most max_rows reports, which is {most:,}.",

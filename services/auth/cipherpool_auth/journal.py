@@ -1,7 +1,7 @@
 """Appending to a study's log, and deleting the bodies that it no longer needs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from cipherpool_auth import feed
@@ -11,7 +11,7 @@ from cipherpool_auth.registry import check_participant, mailbox_for
 from cipherpool_auth.schema import submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api.tracing import REQUEST_ID
-from cipherpool_core.errors import NotFoundError
+from cipherpool_core.errors import InputError, NotFoundError, VerificationError
 from cipherpool_core.identity import Identity
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.audit import Checkpoint
@@ -49,6 +49,15 @@ class Journal:
             self._news.committed(scope_id)
             if mailbox.progress.status.ended and not before.ended:
                 metrics.ENDINGS.labels(mailbox.scope.protocol.name, mailbox.progress.status.value).inc()
+
+    def tend(self, scope_ids: Iterable[str], chore: Callable[[Mailbox], None]) -> None:
+        """A study that this release cannot open does not hold up the others."""
+        for scope_id in scope_ids:
+            try:
+                with self.locked(scope_id) as mailbox:
+                    chore(mailbox)
+            except (InputError, VerificationError) as error:
+                log.error("study skipped", scope=scope_id, reason=error.message)
 
     def checkpoint(self, caller: Caller, request: m.StudyRequest) -> Checkpoint:
         with self._database.read() as connection:

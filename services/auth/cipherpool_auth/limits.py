@@ -71,6 +71,12 @@ class Quotas:
             raise RateError("The study's servers are too far behind to take more reports.", "Try again later.")
 
     def check_studies(self, connection: sa.Connection, proposer: str) -> None:
-        theirs = sa.select(sa.func.count()).select_from(studies.join(scopes, scopes.c.id == studies.c.id))
-        if (connection.scalar(theirs.where(studies.c.proposer == proposer, UNENDED)) or 0) >= self._most_studies:
+        joined, own = studies.join(scopes, scopes.c.id == studies.c.id), studies.c.proposer == proposer
+        if (
+            connection.scalar(sa.select(sa.func.count()).select_from(joined).where(own, UNENDED)) or 0
+        ) >= self._most_studies:
             raise LimitError(f"A member may have proposed at most {self._most_studies:,} open studies.", "Cancel one.")
+        # A signed study is kept for good, so it is the rate at which they pile up that is limited.
+        texts = sa.select(sa.func.sum(sa.func.length(scopes.c.signed))).select_from(joined)
+        if (connection.scalar(texts.where(own, studies.c.created > time.time() - 86400)) or 0) > self.most_bytes // 100:
+            raise LimitError(f"A member may propose at most {size(self.most_bytes // 100)} of studies in a day.")

@@ -11,7 +11,7 @@ from cipherpool_auth.limits import UNENDED, Quotas
 from cipherpool_auth.registry import mailbox_for
 from cipherpool_auth.schema import studies
 from cipherpool_core.api import messages as m
-from cipherpool_core.errors import ForbiddenError, NotFoundError, StateError, VerificationError
+from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, VerificationError
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import OPEN, SERVER
@@ -82,21 +82,23 @@ class Relay:
     def enforce_deadlines(self) -> None:
         with self._database.read() as connection:
             late = connection.scalars(sa.select(studies.c.id).where(studies.c.deadline <= time.time())).all()
-        for scope_id in late:
-            with self._journal.locked(scope_id) as mailbox:
-                if mailbox.progress.status in OPEN:
-                    self._intake.flush(mailbox, closing=True)
-                    self._journal.say(mailbox, lifecycle.DEADLINE(lifecycle.Note()))
-                mailbox.connection.execute(studies.update().where(studies.c.id == scope_id).values(deadline=None))
+        self._journal.tend(late, self._time_up)
 
     def expire(self, now: float) -> None:
         """Ends the studies that have outlived their time, whether or not their servers are there to say so."""
         with self._database.read() as connection:
             overdue = connection.scalars(sa.select(scopes.c.id).where(UNENDED, scopes.c.expires < now)).all()
-        for scope_id in overdue:
-            with self._journal.locked(scope_id) as mailbox:
-                if not mailbox.progress.status.ended:
-                    self._journal.say(mailbox, lifecycle.FAILURE(lifecycle.Note(reason="It was not over in time.")))
+        self._journal.tend(overdue, self._give_up)
+
+    def _time_up(self, mailbox: Mailbox) -> None:
+        if mailbox.progress.status in OPEN:
+            self._intake.flush(mailbox, closing=True)
+            self._journal.say(mailbox, lifecycle.DEADLINE(lifecycle.Note()))
+        mailbox.connection.execute(studies.update().where(studies.c.id == mailbox.scope.id).values(deadline=None))
+
+    def _give_up(self, mailbox: Mailbox) -> None:
+        if not mailbox.progress.status.ended:
+            self._journal.say(mailbox, lifecycle.FAILURE(lifecycle.Note(reason="It was not over in time.")))
 
     def _charge(self, mailbox: Mailbox, envelope: Envelope, size: int) -> None:
         """A note is free, so that whoever is at its limit can still withdraw or cancel. So is a server's work."""
@@ -111,6 +113,8 @@ class Relay:
         if sequence := mailbox.sequence_of(envelope):
             return sequence
         mailbox.after(envelope)
+        if not envelope.size:
+            raise InputError(f"The {envelope} has no body.")
         deadline = mailbox.scope.study.deadline
         late = deadline is not None and deadline.timestamp() <= time.time() and mailbox.progress.status in OPEN
         if late and not mailbox.scope.holds(envelope.sender, SERVER):

@@ -88,7 +88,8 @@ def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Req
             except ValidationError as error:
                 raise malformed(error) from None
 
-        call = Call(request.headers.get("authorization", ""), request.client.host if request.client else "")
+        address, forwarded = request.client.host if request.client else "", request.headers.getlist("x-forwarded-for")
+        call = Call(request.headers.get("authorization", ""), address, ",".join(forwarded))
         with traced(request.headers.get(HEADER, "")) as request_id:
             try:
                 body = await _body(request)

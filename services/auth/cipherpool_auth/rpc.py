@@ -39,7 +39,12 @@ def _method(gateway: Gateway, operation: Operation[Any, Any]) -> Any:
     async def answer(wire: bytes, context: Any) -> bytes | None:
         metadata = dict(context.invocation_metadata())
         address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        call = Call(metadata.get("authorization", ""), address, *context.auth_context().get("x509_pem_cert", [])[:1])
+        call = Call(
+            metadata.get("authorization", ""),
+            address,
+            metadata.get("x-forwarded-for", ""),
+            *context.auth_context().get("x509_pem_cert", [])[:1],
+        )
         with traced(metadata.get(HEADER, "")):
             try:
                 return encode(await gateway.handle(operation, call, lambda: decode(operation.request, wire)))

@@ -11,6 +11,9 @@ class GatewaySettings(Settings):
     peer_port: Port = 8472
     """Where the other servers call, with their certificates. It is open only under TLS."""
 
+    behind_proxy: bool = False
+    """Takes a caller's address from the last entry of X-Forwarded-For."""
+
     rate: int = Field(200, ge=1)
     """Requests in a second from one member, or from one address that has not logged in."""
 

@@ -1,9 +1,10 @@
 """A role's own database, PostgreSQL or SQLite, and the migrations that bring it up to date."""
 
+import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def _prepare_postgres(connection: Any, record: object) -> None:
         "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
     )
     connection.execute("SET idle_in_transaction_session_timeout = '2min'")
+    connection.execute("SET lock_timeout = '5s'")  # Or one stuck study would come to hold every thread.
     connection.commit()
 
 
@@ -61,8 +63,10 @@ def _engine(text: str, plain: bool) -> sa.Engine:
         given: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(text)
     except psycopg.ProgrammingError:
         raise InputError("A database's URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH.") from None
-    hosts = f"{given.get('host', '')},{given.get('hostaddr', '')}".split(",")
-    remote = any(host and not host.startswith("/") and not is_loopback(host) for host in hosts)
+    hosts = ",".join(given.get(key) or os.environ.get(f"PG{key.upper()}", "") for key in ("host", "hostaddr")).split(
+        ","
+    )
+    remote = "service" in given or any(host and not host.startswith("/") and not is_loopback(host) for host in hosts)
     if (
         remote
         and not plain
@@ -98,6 +102,7 @@ def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sq
 def _lock(connection: sa.Connection, name: str) -> None:
     if connection.dialect.name == "postgresql":
         key = int.from_bytes(digest("lock", name)[:8], "big", signed=True)
+        connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.cast(key, sa.BigInteger))))
 
 
@@ -148,6 +153,13 @@ class Database:
             connection.execute(insert(connection, owner).values(id=1, fingerprint=fingerprint).on_conflict_do_nothing())
             if (found := connection.scalar(sa.select(owner.c.fingerprint))) != fingerprint:
                 raise InputError(f"The database belongs to the server {found}.", "Give each server its own.")
+
+    def server_id(self) -> int | None:
+        """None under SQLite, or where the server does not tell."""
+        with suppress(sa.exc.ProgrammingError), self.read() as connection:
+            if self.shared:
+                return int(connection.exec_driver_sql("SELECT system_identifier FROM pg_control_system()").scalar_one())
+        return None
 
     def ping(self) -> None:
         with self.read() as connection:

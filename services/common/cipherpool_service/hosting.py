@@ -85,6 +85,11 @@ def running(settings: NodeSettings, own: Credentials) -> Iterator[Mapping[str, s
         database = Database(settings.database_url, plain=settings.plain_backends)
         for store in (database, keyring.database):
             store.check_owner(own.card.fingerprint)
+        if not settings.dumps_only and (server := database.server_id()) and server == keyring.database.server_id():
+            raise InputError(
+                "Both databases are on one PostgreSQL server, whose backups would hold the study keys.",
+                "Move the key database. If that server is backed up only by pg_dump, set CIPHERPOOL_DUMPS_ONLY=true.",
+            )
         ledger = Ledger(database, keyring, own.identity, own.card.name)
         peers, listening = Peers(settings.peer_folder), Listening(settings, own)
         session, transport = _connect(settings, own, peers, listening)
@@ -129,6 +134,7 @@ def running(settings: NodeSettings, own: Credentials) -> Iterator[Mapping[str, s
         health.start()
         cleanup.callback(health.stop, 0)
         loops.repeat(node.receive)
+        loops.repeat(node.renew_leases, rest=settings.lease_seconds / 3)
         loops.repeat(rotate)
         loops.repeat(lambda: ledger.sweep(time.time()), rest=60)
         loops.repeat(send, node.mail)

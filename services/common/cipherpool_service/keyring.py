@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from cipherpool_core.errors import StudyFailedError
 from cipherpool_core.identity import Identity
 from cipherpool_core.record import Record
 from cipherpool_service.database import MIGRATIONS, Database, insert
@@ -27,6 +28,7 @@ study_keys = sa.Table(
     sa.Column("releases", sa.Integer, nullable=False),
     sa.Column("made", sa.Double, nullable=False),
 )
+_HELD = study_keys.c.wrapped != b""
 
 
 class Wrapped(Record):
@@ -71,13 +73,15 @@ class Keyring:
         with self.database.write() as connection:
             made = insert(connection, study_keys).values(row)
             first = made.on_conflict_do_update(index_elements=["scope"], set_={"scope": scope})
-            key = unwrap(self._master, scope, connection.execute(first.returning(study_keys.c.wrapped)).scalar_one())
-        assert key, "the key database has one owner"
+            wrapped = connection.execute(first.returning(study_keys.c.wrapped)).scalar_one()
+        key = unwrap(self._master, scope, wrapped) if wrapped else None
+        if key is None:
+            raise StudyFailedError("This server has finished with the study before. It was restored from a backup.")
         return key
 
     def scopes(self, before: float = math.inf) -> list[str]:
         with self.database.read() as connection:
-            return sorted(connection.scalars(sa.select(study_keys.c.scope).where(study_keys.c.made < before)))
+            return sorted(connection.scalars(sa.select(study_keys.c.scope).where(study_keys.c.made < before, _HELD)))
 
     def releases(self, scope: str) -> int:
         """How many releases have left. A database that knows of fewer has been rolled back."""
@@ -90,8 +94,11 @@ class Keyring:
             connection.execute(study_keys.update().where(*behind).values(releases=count))
 
     def destroy(self, scope: str) -> None:
+        """The row stays, empty, so that a database from before the study cannot begin it again."""
         with self.database.write() as connection:
-            gone = connection.execute(study_keys.delete().where(study_keys.c.scope == scope)).rowcount
+            gone = connection.execute(
+                study_keys.update().where(study_keys.c.scope == scope, _HELD).values(wrapped=b"")
+            ).rowcount
         if gone and not self.database.shared:
             with self.database.engine.connect() as connection:  # The log still holds the page as it was.
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

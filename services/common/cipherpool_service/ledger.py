@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from cipherpool_core.api.messages import CHUNK, PAGE
 from cipherpool_core.api.tracing import REQUEST_ID
-from cipherpool_core.errors import StudyFailedError, VerificationError
+from cipherpool_core.errors import InputError, StudyFailedError, VerificationError
 from cipherpool_core.identity import Identity
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import steps
@@ -56,6 +56,10 @@ class Job:
         return (jobs.c.id == self.id) & (jobs.c.fence == self.fence) & jobs.c.due.is_not(None)
 
 
+class _Unopenable(Exception):
+    """A stored study that this release does not admit, and why."""
+
+
 class _Ids(Record):
     ids: list[bytes]
 
@@ -71,6 +75,13 @@ def _page_end(connection: sa.Connection, where: sa.ColumnElement[bool]) -> int |
         if ((total := total + size) >= PAGE_BYTES or count == PAGE) and part:
             return int(part)
     return None
+
+
+def _retire(connection: sa.Connection, scope_id: str) -> None:
+    ended = {"due": None, "over": True, "kept": None, "replayed": None}
+    connection.execute(jobs.update().where(jobs.c.scope == scope_id).values(ended))
+    claims.forget(connection, scope_id)
+    connection.execute(scopes.update().where(scopes.c.id == scope_id).values(done=True))
 
 
 class Ledger:
@@ -108,7 +119,8 @@ class Ledger:
                     if mailbox.chain != message.chain:
                         raise VerificationError(FORKED)
             if mailbox.progress.status.ended or self._name in mailbox.progress.finished:
-                self._retire(mailbox)
+                mailbox.done = True
+                _retire(connection, scope_id)
             if fresh and not mailbox.done:
                 ready = Agenda(mailbox, self._name).receive(fresh, messages[-1].request)
         self.announce(ready)
@@ -132,6 +144,13 @@ class Ledger:
 
     def claim(self, lease: float, job_id: int | None = None) -> Job | None:
         """That job if it is due. By default the oldest, so that a batch is seen through before later ones."""
+        try:
+            return self._claim(lease, job_id)
+        except _Unopenable as fault:  # Or its job would be the oldest for ever.
+            self.fail(*fault.args)
+            return self.claim(lease, job_id)
+
+    def _claim(self, lease: float, job_id: int | None) -> Job | None:
         chosen = sa.true() if job_id is None else jobs.c.id == job_id
         due = sa.select(jobs).where(jobs.c.due <= time.time(), chosen).order_by(jobs.c.id).limit(1)
         with self._database.write() as connection:
@@ -141,7 +160,10 @@ class Ledger:
             fence, attempt = row.fence + 1, row.attempts + 1
             lent = {"due": time.time() + lease, "fence": fence, "attempts": attempt}
             connection.execute(jobs.update().where(jobs.c.id == row.id).values(lent))
-            mailbox = Mailbox.find(connection, row.scope)
+            try:
+                mailbox = Mailbox.find(connection, row.scope)
+            except (InputError, VerificationError) as error:
+                raise _Unopenable(row.scope, error.message) from None
             assert mailbox is not None
             scope, agenda = mailbox.scope, Agenda(mailbox, self._name)
             step, unit = steps.step_named(scope, row.step), Unit(row.round, row.part)
@@ -153,8 +175,8 @@ class Ledger:
                 if (before.per, step.per) == (Per.BATCH, Per.ROUND) and (page_end := _page_end(connection, where)):
                     where &= jobs.c.part <= page_end
                 earlier += connection.execute(sa.select(jobs).where(where))
+            key = self._keyring.key(scope.id) if earlier else None  # An outage here must undo the claim.
         job = Job(row.id, fence, attempt, scope, step, unit, mailbox.progress, inbox, {}, set(), row.request, page_end)
-        key = self._keyring.key(scope.id) if earlier else None
         for old in earlier:
             state = unwrap(key, _label(old.step, old.round, old.part), old.kept)
             job.kept.setdefault(old.step, {})[old.part] = state
@@ -184,7 +206,7 @@ class Ledger:
             self._keep(connection, job, done)
             self._enqueue(connection, done.outbox)
             if job.step.last:
-                self._retire(mailbox)
+                _retire(connection, job.scope.id)
                 return True
             agenda = Agenda(mailbox, self._name)
             for before in job.step.after:
@@ -201,11 +223,10 @@ class Ledger:
         body = Note(reason=reason[:MAX_REASON]).pack()
         address = Address(scope=scope_id, kind=FAILURE.name, sender=self._name)
         with self._database.write() as connection:
-            mailbox = Mailbox.find(connection, scope_id, lock=True)
+            connection.execute(sa.select(scopes.c.id).where(scopes.c.id == scope_id).with_for_update())
             if job and not connection.execute(sa.select(jobs.c.id).where(job.claimed)).first():
                 return False
-            if mailbox:
-                self._retire(mailbox)
+            _retire(connection, scope_id)
             connection.execute(outbox.delete().where(outbox.c.scope == scope_id))
             blobs.delete(connection, chunks.c.scope == scope_id)
             self._enqueue(connection, [(address.signed(self._identity, body), body)])
@@ -263,12 +284,6 @@ class Ledger:
             values["replayed"] = _Ids(ids=list(replayed)).pack()
         if values:
             connection.execute(jobs.update().where(jobs.c.id == job.id).values(values))
-
-    def _retire(self, mailbox: Mailbox) -> None:
-        ended = {"due": None, "over": True, "kept": None, "replayed": None}
-        mailbox.connection.execute(jobs.update().where(jobs.c.scope == mailbox.scope.id).values(ended))
-        claims.forget(mailbox.connection, mailbox.scope.id)
-        mailbox.mark_done()
 
     def _enqueue(self, connection: sa.Connection, parcels: Iterable[Parcel]) -> None:
         for envelope, body in parcels:

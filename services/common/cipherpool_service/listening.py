@@ -57,11 +57,11 @@ class Listening:
         assert self._given
         return self._given
 
-    def ssl_context(self) -> ssl.SSLContext:
+    def ssl_context(self, current: Callable[[], Tls]) -> ssl.SSLContext:
         def choose(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, context: object) -> None:
-            connection.context = _context(self.public())
+            connection.context = _context(current())
 
-        context = _context.__wrapped__(self.public())
+        context = _context.__wrapped__(current())
         context.sni_callback = choose
         return context
 
@@ -110,7 +110,7 @@ class Listening:
         )
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _context(tls: Tls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2

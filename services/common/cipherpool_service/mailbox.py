@@ -71,10 +71,6 @@ class Mailbox:
         self.connection.execute(messages.insert(), {**_address(envelope), **place, "envelope": envelope.pack()})
         self._save()
 
-    def mark_done(self) -> None:
-        self.done = True
-        self._save()
-
     def count_release(self) -> None:
         self.releases += 1
         self._save()

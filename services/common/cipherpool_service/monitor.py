@@ -30,11 +30,12 @@ class Monitor:
         self.needs: dict[str, Check] = {"database": database.ping}
         self.optional: dict[str, Check] = {}
         self.draining = False
+        self._checking = threading.Lock()
 
     def faults(self, probe: str) -> list[str]:
         if probe == "liveness":
             return [] if self._live() else ["stuck"]
-        return ["draining"] if self.draining else _failing(self.needs)
+        return ["draining"] if self.draining else self._failing(self.needs)
 
     def grpc_handler(self, *services: str) -> Any:
         """The service `liveness` is what it says. `readiness`, the empty name and `services` are readiness."""
@@ -59,7 +60,7 @@ class Monitor:
     def serve(self, listening: Listening, port: int, secure: bool) -> str:
         """Until the process ends. Returns the address."""
         listener, page = listening.socket(port), self._page
-        context = listening.ssl_context() if secure else None
+        context = listening.ssl_context(listening.own) if secure else None
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
@@ -94,7 +95,7 @@ class Monitor:
             return 503 if faults else 200, f"{', '.join(faults) or 'ok'}\n".encode()
         if path != "/metrics":
             return 404, b"The paths are /metrics, /livez and /readyz.\n"
-        if "database" not in _failing({**self.needs, **self.optional}):
+        if "database" not in self._failing({**self.needs, **self.optional}):
             with suppress(CipherpoolError):
                 self._count_studies()
                 self._measure()
@@ -107,13 +108,18 @@ class Monitor:
         for status in Status:
             metrics.STUDIES.labels(status.value).set(counts.get(status.value, 0))
 
-
-def _failing(checks: Mapping[str, Check]) -> list[str]:
-    failing = []
-    for name, check in checks.items():
+    def _failing(self, checks: Mapping[str, Check]) -> list[str]:
+        """One thread at a time, so that a database that hangs leaves the others free to answer for liveness."""
+        if not self._checking.acquire(timeout=2):
+            return ["database"]
+        failing = []
         try:
-            check()
-        except CipherpoolError:
-            failing.append(name)
-        metrics.UP.labels(name).set(name not in failing)
-    return failing
+            for name, check in checks.items():
+                try:
+                    check()
+                except CipherpoolError:
+                    failing.append(name)
+                metrics.UP.labels(name).set(name not in failing)
+        finally:
+            self._checking.release()
+        return failing

@@ -7,8 +7,8 @@ import itertools
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -38,6 +38,8 @@ MAX_ATTEMPTS = 5
 RESEND = 60.0
 """How often a server compares all open studies with the gateway. After a restore, neither knows that it is behind."""
 
+_UNKNOWN = "the gateway does not know the study"
+
 # These say nothing about a study, so they never fail one.
 _OUTAGES = (UnavailableError, LoginError, TrustError)
 _REFUSALS = (InputError, VerificationError)
@@ -60,6 +62,8 @@ class Node:
         self._stored: list[m.Cursor] = []
         self._behind: dict[str, m.Cursor | None] = {}
         self._resend = 0.0
+        self._held: dict[tuple[int, int], Job] = {}
+        self._renewing = threading.Lock()
         self.idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for worker in workers:
             self.idle.put(worker)
@@ -94,6 +98,12 @@ class Node:
         finally:
             self.idle.put(worker)
 
+    def renew_leases(self) -> None:
+        """On a thread of its own, because a job's thread may be waiting on a gateway that hangs."""
+        with self._renewing:
+            for job in self._held.values():
+                self._ledger.postpone(job, self._settings.lease_seconds)
+
     def send(self) -> bool:
         waiting, request = self._ledger.outgoing(skip=self._stuck)
         if not waiting:
@@ -109,6 +119,9 @@ class Node:
                 self._stuck.add(envelope.scope)  # The other studies go first.
                 return True
             except _REFUSALS as error:
+                if envelope.kind != FAILURE.name and isinstance(error, NotFoundError):
+                    self._stuck.add(envelope.scope)
+                    return True
                 if envelope.kind != FAILURE.name:
                     self._fail(envelope.scope, f"The gateway refused a message from {envelope.sender}. {error.message}")
         self._ledger.discard(waiting)
@@ -134,6 +147,9 @@ class Node:
                 chain = page[-1].chain
         except _OUTAGES:
             raise
+        except NotFoundError:
+            log.warning("study postponed", scope=scope_id, reason=_UNKNOWN)
+            return None
         except _REFUSALS as error:
             self._fail(scope_id, error.message)
             return None
@@ -147,7 +163,8 @@ class Node:
         try:
             if job.attempt > MAX_ATTEMPTS:
                 raise CipherpoolError(f"The step {job.step.name} crashed {MAX_ATTEMPTS} times.")
-            done = self._execute(job, worker)
+            with self._holding(job):
+                done = self._execute(job, worker)
             if not self._ledger.complete(job, done):
                 return "overtaken"
         except _OUTAGES as error:
@@ -166,29 +183,40 @@ class Node:
             metrics.REPORTS.labels("valid" if valid else "rejected").inc(count)
         return "done"
 
-    def _execute(self, job: Job, worker: Worker) -> steps.Done:
-        lease, limit = self._settings.lease_seconds, self._settings.step_seconds
-        interval = lease / 3
-        started = renewed = time.monotonic()
+    @contextmanager
+    def _holding(self, job: Job) -> Iterator[None]:
+        with self._renewing:
+            self._held[job.id, job.fence] = job
+        try:
+            yield
+        finally:
+            with self._renewing:
+                del self._held[job.id, job.fence]
 
-        def heartbeat() -> None:
-            nonlocal renewed
+    def _check_known(self, scope_id: str) -> None:
+        """A gateway that was started on the wrong database must not cost every open study its keys."""
+        try:
+            self._session.call(op.GET_CHECKPOINT, m.StudyRequest(scope=scope_id))
+        except NotFoundError:
+            raise UnavailableError(_UNKNOWN) from None
+
+    def _execute(self, job: Job, worker: Worker) -> steps.Done:
+        limit, started = self._settings.step_seconds, time.monotonic()
+
+        def check_time() -> None:
             if time.monotonic() - started > limit:
                 raise LimitError(f"The step {job.step.name} ran past this server's limit of {limit:g} seconds.")
-            if time.monotonic() - renewed >= interval:
-                with suppress(UnavailableError):  # The work may still be wanted when the database is back.
-                    self._ledger.postpone(job, lease)
-                renewed = time.monotonic()
 
         inbox = []
         for message in job.inbox:
             try:
-                inbox.append((message.envelope, self._session.download(message, heartbeat)))
+                inbox.append((message.envelope, self._session.download(message)))
             except NotFoundError:
+                self._check_known(job.scope.id)
                 raise VerificationError(FORKED) from None
             metrics.MESSAGE_BYTES.labels(message.envelope.kind, "in").inc(message.envelope.size)
         with metrics.STEP_SECONDS.labels(job.scope.protocol.name, job.step.name).time():
-            return worker.run(job.task(inbox), self._session.identity, heartbeat, interval)
+            return worker.run(job.task(inbox), self._session.identity, check_time, IDLE)
 
     def _fail(self, scope_id: str, reason: str, job: Job | None = None) -> None:
         if self._ledger.fail(scope_id, reason, job):

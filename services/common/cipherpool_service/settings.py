@@ -83,6 +83,9 @@ class NodeSettings(Settings):
     """For a gateway in plain text on loopback, at the first start."""
 
     key_database: SecretStr | None = None
+    dumps_only: bool = False
+    """Lets both databases share a server, on the word that no backup or snapshot takes the whole of it."""
+
     serve: Literal["peers", "anyone"] = "peers"
     grpc_port: Port = 9471
     workers: int = Field(1, ge=1, le=256)

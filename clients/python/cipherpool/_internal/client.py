@@ -26,6 +26,7 @@ from cipherpool_core.errors import (
     NotFoundError,
     StateError,
     StudyFailedError,
+    UnavailableError,
     VerificationError,
 )
 from cipherpool_core.identity import MEMBER, Card
@@ -185,6 +186,16 @@ class Client:
     def check_fingerprints(self, study_id: str) -> None:
         """Raises `TrustError` unless every key in the study is one that you have confirmed."""
         self._check_trust(self._open(study_id))
+
+    def obstacle(self, study_id: str) -> str | None:
+        """Why this machine will not be able to contribute, if this identity is a party and it will not."""
+        scope = self._open(study_id).scope
+        try:
+            if scope.holds(self.name, PARTY):
+                scope.protocol.check_party()
+        except UnavailableError as error:
+            return f"This machine will not be able to contribute. {error}"
+        return None
 
     def approve(self, study_id: str) -> StudyState:
         """Signs the study. It stops at a fingerprint that is unconfirmed or has changed."""

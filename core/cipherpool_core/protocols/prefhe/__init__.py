@@ -3,6 +3,7 @@
 The key server is the paper's S2 and the evaluator its S1. Step numbers in this folder are the paper's.
 """
 
+from cipherpool_core import bfv
 from cipherpool_core.protocols.prefhe import evaluator, keyserver, messages, party, recipient
 from cipherpool_core.protocols.prefhe.admission import admit, explain, must_approve
 from cipherpool_core.runtime.protocol import Protocol
@@ -28,4 +29,5 @@ PREFHE = Protocol(
     admit=admit,
     explain=explain,
     must_approve=must_approve,
+    check_party=lambda: bfv.context(bfv.PRIMES[0]),
 )

@@ -143,6 +143,7 @@ REPORTS = Kind(
     "reports", Shares, (PARTY, GATEWAY), _PEERS, (Status.COLLECTING,),
     reveals="its own share of each report, which is uniform noise",
     sealed=True, max_bytes=_shares_bytes, per=Per.BATCH, untrusted=True,
+    most_batches=lambda terms: 1000 + 10 * terms.plan.circuit.max_rows // parameters_of(terms).batch,
 )  # fmt: skip
 UPLOAD = Kind(
     "contribution", Upload, (PARTY,), _PEERS, (Status.COLLECTING,),

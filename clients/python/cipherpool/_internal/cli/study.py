@@ -121,6 +121,8 @@ def approve(study_id: StudyId, yes: Annotated[bool, typer.Option("--yes", "-y", 
         study_id = client.show(study_id).id  # What is signed below is then what was shown.
         client.check_fingerprints(study_id)
         say(f"{client.explain(study_id)}\n")
+        if obstacle := client.obstacle(study_id):
+            say(f"Warning: {obstacle}\n")
         if not yes and sys.stdin.isatty() and not typer.confirm("Sign this study?", err=True):
             raise InputError("The study was not approved.")
         _report(client.approve(study_id))
