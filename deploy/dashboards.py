@@ -1,0 +1,417 @@
+"""Writes the chart's Grafana dashboards: python deploy/dashboards.py
+
+A gauge that is read from a database is reported by each replica, so a query takes its max and never its sum.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path(__file__).parent / "helm" / "cipherpool" / "dashboards"
+SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+COLUMNS = 24
+
+CHOSEN = 'namespace="$namespace", server=~"$server"'
+GATEWAY = 'namespace="$namespace", server="auth"'
+COMPUTING = f'{CHOSEN}, server!="auth"'  # The gateway exports the queue's gauges too, as zeros.
+PREFHE = f'{CHOSEN}, protocol="prefhe"'
+PRIO = f'{CHOSEN}, protocol="prio"'
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    description: str
+    unit: str
+    queries: Mapping[str, str]
+    """By legend."""
+    stat: bool = False
+    colours: tuple[str, float, str] | None = None
+    """The colour below a threshold, the threshold, and the colour from there on."""
+
+
+@dataclass(frozen=True)
+class Dashboard:
+    title: str
+    description: str
+    rows: Sequence[Sequence[Panel]]
+
+
+def stat(title: str, description: str, unit: str, query: str, red_from: float | None = None) -> Panel:
+    return Panel(title, description, unit, {"": query}, True, None if red_from is None else ("green", red_from, "red"))
+
+
+def rate(metric: str, where: str, by: str = "") -> str:
+    return f"sum{f' by ({by}) ' if by else ''}(rate({metric}{{{where}}}[$__rate_interval]))"
+
+
+def quantile(share: float, histogram: str, where: str, by: str = "") -> str:
+    return f"histogram_quantile({share}, {rate(f'{histogram}_bucket', where, f'le, {by}' if by else 'le')})"
+
+
+def mean(histogram: str, where: str, by: str) -> str:
+    return f"{rate(f'{histogram}_sum', where, by)} / {rate(f'{histogram}_count', where, by)}"
+
+
+def reports(where: str, outcome: str) -> str:
+    """In the dashboard's range. Each aggregator judges every report, so they are not added up."""
+    counter = f'cipherpool_reports_total{{{where}, outcome="{outcome}"}}'
+    return f"max(sum by (server) (increase({counter}[$__range])))"
+
+
+def steps(where: str) -> list[Panel]:
+    return [
+        Panel(
+            "Mean step time",
+            "Time in the worker, without the wait in the queue or the download of the inputs.",
+            "s",
+            {"{{step}}": mean("cipherpool_step_seconds", where, "step")},
+        ),
+        Panel(
+            "Step time, p99",
+            "Estimated from the histogram's buckets.",
+            "s",
+            {"{{step}}": quantile(0.99, "cipherpool_step_seconds", where, "step")},
+        ),
+        Panel(
+            "Worker time by step",
+            "Seconds of work in each second: 1 is one worker that is always busy.",
+            "short",
+            {"{{server}} {{step}}": rate("cipherpool_step_seconds_sum", where, "server, step")},
+        ),
+    ]
+
+
+def traffic(title: str, kinds: str) -> Panel:
+    return Panel(
+        title,
+        "Message bodies that the gateway took in and gave out.",
+        "Bps",
+        {
+            "{{kind}} {{direction}}": rate(
+                "cipherpool_message_bytes_total", f'{GATEWAY}, kind=~"{kinds}"', "kind, direction"
+            )
+        },
+    )
+
+
+def endings(protocol: str) -> Panel:
+    return Panel(
+        "Studies ended",
+        "By how they ended.",
+        "opm",
+        {"{{status}}": "60 * " + rate("cipherpool_studies_ended_total", f'{GATEWAY}, protocol="{protocol}"', "status")},
+    )
+
+
+def overview() -> Dashboard:
+    requests, seconds = "cipherpool_requests_total", "cipherpool_request_seconds"
+    sound = rate(requests, f'{GATEWAY}, code!~"error|unavailable"')
+    unended = f'cipherpool_studies{{{GATEWAY}, status=~"proposed|collecting|evaluating"}}'
+    health = [
+        stat("Replicas", "Processes that answer a scrape.", "short", f"count(cipherpool_info{{{CHOSEN}}})"),
+        stat(
+            "Dependencies down",
+            "Databases, Redis and the gateway, counted once for each replica that cannot reach them.",
+            "short",
+            f"sum(1 - cipherpool_dependency_up{{{CHOSEN}}})",
+            red_from=1,
+        ),
+        stat("Open studies", "Proposed, collecting or evaluating.", "short", f"sum(max by (status) ({unended}))"),
+        stat(
+            "Gateway errors",
+            "The share of requests that failed through no fault of the caller.",
+            "percentunit",
+            f"1 - {sound} / {rate(requests, GATEWAY)}",
+            red_from=0.05,
+        ),
+        Panel(
+            "Certificate expires in",
+            "The operator's certificate on the members' ports. Empty if the gateway issues its own.",
+            "s",
+            {"": f"min(cipherpool_certificate_expiry_seconds{{{GATEWAY}}}) - time()"},
+            stat=True,
+            colours=("red", 14 * 86400, "green"),
+        ),
+    ]
+    load = [
+        Panel(
+            "Requests",
+            "Answered by the gateway, over REST and gRPC.",
+            "reqps",
+            {"{{operation}}": rate(requests, GATEWAY, "operation")},
+        ),
+        Panel(
+            "Refusals and errors",
+            "The codes error and unavailable are the gateway's fault. The others are the caller's.",
+            "reqps",
+            {"{{code}}": rate(requests, f'{GATEWAY}, code!="ok"', "code")},
+        ),
+    ]
+    latency = [
+        Panel(
+            "Latency",
+            "The gateway's time to answer, less any wait for news.",
+            "s",
+            {"p50": quantile(0.5, seconds, GATEWAY), "p99": quantile(0.99, seconds, GATEWAY)},
+        ),
+        Panel(
+            "Latency by operation, p99",
+            "Estimated from the histogram's buckets.",
+            "s",
+            {"{{operation}}": quantile(0.99, seconds, GATEWAY, "operation")},
+        ),
+    ]
+    state = [
+        Panel(
+            "Studies",
+            "In the gateway's database, which keeps those that have ended.",
+            "short",
+            {"{{status}}": f"max by (status) (cipherpool_studies{{{GATEWAY}}})"},
+        ),
+        Panel(
+            "Server silence",
+            "The time since a server asked for work, whoever runs it. Up to 40 seconds is normal.",
+            "s",
+            {"{{server_role}}": f"max by (server_role) (cipherpool_server_silence_seconds{{{GATEWAY}}})"},
+        ),
+        Panel(
+            "Dependencies",
+            "1 if every replica reaches it, and otherwise 0.",
+            "short",
+            {"{{server}}: {{dependency}}": f"min by (server, dependency) (cipherpool_dependency_up{{{CHOSEN}}})"},
+        ),
+    ]
+    processes = [
+        Panel(
+            "CPU",
+            "Cores used by the main process. Workers are other processes, and are not counted.",
+            "short",
+            {"{{pod}}": rate("process_cpu_seconds_total", CHOSEN, "pod")},
+        ),
+        Panel(
+            "Memory",
+            "Resident in the main process. Workers are other processes, and are not counted.",
+            "bytes",
+            {"{{pod}}": f"max by (pod) (process_resident_memory_bytes{{{CHOSEN}}})"},
+        ),
+        Panel(
+            "Replicas by release",
+            "Shows an upgrade's progress.",
+            "short",
+            {"{{server}} {{version}}": f"count by (server, version) (cipherpool_info{{{CHOSEN}}})"},
+        ),
+    ]
+    return Dashboard("Overview", "Health, requests and studies.", [health, load, latency, state, processes])
+
+
+def cryptography() -> Dashboard:
+    def step(title: str, description: str, name: str) -> Panel:
+        where = f'{{{PREFHE}, step="{name}"}}'
+        total, count = (f"sum(increase(cipherpool_step_seconds_{part}{where}[$__range]))" for part in ("sum", "count"))
+        return stat(title, f"{description} The mean over the dashboard's range.", "s", f"{total} / {count}")
+
+    costs = [
+        step("Key generation", "The key server makes a study's keys.", "make_common_key"),
+        step("Evaluation", "The evaluator computes the totals and masks them.", "evaluate_and_mask"),
+        step("Decryption", "The key server decrypts the masked totals.", "decrypt_masked"),
+    ]
+    flow = [
+        traffic(
+            "Keys and ciphertexts",
+            "common-key|contribution|masked-result|mask|masked-totals|recipient-key|reencryption-keys|result",
+        ),
+        Panel(
+            "Attempts at steps",
+            "Failed means that the server refused the study. Crashed means that the worker died.",
+            "ops",
+            {"{{step}} {{outcome}}": rate("cipherpool_steps_total", PREFHE, "step, outcome")},
+        ),
+        endings("prefhe"),
+    ]
+    return Dashboard(
+        "Cryptography", "What PREFHE costs the key server and the evaluator.", [costs, steps(PREFHE), flow]
+    )
+
+
+def queue() -> Dashboard:
+    depth, age, outbox = (
+        f"max by (server) (cipherpool_{name}{{{COMPUTING}}})"
+        for name in ("queue_depth", "queue_age_seconds", "outbox_depth")
+    )
+    busy = f"sum by (server) (cipherpool_busy_workers{{{COMPUTING}}})"
+    now = [
+        stat("Jobs waiting", "Due and unclaimed, over the chosen servers.", "short", f"sum({depth})"),
+        stat("Longest wait", "How long the oldest job has been due.", "s", f"max({age})", red_from=300),
+        stat("Busy workers", "Workers that hold a job.", "short", f"sum({busy})"),
+        stat("Messages waiting", "Not yet taken by the gateway.", "short", f"sum({outbox})"),
+    ]
+    backlog = [
+        Panel("Queue depth", "Jobs that are due and unclaimed.", "short", {"{{server}}": depth}),
+        Panel("Queue age", "If it keeps rising, add replicas or workers.", "s", {"{{server}}": age}),
+        Panel("Outbox depth", "Messages that wait to be sent to the gateway.", "short", {"{{server}}": outbox}),
+    ]
+    work = [
+        Panel("Busy workers by server", "At the moment of each scrape.", "short", {"{{server}}": busy}),
+        Panel(
+            "Attempts at steps",
+            "Postponed and crashed steps are tried again. An overtaken one no longer held its job when it ended.",
+            "ops",
+            {"{{server}} {{outcome}}": rate("cipherpool_steps_total", CHOSEN, "server, outcome")},
+        ),
+    ]
+    calls = [
+        Panel(
+            "Calls to the gateway",
+            "As the servers see them.",
+            "reqps",
+            {"{{server}} {{code}}": rate("cipherpool_calls_total", CHOSEN, "server, code")},
+        ),
+        Panel(
+            "Call time, p99",
+            "With the network, and without the calls that wait for news.",
+            "s",
+            {"{{operation}}": quantile(0.99, "cipherpool_call_seconds", CHOSEN, "operation")},
+        ),
+    ]
+    return Dashboard("Queue", "Whether the computing servers keep up.", [now, backlog, work, calls])
+
+
+def prio() -> Dashboard:
+    counter, in_range = "cipherpool_reports_total", "in the dashboard's range"
+    rejected, judged = (
+        rate(counter, f"{CHOSEN}, {outcome}", "server")
+        for outcome in ('outcome="rejected"', 'outcome=~"valid|rejected"')
+    )
+    totals = [
+        stat("Stored", f"Reports to open collections, {in_range}.", "short", reports(GATEWAY, "stored")),
+        stat("Repeated", f"Reports that the gateway already had, {in_range}.", "short", reports(GATEWAY, "repeated")),
+        stat("Valid", f"From devices and from named parties, {in_range}.", "short", reports(CHOSEN, "valid")),
+        stat("Rejected", f"Reports that failed a check, {in_range}.", "short", reports(CHOSEN, "rejected")),
+    ]
+    flow = [
+        Panel(
+            "Intake",
+            "Reports to open collections. Named parties' reports are not counted here.",
+            "ops",
+            {"{{outcome}}": rate(counter, GATEWAY, "outcome")},
+        ),
+        Panel(
+            "Verdicts",
+            "Each aggregator judges every report, so their lines should agree.",
+            "ops",
+            {"{{server}} {{outcome}}": rate(counter, COMPUTING, "server, outcome")},
+        ),
+        Panel(
+            "Share rejected",
+            "An honest, working client's report is never rejected.",
+            "percentunit",
+            {"{{server}}": f"{rejected} / {judged}"},
+        ),
+    ]
+    submit = f'{GATEWAY}, operation="Submit"'
+    gateway = [
+        Panel(
+            "Submission latency",
+            "The gateway's time to store one request's reports.",
+            "s",
+            {f"p{100 * share:.0f}": quantile(share, "cipherpool_request_seconds", submit) for share in (0.5, 0.99)},
+        ),
+        traffic("Shares and proofs", "reports|queries|responses|tally|aggregate-share"),
+        endings("prio"),
+    ]
+    return Dashboard("Prio", "Reports, from intake to verdict.", [totals, flow, steps(PRIO), gateway])
+
+
+def _panel(panel: Panel) -> dict[str, Any]:
+    defaults: dict[str, Any] = {"unit": panel.unit, "min": 0}
+    options: dict[str, Any] = {"legend": {"showLegend": True, "placement": "bottom"}, "tooltip": {"mode": "multi"}}
+    if panel.stat:
+        options = {"reduceOptions": {"calcs": ["lastNotNull"]}, "colorMode": "value" if panel.colours else "none"}
+    if panel.colours:
+        below, threshold, above = panel.colours
+        levels = [{"color": below, "value": None}, {"color": above, "value": threshold}]
+        defaults["thresholds"] = {"mode": "absolute", "steps": levels}
+    return {
+        "type": "stat" if panel.stat else "timeseries",
+        "title": panel.title,
+        "description": panel.description,
+        "datasource": SOURCE,
+        "fieldConfig": {"defaults": defaults, "overrides": []},
+        "options": options,
+        "targets": [
+            {"refId": chr(ord("A") + at), "expr": query}
+            | ({"instant": True, "range": False} if panel.stat else {"legendFormat": legend})
+            for at, (legend, query) in enumerate(panel.queries.items())
+        ],
+    }
+
+
+def _laid_out(rows: Sequence[Sequence[Panel]]) -> Iterator[dict[str, Any]]:
+    """A row's panels share its width."""
+    top = 0
+    for row in rows:
+        height = 4 if row[0].stat else 8
+        edges = [COLUMNS * at // len(row) for at in range(len(row) + 1)]
+        for panel, left, right in zip(row, edges, edges[1:], strict=False):
+            yield _panel(panel) | {"gridPos": {"x": left, "y": top, "w": right - left, "h": height}}
+        top += height
+
+
+def _variable(label: str, series: str) -> dict[str, Any]:
+    return {
+        "type": "query",
+        "name": label,
+        "label": label.title(),
+        "datasource": SOURCE,
+        "query": f"label_values({series}, {label})",
+        "refresh": 2,  # When the time range changes.
+        "sort": 1,
+    }
+
+
+def _model(name: str, dashboard: Dashboard) -> dict[str, Any]:
+    every = {"multi": True, "includeAll": True, "current": {"text": "All", "value": "$__all"}}
+    variables = [
+        {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"},
+        _variable("namespace", "cipherpool_info"),
+        _variable("server", 'cipherpool_info{namespace="$namespace"}') | every,
+    ]
+    return {
+        "uid": f"cipherpool-{name}",
+        "title": f"Cipherpool / {dashboard.title}",
+        "description": dashboard.description,
+        "tags": ["cipherpool"],
+        "schemaVersion": 39,
+        "time": {"from": "now-1h", "to": "now"},
+        "refresh": "30s",
+        "graphTooltip": 1,
+        "links": [{"type": "dashboards", "tags": ["cipherpool"], "includeVars": True, "keepTime": True}],
+        "templating": {"list": variables},
+        "panels": [{"id": number} | panel for number, panel in enumerate(_laid_out(dashboard.rows), 1)],
+    }
+
+
+def _json(value: object, indent: str = "") -> str:
+    """Whatever is short stays on one line."""
+    line, inner = json.dumps(value), indent + "  "
+    if len(indent + line) > 110 and isinstance(value, dict):
+        entries = (f"{inner}{json.dumps(key)}: {_json(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+    if len(indent + line) > 110 and isinstance(value, list):
+        return "[\n" + ",\n".join(inner + _json(item, inner) for item in value) + f"\n{indent}]"
+    return line
+
+
+def files() -> dict[str, str]:
+    return {
+        f"{make.__name__}.json": _json(_model(make.__name__, make())) + "\n"
+        for make in (overview, cryptography, queue, prio)
+    }
+
+
+if __name__ == "__main__":
+    for file, text in files().items():
+        (FOLDER / file).write_text(text)
