@@ -1,0 +1,55 @@
+"""The parties of whole studies, in a process for each user.
+
+OpenFHE, DuckDB and sealing never yield to gevent. In Locust's process, one user's work would be another's latency.
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from cipherpool import Client
+from loadtest import workload
+from loadtest.workload import PARTIES, WAIT, Row, Totals
+
+
+class Parties:
+    """The child exits when this process does."""
+
+    def __init__(self, homes: Path) -> None:
+        command = [sys.executable, "-m", __name__, str(homes)]
+        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def run(self, url: str, protocol: str, tables: Sequence[Sequence[Row]]) -> Totals:
+        assert self._child.stdin
+        assert self._child.stdout
+        print(json.dumps([url, protocol, tables]), file=self._child.stdin, flush=True)
+        reply: Totals | str = json.loads(self._child.stdout.readline() or '"The process of the parties has ended."')
+        if isinstance(reply, str):
+            raise RuntimeError(reply)
+        return reply
+
+
+@cache
+def _clients(homes: Path, url: str) -> list[Client]:
+    return [Client(homes / party, url=url, patience=0) for party in PARTIES]
+
+
+def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]) -> Totals:
+    clients = _clients(homes, url)
+    study_id = clients[0].propose(workload.study(protocol))
+    for client in clients:
+        client.approve(study_id)
+    for client, rows in zip(clients, tables, strict=True):
+        client.contribute(study_id, workload.as_table(rows), wait=WAIT)
+    return workload.added(clients[0].result(study_id, wait=WAIT).rows)
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        try:
+            print(json.dumps(_study(Path(sys.argv[1]), *json.loads(line))), flush=True)
+        except Exception as error:
+            print(json.dumps(repr(error)), flush=True)

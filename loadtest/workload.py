@@ -1,0 +1,64 @@
+"""The question that every scenario asks, its synthetic rows, and its answer in plain Python."""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+PARTIES = ("north", "south", "west")
+ROWS = 1000
+"""Of each party, in a whole study."""
+
+GROUPS = ("a", "b", "c")
+LARGEST = 1000
+WAIT = 120.0
+
+Row = tuple[str, int]
+Totals = dict[str, list[int]]
+"""The count and the sum of each group."""
+
+
+class WrongAnswerError(Exception):
+    pass
+
+
+def study(protocol: str, parties: Sequence[str] = PARTIES, max_rows: int = ROWS) -> dict[str, Any]:
+    columns = {"g": {"type": "category", "values": list(GROUPS)}, "x": {"type": "integer", "min": 0, "max": LARGEST}}
+    return {
+        "name": "load",
+        "protocol": protocol,
+        "parties": list(parties),
+        "tables": {"t": {"max_rows": max_rows, "columns": columns}},
+        "query": "SELECT g, COUNT(*), SUM(x) FROM t GROUP BY g",
+    }
+
+
+def collection() -> dict[str, Any]:
+    return {**study("prio", PARTIES[:1], max_rows=10**9), "open": {"window": "90 days"}, "min_batch": 1}
+
+
+def random_rows(count: int) -> list[Row]:
+    return list(zip(random.choices(GROUPS, k=count), random.choices(range(LARGEST + 1), k=count), strict=True))
+
+
+def as_table(rows: Sequence[Row]) -> Any:
+    return pa.table({"g": [group for group, _ in rows], "x": [value for _, value in rows]})
+
+
+def added(parts: Iterable[Sequence[Any]]) -> Totals:
+    """Each part ends with a group, a count and a sum. An open collection has such parts for each window."""
+    totals = {group: [0, 0] for group in GROUPS}
+    for *_, group, count, value in parts:
+        totals[group][0] += count
+        totals[group][1] += value
+    return totals
+
+
+def expected(rows: Iterable[Row]) -> Totals:
+    return added((group, 1, value) for group, value in rows)
+
+
+def check(got: object, wanted: object) -> None:
+    if got != wanted:
+        raise WrongAnswerError(f"got {got}, expected {wanted}")
