@@ -3,7 +3,7 @@ CARGO := --manifest-path core/native/Cargo.toml
 NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
 
-.PHONY: help setup demo test test-integration chaos lint format bench wheel test-install proto lock clean
+.PHONY: help setup demo test test-integration chaos test-cluster loadtest image chart lint format bench wheel test-install proto lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -35,6 +35,19 @@ test-integration: setup ## Run the service tests on real PostgreSQL and Redis, w
 chaos: setup ## Run the fault test at length; FAULTS=200 and SEED=0 by default
 	scripts/backends
 	$(BIN)/pytest -s --integration --faults $(or $(FAULTS),200) --seed $(or $(SEED),0) tests/integration/test_chaos.py
+
+test-cluster: setup ## Test the chart on the cluster that KUBECONFIG names, which must be able to run IMAGE
+	$(BIN)/pytest -x --durations 0 --cluster tests/cluster
+
+loadtest: setup ## Run Locust against loopback, and write HTML reports into loadtest/reports/
+	scripts/backends
+	$(BIN)/python -m loadtest
+
+image: ## Build the image, as IMAGE, with docker, podman or buildah
+	scripts/image
+
+chart: setup ## Regenerate the chart's README and schema from its values
+	$(BIN)/python -m deploy.chart_docs
 
 lint: setup ## Run ruff, mypy, the import rules, rustfmt and clippy
 	$(BIN)/ruff format --check .

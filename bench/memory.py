@@ -9,18 +9,20 @@ import psutil
 from bench.measure import table, verdict
 from cipherpool import Client
 from cipherpool._internal.stack import Stack, every_seat
+from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.runtime.protocol import GATEWAY
 from harness.backends import Backends
 
 FEW, MANY = 20, 200
 
 
-def run_study(client: Client, number: int) -> None:
+def run_study(client: Client, protocol: str, number: int) -> None:
     """No two have the same plan, so nothing that is cached by study can hide."""
     columns = {"x": {"type": "integer", "min": 0, "max": 1000 + number}}
     study_id = client.propose(
         {
             "name": f"study-{number}",
-            "protocol": ("prefhe", "prio")[number % 2],
+            "protocol": protocol,
             "parties": [client.name],
             "tables": {"t": {"columns": columns}},
             "query": "SELECT COUNT(*), SUM(x) FROM t",
@@ -33,26 +35,34 @@ def run_study(client: Client, number: int) -> None:
 
 
 def resident(stack: Stack) -> dict[str, float]:
+    """Without the pages of files, which the kernel takes back whenever it likes."""
     megabytes = {}
     for name, role in stack.roles.items():
         parent = psutil.Process(role.process.pid)
         for process, label in ((parent, name), *((child, f"{name}'s worker") for child in parent.children())):
-            megabytes[label] = process.memory_info().rss / 1e6
+            memory = process.memory_info()
+            megabytes[label] = (memory.rss - memory.shared) / 1e6
     return megabytes
 
 
-def main() -> None:
+def measure(protocol: str) -> None:
+    seats = [seat for seat in every_seat() if seat.role in (GATEWAY, *PROTOCOLS[protocol].servers)]
     with (
         Backends() as backends,
         tempfile.TemporaryDirectory() as name,
-        Stack(Path(name), every_seat(), settings=backends.settings) as stack,
+        Stack(Path(name), seats, settings=backends.settings) as stack,
     ):
         stack.connect()
         client, samples = stack.enrol(["owner"])["owner"], []
-        for number in range(2 * MANY):
-            run_study(client, number)
-            if number + 1 in (2 * FEW, 2 * MANY):
+        for number in range(MANY):
+            run_study(client, protocol, number)
+            if number + 1 in (FEW, MANY):
                 samples.append(resident(stack))
     few, many = samples
     rows = [(name, f"{few[name]:.0f} MB", f"{many[name]:.0f} MB", verdict(many[name] / few[name], 1.2)) for name in few]
-    table("Memory after so many studies of each protocol", ("Process", str(FEW), str(MANY), "Ratio"), rows)
+    table(f"Memory after so many studies under {protocol}", ("Process", str(FEW), str(MANY), "Ratio"), rows)
+
+
+def main() -> None:
+    for protocol in PROTOCOLS:
+        measure(protocol)

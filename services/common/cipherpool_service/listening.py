@@ -1,8 +1,9 @@
-"""A server's ports and certificates. A TLS key lives in memory only, and is replaced at a third of its life."""
+"""A server's ports and certificates. A TLS key is never stored, and is replaced at a third of its life."""
 
-import os
+import secrets
 import socket
 import ssl
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -114,7 +115,8 @@ class Listening:
 def _context(tls: Tls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    with open(os.memfd_create("tls"), "wb", buffering=0) as file:  # The module reads a key only from a path.
-        file.write(b"\n".join([tls.key or b"", tls.certificate or b""]))
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    password = secrets.token_hex(32).encode()
+    with tempfile.NamedTemporaryFile(buffering=0) as file:  # The module reads a key only from a path.
+        file.write(pki.locked(tls, password) + (tls.certificate or b""))
+        context.load_cert_chain(file.name, password=password)
     return context

@@ -12,6 +12,9 @@ CERTIFICATE_EXPIRY = Gauge("cipherpool_certificate_expiry_seconds", "Of the oper
 MESSAGE_BYTES = Counter("cipherpool_message_bytes", "Bodies taken in and given out", ["kind", "direction"])
 REPORTS = Counter("cipherpool_reports", "Reports stored by the gateway, or judged by an aggregator", ["outcome"])
 
+for _outcome in ("stored", "repeated", "valid", "rejected"):  # A rate misses what a new series starts with.
+    REPORTS.labels(_outcome)
+
 # The gateway
 REQUESTS = Counter("cipherpool_requests", "Requests answered", ["operation", "code"])
 REQUEST_SECONDS = Histogram(

@@ -102,3 +102,8 @@ def expiry(tls: Tls) -> float:
     if serialization.load_pem_private_key(tls.key or b"", None).public_key() != certificate.public_key():
         raise ValueError
     return certificate.not_valid_after_utc.timestamp()
+
+
+def locked(tls: Tls, password: bytes) -> bytes:
+    key = serialization.load_pem_private_key(tls.key or b"", None)
+    return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.BestAvailableEncryption(password))

@@ -1,0 +1,116 @@
+"""Creates the Secrets that are absent, changes none that exists, and publishes each server's export."""
+
+import base64
+import json
+import os
+import secrets
+import ssl
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from cipherpool_core.api.address import host_and_port
+from cipherpool_core.errors import CipherpoolError, InputError
+from cipherpool_service import credentials
+from cipherpool_service.peers import Peer
+
+ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+Data = dict[str, str]
+
+
+class Cluster:
+    def __init__(self, release: str) -> None:
+        api = host_and_port(os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"]))
+        trusted = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
+        self._labels = {"app.kubernetes.io/name": "cipherpool", "app.kubernetes.io/instance": release}
+        self._http = httpx.Client(
+            base_url=f"https://{api}/api/v1/namespaces/{(ACCOUNT / 'namespace').read_text()}",
+            headers={"authorization": f"Bearer {(ACCOUNT / 'token').read_text()}"},
+            verify=trusted,
+            trust_env=False,
+            timeout=60,
+        )
+
+    def find(self, name: str) -> Data | None:
+        response = self._http.get(f"secrets/{name}")
+        if response.status_code == 404:
+            return None
+        return {
+            key: base64.b64decode(value).decode()
+            for key, value in response.raise_for_status().json().get("data", {}).items()
+        }
+
+    def secret(self, name: str, key: str, make: Callable[[], Data] | None) -> str:
+        data = self.find(name)
+        if data is None and make:
+            data = make()
+            self._http.post("secrets", json={"metadata": self._metadata(name), "stringData": data}).raise_for_status()
+            print(f"Created the Secret {name}.")
+        if not data or key not in data:
+            raise InputError(f"There is no Secret {name} with the key {key}.")
+        return data[key]
+
+    def publish(self, name: str, data: Data) -> None:
+        body = {"metadata": self._metadata(name), "data": data}
+        response = self._http.put(f"configmaps/{name}", json=body)
+        (self._http.post("configmaps", json=body) if response.status_code == 404 else response).raise_for_status()
+
+    def _metadata(self, name: str) -> dict[str, object]:
+        return {"name": name, "labels": self._labels}
+
+
+def random(key: str) -> Data:
+    return {key: secrets.token_hex(32)}
+
+
+def backends(prefix: str, name: str, redis_password: str) -> Data:
+    password = secrets.token_hex(32)
+    database = f"postgresql://{name}-server:{password}@{prefix}-postgres/{name}"
+    redis = f"redis://:{redis_password}@{prefix}-redis"
+    return {"password": password, "database": f"{database}-data", "key-database": f"{database}-keys", "redis": redis}
+
+
+def keys(cluster: Cluster, server: dict[str, Any], folder: Path) -> credentials.Credentials:
+    def create() -> Data:
+        credentials.create(folder, folder / "secret", server["role"], server["name"], server["operator"])
+        return {credentials.FILE: (folder / credentials.FILE).read_text()}
+
+    new = server["ownKeys"] and cluster.find(server["keysSecret"]) is None
+    secret = cluster.secret(server["encryptionSecret"], "secret", partial(random, "secret") if new else None)
+    (folder / "secret").write_text(secret)
+    (folder / credentials.FILE).write_text(
+        cluster.secret(server["keysSecret"], credentials.FILE, create if new else None)
+    )
+    own = credentials.Credentials(folder, folder / "secret")
+    for field in ("name", "role", "operator"):
+        if (held := getattr(own.card, field)) != server[field]:
+            raise InputError(f"The keys in {server['keysSecret']} have the {field} {held}, which cannot change.")
+    return own
+
+
+def main(prefix: str, release: str, servers: str) -> None:
+    cluster, exports = Cluster(release), {}
+    for server in json.loads(servers):
+        with tempfile.TemporaryDirectory() as folder:
+            own = keys(cluster, server, Path(folder))
+        exports[f"{own.card.name}.json"] = Peer.of(own).model_dump_json(indent=2)
+        exports[f"{own.card.name}.pem"] = own.root_certificate
+        exports[f"{own.card.name}.fingerprint"] = own.card.fingerprint
+        if server["bundled"]:
+            redis_password = cluster.secret(f"{prefix}-redis", "password", partial(random, "password"))
+            cluster.secret(
+                server["backendsSecret"], "password", partial(backends, prefix, server["name"], redis_password)
+            )
+    cluster.publish(f"{prefix}-exports", exports)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except CipherpoolError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,153 @@
+{{- define "cipherpool.name" -}}
+{{- contains "cipherpool" .Release.Name | ternary .Release.Name (printf "%s-cipherpool" .Release.Name) -}}
+{{- end -}}
+
+{{/* The enabled servers as JSON, by name, each with its defaults and the names of its objects filled in. */}}
+{{- define "cipherpool.servers" -}}
+{{- $servers := dict -}}
+{{- range $name, $own := .Values.servers -}}
+  {{- $id := printf "%s-%s" (include "cipherpool.name" $) $name -}}
+  {{- $server := mustMergeOverwrite (deepCopy $.Values.defaults) (dict "role" $name) (deepCopy (default dict $own)) -}}
+  {{- $_ := merge $server (dict "name" $name "id" $id) -}}
+  {{- $_ = set $server "gateway" (eq $server.role "auth") -}}
+  {{- $_ = set $server "bundled" (not $server.backendsSecret) -}}
+  {{- $_ = set $server "ownKeys" (not $server.keysSecret) -}}
+  {{- if $server.enabled -}}
+    {{- if gt (len $id) 54 }}{{ fail (printf "%s is over 54 characters. Choose a shorter release name." $id) }}{{ end -}}
+    {{- if not (has $server.role (($.Files.Get "files/roles.txt") | splitList "\n")) }}{{ fail (printf "servers.%s needs a role, since %s is not one." $name $server.role) }}{{ end -}}
+    {{- if not $server.operator }}{{ fail (printf "servers.%s.operator must name who runs it." $name) }}{{ end -}}
+    {{- if ne $server.gateway (eq $name "auth") }}{{ fail "The gateway, and no other server, is named auth." }}{{ end -}}
+    {{- if ne $server.ownKeys (not $server.encryptionSecret) }}{{ fail (printf "servers.%s needs both keysSecret and encryptionSecret, or neither." $name) }}{{ end -}}
+    {{- if and (eq $server.autoscaling.by "queue") (or $server.gateway (not $.Values.monitoring.prometheusUrl)) -}}
+      {{- fail (printf "servers.%s cannot scale by queue: the gateway has none, and the others need monitoring.prometheusUrl." $name) -}}
+    {{- end -}}
+    {{- $_ = set $server "keysSecret" (default (printf "%s-keys" $id) $server.keysSecret) -}}
+    {{- $_ = set $server "encryptionSecret" (default (printf "%s-secret" $id) $server.encryptionSecret) -}}
+    {{- $_ = set $server "backendsSecret" (default (printf "%s-backends" $id) $server.backendsSecret) -}}
+    {{- $_ = set $servers $name $server -}}
+  {{- end -}}
+{{- end -}}
+{{- if not $servers }}{{ fail "No server is enabled." }}{{ end -}}
+{{- if eq (hasKey $servers "auth") (not (empty .Values.gateway.url)) -}}
+  {{- fail "Either run the gateway (servers.auth.enabled), or name another's (gateway.url), but not both." -}}
+{{- end -}}
+{{- range $servers -}}
+  {{- if and $.Values.gateway.url (not .peers.auth) -}}
+    {{- fail (printf "servers.%s must trust its gateway. Add: --set-file defaults.peers.auth=FILE" .name) -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $servers -}}
+{{- end -}}
+
+{{/* The names of the servers that use the bundled backends, with spaces between. */}}
+{{- define "cipherpool.bundled" -}}
+{{- $names := list -}}
+{{- range include "cipherpool.servers" . | fromJson }}{{ if .bundled }}{{ $names = append $names .name }}{{ end }}{{ end -}}
+{{- join " " $names -}}
+{{- end -}}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "cipherpool.selector" -}}
+app.kubernetes.io/name: cipherpool
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{- define "cipherpool.labels" -}}
+{{ include "cipherpool.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end -}}
+
+{{/* Takes (list $ UID). With the next, it meets the restricted Pod Security level. */}}
+{{- define "cipherpool.pod" -}}
+enableServiceLinks: false
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  fsGroup: {{ last . }}
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "cipherpool.container" -}}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{- define "cipherpool.gatewayHost" -}}
+{{ include "cipherpool.name" . }}-auth.{{ .Release.Namespace }}.svc
+{{- end -}}
+
+{{- define "cipherpool.peerHost" -}}
+{{ include "cipherpool.name" . }}-auth-peer.{{ .Release.Namespace }}.svc
+{{- end -}}
+
+{{- define "cipherpool.publicHosts" -}}
+{{ concat (list .Values.ingress.restHost .Values.ingress.grpcHost) .Values.gateway.hosts | compact | uniq | join "," }}
+{{- end -}}
+
+{{- define "cipherpool.tlsSecret" -}}
+{{- if and .Values.gateway.tlsSecret .Values.gateway.issuerRef }}{{ fail "Set gateway.tlsSecret or gateway.issuerRef, but not both." }}{{ end -}}
+{{- if .Values.gateway.issuerRef }}{{ include "cipherpool.name" . }}-auth-tls{{ else }}{{ .Values.gateway.tlsSecret }}{{ end -}}
+{{- end -}}
+
+{{/* Takes (list $ SERVER): its settings, and where its files are. */}}
+{{- define "cipherpool.environment" -}}
+{{- $ := first . }}{{ $server := last . -}}
+{{- $settings := dict "DIRECTORY" "/etc/cipherpool/keys" "SECRET_FILE" "/etc/cipherpool/secret/secret" "PEERS" "/etc/cipherpool/peers" "BIND" "0.0.0.0" "PLAIN_BACKENDS" $server.bundled -}}
+{{- $_ := merge $settings (dict "DATABASE_FILE" "/etc/cipherpool/backends/database" "REDIS_FILE" "/etc/cipherpool/backends/redis" "HOSTS" "localhost") -}}
+{{- if $server.gateway -}}
+  {{- $_ = set $settings "HOSTS" (list "localhost" (include "cipherpool.gatewayHost" $) (include "cipherpool.peerHost" $) (include "cipherpool.publicHosts" $) | compact | join ",") -}}
+  {{- $_ = set $settings "BEHIND_PROXY" (or $.Values.ingress.restHost $.Values.ingress.grpcHost | empty | not) -}}
+  {{- if include "cipherpool.tlsSecret" $ -}}
+    {{- $_ = merge $settings (dict "TLS_CERTIFICATE" "/etc/cipherpool/tls/tls.crt" "TLS_KEY" "/etc/cipherpool/tls/tls.key") -}}
+  {{- end -}}
+{{- else -}}
+  {{- $_ = merge $settings (dict "KEY_DATABASE_FILE" "/etc/cipherpool/backends/key-database" "WORKERS" $server.workers "DUMPS_ONLY" $server.bundled) -}}
+  {{- $_ = set $settings "GATEWAY" (default (printf "grpcs://%s:8472" (include "cipherpool.peerHost" $)) $.Values.gateway.url) -}}
+  {{- $_ = set $settings "SERVE" (or $.Values.gateway.url $server.allow | empty | ternary "anyone" "peers") -}}
+{{- end -}}
+env:
+{{- range $name, $value := mustMergeOverwrite $settings $server.settings }}
+  - {name: CIPHERPOOL_{{ $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
+{{- end }}
+volumeMounts:
+  - {name: tmp, mountPath: /tmp}
+{{- range (include "cipherpool.volumes" . | fromYaml).volumes | rest }}
+  - {name: {{ .name }}, mountPath: /etc/cipherpool/{{ .name }}, readOnly: true}
+{{- end }}
+{{- end -}}
+
+{{- define "cipherpool.volumes" -}}
+{{- $ := first . }}{{ $server := last . -}}
+volumes:
+  - {name: tmp, emptyDir: {sizeLimit: 256Mi}}
+{{- $tls := $server.gateway | ternary (include "cipherpool.tlsSecret" $) "" }}
+{{- range $name, $secret := dict "keys" $server.keysSecret "secret" $server.encryptionSecret "backends" $server.backendsSecret "extra" $server.extraSecret "tls" $tls }}
+{{- if $secret }}
+  - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}, defaultMode: 288}}
+{{- end }}
+{{- end }}
+  - name: peers
+    projected:
+      sources:
+        - configMap: {name: {{ include "cipherpool.name" $ }}-exports}
+        - configMap: {name: {{ $server.id }}-peers}
+{{- end -}}
+
+{{/* Where members log in: a certificate that the operator gives is for the public names only. */}}
+{{- define "cipherpool.memberUrl" -}}
+{{- if .Values.ingress.restHost }}https://{{ .Values.ingress.restHost }}
+{{- else if .Values.ingress.grpcHost }}grpcs://{{ .Values.ingress.grpcHost }}
+{{- else if and .Values.gateway.hosts (include "cipherpool.tlsSecret" .) }}https://{{ first .Values.gateway.hosts }}:8470
+{{- else }}https://{{ include "cipherpool.gatewayHost" . }}:8470
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,24 @@
+{{- if .Values.monitoring.serviceMonitor }}
+{{- range $server := include "cipherpool.servers" $ | fromJson }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ .id }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "cipherpool.labels" (list $ .name) | nindent 4 }}
+    {{- with $.Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels: {{- include "cipherpool.selector" (list $ .name) | nindent 6 }}
+  endpoints:
+    - port: monitor
+      scheme: https
+      tlsConfig:
+        serverName: localhost
+        ca:
+          configMap: {name: {{ include "cipherpool.name" $ }}-exports, key: {{ .name }}.pem}
+      relabelings:
+        - {action: replace, targetLabel: server, replacement: {{ .name }}}
+{{- end }}
+{{- end }}

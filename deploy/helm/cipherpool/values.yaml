@@ -1,0 +1,120 @@
+# README.md and values.schema.json are made from this file: run `make chart` after changing it.
+
+# -- The image of every role. `make image` builds it.
+image: localhost/cipherpool:dev
+# -- One of: Always, IfNotPresent, Never.
+imagePullPolicy: IfNotPresent
+# -- Like `[{name: registry}]`.
+imagePullSecrets: []
+
+# -- The servers, by name. Each takes any key of `defaults`, and `role` if that differs from its name.
+servers:
+  auth: {operator: trial-a}
+  evaluator: {operator: trial-a}
+  keyserver: {operator: trial-b}
+  aggregator-1: {role: aggregator, operator: trial-a}
+  aggregator-2: {role: aggregator, operator: trial-b}
+
+defaults:
+  # -- False leaves the server to another organisation.
+  enabled: true
+  # -- The organisation that runs it. It is part of the fingerprint, so it cannot change.
+  operator: ""
+  # -- Ignored under autoscaling.
+  replicas: 1
+  # -- Worker processes in each replica.
+  workers: 1
+  # -- Whose studies it takes, if its gateway is another's: the name and fingerprint of each proposer, recipient and other server.
+  allow: {}
+  # -- Other organisations' servers that it trusts, by name: the text of each one's `cipherpool peer export`.
+  peers: {}
+  # -- A Secret with `server.json` from `cipherpool server init`. By default a job makes one if it is absent.
+  keysSecret: ""
+  # -- A Secret with `secret`, under which those keys are encrypted. It goes with `keysSecret`.
+  encryptionSecret: ""
+  # -- A Secret with the URLs `database`, `redis` and, except for the gateway, `key-database`. By default, the bundled ones.
+  backendsSecret: ""
+  # -- A Secret to mount at /etc/cipherpool/extra, such as the roots that those URLs name.
+  extraSecret: ""
+  # -- More settings, without their prefix, like `{RATE: 500}`.
+  settings: {}
+  # -- Of each replica.
+  resources: {requests: {cpu: 100m, memory: 512Mi}, limits: {memory: 4Gi}}
+  # -- Changing these restarts the pods.
+  podAnnotations: {}
+  # -- As in a pod's spec.
+  nodeSelector: {}
+  # -- As in a pod's spec.
+  tolerations: []
+  autoscaling:
+    # -- One of: none, cpu, queue. `cpu` makes an HPA, and `queue` a KEDA ScaledObject.
+    by: none
+    # -- The fewest replicas.
+    minReplicas: 1
+    # -- The most replicas.
+    maxReplicas: 8
+    # -- Under `cpu`: the target, as a percentage of the request.
+    cpuPercent: 80
+    # -- Under `queue`: the due jobs for each replica.
+    jobsPerReplica: 4
+
+gateway:
+  # -- The peer port of another organisation's gateway, like `grpcs://pool.example.org:8472`.
+  url: ""
+  # -- Names by which others reach this release's gateway, besides its Services and its Ingress.
+  hosts: []
+  # -- For members. One of: ClusterIP, NodePort, LoadBalancer.
+  serviceType: ClusterIP
+  # -- For other organisations' servers, whose mutual TLS must reach the pods. One of: ClusterIP, NodePort, LoadBalancer.
+  peerServiceType: ClusterIP
+  # -- A TLS Secret for members' connections. With neither this nor an issuer, the gateway issues its own certificates.
+  tlsSecret: ""
+  # -- A cert-manager issuer for that certificate, like `{kind: ClusterIssuer, name: public}`.
+  issuerRef: {}
+
+ingress:
+  # -- The host for REST. Empty makes no Ingress.
+  restHost: ""
+  # -- The host for gRPC. Empty makes no Ingress.
+  grpcHost: ""
+  # -- Empty takes the cluster's default.
+  className: ""
+  # -- The gateway speaks only TLS. These suit ingress-nginx.
+  restAnnotations:
+    nginx.ingress.kubernetes.io/backend-protocol: HTTPS
+    nginx.ingress.kubernetes.io/proxy-body-size: 5m
+  # -- Likewise.
+  grpcAnnotations:
+    nginx.ingress.kubernetes.io/backend-protocol: GRPCS
+    nginx.ingress.kubernetes.io/proxy-body-size: "0"
+
+# For a trial: one pod each, no backups, and no TLS. They are left out if every server has a `backendsSecret`.
+bundled:
+  # -- The official image.
+  postgresImage: postgres:17-trixie
+  # -- The official image.
+  redisImage: redis:7.2
+  # -- PostgreSQL's volume.
+  storage: 20Gi
+  # -- Empty takes the cluster's default.
+  storageClass: ""
+
+networkPolicy:
+  # -- A policy for each pod, which lets in only those who call it.
+  enabled: true
+  # -- Who may read the metrics, as a policy's `from`.
+  monitors: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+  # -- Egress rules for a server whose gateway or backends are outside the release. By default it may call anything.
+  externalEgress: [{}]
+
+monitoring:
+  # -- Needs the Prometheus Operator.
+  serviceMonitor: false
+  # -- The alerts. Needs the Prometheus Operator.
+  prometheusRule: false
+  # -- For those two.
+  labels: {}
+  # -- A ConfigMap of dashboards, which Grafana's sidecar finds by its label.
+  dashboards: true
+  # -- For KEDA, like `http://prometheus.monitoring:9090`.
+  prometheusUrl: ""

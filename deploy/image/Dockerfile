@@ -1,0 +1,34 @@
+# Every role, and the client. Build it from the checkout's root, with `make image`.
+ARG BASE=python:3.12-slim-trixie
+
+FROM ${BASE} AS build
+RUN python -m venv /tools && /tools/bin/pip install --quiet uv
+ENV PATH=/tools/bin:$PATH UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
+WORKDIR /source
+COPY pyproject.toml requirements.txt ./
+RUN uv venv --quiet --python "$(command -v python3.12 | xargs realpath)" /opt/cipherpool \
+    && uv pip install --quiet --python /opt/cipherpool --constraint requirements.txt -r pyproject.toml \
+    && cd /opt/cipherpool/lib/python*/site-packages/pyarrow && rm -r include src tests *flight*
+COPY . .
+# A Linux wheel under dist/, if there is one to hand. Otherwise it is built here, with a newer Rust than trixie's own.
+ARG WHEEL=
+RUN if [ -z "$WHEEL" ]; then \
+      apt-get update -qq \
+      && mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Release: trixie' | head -n 1) \
+      && echo "deb $mirror trixie-backports main" >/etc/apt/sources.list.d/backports.list \
+      && apt-get update -qq \
+      && apt-get install -qqy --no-install-recommends -t trixie-backports cargo rustc gcc libc6-dev >/dev/null; \
+    fi \
+    && uv pip install --quiet --python /opt/cipherpool --no-deps "${WHEEL:-.}"
+
+FROM ${BASE}
+RUN apt-get update -qq && apt-get install -qqy --no-install-recommends libgomp1 >/dev/null \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --home-dir /tmp --no-create-home cipherpool \
+    && install -d -o 10001 -g 10001 /identity /data
+COPY --from=build /opt/cipherpool /opt/cipherpool
+ENV PATH=/opt/cipherpool/bin:$PATH CIPHERPOOL_HOME=/identity
+USER 10001:10001
+WORKDIR /data
+ENTRYPOINT ["cipherpool"]
+CMD ["--help"]

@@ -1,0 +1,95 @@
+"""What the chart renders, including the options that need controllers which a test cluster may lack."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+CHART = Path(__file__).parents[2] / "deploy/helm/cipherpool"
+EVERYTHING = {
+    "servers": {
+        "auth": {"autoscaling": {"by": "cpu"}, "settings": {"STORAGE_BYTES": 50_000_000_000}},
+        "evaluator": {"autoscaling": {"by": "queue"}},
+        "aggregator-3": {"role": "aggregator", "operator": "acme", "keysSecret": "k", "encryptionSecret": "e"},
+    },
+    "gateway": {"issuerRef": {"kind": "ClusterIssuer", "name": "public"}},
+    "ingress": {"restHost": "pool.example.org", "grpcHost": "grpc.example.org"},
+    "monitoring": {"serviceMonitor": True, "prometheusRule": True, "prometheusUrl": "http://p", "labels": {"a": "b"}},
+}
+
+
+def template(values):
+    command = ["helm", "template", "cipherpool", CHART, "--values=-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def objects(values):
+    done = template(values)
+    assert done.returncode == 0, done.stderr
+    return {(o["kind"], o["metadata"]["name"]): o for o in YAML(typ="safe").load_all(done.stdout) if o}
+
+
+def test_it_lints_and_renders_the_same_twice_with_no_secret():
+    subprocess.run(["helm", "lint", "--strict", CHART], check=True, capture_output=True)
+    assert template(EVERYTHING).stdout == template(EVERYTHING).stdout
+    assert "Secret" not in {kind for kind, _ in objects(EVERYTHING)}
+
+
+def test_the_api_server_accepts_every_option_that_is_its_own():
+    rendered = objects(EVERYTHING)
+    others = {"ScaledObject", "ServiceMonitor", "PrometheusRule", "Certificate"}
+    assert {kind for kind, _ in rendered} >= {*others, "Ingress", "HorizontalPodAutoscaler", "PodDisruptionBudget"}
+    own = [o for (kind, _), o in rendered.items() if kind not in others]
+    command = ["kubectl", "create", "--dry-run=server", "--validate=strict", "-f-"]
+    done = subprocess.run(
+        command, input=json.dumps({"apiVersion": "v1", "kind": "List", "items": own}), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    alerts = YAML(typ="safe").load(CHART / "files/alerts.yaml")
+    assert rendered["PrometheusRule", "cipherpool"]["spec"] == alerts
+    assert len(rendered["ConfigMap", "cipherpool-dashboards"]["data"]) == 4
+    gateway = rendered["Deployment", "cipherpool-auth"]["spec"]
+    assert "replicas" not in gateway
+    assert {"name": "CIPHERPOOL_STORAGE_BYTES", "value": "50000000000"} in gateway["template"]["spec"]["containers"][0][
+        "env"
+    ]
+
+
+def test_a_server_mounts_only_its_own_secrets_and_may_call_only_what_it_needs():
+    rendered = objects({})
+    volumes = rendered["Deployment", "cipherpool-evaluator"]["spec"]["template"]["spec"]["volumes"]
+    mounted = {volume["secret"]["secretName"] for volume in volumes if "secret" in volume}
+    assert mounted == {f"cipherpool-evaluator-{name}" for name in ("keys", "secret", "backends")}
+    policy = rendered["NetworkPolicy", "cipherpool-keyserver"]["spec"]
+    assert [[port["port"] for port in rule["ports"]] for rule in policy["egress"]] == [[53, 53], [8472], [5432], [6379]]
+    assert [rule["ports"] for rule in policy["ingress"]] == [[{"port": "monitor"}]]
+
+
+def test_external_backends_leave_the_bundled_ones_out():
+    rendered = objects(
+        {"servers": {name: {"backendsSecret": name} for name in YAML().load(CHART / "values.yaml")["servers"]}}
+    )
+    assert not [name for _, name in rendered if name.endswith(("postgres", "redis"))]
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"imagee": "x"}, "imagee"),
+        ({"servers": {"auth": {"replica": 2}}}, "replica"),
+        ({"servers": {"third": {"operator": "x"}}}, "needs a role"),
+        ({"servers": {"third": {"role": "aggregator"}}}, "must name who runs it"),
+        ({"servers": {"auth": {"enabled": False}}}, "gateway.url"),
+        ({"servers": {"auth": {"enabled": False}}, "gateway": {"url": "grpcs://x"}}, "must trust its gateway"),
+        ({"servers": {"auth": {"keysSecret": "k"}}}, "encryptionSecret"),
+        ({"servers": {"auth": {"peers": {"x": "nonsense"}}}}, "peer export"),
+        ({"servers": {"evaluator": {"autoscaling": {"by": "queue"}}}}, "prometheusUrl"),
+        ({"ingress": {"restHost": "a.example.org"}}, "tlsSecret"),
+    ],
+)
+def test_a_conflict_stops_with_an_explanation(values, words):
+    done = template(values)
+    assert done.returncode
+    assert words in done.stderr

@@ -1,0 +1,131 @@
+"""The chart on a real cluster. Each test builds on those before it."""
+
+import json
+import re
+
+from support import ROWS, expected, study, wait_for
+
+PARTIES = ["north", "south"]
+ANSWER = expected({party: ROWS[party] for party in PARTIES})
+PODS = ["auth", "keyserver", "evaluator", "aggregator-1", "aggregator-2", "redis", "postgres"]
+
+
+def propose(release, *options):
+    study_id = release.cli("north", "study", "propose", "study.yaml", *options)
+    for party in PARTIES:
+        release.cli(party, "study", "approve", study_id)
+    return study_id
+
+
+def contribute(release, party, study_id):
+    release.cli(party, "study", "contribute", study_id, "--data", f"{party}.csv")
+
+
+def finish(release, study_id):
+    contribute(release, "south", study_id)
+    return tuple(map(tuple, json.loads(release.cli("north", "study", "result", study_id, "--format", "json"))["rows"]))
+
+
+def ready(release, component):
+    def is_ready(pod):
+        return any((c["type"], c["status"]) == ("Ready", "True") for c in pod["status"].get("conditions", []))
+
+    return [pod["metadata"]["uid"] for pod in release.pods(component) if is_ready(pod)]
+
+
+def test_an_install_works_and_passes_its_own_test(consortium):
+    assert "can decrypt every party's input" in consortium.apply()
+    assert re.findall(r"(\w+) gave the right answer", consortium.test()) == ["prefhe", "prio"]
+
+
+def test_the_notes_lead_to_a_first_study_with_the_image_as_the_client(consortium):
+    files = {
+        f"{party}.csv": "g,x\n" + "".join(f"{g},{'' if x is None else x}\n" for g, x in ROWS[party])
+        for party in PARTIES
+    }
+    consortium.start_client(
+        {**files, "study.yaml": json.dumps(study(parties=PARTIES)), "ca.pem": consortium.export("auth.pem")}
+    )
+    invite = consortium.kubectl("exec", "deploy/cipherpool-auth", "--", "cipherpool", "server", "admin-invite").strip()
+    host, known = f"cipherpool-auth.{consortium.namespace}.svc", {}
+    for name, url in {
+        "admin": f"https://{host}:8470",
+        "north": f"https://{host}:8470",
+        "south": f"grpcs://{host}:8471",
+    }.items():
+        known[name] = consortium.cli(name, "identity", "new")
+        consortium.cli(
+            name,
+            "login",
+            url,
+            "--ca",
+            "ca.pem",
+            "--invite",
+            invite if name == "admin" else consortium.cli("admin", "invite", name),
+        )
+    known |= {name: consortium.export(f"{name}.fingerprint") for name in PODS[1:5]}
+    trust = (
+        f"import cipherpool; [cipherpool.Home('/identity/' + p).trust(*k) for p in {PARTIES} for k in {known}.items()]"
+    )
+    consortium.kubectl("exec", "client", "--", "python", "-c", trust)
+
+    notes = consortium.helm("get", "notes", "cipherpool")
+    first_study = notes[notes.index("printf") : notes.index("Another organisation's")].replace("gateway-admin", "north")
+    shown = consortium.kubectl(
+        "exec", "client", "--", "sh", "-ec", f"cd /tmp; export CIPHERPOOL_HOME=/identity/north\n{first_study}"
+    )
+    assert "53.66666" in shown  # The mean of 41, 57 and 63.
+
+
+def test_each_pod_can_be_deleted_during_a_study(consortium):
+    studies = [propose(consortium, "--protocol", protocol) for protocol in ("prefhe", "prio")]
+    for component in PODS:
+        contribute(consortium, "north", studies[component.startswith(("aggregator", "redis"))])
+        (before,) = ready(consortium, component)
+        consortium.kubectl("delete", "pod", "-l", f"app.kubernetes.io/component={component}", "--grace-period=1")
+        wait_for(lambda: set(ready(consortium, component)) - {before}, 300)  # noqa: B023
+    wait_for(lambda: all(ready(consortium, component) for component in PODS), 300)
+    assert [finish(consortium, study_id) for study_id in studies] == [ANSWER, ANSWER]
+
+
+def test_an_upgrade_scales_the_evaluator_and_keeps_identities_and_open_studies(consortium):
+    def keys():
+        secrets = consortium.get("secrets", "-l", "app.kubernetes.io/name=cipherpool")["items"]
+        return {secret["metadata"]["name"]: secret["data"] for secret in secrets}
+
+    study_id, before = propose(consortium), keys()
+    contribute(consortium, "north", study_id)
+    old = {uid for component in PODS[:5] for uid in ready(consortium, component)}
+    consortium.apply("--set=servers.evaluator.replicas=2", "--set=defaults.podAnnotations.revision=two")
+    wait_for(lambda: not old & {uid for component in PODS[:5] for uid in ready(consortium, component)}, 300)
+    wait_for(lambda: len(ready(consortium, "evaluator")) == 2, 300)
+    assert len(before) == 16
+    assert keys() == before
+    assert finish(consortium, study_id) == ANSWER
+
+
+def test_two_releases_cooperate_as_two_organisations(consortium, notary, tmp_path):
+    (tmp_path / "auth.json").write_text(consortium.export("auth.json"))
+    served = {
+        "north": consortium.cli("north", "identity", "show"),
+        "evaluator": consortium.export("evaluator.fingerprint"),
+    }
+    notes = notary.apply(
+        f"--values={notary.chart}/examples/keyserver-only.yaml",
+        f"--set=gateway.url=grpcs://cipherpool-auth-peer.{consortium.namespace}.svc:8472",
+        f"--set-file=defaults.peers.auth={tmp_path}/auth.json",
+        f"--set-json=servers.keyserver.allow={json.dumps(served)}",
+    )
+    assert "WARNING" not in notes
+    (tmp_path / "keyserver.json").write_text(notary.export("keyserver.json"))
+    consortium.apply(
+        "--set=servers.keyserver.enabled=false", f"--set-file=servers.auth.peers.keyserver={tmp_path}/keyserver.json"
+    )
+    consortium.cli("admin", "revoke", "keyserver")  # Which frees the name.
+    assert "keyserver reaches its gateway" in notary.test()
+    for party in PARTIES:
+        consortium.cli(party, "trust", "add", "keyserver", notary.export("keyserver.fingerprint"), "--replace")
+    study_id = propose(consortium, "--set", "recipients=[north]", "--set", "servers.keyserver.operator=notary")
+    contribute(consortium, "north", study_id)
+    assert finish(consortium, study_id) == ANSWER
+    assert study_id in notary.kubectl("logs", "deploy/cipherpool-keyserver")

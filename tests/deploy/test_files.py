@@ -1,0 +1,32 @@
+"""The parts of deploy/ that need no cluster."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from cipherpool._internal.stack import every_seat
+from cipherpool_service.peers import Peers
+from deploy import chart_docs
+from support import COMMAND
+
+COMPOSE = Path(__file__).parents[2] / "deploy/compose"
+
+
+def test_the_charts_generated_files_are_current():
+    assert [path.name for path, content in chart_docs.files().items() if path.read_text() != content] == []
+
+
+def test_the_chart_and_the_compose_file_have_every_server():
+    names = {seat.name for seat in every_seat()}
+    assert set(YAML().load(chart_docs.CHART / "values.yaml")["servers"]) == names
+    assert set(YAML().load(COMPOSE / "compose.yaml")["services"]) == {"init", *names}
+
+
+def test_the_compose_files_first_step_makes_the_servers_peers(tmp_path):
+    path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", COMPOSE / "init.sh", tmp_path], env={"PATH": path}, check=True, capture_output=True)
+    others = {seat.name for seat in every_seat()} - {"auth"}
+    assert set(Peers(tmp_path / "auth/server/peers").all()) == others
+    assert all(set(Peers(tmp_path / name / "server/peers").all()) == {"auth"} for name in others)
