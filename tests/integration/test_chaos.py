@@ -91,9 +91,11 @@ class Gremlin:
 
     def watch(self):
         logs = {key: role.log.open() for key, role in self.stack.roles.items()}
-        while not self.stop.wait(0.002):
+        unfinished = dict.fromkeys(logs, "")
+        while not self.stop.wait(0.005):
             for key, file in logs.items():
-                for entry in map(json.loads, file.readlines()):
+                *lines, unfinished[key] = (unfinished[key] + file.read()).split("\n")
+                for entry in map(json.loads, lines):
                     moment = (self.stack.roles[key].seat.name, entry["event"], entry.get("step") or entry.get("kind"))
                     if entry.get("scope") == self.study_id and moment in self.plan:
                         self.pending.append(self.pool.submit(self.strike, self.plan[moment], key))
