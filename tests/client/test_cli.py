@@ -62,7 +62,7 @@ def test_run_prints_the_answer_and_leaves_nothing(study_file, files, scratch):
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_run_leaves_no_server(study_file, files, scratch, how):
     process = subprocess.Popen([COMMAND, "run", study_file, *data(files)], stderr=subprocess.DEVNULL)
-    wait_for(lambda: list(scratch.glob("*/evaluator/keys/enrolment")))
+    wait_for(lambda: list(scratch.glob("*/evaluator/peers/auth.json")))
     assert len(running(scratch)) > 3
     process.send_signal(how)
     process.wait()

@@ -150,7 +150,7 @@ def test_what_is_not_a_file(reader):
     assert "is a folder" in reader.error(reader.path.parent, COLUMNS)
     os.mkfifo(reader.path)
     assert "is not a regular file" in reader.error(reader.path, COLUMNS)
-    assert "Cannot read a table from a list" in reader.error([], COLUMNS)
+    assert "Cannot read a table from a set" in reader.error(set(), COLUMNS)
 
 
 def test_the_report_says_how_the_file_was_read(reader):

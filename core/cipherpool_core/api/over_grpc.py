@@ -64,7 +64,9 @@ class GrpcTransport:
                 raise LimitError(str(error.details())) from None
             if re.search("CERTIFICATE|Hostname Verification|not in peer certificate", str(error.details())):
                 raise UnavailableError("a TLS certificate was refused", CERTIFICATE_HINT) from None
-            raise UnavailableError(f"gRPC status {error.code().name}") from None
+            # Of a host with several addresses, gRPC tells only the last one's error, which may hide the handshake's.
+            hint = f"Is it running? {CERTIFICATE_HINT}" if self._url.secure else None
+            raise UnavailableError(f"gRPC status {error.code().name}", hint) from None
         except ValueError:
             raise UnavailableError("the connection is closed") from None
         return decode(operation.reply, answer)
