@@ -65,7 +65,8 @@ def main(role: str, form: type[Own], running: Running[Own]) -> None:
             if supervised():
                 threading.Thread(target=watch_supervisor, daemon=True).start()
                 print(json.dumps(facts), flush=True)
-            stop.wait()
+            while not stop.wait(0.1):  # A signal that lands on another thread does not wake this one.
+                pass
             log.info("draining")
     except CipherpoolError as error:
         log.error("cannot run", reason=error.message, hint=error.hint)
