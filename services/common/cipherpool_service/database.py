@@ -74,16 +74,14 @@ def _engine(text: str, plain: bool) -> sa.Engine:
     ):
         raise InputError("The database's URL allows plain text to another machine.", "Use sslmode=verify-full.")
 
-    class BinaryCursor(psycopg.Cursor[Any]):
-        """As text, every stored byte would come back as two hexadecimal digits."""
-
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options)
-            self.format = psycopg.pq.Format.BINARY
+    def choose_format(connection: sa.Connection, cursor: Any, *rest: object) -> None:
+        """As text, every stored byte would come back as two hexadecimal digits. Reflection needs text, though."""
+        if not connection.get_execution_options().get("reflects"):
+            cursor.format = psycopg.pq.Format.BINARY
 
     engine = sa.create_engine(
         "postgresql+psycopg://",
-        connect_args={**_CONNECTION, **given, "cursor_factory": BinaryCursor},
+        connect_args={**_CONNECTION, **given},
         hide_parameters=True,
         isolation_level="READ COMMITTED",
         pool_size=6,
@@ -91,6 +89,7 @@ def _engine(text: str, plain: bool) -> sa.Engine:
         pool_use_lifo=True,
     )
     sa.event.listen(engine, "connect", _prepare_postgres)
+    sa.event.listen(engine, "before_cursor_execute", choose_format)
     return engine
 
 
@@ -189,7 +188,7 @@ class Database:
         config.set_main_option("version_locations", "\n".join(map(str, folders)).replace("%", "%%"))
         with self.write() as connection:
             _lock(connection, "migrations")  # Replicas that start together take turns.
-            config.attributes["connection"] = connection
+            config.attributes["connection"] = connection.execution_options(reflects=True)
             try:
                 command.upgrade(config, "heads")
             except CommandError as error:
