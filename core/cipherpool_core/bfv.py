@@ -5,7 +5,8 @@ No call releases the GIL, and a malformed blob can abort the process, so servers
 
 import os
 import sys
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, NewType
 
 import numpy as np
@@ -20,8 +21,46 @@ SecretKey = NewType("SecretKey", object)
 ReKey = NewType("ReKey", object)
 
 RING = 16384
-TOWERS = 5
-"""The ciphertext modulus is this many 60-bit primes. Flooding noise fills all but one."""
+_HEADER = 8192
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A set of parameters. Each has a test that measures the noise left by the worst circuit that it admits."""
+
+    ring: int
+    towers: int
+    """The ciphertext modulus is this many primes."""
+
+    tower_bits: int
+    depth: int
+    """What OpenFHE is asked for, to get those."""
+
+    floods: bool = True
+    """Flooding noise fills all the towers but one."""
+
+    def polynomials(self, count: int, towers: int | None = None) -> int:
+        """The most bytes that an object of this many takes."""
+        return count * self.ring * (towers or self.towers) * 8 + _HEADER
+
+    @property
+    def ciphertext_bytes(self) -> int:
+        """A public key has the same size."""
+        return self.polynomials(2)
+
+    @property
+    def switching_key_bytes(self) -> int:
+        return self.polynomials(2 * self.towers)
+
+
+BY_DEPTH = {depth: Suite(RING, 3 + depth, 60, depth) for depth in range(1, 5)}
+"""For this many multiplications in a row, by a ciphertext or by a plain vector."""
+
+POOLED = BY_DEPTH[2]
+"""One level is for the noise of re-encryption, for which OpenFHE's own estimate leaves no room."""
+
+STORED = Suite(8192, 4, 54, 3, floods=False)
+"""Where only the owner of the inputs decrypts."""
 
 PRIMES = (
     *(2147352577, 2146959361, 2146041857, 2145976321, 2144796673, 2144468993),
@@ -32,11 +71,6 @@ flooded, so wide values use several side by side."""
 
 MAX_MODULUS_BITS = {8192: 218, 16384: 438, 32768: 881}
 """By ring degree, for 128-bit classical security with a ternary secret (HomomorphicEncryption.org)."""
-
-_POLYNOMIAL = RING * TOWERS * 8
-_HEADER = 8192
-CIPHERTEXT_BYTES = PUBLIC_KEY_BYTES = 2 * _POLYNOMIAL + _HEADER
-REKEY_BYTES = 2 * TOWERS * _POLYNOMIAL + _HEADER
 
 
 @cache
@@ -62,30 +96,32 @@ def check_security(ring: int, modulus_bits: int) -> None:
 class Context:
     """BFV modulo one plaintext prime. It is always built here: a blob's own parameters are never adopted."""
 
-    def __init__(self, prime: int) -> None:
+    def __init__(self, prime: int, suite: Suite) -> None:
         fhe = library()
         wanted = fhe.CCParamsBFVRNS()
         wanted.SetPlaintextModulus(prime)
         wanted.SetSecurityLevel(fhe.HEStd_128_classic)
         wanted.SetKeySwitchTechnique(fhe.BV)
-        wanted.SetMultipartyMode(fhe.NOISE_FLOODING_MULTIPARTY)
-        # Nothing multiplies ciphertexts twice. The depth buys the tower that keeps real noise far below
-        # the flood, since OpenFHE's own estimate leaves no room for re-encryption.
-        wanted.SetMultiplicativeDepth(2)
-        self.prime = prime
+        # The default technique drops towers as it sees fit, which spends the room between the noise and the flood.
+        wanted.SetMultiplicationTechnique(fhe.HPSPOVERQ)
+        wanted.SetScalingModSize(suite.tower_bits)
+        wanted.SetMultiplicativeDepth(suite.depth)
+        if suite.floods:
+            wanted.SetMultipartyMode(fhe.NOISE_FLOODING_MULTIPARTY)
+        self.prime, self.suite = prime, suite
         self._cc = fhe.GenCryptoContext(wanted)
         for feature in (fhe.PKE, fhe.KEYSWITCH, fhe.LEVELEDSHE, fhe.PRE, fhe.MULTIPARTY):
             self._cc.Enable(feature)
         ring, bits = self._cc.GetRingDimension(), int(self._cc.GetModulus()).bit_length()
         check_security(ring, bits)
-        if (ring, round(bits / 60)) != (RING, TOWERS):
+        if (ring, round(bits / suite.tower_bits)) != (suite.ring, suite.towers):
             raise UnavailableError("This build of OpenFHE picks parameters that Cipherpool has not tested.")
 
     def key_pair(self) -> tuple[PublicKey, SecretKey]:
         pair = self._cc.KeyGen()
         return pair.publicKey, pair.secretKey
 
-    def encrypt(self, key: PublicKey, slots: Slots) -> Ciphertext:
+    def encrypt(self, key: PublicKey | SecretKey, slots: Slots) -> Ciphertext:
         return Ciphertext(self._cc.Encrypt(key, self._plaintext(slots)))
 
     def decrypt(self, key: SecretKey, ciphertext: Ciphertext) -> Slots:
@@ -101,19 +137,54 @@ class Context:
     def add(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
         return Ciphertext(self._cc.EvalAdd(left, right))
 
+    def subtract(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
+        return Ciphertext(self._cc.EvalSub(left, right))
+
+    def add_plain(self, ciphertext: Ciphertext, slots: Slots) -> Ciphertext:
+        return Ciphertext(self._cc.EvalAdd(ciphertext, self._plaintext(slots)))
+
     def multiply_plain(self, ciphertext: Ciphertext, slots: Slots) -> Ciphertext:
         return Ciphertext(self._cc.EvalMult(ciphertext, self._plaintext(slots)))
 
-    def flood(self, ciphertext: Ciphertext, key: PublicKey) -> Ciphertext:
-        """Hides how a ciphertext was made from whoever decrypts it. Only additions may follow.
+    def multiply(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
+        """Until it is relinearised, a product can only be multiplied again, added to other products, or decrypted.
+
+        OpenFHE holds it in another form, and aborts the process if it meets a plain vector.
+        """
+        return Ciphertext(self._cc.EvalMultNoRelin(left, right))
+
+    def relinearisation_key(self, key: SecretKey) -> ReKey:
+        self._cc.EvalMultKeyGen(key)
+        try:
+            return ReKey(self._cc.GetEvalMultKeyVector(_tag(key))[0])
+        finally:
+            library().ClearEvalMultKeys()
+
+    def relinearise(self, product: Ciphertext, key: ReKey) -> Ciphertext:
+        self._cc.InsertEvalMultKey([key])  # OpenFHE takes it from a map that the whole process shares.
+        try:
+            return Ciphertext(self._cc.Relinearize(product))
+        finally:
+            library().ClearEvalMultKeys()
+
+    def shrink(self, ciphertext: Ciphertext, towers: int) -> Ciphertext:
+        """It can then only be decrypted."""
+        return Ciphertext(self._cc.Compress(ciphertext, towers))
+
+    def flood(self, ciphertext: Ciphertext, key: PublicKey, mask: Slots | None = None) -> Ciphertext:
+        """Hides how a ciphertext was made from whoever decrypts it, and adds `mask`. Only additions may follow.
 
         Its noise depends on the inputs. OpenFHE has no call that floods BFV, but the partial decryption
         of an all-zero ciphertext, under any key, is pure flooding noise.
         """
-        noise = self._cc.MultipartyDecryptMain([self._cc.EvalSub(ciphertext, ciphertext)], self.key_pair()[1])[0]
+        noise = self._cc.MultipartyDecryptMain([self._cc.EvalSub(ciphertext, ciphertext)], self._any_key)[0]
         noise.SetKeyTag(_tag(ciphertext))
-        fresh = self.encrypt(key, np.zeros(1, dtype=np.int64))
+        fresh = self.encrypt(key, np.zeros(1, dtype=np.int64) if mask is None else mask)
         return self.add(self.add(ciphertext, fresh), noise)
+
+    @cached_property
+    def _any_key(self) -> SecretKey:
+        return self.key_pair()[1]
 
     def uniform(self, count: int, low: int = 0) -> Slots:
         """Uniform in `low..prime - 1`, from the operating system, by rejection."""
@@ -130,14 +201,15 @@ class Context:
         return SecretKey(self._load(library().DeserializePrivateKeyString, blob, "secret key"))
 
     def load_rekey(self, blob: bytes, target: PublicKey) -> ReKey:
-        key = self._load(library().DeserializeEvalKeyString, blob, "re-encryption key")
+        key = self._load(library().DeserializeEvalKeyString, blob, "switching key")
         if _tag(key) != _tag(target):
-            raise VerificationError("A re-encryption key is not for its recipient.")
+            raise VerificationError("A switching key is not for its recipient.")
         return ReKey(key)
 
-    def load_ciphertext(self, blob: bytes, under: PublicKey | SecretKey) -> Ciphertext:
+    def load_ciphertext(self, blob: bytes, under: PublicKey | SecretKey | None, factors: int = 1) -> Ciphertext:
+        """It may be the product of up to this many `factors`, and not relinearised."""
         ciphertext = self._load(library().DeserializeCiphertextString, blob, "ciphertext")
-        if _tag(ciphertext) != _tag(under) or ciphertext.NumberCiphertextElements() != 2:
+        if (under and _tag(ciphertext) != _tag(under)) or not 2 <= ciphertext.NumberCiphertextElements() <= factors + 1:
             raise VerificationError("A ciphertext is not under this study's key.")
         return Ciphertext(ciphertext)
 
@@ -164,8 +236,8 @@ class Context:
 
 
 @cache
-def context(prime: int) -> Context:
-    return Context(prime)
+def context(prime: int, suite: Suite = POOLED) -> Context:
+    return Context(prime, suite)
 
 
 def dump(item: Ciphertext | PublicKey | ReKey) -> bytes:

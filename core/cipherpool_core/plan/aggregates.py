@@ -76,7 +76,7 @@ class Rows:
 
     def pick(self, op: str, x: Expr) -> Expr:
         """One of the values of x, found from its bins."""
-        return replace(x, op=op, args=(_uncast(x), *self.conditions), value=None, nullable=True)
+        return replace(x, op=op, args=(_uncast(x), *self.conditions), value=None, nullable=True, table="")
 
 
 def _sum(rows: Rows, x: Expr) -> Expr:
@@ -139,6 +139,10 @@ def _set(op: str, rows: Rows, x: Expr) -> Expr:
     return Expr(op, "set", (_uncast(x), *rows.conditions))
 
 
+def _argued(op: str, rows: Rows, shown: Expr, ranked: Expr) -> Expr:
+    return replace(rows.pick(op, shown), args=(_uncast(ranked), _uncast(shown), *rows.conditions))
+
+
 def _distinct(rows: Rows, x: Expr) -> Expr:
     return replace(_set("distinct", rows, x), kind="integer", high=_MOST_ROWS)
 
@@ -176,6 +180,8 @@ AGGREGATES = {
     **dict.fromkeys(("BOOL_AND", "EVERY"), Aggregate(partial(_quantifier, False), kinds=("boolean",))),
     "MIN": Aggregate(lambda rows, x: rows.pick("min", x), kinds=None),
     "MAX": Aggregate(lambda rows, x: rows.pick("max", x), kinds=None),
+    "ARG_MAX": Aggregate(partial(_argued, "arg max"), 2, None),
+    "ARG_MIN": Aggregate(partial(_argued, "arg min"), 2, None),
     "MEDIAN": Aggregate(partial(_continuous, q=ops.number("0.5"))),
     **dict.fromkeys(("PERCENTILE_CONT", "QUANTILE_CONT"), Aggregate(_continuous, 2)),
     **dict.fromkeys(("PERCENTILE_DISC", "QUANTILE_DISC"), Aggregate(_discrete, 2, None)),

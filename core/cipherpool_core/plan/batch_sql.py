@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from cipherpool_core.plan.contest import Contest
 from cipherpool_core.plan.expression import Expr
 from cipherpool_core.plan.layout import Sums
 from cipherpool_core.plan.plan import Plan
@@ -21,7 +22,7 @@ class Statement:
     """Reads the table `batch`. Each row that `sql` gives holds a group's keys, then the parts of its sums."""
 
     def __init__(self, plan: Plan, party: str) -> None:
-        self.translator = Translator(plan.row_expressions, party)
+        self.translator = Translator(plan.row_expressions, party, plan.ranks)
         self._computed: dict[str, str] = {}
         self._filter = [plan.filter] if plan.filter else []
         placed = list(zip(plan.layouts, plan.circuit.spans, strict=True))
@@ -43,6 +44,9 @@ class Statement:
         self.tallies = [(x, span, self._tally(plan, x)) for x, span in placed if isinstance(x, Tally)]
         """For each block of bins: its place, and SQL that gives a group's keys, a bin's code and its count, n."""
 
+        self.contests = [(x, span, self._best(plan, x)) for x, span in placed if isinstance(x, Contest)]
+        """The same for each contest, with a group's keys and the two values of its best row."""
+
     def _source(self, conditions: Sequence[Expr] = ()) -> str:
         tests = " AND ".join(map(self.translator.truth, [*self._filter, *conditions]))
         return f"FROM batch WHERE {tests}" if tests else "FROM batch"
@@ -53,12 +57,22 @@ class Statement:
         rows = f"SELECT {computed} {self._source(layout.conditions)}"
         return within_limit(f"SELECT *, count(*) AS n FROM ({rows}) GROUP BY ALL")
 
+    def _best(self, plan: Plan, layout: Contest) -> str:
+        keys = [self.translator.number(key.expression).sql for key in plan.keys]
+        names = [f"k{at}" for at in range(len(keys))]
+        values = [self.translator.number(x).sql for x in (layout.ranked, layout.shown)]
+        computed = ", ".join(f"{sql} AS {name}" for sql, name in zip(keys + values, [*names, "a", "b"], strict=True))
+        order = f"ORDER BY a {'DESC' if layout.largest else 'ASC'}, b"
+        results = ", ".join([*names, f"first(a {order})", f"first(b {order})"])
+        rows = f"SELECT {computed} {self._source(layout.conditions)}"
+        return within_limit(f"SELECT {results} FROM ({rows}) GROUP BY ALL HAVING count(*) > 0")
+
     def by_row(self, plan: Plan) -> str:
         """For each row that passes the filter: its keys, then for each block a flag and the block's values."""
         results = [self.translator.number(key.expression).sql for key in plan.keys]
         for layout in plan.layouts:
             tests = " AND ".join(map(self.translator.truth, layout.conditions)) or "true"
-            values = layout.factors if isinstance(layout, Sums) else (layout.key.expression,)
+            values = layout.factors if isinstance(layout, Sums) else layout.expressions[-1:]
             results += [
                 f"(CASE WHEN {tests} THEN 1 ELSE 0 END)::BIGINT",
                 *(self.translator.number(x).sql for x in values),

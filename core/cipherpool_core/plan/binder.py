@@ -1,8 +1,8 @@
 """From sqlglot's tree to ours. A node is read only if its type and all its parts are listed here."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,8 +15,8 @@ from cipherpool_core.plan.expression import NUMBERS, Expr, Kind, Refusal
 from cipherpool_core.plan.functions import FUNCTIONS, additive, extract
 from cipherpool_core.plan.plan import PARTY
 from cipherpool_core.plan.syntax import line_of, only, unknown, unsupported
-from cipherpool_core.study import Column
-from cipherpool_core.text import printable, suggestion
+from cipherpool_core.study import Column, Table
+from cipherpool_core.text import listing, printable, suggestion
 
 _MAX_WORK = 500_000
 """Bounds the sizes of all subexpressions together, and with that the time to compile."""
@@ -73,16 +73,45 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-class Binder:
-    """Reads expressions over one table, which the query calls `table`."""
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """What the query calls the table."""
 
-    def __init__(self, table: str, columns: Mapping[str, Column], parties: tuple[str, ...]) -> None:
-        self.table = table
-        self.names = [*columns, PARTY]
-        self._declared = columns
-        self._columns = {PARTY: ops.category(PARTY, parties)}
+    table: str
+    declared: Table
+    owners: tuple[str, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.declared.columns, PARTY]
+
+
+class Binder:
+    """Reads expressions over the tables of FROM."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources = sources
+        self.names = list(dict.fromkeys(name for source in sources for name in source.columns))
+        self._columns: dict[tuple[str, str], Expr] = {}
+        self._shared: set[tuple[str, str]] = set()
         self._depth = 0
         self._work = 0
+
+    def share(self, name: str, at: int) -> tuple[str, str]:
+        """For USING: the bare name no longer means the column of table number `at`. Returns both tables."""
+        (left, _), (right, column) = self._find(name, self.sources[:at]), self._find(name, self.sources[at : at + 1])
+        self._shared.add((right.name, column))
+        return left.name, right.name
+
+    def declared(self, column: Expr) -> Column | None:
+        source = next(source for source in self.sources if source.name == column.table)
+        return source.declared.columns.get(str(column.value))
+
+    def matched(self, column: Expr) -> Expr:
+        """A column of the join's key, which is never NULL in a joined row."""
+        self._columns[column.table, str(column.value)] = certain = replace(column, nullable=False)
+        return certain
 
     def bind(self, node: exp.Expr) -> Expr:
         self._depth += 1
@@ -141,6 +170,8 @@ class Binder:
         if call.name == "COUNT" and not call.distinct and isinstance(call.args[0], exp.Star):
             only(call.args[0], ())
             call = replace(call, args=[exp.true()])
+        elif call.name == "COUNT" and not call.distinct and (x := self.bind(call.args[0])).opaque and not x.nullable:
+            call = replace(call, args=[exp.true()])
         rows, args = self._inputs(call)
         if aggregate.kinds:
             ops.expect(aggregate.kinds, call.name, *args)
@@ -175,14 +206,32 @@ class Binder:
     def _column(self, node: exp.Column) -> Expr:
         if not isinstance(node.this, exp.Identifier):
             raise unknown(node.this)
-        if node.table and not matching(node.table, [self.table]):
-            raise Refusal(f"there is no table {printable(node.table)} here", f"Did you mean {self.table}?")
-        for name in matching(node.name, self.names):
-            if name not in self._columns:
-                self._columns[name] = ops.column(name, self._declared[name])
-            return self._columns[name]
-        hint = suggestion(node.name, self.names) + (" Text takes single quotes." if node.this.quoted else "")
-        raise Refusal(f"the study declares no column {printable(node.name)}", hint)
+        tables = matching(node.table, [source.name for source in self.sources])
+        if node.table and not tables:
+            hint = suggestion(node.table, [source.name for source in self.sources])
+            raise Refusal(f"there is no table {printable(node.table)} here", hint)
+        source, name = self._find(
+            node.name, [x for x in self.sources if not tables or x.name in tables], node.this.quoted
+        )
+        if (source.name, name) not in self._columns:
+            declared = source.declared.columns.get(name)
+            column = ops.column(name, declared) if declared else ops.category(PARTY, source.owners)
+            self._columns[source.name, name] = replace(column, table=source.name if self.sources[1:] else "")
+        return self._columns[source.name, name]
+
+    def _find(self, name: str, sources: Sequence[Source], quoted: bool = False) -> tuple[Source, str]:
+        found = [(source, column) for source in sources for column in matching(name, source.columns)[:1]]
+        if len(found) > 1:
+            found = [(source, column) for source, column in found if (source.name, column) not in self._shared]
+        if len(found) > 1:
+            choices = listing((f"{source.name}.{column}" for source, column in found), "or", most=5)
+            raise Refusal(f"the column {printable(name)} is in several tables", f"Write {choices}.")
+        if not found:
+            hint = suggestion(name, [column for source in sources for column in source.columns])
+            where = f" in {listing((source.name for source in sources), 'or')}" if self.sources[1:] else ""
+            hint += " Text takes single quotes." if quoted else ""
+            raise Refusal(f"the study declares no column {printable(name)}{where}", hint)
+        return found[0]
 
     def _literal(self, node: exp.Literal) -> Expr:
         return ops.text(unicodedata.normalize("NFC", node.name)) if node.is_string else ops.number(node.name)
@@ -247,4 +296,5 @@ def _children(node: exp.Expr, parts: Iterable[str]) -> list[exp.Expr]:
 def of_a_row(bound: Expr, place: str, source: exp.Expr) -> Expr:
     if bound.pooled:
         raise Refusal(f"an aggregate is not allowed in {place}", line=line_of(source))
+    ops.computable(bound)
     return bound

@@ -1,4 +1,4 @@
-"""What a protocol computes. This is all that a protocol knows of a question.
+"""What a protocol computes for a pooled study. It knows this of a question, or a `Program`, and no SQL.
 
 Each party encodes its rows as one vector of integers. The vectors are added slot by slot, and each
 slot's total is then revealed, whole or only as zero or not. A vector is `groups` copies of the same
@@ -9,7 +9,10 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from cipherpool_core.plan.keyed import KeyedRows
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Bounds:
     def __mul__(self, other: "Bounds") -> "Bounds":
         corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
         return Bounds(min(corners), max(corners))
+
+    def times(self, count: int) -> "Bounds":
+        return Bounds(self.low * count, self.high * count)
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,21 @@ class Bins:
         return list(itertools.accumulate(bits, max)) if self.form == "up to" else bits
 
 
-Block = Moments | Bins
+@dataclass(frozen=True)
+class Entry:
+    """A party's best row in a group: its score and its prize, each from 1 up to these, or zeros if it has none.
+
+    Entries are not added. The highest score wins, and only its prize is revealed, so this needs a `Program`.
+    """
+
+    score: int
+    prize: int
+
+    def slots(self, max_rows: int) -> list[Slot]:
+        return [Slot(Bounds(0, self.score)), Slot(Bounds(0, self.prize))]
+
+
+Block = Moments | Bins | Entry
 
 
 @dataclass(frozen=True)
@@ -144,3 +164,4 @@ class Rows:
 
     vector: Sequence[int] = ()
     each: Iterable[Row] = ()
+    keyed: "KeyedRows | None" = None

@@ -1,8 +1,9 @@
 """From a study's query to its plan."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
@@ -12,15 +13,21 @@ from cipherpool_core.plan.batch_sql import Statement
 from cipherpool_core.plan.binder import Binder, matching, of_a_row
 from cipherpool_core.plan.calls import called, is_aggregate, read_call
 from cipherpool_core.plan.circuit import Circuit
-from cipherpool_core.plan.expression import Expr, Refusal
+from cipherpool_core.plan.contest import Contest
+from cipherpool_core.plan.expression import ARGUED, BINNED, Expr, Refusal, walk
 from cipherpool_core.plan.functions import whole_constant
 from cipherpool_core.plan.groups import enumerate_keys
+from cipherpool_core.plan.joining import join_program
 from cipherpool_core.plan.layout import lay_out
+from cipherpool_core.plan.minimum import check_protected
 from cipherpool_core.plan.plan import Ordering, Plan
+from cipherpool_core.plan.pooling import pooled_program
+from cipherpool_core.plan.scalar_sql import Translator, within_limit
+from cipherpool_core.plan.sources import read_join, read_sources
 from cipherpool_core.plan.syntax import line_of, only, parse, unsupported
 from cipherpool_core.plan.wording import describe
 from cipherpool_core.study import Study
-from cipherpool_core.text import listing, printable, suggestion
+from cipherpool_core.text import printable
 
 MAX_DECODING = 30_000_000
 """Possible groups times the parts of the formulas that are evaluated for each."""
@@ -36,59 +43,80 @@ class _Output:
     aliased: bool
 
 
-def compile_plan(study: Study) -> Plan:
+@contextmanager
+def about_the_query(study: Study) -> Iterator[None]:
+    """Turns a refusal into an error that points into the study file."""
     try:
-        return _compile(study)
+        yield
     except Refusal as refusal:
         hint = refusal.hint and printable(refusal.hint)
         raise study.error(("query",), printable(refusal.message), hint, line=refusal.line) from None
 
 
-def _compile(study: Study) -> Plan:
+def compile_plan(study: Study, own_rows: bool = False) -> Plan:
+    """`own_rows` says that only the table's owner reads the answer, and so may ask for its rows."""
+    with about_the_query(study):
+        return _with_program(_compile(study, own_rows), study)
+
+
+def _compile(study: Study, own_rows: bool) -> Plan:
     select = parse(study.query)
-    only(select, ("expressions", "from_", "where", "group", "having", "order", "limit", "offset"))
-    table, alias = _table(select, study)
-    binder = Binder(alias, study.tables[table].columns, study.parties)
-    if not any(map(is_aggregate, select.find_all(exp.Anonymous))):
-        hint = "Ask for totals with an aggregate such as COUNT, SUM or AVG: rows are never revealed."
+    only(select, ("expressions", "from_", "joins", "where", "group", "having", "order", "limit", "offset"))
+    sources = read_sources(select, study)
+    binder, minimum = Binder(sources), study.privacy.get("min_group", 0)
+    join, conditions = read_join(select, binder) if sources[1:] else (None, [x.this for x in _clause(select, "where")])
+    asks_for_rows = not any(map(is_aggregate, select.find_all(exp.Anonymous)))
+    if asks_for_rows and (not (join or own_rows) or _clause(select, "group") or _clause(select, "having")):
+        hint = "Ask for totals with an aggregate such as COUNT, SUM or AVG. Only a join or a stored table gives rows."
         raise unsupported("a SELECT with no aggregate", hint=hint)
+    if asks_for_rows and minimum:
+        raise Refusal("a SELECT with no aggregate shows single rows, so min_group does not allow it")
     outputs = [output for item in select.expressions for output in _outputs(item, binder)]
 
-    condition = None
-    if where := select.args.get("where"):
-        condition = binder.bind_row(where.this, "WHERE")
-        ops.expect(("boolean",), "WHERE", condition)
-
+    tests = [binder.bind_row(condition, "WHERE") for condition in conditions]
+    ops.expect(("boolean",), "WHERE", *tests)
     grouped = dict.fromkeys(
         of_a_row(_referenced(item, "GROUP BY", binder, outputs), "GROUP BY", item) for item in _items(select, "group")
     )
-    for output in outputs:
-        _check_grouped(output.expression, grouped, output.source)
-    having = None
-    if clause := select.args.get("having"):
-        having = binder.bind(clause.this)
-        ops.expect(("boolean",), "HAVING", having)
-        _check_grouped(having, grouped, clause)
+    formulas = [(output.expression, output.source) for output in outputs]
     order: dict[Expr, Ordering] = {}
     for item in _items(select, "order"):
         only(item, ("this", "desc", "nulls_first"))
         key = _referenced(item.this, "ORDER BY", binder, outputs)
         if key not in order:
-            _check_grouped(key, grouped, item)
+            formulas.append((key, item))
             order[key] = Ordering(key, bool(item.args.get("desc")), bool(item.args.get("nulls_first")))
+    having = None
+    for clause in _clause(select, "having"):
+        having = binder.bind(clause.this)
+        ops.expect(("boolean",), "HAVING", having)
+        formulas.append((having, clause))
+    for formula, source in formulas:
+        if formula.opaque and formula.nullable:  # Only a key that is matched is read at all.
+            ops.computable(formula)
+        if not asks_for_rows:
+            _check_grouped(formula, grouped, source)
 
-    formulas = [*(output.expression for output in outputs), *order, *filter(None, [having])]
-    layouts = lay_out(formulas)
-    blocks, max_rows = tuple(layout.block for layout in layouts), study.tables[table].max_rows
-    keys = enumerate_keys(list(grouped), len(Circuit(1, blocks, max_rows)))
-    groups = math.prod(len(key.codes) for key in keys)
-    if groups * sum(formula.size for formula in formulas) > MAX_DECODING:
+    needed = [formula for formula, _ in formulas]
+    if minimum:
+        check_protected(select, needed)
+    if (join or own_rows) and any(node.op in (*BINNED, *ARGUED) for node in walk(needed)):
+        raise unsupported(
+            f"MIN, MAX, a quantile or a set over a {'join' if join else 'stored table'}",
+            hint="Use aggregates that are made of sums, such as COUNT, SUM, AVG, VARIANCE and CORR.",
+        )
+    groups = math.prod(len(key.codes) for key in enumerate_keys(list(grouped), 1))
+    layouts = lay_out(needed, groups, len(study.parties), bool(minimum))
+    blocks = tuple(layout.block for layout in layouts)
+    circuit = Circuit(groups, blocks, join.most_rows() if join else sources[0].declared.max_rows)
+    keys = enumerate_keys(list(grouped), len(circuit.group_slots))
+    if groups * sum(formula.size for formula in needed) > MAX_DECODING:
         raise Refusal(f"the query computes too much for each of its {groups:,} possible groups")
-    plan = Plan(
-        table=table,
+    return Plan(
+        table=sources[0].table,
         parties=study.parties,
-        circuit=Circuit(groups, blocks, max_rows),
-        filter=condition,
+        circuit=circuit,
+        filter=ops.logic("and", *tests) if tests[1:] else next(iter(tests), None),
         keys=keys,
         layouts=layouts,
         columns=_headers(outputs),
@@ -97,32 +125,32 @@ def _compile(study: Study) -> Plan:
         having=having,
         offset=_row_count(select.args.get("offset"), binder) or 0,
         limit=_row_count(select.args.get("limit"), binder),
+        join=join,
+        listed=tuple(dict.fromkeys(x for x in needed if not x.constant)) if asks_for_rows else None,
+        minimum=minimum,
     )
-    # Whatever a party could not compute exactly is refused now, before anyone signs.
-    Statement(plan, study.parties[0])
-    return plan
 
 
-def _table(select: exp.Select, study: Study) -> tuple[str, str]:
-    """The table's declared name, and the name that the query gives it."""
-    if not select.args.get("from_"):
-        raise Refusal("the query needs FROM", suggestion("", study.tables))
-    source = select.args["from_"].this
-    if type(source) is not exp.Table or not isinstance(source.this, exp.Identifier):
-        raise unsupported("FROM anything but a table's name", line_of(source))
-    only(source, ("this", "alias"))
-    if source.args.get("alias"):
-        only(source.args["alias"], ("this",))
-    for table in matching(source.name, study.tables):
-        if idle := [party for party in study.parties if party not in study.owners(table)]:
-            raise Refusal(
-                f"every party must hold rows of {table}, but its from leaves out {listing(idle, most=5)}",
-                "List those who only read the answer under recipients, not under parties.",
-                line_of(source),
-            )
-        return table, source.alias or table
-    hint = suggestion(source.name, study.tables)
-    raise Refusal(f"the study declares no table {source.name}", hint, line_of(source))
+def _with_program(plan: Plan, study: Study) -> Plan:
+    """Whatever a party could not compute exactly is refused now, before anyone signs."""
+    if plan.join:
+        if study.quorum < len(study.parties):
+            raise study.error(("min_parties",), "a join needs every party")
+        program = join_program(plan)
+        for party in plan.parties:
+            wires = (node.wire for node in program.nodes if node.party == party)
+            atoms = dict.fromkeys(atom.expression for wire in wires for atom in wire.polynomial.atoms)
+            own = [x for x in atoms if x and x.op != "piece"]
+            within_limit("".join(x.sql for x in map(Translator(own, party, plan.ranks).number, own)))
+        return replace(plan, program=program)
+    if plan.listed is None:
+        Statement(plan, study.parties[0])
+    contested = any(isinstance(layout, Contest) for layout in plan.layouts)
+    return replace(plan, program=pooled_program(plan, study.recipients)) if plan.minimum or contested else plan
+
+
+def _clause(select: exp.Select, name: str) -> list[exp.Expr]:
+    return list(filter(None, [select.args.get(name)]))
 
 
 def _items(select: exp.Select, clause: str) -> list[exp.Expr]:

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from cipherpool_core.errors import DataError, InputError
 from cipherpool_core.plan.batch_sql import MAX_BATCH, Statement
@@ -16,6 +18,8 @@ from cipherpool_core.plan.expression import Expr
 from cipherpool_core.plan.groups import Key
 from cipherpool_core.plan.layout import Sums
 from cipherpool_core.plan.plan import Plan
+from cipherpool_core.plan.scalar_sql import BIGINT, Translator
+from cipherpool_core.plan.tally import Tally
 
 _CONFIG: dict[str, Any] = {
     "enable_external_access": False,
@@ -34,6 +38,10 @@ _BACKLOG = 250_000
 
 def prepare(plan: Plan, party: str, batches: Iterable[pa.Table], by_row: bool) -> Rows:
     """Reads to the end, so that a fault anywhere in a table is found before any of it is sent."""
+    if plan.join:
+        from cipherpool_core.plan.keyed import KeyedRows
+
+        return Rows(keyed=KeyedRows(plan, party, batches))
     if by_row:
         return Rows(each=encode_rows(plan, party, list(batches)))
     return Rows(vector=encode(plan, party, batches))
@@ -44,11 +52,11 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
     statement = _statement(plan, party)
     ranks = statement.translator.ranks
     positions = [_positions(key, ranks) for key in plan.keys]
-    slots = plan.circuit.group_slots
+    slots, labels = plan.circuit.group_slots, list(ranks)
     vector = [0] * len(plan.circuit)
     with _connect() as database:
         counters = [_Counter(database, f"tally{at}", sql) for at, (*_, sql) in enumerate(statement.tallies)]
-        for table in _tables(plan, party, statement, batches):
+        for table in _tables(plan, party, statement.translator, batches):
             _offer(database, table)
             for result in _fetch(database.sql(statement.sql)):
                 start = _place(positions, result) * len(slots)
@@ -56,6 +64,13 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
                     vector[start + slot] += (part or 0) << shift
             for counter in counters:
                 counter.add(table)
+            for contest, span, sql in statement.contests:
+                _offer(database, table)
+                for *codes, ranked, shown in _fetch(database.sql(sql)):
+                    pairs = ((contest.ranked, ranked), (contest.shown, shown))
+                    entry = contest.entry(*(labels[code] if x.kind == "text" else code for x, code in pairs))
+                    start = _place(positions, tuple(codes)) * len(slots) + span.start
+                    vector[start : start + 2] = max(vector[start : start + 2], list(entry))
         for (layout, span, _), counter in zip(statement.tallies, counters, strict=True):
             bins = [_positions(layout.key, ranks)]
             for result in counter.results():
@@ -73,11 +88,11 @@ def encode_rows(plan: Plan, party: str, batches: Iterable[pa.Table]) -> Iterator
     statement = _statement(plan, party)
     ranks, sql = statement.translator.ranks, statement.by_row(plan)
     positions = [_positions(key, ranks) for key in plan.keys]
-    bins = [None if isinstance(layout, Sums) else _positions(layout.key, ranks) for layout in plan.layouts]
+    bins = [_positions(layout.key, ranks) if isinstance(layout, Tally) else None for layout in plan.layouts]
     widths = [1 + (len(layout.factors) if isinstance(layout, Sums) else 1) for layout in plan.layouts]
     edges = list(itertools.pairwise(itertools.accumulate(widths, initial=len(positions))))
     with _connect() as database:
-        for table in _tables(plan, party, statement, batches):
+        for table in _tables(plan, party, statement.translator, batches):
             dropped = table.num_rows
             _offer(database, table)
             for result in _fetch(database.sql(sql)):
@@ -90,22 +105,53 @@ def encode_rows(plan: Plan, party: str, batches: Iterable[pa.Table]) -> Iterator
             yield from itertools.repeat(DROPPED, dropped)
 
 
+def evaluate_rows(
+    plan: Plan, party: str, expressions: Sequence[Expr], batches: Iterable[pa.Table]
+) -> tuple[int, dict[Expr, tuple[NDArray[Any], NDArray[np.bool_]]]]:
+    """The number of rows, and for each expression its codes (0 for NULL) and where it is not NULL.
+
+    A text key is read from a column of strings, and stays text.
+    """
+    tables = [table for table in batches if table.num_rows]
+    coded = [x for x in expressions if not x.opaque]
+    translator = Translator(coded, party, plan.ranks)
+    numbers = list(map(translator.number, coded))
+    results = [f"coalesce({x.sql}, 0){'::VARCHAR' * (x.magnitude > BIGINT)}, {x.sql} IS NOT NULL" for x in numbers]
+    parts: list[list[NDArray[Any]]] = [[np.zeros(0, kind)] for _ in coded for kind in (np.int64, np.bool_)]
+    with _connect() as database:
+        for table in _tables(plan, party, translator, tables):
+            if not coded:
+                continue
+            _offer(database, table)
+            names = ", ".join(f"r{at}" for at in range(len(parts)))
+            found = database.sql(f"SELECT * FROM (SELECT {', '.join(results)} FROM batch) AS t({names})").fetchnumpy()
+            for part, values in zip(parts, map(np.asarray, found.values()), strict=True):
+                part.append(np.array(list(map(int, values)), object) if values.dtype == object else values)
+    joined = map(np.concatenate, parts)
+    columns = {x: (next(joined), next(joined)) for x in coded}
+    for x in set(expressions) - set(coded):
+        texts = np.array([text for table in tables for text in table.column(str(x.value)).to_pylist()], object)
+        columns[x] = (texts, np.not_equal(texts, np.array(None)))
+    return sum(table.num_rows for table in tables), columns
+
+
 def _statement(plan: Plan, party: str) -> Statement:
     if party not in plan.parties:
         raise InputError(f"{party} is not a party of this study.")
     return Statement(plan, party)
 
 
-def _tables(plan: Plan, party: str, statement: Statement, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _tables(plan: Plan, party: str, translator: Translator, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """The batches as the statement reads them."""
-    lookups = {column: _lookup(column, statement.translator.ranks) for column in statement.translator.inputs}
+    lookups = {column: _lookup(column, translator.ranks) for column in translator.inputs}
+    name, most = plan.table_of(party), plan.max_rows_of(party)
     rows = 0
     for batch in batches:
         rows += batch.num_rows
-        if rows > plan.circuit.max_rows:
+        if rows > most:
             raise DataError(
-                f"{party} has more rows than the study's max_rows, {plan.circuit.max_rows:,}.",
-                f"Raise tables.{plan.table}.max_rows in the study.",
+                f"{party} has more rows than the study's max_rows, {most:,}.",
+                f"Raise tables.{name}.max_rows in the study.",
             )
         for offset in range(0, batch.num_rows, MAX_BATCH):
             yield _inputs(batch.slice(offset, MAX_BATCH), lookups)

@@ -43,7 +43,10 @@ BINNED: dict[str, Form] = {
 }
 """Totals that are read from bins, each with the form that reveals the least and still gives it."""
 
-TOTALS = ("count", "any", "sum", *BINNED)
+ARGUED = ("arg max", "arg min")
+"""Totals that rank rows by their first argument, and show their second."""
+
+TOTALS = ("count", "any", "sum", *BINNED, *ARGUED)
 """Leaves that are read from the vector. Their arguments are an expression of a row, and then the
 conditions that a row must meet to be included."""
 
@@ -80,6 +83,9 @@ class Expr:
     nonzero: bool = False
     """Known not to be zero, even if zero lies between the bounds."""
 
+    table: str = ""
+    """Of a column in a join: what the query calls its table."""
+
     @cached_property
     def identity(self) -> str:
         """A digest of what the node means. It is signed into studies, so it must never change."""
@@ -87,7 +93,7 @@ class Expr:
         if self.op in ("+", "*"):
             parts.sort()
         value = None if self.value is None else str(self.value)
-        return digest([self.op, self.kind, self.denominator, value, parts]).hex()
+        return digest([self.op, self.kind, self.denominator, value, parts, *filter(None, [self.table])]).hex()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.identity == other.identity
@@ -108,6 +114,15 @@ class Expr:
     @cached_property
     def constant(self) -> bool:
         return self.op not in ("column", *TOTALS) and all(arg.constant for arg in self.args)
+
+    @cached_property
+    def columns(self) -> frozenset["Expr"]:
+        return frozenset([self]) if self.op == "column" else frozenset().union(*(arg.columns for arg in self.args))
+
+    @property
+    def opaque(self) -> bool:
+        """Whether it is a text key, which can be matched and shown, and nothing else."""
+        return (self.op, self.kind) == ("column", "text") and not self.labels
 
     @cached_property
     def size(self) -> int:
@@ -151,6 +166,12 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
             seen.add(node)
             yield node
             stack.extend(reversed(node.operands))
+
+
+def ranks_of(expressions: Iterable[Expr]) -> dict[int | str, int]:
+    """Text is computed with as its place, in order, among all the text that these can meet."""
+    leaves = (node for node in walk(expressions) if node.kind == "text" and not node.args)
+    return {label: rank for rank, label in enumerate(sorted({label for leaf in leaves for label in leaf.labels}))}
 
 
 def digest(description: object) -> bytes:

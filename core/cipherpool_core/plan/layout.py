@@ -6,7 +6,8 @@ from functools import cached_property
 
 from cipherpool_core.plan.aggregates import presence
 from cipherpool_core.plan.circuit import Form, Moments
-from cipherpool_core.plan.expression import BINNED, TOTALS, Datum, Expr, Refusal, walk
+from cipherpool_core.plan.contest import MAX_ENTRANTS, Contest
+from cipherpool_core.plan.expression import ARGUED, BINNED, TOTALS, Datum, Expr, Refusal, walk
 from cipherpool_core.plan.groups import MAX_SLOTS, Search
 from cipherpool_core.plan.tally import Tally
 from cipherpool_core.plan.wording import describe, rows_that
@@ -14,6 +15,9 @@ from cipherpool_core.plan.wording import describe, rows_that
 _IMPLIED_BY: dict[Form, tuple[Form, ...]] = {"up to": ("counts", "each"), "from": ("counts", "each")}
 _IMPLIED_BY |= {"each": ("counts",)}
 """Where a query reveals one of these forms anyway, the lesser form needs no slots of its own."""
+
+_MOST_FOR_AN_EXTREME = 250_000
+"""Past this many bins, a contest between the parties is the cheaper way to a MIN or a MAX."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,13 @@ class Sums:
 
     totals: tuple[Expr, ...]
     """The leaves of the query's formulas that the block supplies."""
+
+    gated: bool = False
+    """A group minimum needs the count, even where the answer does not."""
+
+    @property
+    def counted(self) -> bool:
+        return any(total.op == "count" for total in self.totals)
 
     @cached_property
     def summands(self) -> tuple[Expr, ...]:
@@ -54,7 +65,7 @@ class Sums:
         return Moments(
             factors=tuple(factor.bounds for factor in self.factors),
             terms=tuple(tuple(index[factor] for factor in term) for term in self.terms),
-            counted=any(total.op == "count" for total in self.totals),
+            counted=self.counted or self.gated,
             products=tuple(
                 (index[x], index[x.args[0]], index[x.args[1]])
                 for x in sorted(self.factors, key=lambda x: x.depth)
@@ -70,8 +81,8 @@ class Sums:
 
     def revealed(self) -> list[str]:
         """A phrase for each slot."""
-        rows = rows_that(self.conditions, plural=self.block.counted)
-        if self.block.counted:
+        rows = rows_that(self.conditions, plural=self.counted)
+        if self.counted:
             first = f"the number of rows that {rows}" if rows else "the number of rows"
         else:
             first = f"whether any row {rows}" if rows else "whether there is any row"
@@ -89,7 +100,7 @@ class Sums:
         return {total: firsts[total.op] if total.op in firsts else sums[total.args[0]] for total in self.totals}
 
 
-Layout = Sums | Tally
+Layout = Sums | Tally | Contest
 
 
 def _sum_phrase(x: Expr) -> str:
@@ -98,7 +109,7 @@ def _sum_phrase(x: Expr) -> str:
     return f"the sum of {describe(x)}"
 
 
-def lay_out(formulas: Iterable[Expr]) -> tuple[Layout, ...]:
+def lay_out(formulas: Iterable[Expr], groups: int, parties: int, gated: bool) -> tuple[Layout, ...]:
     """One block for each set of rows. The first sees every row, and tells whether a group exists."""
     totals = [node for node in walk(formulas) if node.op in TOTALS]
     needed = {(total.args, BINNED[total.op]) for total in totals if total.op in BINNED}
@@ -108,19 +119,27 @@ def lay_out(formulas: Iterable[Expr]) -> tuple[Layout, ...]:
         if own := BINNED.get(total.op):
             form = next(form for form in (*_IMPLIED_BY.get(own, ()), own) if (total.args, form) in needed)
             binned.setdefault((total.args, form), []).append(total)
-        else:
+        elif total.op not in ARGUED:
             sums.setdefault(total.args[1:], []).append(total)
 
-    layouts: list[Layout] = [Sums(conditions, tuple(leaves)) for conditions, leaves in sums.items()]
+    layouts: list[Layout] = [Sums(conditions, tuple(leaves), gated) for conditions, leaves in sums.items()]
     room = MAX_SLOTS - sum(len(layout.block.slots(1)) for layout in layouts)
     search = Search()
+    contests = [total for total in totals if total.op in ARGUED]
+    if contests and parties > MAX_ENTRANTS:
+        raise Refusal(f"ARG_MAX and ARG_MIN take at most {MAX_ENTRANTS} parties")
     for ((x, *conditions), form), leaves in binned.items():
-        if (key := search.key(x, room, "list the values of")) is None:
+        contested = form in ("up to", "from") and parties <= MAX_ENTRANTS
+        key = search.key(x, min(room, _MOST_FOR_AN_EXTREME // groups) if contested else room, "list the values of")
+        if key is None and contested:
+            contests += leaves
+            continue
+        if key is None:
             raise Refusal(
-                f"{describe(x)} has too many possible values: an extreme, a quantile or a set needs a total "
-                f"for each, and the limit for a query is {MAX_SLOTS:,} totals",
+                f"{describe(x)} has too many possible values: a quantile, a set, or an extreme among more than "
+                f"{MAX_ENTRANTS} parties needs a total for each, and the limit for a query is {MAX_SLOTS:,} totals",
                 "Narrow the declared bounds or places, or use a coarser value such as ROUND(x, -2).",
             )
         room -= len(key.codes)
         layouts.append(Tally(tuple(conditions), key, form, tuple(leaves)))
-    return tuple(layouts)
+    return (*layouts, *map(Contest, contests))

@@ -31,7 +31,14 @@ _NOUNS = {"text": "text", "boolean": "true or false", "date": "a date", "set": "
 _NOUNS |= dict.fromkeys(NUMBERS, "a number")
 
 
+def computable(*args: Expr) -> None:
+    for arg in args:
+        if arg.opaque:
+            raise Refusal(f"{describe(arg)} is a text key, which a query cannot compute with")
+
+
 def build(op: str, kind: Kind, args: Sequence[Expr], **facts: Any) -> Expr:
+    computable(*args)
     facts.setdefault("nullable", any(arg.nullable for arg in args))
     node = Expr(op, kind, tuple(args), **facts)
     if node.depth > MAX_DEPTH:
@@ -58,7 +65,7 @@ def expect(kinds: Sequence[str], user: str, *args: Expr) -> None:
 
 def column(name: str, declared: Column) -> Expr:
     if not declared.has_code:
-        raise Refusal(f"{name} is a text key, which a query cannot compute with")
+        return Expr("column", "text", (), name, nullable=True)
     if declared.type == "category":
         return replace(category(name, declared.categories), nullable=True)
     kind: Kind = "integer" if declared.type == "key" else declared.type

@@ -4,16 +4,22 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.answer import Answer, CellKind, cell, kind_of
 from cipherpool_core.plan.circuit import Circuit
 from cipherpool_core.plan.evaluate import evaluate
-from cipherpool_core.plan.expression import Datum, Expr, digest, walk
+from cipherpool_core.plan.expression import ARGUED, Datum, Expr, digest, ranks_of, walk
 from cipherpool_core.plan.groups import Key
 from cipherpool_core.plan.layout import Layout
+from cipherpool_core.plan.listing import Listing
+from cipherpool_core.plan.program import Program
 from cipherpool_core.plan.wording import describe
 from cipherpool_core.text import counted, listing
+
+if TYPE_CHECKING:
+    from cipherpool_core.plan.sources import Join
 
 PARTY = "party"
 """The built-in column."""
@@ -44,6 +50,15 @@ class Plan:
     having: Expr | None
     offset: int
     limit: int | None
+    join: "Join | None" = None
+    """Set if there are several tables. `table` is then the first, and the circuit only describes the totals."""
+
+    listed: tuple[Expr, ...] | None = None
+    """Set if the query asks for rows: all that is revealed of each."""
+
+    minimum: int = 0
+    program: Program | None = None
+    """Set if adding up the parties' vectors does not give the totals."""
 
     @cached_property
     def digest(self) -> bytes:
@@ -56,6 +71,7 @@ class Plan:
                 self.filter and self.filter.identity,
                 [[key.expression.identity, key.codes] for key in self.keys],
                 [layout.description() for layout in self.layouts],
+                *([self.program.digest] if self.program else []),
             ]
         )
 
@@ -71,7 +87,28 @@ class Plan:
     def row_expressions(self) -> list[Expr]:
         """All that a party computes from a row."""
         blocks = [x for layout in self.layouts for x in layout.expressions]
-        return [*([self.filter] if self.filter else []), *(key.expression for key in self.keys), *blocks]
+        matched = [x for columns in (self.join.keys if self.join else ()) for x in columns]
+        keys = [key.expression for key in self.keys]
+        return [*filter(None, [self.filter]), *keys, *blocks, *(self.listed or ()), *matched]
+
+    @cached_property
+    def ranks(self) -> dict[int | str, int]:
+        return ranks_of(self.row_expressions)
+
+    @cached_property
+    def listing(self) -> Listing | None:
+        return None if self.listed is None else Listing(self.listed, tuple(self.ranks))
+
+    def table_of(self, party: str) -> str:
+        return self.join.source_of(party).table if self.join else self.table
+
+    def max_rows_of(self, party: str) -> int:
+        return self.join.source_of(party).declared.max_rows if self.join else self.circuit.max_rows
+
+    def text_keys(self, party: str) -> list[str]:
+        """The columns that a party must read as text."""
+        key = self.join.key_of(self.join.source_of(party)) if self.join else []
+        return [str(column.value) for column in key if column.opaque]
 
     @property
     def reads_party(self) -> bool:
@@ -79,6 +116,8 @@ class Plan:
 
     def revealed(self) -> list[str]:
         """What a recipient decrypts for each group: a phrase for each total, or for a whole run of bins."""
+        if self.listed is not None:
+            return ["that the row exists", *map(describe, self.listed)]
         return [phrase for layout in self.layouts for phrase in layout.revealed()]
 
     def grouping(self) -> str | None:
@@ -103,18 +142,24 @@ class Plan:
             notes.append("The query uses the column party, so it can show a single party's own totals.")
         clauses = {"HAVING": self.having is not None, "LIMIT": self.limit is not None, "OFFSET": self.offset > 0}
         if hiding := [clause for clause, used in clauses.items() if used]:
-            notes.append(
-                f"{listing(hiding)} only {'hide' if hiding[1:] else 'hides'} groups from view: "
-                "recipients still decrypt every group's totals."
-            )
+            what, still = ("rows", "row") if self.listing else ("groups", "group's totals")
+            verb = "hide" if hiding[1:] else "hides"
+            notes.append(f"{listing(hiding)} only {verb} {what} from view: recipients still decrypt every {still}.")
+        if any(node.op in ARGUED for node in nodes):
+            notes.append("Where rows tie in ARG_MAX or ARG_MIN, the least of their values is shown.")
         return notes
 
     def decode(self, totals: Sequence[int]) -> Answer:
         """`totals` is the sum of the parties' vectors, with 0 or 1 in each zero-test slot."""
-        if not self.fits(totals, len(self.parties)):
+        if self.listing:
+            groups = list(self.listing.read(totals))
+        elif self.fits(totals, len(self.parties)):
+            groups = [known for known in self._groups(totals) if not self.having or evaluate(self.having, known)]
+        else:
             raise VerificationError("The totals do not fit the study's bounds, so they are not its answer.")
-        groups = [known for known in self._groups(totals) if not self.having or evaluate(self.having, known)]
-        for ordering in reversed(self.order):
+        # Joined rows come in a random order, and two recipients should see one table.
+        settled = [Ordering(x, False, False) for x in self.listed or () if self.join]
+        for ordering in reversed([*self.order, *settled]):
             groups = _sorted(groups, ordering)
         shown = groups[self.offset :][: self.limit]
         rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in shown)
@@ -130,7 +175,7 @@ class Plan:
     def _groups(self, totals: Sequence[int]) -> Iterator[dict[Expr, Datum]]:
         for group, positions in enumerate(itertools.product(*(range(len(key.codes)) for key in self.keys))):
             start = group * len(self.circuit.group_slots)
-            if self.keys and not totals[start]:
+            if (self.keys or self.minimum) and not totals[start]:
                 continue
             known = {key.expression: key.value(at) for key, at in zip(self.keys, positions, strict=True)}
             for layout, span in zip(self.layouts, self.circuit.spans, strict=True):

@@ -5,7 +5,7 @@ the plan. Every intermediate carries its largest magnitude, which picks its type
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -81,11 +81,9 @@ def compute(template: str, magnitude: int, *operands: Integer) -> Integer:
 class Translator:
     """Translates the expressions of one plan, for one party."""
 
-    def __init__(self, expressions: Sequence[Expr], party: str) -> None:
-        nodes = list(walk(expressions))
-        labels = {label for node in nodes if node.kind == "text" and not node.args for label in node.labels}
-        self.ranks = {label: rank for rank, label in enumerate(sorted(labels))}
-        self.inputs = [node for node in nodes if node.op == "column" and node.value != PARTY]
+    def __init__(self, expressions: Sequence[Expr], party: str, ranks: Mapping[int | str, int]) -> None:
+        self.ranks = ranks
+        self.inputs = [node for node in walk(expressions) if node.op == "column" and node.value != PARTY]
         """The columns that are read, as c0, c1 and so on."""
         self._known = {node: Integer(f"c{index}", self._magnitude(node)) for index, node in enumerate(self.inputs)}
         self._party = party

@@ -22,10 +22,9 @@ _FUNCTIONS = sorted((*AGGREGATES, LEAST_SQUARES, *FUNCTIONS, "CAST", "CEIL", "DA
 _BEFORE_A_BRACKET = {
     *("SELECT", "FROM", "WHERE", "BY", "CASE", "WHEN", "THEN", "ELSE", "AND", "OR", "NOT", "IN", "BETWEEN"),
     *("NUMERIC", "DECIMAL", "DISTINCT", "HAVING", "FILTER", "OVER", "AS", "ON", "ALL", "ANY", "EXISTS"),
-    *("GROUP", "LIMIT", "OFFSET"),
+    *("GROUP", "LIMIT", "OFFSET", "USING"),
 }
 _REFUSED_TOKENS = {
-    TokenType.JOIN: "JOIN",
     TokenType.UNION: "UNION",
     TokenType.INTERSECT: "INTERSECT",
     TokenType.EXCEPT: "EXCEPT",
@@ -40,7 +39,7 @@ _REFUSED_TOKENS = {
 _OPENERS = {TokenType[name] for name in ("COMMA", "SELECT", "GROUP_BY", "ORDER_BY", "ELSE", "ALIAS", "HAVING")}
 _CLOSERS = {TokenType[name] for name in ("COMMA", "FROM", "WHERE", "ORDER_BY", "R_PAREN", "END")}
 _NAMES = {
-    "joins": "JOIN",
+    "joins": "a nested JOIN",
     "windows": "a window",
     "window": "a window function (OVER)",
     "locks": "FOR UPDATE",
@@ -151,4 +150,7 @@ def parse(sql: str) -> exp.Select:
         raise Refusal("not valid SQL") from None
     if not isinstance(select, exp.Select):
         raise unknown(select) if select else Refusal("the query is empty")
+    for call in reversed(list(select.find_all(exp.ArgMax, exp.ArgMin))):  # These have a parser of their own.
+        only(call, ("this", "expression"))
+        call.replace(exp.Anonymous(this=call.sql_name(), expressions=[call.this, call.expression]))
     return select

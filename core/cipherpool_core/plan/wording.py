@@ -33,8 +33,8 @@ def describe(node: Expr, context: int = 0) -> str:
     if op == "literal":
         return _literal(node)
     if op == "column":
-        name = str(node.value)
-        return name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name, '"')
+        names = filter(None, [node.table, str(node.value)])
+        return ".".join(name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name, '"') for name in names)
     if op == "cast":
         return f"{describe(args[0], _TIGHTEST)}::{'int' if node.kind == 'integer' else 'numeric'}"
     if op == "case":

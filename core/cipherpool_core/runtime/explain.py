@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cipherpool_core.plan.circuit import Entry, Moments
 from cipherpool_core.runtime.lifecycle import LIFETIME
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.scope import Scope
@@ -95,17 +96,64 @@ def _closing(terms: Terms) -> str:
 
 def _revealed(terms: Terms) -> list[str]:
     plan = terms.plan
-    rows = f"the pooled rows where {plan.filter_text}" if plan.filter_text else "all the pooled rows"
+    rows = f"the rows of {plan.join.text()}" if plan.join else "the pooled rows"
+    rows = f"{rows}{',' * bool(plan.join)} where {plan.filter_text}" if plan.filter_text else f"all {rows}"
     scope = ", ".join(filter(None, [f"over {rows}", plan.grouping()]))
     totals = "".join(f"\n* {phrase}" for phrase in plan.revealed())
     who = [] if terms.series else ["Which parties contributed."]
-    return [f"These totals, from which the answer is worked out, {scope}:{totals}", *who]
+    if plan.listing:
+        return [f"For each of {rows.removeprefix('all ')}:{totals}"]
+    return [f"These totals, from which the answer is worked out, {scope}:{totals}", *_minimum(terms), *who]
+
+
+def _minimum(terms: Terms) -> list[str]:
+    plan = terms.plan
+    if not plan.minimum:
+        return []
+    text = (
+        f"Nothing of a group with fewer than {counted(plan.minimum, 'row')}, or in which an aggregate has fewer values "
+        "than that: such a group looks the same as an empty one. No server learns a count."
+    )
+    if plan.join:
+        return [f"{text} These are joined rows, so one key that repeats may make up a group."]
+    insiders = set(terms.study.parties) & set(terms.study.recipients)
+    return [text + " A group must have that many even without the rows of any one recipient." * bool(insiders)]
+
+
+def _between_parties(terms: Terms) -> list[str]:
+    plan, study = terms.plan, terms.study
+    assert plan.join is not None
+    lines = []
+    if plan.listing and plan.join.keys:
+        lines.append(
+            "The answer shows the key, so recipients learn which keys match."
+            if plan.join.shown_by(plan.listing.columns)
+            else "The rows come in a secret order, so their places do not show which keys match. Their values may."
+        )
+    elif plan.join.keys and not any(
+        x in part for key in plan.keys for x in key.expression.columns for part in plan.join.keys
+    ):
+        lines.append("No party is told which of its rows matched.")
+    if insiders := [party for party in study.parties if party in study.recipients]:
+        lines.append(
+            f"{listing(insiders, 'or', most=10)} can set the answer against its own rows. A party that crafts its "
+            "table, as by giving one row a huge value or a group of its own, can learn what the others hold for that "
+            + ("row, and min_group does not prevent that." if plan.minimum else "row.")
+        )
+    return [*lines, "The answer is exact, and those to two similar studies can be subtracted."]
 
 
 def _subtraction(terms: Terms) -> list[str]:
     study = terms.study
+    if terms.plan.join:
+        return _between_parties(terms)
+    small = (
+        "Rows that have the same values still show them"
+        if terms.plan.minimum
+        else "A group with one row gives that row's values away"
+    )
     exact = (
-        "The totals are exact. A group with one row gives that row's values away, and the answers to two "
+        f"The totals are exact. {small}, and the answers to two "
         f"similar studies{' or windows' if terms.series else ''} can be subtracted."
     )
     if terms.series:
@@ -115,6 +163,14 @@ def _subtraction(terms: Terms) -> list[str]:
     lines = []
     if study.quorum == 1 and (outsiders or len(study.parties) > 1):
         lines.append("One party may be the only contributor. The totals are then that party's own.")
+    blocks = terms.plan.circuit.blocks
+    if blocks[1:] and all(
+        isinstance(x, Entry) or (isinstance(x, Moments) and not (x.counted or x.terms)) for x in blocks
+    ):
+        return [
+            *lines,
+            "Each party learns how its own rows stand against the winner. Of those who lose, nothing more shows.",
+        ]
     if insiders and len(study.parties) > 1:
         who = listing(insiders, "or", most=10)
         lines.append(f"{who} can subtract its own part, and so learns these totals for the other parties together.")

@@ -36,6 +36,7 @@ GRACE = timedelta(days=7)
 """By its own clock, a server gives a study up this long after its deadline, or else after `LIFETIME`."""
 
 MAX_REVISIONS = 1000
+MAX_STAGES = 200
 MAX_REASON = 500
 
 
@@ -202,6 +203,8 @@ def _in_place(scope: Scope, kind: Kind[Any], envelope: Envelope) -> bool:
     if kind.opens_batch:
         dealers = scope.names(GATEWAY if scope.series else PARTY)
         return envelope.sender in dealers and envelope.part in scope.batches(envelope.sender)
+    if kind.per is Per.STAGE:
+        return envelope.part <= MAX_STAGES
     return not envelope.part or is_revision(kind) or kind.per is Per.BATCH
 
 

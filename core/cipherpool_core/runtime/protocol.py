@@ -64,6 +64,9 @@ class Per(Enum):
     BATCH = "batch"
     """A party or the gateway opens a batch by dealing one message to each reader. The part numbers it."""
 
+    STAGE = "stage"
+    """Servers take turns at one computation. The part numbers the turn, and a step reads what its earlier runs kept."""
+
 
 @dataclass(frozen=True, eq=False)
 class Kind(Generic[Body]):
@@ -93,6 +96,9 @@ class Kind(Generic[Body]):
     untrusted: bool = False
     """Its sender may cheat. A body that cannot be read is left out of the inbox, and fails nothing."""
 
+    cites: Callable[[Body], Collection[int]] | None = None
+    """The parts of the messages that a step which reads this one needs as `Need.CITED`."""
+
     @property
     def opens_batch(self) -> bool:
         return self.per is Per.BATCH and PARTY in self.senders
@@ -119,6 +125,12 @@ class Need(Enum):
 
     ALL = "all"
     """One from each who has sent it by the time that the step's status begins."""
+
+    SO_FAR = "so far"
+    """Wait for the message of the party that the step's part numbers, and take it last, after all before it."""
+
+    CITED = "cited"
+    """Those that another message of the inbox names, by their parts."""
 
     QUORUM = "quorum"
     """The contributions that counted when the study closed, in the slice that has the step's part."""
@@ -156,8 +168,13 @@ class Turn:
         return self.table
 
     def all(self, kind: Kind[Body]) -> Mapping[str, Body]:
-        """The messages of a kind, by sender."""
+        """The messages of a kind, by sender, in the log's order."""
         return self.inbox[kind.name]  # type: ignore[return-value]
+
+    def cited(self, kind: Kind[Body], part: int) -> Body:
+        if str(part) not in self.all(kind):
+            raise VerificationError(f"The log has no {kind.name} message number {part}.")
+        return self.all(kind)[str(part)]
 
     def one(self, kind: Kind[Body]) -> Body:
         (body,) = self.all(kind).values()
@@ -168,7 +185,7 @@ class Turn:
         return self._unpack(next(iter(self.kept.get(step.name, {}).values()), None), form)
 
     def states(self, step: Step, form: type[Body]) -> Iterable[tuple[int, Body]]:
-        """The same for each batch of the round, by part."""
+        """The same for each batch of the round, or each earlier stage, by part."""
         return ((part, self._unpack(state, form)) for part, state in sorted(self.kept.get(step.name, {}).items()))
 
     def _unpack(self, state: bytes | None, form: type[Body]) -> Body:
@@ -233,14 +250,17 @@ class Step:
     """The role's part ends here: all that it kept is destroyed before the outbox leaves."""
 
     parts: Callable[[Terms], range] = lambda terms: range(1)
-    """A step for the study is run once for each of these, side by side."""
+    """A step for the study is run once for each of these, side by side. One for a stage is run in their order."""
+
+    when: Callable[[Terms], bool] | None = None
+    """By default a step is used if all its kinds are. With this, it goes without those that are not."""
 
     @property
     def releases(self) -> bool:
         return any(RECIPIENT in kind.readers for kind in self.emits)
 
     def used(self, terms: Terms) -> bool:
-        return all(kind.used(terms) for kind in (*self.needs, *self.emits))
+        return self.when(terms) if self.when else all(kind.used(terms) for kind in (*self.needs, *self.emits))
 
 
 def step(
@@ -252,8 +272,9 @@ def step(
     per: Per = Per.STUDY,
     last: bool = False,
     parts: Callable[[Terms], range] = lambda terms: range(1),
+    when: Callable[[Terms], bool] | None = None,
 ) -> Callable[[Run], Step]:
-    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, per, last, parts)
+    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, per, last, parts, when)
 
 
 @dataclass(frozen=True)
@@ -295,3 +316,6 @@ class Protocol:
 
     series: Callable[[Terms], Series | None] = lambda terms: None
     """Set where the study takes reports from devices, and releases once for each window of time."""
+
+    stores: bool = False
+    """The scope is one owner's stored table. It stays open until the owner drops it, whatever else goes wrong."""

@@ -1,7 +1,7 @@
 """Running a step: pick its inbox, open it, call the step, then seal and sign what it sends."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class Unit(NamedTuple):
     part: int = 0
 
     def within(self, per: Per) -> "Unit":
-        return self if per is Per.BATCH else Unit(self.round if per is Per.ROUND else 0)
+        return self if per in (Per.BATCH, Per.STAGE) else Unit(self.round if per is Per.ROUND else 0)
 
 
 WHOLE = Unit()
@@ -70,16 +70,39 @@ def select_inbox(
     inbox = []
     for kind, need in step.needs.items():
         found = [m for m in mine if m.envelope.kind == kind.name]
-        if need is Need.QUORUM:
+        if not kind.used(scope):
+            continue
+        if need is Need.SO_FAR:
+            senders = [m.envelope.sender for m in found]
+            if (party := scope.study.parties[unit.part]) not in senders:
+                return None
+            found = found[: senders.index(party) + 1]
+        elif need is Need.QUORUM:
             dealt = set(scope.study.parties[unit.part :: kind.slices(scope)]) & progress.counted.keys()
             latest = {(party, progress.counted[party]) for party in dealt}
             found = [m for m in found if (m.envelope.sender, m.envelope.part) in latest]
-        else:
+        elif need is not Need.CITED:
             found = [m for m in found if (m.envelope.round, m.envelope.part) == unit.within(kind.per)]
         if len(found) < {Need.ONE: 1, Need.EACH: len(scope.names(*kind.senders))}.get(need, 0):
             return None
         inbox += found
     return inbox
+
+
+def fetch_inbox(
+    scope: Scope, step: Step, identity: Identity, inbox: Sequence[Message], download: Callable[[Message], bytes]
+) -> list[Parcel]:
+    """The bodies of a selected inbox. Of the messages that may be cited, only those that are."""
+    kinds = lifecycle.kinds(scope)
+    citable = {kind.name for kind, need in step.needs.items() if need is Need.CITED}
+    parcels = [(m.envelope, download(m)) for m in inbox if m.envelope.kind not in citable]
+    cited: set[int] = set()
+    for parcel in parcels:
+        if (cites := kinds[parcel[0].kind].cites) and (body := unwrap(scope, identity, parcel)):
+            cited.update(cites(body))
+    return parcels + [
+        (m.envelope, download(m)) for m in inbox if m.envelope.kind in citable and m.envelope.part in cited
+    ]
 
 
 def wrap(scope: Scope, identity: Identity, progress: Progress, draft: Draft, unit: Unit = WHOLE) -> list[Parcel]:
@@ -122,9 +145,10 @@ def run(task: Task, identity: Identity) -> Done:
     scope = open_scope(task.study, task.study.id)
     step = step_named(scope, task.step)
     inbox: dict[str, dict[str, Record]] = {kind.name: {} for kind in step.needs}
+    needs = {kind.name: need for kind, need in step.needs.items()}
     for envelope, body in task.inbox:
         if (record := unwrap(scope, identity, (envelope, body))) is not None:
-            inbox[envelope.kind][envelope.sender] = record
+            inbox[envelope.kind][str(envelope.part) if needs[envelope.kind] is Need.CITED else envelope.sender] = record
     name = scope.name_of(identity)
     turn = Turn(scope, task.progress, name, inbox, task.kept, task.replayed, *task.unit, task.rows, task.more)
     outcome = step.run(turn)

@@ -88,5 +88,5 @@ def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
     for seat in seats:
         if seat.name.casefold() in map(str.casefold, study.members):
             raise study.error(("parties",), f"{seat.name} is the name of a server")
-    plan = compile_plan(study)
+    plan = compile_plan(study, own_rows=protocol.stores)
     return Terms(study, plan, protocol, seats, protocol.admit(study, plan, seats))

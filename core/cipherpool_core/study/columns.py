@@ -31,6 +31,8 @@ def _label(value: Any) -> Any:
 
 Label = Annotated[int | str, BeforeValidator(_label)]
 
+Blemish = Literal["case", "spaces", "punctuation", "leading zeros"]
+
 _RANGE = ("min", "max")
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # type: (required, optional)
     "integer": (_RANGE, ("clip", "round")),
@@ -38,7 +40,7 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # type: (required
     "date": (_RANGE, ("clip",)),
     "category": (("values",), ()),
     "boolean": ((), ()),
-    "key": ((), _RANGE),
+    "key": ((), (*_RANGE, "normalise")),
 }
 
 
@@ -56,6 +58,8 @@ class Column(Section):
     source: str | None = None
     clip: Flag = False
     round: Flag = False
+    normalise: Annotated[tuple[Blemish, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)] = ()
+    """What does not tell two text keys apart."""
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> "Column":
@@ -63,6 +67,8 @@ class Column(Section):
         given = [key for key, field in Column.model_fields.items() if getattr(self, key) is not field.default]
         if self.type == "key" and set(_RANGE) & set(given):
             required = _RANGE
+            if self.normalise:
+                raise Misplaced(("normalise",), "applies only to a text key, which has no min and max")
         for key in required:
             if key not in given:
                 raise ValueError(f"a column of type {self.type} needs {key}")

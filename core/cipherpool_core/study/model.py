@@ -1,6 +1,7 @@
 """The study, checked for shape and for sense."""
 
 import copy
+import re
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time, timezone
 from typing import Annotated, Any, TypeVar
@@ -17,6 +18,7 @@ from cipherpool_core.text import suggestion
 MAX_MEMBERS = 1000
 MAX_COLUMNS = 1000
 MAX_QUERY = 20_000
+MAX_MIN_GROUP = 1000
 
 Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_MEMBERS)]
 Options = TypeVar("Options", bound=Section)
@@ -33,6 +35,7 @@ def _distinct(names: Iterable[str], path: Path, keyed: bool = False) -> None:
 class Table(Section):
     owners: Names | None = Field(None, alias="from")
     max_rows: int = Field(1_000_000, ge=1, le=10**12)
+    max_per_key: int | None = Field(None, ge=1, le=10**12)
     columns: dict[str, Column] = Field(min_length=1, max_length=MAX_COLUMNS)
 
     @model_validator(mode="after")
@@ -135,9 +138,12 @@ class Study(Section):
     @field_validator("privacy")
     @classmethod
     def _enforceable(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        for key in settings:
-            raise Misplaced((key,), "no protocol of this release can enforce this, so the study is refused")
-        return settings
+        for key, value in settings.items():
+            if key != "min_group":
+                raise Misplaced((key,), "no protocol of this release can enforce this, so the study is refused")
+            if not (re.fullmatch("[0-9]{1,4}", str(value)) and 1 <= int(value) <= MAX_MIN_GROUP):
+                raise Misplaced((key,), f"must be a whole number from 1 to {MAX_MIN_GROUP:,}")
+        return {key: int(value) for key, value in settings.items()}
 
     @field_validator("deadline", mode="before")
     @classmethod

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Envelope, Message
-from cipherpool_core.runtime.protocol import Per, Step
+from cipherpool_core.runtime.protocol import Need, Per, Step
 from cipherpool_core.runtime.steps import WHOLE, Unit
 from cipherpool_service.database import insert
 from cipherpool_service.mailbox import Mailbox
@@ -28,7 +28,7 @@ class Agenda:
 
     def begin(self) -> None:
         for step in self._steps.values():
-            for part in step.parts(self._scope) if step.per is Per.STUDY else ():
+            for part in step.parts(self._scope) if step.per in (Per.STUDY, Per.STAGE) else ():
                 self._add_job(step, Unit(part=part))
         if not self._scope.series:
             self._add(Per.ROUND, WHOLE)
@@ -63,7 +63,11 @@ class Agenda:
 
     def inbox(self, step: Step, unit: Unit) -> list[Message] | None:
         mine = messages.c.reader.in_(["", self._name])
-        log = [message for kind in step.needs for message in self._mailbox.of_kind(kind, unit, mine)]
+        log = [
+            message
+            for kind, need in step.needs.items()
+            for message in self._mailbox.of_kind(kind, None if need is Need.CITED else unit, mine)
+        ]
         return steps.select_inbox(self._scope, step, unit, self._name, self._mailbox.progress, log)
 
     def earlier(self, before: Step, step: Step, unit: Unit) -> sa.ColumnElement[bool]:

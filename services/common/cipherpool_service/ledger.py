@@ -170,6 +170,9 @@ class Ledger:
             inbox = agenda.inbox(step, unit)
             assert inbox is not None
             earlier, page_end = [row] if row.kept else [], None
+            if step.per is Per.STAGE:
+                own = agenda.earlier(step, step, unit) & (jobs.c.part < unit.part) & jobs.c.kept.is_not(None)
+                earlier += connection.execute(sa.select(jobs).where(own))
             for before in step.after:
                 where = agenda.earlier(before, step, unit) & jobs.c.kept.is_not(None)
                 if (before.per, step.per) == (Per.BATCH, Per.ROUND) and (page_end := _page_end(connection, where)):

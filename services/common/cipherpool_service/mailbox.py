@@ -75,10 +75,10 @@ class Mailbox:
         self.releases += 1
         self._save()
 
-    def of_kind(self, kind: Kind[Any], unit: Unit, *where: sa.ColumnElement[bool]) -> list[Message]:
-        """The messages of this unit. A kind that is sent once for the study belongs to every unit."""
-        round, part = unit.within(kind.per)
-        if kind.per is not Per.STUDY:
+    def of_kind(self, kind: Kind[Any], unit: Unit | None, *where: sa.ColumnElement[bool]) -> list[Message]:
+        """The messages of this unit, or of all. A kind that is sent once for the study belongs to every unit."""
+        if unit is not None and kind.per is not Per.STUDY:
+            round, part = unit.within(kind.per)
             where = (*where, messages.c.round == round, messages.c.part == part)
         return read_log(self.connection, self.scope.id, messages.c.kind == kind.name, *where)
 

@@ -207,14 +207,13 @@ class Node:
             if time.monotonic() - started > limit:
                 raise LimitError(f"The step {job.step.name} ran past this server's limit of {limit:g} seconds.")
 
-        inbox = []
-        for message in job.inbox:
-            try:
-                inbox.append((message.envelope, self._session.download(message)))
-            except NotFoundError:
-                self._check_known(job.scope.id)
-                raise VerificationError(FORKED) from None
-            metrics.MESSAGE_BYTES.labels(message.envelope.kind, "in").inc(message.envelope.size)
+        try:
+            inbox = steps.fetch_inbox(job.scope, job.step, self._session.identity, job.inbox, self._session.download)
+        except NotFoundError:
+            self._check_known(job.scope.id)
+            raise VerificationError(FORKED) from None
+        for envelope, _ in inbox:
+            metrics.MESSAGE_BYTES.labels(envelope.kind, "in").inc(envelope.size)
         with metrics.STEP_SECONDS.labels(job.scope.protocol.name, job.step.name).time():
             return worker.run(job.task(inbox), self._session.identity, check_time, IDLE)
 

@@ -24,6 +24,10 @@ def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
     present = tuple(party for party in terms.study.parties if party in counting)
     absent = [party for party in terms.study.parties if party not in present]
     notes = [f"No rows from {listing(absent)} are in this."] if absent else []
+    if least := terms.plan.minimum:
+        notes.append(
+            f"Groups may have been withheld: min_group is {least:,}, for rows and for each aggregate's values."
+        )
     if release.reports is not None:
         notes.append(_tally(release.reports, release.rejected))
     result = Result.of(terms.plan.decode(release.totals), present, tuple(notes))

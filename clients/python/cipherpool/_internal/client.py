@@ -203,10 +203,8 @@ class Client:
         if self.name not in log.progress.approved:
             self._expect(log, "approve", *OPEN)
             self._check_trust(log)
-            sent = {message.envelope.kind for message in log.messages if message.envelope.sender == self.name}
             for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
-                if not sent & {kind.name for kind in step.emits}:  # An earlier try may have got this far.
-                    self._player(log).run(step)
+                self._player(log).run(step)
             self._say(log, lifecycle.APPROVAL)
         return log.state()
 

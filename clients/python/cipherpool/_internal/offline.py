@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
-from cipherpool_core.errors import InputError
+from cipherpool_core.errors import DataError, InputError
 from cipherpool_core.plan.circuit import Row, Rows
 from cipherpool_core.runtime import explain as explaining
 from cipherpool_core.runtime.terms import Terms, admit
 from cipherpool_core.study import Study, document
+from cipherpool_core.text import printable, suggestion
 
 if TYPE_CHECKING:
     from cipherpool._internal.tables import Data, ReadSettings, Report
@@ -63,9 +64,9 @@ def read_rows(
     from cipherpool._internal.tables import read_table
     from cipherpool_core.plan.encode import prepare
 
-    table = terms.study.tables[terms.plan.table]
+    table, keys = terms.study.tables[terms.plan.table_of(party)], terms.plan.text_keys(party)
     reports: list[Report] = []
-    batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append)
+    batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append, keys)
     rows = prepare(terms.plan, party, batches, terms.protocol.by_row)
     return _watched(rows, reports[0].rows, stage(progress, "Sending")), reports[0]
 
@@ -91,9 +92,34 @@ def check(
     *,
     mapping: MappingLike | None = None,
     progress: OnProgress | None = None,
+    party: str | None = None,
 ) -> "Report":
-    """Reads a file or data frame as `contribute` would. Raises one `DataError` with all its problems."""
+    """Reads a file or data frame as `contribute` would. Raises one `DataError` with all its problems.
+
+    In a join, `party` says whose table it is. Without that, it must fit one of the tables.
+    """
+    terms = admit(load_study(study))
+    if party is not None and party not in terms.study.parties:
+        raise InputError(f"{party} is not a party of this study.", suggestion(party, terms.study.parties))
+    if party or not terms.plan.join:
+        return check_rows(terms, party or terms.study.parties[0], data, mapping, progress)
+    problems: list[str] = []
+    hints: list[str] = []
+    for source in terms.plan.join.sources:
+        try:
+            report = check_rows(terms, source.owners[0], data, mapping, progress)
+            return replace(report, notes=(printable(f"Read as the table {source.table}."), *report.notes))
+        except DataError as error:
+            problems.append(f"As the table {printable(source.table)}:\n{error.message}")
+            hints += filter(None, [error.hint])
+    raise DataError("\n\n".join(problems), "\n".join(["Name the party whose table it is.", *dict.fromkeys(hints)]))
+
+
+def check_rows(
+    terms: Terms, party: str, data: "Data", mapping: MappingLike | None, progress: OnProgress | None
+) -> "Report":
     from cipherpool._internal.tables import check_table
 
-    terms = admit(load_study(study))
+    if terms.plan.join:  # Its keys are checked too.
+        return read_rows(terms, party, data, mapping, progress)[1]
     return check_table(data, terms.study.tables[terms.plan.table], load_mapping(mapping), stage(progress, "Checking"))

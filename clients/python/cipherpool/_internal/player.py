@@ -10,7 +10,7 @@ from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message, Parcel
-from cipherpool_core.runtime.protocol import Release, Status, Step
+from cipherpool_core.runtime.protocol import Per, Release, Status, Step
 from cipherpool_core.runtime.steps import WHOLE, Unit
 from cipherpool_core.text import listing
 
@@ -37,9 +37,13 @@ class Player:
         self._place = (session.identity, log.scope.id)
 
     def run(self, step: Step, rows: Rows | None = None, progress: OnProgress | None = None) -> None:
-        if rows and not self._log.scope.protocol.by_row:
+        """A message that is sent once for the study is not sent again: an earlier try may have got this far."""
+        if rows and any(kind.contribution for kind in step.emits) and not self._log.scope.protocol.by_row:
             return self._upload(step, rows, progress)
-        done = self._run(step, Unit(part=self._next_batch()), rows)
+        once = {kind.name for kind in step.emits if kind.per is Per.STUDY and not kind.contribution}
+        if any(m.envelope.kind in once and m.envelope.sender == self._session.card.name for m in self._log.messages):
+            return None
+        done = self._run(step, Unit(part=self.next_batch()), rows)
         outbox = done.outbox
         if done.keep is not None:
             made = _Made(keep=done.keep, outbox=list(outbox))
@@ -49,7 +53,7 @@ class Player:
     def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
         """An upload that breaks off is kept, so that a later run with the same table sends only what is missing."""
         scope_id, revision = self._log.scope.id, self._log.progress.next_revision(self._session.card.name)
-        mark = digest("upload", revision, " ".join(map(hex, rows.vector)))
+        mark = digest("upload", revision, rows.keyed.mark if rows.keyed else " ".join(map(hex, rows.vector)))
         packed = self._home.kept(*self._place, step.name)
         if not packed or (made := _Made.unpack(packed)).keep != mark:
             self._home.drop(scope_id, step.name)
@@ -82,7 +86,7 @@ class Player:
         task = steps.Task(self._log.scope.signed, step.name, unit, self._log.progress, inbox, kept, rows=rows)
         return steps.run(task, self._session.identity)
 
-    def _next_batch(self) -> int:
+    def next_batch(self) -> int:
         scope, name = self._log.scope, self._session.card.name
         own, kinds = scope.batches(name), lifecycle.batch_kinds(scope)
         used = (m.envelope.part for m in self._log.messages if m.envelope.kind in kinds and m.envelope.sender == name)

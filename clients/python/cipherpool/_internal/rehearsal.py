@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cipherpool._internal.device import Device
-from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_mapping, load_study, stage
+from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, check_rows, load_study
 from cipherpool._internal.result import Result
 from cipherpool._internal.stack import Stack
 from cipherpool._internal.state import StudyState
@@ -86,12 +86,10 @@ def _check_tables(
     narrate: Callable[[str], None],
 ) -> None:
     """Finds every party's problems in one go, while the servers start."""
-    from cipherpool._internal.tables import check_table
-
-    table, problems = terms.study.tables[terms.plan.table], []
+    problems = []
     for party, source in data.items():
         try:
-            report = check_table(source, table, load_mapping(mappings.get(party)), stage(progress, "Checking"))
+            report = check_rows(terms, party, source, mappings.get(party), progress)
             narrate(f"{party} checked its table: {report}")
         except DataError as error:
             problems.append(error)

@@ -4,7 +4,7 @@ The key server is the paper's S2 and the evaluator its S1. Step numbers in this 
 """
 
 from cipherpool_core import bfv
-from cipherpool_core.protocols.prefhe import evaluator, keyserver, messages, party, recipient
+from cipherpool_core.protocols.prefhe import evaluator, keys, keyserver, matching, messages, party, recipient, stages
 from cipherpool_core.protocols.prefhe.admission import admit, explain, must_approve
 from cipherpool_core.runtime.protocol import Protocol
 
@@ -13,17 +13,28 @@ PREFHE = Protocol(
     servers={messages.KEYSERVER: range(1, 2), messages.EVALUATOR: range(1, 2)},
     kinds=messages.KINDS,
     steps=(
-        keyserver.make_common_key,
+        keys.make_common_key,
+        # Text keys
+        matching.share_secret,
+        matching.send_pseudonyms,
+        matching.order_slots,
+        matching.assign_slots,
         party.encrypt,
         evaluator.add_slice,
+        # Comparisons, group minimums and shuffled rows
+        stages.share_inputs,
+        stages.decrypt_shares,
+        stages.multiply_shares,
         # release: masked
         evaluator.evaluate_and_mask,
+        evaluator.rejoin_and_mask,
         keyserver.decrypt_masked,
         recipient.unmask,
         # release: reencrypt
         recipient.make_recipient_key,
         keyserver.make_reencryption_keys,
         evaluator.evaluate_and_reencrypt,
+        evaluator.rejoin_and_reencrypt,
         recipient.decrypt,
     ),
     admit=admit,

@@ -2,17 +2,29 @@
 
 from collections.abc import Sequence
 
-from cipherpool_core import bfv
+from cipherpool_core import bfv, lanes
 from cipherpool_core.plan.plan import Plan
-from cipherpool_core.protocols.prefhe.layout import Layout
-from cipherpool_core.protocols.prefhe.messages import KEYSERVER, Parameters, Release, ciphertext_bytes
+from cipherpool_core.protocols.prefhe.layout import Layout, Pages
+from cipherpool_core.protocols.prefhe.messages import (
+    KEYSERVER,
+    PSEUDONYM_BYTES,
+    Parameters,
+    Release,
+    is_staged,
+    quotas_of,
+    schedule_of,
+    upload_bytes,
+)
+from cipherpool_core.protocols.prefhe.schedule import Schedule
+from cipherpool_core.runtime.lifecycle import MAX_STAGES
 from cipherpool_core.runtime.protocol import Account
 from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.study import Section, Study
-from cipherpool_core.text import size
+from cipherpool_core.text import counted, size
 
 MAX_MESSAGE = 500_000_000
 MAX_STEP_BYTES = 2_000_000_000
+MAX_ENTRIES = 200_000_000
 
 
 class Options(Section):
@@ -43,27 +55,56 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
                 "Use release: masked.",
             )
 
-    layout = Layout(plan.circuit, len(study.parties))
+    _check_operators(study, plan, seats)
+    layout = Schedule(plan.program) if plan.program else Layout(plan.circuit, len(study.parties))
+    _check_size(study, plan, layout, release)
+    return Parameters(release, layout)
+
+
+def _check_operators(study: Study, plan: Plan, seats: Sequence[Seat]) -> None:
+    for seat in seats if plan.program else ():
+        harm = ""
+        if plan.program and plan.program.quotas and seat.role != KEYSERVER and seat.operated_by(study.parties):
+            harm = f"the party {seat.operator} operates {seat.name}, and so could see which of its keys the others have"
+        elif plan.minimum and seat.operated_by(study.recipients):
+            harm = f"the recipient {seat.operator} operates {seat.name}, and so could open the groups below min_group"
+        elif plan.program and plan.program.shuffles and seat.operated_by(study.recipients):
+            harm = f"the recipient {seat.operator} operates {seat.name}, and so could see which key each row has"
+        if harm:
+            raise study.error(("servers",), harm, "Have an organisation that is not in the study operate it.")
+
+
+def _check_size(study: Study, plan: Plan, layout: Pages, release: Release) -> None:
+    hint = "Use fewer groups or aggregates" + (
+        ", or lower max_rows, max_per_key or the key's range." if plan.join else "."
+    )
+    if isinstance(layout, Schedule) and sum(node.size for node in layout.program.nodes) > MAX_ENTRIES:
+        raise study.error(("query",), f"the servers would compute more than {MAX_ENTRIES:,} values", hint)
     if layout.lanes > len(bfv.PRIMES):
-        raise study.error(("query",), f"a total could need more than {30 * len(bfv.PRIMES)} bits")
-    upload = len(layout.pages) * bfv.CIPHERTEXT_BYTES
-    inputs = upload * len(study.parties)
-    if upload > MAX_MESSAGE or inputs > MAX_STEP_BYTES:
+        raise study.error(("query",), f"a total could need more than {lanes.MOST_BITS} bits")
+    uploads = (
+        list(map(layout.upload_bytes, study.parties)) if plan.program else [layout.result_bytes] * len(study.parties)
+    )
+    if max(uploads) > MAX_MESSAGE or sum(uploads) > MAX_STEP_BYTES:
         raise study.error(
             ("query",),
-            f"each party would upload {size(upload)}. The limit is {size(MAX_MESSAGE)} for one party and "
-            f"{size(MAX_STEP_BYTES)} for all",
-            "Use fewer groups or aggregates.",
+            f"a party would upload {size(max(uploads))}, and all of them {size(sum(uploads))}. The limit is "
+            f"{size(MAX_MESSAGE)} for one party and {size(MAX_STEP_BYTES)} for all",
+            hint,
         )
-    rekeys = layout.lanes * bfv.REKEY_BYTES
-    each = rekeys + upload if release == "reencrypt" else 8 * sum(page.used for page in layout.pages)
+    stages = layout.stage_bytes if isinstance(layout, Schedule) else []
+    largest = max(layout.result_bytes, *stages[:1], *(2 * stage for stage in stages[1:]), 0)
+    if largest > MAX_MESSAGE or len(stages) > MAX_STAGES:
+        problem = f"the servers would exchange {size(largest)} at once, and the limit is {size(MAX_MESSAGE)}"
+        raise study.error(("query",), problem, hint)
+    rekeys = sum(suite.switching_key_bytes for suite in layout.suites)
+    each = rekeys + layout.result_bytes if release == "reencrypt" else 8 * sum(page.used for page in layout.pages)
     if each * len(study.recipients) > MAX_MESSAGE:
         raise study.error(
             ("recipients",),
             f"release would take {size(each)} for each recipient, and the limit for all is {size(MAX_MESSAGE)}",
             "Name fewer recipients" + (", or use release: masked." if release == "reencrypt" else "."),
         )
-    return Parameters(release, layout)
 
 
 def must_approve(terms: Terms) -> Sequence[str]:
@@ -76,12 +117,12 @@ def explain(terms: Terms) -> Account:
     masked = terms.parameters.release == "masked"
     conditions = [
         "The operator of the key server must not collude with that of the evaluator or the gateway: "
-        "together they could decrypt every party's totals.",
+        "together they could decrypt every party's input.",
         "The evaluator must follow the plan. If it departs from it in league with a recipient, that "
-        "recipient can learn any party's totals: the key server cannot tell what it decrypts."
+        "recipient can learn any party's input: the key server cannot tell what it decrypts."
         if masked
         else "No recipient may collude with the evaluator, or read its memory: a re-encryption key and the "
-        "recipient's own key together open every party's totals.",
+        "recipient's own key together open every party's input.",
         "No party that is a recipient, or in league with one, may read the evaluator's key and the gateway's "
         "files: it could send the negative of another's contribution, and so single out the rest.",
         "The answer is right if the servers follow the protocol and no party lies about its rows.",
@@ -89,15 +130,55 @@ def explain(terms: Terms) -> Account:
     warnings = [
         f"{seat.operator} is a recipient and operates {seat.name}. By altering the software"
         + (", or only its own contribution," if seat.operated_by(terms.study.parties) else "")
-        + " it could learn another party's totals, unnoticed."
+        + " it could learn another party's input, unnoticed."
         for seat in others
         if seat.operated_by(terms.study.recipients)
     ]
     if any(seat.operator is None for seat in (keyserver, *others)):
         warnings.append("The file does not say who operates every server. Approval shows the operators.")
-    summary = "each party encrypts its own totals (BFV, 128-bit security), and the evaluator adds them up unread. " + (
-        "The key server decrypts the sum once, under a mask that only the recipients can remove."
+    if quotas_of(terms):
+        conditions.append(
+            "No party may collude with the evaluator: together they could list the others' keys by guessing."
+        )
+    if is_staged(terms):
+        conditions.append(
+            "The key server must follow the plan too. In league with a recipient, it could alter a value on the way, "
+            "and so change what is revealed."
+        )
+        if keyserver.operated_by(terms.study.recipients):
+            warnings.append(
+                f"{keyserver.operator} is a recipient and operates {keyserver.name}. By altering the software it "
+                "could learn more than the answer, unnoticed."
+            )
+    if terms.plan.program:
+        conditions.append(
+            "The key server must make its key and its ciphertexts honestly, or flooding may not hide the inputs."
+        )
+    ending = (
+        "The key server decrypts the result once, under a mask that only the recipients can remove."
         if masked
-        else "The sum is then re-encrypted to each recipient."
+        else "The result is then re-encrypted to each recipient."
     )
-    return Account(summary, ciphertext_bytes(terms), conditions, warnings)
+    upload = upload_bytes(terms) + PSEUDONYM_BYTES * max(quotas_of(terms).values(), default=0)
+    return Account(
+        f"{_computation(terms)} {ending}", upload, conditions, warnings, " at most" if terms.plan.join else ""
+    )
+
+
+def _computation(terms: Terms) -> str:
+    if not terms.plan.program:
+        return "each party encrypts its own totals (BFV, 128-bit security), and the evaluator adds them up unread."
+    schedule = schedule_of(terms)
+    depth, towers = max(lane.depth for lane in schedule.by_lane), max(suite.towers for suite in schedule.suites)
+    text = (
+        "each party works out what it can alone, and encrypts that (BFV, 128-bit security, degree "
+        f"{bfv.RING}, a modulus of {60 * towers} bits, {counted(schedule.lanes, 'plaintext prime')}). The evaluator "
+        + (f"multiplies and adds it unread, to depth {depth}." if depth else "adds it up unread.")
+    )
+    if not schedule.direct:
+        traffic = size(schedule.stage_bytes[0] + 3 * sum(schedule.stage_bytes[1:]))
+        text += (
+            f" It finishes in {counted(schedule.stages + 1, 'exchange')} with the key server ({traffic}), which sees "
+            "only masked values."
+        )
+    return text

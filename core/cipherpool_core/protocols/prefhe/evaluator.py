@@ -1,35 +1,40 @@
 """The evaluator's part of PREFHE."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from cipherpool_core import bfv
 from cipherpool_core.errors import VerificationError, blame
-from cipherpool_core.protocols.prefhe.layout import CHECKS
+from cipherpool_core.lanes import CHECKS
+from cipherpool_core.protocols.prefhe.front import fronts
+from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.messages import (
     COMMON_KEY,
     CONTRIBUTION,
     EVALUATOR,
+    INPUTS,
     MASK,
     MASKED_RESULT,
     RECIPIENT_KEY,
     REENCRYPTION_KEYS,
     RESULT,
+    SHARE,
     Ciphertexts,
     Half,
     MaskedResult,
+    is_staged,
     layout_of,
 )
-from cipherpool_core.runtime.protocol import Need, Needs, Outcome, Status, Turn, step
+from cipherpool_core.protocols.prefhe.schedule import cut
+from cipherpool_core.protocols.prefhe.stages import multiply_shares, rejoin, share_inputs
+from cipherpool_core.runtime.protocol import Need, Needs, Outcome, Status, Step, Turn, step
 
-_INPUTS: Needs = {COMMON_KEY: Need.ONE, CONTRIBUTION: Need.QUORUM}
+Keys = list[bfv.PublicKey]
 
 
-def _add(
-    turn: Turn, common: list[bfv.PublicKey], terms: Iterable[tuple[str, Ciphertexts]]
-) -> dict[int, bfv.Ciphertext]:
+def _add(turn: Turn, common: Keys, terms: Iterable[tuple[str, Ciphertexts]]) -> dict[int, bfv.Ciphertext]:
     sums: dict[int, bfv.Ciphertext] = {}
     for party, contribution in terms:
         with blame(f"contribution from {party}"):
@@ -39,54 +44,67 @@ def _add(
     return sums
 
 
-@step(EVALUATOR, Status.EVALUATING, needs=_INPUTS, parts=lambda terms: range(1, CONTRIBUTION.slices(terms)))
+@step(
+    EVALUATOR,
+    Status.EVALUATING,
+    needs=INPUTS,
+    parts=lambda terms: range(1, CONTRIBUTION.slices(terms)),
+    when=lambda terms: not terms.plan.program,
+)
 def add_slice(turn: Turn) -> Outcome:
     """In a large study, each of these adds up some of the contributions. The last step takes the first slice."""
     sums = _add(turn, turn.one(COMMON_KEY).load(layout_of(turn.scope)), turn.all(CONTRIBUTION).items())
     return Outcome(keep=Ciphertexts(pages=list(map(bfv.dump, sums.values()))))
 
 
-def _evaluate(turn: Turn, common: list[bfv.PublicKey]) -> list[bfv.Ciphertext]:
-    """Step 6: add the contributions, then leave in each slot only what the circuit reveals."""
-    layout = layout_of(turn.scope)
+def _pooled(turn: Turn, layout: Layout, common: Keys) -> Iterator[bfv.Ciphertext]:
     slices = ((f"slice {part}", kept) for part, kept in turn.states(add_slice, Ciphertexts) if kept.pages)
     sums = _add(turn, common, itertools.chain(turn.all(CONTRIBUTION).items(), slices))
-    results = []
     for page in layout.pages:
         # A secret non-zero factor turns any total but zero into a uniform one. Spare slots get factor 0.
         blinds = page.context.uniform(len(page.positions), low=1)
         factors = np.concatenate([np.ones(CHECKS, np.int64), np.where(layout.zero_tests[page.positions], blinds, 1)])
-        results.append(page.context.multiply_plain(sums[page.number], factors))
-    return results
+        yield page.context.multiply_plain(sums[page.number], factors)
 
 
-@step(EVALUATOR, Status.EVALUATING, needs=_INPUTS, after=(add_slice,), emits=(MASK, MASKED_RESULT), last=True)
-def evaluate_and_mask(turn: Turn) -> Outcome:
-    """Step 6, then in place of step 8: add a uniform mask, which only the recipients are told."""
+def _direct(turn: Turn) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
+    """The entries of a total get masks that add up to zero, so that only the total is left of them."""
+    for lane, front in fronts(turn):
+        for sheet in lane.front:
+            masks = front.context.uniform(sum(sheet.lengths)).reshape(len(sheet.nodes), -1) * sheet.totalled
+            masks[:, 0] -= masks.sum(axis=1)
+            yield from zip(front.evaluate(sheet), cut(masks.reshape(-1)), strict=True)
+
+
+def _evaluate(turn: Turn, common: Keys) -> Iterator[bfv.Ciphertext]:
+    """Step 6. What is left in the slots of each page is only what the plan reveals."""
+    layout = layout_of(turn.scope)
+    if isinstance(layout, Layout):
+        yield from _pooled(turn, layout, common)
+        return
+    results = rejoin(turn, common) if is_staged(turn.scope) else _direct(turn)
+    for page, (ciphertext, addend) in zip(layout.pages, results, strict=True):
+        addend[:CHECKS] = page.expected(turn.scope.id, turn.progress.counted)
+        yield page.context.add_plain(ciphertext, addend)
+
+
+def _mask(turn: Turn) -> Outcome:
+    """In place of step 8: add a uniform mask, which only the recipients are told."""
     layout = layout_of(turn.scope)
     common = turn.one(COMMON_KEY).load(layout)
     masks, masked = [], []
     for page, result in zip(layout.pages, _evaluate(turn, common), strict=True):
-        context, key = page.context, common[page.lane]
-        mask = context.uniform(bfv.RING)
+        mask = page.context.uniform(bfv.RING)
         masks.append(mask[: page.used].astype("<u4").tobytes())
-        masked.append(bfv.dump(context.flood(context.add(result, context.encrypt(key, mask)), key)))
+        masked.append(bfv.dump(page.context.flood(result, common[page.lane], mask)))
     request = MaskedResult(pages=masked, counted=turn.progress.counted)
     return Outcome(send=[MASK(Half(pages=masks)), MASKED_RESULT(request)])
 
 
-@step(
-    EVALUATOR,
-    Status.EVALUATING,
-    needs={**_INPUTS, RECIPIENT_KEY: Need.ALL, REENCRYPTION_KEYS: Need.ONE},
-    after=(add_slice,),
-    emits=(RESULT,),
-    last=True,
-)
-def evaluate_and_reencrypt(turn: Turn) -> Outcome:
-    """Steps 6 and 8. Flooding comes last, so that it covers the noise of re-encryption too."""
+def _reencrypt(turn: Turn) -> Outcome:
+    """Step 8. Flooding comes last, so that it covers the noise of re-encryption too."""
     layout, rekeys = layout_of(turn.scope), turn.one(REENCRYPTION_KEYS).recipients
-    results = _evaluate(turn, turn.one(COMMON_KEY).load(layout))
+    results = list(_evaluate(turn, turn.one(COMMON_KEY).load(layout)))
     drafts = []
     for name, keys in turn.all(RECIPIENT_KEY).items():
         if name not in turn.progress.approved:
@@ -101,3 +119,23 @@ def evaluate_and_reencrypt(turn: Turn) -> Outcome:
         ]
         drafts.append(RESULT(Ciphertexts(pages=pages), to=name))
     return Outcome(send=drafts)
+
+
+def _last_step(staged: bool, masked: bool) -> Step:
+    """The result comes from the contributions or from the stages, and leaves in one of two ways."""
+    needs: Needs = {COMMON_KEY: Need.ONE, SHARE: Need.ONE} if staged else INPUTS
+    return Step(
+        f"{'rejoin' if staged else 'evaluate'}_and_{'mask' if masked else 'reencrypt'}",
+        EVALUATOR,
+        Status.EVALUATING,
+        _mask if masked else _reencrypt,
+        needs if masked else {**needs, RECIPIENT_KEY: Need.ALL, REENCRYPTION_KEYS: Need.ONE},
+        after=(share_inputs, multiply_shares) if staged else (add_slice,),
+        emits=(MASK, MASKED_RESULT) if masked else (RESULT,),
+        last=True,
+        when=lambda terms: (is_staged(terms), MASK.used(terms)) == (staged, masked),
+    )
+
+
+evaluate_and_mask, evaluate_and_reencrypt = _last_step(False, True), _last_step(False, False)
+rejoin_and_mask, rejoin_and_reencrypt = _last_step(True, True), _last_step(True, False)

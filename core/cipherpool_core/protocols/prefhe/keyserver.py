@@ -1,13 +1,13 @@
-"""The key server's part of PREFHE.
+"""The key server's part of a release.
 
 The runtime starts a step only once this server's own fold of the signed envelopes reaches the step's
 status. So it makes a key only for a study that its parties signed, and uses it only after they closed it.
 """
 
 from cipherpool_core import bfv
-from cipherpool_core.errors import VerificationError, blame
+from cipherpool_core.errors import blame
+from cipherpool_core.protocols.prefhe.keys import common_secret, make_common_key
 from cipherpool_core.protocols.prefhe.messages import (
-    COMMON_KEY,
     KEYSERVER,
     MASKED_RESULT,
     MASKED_TOTALS,
@@ -15,18 +15,10 @@ from cipherpool_core.protocols.prefhe.messages import (
     REENCRYPTION_KEYS,
     Half,
     ReKeys,
-    SecretKeys,
     layout_of,
-    make_keys,
 )
+from cipherpool_core.protocols.prefhe.stages import decrypt_shares
 from cipherpool_core.runtime.protocol import Need, Outcome, Status, Turn, step
-
-
-@step(KEYSERVER, Status.COLLECTING, emits=(COMMON_KEY,))
-def make_common_key(turn: Turn) -> Outcome:
-    """Step 1."""
-    public, secret = make_keys(layout_of(turn.scope))
-    return Outcome(send=[COMMON_KEY(public)], keep=secret)
 
 
 @step(
@@ -40,9 +32,8 @@ def make_common_key(turn: Turn) -> Outcome:
 def decrypt_masked(turn: Turn) -> Outcome:
     """In place of step 7: decrypt one masked result, for the recipients alone."""
     layout, result = layout_of(turn.scope), turn.one(MASKED_RESULT)
-    if result.counted != turn.progress.counted:
-        raise VerificationError("The evaluator did not use the contributions that the parties signed.")
-    keys = turn.state(make_common_key, SecretKeys).load(layout)
+    result.check_counted(turn)
+    keys = common_secret(turn)
     pages = []
     for page, blob in layout.each(result.pages):
         slots = page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane]))
@@ -54,14 +45,14 @@ def decrypt_masked(turn: Turn) -> Outcome:
     KEYSERVER,
     Status.EVALUATING,
     needs={RECIPIENT_KEY: Need.ALL},
-    after=(make_common_key,),
+    after=(make_common_key, decrypt_shares),
     emits=(REENCRYPTION_KEYS,),
     last=True,
 )
 def make_reencryption_keys(turn: Turn) -> Outcome:
     """Step 7, for the key of each recipient that signed the study."""
     layout = layout_of(turn.scope)
-    common = turn.state(make_common_key, SecretKeys).load(layout)
+    common = common_secret(turn)
     recipients = {}
     for name, keys in turn.all(RECIPIENT_KEY).items():
         if name in turn.progress.approved:

@@ -7,19 +7,20 @@ derive: noise overflow, corruption or a wrong set of contributions then gives an
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from cipherpool_core import bfv
+from cipherpool_core import bfv, lanes
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.identity import digest
+from cipherpool_core.lanes import CHECKS
 from cipherpool_core.plan.circuit import Circuit, Slot
 
-CHECKS = 5  # Five 31-bit values match by chance once in 2^155.
-_ROOM = bfv.RING - CHECKS
+ROOM = bfv.RING - CHECKS
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,13 @@ class Page:
     number: int
     lane: int
     positions: bfv.Slots
-    """The places in the circuit's vector that follow the check slots."""
+    """The places in the vector that follow the check slots."""
+
+    suite: bfv.Suite = bfv.POOLED
 
     @property
     def context(self) -> bfv.Context:
-        return bfv.context(bfv.PRIMES[self.lane])
+        return bfv.context(bfv.PRIMES[self.lane], self.suite)
 
     @property
     def used(self) -> int:
@@ -41,25 +44,71 @@ class Page:
         seed = digest("prefhe-check", scope, party, revision, self.number)
         return np.frombuffer(seed, dtype="<u4")[:CHECKS].astype(np.int64)
 
+    def expected(self, scope: str, counted: Mapping[str, int]) -> bfv.Slots:
+        return sum((self.checks(scope, *revision) for revision in counted.items()), np.zeros(CHECKS, np.int64))
+
+    def check(self, plaintext: bfv.Slots, scope: str, counted: Mapping[str, int]) -> None:
+        if ((plaintext[:CHECKS] - self.expected(scope, counted)) % bfv.PRIMES[self.lane]).any():
+            raise VerificationError("The result fails its check: it is not made from the signed contributions.")
+
+
+class Pages(ABC):
+    """The lanes of a study, and the ciphertexts of its result."""
+
+    @property
+    @abstractmethod
+    def suites(self) -> list[bfv.Suite]:
+        """One for each lane."""
+
+    @property
+    @abstractmethod
+    def pages(self) -> list[Page]: ...
+
+    @abstractmethod
+    def upload_bytes(self, party: str) -> int: ...
+
+    @abstractmethod
+    def unpack(self, plaintexts: Sequence[bfv.Slots], scope: str, counted: Mapping[str, int]) -> list[int]:
+        """The totals, with 0 or 1 for each zero test."""
+
+    @property
+    def lanes(self) -> int:
+        return len(self.suites)
+
+    @property
+    def contexts(self) -> list[bfv.Context]:
+        return [bfv.context(prime, suite) for prime, suite in zip(bfv.PRIMES, self.suites, strict=False)]
+
+    @property
+    def result_bytes(self) -> int:
+        return sum(page.suite.ciphertext_bytes for page in self.pages)
+
+    def each(self, blobs: Sequence[bytes]) -> Iterator[tuple[Page, bytes]]:
+        return zip(self.pages, exactly(len(self.pages), blobs), strict=True)
+
+
+def exactly(count: int, blobs: Sequence[bytes]) -> Sequence[bytes]:
+    if len(blobs) != count:
+        raise VerificationError("A message does not have the number of ciphertexts that the study needs.")
+    return blobs
+
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Pages):
+    """Of a pooled sum, whose contributions have the pages of its result."""
+
     circuit: Circuit
     parties: int
 
     @cached_property
     def widths(self) -> list[int]:
         """How many lanes each slot of a group needs."""
-        needed = {slot: self._width(slot) for slot in set(self.circuit.group_slots)}
+        needed = {slot: lanes.width(slot.bounds.times(self.parties)) for slot in set(self.circuit.group_slots)}
         return [needed[slot] for slot in self.circuit.group_slots]
 
-    @property
-    def lanes(self) -> int:
-        return max(self.widths)
-
-    @property
-    def contexts(self) -> list[bfv.Context]:
-        return [bfv.context(prime) for prime in bfv.PRIMES[: self.lanes]]
+    @cached_property
+    def suites(self) -> list[bfv.Suite]:
+        return [bfv.POOLED] * max(self.widths)
 
     @cached_property
     def pages(self) -> list[Page]:
@@ -67,18 +116,16 @@ class Layout:
         pages: list[Page] = []
         for lane in range(self.lanes):
             positions = np.flatnonzero(widths > lane)
-            for start in range(0, len(positions), _ROOM):
-                pages.append(Page(len(pages), lane, positions[start : start + _ROOM]))
+            for start in range(0, len(positions), ROOM):
+                pages.append(Page(len(pages), lane, positions[start : start + ROOM]))
         return pages
 
     @cached_property
     def zero_tests(self) -> np.typing.NDArray[np.bool_]:
         return np.tile([slot.zero_test for slot in self.circuit.group_slots], self.circuit.groups)
 
-    def each(self, blobs: Sequence[bytes]) -> Iterator[tuple[Page, bytes]]:
-        if len(blobs) != len(self.pages):
-            raise VerificationError("A message does not have the number of ciphertexts that the study needs.")
-        return zip(self.pages, blobs, strict=True)
+    def upload_bytes(self, party: str) -> int:
+        return self.result_bytes
 
     def pack(self, page: Page, vector: Sequence[int], scope: str, party: str, revision: int) -> bfv.Slots:
         prime = bfv.PRIMES[page.lane]
@@ -86,26 +133,17 @@ class Layout:
         return np.concatenate([page.checks(scope, party, revision), residues])
 
     def unpack(self, plaintexts: Sequence[bfv.Slots], scope: str, counted: Mapping[str, int]) -> list[int]:
-        """The totals, with 0 or 1 for each zero test."""
         slots = self.circuit.group_slots * self.circuit.groups
         totals = [slot.bounds.low * self.parties for slot in slots]
         for page, plaintext in zip(self.pages, plaintexts, strict=True):
             prime = bfv.PRIMES[page.lane]
-            expected = sum(page.checks(scope, party, revision) for party, revision in counted.items())
-            if ((plaintext[:CHECKS] - expected) % prime).any():
-                raise VerificationError("The result fails its check: it is not the sum of the signed contributions.")
+            page.check(plaintext, scope, counted)
             # Garner's method: each lane corrects the total by a multiple of the lanes before it.
             stride = math.prod(bfv.PRIMES[: page.lane])
             inverse = pow(stride, -1, prime)
             for position, residue in zip(page.positions.tolist(), plaintext[CHECKS : page.used].tolist(), strict=True):
                 totals[position] += (residue - totals[position]) * inverse % prime * stride
         return [self._checked(slot, total, len(counted)) for slot, total in zip(slots, totals, strict=True)]
-
-    def _width(self, slot: Slot) -> int:
-        span, lanes = (slot.bounds.high - slot.bounds.low) * self.parties, 1
-        while lanes <= len(bfv.PRIMES) and math.prod(bfv.PRIMES[:lanes]) <= span:
-            lanes += 1
-        return lanes
 
     @staticmethod
     def _checked(slot: Slot, total: int, contributors: int) -> int:

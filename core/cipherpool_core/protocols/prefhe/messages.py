@@ -1,20 +1,22 @@
 """What PREFHE's roles send to each other. Keys come one to a lane, and ciphertexts one to a page."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from cipherpool_core import bfv
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.protocols.prefhe.layout import Layout
-from cipherpool_core.record import Record
-from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status
+from cipherpool_core.protocols.prefhe.layout import Pages
+from cipherpool_core.protocols.prefhe.schedule import Schedule
+from cipherpool_core.record import Bytes32, Record
+from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Need, Needs, Per, Status, Turn
 from cipherpool_core.runtime.terms import Terms
 
 KEYSERVER = "keyserver"
 EVALUATOR = "evaluator"
 SLICE_BYTES = 8_000_000
+PSEUDONYM_BYTES = 24
 
 Release = Literal["masked", "reencrypt"]
 
@@ -22,18 +24,32 @@ Release = Literal["masked", "reencrypt"]
 @dataclass(frozen=True)
 class Parameters:
     release: Release
-    layout: Layout
+    layout: Pages
 
 
-def layout_of(terms: Terms) -> Layout:
+def layout_of(terms: Terms) -> Pages:
     parameters: Parameters = terms.parameters
     return parameters.layout
+
+
+def schedule_of(terms: Terms) -> Schedule:
+    layout = layout_of(terms)
+    assert isinstance(layout, Schedule)
+    return layout
+
+
+def is_staged(terms: Terms) -> bool:
+    return bool(terms.plan.program) and not schedule_of(terms).direct
+
+
+def quotas_of(terms: Terms) -> Mapping[str, int]:
+    return terms.plan.program.quotas if terms.plan.program else {}
 
 
 class PublicKeys(Record):
     lanes: list[bytes]
 
-    def load(self, layout: Layout) -> list[bfv.PublicKey]:
+    def load(self, layout: Pages) -> list[bfv.PublicKey]:
         """Step 2: accepts only keys made with the parameters that this machine derived and found secure."""
         if len(self.lanes) != layout.lanes:
             raise VerificationError("A message does not have the number of keys that the study needs.")
@@ -45,11 +61,11 @@ class SecretKeys(Record):
 
     lanes: list[bytes]
 
-    def load(self, layout: Layout) -> list[bfv.SecretKey]:
+    def load(self, layout: Pages) -> list[bfv.SecretKey]:
         return [context.load_secret_key(key) for context, key in zip(layout.contexts, self.lanes, strict=True)]
 
 
-def make_keys(layout: Layout) -> tuple[PublicKeys, SecretKeys]:
+def make_keys(layout: Pages) -> tuple[PublicKeys, SecretKeys]:
     pairs = [context.key_pair() for context in layout.contexts]
     return (
         PublicKeys(lanes=[bfv.dump(public) for public, _ in pairs]),
@@ -64,6 +80,28 @@ class Ciphertexts(Record):
 class MaskedResult(Ciphertexts):
     counted: dict[str, int]
     """The contributions that went into it."""
+
+    def check_counted(self, turn: Turn) -> None:
+        if self.counted != turn.progress.counted:
+            raise VerificationError("The evaluator did not use the contributions that the parties signed.")
+
+
+class MaskedValues(MaskedResult):
+    seed: bytes = b""
+    """Of the order in which rows are released."""
+
+
+class Secret(Record):
+    value: Bytes32
+
+
+class Pseudonyms(Record):
+    names: bytes
+
+
+class Slots(Pseudonyms):
+    slots: bytes
+    """One little-endian 32-bit number for each name."""
 
 
 class Half(Record):
@@ -83,15 +121,32 @@ def _under(release: Release) -> Callable[[Terms], bool]:
 def _slices(terms: Terms) -> int:
     """The last step adds up one sum from each slice, so more than the root of the parties would gain nothing."""
     parties = len(terms.study.parties)
-    return max(1, min(math.isqrt(parties), parties * ciphertext_bytes(terms) // SLICE_BYTES))
+    return 1 if terms.plan.program else max(1, min(math.isqrt(parties), parties * _result_bytes(terms) // SLICE_BYTES))
 
 
 def _key_bytes(terms: Terms) -> int:
-    return layout_of(terms).lanes * bfv.PUBLIC_KEY_BYTES
+    return sum(suite.ciphertext_bytes for suite in layout_of(terms).suites)
 
 
-def ciphertext_bytes(terms: Terms) -> int:
-    return len(layout_of(terms).pages) * bfv.CIPHERTEXT_BYTES
+def _switching_key_bytes(terms: Terms) -> int:
+    return sum(suite.switching_key_bytes for suite in layout_of(terms).suites)
+
+
+def _result_bytes(terms: Terms) -> int:
+    return layout_of(terms).result_bytes
+
+
+def upload_bytes(terms: Terms) -> int:
+    """Of the party that sends the most."""
+    return max(map(layout_of(terms).upload_bytes, terms.study.parties[: None if terms.plan.program else 1]))
+
+
+def _stage_bytes(terms: Terms) -> int:
+    return max(schedule_of(terms).stage_bytes) + 80 * len(terms.study.parties)
+
+
+def _matches(terms: Terms) -> bool:
+    return bool(quotas_of(terms))
 
 
 def _half_bytes(terms: Terms) -> int:
@@ -107,15 +162,55 @@ COMMON_KEY = Kind(
 )  # fmt: skip
 CONTRIBUTION = Kind(
     "contribution", Ciphertexts, (PARTY,), (EVALUATOR,), _COLLECTING,
-    reveals="each party's totals, encrypted under a key that it does not have",
-    sealed=True, max_bytes=ciphertext_bytes, contribution=True, slices=_slices,
+    reveals="each party's input, encrypted under a key that it does not have",
+    sealed=True, max_bytes=upload_bytes, contribution=True, slices=_slices,
+)  # fmt: skip
+RELINEARISATION_KEYS = Kind(
+    "relinearisation-keys", Ciphertexts, (KEYSERVER,), (EVALUATOR,), _COLLECTING,
+    reveals="a public key for multiplying",
+    used=lambda terms: bool(terms.plan.program) and any(lane.depth for lane in schedule_of(terms).by_lane),
+    max_bytes=_switching_key_bytes,
+)  # fmt: skip
+INPUTS: Needs = {COMMON_KEY: Need.ONE, RELINEARISATION_KEYS: Need.ONE, CONTRIBUTION: Need.QUORUM}
+
+KEY_SECRET = Kind(
+    "key-secret", Secret, (PARTY,), (PARTY,), OPEN,
+    reveals="a part of the secret from which pseudonyms are made",
+    sealed=True, used=_matches,
+)  # fmt: skip
+PSEUDONYMS = Kind(
+    "pseudonyms", Pseudonyms, (PARTY,), (EVALUATOR,), _COLLECTING,
+    reveals="a pseudonym for each key, padded to max_rows, from which it learns the size of the overlap: how many "
+    "keys any of the parties have in common, and not which",
+    sealed=True, used=_matches, max_bytes=lambda terms: max(quotas_of(terms).values()) * PSEUDONYM_BYTES + 64,
+)  # fmt: skip
+SLOTS = Kind(
+    "slots", Slots, (EVALUATOR,), (PARTY,), _COLLECTING,
+    reveals="a random slot for each of its own pseudonyms",
+    sealed=True, used=_matches, max_bytes=lambda terms: max(quotas_of(terms).values()) * (PSEUDONYM_BYTES + 4) + 64,
+)  # fmt: skip
+
+MASKED_VALUES = Kind(
+    "masked-values", MaskedValues, (EVALUATOR,), (KEYSERVER,), _EVALUATING,
+    reveals="values on the way to the result, each plus a random mask that nobody is ever told",
+    sealed=True, used=is_staged, max_bytes=_stage_bytes, per=Per.STAGE,
+)  # fmt: skip
+OPERANDS = Kind(
+    "operands", Ciphertexts, (KEYSERVER,), (EVALUATOR,), _EVALUATING,
+    reveals="masked values to multiply, encrypted again",
+    sealed=True, used=is_staged, max_bytes=lambda terms: 2 * _stage_bytes(terms), per=Per.STAGE,
+)  # fmt: skip
+SHARE = Kind(
+    "share", Ciphertexts, (KEYSERVER,), (EVALUATOR,), _EVALUATING,
+    reveals="the masked result, encrypted again",
+    sealed=True, used=is_staged, max_bytes=_result_bytes,
 )  # fmt: skip
 
 MASKED_RESULT = Kind(
     "masked-result", MaskedResult, (EVALUATOR,), (KEYSERVER,), _EVALUATING,
-    reveals="the pooled totals plus a random mask, which it decrypts to uniform noise",
+    reveals="the result plus a random mask, which it decrypts to uniform noise",
     sealed=True, used=_under("masked"),
-    max_bytes=lambda terms: ciphertext_bytes(terms) + 80 * len(terms.study.parties),
+    max_bytes=lambda terms: _result_bytes(terms) + 80 * len(terms.study.parties),
 )  # fmt: skip
 MASK = Kind(
     "mask", Half, (EVALUATOR,), (RECIPIENT,), _EVALUATING,
@@ -124,7 +219,7 @@ MASK = Kind(
 )  # fmt: skip
 MASKED_TOTALS = Kind(
     "masked-totals", Half, (KEYSERVER,), (RECIPIENT,), _EVALUATING,
-    reveals="the pooled totals plus the mask",
+    reveals="the result plus the mask",
     sealed=True, used=_under("masked"), max_bytes=_half_bytes,
 )  # fmt: skip
 
@@ -137,12 +232,16 @@ REENCRYPTION_KEYS = Kind(
     "reencryption-keys", ReKeys, (KEYSERVER,), (EVALUATOR,), _EVALUATING,
     reveals="a key that re-encrypts to each recipient, which only that recipient's secret key could open",
     sealed=True, used=_under("reencrypt"),
-    max_bytes=lambda terms: len(terms.study.recipients) * layout_of(terms).lanes * bfv.REKEY_BYTES,
+    max_bytes=lambda terms: len(terms.study.recipients) * _switching_key_bytes(terms),
 )  # fmt: skip
 RESULT = Kind(
     "result", Ciphertexts, (EVALUATOR,), (RECIPIENT,), _EVALUATING,
-    reveals="the pooled totals, encrypted under its own key",
-    sealed=True, used=_under("reencrypt"), max_bytes=ciphertext_bytes,
+    reveals="the result, encrypted under its own key",
+    sealed=True, used=_under("reencrypt"), max_bytes=_result_bytes,
 )  # fmt: skip
 
-KINDS = (COMMON_KEY, CONTRIBUTION, MASKED_RESULT, MASK, MASKED_TOTALS, RECIPIENT_KEY, REENCRYPTION_KEYS, RESULT)
+KINDS = (
+    *(COMMON_KEY, RELINEARISATION_KEYS, KEY_SECRET, PSEUDONYMS, SLOTS, CONTRIBUTION),
+    *(MASKED_VALUES, OPERANDS, SHARE),
+    *(MASKED_RESULT, MASK, MASKED_TOTALS, RECIPIENT_KEY, REENCRYPTION_KEYS, RESULT),
+)

@@ -4,7 +4,7 @@ import numpy as np
 
 from cipherpool_core import bfv
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.protocols.prefhe.layout import Layout
+from cipherpool_core.protocols.prefhe.layout import Pages
 from cipherpool_core.protocols.prefhe.messages import (
     MASK,
     MASKED_TOTALS,
@@ -18,7 +18,7 @@ from cipherpool_core.protocols.prefhe.messages import (
 from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Release, Status, Turn, step
 
 
-def _residues(layout: Layout, half: Half) -> list[bfv.Slots]:
+def _residues(layout: Pages, half: Half) -> list[bfv.Slots]:
     if any(len(blob) != 4 * page.used for page, blob in layout.each(half.pages)):
         raise VerificationError("A half of the result has the wrong length.")
     return [np.frombuffer(blob, dtype="<u4").astype(np.int64) for blob in half.pages]

@@ -83,6 +83,11 @@ def _hides_counts(plan: Plan) -> bool:
 
 def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
     options = study.options(Options)
+    if plan.minimum:
+        raise study.error(("privacy", "min_group"), "prio cannot enforce this", "Use protocol: prefhe.")
+    if plan.program:
+        what = "a join" if plan.join else "ARG_MAX, or an extreme over so wide a range"
+        raise study.error(("query",), f"prio only adds, and so cannot answer {what}", "Use protocol: prefhe.")
     aggregators = [seat for seat in seats if seat.role == AGGREGATOR]
     if all(seat.operated_by([aggregators[0].operator]) for seat in aggregators):
         raise study.error(

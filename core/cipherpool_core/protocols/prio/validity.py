@@ -62,9 +62,11 @@ class Validity:
         self.wires = 0
         # The last choice is no group: a row that the filter drops adds zero to every total.
         self._in_group = self._add(OneHot(circuit.groups + 1), circuit.groups + 1)[:-1]
+        self._blocks = [block for block in circuit.blocks if isinstance(block, Moments | Bins)]
+        assert len(self._blocks) == len(circuit.blocks), "admission refuses a contest"
         by_block = [
             self._moments(block, every_row=not at) if isinstance(block, Moments) else self._bins(block)
-            for at, block in enumerate(circuit.blocks)
+            for at, block in enumerate(self._blocks)
         ]
         self.outputs = [wire for group in zip(*by_block, strict=True) for wires in group for wire in wires]
         """The wire that adds to each slot of the circuit."""
@@ -73,7 +75,7 @@ class Validity:
         """One for each `Range` and `OneHot`. A sender's last report also says what it lacks, given `held`."""
         groups = self.circuit.groups
         yield groups if row.group is None else row.group
-        for at, block in enumerate(self.circuit.blocks):
+        for at, block in enumerate(self._blocks):
             values = None if row.group is None else row.blocks[at]
             if isinstance(block, Moments):
                 if at:

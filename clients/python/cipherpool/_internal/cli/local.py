@@ -65,15 +65,17 @@ def check(
     study: Annotated[str, typer.Argument(help="A study file, or the id of a proposed study.")],
     data: terminal.DataOption,
     mapping: terminal.MappingOption = None,
+    party: Annotated[str | None, typer.Option(metavar="NAME", help="In a join: whose table it is.")] = None,
 ) -> None:
     """Check your table against a study, and list all its problems. Nothing is sent."""
     if _is_proposed(study):
         with terminal.client() as client:
             loaded = client.show(study).study
+            party = party or (client.name if client.name in loaded.parties else None)
     else:
         loaded = cipherpool.load_study(study)
     with terminal.working("Checking") as progress:
-        report = cipherpool.check(loaded, data, mapping=mapping, progress=progress)
+        report = cipherpool.check(loaded, data, mapping=mapping, progress=progress, party=party)
     for note in report.notes:
         say(note)
     print(printable(f"{counted(report.rows, 'row')}, and no problems."))

@@ -39,16 +39,22 @@ class Outcome(NamedTuple):
     currency: str = ""
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     text = unicodedata.normalize("NFC", text).strip().strip(_INVISIBLE).strip()
     wrapped = _SPREADSHEET_TEXT.fullmatch(text)
     return (wrapped[1] or wrapped[2] or "") if wrapped else text
 
 
+def is_null_word(text: str) -> bool:
+    return len(text) < 8 and fold(text) in _FOLDED_NULLS
+
+
 class Field:
     """A declared column, as one party spells it."""
 
-    def __init__(self, name: str, column: Column, settings: ColumnSettings) -> None:
+    def __init__(self, name: str, column: Column, settings: ColumnSettings, matched: bool = False) -> None:
+        self.is_read = column.has_code or matched
+        """A text key is read only if the query joins on it."""
         self.name = name
         self.column = column
         self.settings = settings
@@ -76,7 +82,7 @@ class Field:
             return self._date(Day(cell.year, cell.month, cell.day))
         if isinstance(cell, float) and self.is_number and 2**53 <= abs(cell) < math.inf:
             raise Unfit("is too large for a float to hold exactly", "Keep the column as integers or text.")
-        text = _tidy(str(cell))
+        text = tidy(str(cell))
         if text in self.labels.exact:
             return Outcome(self.labels.exact[text])
         folded = fold(text)
@@ -99,7 +105,7 @@ class Field:
 
     def readings(self, text: str) -> Mapping[str, Any]:
         """A number's or a date's value under each convention that can read it."""
-        text = _tidy(text)
+        text = tidy(text)
         if text in self.labels.exact:
             return {}
         if not self.is_date:

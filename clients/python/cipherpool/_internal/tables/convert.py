@@ -9,7 +9,7 @@ from cipherpool._internal.tables import arrays
 from cipherpool._internal.tables.arrays import Integers, Mask
 from cipherpool._internal.tables.cells import Field, Outcome
 from cipherpool._internal.tables.conventions import Conventions
-from cipherpool._internal.tables.findings import LISTED, Findings, Unfit
+from cipherpool._internal.tables.findings import Findings, Unfit
 from cipherpool._internal.tables.numbers import scaled
 from cipherpool._internal.tables.plain import Plain, is_text, plain_dates, plain_numbers
 from cipherpool._internal.tables.source import RawColumn
@@ -38,7 +38,8 @@ class Converter:
         rows = np.flatnonzero(~valid)
         if len(rows):
             values, index = arrays.distinct(cells, rows)
-            outcomes = self._outcomes(values, index, positions[rows])
+            read = self._findings.each(self.field.name, self._read, values, index, positions[rows])
+            outcomes = [outcome or Outcome(None) for outcome in read]
             where = rows if len(rows) < len(codes) else slice(None)
             codes[where] = np.array([outcome.code or 0 for outcome in outcomes], np.int64)[index]
             valid[where] = np.array([outcome.code is not None for outcome in outcomes])[index]
@@ -85,21 +86,6 @@ class Converter:
         elif conventions.settled.get(field.name) != frozenset([mark]):
             plain.done &= ~two_way
         conventions.saw_comma |= mark == "comma" and bool((plain.done & marked).any())
-
-    def _outcomes(self, values: list[object], index: Integers, positions: Integers) -> list[Outcome]:
-        outcomes = []
-        problems: dict[str, tuple[Unfit, list[int]]] = {}
-        for number, cell in enumerate(values):
-            try:
-                outcomes.append(self._read(cell))
-            except Unfit as unfit:
-                outcomes.append(Outcome(None))
-                problems.setdefault(unfit.reason, (unfit, []))[1].append(number)
-        for problem, numbers in problems.values():
-            rows = np.flatnonzero(np.isin(index, numbers))
-            first = [(int(positions[row]), values[index[row]]) for row in rows[:LISTED]]
-            self._findings.cells(self.field.name, problem, len(rows), first)
-        return outcomes
 
     def _read(self, cell: object) -> Outcome:
         if isinstance(cell, str) and cell in self._memo:

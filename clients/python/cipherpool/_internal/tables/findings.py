@@ -1,11 +1,17 @@
 """What one pass over a table finds: problems, and notes on how it was read."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+import numpy as np
+
+from cipherpool._internal.tables.arrays import Integers
 from cipherpool_core.errors import DataError
 from cipherpool_core.text import counted, printable
+
+Read = TypeVar("Read")
 
 LISTED = 5
 """Places shown for each column and kind of problem."""
@@ -65,6 +71,23 @@ class Findings:
         """Records `count` cells that share a problem, given the positions and values of the first few."""
         places = [(at, f", column {printable(column)}: {quoted(cell)} {unfit.reason}") for at, cell in first]
         self._add(column, unfit, count, places)
+
+    def each(
+        self, column: str, read: Callable[[object], Read], values: list[object], index: Integers, positions: Integers
+    ) -> list[Read | None]:
+        """Reads the distinct `values` of a column, with None for each that is unfit. `index` has each row's."""
+        outcomes: list[Read | None] = []
+        problems: dict[str, tuple[Unfit, list[int]]] = {}
+        for number, cell in enumerate(values):
+            try:
+                outcomes.append(read(cell))
+            except Unfit as unfit:
+                outcomes.append(None)
+                problems.setdefault(unfit.reason, (unfit, []))[1].append(number)
+        for problem, numbers in problems.values():
+            rows = np.flatnonzero(np.isin(index, numbers))
+            self.cells(column, problem, len(rows), [(int(positions[row]), values[index[row]]) for row in rows[:LISTED]])
+        return outcomes
 
     def error(self) -> DataError:
         lines = []

@@ -1,6 +1,6 @@
 """One pass over a party's table, from any source."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.conventions import Conventions
 from cipherpool._internal.tables.convert import Converter
 from cipherpool._internal.tables.findings import Findings
+from cipherpool._internal.tables.keys import KeyConverter
 from cipherpool._internal.tables.opening import Data, open_source
 from cipherpool._internal.tables.rows import TOTAL_HINT
 from cipherpool._internal.tables.settings import ReadSettings
@@ -25,7 +26,7 @@ Progress = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Report:
-    """A table that fits the study. Each mapping counts cells, for every column that has a code."""
+    """A table that fits the study. Each mapping counts cells, for every column that was read."""
 
     rows: int
     nulls: Mapping[str, int]
@@ -50,14 +51,16 @@ def read_table(
     settings: ReadSettings | None = None,
     progress: Progress | None = None,
     finished: Callable[[Report], None] | None = None,
+    keys: Collection[str] = (),
 ) -> Iterator[pa.Table]:
-    """Yields batches with a nullable int64 column of codes for each declared column that has a code.
+    """Yields batches with a nullable int64 column of codes for each declared column that has a code,
+    and a column of strings for each text key among `keys`.
 
     One `DataError` lists every problem at the end, so no batch may be trusted before the last is out.
     """
     settings = settings or ReadSettings()
     with open_source(data, settings) as source:
-        reading = _Reading(source, table, settings)
+        reading = _Reading(source, table, settings, keys)
         yield from reading.tables(progress)
     if finished:
         finished(reading.report())
@@ -93,11 +96,11 @@ class _Total:
 
 
 class _Reading:
-    def __init__(self, source: Source, table: Table, settings: ReadSettings) -> None:
+    def __init__(self, source: Source, table: Table, settings: ReadSettings, keys: Collection[str]) -> None:
         for name in sorted(settings.columns.keys() - table.columns.keys()):
             problem = f"The mapping has settings for {printable(name)}, which is not a column of the study."
             raise DataError(problem, printable(suggestion(name, table.columns)))
-        fields = {name: Field(name, column, settings.of(name)) for name, column in table.columns.items()}
+        fields = {name: Field(name, column, settings.of(name), name in keys) for name, column in table.columns.items()}
         self._rows = 0
         self._max_rows = table.max_rows
         self._source = source
@@ -109,6 +112,7 @@ class _Reading:
             for name, field in fields.items()
             if field.column.has_code
         }
+        self._keys = {name: KeyConverter(fields[name], self._findings) for name in keys}
         summed = [name for name, field in fields.items() if field.is_number and field.column.type != "key"]
         self._totals = {name: _Total() for name in summed if settings.total_rows != "keep"}
 
@@ -127,12 +131,13 @@ class _Reading:
                 name: converter.convert(batch.columns[name], batch.positions)
                 for name, converter in self._converters.items()
             }
+            keys = {name: key.convert(batch.columns[name], batch.positions) for name, key in self._keys.items()}
             for name, total in self._totals.items():
                 total.add(columns[name][0])
             if progress:
                 progress(batch.fraction)
             if not findings.failed:
-                waiting.append(_table(columns, len(batch.positions)))
+                waiting.append(_table(columns, len(batch.positions), keys))
                 if sum(map(len, waiting)) >= BATCH_ROWS:
                     yield _joined(waiting)
                     waiting = []
@@ -151,18 +156,19 @@ class _Reading:
         skipped = [f"Skipped {counted(count, what)}." for what, count in self._findings.skipped.items()]
         return Report(
             self._rows,
-            nulls={name: converter.nulls for name, converter in converters},
+            nulls={name: x.nulls for name, x in converters} | {name: x.nulls for name, x in self._keys.items()},
             clipped={name: converter.clipped for name, converter in converters},
             rounded={name: converter.rounded for name, converter in converters},
             notes=tuple(map(printable, [*self._findings.notes, *skipped])),
         )
 
 
-def _table(columns: Mapping[str, tuple[Integers, Mask]], rows: int) -> pa.Table:
-    if not columns:  # The row count survives only if a column is dropped, not if there never was one.
+def _table(columns: Mapping[str, tuple[Integers, Mask]], rows: int, keys: Mapping[str, pa.Array]) -> pa.Table:
+    if not (columns or keys):  # The row count survives only if a column is dropped, not if there never was one.
         return pa.table({"": pa.nulls(rows)}).select([])
-    return pa.table({name: arrays.build(pa.int64(), valid, codes) for name, (codes, valid) in columns.items()})
+    coded = {name: arrays.build(pa.int64(), valid, codes) for name, (codes, valid) in columns.items()}
+    return pa.table({**coded, **keys})
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables) if tables[0].num_columns else _table({}, sum(map(len, tables)))
+    return pa.concat_tables(tables) if tables[0].num_columns else _table({}, sum(map(len, tables)), {})

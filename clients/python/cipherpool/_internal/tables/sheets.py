@@ -85,7 +85,7 @@ class Sheets:
         for name, at in located.items():
             if at in extras.percentages and fields[name].is_number:
                 findings.note(f"In {name}, percentages are fractions: 5% is 0.05.")
-            for row in _merged_rows(extras, at, numbers) if fields[name].column.has_code else ():
+            for row in _merged_rows(extras, at, numbers) if fields[name].is_read else ():
                 reason = f"column {printable(name)} has a merged cell, which gives this row no value"
                 findings.row(row, reason, "Unmerge the cells, and fill each one.")
 

@@ -1,0 +1,42 @@
+"""Integers wider than one plaintext prime. Each prime is a lane, and a value rides in as many as it needs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cipherpool_core.bfv import PRIMES, Slots
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan.circuit import Bounds
+
+CHECKS = 5
+"""Slots at the start of each plaintext whose values are known. Five 31-bit values match by chance once in 2^155."""
+
+MOST_BITS = 30 * len(PRIMES)
+
+
+def width(bounds: Bounds) -> int:
+    """How many lanes tell all these values apart. One more than there are, if that is not enough."""
+    lanes = 1
+    while lanes <= len(PRIMES) and math.prod(PRIMES[:lanes]) <= bounds.high - bounds.low:
+        lanes += 1
+    return lanes
+
+
+def residues(values: NDArray[Any], prime: int) -> Slots:
+    return ((values if values.dtype == object else values.astype(np.int64, copy=False)) % prime).astype(
+        np.int64, copy=False
+    )
+
+
+def combine(lanes: Sequence[Slots], bounds: Bounds) -> list[int]:
+    """The Chinese remainder theorem by Garner's method: each lane corrects by a multiple of those before it."""
+    values, stride = np.full(len(lanes[0]), bounds.low, object), 1
+    for prime, lane in zip(PRIMES, lanes, strict=False):
+        values += (lane.astype(object) - values) * pow(stride, -1, prime) % prime * stride
+        stride *= prime
+    if (values > bounds.high).any():
+        raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
+    return list(values)

@@ -1,0 +1,57 @@
+"""`privacy: {min_group: k}`: which queries it can protect, and the gate that withholds small groups."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from cipherpool_core.plan.calls import called, is_aggregate
+from cipherpool_core.plan.circuit import Bounds
+from cipherpool_core.plan.expression import TOTALS, Expr, Refusal, walk
+from cipherpool_core.plan.layout import Sums
+from cipherpool_core.plan.plan import PARTY, Plan
+from cipherpool_core.plan.program import Builder, Node, Output, Program, too_large
+from cipherpool_core.plan.syntax import line_of
+from cipherpool_core.plan.wording import describe
+
+_ARITHMETIC = ("column", "+", "-", "*", "/", "negate", "cast")
+_MAX_FACTORS = 20_000
+
+
+def _singles_out(what: str, hint: str, line: int | None = None) -> Refusal:
+    return Refusal(f"{what} could single out a row, so min_group does not allow it", hint, line)
+
+
+def check_protected(select: exp.Select, formulas: Iterable[Expr]) -> None:
+    """Every total must be a sum of plain arithmetic, over all the rows of its group that have a value."""
+    hint = "Put the condition in WHERE or GROUP BY."
+    if clause := select.find(exp.Filter):
+        raise _singles_out("FILTER", hint, line_of(clause))
+    for node in select.find_all(exp.Anonymous):
+        if called(node) in ("BOOL_AND", "BOOL_OR", "EVERY"):
+            raise _singles_out(str(called(node)), hint, line_of(node))
+        if is_aggregate(node) and node.find(exp.Case):
+            raise _singles_out("CASE inside an aggregate", hint, line_of(node))
+    for total in (node for node in walk(formulas) if node.op in TOTALS):
+        if total.op not in ("count", "any", "sum"):
+            raise _singles_out("MIN, MAX, a quantile or a set", "Use counts, sums, means and variances.")
+        values = [total.args[0], *(test.args[0] if test.op == "is not null" else test for test in total.args[1:])]
+        for part in walk(values):
+            if not part.constant and (part.op not in _ARITHMETIC or (part.op, part.value) == ("column", PARTY)):
+                raise _singles_out(f"{describe(part)} inside an aggregate", f"Only +, - and * may stand there. {hint}")
+
+
+def gated(build: Builder, plan: Plan, program: Program, counts: Sequence[Node]) -> Program:
+    """Multiplies all of a group's outputs by r (n - 0) (n - 1) ... (n - k + 1), for each of these counts n.
+
+    The gate is zero if a count is below k. Otherwise r makes it uniform, and it divides out again.
+    """
+    if len(counts) * plan.minimum > _MAX_FACTORS:
+        raise too_large()
+    factors = [build.sum([count], constant=-below) for count in dict.fromkeys(counts) for below in range(plan.minimum)]
+    gate = build.blind(build.product_of_rows(build.stack(factors), program.groups))
+    outputs = [replace(output, node=build.product([output.node, gate])) for output in program.outputs]
+    for layout, span in zip(plan.layouts, plan.circuit.spans, strict=True):
+        if isinstance(layout, Sums) and not layout.counted:
+            outputs[span.start] = Output(gate, Bounds(0, 1))
+    return replace(program, outputs=tuple(outputs), gate=gate)

@@ -1,0 +1,31 @@
+"""The study's common key, which the key server makes and holds."""
+
+from cipherpool_core import bfv
+from cipherpool_core.protocols.prefhe.messages import (
+    COMMON_KEY,
+    KEYSERVER,
+    RELINEARISATION_KEYS,
+    Ciphertexts,
+    SecretKeys,
+    layout_of,
+    make_keys,
+    schedule_of,
+)
+from cipherpool_core.runtime.protocol import Draft, Outcome, Status, Turn, step
+
+
+@step(KEYSERVER, Status.COLLECTING, emits=(COMMON_KEY, RELINEARISATION_KEYS), when=lambda terms: True)
+def make_common_key(turn: Turn) -> Outcome:
+    """Step 1."""
+    public, secret = make_keys(layout_of(turn.scope))
+    drafts: list[Draft] = [COMMON_KEY(public)]
+    if RELINEARISATION_KEYS.used(turn.scope):
+        schedule = schedule_of(turn.scope)
+        lanes = zip(schedule.by_lane, schedule.contexts, secret.load(schedule), strict=True)
+        keys = [bfv.dump(context.relinearisation_key(key)) if lane.depth else b"" for lane, context, key in lanes]
+        drafts.append(RELINEARISATION_KEYS(Ciphertexts(pages=keys)))
+    return Outcome(send=drafts, keep=secret)
+
+
+def common_secret(turn: Turn) -> list[bfv.SecretKey]:
+    return turn.state(make_common_key, SecretKeys).load(layout_of(turn.scope))

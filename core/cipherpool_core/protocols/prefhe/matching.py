@@ -1,0 +1,95 @@
+"""Giving slots to keys that have none of their own, so that equal keys get the same one.
+
+The parties hash their keys under a secret that no server has. The evaluator deals the slots out in a secret
+random order, one to each pseudonym that it has not seen before. So a party's slots are uniform whichever of its
+keys match, and it need not wait for the others.
+"""
+
+import hashlib
+import secrets
+
+import numpy as np
+
+from cipherpool_core import bfv
+from cipherpool_core.errors import DataError, VerificationError
+from cipherpool_core.identity import digest
+from cipherpool_core.protocols.prefhe.messages import (
+    EVALUATOR,
+    KEY_SECRET,
+    PSEUDONYM_BYTES,
+    PSEUDONYMS,
+    SLOTS,
+    Pseudonyms,
+    Secret,
+    Slots,
+    quotas_of,
+)
+from cipherpool_core.protocols.prefhe.shares import permutation
+from cipherpool_core.runtime.protocol import PARTY, Need, Outcome, Status, Turn, step
+from cipherpool_core.text import counted
+
+_NAME = np.dtype(f"S{PSEUDONYM_BYTES}")
+
+
+@step(PARTY, Status.PROPOSED, emits=(KEY_SECRET,))
+def share_secret(turn: Turn) -> Outcome:
+    return Outcome(send=[KEY_SECRET(Secret(value=secrets.token_bytes(32)))])
+
+
+def _pseudonyms(turn: Turn) -> bytes:
+    assert turn.rows.keyed is not None
+    shares = turn.all(KEY_SECRET)
+    secret = digest("prefhe-pseudonym", turn.scope.id, *(shares[party].value for party in turn.scope.study.parties))
+    return b"".join(hashlib.blake2b(x, key=secret, digest_size=PSEUDONYM_BYTES).digest() for x in turn.rows.keyed.keys)
+
+
+@step(PARTY, Status.COLLECTING, needs={KEY_SECRET: Need.EACH}, emits=(PSEUDONYMS,))
+def send_pseudonyms(turn: Turn) -> Outcome:
+    """Padded and sorted, so that they show neither the number of keys nor their order."""
+    real = _pseudonyms(turn)
+    padding = secrets.token_bytes(quotas_of(turn.scope)[turn.me] * PSEUDONYM_BYTES - len(real))
+    return Outcome(send=[PSEUDONYMS(Pseudonyms(names=np.sort(np.frombuffer(real + padding, _NAME)).tobytes()))])
+
+
+@step(EVALUATOR, Status.COLLECTING, when=SLOTS.used)
+def order_slots(turn: Turn) -> Outcome:
+    return Outcome(keep=Secret(value=secrets.token_bytes(32)))
+
+
+@step(
+    EVALUATOR,
+    Status.COLLECTING,
+    needs={PSEUDONYMS: Need.SO_FAR},
+    after=(order_slots,),
+    emits=(SLOTS,),
+    parts=lambda terms: range(len(terms.study.parties)),
+)
+def assign_slots(turn: Turn) -> Outcome:
+    quotas, lists = quotas_of(turn.scope), turn.all(PSEUDONYMS)
+    for party, own in lists.items():
+        if len(own.names) != quotas[party] * PSEUDONYM_BYTES:
+            raise VerificationError(f"{party} did not send as many pseudonyms as its max_rows.")
+    names = np.frombuffer(b"".join(own.names for own in lists.values()), _NAME)
+    _, firsts, which = np.unique(names, return_index=True, return_inverse=True)
+    party = turn.scope.study.parties[turn.part]
+    # A pseudonym gets the slot of the place where it first stands.
+    slots = permutation(turn.state(order_slots, Secret).value, sum(quotas.values()))[firsts[which[-quotas[party] :]]]
+    return Outcome(send=[SLOTS(Slots(names=lists[party].names, slots=slots.astype("<u4").tobytes()), to=party)])
+
+
+def own_slots(turn: Turn) -> bfv.Slots:
+    """The slot of each of this party's keys."""
+    dealt, quotas = turn.one(SLOTS), quotas_of(turn.scope)
+    if (len(dealt.names), len(dealt.slots)) != (quotas[turn.me] * PSEUDONYM_BYTES, quotas[turn.me] * 4):
+        raise VerificationError("The evaluator did not give a slot to each pseudonym.")
+    names, slots = np.frombuffer(dealt.names, _NAME), np.frombuffer(dealt.slots, "<u4").astype(np.int64)
+    if len(np.unique(slots)) < len(slots) or slots.max() >= sum(quotas.values()):
+        raise VerificationError("The evaluator gave two keys one slot, or a slot that the study does not have.")
+    wanted = np.frombuffer(_pseudonyms(turn), _NAME)
+    at = np.searchsorted(names, wanted).clip(max=len(names) - 1)
+    if new := int(np.count_nonzero(names[at] != wanted)):
+        raise DataError(
+            f"This table has {counted(new, 'key')} that the first one did not have, and keys are matched only once.",
+            "A replacement may change values and leave rows out. To add keys, repeat the study.",
+        )
+    return np.asarray(slots[at])
