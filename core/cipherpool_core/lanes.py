@@ -33,10 +33,11 @@ def residues(values: NDArray[Any], prime: int) -> Slots:
 
 def combine(lanes: Sequence[Slots], bounds: Bounds) -> list[int]:
     """The Chinese remainder theorem by Garner's method: each lane corrects by a multiple of those before it."""
-    values, stride = np.full(len(lanes[0]), bounds.low, object), 1
+    kind: Any = np.int64 if len(lanes) <= 2 and abs(bounds.low) < 2**61 else object
+    values, stride = np.full(len(lanes[0]), bounds.low, kind), 1
     for prime, lane in zip(PRIMES, lanes, strict=False):
-        values += (lane.astype(object) - values) * pow(stride, -1, prime) % prime * stride
+        values += (lane.astype(kind) - values) % prime * pow(stride, -1, prime) % prime * stride
         stride *= prime
     if (values > bounds.high).any():
         raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
-    return list(values)
+    return list(values.tolist())

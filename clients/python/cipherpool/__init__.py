@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from cipherpool._internal.result import Result as Result
     from cipherpool._internal.result import Window as Window
     from cipherpool._internal.state import StudyState as StudyState
+    from cipherpool._internal.stored import StoredTable as StoredTable
+    from cipherpool._internal.stored import Tables as Tables
     from cipherpool._internal.tables import PostgresQuery as PostgresQuery
     from cipherpool._internal.tables import ReadSettings as ReadSettings
     from cipherpool._internal.tables import Report as Report
@@ -42,8 +44,10 @@ _MODULES = {
     "Report": "cipherpool._internal.tables",
     "Result": "cipherpool._internal.result",
     "Status": "cipherpool_core.runtime.protocol",
+    "StoredTable": "cipherpool._internal.stored",
     "Study": "cipherpool_core.study",
     "StudyState": "cipherpool._internal.state",
+    "Tables": "cipherpool._internal.stored",
     "Window": "cipherpool._internal.result",
     "check": "cipherpool._internal.offline",
     "draft_study": "cipherpool._internal.draft",

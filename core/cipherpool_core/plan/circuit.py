@@ -12,6 +12,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from cipherpool_core.plan.keyed import KeyedRows
 
 
@@ -165,3 +167,5 @@ class Rows:
     vector: Sequence[int] = ()
     each: Iterable[Row] = ()
     keyed: "KeyedRows | None" = None
+    batches: "Sequence[pa.Table]" = ()
+    """The codes as they were read, for a table that is stored whole."""

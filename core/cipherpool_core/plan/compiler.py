@@ -56,7 +56,8 @@ def about_the_query(study: Study) -> Iterator[None]:
 def compile_plan(study: Study, own_rows: bool = False) -> Plan:
     """`own_rows` says that only the table's owner reads the answer, and so may ask for its rows."""
     with about_the_query(study):
-        return _with_program(_compile(study, own_rows), study)
+        plan = _compile(study, own_rows)
+        return plan if own_rows else _with_program(plan, study)
 
 
 def _compile(study: Study, own_rows: bool) -> Plan:
@@ -143,8 +144,7 @@ def _with_program(plan: Plan, study: Study) -> Plan:
             own = [x for x in atoms if x and x.op != "piece"]
             within_limit("".join(x.sql for x in map(Translator(own, party, plan.ranks).number, own)))
         return replace(plan, program=program)
-    if plan.listed is None:
-        Statement(plan, study.parties[0])
+    Statement(plan, study.parties[0])
     contested = any(isinstance(layout, Contest) for layout in plan.layouts)
     return replace(plan, program=pooled_program(plan, study.recipients)) if plan.minimum or contested else plan
 

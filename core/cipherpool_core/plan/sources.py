@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from cipherpool_core.plan.binder import Binder, Source, matching
 from cipherpool_core.plan.expression import Expr, Refusal
-from cipherpool_core.plan.syntax import line_of, only, unsupported
+from cipherpool_core.plan.syntax import line_of, only, parse, unsupported
 from cipherpool_core.plan.wording import describe
 from cipherpool_core.study import Column, Study
 from cipherpool_core.text import listing, suggestion
@@ -81,6 +81,22 @@ class Join:
         return f"{tables}, joined on {keys}" if keys else f"{tables}, each row with each"
 
 
+def table_named_in(sql: str) -> str:
+    """The one table that a query reads."""
+    select = parse(sql)
+    if select.args.get("joins"):
+        raise unsupported("a JOIN of stored tables", hint="Join them before you store them.")
+    if not select.args.get("from_"):
+        raise Refusal("the query needs FROM and a table's name")
+    return _name(select.args["from_"].this)
+
+
+def _name(node: exp.Expr) -> str:
+    if type(node) is not exp.Table or not isinstance(node.this, exp.Identifier):
+        raise unsupported("FROM anything but a table's name", line_of(node))
+    return node.name
+
+
 def read_sources(select: exp.Select, study: Study) -> list[Source]:
     if not select.args.get("from_"):
         raise Refusal("the query needs FROM", suggestion("", study.tables))
@@ -112,15 +128,14 @@ def read_sources(select: exp.Select, study: Study) -> list[Source]:
 
 
 def _source(node: exp.Expr, study: Study) -> Source:
-    if type(node) is not exp.Table or not isinstance(node.this, exp.Identifier):
-        raise unsupported("FROM anything but a table's name", line_of(node))
+    name = _name(node)
     only(node, ("this", "alias"))
     if node.args.get("alias"):
         only(node.args["alias"], ("this",))
-    for table in matching(node.name, study.tables):
+    for table in matching(name, study.tables):
         owners = tuple(party for party in study.parties if party in study.owners(table))
         return Source(node.alias or table, table, study.tables[table], owners)
-    raise Refusal(f"the study declares no table {node.name}", suggestion(node.name, study.tables), line_of(node))
+    raise Refusal(f"the study declares no table {name}", suggestion(name, study.tables), line_of(node))
 
 
 def _conjuncts(node: exp.Expr | None) -> Iterator[exp.Expr]:

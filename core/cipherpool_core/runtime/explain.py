@@ -32,7 +32,7 @@ class Explanation:
 
 
 def explain(terms: Terms) -> Explanation:
-    study, account = terms.study, terms.protocol.explain(terms)
+    study, account, stores = terms.study, terms.protocol.explain(terms), terms.protocol.stores
     sections: dict[str, Sequence[str]] = {
         f"The study {printable(study.name)}": [
             study.query.strip(),
@@ -41,8 +41,8 @@ def explain(terms: Terms) -> Explanation:
             f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
             _closing(terms),
         ],
-        "What the recipients learn": [*_revealed(terms), *account.also_revealed],
-        "What can be worked out from that": _subtraction(terms),
+        "What the recipients learn": [] if stores else [*_revealed(terms), *account.also_revealed],
+        "What can be worked out from that": [] if stores else _subtraction(terms),
         "What the servers see": [server_view(terms, seat) for seat in terms.seats],
         "What this rests on": [
             *account.conditions,
@@ -59,6 +59,8 @@ def explain(terms: Terms) -> Explanation:
 
 
 def _gateways_power(terms: Terms) -> str:
+    if terms.protocol.stores:
+        return "The gateway keeps the table. It could lose it, or hide an append from a machine that has not seen it."
     if terms.series:
         return "The gateway decides which window a report falls in, and could drop reports unnoticed."
     return (
@@ -78,6 +80,8 @@ def _repetition(terms: Terms) -> list[str]:
 
 def _closing(terms: Terms) -> str:
     study = terms.study
+    if terms.protocol.stores:
+        return "The table is kept until its owner drops it. Only the owner can query it or read an answer."
     text = "It closes when every party has contributed"
     if terms.series:
         text = (
@@ -185,6 +189,8 @@ def _subtraction(terms: Terms) -> list[str]:
 
 def server_view(terms: Terms, seat: Seat) -> str:
     who = seat.name + (f" (operated by {seat.operator})" if seat.operator else "")
+    if seat.role == GATEWAY and terms.protocol.stores:
+        return f"{who} keeps the encrypted table, and sees all that the evaluator does."
     if seat.role == GATEWAY:
         return f"{who} relays sealed messages and public keys. It sees who sends what to whom, when, and the sizes."
     kinds = [kind for kind in terms.protocol.kinds if seat.role in kind.readers and kind.used(terms)]

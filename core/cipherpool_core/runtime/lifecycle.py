@@ -44,10 +44,14 @@ class Note(Record):
     reason: Annotated[str, Field(max_length=MAX_REASON)] = ""
 
 
+def _closes(terms: Terms) -> bool:
+    return not terms.protocol.stores
+
+
 APPROVAL = Kind("approval", Note, (PARTY, RECIPIENT), EVERYONE, OPEN, "a signature on the study")
-WITHDRAWAL = Kind("withdrawal", Note, (PARTY,), EVERYONE, (Status.COLLECTING,), "that a party withdrew")
-CLOSE = Kind("close", Note, (PROPOSER,), EVERYONE, (Status.COLLECTING,), "that collection is over")
-DEADLINE = Kind("deadline", Note, (GATEWAY,), EVERYONE, OPEN, "that the deadline has passed")
+WITHDRAWAL = Kind("withdrawal", Note, (PARTY,), EVERYONE, (Status.COLLECTING,), "that a party withdrew", used=_closes)
+CLOSE = Kind("close", Note, (PROPOSER,), EVERYONE, (Status.COLLECTING,), "that collection is over", used=_closes)
+DEADLINE = Kind("deadline", Note, (GATEWAY,), EVERYONE, OPEN, "that the deadline has passed", used=_closes)
 CANCEL = Kind("cancel", Note, (PROPOSER, PARTY), EVERYONE, OPEN, "that the study is cancelled, and why")
 WINDOW = Kind(
     "window", Note, (GATEWAY,), EVERYONE, (Status.COLLECTING,), "that a window is over",
@@ -55,6 +59,10 @@ WINDOW = Kind(
 )  # fmt: skip
 FINISHED = Kind("finished", Note, (SERVER,), EVERYONE, (Status.EVALUATING,), "that a server has done its part")
 FAILURE = Kind("failure", Note, (SERVER, GATEWAY), EVERYONE, (*OPEN, Status.EVALUATING), "why the study failed")
+REFUSAL = Kind(
+    "refusal", Note, (SERVER,), (PARTY,), (Status.COLLECTING,), "why a request to a stored table failed",
+    per=Per.BATCH, used=lambda terms: terms.protocol.stores,
+)  # fmt: skip
 
 
 class Progress(Record):
@@ -107,7 +115,7 @@ def _contribute(scope: Scope, progress: Progress, envelope: Envelope) -> Progres
     if envelope.part > MAX_REVISIONS:
         raise LimitError(f"A party may revise its contribution at most {MAX_REVISIONS} times.")
     counted = {**progress.counted, envelope.sender: envelope.part}
-    status = Status.EVALUATING if len(counted) == len(scope.study.parties) else Status.COLLECTING
+    status = Status.EVALUATING if _closes(scope) and len(counted) == len(scope.study.parties) else Status.COLLECTING
     return _revise(progress, envelope).but(counted=counted, status=status)
 
 
@@ -169,6 +177,17 @@ def _finish(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     return progress.but(finished=finished, status=Status.RELEASED if everyone else Status.EVALUATING)
 
 
+def holds_data(scope: Scope, progress: Progress) -> bool:
+    """Whether the scope is a table with rows stored in it, which only its owner may end."""
+    return scope.protocol.stores and bool(progress.counted)
+
+
+def _fail(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if holds_data(scope, progress):
+        raise ForbiddenError("Only its owner may end a stored table.")
+    return progress.but(status=Status.FAILED)
+
+
 _EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
     APPROVAL: _approve,
     WITHDRAWAL: _withdraw,
@@ -177,7 +196,8 @@ _EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
     WINDOW: _end_window,
     CANCEL: _cancel,
     FINISHED: _finish,
-    FAILURE: lambda scope, progress, envelope: progress.but(status=Status.FAILED),
+    FAILURE: _fail,
+    REFUSAL: lambda scope, progress, envelope: progress,
 }
 
 
@@ -186,7 +206,7 @@ def kinds(terms: Terms) -> dict[str, Kind[Any]]:
 
 
 def batch_kinds(terms: Terms) -> list[str]:
-    return [kind.name for kind in terms.protocol.kinds if kind.per is Per.BATCH]
+    return [name for name, kind in kinds(terms).items() if kind.per is Per.BATCH]
 
 
 def is_revision(kind: Kind[Any]) -> bool:

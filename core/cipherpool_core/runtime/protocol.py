@@ -99,6 +99,10 @@ class Kind(Generic[Body]):
     cites: Callable[[Body], Collection[int]] | None = None
     """The parts of the messages that a step which reads this one needs as `Need.CITED`."""
 
+    discards: tuple[str, ...] = ()
+    """The kinds whose bodies the gateway deletes, for this one's batch. If it names itself too, the batch is over:
+    members no longer get any of its messages."""
+
     @property
     def opens_batch(self) -> bool:
         return self.per is Per.BATCH and PARTY in self.senders

@@ -79,7 +79,9 @@ class Scope(Terms):
     def check_names(self, card: Card, identity: Identity) -> None:
         """The study must describe this participant as it describes itself."""
         theirs = self.cards.get(card.name)
-        if not (theirs and theirs.same_as(card) and theirs.seal_key in identity.seal_keys):
+        # A stored table outlives its servers' sealing keys, and seals nothing to them.
+        sealed_to = any(kind.sealed and self.holds(card.name, *kind.readers) for kind in self.protocol.kinds)
+        if not (theirs and theirs.same_as(card) and (theirs.seal_key in identity.seal_keys or not sealed_to)):
             raise VerificationError(f"The study does not hold the card that {card.name} has now.")
 
     @cached_property

@@ -90,9 +90,14 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
         older = (chunks.c.sender == envelope.sender, chunks.c.envelope != envelope.id)
         blobs.delete(mailbox.connection, chunks.c.scope == scope.id, inputs, *older)
     answered = [step for step in steps.steps_of(scope, envelope.sender) if kinds[envelope.kind] in step.emits]
-    for kind in (kind for step in answered for kind in step.needs if kind.per is not Per.STUDY):
-        read = mailbox.of_kind(kind, Unit(envelope.round, envelope.part), messages.c.reader == envelope.sender)
-        blobs.delete(mailbox.connection, chunks.c.envelope.in_([message.envelope.id for message in read]))
+    unit, gone = Unit(envelope.round, envelope.part), []
+    for kind in (kind for step in answered for kind in step.needs if kind.sealed and kind.per is not Per.STUDY):
+        gone += mailbox.of_kind(kind, unit, messages.c.reader == envelope.sender)
+    for kind in kinds.values():  # Whichever of the two comes last.
+        if kind.discards and envelope.kind in (kind.name, *kind.discards) and mailbox.of_kind(kind, unit):
+            gone += [message for name in kind.discards for message in mailbox.of_kind(kinds[name], unit)]
+    if gone:
+        blobs.delete(mailbox.connection, chunks.c.envelope.in_([message.envelope.id for message in gone]))
 
 
 def _delete_all_but_results(mailbox: Mailbox) -> None:

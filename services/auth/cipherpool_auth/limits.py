@@ -62,7 +62,7 @@ class Quotas:
         if blobs.stored_by(connection, member) + adding > self.most_bytes:
             raise LimitError(
                 f"{member} would have more than its limit of {size(self.most_bytes)} stored at the gateway.",
-                "Space is freed when a study ends or a contribution is withdrawn.",
+                "Space is freed when a study ends, a contribution is withdrawn or a table is dropped.",
             )
 
     def check_backlog(self, connection: sa.Connection, scope_id: str) -> None:

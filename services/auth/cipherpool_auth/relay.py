@@ -15,6 +15,7 @@ from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, St
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import OPEN, SERVER
+from cipherpool_core.runtime.scope import Scope
 from cipherpool_service import blobs, metrics
 from cipherpool_service.database import Database
 from cipherpool_service.mailbox import Mailbox, read_log
@@ -23,6 +24,18 @@ from cipherpool_service.schema import chunks, messages, scopes
 
 class _BadChunks(VerificationError):
     pass
+
+
+def _brief(scope: Scope, name: str) -> sa.ColumnElement[bool]:
+    """Of the messages about batches, a member needs only those that it sent or may read, until a batch is over."""
+    kinds = lifecycle.kinds(scope)
+    others = [kind for kind in lifecycle.batch_kinds(scope) if not scope.holds(name, *kinds[kind].readers)]
+    wanted = messages.c.kind.not_in(others) | (messages.c.sender == name)
+    for kind in (kind for kind in kinds.values() if kind.name in kind.discards):
+        end = messages.alias()
+        same = (end.c[column] == messages.c[column] for column in ("scope", "round", "part"))
+        wanted &= messages.c.kind.not_in(kind.discards) | ~sa.exists().where(end.c.kind == kind.name, *same)
+    return wanted
 
 
 class Relay:
@@ -64,7 +77,7 @@ class Relay:
         with self._database.read() as connection:
             scope = mailbox_for(connection, caller, request.scope).scope
             if request.brief:
-                wanted &= messages.c.kind.not_in(lifecycle.batch_kinds(scope)) | (messages.c.sender == caller.card.name)
+                wanted &= _brief(scope, caller.card.name)
             found = read_log(connection, scope.id, wanted, limit=m.PAGE + 1)
         return m.Messages(messages=found[: m.PAGE], more=len(found) > m.PAGE)
 

@@ -37,10 +37,13 @@ class Agenda:
         """A batch exists once every reader has been dealt its message. All read one log, and so agree."""
         kinds = lifecycle.kinds(self._scope)
         opened = {(kinds[e.kind], Unit(e.round, e.part)): None for e in envelopes if kinds[e.kind].opens_batch}
+        awaited = {kind for step in self._steps.values() for kind, need in step.needs.items() if need is not Need.CITED}
         for kind, unit in opened:
-            if len(self._mailbox.of_kind(kind, unit)) == len(self._scope.names(*kind.readers)):
+            if kind in awaited and len(self._mailbox.of_kind(kind, unit)) == len(self._scope.names(*kind.readers)):
                 self._add(Per.BATCH, unit)
                 self._add(Per.ROUND, unit.within(Per.ROUND))
+        if self._scope.protocol.stores:
+            self._drop_settled(envelopes)
         general = any(kinds[envelope.kind].per is Per.STUDY for envelope in envelopes)
         return self.wake(None if general else {envelope.part for envelope in envelopes}, request)
 
@@ -61,11 +64,12 @@ class Agenda:
             self._connection.execute(jobs.update().where(jobs.c.id.in_(ready)).values(due=time.time(), request=request))
         return sorted(ready)
 
-    def inbox(self, step: Step, unit: Unit) -> list[Message] | None:
+    def inbox(self, step: Step, unit: Unit, citable: bool = True) -> list[Message] | None:
         mine = messages.c.reader.in_(["", self._name])
         log = [
             message
             for kind, need in step.needs.items()
+            if citable or need is not Need.CITED
             for message in self._mailbox.of_kind(kind, None if need is Need.CITED else unit, mine)
         ]
         return steps.select_inbox(self._scope, step, unit, self._name, self._mailbox.progress, log)
@@ -80,7 +84,20 @@ class Agenda:
     def _ready(self, step: Step, unit: Unit) -> bool:
         unfinished = (sa.select(jobs.c.id).where(self.earlier(b, step, unit), ~jobs.c.over) for b in step.after)
         waits = any(self._connection.execute(query.limit(1)).first() for query in unfinished)
-        return not waits and self.inbox(step, unit) is not None
+        return not waits and self.inbox(step, unit, citable=False) is not None
+
+    def _drop_settled(self, envelopes: Sequence[Envelope]) -> None:
+        """A request needs no answer if it is withdrawn, or if the log that is being read afresh has one."""
+        kinds = lifecycle.kinds(self._scope)
+        settled = [
+            e.part
+            for e in envelopes
+            if kinds[e.kind].per is Per.BATCH and (e.sender == self._name or e.kind in kinds[e.kind].discards)
+        ]
+        batched = jobs.c.step.in_([step.name for step in self._steps.values() if step.per is Per.BATCH])
+        if settled:
+            where = (self._here, batched, jobs.c.part.in_(settled))
+            self._connection.execute(jobs.update().where(*where).values(due=None, over=True))
 
     def _add(self, per: Per, unit: Unit) -> None:
         for step in self._steps.values():

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ from cipherpool_core.identity import Identity
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
-from cipherpool_core.runtime.lifecycle import FAILURE, LIFETIME, MAX_REASON, Note, Progress
+from cipherpool_core.runtime.lifecycle import FAILURE, LIFETIME, MAX_REASON, REFUSAL, Note, Progress, holds_data
 from cipherpool_core.runtime.protocol import Per, Step
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.steps import Unit
@@ -22,7 +23,7 @@ from cipherpool_service.agenda import Agenda
 from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring, unwrap, wrap
 from cipherpool_service.mailbox import Mailbox
-from cipherpool_service.schema import chunks, jobs, outbox, scopes
+from cipherpool_service.schema import chunks, jobs, messages, outbox, scopes
 
 FORKED = "The gateway's log is not the one that it gave before. It may have been restored from a backup."
 PAGE_BYTES = 8 << 20
@@ -53,7 +54,9 @@ class Job:
 
     @property
     def claimed(self) -> sa.ColumnElement[bool]:
-        return (jobs.c.id == self.id) & (jobs.c.fence == self.fence) & jobs.c.due.is_not(None)
+        # SQLite gives the id of a deleted job to another.
+        same = (jobs.c.id == self.id) & (jobs.c.scope == self.scope.id) & (jobs.c.part == self.unit.part)
+        return same & (jobs.c.fence == self.fence) & jobs.c.due.is_not(None)
 
 
 class _Unopenable(Exception):
@@ -82,6 +85,18 @@ def _retire(connection: sa.Connection, scope_id: str) -> None:
     connection.execute(jobs.update().where(jobs.c.scope == scope_id).values(ended))
     claims.forget(connection, scope_id)
     connection.execute(scopes.update().where(scopes.c.id == scope_id).values(done=True))
+
+
+def _holds_data(connection: sa.Connection, scope_id: str) -> bool:
+    with suppress(InputError, VerificationError):
+        mailbox = Mailbox.find(connection, scope_id)
+        return mailbox is not None and holds_data(mailbox.scope, mailbox.progress)
+    return False
+
+
+def _forget(connection: sa.Connection, scope_id: str) -> None:
+    for column in (jobs.c.scope, messages.c.scope, scopes.c.id):
+        connection.execute(column.table.delete().where(column == scope_id))
 
 
 class Ledger:
@@ -196,11 +211,13 @@ class Ledger:
         """Commits the state, the outbox and the end of the job together, unless the claim has lapsed."""
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, job.scope.id, lock=True)
-            assert mailbox is not None
             then = {"due": time.time(), "attempts": 0} if job.page_end else {"due": None, "over": True}
-            if not connection.execute(
-                jobs.update().where(job.claimed).values(fence=job.fence + bool(job.page_end), **then)
-            ).rowcount:
+            if (
+                mailbox is None
+                or not connection.execute(
+                    jobs.update().where(job.claimed).values(fence=job.fence + bool(job.page_end), **then)
+                ).rowcount
+            ):
                 return False
             if job.step.releases:
                 if self._keyring.releases(job.scope.id) > mailbox.releases:
@@ -222,16 +239,27 @@ class Ledger:
         return True
 
     def fail(self, scope_id: str, reason: str, job: Job | None = None) -> bool:
-        """Gives a study up, unless the claim has lapsed. The reason replaces what was still to be sent."""
+        """Gives a study up, unless the claim has lapsed. The reason replaces what was still to be sent.
+
+        A stored table is never given up. One request to it is refused, or else its log is read afresh.
+        """
         body = Note(reason=reason[:MAX_REASON]).pack()
         address = Address(scope=scope_id, kind=FAILURE.name, sender=self._name)
         with self._database.write() as connection:
             connection.execute(sa.select(scopes.c.id).where(scopes.c.id == scope_id).with_for_update())
             if job and not connection.execute(sa.select(jobs.c.id).where(job.claimed)).first():
                 return False
-            _retire(connection, scope_id)
-            connection.execute(outbox.delete().where(outbox.c.scope == scope_id))
-            blobs.delete(connection, chunks.c.scope == scope_id)
+            table = _holds_data(connection, scope_id)
+            if table and job and job.step.per is Per.BATCH:
+                connection.execute(jobs.update().where(job.claimed).values(due=None, over=True))
+                address = address.model_copy(update={"kind": REFUSAL.name, "part": job.unit.part})
+            else:
+                _retire(connection, scope_id)
+                connection.execute(outbox.delete().where(outbox.c.scope == scope_id))
+                blobs.delete(connection, chunks.c.scope == scope_id)
+                if table:
+                    _forget(connection, scope_id)
+                    return True
             self._enqueue(connection, [(address.signed(self._identity, body), body)])
         return True
 

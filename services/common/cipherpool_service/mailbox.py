@@ -1,5 +1,6 @@
 """A study's log in a role's database. Nothing enters it without passing the lifecycle's checks."""
 
+import sys
 import time
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -46,6 +47,7 @@ class Mailbox:
         deadline = scope.study.deadline
         lifetime = lifecycle.GRACE if deadline else lifecycle.LIFETIME
         expires = (deadline.timestamp() if deadline else time.time()) + lifetime.total_seconds()
+        expires = sys.float_info.max if scope.protocol.stores else expires
         row = {"id": scope.id, "signed": scope.signed.pack(), "expires": expires, **mailbox._state()}
         connection.execute(scopes.insert().values(row))
         return mailbox

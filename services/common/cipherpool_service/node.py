@@ -152,7 +152,8 @@ class Node:
             return None
         except _REFUSALS as error:
             self._fail(scope_id, error.message)
-            return None
+            forgotten = tip and self._ledger.tip(scope_id) is None
+            return self._sync(scope_id, announced) if forgotten else None
         return m.Cursor(scope=scope_id, chain=chain)
 
     def _attempt(self, job: Job, worker: Worker) -> str:

@@ -38,11 +38,12 @@ from cipherpool_core.runtime.lifecycle import MAX_REASON, Note
 from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status
 from cipherpool_core.runtime.scope import seats_of, sign_study
 from cipherpool_core.runtime.series import SubmissionToken
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.runtime.terms import admit, protocol_of
 from cipherpool_core.study import Study
 from cipherpool_core.text import listing
 
 if TYPE_CHECKING:
+    from cipherpool._internal.stored import Tables
     from cipherpool._internal.tables import Data, Report
 
 HomeLike = Home | str | os.PathLike[str] | None
@@ -111,6 +112,13 @@ class Client:
     def name(self) -> str:
         return self._session.card.name
 
+    @property
+    def tables(self) -> "Tables":
+        """This identity's encrypted tables."""
+        from cipherpool._internal.stored import Tables
+
+        return Tables(self, self._session, self._propose)
+
     def disconnect(self) -> None:
         self._session.transport.close()
 
@@ -151,11 +159,14 @@ class Client:
 
     def propose(self, study: StudyLike) -> str:
         """Signs a study together with everyone's keys, and returns its id. This is not yet an approval."""
-        return self._propose(load_study(study))
+        study = load_study(study)
+        if protocol_of(study).stores:
+            raise study.error(("protocol",), "a stored table needs no proposal", "Run: cipherpool table put --help")
+        return self._propose(study)
 
     def repeat(self, study_id: str, overrides: Mapping[str, object] | None = None) -> str:
         """Proposes a study afresh, with new keys. If it had a deadline, the new one allows as much time."""
-        earlier = self._open(study_id).scope
+        earlier = self._study(study_id).scope
         study = earlier.study
         if study.deadline:
             allowed = study.deadline.timestamp() - self.studies(earlier.id)[0].created
@@ -221,7 +232,7 @@ class Client:
 
         `wait` is how many seconds to wait for the others to approve. The report says how the table was read.
         """
-        log = self._open(study_id)
+        log = self._study(study_id)
         scope = log.scope
         if scope.series:
             raise StateError(
@@ -249,11 +260,11 @@ class Client:
 
     def withdraw(self, study_id: str) -> StudyState:
         """Takes this party's contribution back, which is possible until the study closes."""
-        return self._say(self._open(study_id), lifecycle.WITHDRAWAL).state()
+        return self._say(self._study(study_id), lifecycle.WITHDRAWAL).state()
 
     def close(self, study_id: str) -> StudyState:
         """For the proposer: ends collection now, if `min_parties` have contributed."""
-        log = self._open(study_id)
+        log = self._study(study_id)
         closed = log.progress.status in (Status.EVALUATING, Status.RELEASED)
         return (log if closed else self._say(log, lifecycle.CLOSE)).state()
 
@@ -261,14 +272,14 @@ class Client:
         """Ends a study that has not closed. The servers delete its keys and ciphertexts."""
         if len(reason) > MAX_REASON:
             raise InputError(f"A reason may have at most {MAX_REASON} characters.")
-        return self._say(self._open(study_id), lifecycle.CANCEL, reason).state()
+        return self._say(self._study(study_id), lifecycle.CANCEL, reason).state()
 
     def result(self, study_id: str, *, wait: float = 0, since: datetime | None = None) -> Result:
         """The answer. `wait` is how many seconds to wait for the study to close.
 
         An open collection gives its released windows that start at `since` or later, and waits for the first.
         """
-        log = self._open(study_id)
+        log = self._study(study_id)
         scope, series = log.scope, log.scope.series
         if not scope.holds(self.name, RECIPIENT):
             raise ForbiddenError(f"{self.name} is not a recipient of this study.")
@@ -323,6 +334,11 @@ class Client:
             raise NotFoundError(f"The gateway offered another study than {reference}.")
         return log
 
+    def _study(self, reference: str) -> StudyLog:
+        if (log := self._open(reference)).scope.protocol.stores:
+            raise InputError(f"{reference} is a stored table, and not a study.", "See: cipherpool table --help")
+        return log
+
     def _player(self, log: StudyLog) -> Player:
         return Player(self._session, self.home, log)
 
@@ -335,7 +351,7 @@ class Client:
             raise StateError(f"You cannot {action} a study that is {log.progress.status}: {log.detail()}.")
 
     def _say(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyLog:
-        self._session.post(steps.wrap(log.scope, self._session.identity, log.progress, kind(Note(reason=reason))))
+        log.say(kind(Note(reason=reason)))
         log.refresh()
         return log
 

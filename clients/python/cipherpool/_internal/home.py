@@ -58,6 +58,10 @@ class _Kept(_File):
     sealed: bytes
 
 
+class _Seen(_File):
+    revision: int
+
+
 class _Trusted(_File):
     name: str
     fingerprint: str
@@ -156,6 +160,14 @@ class Home:
     def kept(self, identity: Identity, scope: str, step: str) -> bytes | None:
         stored = self._read(f"studies/{scope}/{step}.json", _Kept)
         return identity.unseal(stored.sealed, digest("kept", scope, step)) if stored else None
+
+    def revision(self, table: str) -> int:
+        """The latest revision of a stored table that this machine has seen."""
+        seen = self._read(f"tables/{table}.json", _Seen)
+        return seen.revision if seen else 0
+
+    def note_revision(self, table: str, revision: int) -> None:
+        self._write(f"tables/{table}.json", _Seen(revision=revision))
 
     def __repr__(self) -> str:
         return f"Home({str(self.path)!r})"

@@ -67,6 +67,8 @@ def read_rows(
     table, keys = terms.study.tables[terms.plan.table_of(party)], terms.plan.text_keys(party)
     reports: list[Report] = []
     batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append, keys)
+    if terms.protocol.stores:
+        return Rows(batches=list(batches)), reports[0]
     rows = prepare(terms.plan, party, batches, terms.protocol.by_row)
     return _watched(rows, reports[0].rows, stage(progress, "Sending")), reports[0]
 

@@ -8,7 +8,7 @@ from cipherpool_core.errors import StateError, UnavailableError
 from cipherpool_core.identity import digest
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.protocol import Per, Release, Status, Step
 from cipherpool_core.runtime.steps import WHOLE, Unit
@@ -43,12 +43,16 @@ class Player:
         once = {kind.name for kind in step.emits if kind.per is Per.STUDY and not kind.contribution}
         if any(m.envelope.kind in once and m.envelope.sender == self._session.card.name for m in self._log.messages):
             return None
-        done = self._run(step, Unit(part=self.next_batch()), rows)
+        done = self.play(step, rows)
         outbox = done.outbox
         if done.keep is not None:
             made = _Made(keep=done.keep, outbox=list(outbox))
             outbox = _Made.unpack(self._home.keep(*self._place, step.name, made.pack())).outbox
         return self._session.post(outbox)
+
+    def play(self, step: Step, rows: Rows | None = None) -> steps.Done:
+        """Runs a step, and leaves its outbox to the caller."""
+        return self._run(step, Unit(part=self.next_batch(step)), rows)
 
     def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
         """An upload that breaks off is kept, so that a later run with the same table sends only what is missing."""
@@ -86,9 +90,9 @@ class Player:
         task = steps.Task(self._log.scope.signed, step.name, unit, self._log.progress, inbox, kept, rows=rows)
         return steps.run(task, self._session.identity)
 
-    def next_batch(self) -> int:
+    def next_batch(self, step: Step) -> int:
         scope, name = self._log.scope, self._session.card.name
-        own, kinds = scope.batches(name), lifecycle.batch_kinds(scope)
+        own, kinds = scope.batches(name), [kind.name for kind in step.emits if kind.opens_batch]
         used = (m.envelope.part for m in self._log.messages if m.envelope.kind in kinds and m.envelope.sender == name)
         return max((part + own.step for part in used), default=own.start)
 

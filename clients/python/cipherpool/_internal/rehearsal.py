@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cipherpool._internal.client import Client
 from cipherpool._internal.device import Device
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, check_rows, load_study
 from cipherpool._internal.result import Result
 from cipherpool._internal.stack import Stack
 from cipherpool._internal.state import StudyState
 from cipherpool_core.errors import DataError, InputError
+from cipherpool_core.protocols.outsourced.messages import storage_of
 from cipherpool_core.runtime.terms import Terms, admit, declared_seats
 from cipherpool_core.study import Study
-from cipherpool_core.text import counted, listing, suggestion
+from cipherpool_core.text import counted, listing, size, suggestion
 
 if TYPE_CHECKING:
     from cipherpool._internal.tables import Data
@@ -50,6 +52,8 @@ def rehearse(
         members = stack.enrol(study.members)
         narrate(f"{listing(members, most=10)} logged in with Schnorr proofs, and confirmed the fingerprints.")
         proposer = members[study.recipients[0]]
+        if terms.protocol.stores:
+            return _store_and_ask(terms, proposer, data[proposer.name], mappings.get(proposer.name), progress, narrate)
         study_id = proposer.propose(study)
         for member in members.values():
             member.approve(study_id)
@@ -66,6 +70,23 @@ def rehearse(
         result = proposer.result(study_id)
         narrate(f"The servers released the answer to {listing(study.recipients, most=10)}, and destroyed their keys.")
         return result, proposer.show(study_id)
+
+
+def _store_and_ask(
+    terms: Terms,
+    owner: Client,
+    data: "Data",
+    mapping: "MappingLike | None",
+    progress: OnProgress | None,
+    narrate: Callable[[str], None],
+) -> tuple[Result, StudyState]:
+    name, bits = terms.plan.table, storage_of(terms).max_bits
+    owner.tables.put(name, data, terms.study, max_bits=bits, mapping=mapping, progress=progress)
+    (table,) = owner.tables.list()
+    narrate(f"{owner.name} encrypted its table under its own key, and stored it as {size(table.stored_bytes)}.")
+    result = owner.tables.query(terms.study.query, progress=progress)
+    narrate(f"The evaluator worked on it unread, and {owner.name} decrypted the answer.")
+    return result, owner.show(table.id)
 
 
 def _check_parties(terms: Terms, data: Mapping[str, object], mappings: Mapping[str, object]) -> None:

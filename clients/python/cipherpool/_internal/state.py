@@ -12,8 +12,8 @@ from cipherpool_core.errors import InputError, VerificationError
 from cipherpool_core.identity import Card
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, Note, Progress
-from cipherpool_core.runtime.protocol import Status, Step
+from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, Progress
+from cipherpool_core.runtime.protocol import Body, Draft, Kind, Status, Step
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.study import Study
 from cipherpool_core.text import duration, listing
@@ -76,6 +76,15 @@ class StudyLog:
             self.messages.append(message)
             self._rounds[envelope.round].append(message)
 
+    def read(self, message: Message, kind: Kind[Body]) -> Body:
+        body = steps.unwrap(self.scope, self._session.identity, (message.envelope, self._session.download(message)))
+        assert isinstance(body, kind.body)
+        return body
+
+    def say(self, *drafts: Draft) -> None:
+        identity = self._session.identity
+        self._session.post(x for draft in drafts for x in steps.wrap(self.scope, identity, self.progress, draft))
+
     def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         until = time.monotonic() + seconds
         while condition() and not self.progress.status.ended and (left := until - time.monotonic()) > 0:
@@ -100,6 +109,8 @@ class StudyLog:
         if progress.status is Status.PROPOSED:
             needed = dict.fromkeys([*study.parties, *self.scope.protocol.must_approve(self.scope)])
             return f"waiting for approval from {listing((n for n in needed if n not in progress.approved), most=10)}"
+        if progress.status is Status.COLLECTING and self.scope.protocol.stores:
+            return "it is a stored table, and takes its owner's rows and queries"
         if progress.status is Status.COLLECTING and self.scope.series:
             return f"it takes reports, and answers for each window of {duration(self.scope.series.window)}"
         if progress.status is Status.EXPIRED and self.scope.series:
@@ -112,9 +123,7 @@ class StudyLog:
             return f"it had {len(progress.counted)} of the {study.quorum} contributions that it needed by its deadline"
         last = self.messages[-1]
         if last.envelope.kind in (CANCEL.name, FAILURE.name):
-            note = steps.unwrap(self.scope, self._session.identity, (last.envelope, self._session.download(last)))
-            assert isinstance(note, Note)
-            return f"{last.envelope.sender} says: {note.reason or 'no reason given'}"
+            return f"{last.envelope.sender} says: {self.read(last, CANCEL).reason or 'no reason given'}"
         return (
             "the servers are at work" if progress.status is Status.EVALUATING else "its recipients can read the result"
         )

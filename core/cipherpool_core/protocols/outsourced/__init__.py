@@ -1,0 +1,18 @@
+"""One owner's table, stored under its own BFV key and queried by the evaluator (the bank paper's section IV)."""
+
+from cipherpool_core import bfv
+from cipherpool_core.protocols.outsourced import evaluator, messages, owner
+from cipherpool_core.protocols.outsourced.admission import admit, explain
+from cipherpool_core.runtime.protocol import Protocol
+
+OUTSOURCED = Protocol(
+    name="outsourced",
+    servers={messages.EVALUATOR: range(1, 2)},
+    kinds=messages.KINDS,
+    steps=(owner.make_table_key, evaluator.accept_table, owner.encrypt_rows, evaluator.answer_query),
+    admit=admit,
+    explain=explain,
+    check_party=lambda: bfv.context(bfv.PRIMES[0], bfv.STORED),
+    by_row=True,
+    stores=True,
+)

@@ -1,0 +1,87 @@
+"""Which tables and questions the protocol takes, and what it tells their owner."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from cipherpool_core import bfv
+from cipherpool_core.plan import stored
+from cipherpool_core.plan.compiler import about_the_query
+from cipherpool_core.plan.plan import Plan
+from cipherpool_core.protocols.outsourced.messages import MAX_WIRES, Parameters, storage_of
+from cipherpool_core.protocols.outsourced.storage import PAGE_ROWS, Storage
+from cipherpool_core.runtime.protocol import Account
+from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.study import Section, Study, Table
+from cipherpool_core.text import counted
+
+MOST_BITS = 360
+
+
+class Options(Section):
+    max_bits: int | None = Field(None, ge=1, le=MOST_BITS)
+    """The widest value that a query can work out from one row. By default, the product of any two columns fits."""
+
+
+def _for_two_columns(table: Table) -> int:
+    return 2 * max(max(-column.low, column.high) for column in table.columns.values()).bit_length() + 1
+
+
+def _check_shape(study: Study, plan: Plan) -> None:
+    if study.members[1:]:
+        raise study.error(
+            ("parties" if study.parties[1:] else "recipients",),
+            "a stored table has one owner, and nobody else can read it",
+            "To compute between organisations, use protocol: prefhe.",
+        )
+    for key in ("privacy", "deadline"):
+        if getattr(study, key):
+            raise study.error((key,), "does not apply to a stored table, which only its owner reads")
+    for name, column in study.tables[plan.table].columns.items():
+        if not column.has_code:
+            hint = "Leave it out, or make it a category."
+            raise study.error(("tables", plan.table, "columns", name), "a stored table cannot hold a text key", hint)
+
+
+def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
+    given, table = study.options(Options).max_bits, study.tables[plan.table]
+    _check_shape(study, plan)
+    wires = tuple(stored.wires_of(table))
+    if len(wires) > MAX_WIRES:
+        raise study.error(
+            ("tables", plan.table, "columns"),
+            f"the table would be stored as {len(wires):,} vectors, and the limit is {MAX_WIRES}",
+            "A number takes two, and a category one for each value and one more.",
+        )
+    with about_the_query(study):
+        plan = stored.narrowed(plan, table, given or _for_two_columns(table))
+        formulas = tuple(stored.formulas(plan, table))
+    needed = stored.bits_of(formulas)
+    if needed > (given or MOST_BITS):
+        raise study.error(
+            ("query",),
+            f"a value could need {needed} bits, and the limit is {given or MOST_BITS}",
+            f"Store the table with max_bits of {needed} or more." if needed <= MOST_BITS else None,
+        )
+    storage = Storage(wires, given or max(needed, _for_two_columns(table)), len(seats) + 1)
+    return Parameters(storage, plan, formulas)
+
+
+def explain(terms: Terms) -> Account:
+    storage = storage_of(terms)
+    return Account(
+        f"the owner encrypts each column under its own key (BFV, 128-bit security, degree {bfv.STORED.ring}, "
+        f"{counted(storage.lanes, 'plaintext prime')}), and stores it once. The evaluator filters, multiplies and "
+        "adds the rows unread, and the owner decrypts and finishes the answer.",
+        storage.pieces(1) * bfv.STORED.ciphertext_bytes,
+        [
+            "The owner's identity opens the table's key. Whoever holds it can read the table, and without it the "
+            "table is lost. No server has a key, so the servers gain nothing by colluding.",
+            "The answer is right if the evaluator follows the protocol. Hidden check values catch a fault, or a "
+            "piece that is left out or swapped, but not an evaluator that alters a result on purpose.",
+            "The servers must not see decrypted results. An evaluator that sends crafted results, and watches which "
+            "of them the owner accepts, could work out the key over many queries: drop a table if its checks fail.",
+        ],
+        [],
+        f" for each {PAGE_ROWS:,} rows or part of that",
+    )
