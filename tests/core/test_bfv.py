@@ -7,16 +7,12 @@ import pytest
 
 from cipherpool_core import bfv
 from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan.stored import MAX_DEGREE, MAX_TERMS
+from cipherpool_core.protocols.outsourced.evaluator import compute
+from cipherpool_core.protocols.outsourced.messages import MAX_WIRES, Query
+from cipherpool_core.protocols.outsourced.storage import MAX_PAGES
 from cipherpool_core.study.model import MAX_MEMBERS
-
-
-def spare_bits(context, key, ciphertext, slots):
-    """How often the noise can be doubled before the ciphertext decrypts wrongly."""
-    for bits in range(1, 400):
-        ciphertext, slots = context.add(ciphertext, ciphertext), 2 * slots % context.prime
-        if bits % 4 == 0 and (context.decrypt(key, ciphertext) != slots).any():
-            return bits - 4
-    raise AssertionError("the noise never showed")
+from support.noise import doubled, spare_bits
 
 
 @pytest.mark.parametrize("prime", [bfv.PRIMES[0], bfv.PRIMES[-1]])
@@ -34,6 +30,43 @@ def test_flooding_buries_the_real_noise_and_still_decrypts(prime):
     flooded = spare_bits(context, recipient[1], context.flood(ciphertext, recipient[0]), slots)
     assert flooded >= 20
     assert real - flooded >= 104
+
+
+@pytest.mark.parametrize(("depth", "blinded"), [(1, False), (1, True), (2, False), (3, False), (3, True)])
+def test_flooding_buries_the_noise_of_products(depth, blinded):
+    """Each factor is a sum of 32, and then 2^24 products are added up. All have independent noise."""
+    context = bfv.context(bfv.PRIMES[0], bfv.BY_DEPTH[depth + blinded])
+    (public, secret), recipient = context.key_pair(), context.key_pair()
+    square, slots = context.relinearisation_key(secret), context.uniform(bfv.RING)
+    ciphertext = context.encrypt(public, slots)
+    for _ in range(depth):
+        ciphertext, slots = doubled(context, ciphertext, slots, 3)
+        ciphertext = context.relinearise(context.multiply(ciphertext, ciphertext), square)
+        slots = slots * slots % context.prime
+    ciphertext, slots = doubled(context, ciphertext, slots, 12)
+    if blinded:
+        factors = context.uniform(bfv.RING)
+        ciphertext, slots = context.multiply_plain(ciphertext, factors), slots * factors % context.prime
+    ciphertext = context.reencrypt(ciphertext, context.rekey(secret, recipient[0]))
+
+    real = spare_bits(context, recipient[1], ciphertext, slots)
+    flooded = spare_bits(context, recipient[1], context.flood(ciphertext, recipient[0]), slots)
+    assert flooded >= 20
+    assert real - flooded >= 92
+
+
+@pytest.mark.parametrize("degree", range(1, MAX_DEGREE + 1))
+def test_the_worst_query_of_a_stored_table_decrypts(degree):
+    """Independent noise grows as the root of the number of addends, so one doubling stands for four of them."""
+    context = bfv.context(bfv.PRIMES[0], bfv.STORED)
+    key, weight, slots = context.key_pair()[1], context.prime // 2, context.uniform(bfv.STORED.ring)
+    # No category has over half of its wires in a factor, and the factors share the table's wires.
+    piece, slots = doubled(context, context.encrypt(key, slots), slots, math.ceil(math.log(MAX_WIRES / 2 / degree, 4)))
+    query = Query(lane=0, pages=[[0]], factors=[((0, 1),)], outputs=[((weight, (0,) * degree),)], totalled=True)
+    (blob,) = compute(context, query, iter([[piece]])).ciphertexts
+    wanted = np.array([weight * int(x) ** degree % context.prime for x in slots])
+    spare = spare_bits(context, key, context.load_ciphertext(blob, key, degree), wanted, step=1)
+    assert spare >= math.log(MAX_TERMS * MAX_PAGES, 4) + 2
 
 
 def test_the_primes_allow_packing():

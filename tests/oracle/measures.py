@@ -27,6 +27,33 @@ _EXACT = ["COUNT", "SUM", "AVG", "VARIANCE"]
 
 
 class Measures(Grammar):
+    fits = 0.2
+    """How often a query has a least-squares fit."""
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """Keys of the study."""
+        return {}
+
+    def lists(self) -> bool:
+        """Whether this query asks for rows, whose columns `cell` then draws."""
+        return False
+
+    def released(self, group: list[dict[str, object]]) -> bool:
+        return True
+
+    def contest(self) -> Term:
+        """An extreme of a wide number, or what stands beside it. Of rows that tie, the least is shown."""
+        name, pick = self.random.choice([("MAX", max), ("MIN", min)])
+        ranked, shown = self.random.choice([column("x"), column("fine"), self.bucket()]), self.key()
+        if self.chance(0.3):
+            return over(f"{name}({ranked.sql})", pick, ranked)
+
+        def beside(values: tuple, ranks: tuple) -> object:
+            return min(value for value, rank in zip(values, ranks, strict=True) if rank == pick(ranks))
+
+        return over(f"ARG_{name}({shown.sql}, {ranked.sql})", beside, shown, ranked)
+
     def sometimes_filtered(self, term: Term) -> Term:
         return aggregates.filtered(term, self.condition(self.random.randrange(2))) if self.chance(0.25) else term
 
@@ -79,6 +106,7 @@ class Measures(Grammar):
             *[lambda: aggregate(pick(list(OF_A_NUMBER)), self.wide())] * 2,
             *[lambda: aggregate(pick(list(OF_A_PAIR)), self.variable(), self.variable())] * 4,
             *[lambda: self.ranked(self.key(), False), lambda: self.ranked(self.bucket(), True), self.collection] * 2,
+            self.contest,
         ]
         formulas = [
             lambda: arithmetic(pick("+-*"), self.exact(), self.exact()),

@@ -1,7 +1,7 @@
 """Random tables, split over parties, with a random query and its answer."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
@@ -13,6 +13,7 @@ from oracle.measures import Measures
 from oracle.terms import Term
 
 Row = dict[str, Any]
+Tables = dict[str, list[Row]]
 
 _WIDEST = 2**63 - 1
 _MAX_ROWS = 12
@@ -117,13 +118,29 @@ def _sort(groups: list[list[Row]], order: list[tuple[Term, str]]) -> None:
     groups.sort(key=functools.cmp_to_key(precedence))
 
 
-def _case(random: Random, name: str) -> Case:
-    parties = ["p2", "p1", "Q3"][: random.randint(1, 3)]
+def table_of(random: Random, parties: Sequence[str]) -> tuple[dict[str, Any], dict[str, list[Any]], Tables]:
+    """Its declaration, some values of each column, and each party's rows."""
     columns, values = _table(random)
     style = random.choice(["lowest", "highest", "empty", "ends", "ends", *["mixed"] * 9])
     rows = {party: _rows(random, values, style) for party in parties}
+    return {"max_rows": _MAX_ROWS, "columns": columns}, values | {"party": list(parties)}, rows
 
-    grammar = Measures(random, values | {"party": parties})
+
+def labelled(rows: Tables) -> list[Row]:
+    return [row | {"party": party} for party, own in rows.items() for row in own]
+
+
+def pooled_case(random: Random, name: str, form: type[Measures] = Measures, least: int = 1, most: int = 3) -> Case:
+    table, values, rows = table_of(random, ["p2", "p1", "Q3"][: random.randint(least, most)])
+    study = {"name": name, "parties": list(rows), "tables": {"t": table}}
+    return ask(form(random, values), study, rows, "t", labelled(rows))
+
+
+def ask(grammar: Measures, study: dict[str, Any], rows: Tables, source: str, pooled: list[Row]) -> Case:
+    """A random question about `pooled`, which are the rows of `source`."""
+    random, study = grammar.random, study | grammar.settings
+    if grammar.lists():
+        return _listing(grammar, study, rows, source, pooled)
     keys = [grammar.key() for _ in range(random.choice([0, 1, 1, 2]))]
     outputs = [*map(_of_group, keys), *(grammar.measure() for _ in range(random.randint(1, 4)))]
     names = tuple(f"Out{index}" for index in range(len(outputs)))
@@ -132,11 +149,10 @@ def _case(random: Random, name: str) -> Case:
         return random.choice([str(index + 1), names[index], outputs[index].sql])
 
     items = [f"{x.sql} AS {alias}" for x, alias in zip(outputs, names, strict=True)]
-    if random.random() < 0.2:
+    if random.random() < grammar.fits:
         item, fitted = grammar.fit()
         items, outputs, names = [*items, item], [*outputs, *fitted.values()], (*names, *fitted)
-    query = f"SELECT {', '.join(items)} FROM t"
-    pooled = [row | {"party": party} for party in parties for row in rows[party]]
+    query = f"SELECT {', '.join(items)} FROM {source}"
     if random.random() < 0.5:
         condition = grammar.condition(random.randrange(3))
         query += f" WHERE {condition.sql}"
@@ -165,19 +181,27 @@ def _case(random: Random, name: str) -> Case:
         ]
         query += f" ORDER BY {', '.join(sql + how for (_, sql), how in zip(chosen, ways, strict=True))}"
         _sort(groups, [(term, how) for (term, _), how in zip(chosen, ways, strict=True)])
-        if random.random() < 0.3:
+        if random.random() < 0.3 and not grammar.settings.get("privacy"):
             skip, most = random.randrange(3), random.randrange(5)
             query += random.choice([f" LIMIT {most} OFFSET {skip}", f" OFFSET {skip} FETCH FIRST {most} ROWS ONLY"])
             groups = groups[skip : skip + most]
 
-    table = {"max_rows": _MAX_ROWS, "columns": columns}
-    study = {"name": name, "parties": parties, "tables": {"t": table}, "query": query}
-    expected = [tuple(output.of(group) for output in outputs) for group in groups]
-    return Case(study, rows, names, expected, ordered, len(keys))
+    expected = [tuple(output.of(group) for output in outputs) for group in groups if grammar.released(group)]
+    return Case(study | {"query": query}, rows, names, expected, ordered, len(keys))
 
 
-def cases(seed: int, count: int) -> Iterator[Case]:
+def _listing(grammar: Measures, study: dict[str, Any], rows: Tables, source: str, pooled: list[Row]) -> Case:
+    cells = [grammar.cell() for _ in range(grammar.random.randint(1, 3))]
+    names, condition = tuple(f"Out{index}" for index in range(len(cells))), grammar.condition(1)
+    query = f"SELECT {', '.join(f'{x.sql} AS {name}' for x, name in zip(cells, names, strict=True))} FROM {source}"
+    if grammar.chance(0.5):
+        query, pooled = f"{query} WHERE {condition.sql}", [row for row in pooled if condition.of(row)]
+    expected = [tuple(cell.of(row) for cell in cells) for row in pooled]
+    return Case(study | {"query": query}, rows, names, expected, False, len(cells))
+
+
+def cases(seed: int, count: int, draw: Callable[[Random, str], Case] = pooled_case) -> Iterator[Case]:
     """The same seed always gives the same cases."""
     for index in range(count):
         name = f"random-{seed}-{index}"
-        yield _case(Random(name), name)
+        yield draw(Random(name), name)

@@ -1,14 +1,18 @@
 """Runs a plan with no protocol: encodes each party's rows, adds the vectors and decodes the totals."""
 
+import operator
 from datetime import date
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.plan.compiler import compile_plan
-from cipherpool_core.plan.encode import encode
+from cipherpool_core.plan.encode import prepare
 from cipherpool_core.plan.plan import Plan
+from cipherpool_core.plan.program import Program
 from cipherpool_core.study import Column, Study
 
 WIDEST = 2**63 - 1
@@ -43,20 +47,64 @@ def _code(column: Column, value: Any) -> int | None:
     return (value - date(1970, 1, 1)).days if column.type == "date" else int(Fraction(value) * column.scale)
 
 
-def batches(study: Study, rows: list[dict[str, Any]], size: int = 7) -> list[pa.Table]:
+def batches(study: Study, rows: list[dict[str, Any]], size: int = 7, table: str = "t") -> list[pa.Table]:
     columns = {
         name: pa.array([_code(column, row.get(name)) for row in rows], pa.int64())
-        for name, column in study.tables["t"].columns.items()
         if column.has_code
+        else pa.array([row.get(name) for row in rows], pa.string())
+        for name, column in study.tables[table].columns.items()
     }
     return [pa.table(columns).slice(start, size) for start in range(0, len(rows), size)]
 
 
+def prepared(study: Study, plan: Plan, party: str, rows: list[dict[str, Any]]) -> Rows:
+    return prepare(plan, party, batches(study, rows, table=plan.table_of(party)), False)
+
+
 def totals(study: Study, plan: Plan, rows: dict[str, list[dict[str, Any]]]) -> list[int]:
-    vectors = [encode(plan, party, batches(study, own)) for party, own in rows.items()]
+    tables = {party: prepared(study, plan, party, own) for party, own in rows.items()}
+    if plan.program:
+        return _interpret(plan.program, tables)
     slots = plan.circuit.group_slots * plan.circuit.groups
     added = []
-    for slot, *entries in zip(slots, *vectors, strict=True):
+    for slot, *entries in zip(slots, *(table.vector for table in tables.values()), strict=True):
         assert slot.bounds.low <= min(entries) <= max(entries) <= slot.bounds.high
         added.append(int(any(entries)) if slot.zero_test else sum(entries))
     return added
+
+
+def _interpret(program: Program, tables: dict[str, Rows]) -> list[int]:
+    """Over the integers, where nothing wraps."""
+    places = {key: at for at, key in enumerate({key for x in tables.values() if x.keyed for key in x.keyed.keys})}
+
+    def given(node):
+        table = tables[node.party]
+        if not table.keyed:
+            return node.wire.of(np.array(table.vector, object), program.groups)
+        slots = np.array([places[key] for key in table.keyed.keys], np.int64) if program.quotas else None
+        return table.keyed.wire(node.wire, slots)
+
+    meanings = {
+        "input": given,
+        "secret": lambda node: np.full(node.size, 7),
+        "sum": lambda node, *args: sum(
+            map(operator.mul, args, node.weights), np.full(node.size, node.constant, object)
+        ),
+        "product": lambda node, a, b: a * b,
+        "total": lambda node, a: np.array([sum(a)], object),
+        "stack": lambda node, *args: np.concatenate(args),
+        "rows": lambda node, a: a.reshape(-1, node.size // len(node.weights))[list(node.weights)].reshape(-1),
+        "shuffle": lambda node, a: a[::-1],
+    }
+    known = {}
+    for node in program.nodes:
+        known[node] = meanings[node.op](node, *(known[arg] for arg in node.args)).astype(object)
+    values = []
+    for output in program.outputs:
+        own = known[output.node]
+        if program.gate:
+            assert not own[known[program.gate] == 0].any()
+            own = own // np.where(known[program.gate] == 0, 1, known[program.gate])
+        values.append([int(x != 0) if output.zero_test else x for x in own])
+        assert all(output.bounds.low <= x <= output.bounds.high for x in values[-1])
+    return program.arrange(values)

@@ -19,7 +19,7 @@ STATEMENTS = [
     ("WITH u AS (SELECT 1) SELECT COUNT(*) FROM u", "a statement that starts with WITH"),
     ("-- nothing", "the query is empty"),
     (f"{COUNT}; DROP TABLE t", "a second statement"),
-    (f"{COUNT} JOIN u ON TRUE", "JOIN"),
+    (f"{COUNT} JOIN u ON TRUE", "no table u"),
     (f"{COUNT}, t AS u", "JOIN"),
     (f"{COUNT} UNION {COUNT}", "UNION"),
     (f"{COUNT} WHERE age IN (SELECT 1)", "a subquery"),
@@ -64,8 +64,8 @@ STATEMENTS = [
 ]
 
 EXPRESSIONS = [
-    ("MIN(big)", "coarser value"),
-    ("MIN(big % 300000), MAX(big % 300000)", "too many possible values"),
+    ("MEDIAN(big)", "coarser value"),
+    ("MEDIAN(big % 300000), MEDIAN(big % 300001)", "too many possible values"),
     ("MEDIAN(oldpeak / NULLIF(age, 0))", "inside ROUND"),
     ("MEDIAN(seen)", "MEDIAN needs a number"),
     ("QUANTILE_CONT(age, 50)", "from 0 to 1"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cipherpool import Client
+from cipherpool import Client, load_study
 from cipherpool._internal import transport
 from cipherpool.errors import ForbiddenError, LoginError, NotFoundError
 from cipherpool_core.api import messages as m
@@ -17,7 +17,12 @@ from cipherpool_core.runtime.series import Report
 from support import open_collection, study
 from support.inside import identity
 
-FORMS = [{}, {"release": "reencrypt"}, {"protocol": "prio"}, {"protocol": "prio", "open": {"window": "1 day"}}]
+KEYED = {name: {"from": [name], "max_rows": 5, "columns": {"id": {"type": "key"}}} for name in ("north", "south")}
+FORMS = [
+    *({}, {"release": "reencrypt"}, {"protocol": "prio"}, {"protocol": "prio", "open": {"window": "1 day"}}),
+    {"tables": KEYED, "query": "SELECT COUNT(*) FROM north JOIN south USING (id)", "privacy": {"min_group": 2}},
+    {"protocol": "outsourced", "parties": ["north"], "recipients": ["north"]},
+]
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])
@@ -59,7 +64,9 @@ def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
         if card.name in stack.roles and card.name != "auth":
             sessions[card.name] = Session(transport.connect(url), url, identity(stack, card.name), card, gateway, 5)
     for form in FORMS:
-        study_id = members["north"].propose(study(parties=["north", "south"], recipients=["analyst"], **form))
+        study_id = members["north"]._propose(
+            load_study(study(**{"parties": ["north", "south"], "recipients": ["analyst"], **form}))
+        )
         scope = members["north"]._open(study_id).scope
         for kind in lifecycle.kinds(scope).values():
             readers = scope.names(*kind.readers) if kind.sealed else [""]

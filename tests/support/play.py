@@ -20,6 +20,7 @@ from cipherpool_core.study import Study
 from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.ledger import Ledger
+from plan.pooling import prepared
 
 
 class Play:
@@ -115,7 +116,9 @@ class Play:
         ledger.receive(self.scope.id, self.scope, self.log)
         if not (job := ledger.claim(60)):
             return False
-        inbox = [(message.envelope, self.bodies[message.envelope.id]) for message in job.inbox]
+        inbox = steps.fetch_inbox(
+            self.scope, job.step, self.keys[name], job.inbox, lambda m: self.bodies[m.envelope.id]
+        )
         done = steps.run(job.task(inbox), self.keys[name])
         self.kept[name].setdefault(job.step.name, {})[job.unit.part] = done.keep
         assert ledger.complete(job, done)
@@ -133,8 +136,17 @@ class Play:
         self.serve()
 
     def contribute(self, name, rows):
-        (step,) = steps.steps_of(self.scope, name, Status.COLLECTING)
-        self.run(name, step, rows if isinstance(rows, Rows) else Rows(vector=rows), Unit(part=self.next_batch(name)))
+        *earlier, last = steps.steps_of(self.scope, name, Status.COLLECTING)
+        for step in earlier:
+            if step.name not in self.kept[name]:
+                self.run(name, step, rows)
+                self.serve()
+        self.run(name, last, rows if isinstance(rows, Rows) else Rows(vector=rows), Unit(part=self.next_batch(name)))
+
+    def answer(self, tables):
+        """From each party's rows, as mappings."""
+        study, plan = self.scope.study, self.scope.plan
+        return plan.decode(self.pool({party: prepared(study, plan, party, rows) for party, rows in tables.items()}))
 
     def next_batch(self, name):
         return self.scope.batches(name)[len(self.log)]

@@ -78,7 +78,8 @@ def select_inbox(
                 return None
             found = found[: senders.index(party) + 1]
         elif need is Need.QUORUM:
-            dealt = set(scope.study.parties[unit.part :: kind.slices(scope)]) & progress.counted.keys()
+            slices = kind.slices(scope)
+            dealt = set(scope.study.parties[unit.part % slices :: slices]) & progress.counted.keys()
             latest = {(party, progress.counted[party]) for party in dealt}
             found = [m for m in found if (m.envelope.sender, m.envelope.part) in latest]
         elif need is not Need.CITED:

@@ -55,7 +55,7 @@ def encrypt_rows(turn: Turn) -> Outcome:
     import pyarrow as pa
 
     storage, batches = storage_of(turn.scope), turn.rows.batches
-    before = turn.all(CONTENTS).get(turn.me, Contents())
+    before = turn.one(CONTENTS) if turn.progress.counted else Contents()
     segment = Segment(first=turn.part, rows=sum(map(len, batches)), nonce=secrets.token_bytes(32))
     if before.rows + segment.rows > (most := turn.scope.plan.circuit.max_rows):
         raise LimitError(

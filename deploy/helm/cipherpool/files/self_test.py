@@ -44,23 +44,32 @@ def await_connection(prefix: str, name: str) -> None:
 
 def run_study(protocol: str, servers: Sequence[Card], clients: Sequence[Client]) -> None:
     values = {client.name: random.choices(range(1000), k=50) for client in clients}
-    study_id = clients[0].propose(
-        {
-            "name": "helm-test",
-            "protocol": protocol,
-            "parties": list(values),
-            "servers": {card.name: {"fingerprint": card.fingerprint} for card in servers},
-            "tables": {"t": {"columns": {"x": {"type": "integer", "min": 0, "max": 999}}}},
-            "query": "SELECT COUNT(*), SUM(x) FROM t",
-        }
-    )
+    tables, query = [[{"x": value} for value in own] for own in values.values()], "SELECT COUNT(*), SUM(x) FROM t"
+    study = {
+        "name": "helm-test",
+        "protocol": protocol,
+        "parties": list(values),
+        "servers": {card.name: {"fingerprint": card.fingerprint} for card in servers},
+        "tables": {"t": {"columns": {"x": {"type": "integer", "min": 0, "max": 999}}}},
+        "query": query,
+    }
     for client in clients:
         for card in (*servers, *(other.home.unlock().card(other.name) for other in clients)):
             client.home.trust(card.name, card.fingerprint)
-        client.approve(study_id)
-    for client in clients:
-        client.contribute(study_id, [{"x": value} for value in values[client.name]])
-    answer, wanted = clients[0].result(study_id).rows, ((50 * len(clients), sum(map(sum, values.values()))),)
+    if PROTOCOLS[protocol].stores:
+        clients[0].tables.put("t", [row for table in tables for row in table], study)
+        try:
+            answer = clients[0].tables.query(query).rows
+        finally:
+            clients[0].tables.drop("t")
+    else:
+        study_id = clients[0].propose(study)
+        for client in clients:
+            client.approve(study_id)
+        for client, table in zip(clients, tables, strict=True):
+            client.contribute(study_id, table)
+        answer = clients[0].result(study_id).rows
+    wanted = ((50 * len(clients), sum(map(sum, values.values()))),)
     if answer != wanted:
         sys.exit(f"{protocol} answered {answer}, and not {wanted}.")
     print(f"{protocol} gave the right answer.")
