@@ -119,7 +119,12 @@ def overview() -> Dashboard:
             f"sum(1 - cipherpool_dependency_up{{{CHOSEN}}})",
             red_from=1,
         ),
-        stat("Open studies", "Proposed, collecting or evaluating.", "short", f"sum(max by (status) ({unended}))"),
+        stat(
+            "Open studies",
+            "Proposed, collecting or evaluating. A stored table counts as collecting.",
+            "short",
+            f"sum(max by (status) ({unended}))",
+        ),
         stat(
             "Gateway errors",
             "The share of requests that failed through no fault of the caller.",

@@ -32,6 +32,14 @@ class PrioOverGrpc(StudyUser):
     scenario, transport = "prio", "gRPC"
 
 
+class OutsourcedOverRest(StudyUser):
+    scenario, transport = "outsourced", "REST"
+
+
+class OutsourcedOverGrpc(StudyUser):
+    scenario, transport = "outsourced", "gRPC"
+
+
 class ReportsOverRest(ReportUser):
     transport = "REST"
 

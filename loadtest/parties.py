@@ -4,6 +4,7 @@ OpenFHE, DuckDB and sealing never yield to gevent. In Locust's process, one user
 """
 
 import json
+import secrets
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -37,8 +38,20 @@ def _clients(homes: Path, url: str) -> list[Client]:
     return [Client(homes / party, url=url, patience=0) for party in PARTIES]
 
 
+def _stored(owner: Client, rows: Sequence[Row]) -> Totals:
+    """The whole life of a table. Other users have the same owner, so it has a name of its own."""
+    name, study = f"t{secrets.token_hex(8)}", workload.study("outsourced", [owner.name], len(rows))
+    owner.tables.put(name, workload.as_table(rows), study)
+    try:
+        return workload.added(owner.tables.query(study["query"].replace("FROM t", f"FROM {name}")).rows)
+    finally:
+        owner.tables.drop(name)
+
+
 def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]) -> Totals:
     clients = _clients(homes, url)
+    if protocol == "outsourced":
+        return _stored(clients[0], [row for rows in tables for row in rows])
     study_id = clients[0].propose(workload.study(protocol))
     for client in clients:
         client.approve(study_id)

@@ -211,6 +211,8 @@ class Context:
         ciphertext = self._load(library().DeserializeCiphertextString, blob, "ciphertext")
         if (under and _tag(ciphertext) != _tag(under)) or not 2 <= ciphertext.NumberCiphertextElements() <= factors + 1:
             raise VerificationError("A ciphertext is not under this study's key.")
+        if factors == 1 and len(blob) < self.suite.ciphertext_bytes - _HEADER:
+            raise VerificationError("A ciphertext has a smaller modulus than this study's.")
         return Ciphertext(ciphertext)
 
     def _plaintext(self, slots: Slots) -> Any:

@@ -8,6 +8,7 @@ import pytest
 from cipherpool_core import bfv
 from cipherpool_core.errors import DataError, StudyError, VerificationError
 from cipherpool_core.lanes import CHECKS
+from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.protocols.prefhe import messages as kinds
 from cipherpool_core.protocols.prefhe.messages import SecretKeys, layout_of
 from cipherpool_core.runtime.explain import explain
@@ -78,8 +79,8 @@ def test_comparisons_are_exact_at_the_ends_of_64_bits():
 TWINS = {
     "inner product": (
         joined(),
-        sides({n: 1 for n in range(100)}, {0: 100}),
-        sides({n: 1 for n in range(100)}, {n: 1 for n in range(200)}),
+        sides(dict.fromkeys(range(100), 1), {0: 100}),
+        sides(dict.fromkeys(range(100), 1), dict.fromkeys(range(200), 1)),
     ),
     "text keys": (
         joined("SELECT x * y FROM l JOIN r USING (id)", TEXT, max_rows=20),
@@ -123,6 +124,9 @@ def _received(data, tables):
         assert all(mask.all() for mask in masks)
         slots = [(b - a) % page.context.prime for page, a, b in zip(layout.pages, masks, masked, strict=True)]
     sizes = [[len(page) // 64 for page in body.pages] for body in bodies]
+    for page, own in zip(layout.pages, slots, strict=True):
+        if play.scope.plan.program.shuffles:  # The order is fresh each time.
+            own[CHECKS : page.used].sort()
     return answer.rows, sizes, np.concatenate([own[CHECKS:] for own in slots])
 
 
@@ -139,13 +143,13 @@ def test_nothing_that_a_recipient_receives_tells_two_inputs_with_one_answer_apar
     assert answers[0]
     assert answers[0] == answers[1] == answers[2]
     assert sizes[0] == sizes[1] == sizes[2]
-    if name == "text keys":  # The rows come in a secret order.
-        slots = list(map(np.sort, slots))
     steady = slots[0] == slots[1]
-    assert (slots[2][steady] == slots[0][steady]).all()
+    # One of so many fresh slots may repeat by chance, and is then large.
+    assert (slots[2][steady] == slots[0][steady])[slots[0][steady] < 1000].all()
+    assert (slots[2][steady] != slots[0][steady]).sum() <= (steady.mean() < 0.5)
     fresh = np.concatenate([own[~steady] for own in slots])
-    assert len(set(fresh.tolist())) >= len(fresh) - 2
-    assert (np.minimum(fresh, bfv.PRIMES[0] - fresh) < 10_000).sum() <= len(fresh) // 200
+    assert len(set(fresh.tolist())) >= 0.999 * len(fresh)
+    assert (np.minimum(fresh, bfv.PRIMES[0] - fresh) < 1000).sum() <= (len(fresh) > 100) + len(fresh) // 10_000
     if len(fresh) > 500:
         assert np.bincount(fresh * 4 // bfv.PRIMES[0]).min() > len(fresh) / 6
 
@@ -188,6 +192,57 @@ def test_a_ciphertext_damaged_in_any_stage_gives_an_error_and_no_number(kind):
     play.rewrite(kind, damaged)
     with pytest.raises(VerificationError, match="fails its check"):
         play.pool({"north": [4], "south": [1], "west": [0]})
+
+
+def _raw(play, name="north"):
+    """What a recipient that skips its checks reads in the first page."""
+    play.serve()
+    masks, masked = (
+        np.frombuffer(play.read(k, name).pages[0], "<u4").astype(int) for k in (kinds.MASK, kinds.MASKED_TOTALS)
+    )
+    return ((masked - masks) % bfv.PRIMES[0])[CHECKS:]
+
+
+def _cheat(play, party, wire):
+    """The party puts `wire(node's wire, honest values)` in its ciphertexts."""
+    keyed = prepared(
+        play.scope.study, play.scope.plan, party, rows("x", {"ann": 1} if play.scope.plan.program.quotas else {0: 1})
+    ).keyed
+    honest = keyed.wire
+    keyed.wire = lambda own, slots: wire(own, honest(own, slots))
+    play.contribute(party, Rows(keyed=keyed))
+
+
+def test_a_recipient_whose_ciphertexts_are_malformed_opens_no_small_group():
+    play = Play(study(query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 5}, recipients=["north"]))
+    play.approve()
+    for party, vector in {"south": [1, 1, 4321], "west": [0, 0, 0]}.items():
+        play.contribute(party, vector)
+    unreduced = lambda page: page[:100_000] + b"\x40" * 800 + page[100_800:]  # noqa: E731
+    play.rewrite(kinds.CONTRIBUTION, lambda body: kinds.Ciphertexts(pages=list(map(unreduced, body.pages))))
+    play.contribute("north", [0, 0, 0])
+    assert not _raw(play).any()
+
+
+def test_a_party_that_writes_in_slots_that_it_was_not_dealt_matches_no_more_rows():
+    play = Play(joined("SELECT SUM(y) FROM l JOIN r USING (id)", TEXT))
+    play.approve()
+    _cheat(play, "north", lambda wire, values: np.ones_like(values))
+    play.contribute("south", prepared(play.scope.study, play.scope.plan, "south", rows("y", {"ann": 7, "bob": 500})))
+    assert play.scope.plan.decode(play.totals()).rows == ((7,),)
+
+
+def test_a_party_whose_bits_are_not_bits_gets_noise():
+    seen = []
+    for _ in range(2):
+        play = Play(joined("SELECT x > y FROM l, r", number=SMALL, max_rows=1))
+        play.approve()
+        _cheat(
+            play, "north", lambda wire, values: np.full(len(values), bfv.PRIMES[0] // 2 + 1) if wire.bits else values
+        )
+        play.contribute("south", prepared(play.scope.study, play.scope.plan, "south", rows("y", {0: 2})))
+        seen += _raw(play).tolist()
+    assert len(set(seen)) == len(seen)
 
 
 def test_pseudonyms_are_padded_and_differ_between_studies_and_slots_are_scattered():
@@ -259,6 +314,12 @@ def protected(query, **changes):
         (joined("SELECT COUNT(*) FROM l JOIN r USING (id) WHERE x * y > 4"), "between parties"),
         (joined("SELECT MAX(x) FROM l JOIN r USING (id)"), "over a join"),
         (joined("SELECT x FROM l JOIN r USING (id)", privacy={"min_group": 2}), "single rows"),
+        (
+            protected(
+                "SELECT SUM(x * f::int) FROM t", tables={"t": {"columns": {"x": NUMBER, "f": {"type": "boolean"}}}}
+            ),
+            "single out",
+        ),
         (joined(min_parties=1), "every party"),
         (joined(protocol="prio"), "prefhe"),
         (protected("SELECT COUNT(*) FROM t", protocol="prio"), "prefhe"),

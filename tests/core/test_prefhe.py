@@ -53,7 +53,7 @@ def test_a_recipient_decrypts_no_count_behind_a_zero_test_and_no_spare_slot():
         assert play.pool(VECTORS) == [1, 1, 660]
         seen.append(_decrypt(play, "north", "make_recipient_key", play.read(kinds.RESULT, "north").pages[0]))
     assert (seen[0][CHECKS : CHECKS + 2] != seen[1][CHECKS : CHECKS + 2]).all()
-    assert not seen[0][CHECKS + 3 :].any()
+    assert len(set(seen[0][CHECKS + 3 :].tolist())) > bfv.RING - 20
 
 
 def _decrypt(play, holder, step, blob):

@@ -16,7 +16,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cipherpool import Client, Device, Status
+from cipherpool import Client, Device, Status, Tables, load_study
 from cipherpool.errors import CipherpoolError
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.protocol import Per
@@ -31,6 +31,9 @@ PER_STUDY = 5
 NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close"}
 
 
+KEY = {"id": {"type": "key"}}
+
+
 def variant(groups=("a", "b"), largest=10**6, **changes):
     columns = {"g": {"type": "category", "values": list(groups)}, "x": {"type": "integer", "min": -9, "max": largest}}
     return study(parties=PARTIES, tables={"t": {"max_rows": 10_000, "columns": columns}}, **changes)
@@ -42,6 +45,16 @@ VARIANTS = {
     "sliced": variant(["a", "b", *map("g{}".format, range(9000))], 10**17, recipients=["north"]),
     "prio3": variant(protocol="prio"),
     "open snip": variant(protocol="prio", proof="snip", open={"window": "90 days"}, min_batch=4),
+    "minimum": variant(privacy={"min_group": 1}, recipients=["north"]),
+    "join": study(
+        parties=PARTIES,
+        query=study()["query"].replace("FROM t", "FROM t JOIN u USING (id)"),
+        tables={
+            "t": {"from": PARTIES[:3], "max_rows": 30, "columns": variant()["tables"]["t"]["columns"] | KEY},
+            "u": {"from": ["west"], "max_rows": 30, "columns": KEY},
+        },
+    ),
+    "stored": variant(protocol="outsourced") | {"parties": ["north"]},
 }
 
 
@@ -84,7 +97,7 @@ class Gremlin:
 
     def __init__(self, stack, backends):
         self.stack, self.backends = stack, backends
-        self.plan, self.study_id, self.struck, self.pending = {}, None, [], []
+        self.plan, self.study_id, self.struck, self.pending = {}, "", [], []
         self.pool, self.stop = ThreadPoolExecutor(16), threading.Event()
         self.locks = {name: threading.Lock() for name in ("postgres", "redis", *stack.roles)}
         self.watcher = self.pool.submit(self.watch)
@@ -140,11 +153,34 @@ class Gremlin:
         assert [key for key, role in self.stack.roles.items() if role.process.poll() is not None] == []
 
 
+def records(rows):
+    return {party: [{"id": f"k{at}", "g": g, "x": x} for at, (g, x) in enumerate(own)] for party, own in rows.items()}
+
+
+def answer(name, rows):
+    if name == "join":
+        return expected({party: rows[party][: len(rows["west"])] for party in PARTIES[:3]})
+    others = {g for party in PARTIES[1:] for g, _ in rows[party]}
+    return tuple(row for row in expected(rows) if name != "minimum" or row[0] in others)
+
+
+def store(stack, owner, propose, rows):
+    """Each party's rows are one of the owner's files."""
+    tables, (first, *rest) = Tables(owner, owner._session, propose), records(rows).values()
+    tables.put("t", first, VARIANTS["stored"])
+    for table in rest:
+        tables.append("t", table)
+    (table,), result = tables.list(), tables.query(VARIANTS["stored"]["query"])
+    tables.drop("t")
+    assert sql(stack, "auth", "SELECT 1 FROM chunks WHERE scope = :id AND size > 1000", id=table.id) == []
+    return result.rows
+
+
 def play(stack, clients, study_id, rows, draw):
     for client in clients.values():
         client.approve(study_id)
     north = clients["north"]
-    tables = {party: [{"g": g, "x": x} for g, x in own] for party, own in rows.items()}
+    tables = records(rows)
     if series := north.show(study_id).study.to_data().get("open"):
         with Device(
             stack.urls[draw.choice(["http", "grpc"])], north.submission_token(study_id), patience=120, ca=stack.ca
@@ -186,16 +222,25 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
     }
     assert ("evaluator", "step done", "add_slice") in moments(VARIANTS["sliced"])
     gremlin, played, killed = Gremlin(stack, backends), Counter(), set()
+
+    def propose(proposal):
+        gremlin.study_id = clients["north"]._propose(proposal)
+        return gremlin.study_id
+
     try:
         for name, plan in rounds(draw, killed):
             sizes = {party: draw.choice([1, 30, 1200 if "protocol" in VARIANTS[name] else 5]) for party in PARTIES}
             rows = {p: [(draw.choice("ab"), draw.randint(-9, 10**6)) for _ in range(n)] for p, n in sizes.items()}
             before = len(gremlin.struck)
-            study_id = clients["north"].propose(VARIANTS[name])
-            gremlin.study_id, gremlin.plan = study_id, plan
-            assert play(stack, clients, study_id, rows, draw) == expected(rows)
-            gremlin.settle()
-            check_released_once(stack, clients["north"], study_id, VARIANTS[name])
+            gremlin.plan = plan
+            if name == "stored":
+                assert store(stack, clients["north"], propose, rows) == answer(name, rows)
+                gremlin.settle()
+            else:
+                study_id = propose(load_study(VARIANTS[name]))
+                assert play(stack, clients, study_id, rows, draw) == answer(name, rows)
+                gremlin.settle()
+                check_released_once(stack, clients["north"], study_id, VARIANTS[name])
             played[name] += 1
             killed |= {(name, moment) for fault, moment in gremlin.struck[before:] if fault == "kill"}
             if (

@@ -49,6 +49,12 @@ class _Sums(Measures):
     def lists(self) -> bool:
         return self.chance(0.25)
 
+    def coded(self) -> Term:
+        """A key that takes a condition's 0 and 1, and another value."""
+        return choose(
+            self.simple(), strict("{}::int", int, self.simple(), whole=True), literal(self.random.choice([2, -1]))
+        )
+
     def cell(self) -> Term:
         return self.random.choice([self.key, lambda: self.number(2), lambda: self.condition(1)])()
 
@@ -109,7 +115,8 @@ class _Joined(_Sums):
 
     def key(self) -> Term:
         name = self.random.choice(["site", "party", "grade", "flag"])
-        return self.simple() if self.chance(0.3) else self.own(lambda own: column(name))
+        forms = [self.simple, self.coded, *[lambda: self.own(lambda own: column(name))] * 4]
+        return self.random.choice(forms)()
 
 
 def joined_case(random: Random, name: str) -> Case:
@@ -199,7 +206,9 @@ class _Stored(_Sums):
 
     def key(self) -> Term:
         forms = [column(name) for name in ("site", "grade", "flag", "party")]
-        return self.random.choice([*forms, self.condition(1), coalesce(column("site"), literal("Unknown"))])
+        return self.random.choice(
+            [*forms, self.condition(1), self.coded(), coalesce(column("site"), literal("Unknown"))]
+        )
 
     def cell(self) -> Term:
         anything = Grammar(self.random, self.values)

@@ -78,6 +78,10 @@ def _interpret(program: Program, tables: dict[str, Rows]) -> list[int]:
     places = {key: at for at, key in enumerate({key for x in tables.values() if x.keyed for key in x.keyed.keys})}
 
     def given(node):
+        if not node.party:
+            held = [{key for party in owners for key in tables[party].keyed.keys} for owners in node.wire.tables]
+            slots = [places[key] for key in set.intersection(*held)]
+            return np.isin(np.arange(node.size) // node.wire.repeats, slots).astype(int)
         table = tables[node.party]
         if not table.keyed:
             return node.wire.of(np.array(table.vector, object), program.groups)
@@ -94,6 +98,7 @@ def _interpret(program: Program, tables: dict[str, Rows]) -> list[int]:
         "total": lambda node, a: np.array([sum(a)], object),
         "stack": lambda node, *args: np.concatenate(args),
         "rows": lambda node, a: a.reshape(-1, node.size // len(node.weights))[list(node.weights)].reshape(-1),
+        "spread": lambda node, a: np.repeat(a, node.size),
         "shuffle": lambda node, a: a[::-1],
     }
     known = {}

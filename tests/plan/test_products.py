@@ -40,7 +40,7 @@ def test_random_joins_agree_with_the_oracle(seed):
         answer = plan.decode(totals(study, plan, case.rows))
         case.check(answer.columns, answer.rows)
         if any(any(row) for row in answer.rows):
-            compares = any(node.op == "input" and node.wire.bits for node in plan.program.nodes)
+            compares = any(node.party and node.wire.bits for node in plan.program.nodes)
             seen.update(
                 rows=bool(plan.listing), text=bool(plan.program.quotas), compares=compares, groups=len(plan.keys)
             )

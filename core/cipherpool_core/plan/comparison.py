@@ -4,8 +4,9 @@ A number is a node with a row for each of its bits in two's complement, the lowe
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from cipherpool_core.plan.program import Builder, Node
+from cipherpool_core.plan.program import Builder, Node, Output
 
 
 def _half_adder(build: Builder, a: Node, b: Node) -> tuple[Node, Node]:
@@ -52,3 +53,14 @@ def is_negative(build: Builder, addends: Sequence[Node], length: int) -> Node:
         )
         count = (count + 1) // 2
     return _half_adder(build, top, makes)[0]
+
+
+def guarded(build: Builder, outputs: Sequence[Output]) -> tuple[Output, ...]:
+    """Makes every output uniform noise if a party's bit is not 0 or 1. With a half in each, a carry would be the
+    other number itself.
+    """
+    if not build.claimed_bits:
+        return tuple(outputs)
+    flaws = (build.product([x, build.complement(x)]) for x in build.claimed_bits)
+    flaw = build.sum([build.total(build.blind(x)) for x in flaws])
+    return tuple(replace(x, node=build.sum([x.node, build.blind(build.spread(flaw, x.node))])) for x in outputs)

@@ -16,7 +16,7 @@ from cipherpool_core.plan.lowering import Lowering
 from cipherpool_core.plan.minimum import gated
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.plan.polynomial import ZERO, Atom, Monomial, Polynomial, factorise
-from cipherpool_core.plan.program import Builder, Node, Output, Program
+from cipherpool_core.plan.program import Builder, Node, Output, Overlap, Program
 from cipherpool_core.plan.sources import Join
 from cipherpool_core.plan.totals import polynomials
 from cipherpool_core.plan.wording import describe
@@ -54,6 +54,9 @@ class _Terms:
         self._by_row = by_row
         pairings = (join.repeats(source, True) * len(source.owners) for source in join.sources if by_row)
         self.slots = join.slots * math.prod(pairings)
+        # Without this, a party that wrote in slots that it was not dealt would match every row of the others.
+        overlap = Overlap(tuple(self._owners.values()), self.slots // join.slots)
+        self._overlap = [self.build.input("", overlap, self.slots)] if join.quotas else []
 
     def node(self, polynomial: Polynomial) -> Node:
         by_tests: dict[Monomial, list[tuple[Monomial, int]]] = {}
@@ -64,6 +67,7 @@ class _Terms:
         for tests, terms in by_tests.items():
             products = factorise(Polynomial.of(terms), self._owners)
             local = self.build.sum([self.build.product(list(map(self._input, x.items()))) for x in products])
+            local = self.build.product([local, *self._overlap])
             parts.append(
                 self.build.product([self.build.product(list(map(self._test, tests))), local]) if tests else local
             )
@@ -76,7 +80,7 @@ class _Terms:
 
     def _test(self, atom: Atom) -> Node:
         circuit = comparison.is_negative if atom.form == "negative" else comparison.is_minus_one
-        return circuit(self.build, [self._input(addend, atom.code) for addend in atom.addends], self.slots)
+        return circuit(self.build, [self.build.bits(self._input(x, atom.code)) for x in atom.addends], self.slots)
 
 
 def piece(key: Expr, number: int) -> Expr:
@@ -101,7 +105,7 @@ def join_program(plan: Plan) -> Program:
             outputs.append(Output(build.stack(list(map(build.blind, totals))), slot.bounds.times(rows), True))
         else:
             outputs.append(Output(build.stack(totals), slot.bounds))
-    program = Program(tuple(outputs), len(groups), quotas=join.quotas)
+    program = Program(comparison.guarded(build, outputs), len(groups), quotas=join.quotas)
     counts = [outputs[span.start].node for span in plan.circuit.spans]
     return gated(build, plan, program, counts) if plan.minimum else program
 
@@ -113,4 +117,5 @@ def _listing(plan: Plan, join: Join, cells: Sequence[Polynomial]) -> Program:
     nodes = list(map(terms.node, cells))
     if terms.slots > join.slots or not (join.shown_by(plan.listing.columns) or terms.slots == 1):
         nodes = list(map(terms.build.shuffle, nodes))
-    return Program(tuple(map(Output, nodes, plan.listing.bounds)), terms.slots, quotas=join.quotas)
+    outputs = comparison.guarded(terms.build, list(map(Output, nodes, plan.listing.bounds)))
+    return Program(outputs, terms.slots, quotas=join.quotas)

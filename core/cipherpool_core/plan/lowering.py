@@ -80,6 +80,8 @@ class Lowering:
     def _equals(self, node: Expr, code: int) -> Polynomial:
         """Whether the numerator or rank is `code`, which it never is where the node is NULL."""
         op, args = node.op, node.args
+        if node.kind == "boolean" and code not in (0, 1):
+            return whole(0)
         if node.constant:
             return whole(int(self.code(node, evaluate(node, {})) == code))
         if op in ("is null", "is not null"):

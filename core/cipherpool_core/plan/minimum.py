@@ -37,7 +37,10 @@ def check_protected(select: exp.Select, formulas: Iterable[Expr]) -> None:
             raise _singles_out("MIN, MAX, a quantile or a set", "Use counts, sums, means and variances.")
         values = [total.args[0], *(test.args[0] if test.op == "is not null" else test for test in total.args[1:])]
         for part in walk(values):
-            if not part.constant and (part.op not in _ARITHMETIC or (part.op, part.value) == ("column", PARTY)):
+            filters = part.op == "cast" and part.args[0].kind == "boolean"
+            if not part.constant and (
+                filters or part.op not in _ARITHMETIC or (part.op, part.value) == ("column", PARTY)
+            ):
                 raise _singles_out(f"{describe(part)} inside an aggregate", f"Only +, - and * may stand there. {hint}")
 
 

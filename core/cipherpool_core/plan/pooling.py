@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cipherpool_core.plan.circuit import Bins, Bounds, Entry
-from cipherpool_core.plan.comparison import is_negative
+from cipherpool_core.plan.comparison import guarded, is_negative
 from cipherpool_core.plan.expression import Refusal
 from cipherpool_core.plan.minimum import gated
 from cipherpool_core.plan.plan import Plan
@@ -47,6 +47,15 @@ def _winner(build: Builder, scores: Sequence[Node], prizes: Sequence[Node], grou
     return build.sum([build.product([*won, prize]) for won, prize in zip(wins, prizes, strict=True)])
 
 
+def _all_but(build: Builder, nodes: Sequence[Node], at: int) -> list[Node]:
+    """A few sums, shared between callers. Subtracting from the whole would not undo a malformed ciphertext."""
+    if not (half := len(nodes) // 2):
+        return []
+    if at < half:
+        return [build.sum(nodes[half:]), *_all_but(build, nodes[:half], at)]
+    return [build.sum(nodes[:half]), *_all_but(build, nodes[half:], at - half)]
+
+
 def pooled_program(plan: Plan, recipients: Collection[str]) -> Program:
     build, circuit, parties = Builder(), plan.circuit, plan.parties
 
@@ -57,7 +66,7 @@ def pooled_program(plan: Plan, recipients: Collection[str]) -> Program:
     outputs = []
     for block, span in zip(circuit.blocks, circuit.spans, strict=True):
         if isinstance(block, Entry):
-            scores = inputs(span.start, bits=block.score.bit_length() + 1)
+            scores = list(map(build.bits, inputs(span.start, bits=block.score.bit_length() + 1)))
             outputs.append(Output(build.constant(0, circuit.groups), Bounds(0, 0)))
             outputs.append(Output(_winner(build, scores, inputs(span[1]), circuit.groups), Bounds(0, block.prize)))
             continue
@@ -66,7 +75,7 @@ def pooled_program(plan: Plan, recipients: Collection[str]) -> Program:
             slot, total = circuit.group_slots[start], build.sum(inputs(start, width))
             node = build.blind(total) if slot.zero_test else total
             outputs.append(Output(node, slot.bounds.times(len(parties)), slot.zero_test))
-    program = Program(tuple(outputs), circuit.groups)
+    program = Program(guarded(build, outputs), circuit.groups)
     if not plan.minimum:
         return program
 
@@ -79,6 +88,5 @@ def pooled_program(plan: Plan, recipients: Collection[str]) -> Program:
         )
     counts = []
     for own in (inputs(span.start) for span in circuit.spans):
-        total = build.sum(own)
-        counts += [build.sum([total, own[at]], [1, -1]) for at in insiders] or [total]
+        counts += [build.sum(_all_but(build, own, at)) for at in insiders] or [build.sum(own)]
     return gated(build, plan, program, counts)

@@ -6,27 +6,29 @@ A program is exact over the integers. It never divides, so it is also right modu
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cipherpool_core.plan.circuit import Bounds
 from cipherpool_core.plan.expression import Refusal, digest
 
 MAX_NODES = 60_000
 
-Op = Literal["input", "secret", "sum", "product", "total", "stack", "rows", "shuffle"]
+Op = Literal["input", "secret", "sum", "product", "total", "stack", "rows", "spread", "shuffle"]
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
     """A vector of `size` integers. By `op`, it is:
 
-    input:   what `party` computes from its own table, as `wire` describes it. Zeros, if the party stays away
+    input:   what `party` computes from its own table, as `wire` describes it. Zeros, if the party stays away.
+             With no party, it is the `Overlap`
     secret:  random and not zero, and known to no recipient
     sum:     each argument times its weight, plus `constant`
     product: two arguments, entry by entry
     total:   the sum of its argument's entries
     stack:   its arguments, end to end
     rows:    the rows of its argument that `weights` names, all of one length
+    spread:  its argument's one entry, repeated
     shuffle: its argument in a secret order, which is the same throughout the program
     """
 
@@ -40,6 +42,13 @@ class Node:
     constant: int = 0
     party: str = ""
     wire: Any = None
+
+
+class Overlap(NamedTuple):
+    """1 for each slot that was dealt to a party of every table, and otherwise 0. Whoever matched the keys knows it."""
+
+    tables: tuple[tuple[str, ...], ...]
+    repeats: int
 
 
 @dataclass(frozen=True)
@@ -107,9 +116,15 @@ class Builder:
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Node] = {}
+        self.claimed_bits: dict[Node, None] = {}
 
     def input(self, party: str, wire: Hashable, size: int) -> Node:
         return self._node("input", size, (), party=party, wire=wire)
+
+    def bits(self, node: Node) -> Node:
+        """Notes that parties should have put only 0 and 1 in it."""
+        self.claimed_bits[node] = None
+        return node
 
     def constant(self, value: int, size: int) -> Node:
         return self._node("sum", size, (), constant=value)
@@ -149,6 +164,10 @@ class Builder:
             pairs = self.product([self.rows(node, length, range(start, count - 1 + start, 2)) for start in (0, 1)])
             node = self.stack([pairs, self.rows(node, length, [count - 1])]) if count % 2 else pairs
         return node
+
+    def spread(self, entry: Node, like: Node) -> Node:
+        """Each `like` has its own, and so its own secret if that is blinded."""
+        return self._node("spread", like.size, (entry,), constant=like.number)
 
     def shuffle(self, node: Node) -> Node:
         return self._node("shuffle", node.size, (node,))

@@ -144,6 +144,12 @@ def _between_parties(terms: Terms) -> list[str]:
             "table, as by giving one row a huge value or a group of its own, can learn what the others hold for that "
             + ("row, and min_group does not prevent that." if plan.minimum else "row.")
         )
+        if plan.join.keys:
+            lines.append(
+                "A party can also make up as many keys as its max_rows, and so ask about any that it can guess."
+                if plan.join.quotas
+                else "A party can also claim every key in the range, whatever its max_rows, and so match all rows."
+            )
     return [*lines, "The answer is exact, and those to two similar studies can be subtracted."]
 
 
@@ -156,6 +162,8 @@ def _subtraction(terms: Terms) -> list[str]:
         if terms.plan.minimum
         else "A group with one row gives that row's values away"
     )
+    if terms.plan.minimum and len(terms.plan.circuit.group_slots) > 2:
+        small += ", a total can be set against another that lacks a few rows, as for a NULL or a factor of zero"
     exact = (
         f"The totals are exact. {small}, and the answers to two "
         f"similar studies{' or windows' if terms.series else ''} can be subtracted."

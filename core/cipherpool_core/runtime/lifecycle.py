@@ -57,7 +57,9 @@ WINDOW = Kind(
     "window", Note, (GATEWAY,), EVERYONE, (Status.COLLECTING,), "that a window is over",
     per=Per.ROUND, used=lambda terms: terms.series is not None,
 )  # fmt: skip
-FINISHED = Kind("finished", Note, (SERVER,), EVERYONE, (Status.EVALUATING,), "that a server has done its part")
+FINISHED = Kind(
+    "finished", Note, (SERVER,), EVERYONE, (Status.EVALUATING,), "that a server has done its part", used=_closes
+)
 FAILURE = Kind("failure", Note, (SERVER, GATEWAY), EVERYONE, (*OPEN, Status.EVALUATING), "why the study failed")
 REFUSAL = Kind(
     "refusal", Note, (SERVER,), (PARTY,), (Status.COLLECTING,), "why a request to a stored table failed",

@@ -90,7 +90,8 @@ class Holding:
             self._abandon(part for part in self._parts(m.PIECE) if part < end)  # Nothing can commit these now.
 
     def drop(self) -> None:
-        self.log.say(CANCEL(Note(reason="the table was dropped")))
+        if not self.log.progress.status.ended:
+            self.log.say(CANCEL(Note(reason="the table was dropped")))
         self._home.note_revision(self.id, MAX_REVISIONS + 1)
 
     def terms_for(self, sql: str) -> Terms:

@@ -1,7 +1,7 @@
 """An owner's encrypted tables, by name."""
 
 import builtins
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -78,6 +78,11 @@ def _study(owner: str, name: str, columns: StudyLike, max_bits: int | None) -> S
     return study.changed({"max_bits": storage_of(admit(study)).max_bits})  # Later releases may choose otherwise.
 
 
+def _check_free(name: str, earlier: Iterable[Holding], replace: bool) -> None:
+    if not replace and any(holding.filled for holding in earlier):
+        raise StateError(f"There is a table {name} already.", "Append to it, drop it, or add --replace.")
+
+
 class Tables:
     """Get it as `Client.tables`. A table's key is kept with it, sealed to this identity."""
 
@@ -103,14 +108,16 @@ class Tables:
         """
         study = _study(self._client.name, name, columns, max_bits)
         earlier = builtins.list(self._open(name))
-        if not replace and any(holding.filled for holding in earlier):
-            raise StateError(f"There is a table {name} already.", "Append to it, drop it, or add --replace.")
+        _check_free(name, earlier, replace)
         OUTSOURCED.check_party()
         rows, report = read_rows(admit(study), self._client.name, data, mapping, progress)
         holding = self._holding(self._propose(study))
         try:
             self._client.approve(holding.id)
             holding.add(rows, progress)
+            for old in earlier:  # Another put of this name may have been under way.
+                old.log.refresh()
+            _check_free(name, earlier, replace)
         except UnavailableError:
             raise
         except (CipherpoolError, KeyboardInterrupt):

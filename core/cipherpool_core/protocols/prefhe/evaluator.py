@@ -10,6 +10,7 @@ from cipherpool_core.errors import VerificationError, blame
 from cipherpool_core.lanes import CHECKS
 from cipherpool_core.protocols.prefhe.front import fronts
 from cipherpool_core.protocols.prefhe.layout import Layout
+from cipherpool_core.protocols.prefhe.matching import order_slots
 from cipherpool_core.protocols.prefhe.messages import (
     COMMON_KEY,
     CONTRIBUTION,
@@ -102,7 +103,10 @@ def _mask(turn: Turn) -> Outcome:
 
 
 def _reencrypt(turn: Turn) -> Outcome:
-    """Step 8. Flooding comes last, so that it covers the noise of re-encryption too."""
+    """Step 8. Flooding comes last, so that it covers the noise of re-encryption too.
+
+    The spare slots are masked, because a malformed contribution could spread another's values into them.
+    """
     layout, rekeys = layout_of(turn.scope), turn.one(REENCRYPTION_KEYS).recipients
     results = list(_evaluate(turn, turn.one(COMMON_KEY).load(layout)))
     drafts = []
@@ -113,10 +117,11 @@ def _reencrypt(turn: Turn) -> Outcome:
             raise VerificationError(f"The key server sent no re-encryption key for {name}.")
         targets = keys.load(layout)
         lanes = [c.load_rekey(rekeys[name][lane], targets[lane]) for lane, c in enumerate(layout.contexts)]
-        pages = [
-            bfv.dump(page.context.flood(page.context.reencrypt(result, lanes[page.lane]), targets[page.lane]))
-            for page, result in zip(layout.pages, results, strict=True)
-        ]
+        pages = []
+        for page, result in zip(layout.pages, results, strict=True):
+            spare = np.concatenate([np.zeros(page.used, np.int64), page.context.uniform(bfv.RING - page.used)])
+            theirs = page.context.reencrypt(result, lanes[page.lane])
+            pages.append(bfv.dump(page.context.flood(theirs, targets[page.lane], spare)))
         drafts.append(RESULT(Ciphertexts(pages=pages), to=name))
     return Outcome(send=drafts)
 
@@ -130,7 +135,7 @@ def _last_step(staged: bool, masked: bool) -> Step:
         Status.EVALUATING,
         _mask if masked else _reencrypt,
         needs if masked else {**needs, RECIPIENT_KEY: Need.ALL, REENCRYPTION_KEYS: Need.ONE},
-        after=(share_inputs, multiply_shares) if staged else (add_slice,),
+        after=(share_inputs, multiply_shares) if staged else (add_slice, order_slots),
         emits=(MASK, MASKED_RESULT) if masked else (RESULT,),
         last=True,
         when=lambda terms: (is_staged(terms), MASK.used(terms)) == (staged, masked),

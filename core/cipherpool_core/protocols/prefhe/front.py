@@ -9,6 +9,7 @@ import numpy as np
 from cipherpool_core import bfv
 from cipherpool_core.errors import blame
 from cipherpool_core.protocols.prefhe.layout import exactly
+from cipherpool_core.protocols.prefhe.matching import overlap
 from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, CONTRIBUTION, RELINEARISATION_KEYS, schedule_of
 from cipherpool_core.protocols.prefhe.schedule import Bundle, Lane, Sheet, arguments, cut, pages_for
 from cipherpool_core.runtime.protocol import Turn
@@ -26,9 +27,10 @@ class Front:
         key: bfv.PublicKey,
         square: bfv.ReKey | None,
         blobs: Mapping[Bundle, Sequence[bytes]],
+        own: Mapping[Bundle, Sequence[bfv.Slots]],
     ) -> None:
         self.context, self.key = context, key
-        self._square, self._blobs = square, blobs
+        self._square, self._blobs, self._own = square, blobs, own
         self._whole = functools.lru_cache(maxsize=24)(lambda bundle, page: self._finish(self._terms(bundle, page)))
 
     def evaluate(self, sheet: Sheet) -> Iterator[bfv.Ciphertext]:
@@ -45,6 +47,8 @@ class Front:
     def _terms(self, bundle: Bundle, page: int) -> _Sum:
         node, args = bundle[0], arguments(bundle)
         if node.op == "input":
+            if bundle in self._own:
+                return {False: self.context.encrypt(self.key, self._own[bundle][page])}
             if bundle not in self._blobs:
                 return {False: self._nothing}
             with blame(f"contribution from {node.party}"):
@@ -80,7 +84,7 @@ def fronts(turn: Turn) -> Iterator[tuple[Lane, Front]]:
     schedule = schedule_of(turn.scope)
     common = turn.one(COMMON_KEY).load(schedule)
     squares = turn.one(RELINEARISATION_KEYS).pages if RELINEARISATION_KEYS.used(turn.scope) else [b""] * schedule.lanes
-    uploads = {}
+    uploads, given = {}, functools.cache(functools.partial(overlap, turn))
     for party, contribution in turn.all(CONTRIBUTION).items():
         with blame(f"contribution from {party}"):
             count = sum(pages_for(bundle) for lane in schedule.by_lane for bundle in lane.uploads.get(party, ()))
@@ -92,4 +96,5 @@ def fronts(turn: Turn) -> Iterator[tuple[Lane, Front]]:
             for party, pages in uploads.items()
             for bundle in lane.uploads.get(party, ())
         }
-        yield lane, Front(context, key, context.load_rekey(square, key) if lane.depth else None, blobs)
+        own = {bundle: cut(np.concatenate([given(x.wire) for x in bundle])) for bundle in lane.uploads.get("", ())}
+        yield lane, Front(context, key, context.load_rekey(square, key) if lane.depth else None, blobs, own)

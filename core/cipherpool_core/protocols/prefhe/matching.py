@@ -13,6 +13,7 @@ import numpy as np
 from cipherpool_core import bfv
 from cipherpool_core.errors import DataError, VerificationError
 from cipherpool_core.identity import digest
+from cipherpool_core.plan.program import Overlap
 from cipherpool_core.protocols.prefhe.messages import (
     EVALUATOR,
     KEY_SECRET,
@@ -56,6 +57,19 @@ def order_slots(turn: Turn) -> Outcome:
     return Outcome(keep=Secret(value=secrets.token_bytes(32)))
 
 
+def _dealt(turn: Turn) -> dict[str, bfv.Slots]:
+    """For each party in the inbox, the slots of its pseudonyms."""
+    quotas, lists = quotas_of(turn.scope), turn.all(PSEUDONYMS)
+    for party, own in lists.items():
+        if len(own.names) != quotas[party] * PSEUDONYM_BYTES:
+            raise VerificationError(f"{party} did not send as many pseudonyms as its max_rows.")
+    names = np.frombuffer(b"".join(own.names for own in lists.values()), _NAME)
+    _, firsts, which = np.unique(names, return_index=True, return_inverse=True)
+    # A pseudonym gets the slot of the place where it first stands.
+    slots = permutation(turn.state(order_slots, Secret).value, sum(quotas.values()))[firsts[which]]
+    return dict(zip(lists, np.split(slots, np.cumsum([quotas[party] for party in lists])), strict=False))
+
+
 @step(
     EVALUATOR,
     Status.COLLECTING,
@@ -65,16 +79,17 @@ def order_slots(turn: Turn) -> Outcome:
     parts=lambda terms: range(len(terms.study.parties)),
 )
 def assign_slots(turn: Turn) -> Outcome:
-    quotas, lists = quotas_of(turn.scope), turn.all(PSEUDONYMS)
-    for party, own in lists.items():
-        if len(own.names) != quotas[party] * PSEUDONYM_BYTES:
-            raise VerificationError(f"{party} did not send as many pseudonyms as its max_rows.")
-    names = np.frombuffer(b"".join(own.names for own in lists.values()), _NAME)
-    _, firsts, which = np.unique(names, return_index=True, return_inverse=True)
     party = turn.scope.study.parties[turn.part]
-    # A pseudonym gets the slot of the place where it first stands.
-    slots = permutation(turn.state(order_slots, Secret).value, sum(quotas.values()))[firsts[which[-quotas[party] :]]]
-    return Outcome(send=[SLOTS(Slots(names=lists[party].names, slots=slots.astype("<u4").tobytes()), to=party)])
+    slots = _dealt(turn)[party].astype("<u4").tobytes()
+    return Outcome(send=[SLOTS(Slots(names=turn.all(PSEUDONYMS)[party].names, slots=slots), to=party)])
+
+
+def overlap(turn: Turn, wire: Overlap) -> bfv.Slots:
+    dealt, everywhere = _dealt(turn), np.ones(sum(quotas_of(turn.scope).values()), np.int64)
+    for owners in wire.tables:
+        held = np.concatenate([np.zeros(0, np.int64), *(dealt[party] for party in owners if party in dealt)])
+        everywhere *= np.bincount(held, minlength=len(everywhere)) > 0
+    return np.repeat(everywhere, wire.repeats)
 
 
 def own_slots(turn: Turn) -> bfv.Slots:

@@ -171,7 +171,6 @@ RELINEARISATION_KEYS = Kind(
     used=lambda terms: bool(terms.plan.program) and any(lane.depth for lane in schedule_of(terms).by_lane),
     max_bytes=_switching_key_bytes,
 )  # fmt: skip
-INPUTS: Needs = {COMMON_KEY: Need.ONE, RELINEARISATION_KEYS: Need.ONE, CONTRIBUTION: Need.QUORUM}
 
 KEY_SECRET = Kind(
     "key-secret", Secret, (PARTY,), (PARTY,), OPEN,
@@ -189,6 +188,7 @@ SLOTS = Kind(
     reveals="a random slot for each of its own pseudonyms",
     sealed=True, used=_matches, max_bytes=lambda terms: max(quotas_of(terms).values()) * (PSEUDONYM_BYTES + 4) + 64,
 )  # fmt: skip
+INPUTS: Needs = {COMMON_KEY: Need.ONE, RELINEARISATION_KEYS: Need.ONE, PSEUDONYMS: Need.ALL, CONTRIBUTION: Need.QUORUM}
 
 MASKED_VALUES = Kind(
     "masked-values", MaskedValues, (EVALUATOR,), (KEYSERVER,), _EVALUATING,

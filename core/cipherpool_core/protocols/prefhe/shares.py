@@ -76,6 +76,8 @@ class Shares:
             return self._context.uniform(node.size, low=1) if self._leads else np.zeros(node.size, np.int64)
         if node.op == "total":
             return np.array([args[0].sum()])
+        if node.op == "spread":
+            return np.repeat(args[0], node.size)
         if node.op == "stack":
             return np.concatenate(args)
         if node.op == "rows":

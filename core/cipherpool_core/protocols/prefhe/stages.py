@@ -17,6 +17,7 @@ from cipherpool_core.lanes import CHECKS
 from cipherpool_core.protocols.prefhe.front import fronts
 from cipherpool_core.protocols.prefhe.keys import common_secret, make_common_key
 from cipherpool_core.protocols.prefhe.layout import ROOM, exactly
+from cipherpool_core.protocols.prefhe.matching import order_slots
 from cipherpool_core.protocols.prefhe.messages import (
     COMMON_KEY,
     EVALUATOR,
@@ -46,7 +47,7 @@ def _mask(
     return sheet.read((-mask for mask in masks), context.prime).values()
 
 
-@step(EVALUATOR, Status.EVALUATING, needs=INPUTS, emits=(MASKED_VALUES,), when=is_staged)
+@step(EVALUATOR, Status.EVALUATING, needs=INPUTS, after=(order_slots,), emits=(MASKED_VALUES,), when=is_staged)
 def share_inputs(turn: Turn) -> Outcome:
     """Step 6, as far as it goes under encryption."""
     sent: list[bytes] = []
