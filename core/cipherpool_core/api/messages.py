@@ -118,7 +118,7 @@ class FetchRequest(Record):
     scope: ScopeId
     after: Count = 0
     wait: Wait = 0
-    brief: Annotated[bool, Field(description="Leave out what others have sent about batches of reports.")] = False
+    brief: Annotated[bool, Field(description="Leave out others' batches, and queries that are over.")] = False
 
 
 class Messages(Record):

@@ -77,6 +77,9 @@ class Holding:
         outbox = Player(self._session, self._home, self.log).play(encrypt_rows, rows).outbox
         try:
             self._session.post(watched(outbox))
+        except UnavailableError as error:
+            hint = "The rows are in the table whole or not at all. Before you send them again, see: cipherpool table list"
+            raise UnavailableError(error.message, hint) from None
         except InputError as refusal:  # The contents were not taken, so what was sent only takes up space.
             with suppress(CipherpoolError):
                 self.log.refresh()

@@ -21,7 +21,7 @@ from cipherpool_core.text import duration, listing
 
 @dataclass(frozen=True)
 class Event:
-    """One message of a study's log. What others have sent about batches of reports is left out."""
+    """One message of a study's log. Others' batches of reports, and queries that are over, are left out."""
 
     time: datetime
     kind: str
