@@ -14,6 +14,9 @@ from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, CONTRIBUTION, 
 from cipherpool_core.protocols.prefhe.schedule import Bundle, Lane, Sheet, arguments, cut, pages_for
 from cipherpool_core.runtime.protocol import Turn
 
+_RECENT = 24
+"""How many ciphertexts are kept for reuse."""
+
 _Sum = dict[bool, bfv.Ciphertext]
 """The terms that are products, under True, and the others. Products are relinearised once they are added up."""
 
@@ -31,7 +34,7 @@ class Front:
     ) -> None:
         self.context, self.key = context, key
         self._square, self._blobs, self._own = square, blobs, own
-        self._whole = functools.lru_cache(maxsize=24)(lambda bundle, page: self._finish(self._terms(bundle, page)))
+        self._recent: dict[tuple[Bundle, int], bfv.Ciphertext] = {}
 
     def evaluate(self, sheet: Sheet) -> Iterator[bfv.Ciphertext]:
         pages = range(pages_for(sheet.sources))
@@ -43,6 +46,14 @@ class Front:
             factors = np.where(sheet.blinded, self.context.uniform(len(sheet.nodes), low=1), 1)
             total = self.context.multiply_plain(total, cut(np.repeat(factors, sheet.lengths))[0])
         yield total
+
+    def _whole(self, bundle: Bundle, page: int) -> bfv.Ciphertext:
+        """An `lru_cache` of this would be a cycle, and hold the contributions long after their study."""
+        kept = self._recent.pop((bundle, page), None)
+        self._recent[bundle, page] = whole = self._finish(self._terms(bundle, page)) if kept is None else kept
+        if len(self._recent) > _RECENT:
+            del self._recent[next(iter(self._recent))]
+        return whole
 
     def _terms(self, bundle: Bundle, page: int) -> _Sum:
         node, args = bundle[0], arguments(bundle)
