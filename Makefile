@@ -62,7 +62,11 @@ format: setup ## Format the Python and the Rust
 	$(BIN)/ruff format .
 	cargo fmt $(CARGO)
 
-bench: setup ## Run the benchmarks, each beside its peer; BENCH=name picks some
+.venv/peers: .venv/installed bench/requirements.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --require-hashes -r bench/requirements.txt
+	@touch $@
+
+bench: setup .venv/peers ## Run the benchmarks, each beside its peer; BENCH=name picks some
 	scripts/backends
 	$(BIN)/python -m bench $(BENCH)
 
@@ -76,9 +80,11 @@ test-install: wheel ## Run the demo from the wheel, and from a git install of HE
 proto: setup ## Regenerate the Python side of proto/
 	$(BIN)/python -m grpc_tools.protoc -Icipherpool_core/api=proto/cipherpool/v1 --python_out=core proto/cipherpool/v1/gateway.proto
 
-lock: ## Pin the dependencies of pyproject.toml in requirements.txt
+lock: ## Pin the dependencies of pyproject.toml in requirements.txt and bench/requirements.txt
 	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.10 \
 		--all-extras --group dev pyproject.toml -o requirements.txt
+	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.10 \
+		--group bench --constraint requirements.txt -o bench/requirements.txt
 
 clean: ## Remove all that make has built or installed
 	rm -rf .venv .tools build dist core/native/target core/cipherpool_core/*.so *.egg-info

@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("login", "pooled", "prio", "proofs", "memory")
+NAMES = ("login", "pooled", "prio", "proofs", "stored", "join", "multiplication", "libraries", "memory")
 
 
 def main(names: list[str]) -> None:

@@ -64,5 +64,6 @@ def measure(protocol: str) -> None:
 
 
 def main() -> None:
-    for protocol in PROTOCOLS:
-        measure(protocol)
+    for name, protocol in PROTOCOLS.items():
+        if not protocol.stores:  # A stored table is not a study that ends.
+            measure(name)

@@ -1,0 +1,60 @@
+"""Every role of a study in this process: real steps, sealed and signed, with no network and no database."""
+
+from datetime import datetime, timezone
+from typing import Any
+
+from cipherpool_core.identity import Identity
+from cipherpool_core.plan.circuit import Rows
+from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime.envelope import Message, Parcel
+from cipherpool_core.runtime.protocol import Kind, Release, Step
+from cipherpool_core.runtime.scope import open_scope, sign_study
+from cipherpool_core.runtime.terms import declared_seats
+from cipherpool_core.study import Study
+
+
+class Solo:
+    def __init__(self, data: dict[str, Any]) -> None:
+        study = Study.from_data(data)
+        seats, proposer = declared_seats(study), study.members[0]
+        self._keys = {name: Identity() for name in (*study.members, *(seat.name for seat in seats))}
+        cards = [self._keys[name].card(name) for name in study.members]
+        cards += [self._keys[seat.name].card(seat.name, seat.role, f"{seat.name}-operator") for seat in seats]
+        signed = sign_study(study, cards, proposer, self._keys[proposer])
+        self.scope = open_scope(signed, signed.id)
+        self.restart()
+
+    def restart(self) -> None:
+        """Back to the proposal."""
+        self._progress = lifecycle.Progress()
+        self._log: list[Message] = []
+        self._bodies: list[bytes] = []
+        self._kept: dict[tuple[str, str], dict[int, bytes | None]] = {}
+
+    def approve(self) -> None:
+        for name in self.scope.study.members:
+            approval = lifecycle.APPROVAL(lifecycle.Note())
+            self._post(*steps.wrap(self.scope, self._keys[name], self._progress, approval))
+
+    def run(self, name: str, step: Step, rows: Rows | None = None, part: int = 0) -> Release | None:
+        unit = steps.Unit(part=part)
+        needed = steps.select_inbox(self.scope, step, unit, name, self._progress, self._log)
+        assert needed is not None
+        inbox = [(message.envelope, self._bodies[message.sequence]) for message in needed]
+        kept = {before.name: self._kept.get((name, before.name), {}) for before in step.after}
+        task = steps.Task(self.scope.signed, step.name, unit, self._progress, inbox, kept, rows=rows)
+        done = steps.run(task, self._keys[name])
+        self._kept[name, step.name] = {part: done.keep}
+        self._post(*done.outbox)
+        return done.release
+
+    def read(self, kind: Kind[Any], reader: str) -> dict[int, Any]:
+        """By part."""
+        parcels = ((message.envelope, body) for message, body in zip(self._log, self._bodies, strict=True))
+        return {x[0].part: steps.unwrap(self.scope, self._keys[reader], x) for x in parcels if x[0].kind == kind.name}
+
+    def _post(self, *parcels: Parcel) -> None:
+        for envelope, body in parcels:
+            self._progress = lifecycle.advance(self.scope, self._progress, envelope, datetime.now(timezone.utc))
+            self._log.append(Message(sequence=len(self._log), envelope=envelope, received=0, chain=bytes(32)))
+            self._bodies.append(body)
