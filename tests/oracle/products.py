@@ -217,3 +217,39 @@ class _Stored(_Sums):
 
 def stored_case(random: Random, name: str) -> Case:
     return pooled_case(random, name, _Stored, most=1)
+
+
+class _Records(_Sums):
+    """Here `site` is text that the study does not declare."""
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {"protocol": "unlynx", "records": True, "range_proof": "none"}
+
+    def lists(self) -> bool:
+        return False
+
+    def key(self) -> Term:
+        return column(self.random.choice(["site", "site", "grade", "flag", "seen", "b"]))
+
+    def exact(self) -> Term:
+        return aggregate(self.random.choice(["SUM", "AVG"]), column(self.random.choice(["a", "grade", "price", "y"])))
+
+    def measure(self) -> Term:
+        return self.random.choice([Term("COUNT(*)", len), aggregate("COUNT", self.key()), self.exact(), self.exact()])
+
+    def condition(self, depth: int) -> Term:
+        pick = self.random.choice
+        if depth:
+            return connect(pick(["AND", "OR", "OR"]), self.condition(depth - 1), self.condition(0))
+        name = pick(["site", "grade", "seen", "price", "x"])
+        first, second = self.sample(name), self.sample(name)
+        either = connect("OR", compare("=", column(name), first), compare("=", second, column(name)))
+        listed = Term(f"({name} IN ({first.sql}, {second.sql}))", either.of)
+        return pick([either, listed, column("flag"), lenient("{} IS NULL", lambda x: x is None, column(name))])
+
+
+def records_case(random: Random, name: str) -> Case:
+    case = pooled_case(random, name, _Records)
+    case.study["tables"]["t"]["columns"]["site"] = {"type": "key"}
+    return case

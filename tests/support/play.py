@@ -38,6 +38,7 @@ class Play:
         self.log, self.bodies, self.kept = [], {}, {name: {} for name in self.keys}
         self.now = datetime.now(timezone.utc)
         self.meddle = lambda name, parcel: parcel
+        self.order = list
 
     @cached_property
     def ledgers(self):
@@ -107,7 +108,7 @@ class Play:
 
     def serve(self):
         """Runs the servers' steps until none is ready."""
-        while any(self.work(name) for name in self.scope.names(SERVER)):
+        while any(self.work(name) for name in self.order(self.scope.names(SERVER))):
             pass
 
     def work(self, name):

@@ -18,26 +18,32 @@ if TYPE_CHECKING:
     from cipherpool._internal.rehearsal import run as run
     from cipherpool._internal.result import Result as Result
     from cipherpool._internal.result import Window as Window
+    from cipherpool._internal.state import Asked as Asked
     from cipherpool._internal.state import StudyState as StudyState
     from cipherpool._internal.stored import StoredTable as StoredTable
     from cipherpool._internal.stored import Tables as Tables
     from cipherpool._internal.tables import PostgresQuery as PostgresQuery
     from cipherpool._internal.tables import ReadSettings as ReadSettings
     from cipherpool._internal.tables import Report as Report
+    from cipherpool._internal.transcripts import verify_transcript as verify_transcript
     from cipherpool_core.identity import Card as Card
     from cipherpool_core.runtime.audit import Audit as Audit
     from cipherpool_core.runtime.explain import Explanation as Explanation
+    from cipherpool_core.runtime.protocol import Finding as Finding
     from cipherpool_core.runtime.protocol import Status as Status
+    from cipherpool_core.runtime.transcript import Verification as Verification
     from cipherpool_core.study import Study as Study
 
 # Loaded on first use, which keeps the command line quick to start.
 _MODULES = {
+    "Asked": "cipherpool._internal.state",
     "Audit": "cipherpool_core.runtime.audit",
     "Card": "cipherpool_core.identity",
     "Client": "cipherpool._internal.client",
     "Device": "cipherpool._internal.device",
     "Draft": "cipherpool._internal.draft",
     "Explanation": "cipherpool_core.runtime.explain",
+    "Finding": "cipherpool_core.runtime.protocol",
     "Home": "cipherpool._internal.home",
     "PostgresQuery": "cipherpool._internal.tables",
     "ReadSettings": "cipherpool._internal.tables",
@@ -48,6 +54,7 @@ _MODULES = {
     "Study": "cipherpool_core.study",
     "StudyState": "cipherpool._internal.state",
     "Tables": "cipherpool._internal.stored",
+    "Verification": "cipherpool_core.runtime.transcript",
     "Window": "cipherpool._internal.result",
     "check": "cipherpool._internal.offline",
     "draft_study": "cipherpool._internal.draft",
@@ -56,6 +63,7 @@ _MODULES = {
     "run": "cipherpool._internal.rehearsal",
     "submit": "cipherpool._internal.device",
     "verify_audit": "cipherpool._internal.auditing",
+    "verify_transcript": "cipherpool._internal.transcripts",
 }
 
 if not TYPE_CHECKING:

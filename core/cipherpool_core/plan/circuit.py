@@ -5,6 +5,7 @@ slot's total is then revealed, whole or only as zero or not. A vector is `groups
 blocks, one copy after the other.
 """
 
+import hashlib
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -169,3 +170,13 @@ class Rows:
     keyed: "KeyedRows | None" = None
     batches: "Sequence[pa.Table]" = ()
     """The codes as they were read, for a table that is stored whole."""
+
+    @property
+    def mark(self) -> bytes:
+        """The same for two readings of one table."""
+        if self.keyed:
+            return self.keyed.mark
+        state = hashlib.sha256(" ".join(map(hex, self.vector)).encode())
+        for batch in self.batches:
+            state.update(repr(batch.to_pydict()).encode())
+        return state.digest()

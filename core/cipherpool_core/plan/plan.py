@@ -1,7 +1,7 @@
 """A compiled question: what the vector means, what it reveals, and how totals become the answer."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -60,6 +60,9 @@ class Plan:
     program: Program | None = None
     """Set if adding up the parties' vectors does not give the totals."""
 
+    undeclared: tuple[str, ...] = ()
+    """Text columns that were compiled as categories, and may have any value. Their keys' codes mean nothing."""
+
     @cached_property
     def digest(self) -> bytes:
         """Of what each slot means. Releases that disagree on it must not add their vectors."""
@@ -108,7 +111,7 @@ class Plan:
     def text_keys(self, party: str) -> list[str]:
         """The columns that a party must read as text."""
         key = self.join.key_of(self.join.source_of(party)) if self.join else []
-        return [str(column.value) for column in key if column.opaque]
+        return [*self.undeclared, *(str(column.value) for column in key if column.opaque)]
 
     @property
     def reads_party(self) -> bool:
@@ -124,6 +127,8 @@ class Plan:
         if not self.keys:
             return None
         names = listing(describe(key.expression) for key in self.keys)
+        if self.undeclared:
+            return f"for each {'value' if len(self.keys) == 1 else 'combination'} of {names} that occurs"
         nulls = ", NULL included" if any(key.expression.nullable for key in self.keys) else ""
         each = "value" if len(self.keys) == 1 else "combination"
         return f"for each {each} of {names} ({counted(self.circuit.groups, 'group')}{nulls})"
@@ -152,14 +157,16 @@ class Plan:
     def decode(self, totals: Sequence[int]) -> Answer:
         """`totals` is the sum of the parties' vectors, with 0 or 1 in each zero-test slot."""
         if self.listing:
-            groups = list(self.listing.read(totals))
-        elif self.fits(totals, len(self.parties)):
-            groups = [known for known in self._groups(totals) if not self.having or evaluate(self.having, known)]
-        else:
+            # Joined rows come in a random order, and two recipients should see one table.
+            return self.present(self.listing.read(totals), self.listing.columns if self.join else ())
+        if not self.fits(totals, len(self.parties)):
             raise VerificationError("The totals do not fit the study's bounds, so they are not its answer.")
-        # Joined rows come in a random order, and two recipients should see one table.
-        settled = [Ordering(x, False, False) for x in self.listed or () if self.join]
-        for ordering in reversed([*self.order, *settled]):
+        return self.present(self._groups(totals))
+
+    def present(self, found: Iterable[dict[Expr, Datum]], ties: Sequence[Expr] = ()) -> Answer:
+        """From each group's keys and totals. `ties` order the groups where the query does not."""
+        groups = [known for known in found if not self.having or evaluate(self.having, known)]
+        for ordering in reversed([*self.order, *(Ordering(x, False, False) for x in ties)]):
             groups = _sorted(groups, ordering)
         shown = groups[self.offset :][: self.limit]
         rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in shown)

@@ -17,7 +17,7 @@ from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Message, ScopeId, link
 from cipherpool_core.runtime.lifecycle import Progress
 from cipherpool_core.runtime.protocol import GATEWAY, Status
-from cipherpool_core.runtime.scope import SignedStudy, open_scope
+from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
 
 
 class Checkpoint(Record):
@@ -62,6 +62,14 @@ class Audit:
     contributed: tuple[str, ...]
 
 
+@dataclass(frozen=True, repr=False)
+class Log:
+    audit: Audit
+    scope: Scope
+    progress: Progress
+    messages: list[Message]
+
+
 def lines(study: SignedStudy, checkpoint: Checkpoint, log: Iterable[Message]) -> Iterator[str]:
     yield _Header(study=study, checkpoint=checkpoint).model_dump_json()
     for message in log:
@@ -72,6 +80,11 @@ def lines(study: SignedStudy, checkpoint: Checkpoint, log: Iterable[Message]) ->
 
 def verify_log(text: Iterable[str | bytes], earlier: Audit | None = None) -> Audit:
     """Checks every signature, rule and link. Given an `earlier` export, the log must begin with that one."""
+    return read_log(text, earlier, keep=False).audit
+
+
+def read_log(text: Iterable[str | bytes], earlier: Audit | None = None, keep: bool = True) -> Log:
+    messages = []
     entries = (line for line in text if line.strip())
     try:
         header = _Header.model_validate_json(next(entries, ""))
@@ -97,6 +110,8 @@ def verify_log(text: Iterable[str | bytes], earlier: Audit | None = None) -> Aud
         except (InputError, VerificationError) as error:
             raise VerificationError(f"Message {place} of the log is not valid. {error.message}") from None
         addresses.add(message.envelope.fields)
+        if keep:
+            messages.append(message)
         follows = follows or (earlier is not None and earlier.chain == chain.hex())
     if (len(addresses), chain) != (end.sequence, end.chain):
         raise VerificationError(f"The log does not end where the gateway signed it, at message {end.sequence}.")
@@ -104,4 +119,4 @@ def verify_log(text: Iterable[str | bytes], earlier: Audit | None = None) -> Aud
         raise VerificationError("The log does not continue the earlier one.")
     signed, cards = datetime.fromtimestamp(end.time, timezone.utc), tuple(scope.cards.values())
     shown = (progress.status, end.sequence, chain.hex(), signed, cards, progress.approved, tuple(progress.counted))
-    return Audit(scope.id, scope.study.name, *shown)
+    return Log(Audit(scope.id, scope.study.name, *shown), scope, progress, messages)

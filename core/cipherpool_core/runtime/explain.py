@@ -88,6 +88,12 @@ def _closing(terms: Terms) -> str:
             "Whoever holds its submission token can send reports, until its proposer closes it. There is one answer "
             f"for each window of {duration(terms.series.window)}"
         )
+    elif terms.takes_questions:
+        more = counted(len(terms.protocol.standing(terms) or ()), "query", "queries")
+        text = (
+            f"The parties upload their rows once. Recipients may then ask the {more} in the study at any time, and "
+            "any other that every contributor approves, until its proposer closes it"
+        )
     elif study.quorum < len(study.parties):
         text += f", or when its proposer closes it with {counted(study.quorum, 'contribution')} or more"
     if study.deadline:
@@ -199,6 +205,8 @@ def server_view(terms: Terms, seat: Seat) -> str:
     who = seat.name + (f" (operated by {seat.operator})" if seat.operator else "")
     if seat.role == GATEWAY and terms.protocol.stores:
         return f"{who} keeps the encrypted table, and sees all that the evaluator does."
+    if seat.role == GATEWAY and terms.protocol.verify:
+        return f"{who} relays and keeps the transcript, and so sees all that the aggregators receive."
     if seat.role == GATEWAY:
         return f"{who} relays sealed messages and public keys. It sees who sends what to whom, when, and the sizes."
     kinds = [kind for kind in terms.protocol.kinds if seat.role in kind.readers and kind.used(terms)]

@@ -4,7 +4,9 @@ The gateway folds to decide what it accepts. Every other role folds the same env
 each signature, so nobody takes the gateway's word for who approved, contributed or closed.
 """
 
+import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
@@ -28,6 +30,7 @@ from cipherpool_core.runtime.protocol import (
 )
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.study.model import MAX_QUERY
 from cipherpool_core.text import listing
 
 CLOCK_SKEW = timedelta(minutes=5)
@@ -36,6 +39,7 @@ GRACE = timedelta(days=7)
 """By its own clock, a server gives a study up this long after its deadline, or else after `LIFETIME`."""
 
 MAX_REVISIONS = 1000
+MAX_QUESTIONS = 200
 MAX_STAGES = 200
 MAX_REASON = 500
 
@@ -67,6 +71,17 @@ REFUSAL = Kind(
 )  # fmt: skip
 
 
+class Question(Record):
+    sql: Annotated[str, Field(max_length=MAX_QUERY)]
+
+
+QUESTION = Kind(
+    "question", Question, (RECIPIENT,), EVERYONE, (Status.COLLECTING,), "a query",
+    max_bytes=lambda terms: 4 * MAX_QUERY + 64, per=Per.ROUND, used=lambda terms: terms.takes_questions,
+)  # fmt: skip
+CONSENT = replace(QUESTION, name="consent", senders=(PARTY,), reveals="a signature on a query")
+
+
 class Progress(Record):
     status: Status = Status.PROPOSED
     approved: tuple[str, ...] = ()
@@ -79,6 +94,16 @@ class Progress(Record):
     finished: tuple[str, ...] = ()
     round: int = 0
     """In a series, the rounds before this one are closed."""
+
+    asked: int = 0
+    """How many questions there have been. Each has a round of its own, and only the last can still get consent."""
+
+    question: bytes = b""
+    """The digest of the last one."""
+
+    consents: tuple[str, ...] = ()
+    granted: tuple[int, ...] = ()
+    """The rounds whose questions may be answered."""
 
     def has_closed(self, round: int) -> bool:
         return round < self.round or self.status not in OPEN
@@ -99,7 +124,13 @@ def _approve(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     return progress.but(approved=approved, status=Status.COLLECTING if ready else Status.PROPOSED)
 
 
+def check_revisable(progress: Progress) -> None:
+    if progress.asked:
+        raise StateError("The records are fixed, because a question has been asked of them.")
+
+
 def _revise(progress: Progress, envelope: Envelope) -> Progress:
+    check_revisable(progress)
     if envelope.part != progress.next_revision(envelope.sender):
         raise StateError(f"The {envelope} does not follow that party's last one.", "Run the command again.")
     return progress.but(revisions={**progress.revisions, envelope.sender: envelope.part})
@@ -117,7 +148,8 @@ def _contribute(scope: Scope, progress: Progress, envelope: Envelope) -> Progres
     if envelope.part > MAX_REVISIONS:
         raise LimitError(f"A party may revise its contribution at most {MAX_REVISIONS} times.")
     counted = {**progress.counted, envelope.sender: envelope.part}
-    status = Status.EVALUATING if _closes(scope) and len(counted) == len(scope.study.parties) else Status.COLLECTING
+    closes = _closes(scope) and not scope.takes_questions and len(counted) == len(scope.study.parties)
+    status = Status.EVALUATING if closes else Status.COLLECTING
     return _revise(progress, envelope).but(counted=counted, status=status)
 
 
@@ -132,14 +164,44 @@ def _enough(scope: Scope, progress: Progress) -> bool:
     return progress.status is Status.COLLECTING if scope.series else len(progress.counted) >= scope.study.quorum
 
 
-def _close(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+def _check_enough(scope: Scope, progress: Progress) -> None:
     if not _enough(scope, progress):
         absent = listing((party for party in scope.study.parties if party not in progress.counted), most=10)
         raise StateError(
             f"The study needs {scope.study.quorum} contributions and has {len(progress.counted)}.",
             f"It is waiting for {absent}.",
         )
+
+
+def _close(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    _check_enough(scope, progress)
     return progress.but(status=Status.EVALUATING)
+
+
+def _grant(progress: Progress) -> Progress:
+    return progress.but(round=progress.asked, granted=(*progress.granted, progress.asked - 1))
+
+
+def _ask(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    _check_approved(progress, envelope)
+    _check_enough(scope, progress)
+    if envelope.round != progress.asked:
+        raise StateError("Another question was asked meanwhile.", "Run the command again.")
+    if progress.asked >= MAX_QUESTIONS:
+        raise LimitError(f"A study takes at most {MAX_QUESTIONS} questions.")
+    progress = progress.but(asked=progress.asked + 1, question=envelope.digest, consents=())
+    standing = (hashlib.sha256(Question(sql=sql).pack()).digest() for sql in scope.protocol.standing(scope) or ())
+    return _grant(progress) if envelope.digest in standing else progress
+
+
+def _consent(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    """A consent repeats the question, so that it is good for no other."""
+    if (envelope.round, envelope.digest) != (progress.asked - 1, progress.question) or progress.round == progress.asked:
+        raise StateError("That question is not waiting for approval.")
+    if envelope.sender not in progress.counted:
+        raise StateError(f"{envelope.sender} has no records in this study.")
+    progress = progress.but(consents=(*progress.consents, envelope.sender))
+    return _grant(progress) if progress.counted.keys() <= set(progress.consents) else progress
 
 
 def _time_up(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
@@ -196,6 +258,8 @@ _EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
     CLOSE: _close,
     DEADLINE: _time_up,
     WINDOW: _end_window,
+    QUESTION: _ask,
+    CONSENT: _consent,
     CANCEL: _cancel,
     FINISHED: _finish,
     FAILURE: _fail,
@@ -220,7 +284,8 @@ def may_read(scope: Scope, envelope: Envelope, name: str) -> bool:
 
 
 def _in_place(scope: Scope, kind: Kind[Any], envelope: Envelope) -> bool:
-    if envelope.scope != scope.id or (envelope.round and (kind.per is Per.STUDY or not scope.series)):
+    has_rounds = kind.per is not Per.STUDY and (scope.series or scope.takes_questions)
+    if envelope.scope != scope.id or (envelope.round and not has_rounds):
         return False
     if kind.opens_batch:
         dealers = scope.names(GATEWAY if scope.series else PARTY)

@@ -11,6 +11,7 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.record import Record
 
 if TYPE_CHECKING:
+    from cipherpool_core.plan.answer import Answer
     from cipherpool_core.plan.circuit import Rows
     from cipherpool_core.plan.plan import Plan
     from cipherpool_core.runtime.lifecycle import Progress
@@ -59,7 +60,7 @@ class Per(Enum):
 
     STUDY = "study"
     ROUND = "round"
-    """There is one release for each round. A study has one round, unless it is a series."""
+    """There is one release for each round. A study has one round, unless it is a series or takes questions."""
 
     BATCH = "batch"
     """A party or the gateway opens a batch by dealing one message to each reader. The part numbers it."""
@@ -99,6 +100,9 @@ class Kind(Generic[Body]):
     cites: Callable[[Body], Collection[int]] | None = None
     """The parts of the messages that a step which reads this one needs as `Need.CITED`."""
 
+    evidence: bool = False
+    """Only a verifier needs it once the study is over. It is kept for a time, if the study was released or failed."""
+
     discards: tuple[str, ...] = ()
     """The kinds whose bodies the gateway deletes, for this one's batch. If it names itself too, the batch is over:
     members no longer get any of its messages."""
@@ -132,6 +136,9 @@ class Need(Enum):
 
     SO_FAR = "so far"
     """Wait for the message of the party that the step's part numbers, and take it last, after all before it."""
+
+    BEFORE = "before"
+    """Wait for one from each who may send it and comes before this server, in the study's order."""
 
     CITED = "cited"
     """Those that another message of the inbox names, by their parts."""
@@ -212,6 +219,11 @@ class Release:
     rejected: int = 0
     parties: Sequence[str] | None = None
     """Those whose contributions count, if the servers may have left some out."""
+
+    answer: Answer | None = None
+    """In place of the totals, where the groups were not known beforehand."""
+
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -298,6 +310,23 @@ class Account:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """Someone signed a message that breaks the protocol."""
+
+    name: str
+    what: str
+
+    def __str__(self) -> str:
+        return f"{self.name} cheated: {self.what}."
+
+
+def _compile(study: Study) -> Plan:
+    from cipherpool_core.plan.compiler import compile_plan
+
+    return compile_plan(study)
+
+
+@dataclass(frozen=True)
 class Protocol:
     name: str
     servers: Mapping[str, range]
@@ -320,6 +349,14 @@ class Protocol:
 
     series: Callable[[Terms], Series | None] = lambda terms: None
     """Set where the study takes reports from devices, and releases once for each window of time."""
+
+    compile: Callable[[Study], Plan] = _compile
+    standing: Callable[[Terms], Sequence[str] | None] = lambda terms: None
+    """Set where the parties upload whole rows once, and recipients then ask one question a round. It gives the
+    queries that need no further consent."""
+
+    verify: Callable[[Callable[[int], Turn]], Iterable[str | Finding]] | None = None
+    """Set where anyone can check the servers' work. From each round's messages, what it checked and what it found."""
 
     stores: bool = False
     """The scope is one owner's stored table. It stays open until the owner drops it, whatever else goes wrong."""

@@ -84,7 +84,11 @@ def select_inbox(
             found = [m for m in found if (m.envelope.sender, m.envelope.part) in latest]
         elif need is not Need.CITED:
             found = [m for m in found if (m.envelope.round, m.envelope.part) == unit.within(kind.per)]
-        if len(found) < {Need.ONE: 1, Need.EACH: len(scope.names(*kind.senders))}.get(need, 0):
+        senders = scope.names(*kind.senders)
+        if need is Need.BEFORE:
+            senders = senders[: senders.index(name)]
+            found = [m for m in found if m.envelope.sender in senders]
+        if len(found) < {Need.ONE: 1, Need.EACH: len(senders), Need.BEFORE: len(senders)}.get(need, 0):
             return None
         inbox += found
     return inbox

@@ -9,6 +9,7 @@ from cipherpool_core.plan.plan import Plan
 from cipherpool_core.runtime.protocol import GATEWAY, Protocol
 from cipherpool_core.runtime.series import Series
 from cipherpool_core.study import Study
+from cipherpool_core.study.document import Source
 from cipherpool_core.text import suggestion
 
 
@@ -35,6 +36,14 @@ class Terms:
     @cached_property
     def series(self) -> Series | None:
         return self.protocol.series(self)
+
+    @cached_property
+    def takes_questions(self) -> bool:
+        return self.protocol.standing(self) is not None
+
+    def asking(self, sql: str, source: str = "the question") -> "Terms":
+        """The same terms, with another query."""
+        return admit(Study.from_data(self.study.to_data() | {"query": sql}, Source(source)), self.seats)
 
 
 def protocol_of(study: Study) -> Protocol:
@@ -77,8 +86,6 @@ def declared_seats(study: Study, count: int | None = None) -> list[Seat]:
 
 def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
     """Raises `StudyError` unless the question can be answered exactly and safely."""
-    from cipherpool_core.plan.compiler import compile_plan
-
     protocol = protocol_of(study)
     seats = tuple(seats or declared_seats(study))
     known = dict.fromkeys(name for seat in seats for name in (seat.role, seat.name))
@@ -88,5 +95,5 @@ def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
     for seat in seats:
         if seat.name.casefold() in map(str.casefold, study.members):
             raise study.error(("parties",), f"{seat.name} is the name of a server")
-    plan = compile_plan(study, own_rows=protocol.stores)
+    plan = protocol.compile(study)
     return Terms(study, plan, protocol, seats, protocol.admit(study, plan, seats))

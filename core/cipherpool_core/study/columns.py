@@ -122,6 +122,18 @@ class Column(Section):
             return Decimal(f"{code}e-{self.places}")
         return bool(code) if self.type == "boolean" else code
 
+    def normalised(self, text: str) -> str:
+        """A text key, without what does not tell two apart."""
+        if self.normalise:
+            text = unicodedata.normalize("NFKC", text)
+        if "case" in self.normalise:
+            text = unicodedata.normalize("NFKC", text.casefold())
+        if "punctuation" in self.normalise:
+            text = "".join(c for c in text if unicodedata.category(c)[0] != "P").strip()
+        if "spaces" in self.normalise:
+            text = "".join(c for c in text if not c.isspace() and unicodedata.category(c) != "Cf")
+        return text.lstrip("0") or text[:1] if "leading zeros" in self.normalise else text
+
     def _bound(self, key: str) -> int:
         text = str(getattr(self, key))
         if self.type == "date":

@@ -1,13 +1,20 @@
 //! The protocols whose inner loops are too hot, or too delicate, for Python.
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 mod prio;
 mod schnorr;
+mod unlynx;
+
+fn or_error<T>(value: Option<T>, message: &'static str) -> PyResult<T> {
+    value.ok_or_else(|| PyValueError::new_err(message))
+}
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<prio::Prio>()?;
     module.add_class::<schnorr::SchnorrKey>()?;
+    module.add_class::<unlynx::ElGamal>()?;
     module.add_function(wrap_pyfunction!(schnorr::schnorr_verify, module)?)
 }

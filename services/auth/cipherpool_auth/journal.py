@@ -22,7 +22,7 @@ from cipherpool_service import blobs, claims, metrics
 from cipherpool_service.database import Database
 from cipherpool_service.logs import log
 from cipherpool_service.mailbox import Mailbox
-from cipherpool_service.schema import chunks, messages
+from cipherpool_service.schema import chunks, messages, scopes
 
 
 class Journal:
@@ -104,9 +104,13 @@ def _delete_all_but_results(mailbox: Mailbox) -> None:
     """A series keeps the windows that it has released, however it ends."""
     scope, connection = mailbox.scope, mailbox.connection
     released = mailbox.progress.status is Status.RELEASED or scope.series
-    kinds = lifecycle.kinds(scope).values()
+    disputed = mailbox.progress.status in (Status.RELEASED, Status.FAILED)
+    kinds = [kind for kind in lifecycle.kinds(scope).values() if disputed or not kind.evidence]
     kept = [kind.name for kind in kinds if RECIPIENT in kind.readers and (released or not kind.sealed)]
     blobs.delete(connection, chunks.c.scope == scope.id, chunks.c.kind.not_in(kept))
     claims.forget(connection, scope.id)
+    if disputed and any(kind.evidence for kind in kinds):
+        until = time.time() + lifecycle.LIFETIME.total_seconds()
+        connection.execute(scopes.update().where(scopes.c.id == scope.id).values(expires=until))
     for table in (submissions, windows):
         connection.execute(table.delete().where(table.c.scope == scope.id))

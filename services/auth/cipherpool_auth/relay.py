@@ -12,6 +12,7 @@ from cipherpool_auth.registry import mailbox_for
 from cipherpool_auth.schema import studies
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, VerificationError
+from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import OPEN, SERVER
@@ -98,10 +99,17 @@ class Relay:
         self._journal.tend(late, self._time_up)
 
     def expire(self, now: float) -> None:
-        """Ends the studies that have outlived their time, whether or not their servers are there to say so."""
+        """Ends the studies that have outlived their time, whether or not their servers are there to say so.
+
+        A transcript goes at its own time, which is set when its study ends.
+        """
         with self._database.read() as connection:
             overdue = connection.scalars(sa.select(scopes.c.id).where(UNENDED, scopes.c.expires < now)).all()
         self._journal.tend(overdue, self._give_up)
+        evidence = {kind.name for protocol in PROTOCOLS.values() for kind in protocol.kinds if kind.evidence}
+        with self._database.write() as connection:
+            old = sa.select(scopes.c.id).where(~UNENDED, scopes.c.expires < now)
+            blobs.delete(connection, chunks.c.scope.in_(old), chunks.c.kind.in_(evidence))
 
     def _time_up(self, mailbox: Mailbox) -> None:
         if mailbox.progress.status in OPEN:

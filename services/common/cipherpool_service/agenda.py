@@ -30,7 +30,7 @@ class Agenda:
         for step in self._steps.values():
             for part in step.parts(self._scope) if step.per in (Per.STUDY, Per.STAGE) else ():
                 self._add_job(step, Unit(part=part))
-        if not self._scope.series:
+        if not (self._scope.series or self._scope.takes_questions):
             self._add(Per.ROUND, WHOLE)
 
     def receive(self, envelopes: Sequence[Envelope], request: str) -> list[int]:
@@ -42,6 +42,8 @@ class Agenda:
             if kind in awaited and len(self._mailbox.of_kind(kind, unit)) == len(self._scope.names(*kind.readers)):
                 self._add(Per.BATCH, unit)
                 self._add(Per.ROUND, unit.within(Per.ROUND))
+        for round in {envelope.round for envelope in envelopes}.intersection(self._mailbox.progress.granted):
+            self._add(Per.ROUND, Unit(round))
         if self._scope.protocol.stores:
             self._drop_settled(envelopes)
         general = any(kinds[envelope.kind].per is Per.STUDY for envelope in envelopes)

@@ -18,19 +18,21 @@ def _tally(reports: int, rejected: int) -> str:
 
 
 def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
-    if release.totals is None:
+    answer = release.answer if release.totals is None else terms.plan.decode(release.totals)
+    if answer is None:
         raise VerificationError("The servers released no totals.")
     counting = progress.counted if release.parties is None else release.parties
     present = tuple(party for party in terms.study.parties if party in counting)
     absent = [party for party in terms.study.parties if party not in present]
     notes = [f"No rows from {listing(absent)} are in this."] if absent else []
+    notes += release.notes
     if least := terms.plan.minimum:
         notes.append(
             f"Groups may have been withheld: min_group is {least:,}, for rows and for each aggregate's values."
         )
     if release.reports is not None:
         notes.append(_tally(release.reports, release.rejected))
-    result = Result.of(terms.plan.decode(release.totals), present, tuple(notes))
+    result = Result.of(answer, present, tuple(notes))
     return replace(result, reports=release.reports, rejected=release.rejected)
 
 

@@ -2,6 +2,8 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cipherpool_core.api import messages as m
@@ -15,19 +17,25 @@ from cipherpool_core.runtime.scope import Scope
 PathLike = str | os.PathLike[str]
 
 
-def export(session: Session, scope: Scope, path: Path) -> Audit:
-    checkpoint = session.call(op.GET_CHECKPOINT, m.StudyRequest(scope=scope.id))
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A file that takes the place of `path` once it is whole."""
     draft = path.parent / f".draft-{secrets.token_hex(8)}"
     try:
-        with draft.open("x", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in audit.lines(scope.signed, checkpoint, session.fetch(scope.id, 0)))
-        verified = verify_audit(draft, extends=_earlier_export(path, scope))
+        yield draft
         draft.replace(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
         draft.unlink(missing_ok=True)
-    return verified
+
+
+def export(session: Session, scope: Scope, path: Path) -> Audit:
+    checkpoint = session.call(op.GET_CHECKPOINT, m.StudyRequest(scope=scope.id))
+    with drafted(path) as draft:
+        with draft.open("x", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in audit.lines(scope.signed, checkpoint, session.fetch(scope.id, 0)))
+        return verify_audit(draft, extends=_earlier_export(path, scope))
 
 
 def _earlier_export(path: Path, scope: Scope) -> Path | None:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cipherpool._internal import answers, auditing, roster, transport
+from cipherpool._internal import answers, auditing, questions, roster, transcripts, transport
 from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.player import SERVER_WAIT, Player
@@ -39,6 +39,7 @@ from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Statu
 from cipherpool_core.runtime.scope import seats_of, sign_study
 from cipherpool_core.runtime.series import SubmissionToken
 from cipherpool_core.runtime.terms import admit, protocol_of
+from cipherpool_core.runtime.transcript import Verification
 from cipherpool_core.study import Study
 from cipherpool_core.text import listing
 
@@ -185,9 +186,12 @@ class Client:
     def show(self, study_id: str) -> StudyState:
         return self._open(study_id).state()
 
-    def explain(self, study_id: str) -> Explanation:
-        """Who learns what under a proposed study, with its real servers and their operators."""
-        return explain(self._open(study_id).scope)
+    def explain(self, study_id: str, *, question: int | None = None) -> Explanation:
+        """Who learns what under a proposed study, or one question to it, with its real servers and their operators."""
+        log = self._open(study_id)
+        if question is None:
+            return explain(log.scope)
+        return explain(questions.terms_of(log, question))
 
     def preview(self, study: StudyLike) -> Explanation:
         """The same for a study that has not been proposed, with the servers that it would get."""
@@ -208,10 +212,12 @@ class Client:
             return f"This machine will not be able to contribute. {error}"
         return None
 
-    def approve(self, study_id: str) -> StudyState:
-        """Signs the study. It stops at a fingerprint that is unconfirmed or has changed."""
+    def approve(self, study_id: str, *, question: int | None = None) -> StudyState:
+        """Signs the study, or that question to its records. It stops at an unconfirmed or changed fingerprint."""
         log = self._open(study_id)
-        if self.name not in log.progress.approved:
+        if question is not None:
+            questions.consent(log, self.name, question)
+        elif self.name not in log.progress.approved:
             self._expect(log, "approve", *OPEN)
             self._check_trust(log)
             for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
@@ -245,10 +251,18 @@ class Client:
             raise StateError("You have not approved this study.", f"Run: cipherpool study approve {scope.id[:12]}")
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
         self._expect(log, "contribute to", Status.COLLECTING)
+        lifecycle.check_revisable(log.progress)
         rows, report = read_rows(scope, self.name, data, mapping, progress)
         for step in steps.steps_of(scope, self.name, Status.COLLECTING):
             self._player(log).run(step, rows, progress)
         return report
+
+    def ask(self, study_id: str, sql: str | None = None) -> int:
+        """Puts a question to a study's records, by default its own query, and returns the question's number.
+
+        One that the study does not list waits for every contributor's approval, in place of any other that does.
+        """
+        return questions.ask(self._study(study_id), self.name, sql)
 
     def submission_token(self, study_id: str) -> str:
         """For a party of an open collection. Whoever holds the token can send reports, with `Device`."""
@@ -274,10 +288,13 @@ class Client:
             raise InputError(f"A reason may have at most {MAX_REASON} characters.")
         return self._say(self._study(study_id), lifecycle.CANCEL, reason).state()
 
-    def result(self, study_id: str, *, wait: float = 0, since: datetime | None = None) -> Result:
+    def result(
+        self, study_id: str, *, wait: float = 0, since: datetime | None = None, question: int | None = None
+    ) -> Result:
         """The answer. `wait` is how many seconds to wait for the study to close.
 
         An open collection gives its released windows that start at `since` or later, and waits for the first.
+        A study of records gives the answer to that `question`, or to the last one.
         """
         log = self._study(study_id)
         scope, series = log.scope, log.scope.series
@@ -289,6 +306,9 @@ class Client:
             raise InputError("The time to start from needs its zone.", "Write it like 2026-01-31T17:00Z.")
         if self.name not in log.progress.approved:
             self._check_trust(log)
+
+        if question is not None or scope.takes_questions:
+            return questions.result(log, self._player(log), question, wait)
 
         def rounds() -> list[int]:
             return [r for r in log.released_rounds() if not since or series.start(r) >= since] if series else []
@@ -311,6 +331,12 @@ class Client:
     def export_audit(self, study_id: str, path: str | os.PathLike[str]) -> Audit:
         """Writes the study's whole log as it stands, for `verify_audit`. A log that fails that check is not kept."""
         return auditing.export(self._session, self._open(study_id).scope, Path(path))
+
+    def verify(self, study_id: str, path: str | os.PathLike[str] | None = None) -> Verification:
+        """Checks every proof of a study under `unlynx`. It saves the transcript at `path`, for `verify_transcript`."""
+        return transcripts.fetch_and_verify(
+            self._session, self._open(study_id).scope, None if path is None else Path(path)
+        )
 
     def _propose(self, study: Study, repeats: str = "") -> str:
         directory = self.identities()

@@ -30,8 +30,7 @@ from cipherpool_core.protocols.outsourced.storage import Contents
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.lifecycle import CANCEL, MAX_REVISIONS, REFUSAL, Note
 from cipherpool_core.runtime.protocol import Kind
-from cipherpool_core.runtime.terms import Terms, admit
-from cipherpool_core.study import Study, document
+from cipherpool_core.runtime.terms import Terms
 
 _AHEAD = 4
 """How many errands may be with the evaluator at once."""
@@ -78,7 +77,9 @@ class Holding:
         try:
             self._session.post(watched(outbox))
         except UnavailableError as error:
-            hint = "The rows are in the table whole or not at all. Before you send them again, see: cipherpool table list"
+            hint = (
+                "The rows are in the table whole or not at all. Before you send them again, see: cipherpool table list"
+            )
             raise UnavailableError(error.message, hint) from None
         except InputError as refusal:  # The contents were not taken, so what was sent only takes up space.
             with suppress(CipherpoolError):
@@ -98,9 +99,7 @@ class Holding:
         self._home.note_revision(self.id, MAX_REVISIONS + 1)
 
     def terms_for(self, sql: str) -> Terms:
-        scope = self.log.scope
-        data = scope.study.to_data() | {"query": sql}
-        return admit(Study.from_data(data, document.Source(f"the table {self.name}")), scope.seats)
+        return self.log.scope.asking(sql, f"the table {self.name}")
 
     def ask(self, terms: Terms, progress: OnProgress | None) -> Result:
         self._check_current()

@@ -67,7 +67,7 @@ def read_rows(
     table, keys = terms.study.tables[terms.plan.table_of(party)], terms.plan.text_keys(party)
     reports: list[Report] = []
     batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append, keys)
-    if terms.protocol.stores:
+    if terms.protocol.stores or terms.takes_questions:
         return Rows(batches=list(batches)), reports[0]
     rows = prepare(terms.plan, party, batches, terms.protocol.by_row)
     return _watched(rows, reports[0].rows, stage(progress, "Sending")), reports[0]
@@ -122,6 +122,6 @@ def check_rows(
 ) -> "Report":
     from cipherpool._internal.tables import check_table
 
-    if terms.plan.join:  # Its keys are checked too.
+    if terms.plan.join or terms.plan.undeclared:  # Its keys are checked too.
         return read_rows(terms, party, data, mapping, progress)[1]
     return check_table(data, terms.study.tables[terms.plan.table], load_mapping(mapping), stage(progress, "Checking"))

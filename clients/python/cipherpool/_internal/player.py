@@ -57,7 +57,7 @@ class Player:
     def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
         """An upload that breaks off is kept, so that a later run with the same table sends only what is missing."""
         scope_id, revision = self._log.scope.id, self._log.progress.next_revision(self._session.card.name)
-        mark = digest("upload", revision, rows.keyed.mark if rows.keyed else " ".join(map(hex, rows.vector)))
+        mark = digest("upload", revision, rows.mark)
         packed = self._home.kept(*self._place, step.name)
         if not packed or (made := _Made.unpack(packed)).keep != mark:
             self._home.drop(scope_id, step.name)
@@ -70,13 +70,14 @@ class Player:
         self._home.drop(scope_id, step.name)
 
     def release(self, round: int = 0) -> Release:
-        """A key made for this study serves once. The totals are then kept in its place."""
+        """A key that opens a single release serves once. The totals are then kept in its place."""
         step = self._log.opening_step
-        packed = self._home.kept(*self._place, step.name) if step.after else None
+        once = bool(step.after) and step.per is Per.STUDY
+        packed = self._home.kept(*self._place, step.name) if once else None
         if packed is None:
             release = self._run(step, Unit(round)).release
             assert release is not None
-            if not step.after:
+            if not once:
                 return release
             totals = _Totals(hexadecimal=list(map(hex, release.totals or ())))
             packed = self._home.keep(*self._place, step.name, totals.pack())

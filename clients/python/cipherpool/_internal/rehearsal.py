@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from cipherpool._internal.tables import Data
 
 
+_PATIENCE = 3600.0
+
+
 def run(
     study: StudyLike,
     data: "Mapping[str, Data]",
@@ -66,8 +69,10 @@ def rehearse(
                 continue
             members[party].contribute(study_id, table, mapping=mappings.get(party), progress=progress)
             narrate(f"{party} encrypted its contribution on its own side, and sent it.")
+        if terms.takes_questions:
+            proposer.ask(study_id)
         proposer.close(study_id)
-        result = proposer.result(study_id)
+        result = proposer.result(study_id, wait=_PATIENCE)
         narrate(f"The servers released the answer to {listing(study.recipients, most=10)}, and destroyed their keys.")
         return result, proposer.show(study_id)
 

@@ -5,18 +5,19 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from typing import Literal
 
 from cipherpool_core.api.messages import MAX_WAIT
 from cipherpool_core.api.session import Session
-from cipherpool_core.errors import InputError, VerificationError
+from cipherpool_core.errors import InputError, NotFoundError, VerificationError
 from cipherpool_core.identity import Card
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, Progress
+from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, QUESTION, Progress
 from cipherpool_core.runtime.protocol import Body, Draft, Kind, Status, Step
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.study import Study
-from cipherpool_core.text import duration, listing
+from cipherpool_core.text import counted, duration, listing
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ class Event:
     readers: tuple[str, ...]
     size: int
     reveals: str
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A question to a study's records."""
+
+    number: int
+    sql: str
+    asker: str
+    status: Literal["waiting for approval", "superseded", "approved", "answered"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +57,7 @@ class StudyState:
     approved: tuple[str, ...]
     contributed: tuple[str, ...]
     events: tuple[Event, ...]
+    questions: tuple[Asked, ...] = ()
 
     def __repr__(self) -> str:
         return f"StudyState({self.id[:12]}, {self.study.name!r}, {self.status})"
@@ -81,9 +93,30 @@ class StudyLog:
         assert isinstance(body, kind.body)
         return body
 
-    def say(self, *drafts: Draft) -> None:
-        identity = self._session.identity
-        self._session.post(x for draft in drafts for x in steps.wrap(self.scope, identity, self.progress, draft))
+    def say(self, *drafts: Draft, round: int = 0) -> None:
+        place = (self.scope, self._session.identity, self.progress)
+        self._session.post(x for draft in drafts for x in steps.wrap(*place, draft, Unit(round)))
+
+    def question(self, round: int) -> Asked:
+        progress = self.progress
+        if not 0 <= round < progress.asked:
+            raise NotFoundError(
+                f"The study has had {counted(progress.asked, 'question')}, and so no number {round + 1}."
+            )
+        (message,) = (x for x in self._rounds[round] if x.envelope.kind == QUESTION.name)
+        try:
+            sql = self.read(message, QUESTION).sql
+        except VerificationError:  # A recipient's nonsense must not hide the other questions.
+            sql = ""
+        facts = (round + 1, sql, message.envelope.sender)
+        if round in progress.granted:
+            return Asked(*facts, "answered" if self.is_answered(round) else "approved")
+        waits = round == progress.asked - 1 and progress.status is Status.COLLECTING
+        return Asked(*facts, "waiting for approval" if waits else "superseded")
+
+    def is_answered(self, round: int) -> bool:
+        (step,) = (step for step in self.scope.protocol.steps if step.status is Status.RELEASED)
+        return self.inbox(step, Unit(round)) is not None
 
     def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -113,6 +146,15 @@ class StudyLog:
             return "it is a stored table, and takes its owner's rows and queries"
         if progress.status is Status.COLLECTING and self.scope.series:
             return f"it takes reports, and answers for each window of {duration(self.scope.series.window)}"
+        if progress.status is Status.COLLECTING and progress.asked > progress.round:
+            absent = listing((party for party in progress.counted if party not in progress.consents), most=10)
+            return f"question {progress.asked} is waiting for approval from {absent}"
+        if (
+            progress.status is Status.COLLECTING
+            and self.scope.takes_questions
+            and len(progress.counted) >= study.quorum
+        ):
+            return f"it holds the records of {listing(progress.counted, most=10)}, and takes questions"
         if progress.status is Status.EXPIRED and self.scope.series:
             return "it was not approved by its deadline"
         if progress.status is Status.COLLECTING:
@@ -140,6 +182,7 @@ class StudyLog:
             approved=progress.approved,
             contributed=tuple(progress.counted),
             events=tuple(map(self._event, self.messages)),
+            questions=tuple(map(self.question, range(progress.asked))),
         )
 
     def _event(self, message: Message) -> Event:

@@ -1,6 +1,9 @@
 """One owner's table, stored under its own BFV key and queried by the evaluator (the bank paper's section IV)."""
 
+from functools import partial
+
 from cipherpool_core import bfv
+from cipherpool_core.plan.compiler import compile_plan
 from cipherpool_core.protocols.outsourced import evaluator, messages, owner
 from cipherpool_core.protocols.outsourced.admission import admit, explain
 from cipherpool_core.runtime.protocol import Protocol
@@ -13,6 +16,7 @@ OUTSOURCED = Protocol(
     admit=admit,
     explain=explain,
     check_party=lambda: bfv.context(bfv.PRIMES[0], bfv.STORED),
+    compile=partial(compile_plan, own_rows=True),
     by_row=True,
     stores=True,
 )

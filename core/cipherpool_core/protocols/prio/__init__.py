@@ -3,13 +3,14 @@
 Section numbers in this folder are those of the report on Prio and UnLynx. The proofs are in core/native.
 """
 
+from cipherpool_core.protocols.aggregators import AGGREGATOR, HOW_MANY
 from cipherpool_core.protocols.prio import aggregator, client, messages, recipient
 from cipherpool_core.protocols.prio.admission import admit, explain, series
 from cipherpool_core.runtime.protocol import Protocol
 
 PRIO = Protocol(
     name="prio",
-    servers={messages.AGGREGATOR: range(2, 33)},
+    servers={AGGREGATOR: HOW_MANY},
     kinds=messages.KINDS,
     steps=(
         aggregator.make_keys,

@@ -7,9 +7,9 @@ from pydantic import Field, field_validator
 
 from cipherpool_core.plan.circuit import Bins, Circuit, Moments
 from cipherpool_core.plan.plan import Plan
+from cipherpool_core.protocols.aggregators import AGGREGATOR, admit_aggregators
 from cipherpool_core.protocols.prio.client import make_reports
 from cipherpool_core.protocols.prio.messages import (
-    AGGREGATOR,
     MODULUS,
     REPORTS,
     STUDY_KEY,
@@ -83,18 +83,7 @@ def _hides_counts(plan: Plan) -> bool:
 
 def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
     options = study.options(Options)
-    if plan.minimum:
-        raise study.error(("privacy", "min_group"), "prio cannot enforce this", "Use protocol: prefhe.")
-    if plan.program:
-        what = "a join" if plan.join else "ARG_MAX, or an extreme over so wide a range"
-        raise study.error(("query",), f"prio only adds, and so cannot answer {what}", "Use protocol: prefhe.")
-    aggregators = [seat for seat in seats if seat.role == AGGREGATOR]
-    if all(seat.operated_by([aggregators[0].operator]) for seat in aggregators):
-        raise study.error(
-            ("servers",),
-            f"{aggregators[0].operator} operates every aggregator, and could add up the shares of each report",
-            "Have another organisation operate one.",
-        )
+    aggregators = admit_aggregators(study, plan, seats)
     for seat in aggregators:
         if seat.operated_by(study.recipients) and _hides_counts(plan):
             raise study.error(

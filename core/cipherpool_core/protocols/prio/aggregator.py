@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 
 from cipherpool_core.errors import StudyFailedError, VerificationError
 from cipherpool_core.identity import Identity, digest
+from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.prio.messages import (
     AGGREGATE_SHARE,
-    AGGREGATOR,
     MODULUS,
     QUERIES,
     REPORTS,

@@ -7,6 +7,7 @@ from typing import Literal
 
 from cipherpool_core._native import Prio
 from cipherpool_core.identity import SEAL_OVERHEAD, Card, digest
+from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.prio.validity import Validity
 from cipherpool_core.record import Bytes32, Count, Record
 from cipherpool_core.runtime.lifecycle import Note
@@ -14,7 +15,6 @@ from cipherpool_core.runtime.protocol import GATEWAY, PARTY, RECIPIENT, UNDER_WA
 from cipherpool_core.runtime.series import ReportId, Shares
 from cipherpool_core.runtime.terms import Terms
 
-AGGREGATOR = "aggregator"
 MODULUS = Prio.MODULUS
 ELEMENT = 16
 MAX_PACKET = 1000

@@ -10,10 +10,10 @@ mod snip;
 use std::sync::Arc;
 
 use prio::field::{FieldElement, FieldElementWithInteger};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
+use crate::or_error;
 use circuit::{Circuit, F, FormSpec, Part, add_to, from_bytes, to_bytes};
 
 const SEED: usize = 32;
@@ -42,10 +42,6 @@ pub struct Prio {
     circuit: Arc<Circuit>,
     system: Box<dyn ProofSystem>,
     aggregators: usize,
-}
-
-fn or_error<T>(value: Option<T>, message: &'static str) -> PyResult<T> {
-    value.ok_or_else(|| PyValueError::new_err(message))
 }
 
 impl Prio {

@@ -1,8 +1,10 @@
 """The `study` commands: each is one visit to the gateway, after which a member may go offline."""
 
 import math
+import os
 import sys
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +13,7 @@ import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
 from cipherpool_core.errors import InputError
-from cipherpool_core.text import listing, printable, size
+from cipherpool_core.text import counted, listing, printable, size
 
 app = typer.Typer(help="Take part in a study.", no_args_is_help=True)
 
@@ -105,6 +107,10 @@ def show(
 
     rows = [(card.name, part(card), step(card.name), card.fingerprint) for card in state.cards]
     terminal.print_columns(("name", "part", "so far", "fingerprint"), rows)
+    if state.questions:
+        print()
+        asked = [(str(x.number), x.asker, x.status, " ".join(x.sql.split())) for x in state.questions]
+        terminal.print_columns(("question", "from", "status", "query"), asked)
     if messages:
         print()
         events = [
@@ -115,17 +121,22 @@ def show(
 
 
 @app.command()
-def approve(study_id: StudyId, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+def approve(
+    study_id: StudyId,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    question: Annotated[int | None, typer.Option(metavar="N", help="Approve this question to your records.")] = None,
+) -> None:
     """Read who learns what, then sign the study. It asks first only at a terminal."""
     with terminal.client() as client:
         study_id = client.show(study_id).id  # What is signed below is then what was shown.
         client.check_fingerprints(study_id)
-        say(f"{client.explain(study_id)}\n")
+        what = "study" if question is None else "question"
+        say(f"{client.explain(study_id, question=question)}\n")
         if obstacle := client.obstacle(study_id):
             say(f"Warning: {obstacle}\n")
-        if not yes and sys.stdin.isatty() and not typer.confirm("Sign this study?", err=True):
-            raise InputError("The study was not approved.")
-        _report(client.approve(study_id))
+        if not yes and sys.stdin.isatty() and not typer.confirm(f"Sign this {what}?", err=True):
+            raise InputError(f"The {what} was not approved.")
+        _report(client.approve(study_id, question=question))
 
 
 @app.command()
@@ -141,6 +152,20 @@ def contribute(
             report = client.contribute(study_id, data, mapping=mapping, wait=math.inf if wait else 0, progress=progress)
         say(f"Contributed {report}")
         _report(client.show(study_id))
+
+
+@app.command()
+def ask(
+    study_id: StudyId,
+    sql: Annotated[str | None, typer.Argument(metavar="[SQL]", help="Default: the study's query.")] = None,
+) -> None:
+    """Put a question to a study's records, and print its number."""
+    with terminal.client() as client:
+        number, state = client.ask(study_id, sql), client.show(study_id)
+    print(number)
+    if state.questions[number - 1].status == "waiting for approval":
+        say(f"Each other contributor now runs: cipherpool study approve {state.id[:12]} --question {number}")
+    say(f"For the answer, run: cipherpool study result {state.id[:12]} --question {number}")
 
 
 @app.command()
@@ -173,12 +198,36 @@ def result(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only the windows from this date or time on.")
     ] = None,
+    question: Annotated[int | None, typer.Option(metavar="N", help="Of a study of records. Default: the last.")] = None,
 ) -> None:
     """Print the answer."""
     form, start = terminal.format_for(form, output), _moment(since) if since else None
     with terminal.client() as client, terminal.working("Waiting for the answer"):
-        answer = client.result(study_id, wait=math.inf if wait else 0, since=start)
+        answer = client.result(study_id, wait=math.inf if wait else 0, since=start, question=question)
     terminal.print_result(answer, form, output)
+
+
+@app.command()
+def verify(
+    study: Annotated[str, typer.Argument(metavar="ID|FILE", help="A study, or a transcript that was saved.")],
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the transcript, to check offline.")] = None,
+) -> None:
+    """Check every proof of a study under unlynx, with no secret. Exits 1 if anyone cheated, and says who."""
+    with terminal.working("Verifying"):
+        if os.path.isfile(study) or Path(study).suffix == ".zip":
+            if save:
+                raise InputError("--save takes a study's id, and this is a transcript already.")
+            found = cipherpool.verify_transcript(study)
+        else:
+            with terminal.client() as client:
+                found = client.verify(study, save)
+    print(printable(f"Study {found.audit.id} ({found.audit.name}) is {found.audit.status}."))
+    print(f"Verified: the {counted(found.audit.messages, 'signed message')} of its log.")
+    print("".join(f"Verified: {line}.\n" for line in found.checked))
+    print("\n".join(map(str, found.findings)) or "Nobody cheated in any of that.")
+    say("Anyone can make a valid transcript of a study of their own. Compare the id with yours.")
+    if found.findings:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -1,8 +1,6 @@
 """Text keys. Two parties' keys match only if they come out of here the same."""
 
 import re
-import unicodedata
-from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -18,18 +16,6 @@ MAX_LENGTH = 1000
 
 _AS_FLOAT = re.compile(r"(-?[0-9]+)\.0")
 _SHORTENED = re.compile(r"-?[0-9][.,][0-9]+[eE]\+[0-9]+|[0-9]E\+[0-9]{2}")
-
-
-def normalised(text: str, blemishes: Collection[str]) -> str:
-    if blemishes:
-        text = unicodedata.normalize("NFKC", text)
-    if "case" in blemishes:
-        text = unicodedata.normalize("NFKC", text.casefold())
-    if "punctuation" in blemishes:
-        text = "".join(c for c in text if unicodedata.category(c)[0] != "P").strip()
-    if "spaces" in blemishes:
-        text = "".join(c for c in text if not c.isspace() and unicodedata.category(c) != "Cf")
-    return text.lstrip("0") or text[:1] if "leading zeros" in blemishes else text
 
 
 class KeyConverter:
@@ -68,4 +54,4 @@ class KeyConverter:
             raise Unfit("may have lost its last digits", hint)
         if len(text) > MAX_LENGTH or "\0" in text:
             raise Unfit(f"is not a key of up to {MAX_LENGTH:,} characters")
-        return normalised(text, self._field.column.normalise)
+        return self._field.column.normalised(text)

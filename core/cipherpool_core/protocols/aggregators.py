@@ -1,0 +1,29 @@
+"""What the protocols that run on the aggregators have in common."""
+
+from collections.abc import Sequence
+
+from cipherpool_core.plan.plan import Plan
+from cipherpool_core.runtime.terms import Seat
+from cipherpool_core.study import Study
+
+AGGREGATOR = "aggregator"
+HOW_MANY = range(2, 33)
+
+
+def admit_aggregators(study: Study, plan: Plan, seats: Sequence[Seat]) -> list[Seat]:
+    """They can only add, and hide nothing if they all have one operator."""
+    if plan.minimum:
+        raise study.error(("privacy", "min_group"), f"{study.protocol} cannot enforce this", "Use protocol: prefhe.")
+    if plan.program:
+        what = "a join" if plan.join else "ARG_MAX, or an extreme over so wide a range"
+        raise study.error(
+            ("query",), f"{study.protocol} only adds, and so cannot answer {what}", "Use protocol: prefhe."
+        )
+    aggregators = [seat for seat in seats if seat.role == AGGREGATOR]
+    if all(seat.operated_by([aggregators[0].operator]) for seat in aggregators):
+        raise study.error(
+            ("servers",),
+            f"{aggregators[0].operator} operates every aggregator, and so could read every input",
+            "Have another organisation operate one.",
+        )
+    return aggregators

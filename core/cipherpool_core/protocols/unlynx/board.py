@@ -1,0 +1,184 @@
+"""What follows from the published messages, and the check of each. Aggregators, recipients and verifiers share it.
+
+A property derives a value and checks nothing. Whoever applies a secret to one must first have run the checks of
+all that it is made from. Each check takes the aggregators whose messages it looks at, and names one that cheated.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from cipherpool_core.errors import StudyFailedError
+from cipherpool_core.identity import digest
+from cipherpool_core.protocols.unlynx import messages as m
+from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT
+from cipherpool_core.protocols.unlynx.limbs import Range
+from cipherpool_core.runtime.protocol import Kind, Turn
+from cipherpool_core.runtime.transcript import CheatError
+from cipherpool_core.text import listing
+
+
+class Board:
+    def __init__(self, turn: Turn) -> None:
+        self.turn, self.scope, self.parameters = turn, turn.scope, m.parameters_of(turn.scope)
+        self.group, self.aggregators = self.parameters.group, self.parameters.aggregators
+        self.others = [name for name in self.aggregators if name != turn.me]
+
+    def context(self, kind: Kind[m.Published] | Kind[m.Upload], name: str, revision: int = 0) -> bytes:
+        """Ties a proof to its study, its step and its prover."""
+        return digest("unlynx", self.scope.id, kind.name, name, revision)
+
+    def in_round(self, kind: Kind[m.Made] | Kind[m.Switched], name: str) -> bytes:
+        return digest("unlynx", self.scope.id, kind.name, name, self.turn.round)
+
+    def add(self, lists: Iterable[bytes], size: int) -> bytes:
+        """The first `size` bytes of each."""
+        return self.group.add([own[:size] for own in lists], size // self.group.point_bytes)
+
+    # Keys
+
+    @cached_property
+    def keys(self) -> dict[str, bytes]:
+        """These are checked whenever they are used."""
+        found = {}
+        for name, published in self.turn.all(m.KEY).items():
+            if (key := self.group.check_key(published.key, self.context(m.KEY, name))) is None:
+                raise CheatError.by(name, "it does not prove that it has the secret of its key")
+            if not self.group.check_signer(published.signatures):
+                raise CheatError.by(name, "one of its signatures on the digits is wrong")
+            found[name] = key
+        return found
+
+    @cached_property
+    def key(self) -> bytes:
+        return self.add(self.keys.values(), self.group.point_bytes)
+
+    @cached_property
+    def targets(self) -> dict[str, bytes]:
+        """The key of each recipient that signed the study and sent a good one."""
+        published = self.turn.all(m.RECIPIENT_KEY).items()
+        checked = {name: self.group.check_key(x.key, self.context(m.RECIPIENT_KEY, name)) for name, x in published}
+        return {name: key for name, key in checked.items() if key and name in self.turn.progress.approved}
+
+    # Contributions
+
+    def claims(self, party: str, numbers: bytes) -> tuple[bytes, bytes, Sequence[Range], Sequence[bytes]]:
+        """What a party's range proof is about."""
+        parameters, ranges = self.parameters, self.parameters.ranges
+        signers = [parameters.checker_of(self.scope.study.parties, party)] if parameters.trusted else self.aggregators
+        rows = len(numbers) // (len(ranges) * CIPHERTEXT) if parameters.selection else 1
+        return self.key, numbers, ranges * rows, [self.turn.all(m.KEY)[name].signatures for name in signers]
+
+    def is_proven(self, party: str) -> bool:
+        upload, parameters = self.turn.all(m.UPLOAD).get(party), self.parameters
+        context = self.context(m.UPLOAD, party, self.turn.progress.counted[party])
+        if upload is None or not self._fits(upload):
+            return False
+        if parameters.selection and not self.group.check_coins(upload.points + upload.numbers, upload.coins, context):
+            return False
+        claims = self.claims(party, upload.numbers)
+        return parameters.range_proof == "none" or self.group.check_ranges(claims, upload.ranges, context)
+
+    def charges_of(self, name: str) -> list[str]:
+        parties, counted = self.scope.study.parties, self.turn.progress.counted
+        return [party for party in parties if party in counted and self.parameters.checker_of(parties, party) == name]
+
+    def verdict(self, name: str, left_out: Iterable[str]) -> m.Verdict:
+        """With the sum of the rest of this aggregator's parties."""
+        out, uploads = tuple(left_out), self.turn.all(m.UPLOAD)
+        kept = [uploads[party].numbers for party in self.charges_of(name) if party not in out]
+        return m.Verdict(left_out=out, total=self.add(kept, self.vector_bytes))
+
+    def check_verdicts(self, names: Iterable[str], proofs: bool) -> None:
+        uploads = self.turn.all(m.UPLOAD)
+        for name in names:
+            said, charges = self.turn.all(m.VERDICT)[name], self.charges_of(name)
+            for party in charges:
+                out = party in said.left_out
+                unfit = party not in uploads or not self._fits(uploads[party])
+                if out != (not self.is_proven(party) if proofs else out or unfit):
+                    what = f"left out {party}, whose proof holds" if out else f"let in {party}, whose proof fails"
+                    raise CheatError.by(name, f"it {what}")
+            try:
+                right = self.verdict(name, (party for party in charges if party in said.left_out))
+            except ValueError:
+                right = None
+            if said != right:
+                raise CheatError.by(name, "its sum is not that of its parties' ciphertexts")
+
+    @cached_property
+    def left_out(self) -> list[str]:
+        return [party for verdict in self.turn.all(m.VERDICT).values() for party in verdict.left_out]
+
+    @cached_property
+    def parties(self) -> tuple[str, ...]:
+        counted = self.turn.progress.counted
+        return tuple(party for party in self.scope.study.parties if party in counted and party not in self.left_out)
+
+    def check_quorum(self) -> None:
+        if len(self.parties) < self.scope.study.quorum:
+            raise StudyFailedError(
+                f"The proof of {listing(self.left_out, most=5)} fails, which leaves fewer parties than the study needs."
+            )
+
+    @property
+    def vector_bytes(self) -> int:
+        return 0 if self.parameters.selection else len(self.parameters.ranges) * self.parameters.ciphertext_bytes
+
+    def _fits(self, upload: m.Upload) -> bool:
+        if not self.parameters.selection:
+            return len(upload.numbers) == self.vector_bytes
+        cells = self.parameters.cells
+        rows, rest = divmod(len(upload.points), cells.points * CIPHERTEXT)
+        return (
+            not rest
+            and rows <= self.parameters.max_rows
+            and len(upload.numbers) == rows * len(cells.ranges) * CIPHERTEXT
+        )
+
+    # Blinding, for totals and for records
+
+    @property
+    def to_blind(self) -> Sequence[bytes]:
+        raise NotImplementedError
+
+    def blind(self) -> m.Made:
+        context, apart = self.in_round(m.BLINDED, self.turn.me), not self.parameters.selection
+        return m.Made(lists=[self.group.blind(given, apart, context) for given in self.to_blind])
+
+    def check_blinded(self, names: Iterable[str]) -> None:
+        apart = not self.parameters.selection
+        for name in names:
+            made, context = self.turn.all(m.BLINDED)[name].lists, self.in_round(m.BLINDED, name)
+            checks = (
+                self.group.check_blinded(x, apart, own, context) for x, own in zip(self.to_blind, made, strict=True)
+            )
+            if len(made) != len(self.to_blind) or None in checks:
+                raise CheatError.by(name, "its blinded ciphertexts are not multiples of those that it was given")
+
+    @cached_property
+    def blinded(self) -> list[bytes]:
+        made = self.turn.all(m.BLINDED).values()
+        return [self.add((own.lists[at] for own in made), len(given)) for at, given in enumerate(self.to_blind)]
+
+    # The key switch
+
+    @property
+    def totals(self) -> m.Totals:
+        raise NotImplementedError
+
+    def switch(self, secret: bytes) -> m.Switched:
+        totals, context = self.totals, self.in_round(m.SWITCHED, self.turn.me)
+        shares = {
+            name: self.group.switch(secret, key, totals.ciphertexts, context) for name, key in self.targets.items()
+        }
+        return m.Switched(totals=totals, shares=shares)
+
+    def check_switched(self, names: Iterable[str], totals: m.Totals, targets: Mapping[str, bytes]) -> None:
+        for name in names:
+            said, context = self.turn.all(m.SWITCHED)[name], self.in_round(m.SWITCHED, name)
+            if said.totals != totals:
+                raise CheatError.by(name, "it switched other ciphertexts than the result")
+            for recipient, key in targets.items():
+                made = said.shares.get(recipient, b"")
+                if self.group.check_switched(self.keys[name], key, totals.ciphertexts, made, context) is None:
+                    raise CheatError.by(name, f"its key switch to {recipient} is wrong or missing")

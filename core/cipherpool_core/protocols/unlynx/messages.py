@@ -1,0 +1,187 @@
+"""What UnLynx's roles publish. Nothing is sealed: everyone in the study can read and check all of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from cipherpool_core._native import ElGamal
+from cipherpool_core.protocols.aggregators import AGGREGATOR
+from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Cells, Selection
+from cipherpool_core.protocols.unlynx.limbs import Limbs, Range
+from cipherpool_core.record import Count, Record
+from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status
+from cipherpool_core.runtime.terms import Terms
+
+RangeProof = Literal["bulletproofs", "pairing", "none"]
+SMALL_SET = 16
+MAX_MESSAGE = 500_000_000
+_FRAMING = 1024
+
+
+@dataclass(frozen=True)
+class Parameters:
+    range_proof: RangeProof
+    trusted: bool
+    """Whether each party's proof is checked by one aggregator only."""
+
+    aggregators: tuple[str, ...]
+    limbs: tuple[Limbs, ...] = ()
+    """For each slot of the circuit, unless the parties send records."""
+
+    selection: Selection | None = None
+    """Of the study's own query, where they do."""
+
+    standing: tuple[str, ...] | None = None
+    max_rows: int = 0
+
+    @property
+    def cells(self) -> Cells:
+        assert self.selection is not None
+        return self.selection.cells
+
+    @cached_property
+    def ranges(self) -> list[Range]:
+        """Of a party's ciphertexts, or of the numbers in one record."""
+        return self.cells.ranges if self.selection else [x for limbs in self.limbs for x in limbs.ranges]
+
+    @cached_property
+    def group(self) -> ElGamal:
+        return ElGamal(self.range_proof == "pairing", self.sets)
+
+    @cached_property
+    def sets(self) -> list[range]:
+        """A range of few values is proven as membership of a set."""
+        return [range(low, high + 1) for low, high in sorted(set(self.ranges)) if high - low < SMALL_SET]
+
+    @property
+    def ciphertext_bytes(self) -> int:
+        return 2 * self.group.point_bytes
+
+    @cached_property
+    def upload_bytes(self) -> int:
+        """For records it is scaled up from a few rows, whose proofs take more room."""
+        rows = min(self.max_rows, 256) if self.selection else 1
+        signers = 1 if self.trusted else len(self.aggregators)
+        proof = 0 if self.range_proof == "none" else self.group.range_bytes(self.ranges * rows, signers)
+        if not self.selection:
+            return len(self.ranges) * self.ciphertext_bytes + proof + _FRAMING
+        return self.max_rows * self.cells.width * CIPHERTEXT + -(-self.max_rows // rows) * proof + _FRAMING
+
+    def checker_of(self, parties: tuple[str, ...], party: str) -> str:
+        """The aggregator that is responsible for a party."""
+        return self.aggregators[parties.index(party) % len(self.aggregators)]
+
+
+def parameters_of(terms: Terms) -> Parameters:
+    parameters: Parameters = terms.parameters
+    return parameters
+
+
+def has_records(terms: Terms) -> bool:
+    return parameters_of(terms).selection is not None
+
+
+def has_totals(terms: Terms) -> bool:
+    return not has_records(terms)
+
+
+class Secret(Record):
+    """Kept by the role that made it. No kind carries this."""
+
+    key: bytes
+
+
+class Published(Record):
+    key: bytes
+    """With its proof of possession."""
+
+    signatures: bytes = b""
+
+
+class Upload(Record):
+    numbers: bytes
+    ranges: bytes
+    """The proof that they are within their bounds."""
+
+    points: bytes = b""
+    coins: bytes = b""
+    """For records, the proof that the sender made all these ciphertexts."""
+
+
+class Verdict(Record):
+    left_out: tuple[str, ...]
+    total: bytes
+
+
+class Made(Record):
+    lists: list[bytes]
+    """Each is some ciphertexts or shares, and then their proof."""
+
+
+class Totals(Record):
+    parties: tuple[str, ...]
+    ciphertexts: bytes
+    sizes: tuple[Count, ...] = ()
+    """For records, how many each group has."""
+
+
+class Switched(Record):
+    totals: Totals
+    shares: dict[str, bytes]
+    """By recipient, each with its proof."""
+
+
+def _vector_bytes(terms: Terms) -> int:
+    """Some ciphertexts for a party's vector, with two scalars for each."""
+    parameters = parameters_of(terms)
+    return len(parameters.ranges) * (parameters.ciphertext_bytes + 64) + 80 * len(terms.study.parties) + _FRAMING
+
+
+def _round_bytes(terms: Terms) -> int:
+    if has_totals(terms):
+        return _vector_bytes(terms)
+    parameters = parameters_of(terms)
+    rows = parameters.max_rows * len(terms.study.parties)
+    constants = len(parameters.cells.fields) * _FRAMING + 20_000 * CIPHERTEXT
+    return parameters.group.shuffle_bytes(rows, parameters.cells.width) + constants
+
+
+def switched_bytes(terms: Terms) -> int:
+    return (1 + len(terms.study.recipients)) * _round_bytes(terms)
+
+
+_ALL, _PEERS = (PARTY, RECIPIENT, AGGREGATOR), (AGGREGATOR,)
+
+KEY = Kind(
+    "aggregator-key", Published, _PEERS, _ALL, UNDER_WAY, "the others' public keys",
+    max_bytes=lambda terms: (1 + len(parameters_of(terms).sets)) * (96 + 48 * SMALL_SET) + _FRAMING,
+)  # fmt: skip
+RECIPIENT_KEY = Kind(
+    "recipient-key", Published, (RECIPIENT,), _ALL, OPEN, "each recipient's public key", untrusted=True
+)
+UPLOAD = Kind(
+    "contribution", Upload, (PARTY,), _ALL, (Status.COLLECTING,),
+    "each party's input, encrypted under a key of which it holds one part",
+    max_bytes=lambda terms: parameters_of(terms).upload_bytes, contribution=True, untrusted=True, evidence=True,
+)  # fmt: skip
+VERDICT = Kind(
+    "verdict", Verdict, _PEERS, _ALL, UNDER_WAY, "whose proofs hold", max_bytes=_vector_bytes, evidence=True
+)  # fmt: skip
+SHUFFLED = Kind(
+    "shuffled", Made, _PEERS, _ALL, UNDER_WAY, "the records, encrypted afresh in a secret order",
+    max_bytes=_round_bytes, used=has_records, per=Per.ROUND, evidence=True,
+)  # fmt: skip
+BLINDED = Kind(
+    "blinded", Made, _PEERS, _ALL, UNDER_WAY, "ciphertexts times secret factors",
+    max_bytes=_round_bytes, per=Per.ROUND, evidence=True,
+)  # fmt: skip
+OPENED = Kind(
+    "opened", Made, _PEERS, _ALL, UNDER_WAY, "tags, which show which shuffled records agree in a column",
+    max_bytes=_round_bytes, used=has_records, per=Per.ROUND, evidence=True,
+)  # fmt: skip
+SWITCHED = Kind(
+    "switched", Switched, _PEERS, _ALL, UNDER_WAY, "the result, encrypted to each recipient",
+    max_bytes=lambda terms: min(switched_bytes(terms), MAX_MESSAGE), per=Per.ROUND,
+)  # fmt: skip
+
+KINDS = (KEY, RECIPIENT_KEY, UPLOAD, VERDICT, SHUFFLED, BLINDED, OPENED, SWITCHED)

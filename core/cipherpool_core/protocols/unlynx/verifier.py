@@ -1,0 +1,59 @@
+"""Every check that the aggregators and the recipients make, by someone who has no secret."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cipherpool_core.protocols.unlynx import messages as m
+from cipherpool_core.protocols.unlynx.board import Board
+from cipherpool_core.protocols.unlynx.records import RecordsBoard
+from cipherpool_core.protocols.unlynx.totals import TotalsBoard
+from cipherpool_core.runtime.protocol import Finding, Kind, Turn
+
+Stage = tuple[Kind[Any], Callable[[list[str]], None], str]
+
+
+def _in_order(board: Board, stages: list[Stage], prefix: str = "") -> Iterator[str]:
+    """A step that some aggregator has not taken is checked as far as it goes, and ends the check."""
+    for kind, check, what in stages:
+        names = [name for name in board.aggregators if name in board.turn.all(kind)]
+        if kind is m.SHUFFLED:  # Each is made from the one before.
+            names = [name for name, due in zip(names, board.aggregators, strict=False) if name == due]
+        check(names)
+        if names:
+            yield f"{prefix}{what}, by {len(names)} of the {len(board.aggregators)} aggregators"
+        if len(names) < len(board.aggregators):
+            return
+
+
+def _last_stages(board: Board) -> list[Stage]:
+    def switched(names: list[str]) -> None:
+        # A recipient that was late may have been too late for some of the aggregators.
+        sure = {*board.scope.protocol.must_approve(board.scope), *board.turn.progress.counted}
+        for name in names:
+            said = sure | board.turn.all(m.SWITCHED)[name].shares.keys()
+            board.check_switched([name], board.totals, {x: key for x, key in board.targets.items() if x in said})
+
+    return [(m.SWITCHED, switched, "the result, and its switch to each recipient's key")]
+
+
+def verify(turn_of: Callable[[int], Turn]) -> Iterator[str | Finding]:
+    board = TotalsBoard(turn_of(0))
+    progress, total = board.turn.progress, len(board.aggregators)
+    yield f"the keys of {len(board.keys)} of the {total} aggregators"
+    if len(board.keys) < total:
+        return
+    check = (m.VERDICT, lambda names: board.check_verdicts(names, proofs=True), "the parties' proofs, and their sums")
+    yield from _in_order(board, [check])
+    yield from (Finding(party, "the proof that goes with its contribution fails") for party in board.left_out)
+    if len(board.turn.all(m.VERDICT)) < total:
+        return
+    if not board.parameters.selection:
+        yield from _in_order(board, [(m.BLINDED, board.check_blinded, "the blinding of counts"), *_last_stages(board)])
+    for round in progress.granted:
+        own = RecordsBoard(turn_of(round))
+        stages: list[Stage] = [
+            (m.SHUFFLED, own.check_shuffled, "the shuffle"),
+            (m.BLINDED, own.check_blinded, "the blinding of tokens"),
+            (m.OPENED, own.check_opened, "the tags"),
+        ]
+        yield from _in_order(own, [*stages, *_last_stages(own)], f"question {round + 1}: ")
