@@ -18,6 +18,8 @@ GATEWAY = 'namespace="$namespace", server="auth"'
 COMPUTING = f'{CHOSEN}, server!="auth"'  # The gateway exports the queue's gauges too, as zeros.
 PREFHE = f'{CHOSEN}, protocol="prefhe"'
 PRIO = f'{CHOSEN}, protocol="prio"'
+UNLYNX = f'{CHOSEN}, protocol="unlynx"'
+OUTSOURCED = f'{CHOSEN}, protocol="outsourced"'
 
 
 @dataclass(frozen=True)
@@ -236,9 +238,17 @@ def cryptography() -> Dashboard:
         ),
         endings("prefhe"),
     ]
-    return Dashboard(
-        "Cryptography", "What PREFHE costs the key server and the evaluator.", [costs, steps(PREFHE), flow]
-    )
+    stored = [
+        traffic("Stored tables", "piece|query|answer"),
+        Panel(
+            "Queries to stored tables",
+            "A question is cut into several. A failed one was refused, and its table is unchanged.",
+            "ops",
+            {"{{outcome}}": rate("cipherpool_steps_total", f'{OUTSOURCED}, step="answer_query"', "outcome")},
+        ),
+    ]
+    about = "What PREFHE and stored tables cost the key server and the evaluator."
+    return Dashboard("Cryptography", about, [costs, steps(PREFHE), flow, stored])
 
 
 def queue() -> Dashboard:
@@ -330,6 +340,20 @@ def prio() -> Dashboard:
     return Dashboard("Prio", "Reports, from intake to verdict.", [totals, flow, steps(PRIO), gateway])
 
 
+def unlynx() -> Dashboard:
+    flow = [
+        traffic("Ciphertexts and proofs", "aggregator-key|verdict|shuffled|blinded|opened|switched"),
+        Panel(
+            "Attempts at steps",
+            "Failed means that an aggregator caught a cheat, or that too few parties' proofs held.",
+            "ops",
+            {"{{step}} {{outcome}}": rate("cipherpool_steps_total", UNLYNX, "step, outcome")},
+        ),
+        endings("unlynx"),
+    ]
+    return Dashboard("UnLynx", "What proving and checking cost the aggregators.", [steps(UNLYNX), flow])
+
+
 def _panel(panel: Panel) -> dict[str, Any]:
     defaults: dict[str, Any] = {"unit": panel.unit, "min": 0}
     options: dict[str, Any] = {"legend": {"showLegend": True, "placement": "bottom"}, "tooltip": {"mode": "multi"}}
@@ -413,7 +437,7 @@ def _json(value: object, indent: str = "") -> str:
 def files() -> dict[str, str]:
     return {
         f"{make.__name__}.json": _json(_model(make.__name__, make())) + "\n"
-        for make in (overview, cryptography, queue, prio)
+        for make in (overview, cryptography, queue, prio, unlynx)
     }
 
 

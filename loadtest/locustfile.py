@@ -32,6 +32,14 @@ class PrioOverGrpc(StudyUser):
     scenario, transport = "prio", "gRPC"
 
 
+class UnlynxOverRest(StudyUser):
+    scenario, transport = "unlynx", "REST"
+
+
+class UnlynxOverGrpc(StudyUser):
+    scenario, transport = "unlynx", "gRPC"
+
+
 class OutsourcedOverRest(StudyUser):
     scenario, transport = "outsourced", "REST"
 

@@ -5,7 +5,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 PLAN_VARIABLE = "LOADTEST_PLAN"
-USERS = {"login": [1, 4, 16], "prefhe": [1, 2, 4], "prio": [1, 2, 4], "outsourced": [1, 2, 4], "reports": [1, 4, 16]}
+USERS = {
+    "login": [1, 4, 16],
+    "prefhe": [1, 2, 4],
+    "prio": [1, 2, 4],
+    "unlynx": [1, 2, 4],
+    "outsourced": [1, 2, 4],
+    "reports": [1, 4, 16],
+}
 """The scenarios, and the numbers of users that each steps through by default."""
 
 SCHEMES = {"REST": "http", "gRPC": "grpc"}

@@ -39,7 +39,7 @@ def everyone(stack, members):
     return cast
 
 
-@pytest.mark.parametrize("name", ["millionaires", "auction", "vote", "claims"])
+@pytest.mark.parametrize("name", ["millionaires", "auction", "vote", "claims", "registry"])
 def test_an_example_between_parties(everyone, name):
     study = load_study(EXAMPLES / name / "study.yaml")
     files = {party: [EXAMPLES / name / f"{party}.csv"] for party in study.parties}
@@ -49,6 +49,8 @@ def test_an_example_between_parties(everyone, name):
         everyone[party].approve(study_id)
     for party, (file,) in files.items():
         everyone[party].contribute(study_id, file)
+    if name == "registry":
+        recipient.ask(study_id)
     result = recipient.result(study_id)
     assert plain(result.rows) == plain(in_the_clear(study, files))
     assert any("withheld" in note for note in result.notes) == bool(study.privacy)

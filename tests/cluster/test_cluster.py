@@ -35,7 +35,7 @@ def ready(release, component):
 
 def test_an_install_works_and_passes_its_own_test(consortium):
     assert "can decrypt every party's input" in consortium.apply()
-    assert re.findall(r"(\w+) gave the right answer", consortium.test()) == ["prefhe", "prio"]
+    assert re.findall(r"(\w+) gave the right answer", consortium.test()) == ["prefhe", "prio", "unlynx", "outsourced"]
 
 
 def test_the_notes_lead_to_a_first_study_with_the_image_as_the_client(consortium):

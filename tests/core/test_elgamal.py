@@ -138,7 +138,7 @@ def _times(scalar):
 def _by_hand(value, v, challenge=None):
     """One digit of 0..15, under a signer and a key whose secrets are known here, so that every point is a multiple.
 
-    With v = 0 it needs no signature. With `challenge`, it is chosen first, as Algorithm 2 allows, and a is fitted to it.
+    With v = 0 it needs no signature. A `challenge` is chosen first, as Algorithm 2 allows, and a is fitted to it.
     """
     k, r, s, t, m = 11, 12, 13, 14, 15
     group, key = ElGamal(True), _times(k)

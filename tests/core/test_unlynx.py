@@ -276,9 +276,10 @@ def test_a_question_runs_only_with_every_contributors_consent_to_that_very_text(
 @pytest.mark.parametrize("proof", ["bulletproofs", "none"])
 def test_a_party_that_copies_anothers_record_is_left_out(proof):
     play = Play(records(min_parties=2, range_proof=proof))
-    stolen = lambda own: own.model_copy(
-        update={"points": play.read(kinds.UPLOAD, sender="north").points[: len(own.points)]}
-    )
+
+    def stolen(own):
+        return own.model_copy(update={"points": play.read(kinds.UPLOAD, sender="north").points[: len(own.points)]})
+
     cheat(play, "south", kinds.UPLOAD, stolen)
     assert asked(uploaded(play)).answer.rows == (("oslo", 2, 5), ("århus", 1, -7))
 

@@ -23,12 +23,12 @@ from cipherpool_core.runtime.protocol import Per
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
 from harness.deployment import Deployment, revive
-from support import expected, study
+from support import expected, study, wait_for
 from support.inside import entries, keyring, sql
 
 PARTIES = ["north", "south", "east", "west"]
 PER_STUDY = 5
-NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close"}
+NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close", "consent"}
 
 
 KEY = {"id": {"type": "key"}}
@@ -54,6 +54,8 @@ VARIANTS = {
             "u": {"from": ["west"], "max_rows": 30, "columns": KEY},
         },
     ),
+    "unlynx": variant(protocol="unlynx"),
+    "records": variant(protocol="unlynx", records=True, range_proof="none"),
     "stored": variant(protocol="outsourced") | {"parties": ["north"]},
 }
 
@@ -68,6 +70,7 @@ def moments(data):
         if step.role == seat.role
     ]
     never = NEVER_SENT ^ {"close", "contribution"} if terms.series else NEVER_SENT
+    never = never - {"close"} if terms.takes_questions else never
     kinds = [name for name, kind in lifecycle.kinds(terms).items() if kind.per is not Per.BATCH and name not in never]
     return found + [("auth", "message", name) for name in kinds]
 
@@ -191,6 +194,10 @@ def play(stack, clients, study_id, rows, draw):
     else:
         for party, table in tables.items():
             clients[party].contribute(study_id, table)
+        if north.show(study_id).status is Status.COLLECTING:  # It holds records.
+            north.ask(study_id)
+            north.close(study_id)
+            wait_for(lambda: north.show(study_id).status.ended, 180)
     return tuple(row[bool(series) :] for row in north.result(study_id).rows)
 
 

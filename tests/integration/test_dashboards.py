@@ -139,7 +139,9 @@ def give_certificate(stack, folder):
 
 def run_studies(stack, members, files):
     north = members["north"]
-    answered = [pool(members, files), pool(members, files, protocol="prio")]
+    answered = [pool(members, files, protocol=protocol) for protocol in ("prefhe", "prio", "unlynx")]
+    north.tables.put("t", files["north"], study(), replace=True)
+    assert north.tables.query("SELECT SUM(x) FROM t").rows == ((7014,),)
     too_few = north.propose(study(protocol="prio", parties=["north"], min_batch=50))
     north.approve(too_few)
     north.contribute(too_few, files["north"])

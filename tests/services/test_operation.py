@@ -13,7 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 from cipherpool._internal.stack import Stack, every_seat
-from cipherpool.errors import InputError, StudyFailedError
+from cipherpool.errors import InputError, NotFoundError, StudyFailedError
 from cipherpool_core.api.tracing import traced
 from cipherpool_service import shared_redis
 from cipherpool_service.database import Database
@@ -159,6 +159,18 @@ def test_the_gateway_deletes_a_study_that_has_outlived_its_time(own, files):
         north.result(study_id, wait=60)
     assert not sql(own, "auth", "SELECT 1 FROM chunks WHERE scope = :id AND kind = 'contribution'", id=study_id)
     wait_for(lambda: keyring(own, "keyserver").key(study_id) is None)
+
+
+def test_a_transcript_is_deleted_in_time_and_its_result_is_kept(own, files):
+    north, study_id = own.members["north"], pool(own.members, files, protocol="unlynx")
+    assert north.result(study_id).rows == expected(ROWS)
+    assert north.verify(study_id).findings == ()
+    with down(own, "auth"):
+        sql(own, "auth", "UPDATE scopes SET expires = 0 WHERE id = :id", id=study_id)
+    wait_for(lambda: not sql(own, "auth", "SELECT 1 FROM chunks WHERE scope = :id AND kind = 'verdict'", id=study_id))
+    with pytest.raises(NotFoundError, match="no longer"):
+        north.verify(study_id)
+    assert north.result(study_id).rows == expected(ROWS)
 
 
 def test_settings_that_would_lose_or_leak_something_are_refused(new_database, tmp_path):

@@ -16,12 +16,12 @@ ROWS = {
 }
 
 
-def cli(*arguments, status=0):
+def cli(*arguments, status=0, shown=False):
     done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     assert status != 2 or done.stdout == ""
-    return done.stderr if status else done.stdout
+    return done.stderr if status and not shown else done.stdout
 
 
 def shared(name):
