@@ -5,10 +5,19 @@ from collections import Counter
 
 import pytest
 
-from cipherpool_core.errors import DataError, StateError, StudyError, StudyFailedError, VerificationError
+from cipherpool_core.errors import (
+    DataError,
+    ForbiddenError,
+    StateError,
+    StudyError,
+    StudyFailedError,
+    VerificationError,
+)
+from cipherpool_core.identity import digest
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.protocols.unlynx import messages as kinds
 from cipherpool_core.protocols.unlynx.board import Board
+from cipherpool_core.protocols.unlynx.cells import Field
 from cipherpool_core.runtime import lifecycle, transcript
 from cipherpool_core.runtime.audit import Log
 from cipherpool_core.runtime.explain import explain
@@ -179,7 +188,7 @@ def _at(kind, fault):
             return body.model_copy(update={"total": fault(body.total, 64)})
         if kind is kinds.SWITCHED:
             return body.model_copy(update={"shares": {"north": fault(body.shares["north"], 64)}})
-        return kinds.Made(lists=[fault(body.lists[0], 64), *body.lists[1:]])
+        return body.model_copy(update={"lists": [fault(body.lists[0], 64), *body.lists[1:]]})
 
     return change
 
@@ -187,7 +196,7 @@ def _at(kind, fault):
 def _caught(play, name, run):
     with pytest.raises(VerificationError, match=f"{name} cheated|disagree"):
         run()
-    assert verified(play).findings[-1].name == name
+    assert (verified(play).findings[-1].name, verified(play).findings[-1].certain) == (name, True)
 
 
 @pytest.mark.parametrize("fault", [_dropped, _altered, _duplicated])
@@ -246,12 +255,9 @@ def test_records_are_grouped_by_text_that_nobody_declared_and_tags_differ_betwee
     assert len(verified(play).checked) == 10
     sent = [body for body in play.bodies.values() if len(body) > 300]
     assert not any(b"oslo" in body for body in sent)
-    assert (
-        max(
-            Counter(body[at : at + 32] for body in set(sent) for at in range(len(body) - 300, len(body) - 200)).values()
-        )
-        == 1
-    )
+    opened = [play.opened((m.envelope, play.bodies[m.envelope.id])) for m in play.log if m.envelope.kind == "opened"]
+    shares = Counter(own[at : at + 32] for made in opened for own in made.lists for at in range(0, 5 * 32, 32))
+    assert (len(opened), max(shares.values())) == (6, 1)
 
 
 def test_a_question_runs_only_with_every_contributors_consent_to_that_very_text():
@@ -273,6 +279,59 @@ def test_a_question_runs_only_with_every_contributors_consent_to_that_very_text(
     assert play.release(round=2).answer.rows == ((5,),)
 
 
+def _shown_instead(play, kind, sender, parcel):
+    """The log as the gateway tells it to someone else."""
+    play.bodies[parcel[0].id] = parcel[1]
+    play.log = [
+        m.model_copy(update={"envelope": parcel[0]})
+        if (m.envelope.kind, m.envelope.sender) == (kind.name, sender)
+        else m
+        for m in play.log
+    ]
+
+
+@pytest.mark.parametrize("forked", ["question", "key"])
+def test_a_gateway_that_tells_two_histories_gets_no_answer_accepted_and_no_aggregator_condemned(forked):
+    play = uploaded(Play(records()))
+    asked(play)
+    if forked == "question":
+        _shown_instead(
+            play, QUESTION, "north", play.parcels("north", QUESTION(Question(sql=BY_TOWN.replace("'a'", "'b'"))))[0]
+        )
+    else:
+        other = play.scope.parameters.group.key_pair(
+            digest("unlynx", play.scope.id, kinds.KEY.name, "aggregator-2", 0)
+        )[1]
+        _shown_instead(
+            play, kinds.KEY, "aggregator-2", play.parcels("aggregator-2", kinds.KEY(kinds.Published(key=other)))[0]
+        )
+    play.serve = lambda: None
+    with pytest.raises(VerificationError, match="or else the gateway"):
+        play.release()
+    assert [finding.certain for finding in verified(play).findings] == [False]
+
+
+def test_a_late_key_a_junk_question_and_an_answer_without_consent_change_nothing():
+    play = uploaded(Play(records()))
+    with pytest.raises(StateError, match="after that member's approval"):
+        play.post(*play.parcels("north", kinds.RECIPIENT_KEY(kinds.Published(key=b"")))[0])
+    play.post(*play.forge("north", b"junk", kind="question"))
+    with pytest.raises(ForbiddenError, match="not been approved"):
+        play.post(*play.forge("aggregator-1", kind="shuffled"))
+    assert len(asked(play, 1).answer.rows) == 2
+    assert (verified(play).findings, len(verified(play).checked)) == ((), 6)
+
+
+def test_false_text_under_a_true_token_spoils_no_group(monkeypatch):
+    play, points = Play(records("SELECT town, COUNT(*) FROM t GROUP BY town")), Field.points
+    uploaded(play, {"north": [{"town": "oslo"}], "south": []})
+    with monkeypatch.context() as patch:
+        patch.setattr(Field, "points", lambda field, cell: points(field, cell)[:32] + points(field, None)[32:])
+        play.contribute("west", Rows(batches=batches(play.scope.study, [{"town": "oslo"}] * 9)))
+    release = asked(play)
+    assert (release.answer.rows, release.notes[0][:16]) == ((("oslo", 1),), "Left out: 9 rows")
+
+
 @pytest.mark.parametrize("proof", ["bulletproofs", "none"])
 def test_a_party_that_copies_anothers_record_is_left_out(proof):
     play = Play(records(min_parties=2, range_proof=proof))
@@ -285,8 +344,6 @@ def test_a_party_that_copies_anothers_record_is_left_out(proof):
 
 
 def test_a_record_out_of_range_is_left_out_and_a_key_that_is_no_value_is_noted(monkeypatch):
-    from cipherpool_core.protocols.unlynx.cells import Field
-
     play = Play(records("SELECT g, COUNT(*) FROM t GROUP BY g", min_parties=2))
     cheat(play, "south", kinds.UPLOAD, inflated(play))
     points = Field.points
@@ -322,6 +379,7 @@ def test_text_that_is_too_long_is_named():
                 "SUM(x) FILTER (WHERE g = 'a') FROM t",
             )
         ),
+        (records(f"{BY_TOWN} HAVING town = 'OSLO'"), "write 'OSLO' as 'oslo'"),
         (records("SELECT COUNT(*) FROM t GROUP BY party"), "party has no value"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -338,5 +396,6 @@ def test_explain_spells_out_what_each_variant_costs():
     assert "checked by one aggregator" in explained(totals(verifiers="trusted"))
     assert not any(words in explained(totals()) for words in ("checked by one", "limb", "unlabelled"))
     assert "sizes of unlabelled groups: which shuffled rows agree in town and in g" in explained(records())
+    assert "agree in town" in explained(records("SELECT COUNT(*) FROM t", queries=[BY_TOWN]))
     assert "lie without limit" in explained(records(range_proof="none"))
     assert "this query too: SELECT COUNT(*) FROM t" in explained(records(queries=["SELECT COUNT(*) FROM t"]))

@@ -1,6 +1,7 @@
 """UnLynx through real servers: questions to records, and transcripts."""
 
 import zipfile
+from dataclasses import replace
 
 import pytest
 
@@ -92,10 +93,13 @@ def test_parties_upload_records_once_and_recipients_ask_what_they_approve(stack,
     with pytest.raises(StateError, match="fixed"):
         south.contribute(study_id, [{"town": "Oslo", "x": 31}])
     assert command("analyst", "ask", study_id, "SELECT SUM(x) AS s FROM t WHERE town = 'Oslo'") == "2\n"
-    north.approve(study_id, question=2)
+    asked = north.show(study_id).questions[1]
+    with pytest.raises(VerificationError, match="another text"):
+        north.approve(study_id, question=replace(asked, sql="SELECT COUNT(*) FROM t"))
+    north.approve(study_id, question=asked)
     with pytest.raises(StateError, match="waiting for approval from south"):
         analyst.result(study_id)
-    assert "town = 'Oslo'" in str(south.explain(study_id, question=2))
+    assert "town = 'Oslo'" in str(south.explain(study_id, question=asked))
     command("south", "approve", study_id, "--question", "2")
     assert command("analyst", "result", study_id, "--format", "csv") == "s\n35\n"
 

@@ -10,12 +10,13 @@ from sqlglot import exp
 
 from cipherpool_core.plan.compiler import about_the_query, compile_plan
 from cipherpool_core.plan.evaluate import evaluate
-from cipherpool_core.plan.expression import Datum, Expr, Refusal
+from cipherpool_core.plan.expression import Datum, Expr, Refusal, walk
 from cipherpool_core.plan.layout import Layout, Sums
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.plan.syntax import parse
 from cipherpool_core.plan.wording import describe
 from cipherpool_core.study import Column, Study
+from cipherpool_core.text import printable
 
 Test = tuple[Expr, Datum]
 """A column, and a value that it may equal. None stands for NULL."""
@@ -31,7 +32,14 @@ def compile_with_text(study: Study) -> Plan:
     labels = dict.fromkeys(["a", "b", *(unicodedata.normalize("NFC", text).strip() for text in literals)])
     texts = {key: Column(type="category", values=tuple(labels)) for key, x in table.columns.items() if not x.has_code}
     declared = study.model_copy(update={"tables": {name: table.model_copy(update={"columns": table.columns | texts})}})
-    return replace(compile_plan(declared), undeclared=tuple(texts))
+    plan = replace(compile_plan(declared), undeclared=tuple(texts))
+    # The filter's constants are normalised when they become tokens. These meet the keys in the clear.
+    for node in walk([*plan.outputs, *(x.expression for x in plan.order), *filter(None, [plan.having])]):
+        keys = [table.columns[str(x.value)] for x in node.args if x.op == "column" and x.value in texts]
+        for text in (x.value for x in node.args if x.op == "literal" and isinstance(x.value, str)):
+            if node.kind == "boolean" and keys and (normal := keys[0].normalised(text)) != text:
+                raise study.error(("query",), printable(f"keys are normalised, so write '{text}' as '{normal}'"))
+    return plan
 
 
 def _unfit(what: str) -> Refusal:

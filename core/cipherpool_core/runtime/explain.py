@@ -92,7 +92,7 @@ def _closing(terms: Terms) -> str:
         more = counted(len(terms.protocol.standing(terms) or ()), "query", "queries")
         text = (
             f"The parties upload their rows once. Recipients may then ask the {more} in the study at any time, and "
-            "any other that every contributor approves, until its proposer closes it"
+            "any other that every contributor approves, until its proposer closes it. The first question fixes the rows"
         )
     elif study.quorum < len(study.parties):
         text += f", or when its proposer closes it with {counted(study.quorum, 'contribution')} or more"

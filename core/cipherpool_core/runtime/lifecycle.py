@@ -78,6 +78,7 @@ class Question(Record):
 QUESTION = Kind(
     "question", Question, (RECIPIENT,), EVERYONE, (Status.COLLECTING,), "a query",
     max_bytes=lambda terms: 4 * MAX_QUERY + 64, per=Per.ROUND, used=lambda terms: terms.takes_questions,
+    untrusted=True,
 )  # fmt: skip
 CONSENT = replace(QUESTION, name="consent", senders=(PARTY,), reveals="a signature on a query")
 
@@ -319,5 +320,10 @@ def advance(scope: Scope, progress: Progress, envelope: Envelope, now: datetime)
         raise StateError("The gateway ended collection before the study's deadline.")
     if kind is WINDOW and scope.series and now + CLOCK_SKEW < scope.series.start(envelope.round + 1):
         raise StateError("The gateway ended a window early.")
+    if kind.with_approval and envelope.sender in progress.approved:
+        raise StateError(f"The {envelope} comes after that member's approval.")
+    answers = scope.takes_questions and kind.per is Per.ROUND and scope.holds(envelope.sender, SERVER)
+    if answers and envelope.round not in progress.granted:
+        raise ForbiddenError(f"The {envelope} is about a question that has not been approved.")
     effect = _contribute if kind.contribution else _open_batch if kind.opens_batch else _EFFECTS.get(kind)
     return effect(scope, progress, envelope) if effect else progress

@@ -100,6 +100,9 @@ class Kind(Generic[Body]):
     cites: Callable[[Body], Collection[int]] | None = None
     """The parts of the messages that a step which reads this one needs as `Need.CITED`."""
 
+    with_approval: bool = False
+    """A member sends it before its approval, or never."""
+
     evidence: bool = False
     """Only a verifier needs it once the study is over. It is kept for a time, if the study was released or failed."""
 
@@ -172,6 +175,9 @@ class Turn:
     more: bool
     """A step for a round may be given its batches' states a page at a time, in order. If more are to come it
     sends nothing, and is run again with what it keeps now."""
+
+    digests: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
+    """Of each body that came for the inbox, even one that could not be read, by kind and sender."""
 
     @property
     def rows(self) -> Rows:
@@ -315,9 +321,11 @@ class Finding:
 
     name: str
     what: str
+    certain: bool = True
+    """If not, the gateway may have shown it other messages than the log now has."""
 
     def __str__(self) -> str:
-        return f"{self.name} cheated: {self.what}."
+        return f"{self.name}{'' if self.certain else ', or else the gateway,'} cheated: {self.what}."
 
 
 def _compile(study: Study) -> Plan:

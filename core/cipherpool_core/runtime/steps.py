@@ -151,11 +151,13 @@ def run(task: Task, identity: Identity) -> Done:
     step = step_named(scope, task.step)
     inbox: dict[str, dict[str, Record]] = {kind.name: {} for kind in step.needs}
     needs = {kind.name: need for kind, need in step.needs.items()}
+    digests: dict[str, dict[str, bytes]] = {kind.name: {} for kind in step.needs}
     for envelope, body in task.inbox:
+        digests[envelope.kind][envelope.sender] = envelope.digest
         if (record := unwrap(scope, identity, (envelope, body))) is not None:
             inbox[envelope.kind][str(envelope.part) if needs[envelope.kind] is Need.CITED else envelope.sender] = record
     name = scope.name_of(identity)
-    turn = Turn(scope, task.progress, name, inbox, task.kept, task.replayed, *task.unit, task.rows, task.more)
+    turn = Turn(scope, task.progress, name, inbox, task.kept, task.replayed, *task.unit, task.rows, task.more, digests)
     outcome = step.run(turn)
 
     def outbox() -> Iterator[Parcel]:

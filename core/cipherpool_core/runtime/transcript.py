@@ -27,9 +27,10 @@ class CheatError(VerificationError):
     finding: Finding
 
     @classmethod
-    def by(cls, name: str, what: str) -> "CheatError":
-        error = cls(str(Finding(name, what)), "Anyone in the study can confirm it with: cipherpool study verify")
-        error.finding = Finding(name, what)
+    def by(cls, name: str, what: str, certain: bool = True) -> "CheatError":
+        finding = Finding(name, what, certain)
+        error = cls(str(finding), "Anyone in the study can confirm it with: cipherpool study verify")
+        error.finding = finding
         return error
 
 
@@ -54,17 +55,19 @@ def verify(log: Log, body_of: Callable[[Message], bytes]) -> Verification:
 
     def turn(round: int) -> Turn:
         inbox: dict[str, dict[str, Record]] = {name: {} for name in kinds}
+        digests: dict[str, dict[str, bytes]] = {name: {} for name in kinds}
         for message in messages:
             envelope = message.envelope
             if envelope.round == round or kinds[envelope.kind].per is Per.STUDY:
                 envelope.check_body([body := body_of(message)])
+                digests[envelope.kind][envelope.sender] = envelope.digest
                 try:
                     record = steps.unwrap(scope, None, (envelope, body))
                 except VerificationError:
                     raise CheatError.by(envelope.sender, f"its {envelope.kind} message cannot be read") from None
                 if record is not None:
                     inbox[envelope.kind][envelope.sender] = record
-        return Turn(scope, log.progress, "", inbox, {}, (), round, 0, None, False)
+        return Turn(scope, log.progress, "", inbox, {}, (), round, 0, None, False, digests)
 
     assert scope.protocol.verify is not None
     found: list[str | Finding] = []

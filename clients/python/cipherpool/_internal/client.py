@@ -14,7 +14,7 @@ from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
-from cipherpool._internal.state import StudyLog, StudyState
+from cipherpool._internal.state import Asked, StudyLog, StudyState
 from cipherpool._internal.transport import CaLike
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -186,12 +186,12 @@ class Client:
     def show(self, study_id: str) -> StudyState:
         return self._open(study_id).state()
 
-    def explain(self, study_id: str, *, question: int | None = None) -> Explanation:
+    def explain(self, study_id: str, *, question: Asked | None = None) -> Explanation:
         """Who learns what under a proposed study, or one question to it, with its real servers and their operators."""
         log = self._open(study_id)
         if question is None:
             return explain(log.scope)
-        return explain(questions.terms_of(log, question))
+        return explain(questions.terms_of(log, question.number, question.sql))
 
     def preview(self, study: StudyLike) -> Explanation:
         """The same for a study that has not been proposed, with the servers that it would get."""
@@ -212,11 +212,11 @@ class Client:
             return f"This machine will not be able to contribute. {error}"
         return None
 
-    def approve(self, study_id: str, *, question: int | None = None) -> StudyState:
-        """Signs the study, or that question to its records. It stops at an unconfirmed or changed fingerprint."""
+    def approve(self, study_id: str, *, question: Asked | None = None) -> StudyState:
+        """Signs the study, or one of its `questions`. It stops at an unconfirmed or changed fingerprint."""
         log = self._open(study_id)
         if question is not None:
-            questions.consent(log, self.name, question)
+            questions.consent(log, self.name, question.number, question.sql)
         elif self.name not in log.progress.approved:
             self._expect(log, "approve", *OPEN)
             self._check_trust(log)

@@ -4,7 +4,7 @@ from cipherpool._internal import answers
 from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
 from cipherpool._internal.state import StudyLog
-from cipherpool_core.errors import ForbiddenError, InputError, StateError, StudyFailedError
+from cipherpool_core.errors import ForbiddenError, InputError, StateError, StudyFailedError, VerificationError
 from cipherpool_core.runtime.lifecycle import CONSENT, QUESTION, Question
 from cipherpool_core.runtime.protocol import RECIPIENT
 from cipherpool_core.runtime.terms import Terms
@@ -17,9 +17,9 @@ def _check_takes_questions(log: StudyLog) -> None:
         )
 
 
-def terms_of(log: StudyLog, number: int) -> Terms:
+def terms_of(log: StudyLog, number: int, sql: str) -> Terms:
     _check_takes_questions(log)
-    return log.scope.asking(log.question(number - 1).sql, f"question {number}")
+    return log.scope.asking(sql, f"question {number}")
 
 
 def ask(log: StudyLog, name: str, sql: str | None) -> int:
@@ -31,13 +31,15 @@ def ask(log: StudyLog, name: str, sql: str | None) -> int:
     log.say(QUESTION(Question(sql=text)), round=round)
     log.refresh()
     if name in log.progress.counted:
-        consent(log, name, round + 1)
+        consent(log, name, round + 1, text)
     return round + 1
 
 
-def consent(log: StudyLog, name: str, number: int) -> None:
-    """A query that cannot be run gets none: it would fail the study."""
-    terms, progress = terms_of(log, number), log.progress
+def consent(log: StudyLog, name: str, number: int, sql: str) -> None:
+    """To the text that the member has seen, whatever the log says now. A query that cannot be run gets none."""
+    terms, progress = terms_of(log, number, sql), log.progress
+    if log.question(number - 1).sql != sql:
+        raise VerificationError(f"The gateway now has another text for question {number}.", "Nothing was signed.")
     if number - 1 not in progress.granted and not (number == progress.asked and name in progress.consents):
         log.say(CONSENT(Question(sql=terms.study.query)), round=number - 1)
         log.refresh()

@@ -90,7 +90,8 @@ class StudyLog:
 
     def read(self, message: Message, kind: Kind[Body]) -> Body:
         body = steps.unwrap(self.scope, self._session.identity, (message.envelope, self._session.download(message)))
-        assert isinstance(body, kind.body)
+        if not isinstance(body, kind.body):
+            raise VerificationError(f"The {message.envelope} cannot be read.")
         return body
 
     def say(self, *drafts: Draft, round: int = 0) -> None:

@@ -35,6 +35,6 @@ UNLYNX = Protocol(
     explain=explain,
     must_approve=lambda terms: terms.study.named_recipients or (),  # A recipient sends its key when it approves.
     compile=admission.compile,
-    standing=lambda terms: messages.parameters_of(terms).standing,
+    standing=lambda terms: list(messages.parameters_of(terms).standing or ()) or None,
     verify=verify,
 )

@@ -59,14 +59,14 @@ def _for_records(study: Study, plan: Plan, options: Options, common: Parameters)
             f"a shuffle of {rows:,} records could take {size(largest)}, and the limit is {size(MAX_MESSAGE)}",
             f"Set max_rows to {int(table.max_rows * 0.99 * MAX_MESSAGE / largest):,} or less, or drop some columns.",
         )
+    standing = {study.query.strip(): (selection := _selection(study, plan, cells))}
     for number, sql in enumerate(options.queries):
         other = study.model_copy(update={"query": sql})
         try:
-            _selection(other, compile(other), cells)
+            standing[sql.strip()] = _selection(other, compile(other), cells)
         except StudyError as error:
             raise study.error(("queries", number), error.message.partition("query: ")[2], error.hint) from None
-    standing = tuple(dict.fromkeys(sql.strip() for sql in (study.query, *options.queries)))
-    return replace(common, selection=_selection(study, plan, cells), standing=standing, max_rows=table.max_rows)
+    return replace(common, selection=selection, standing=standing, max_rows=table.max_rows)
 
 
 def _for_totals(study: Study, plan: Plan, options: Options, common: Parameters) -> Parameters:

@@ -38,7 +38,7 @@ def make_key(turn: Turn) -> Outcome:
 def _judge(turn: Turn) -> Outcome:
     board = Board(turn)
     unproven = (party for party in board.charges_of(turn.me) if not board.is_proven(party))
-    return Outcome(send=[VERDICT(board.verdict(turn.me, unproven))])
+    return Outcome(send=[board.signed(VERDICT, board.verdict(turn.me, unproven))])
 
 
 def _confirm(board: Board) -> None:
@@ -55,7 +55,7 @@ def check_and_add(turn: Turn) -> Outcome:
 @step(AGGREGATOR, Status.EVALUATING, needs=_VERDICTS, emits=(BLINDED,), when=has_totals)
 def blind_counts(turn: Turn) -> Outcome:
     _confirm(board := TotalsBoard(turn))
-    return Outcome(send=[BLINDED(board.blind())])
+    return Outcome(send=[board.signed(BLINDED, board.blind())])
 
 
 @step(
@@ -70,7 +70,7 @@ def blind_counts(turn: Turn) -> Outcome:
 def switch_totals(turn: Turn) -> Outcome:
     board = TotalsBoard(turn)
     board.check_blinded(board.others)
-    return Outcome(send=[SWITCHED(board.switch(turn.state(make_key, Secret).key))])
+    return Outcome(send=[board.signed(SWITCHED, board.switch(turn.state(make_key, Secret).key))])
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs={**_UPLOADS, QUESTION: Need.ONE}, emits=(VERDICT,))
@@ -97,7 +97,7 @@ def shuffle(turn: Turn) -> Outcome:
     """The aggregators take turns, so one secret order among them hides whose row is which."""
     board = RecordsBoard(turn)
     board.check_shuffled(board.aggregators[: board.aggregators.index(turn.me)])
-    return Outcome(send=[SHUFFLED(board.shuffle())])
+    return Outcome(send=[board.signed(SHUFFLED, board.shuffle())])
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs=_SHUFFLES, after=(shuffle,), emits=(BLINDED,), per=Per.ROUND)
@@ -105,7 +105,7 @@ def tag(turn: Turn) -> Outcome:
     """Distributed deterministic tagging, first half: multiply each compared column by a secret."""
     board = RecordsBoard(turn)
     board.check_shuffled(board.aggregators[board.aggregators.index(turn.me) + 1 :])
-    return Outcome(send=[BLINDED(board.blind())])
+    return Outcome(send=[board.signed(BLINDED, board.blind())])
 
 
 @step(AGGREGATOR, Status.COLLECTING, {**_SHUFFLES, BLINDED: Need.EACH}, (make_key, tag), (OPENED,), Per.ROUND)
@@ -113,7 +113,7 @@ def open_tags(turn: Turn) -> Outcome:
     """Second half: decrypt the products together."""
     board = RecordsBoard(turn)
     board.check_blinded(board.others)
-    return Outcome(send=[OPENED(board.open_tags(turn.state(make_key, Secret).key))])
+    return Outcome(send=[board.signed(OPENED, board.open_tags(turn.state(make_key, Secret).key))])
 
 
 @step(
@@ -127,7 +127,7 @@ def open_tags(turn: Turn) -> Outcome:
 def switch_groups(turn: Turn) -> Outcome:
     board = RecordsBoard(turn)
     board.check_opened(board.others)
-    return Outcome(send=[SWITCHED(board.switch(turn.state(make_key, Secret).key))])
+    return Outcome(send=[board.signed(SWITCHED, board.switch(turn.state(make_key, Secret).key))])
 
 
 @step(AGGREGATOR, Status.EVALUATING, after=(make_key, switch_groups), last=True, when=has_records)

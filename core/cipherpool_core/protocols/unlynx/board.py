@@ -6,15 +6,18 @@ all that it is made from. Each check takes the aggregators whose messages it loo
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 from cipherpool_core.errors import StudyFailedError
 from cipherpool_core.identity import digest
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT
 from cipherpool_core.protocols.unlynx.limbs import Range
-from cipherpool_core.runtime.protocol import Kind, Turn
+from cipherpool_core.runtime.protocol import Draft, Kind, Turn
 from cipherpool_core.runtime.transcript import CheatError
 from cipherpool_core.text import listing
+
+Body = TypeVar("Body", bound=m.Derived)
 
 
 class Board:
@@ -33,6 +36,28 @@ class Board:
     def add(self, lists: Iterable[bytes], size: int) -> bytes:
         """The first `size` bytes of each."""
         return self.group.add([own[:size] for own in lists], size // self.group.point_bytes)
+
+    def basis(self, kind: Kind[Any], name: str) -> dict[str, bytes]:
+        """What this machine has, of the messages from which `name` makes its own of this kind."""
+        found: dict[str, bytes] = {}
+        for other, digests in self.turn.digests.items():
+            if other == m.RECIPIENT_KEY.name:
+                found |= {f"{other} {sender}": own for sender, own in digests.items()}
+                continue
+            chained = other == kind.name == m.SHUFFLED.name
+            senders = self.aggregators[: self.aggregators.index(name)] if chained else sorted(digests)
+            found[other] = digest("basis", *(x for sender in senders for x in (sender, digests.get(sender, b""))))
+        return found
+
+    def signed(self, kind: Kind[Body], body: Body) -> Draft:
+        return kind(body.model_copy(update={"basis": self.basis(kind, self.turn.me)}))
+
+    def said(self, kind: Kind[Body], name: str) -> Body:
+        """An aggregator's message, once it is known to rest on the same history."""
+        body, own = self.turn.all(kind)[name], self.basis(kind, name)
+        if any(own.get(key, theirs) != theirs for key, theirs in body.basis.items()):
+            raise CheatError.by(name, f"its {kind.name} message is made from others than the log has", certain=False)
+        return body
 
     # Keys
 
@@ -59,6 +84,11 @@ class Board:
         checked = {name: self.group.check_key(x.key, self.context(m.RECIPIENT_KEY, name)) for name, x in published}
         return {name: key for name, key in checked.items() if key and name in self.turn.progress.approved}
 
+    @property
+    def entitled(self) -> set[str]:
+        """Those whose keys came before anything was computed. Another's may have been too late for some aggregators."""
+        return {*self.scope.protocol.must_approve(self.scope), *self.turn.progress.counted}
+
     # Contributions
 
     def claims(self, party: str, numbers: bytes) -> tuple[bytes, bytes, Sequence[Range], Sequence[bytes]]:
@@ -69,14 +99,26 @@ class Board:
         return self.key, numbers, ranges * rows, [self.turn.all(m.KEY)[name].signatures for name in signers]
 
     def is_proven(self, party: str) -> bool:
-        upload, parameters = self.turn.all(m.UPLOAD).get(party), self.parameters
-        context = self.context(m.UPLOAD, party, self.turn.progress.counted[party])
+        if not self._is_its_own(party):
+            return False
+        upload, context = (
+            self.turn.all(m.UPLOAD)[party],
+            self.context(m.UPLOAD, party, self.turn.progress.counted[party]),
+        )
+        claims = self.claims(party, upload.numbers)
+        return self.parameters.range_proof == "none" or self.group.check_ranges(claims, upload.ranges, context)
+
+    def _is_its_own(self, party: str) -> bool:
+        """The cheap part, which even a trusted aggregator's peers check: copied records would show any column."""
+        upload, context = (
+            self.turn.all(m.UPLOAD).get(party),
+            self.context(m.UPLOAD, party, self.turn.progress.counted[party]),
+        )
         if upload is None or not self._fits(upload):
             return False
-        if parameters.selection and not self.group.check_coins(upload.points + upload.numbers, upload.coins, context):
-            return False
-        claims = self.claims(party, upload.numbers)
-        return parameters.range_proof == "none" or self.group.check_ranges(claims, upload.ranges, context)
+        return not self.parameters.selection or self.group.check_coins(
+            upload.points + upload.numbers, upload.coins, context
+        )
 
     def charges_of(self, name: str) -> list[str]:
         parties, counted = self.scope.study.parties, self.turn.progress.counted
@@ -89,20 +131,18 @@ class Board:
         return m.Verdict(left_out=out, total=self.add(kept, self.vector_bytes))
 
     def check_verdicts(self, names: Iterable[str], proofs: bool) -> None:
-        uploads = self.turn.all(m.UPLOAD)
         for name in names:
-            said, charges = self.turn.all(m.VERDICT)[name], self.charges_of(name)
+            said, charges = self.said(m.VERDICT, name), self.charges_of(name)
             for party in charges:
                 out = party in said.left_out
-                unfit = party not in uploads or not self._fits(uploads[party])
-                if out != (not self.is_proven(party) if proofs else out or unfit):
+                if out != (not self.is_proven(party) if proofs else out or not self._is_its_own(party)):
                     what = f"left out {party}, whose proof holds" if out else f"let in {party}, whose proof fails"
                     raise CheatError.by(name, f"it {what}")
             try:
                 right = self.verdict(name, (party for party in charges if party in said.left_out))
             except ValueError:
                 right = None
-            if said != right:
+            if right is None or (said.left_out, said.total) != (right.left_out, right.total):
                 raise CheatError.by(name, "its sum is not that of its parties' ciphertexts")
 
     @cached_property
@@ -148,7 +188,7 @@ class Board:
     def check_blinded(self, names: Iterable[str]) -> None:
         apart = not self.parameters.selection
         for name in names:
-            made, context = self.turn.all(m.BLINDED)[name].lists, self.in_round(m.BLINDED, name)
+            made, context = self.said(m.BLINDED, name).lists, self.in_round(m.BLINDED, name)
             checks = (
                 self.group.check_blinded(x, apart, own, context) for x, own in zip(self.to_blind, made, strict=True)
             )
@@ -175,7 +215,7 @@ class Board:
 
     def check_switched(self, names: Iterable[str], totals: m.Totals, targets: Mapping[str, bytes]) -> None:
         for name in names:
-            said, context = self.turn.all(m.SWITCHED)[name], self.in_round(m.SWITCHED, name)
+            said, context = self.said(m.SWITCHED, name), self.in_round(m.SWITCHED, name)
             if said.totals != totals:
                 raise CheatError.by(name, "it switched other ciphertexts than the result")
             for recipient, key in targets.items():

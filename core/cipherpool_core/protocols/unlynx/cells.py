@@ -41,6 +41,13 @@ def token(cell: Cell) -> bytes:
     return shown + hashlib.shake_256(hashed).digest(CARRIED - len(shown))
 
 
+def _scrambled(text: bytes, token: bytes) -> bytes:
+    """Its own inverse. Two values then share no point, so the tags of these show no more than the token's."""
+    return bytes(
+        a ^ b for a, b in zip(text, hashlib.shake_256(b"cipherpool text" + token).digest(len(text)), strict=True)
+    )
+
+
 def carried(points: bytes) -> bytes:
     return b"".join(points[at + 1 : at + 1 + CARRIED] for at in range(0, len(points), POINT))
 
@@ -70,7 +77,7 @@ class Field:
                 printable(f"{self.name} has the value {str(cell)[:80]}, of more than {self.texts * CARRIED} bytes."),
                 "The study's author can raise text_bytes.",
             )
-        return ElGamal.embed(token(cell) + text.ljust(self.texts * CARRIED, b"\0"))
+        return ElGamal.embed(token(cell) + _scrambled(text.ljust(self.texts * CARRIED, b"\0"), token(cell)))
 
     def numbers(self, cell: Cell) -> list[int]:
         value = self.column.categories[cell] if self.column.values and isinstance(cell, int) else cell
@@ -90,7 +97,8 @@ class Field:
 
     def value_in(self, node: Expr, points: bytes) -> Datum:
         """Raises `ValueError` unless these are the points of one value of the column."""
-        shown, text = carried(points[:POINT]), carried(points[POINT:]).rstrip(b"\0")
+        shown = carried(points[:POINT])
+        text = _scrambled(carried(points[POINT:]), shown).rstrip(b"\0")
         code = int.from_bytes(shown[1:9], "big", signed=True)
         cell = None if not shown[0] else text.decode() if self.texts else code
         if self.points(cell) != points or (isinstance(cell, int) and not self.column.low <= cell <= self.column.high):
@@ -156,33 +164,41 @@ class Selection:
         return [at for numbers, block in blocks for at in (numbers if block.summands else numbers[:1])]
 
     @cached_property
+    def tests(self) -> dict[int, list[Test]]:
+        """What is tagged, each with the tests of it. All of a key is, so that a party which sends a true token with
+        false text makes a group of its own, and spoils nobody's label.
+        """
+        found: dict[int, list[Test]] = {place: [] for place in self.labels}
+        for test in self.question.tests:
+            found.setdefault(self._token(test), []).append(test)
+        return found
+
+    @cached_property
     def places(self) -> list[int]:
-        """What is shuffled. The tokens of the tagged columns come first."""
-        tokens = [self.cells.points_of[str(x.value)][0] for x in self.question.tagged]
-        return list(dict.fromkeys([*tokens, *self.labels, *self.sums])) or [0]  # A bare COUNT(*) needs rows too.
+        """What is shuffled."""
+        return [*self.tests, *dict.fromkeys(self.sums)] or [0]  # A bare COUNT(*) needs rows too.
 
     def pick(self, shuffled: bytes, places: Sequence[int]) -> bytes:
         return pick(shuffled, len(self.places), list(map(self.places.index, places)))
 
-    def tests_of(self, column: Expr) -> list[Test]:
-        return [test for test in self.question.tests if test[0] == column]
-
     def to_tag(self, shuffled: bytes) -> Iterator[bytes]:
-        """For each tagged column, its tokens and then those of the query's constants, which need no encryption."""
-        for at, column in enumerate(self.question.tagged):
-            cells = (self.field(column).cell_of(*test) for test in self.tests_of(column))
-            constants = b"".join(bytes(POINT) + ElGamal.embed(token(cell)) for cell in cells)
-            yield pick(shuffled, len(self.places), [at]) + constants
+        """For each tagged place, its ciphertexts and then the tokens of the constants, which need no encryption."""
+        for place, tests in self.tests.items():
+            cells = (self.field(column).cell_of(column, value) for column, value in tests)
+            yield self.pick(shuffled, [place]) + b"".join(bytes(POINT) + ElGamal.embed(token(x)) for x in cells)
 
     def groups(self, tags: Sequence[bytes], rows: int) -> list[int | None]:
         """Each row's group, numbered in the order in which they first appear. None if the filter drops it."""
-        columns = {x: np.frombuffer(own, f"V{POINT}") for x, own in zip(self.question.tagged, tags, strict=True)}
+        columns = {place: np.frombuffer(own, f"V{POINT}") for place, own in zip(self.tests, tags, strict=True)}
 
         def holds(test: Test) -> Any:
-            column = columns[test[0]]
-            return column[:rows] == column[rows + self.tests_of(test[0]).index(test)]
+            column = columns[self._token(test)]
+            return column[:rows] == column[rows + self.tests[self._token(test)].index(test)]
 
         passes = np.broadcast_to(self.question.passes(holds), rows).tolist()
         numbers: dict[tuple[bytes, ...], int] = {}
-        keyed = zip(passes, *(columns[key][:rows].tolist() for key in self.question.keys), strict=True)
+        keyed = zip(passes, *(columns[place][:rows].tolist() for place in self.labels), strict=True)
         return [numbers.setdefault(tuple(key), len(numbers)) if passed else None for passed, *key in keyed]
+
+    def _token(self, test: Test) -> int:
+        return self.cells.points_of[str(test[0].value)][0]

@@ -68,7 +68,9 @@ def explain(terms: Terms) -> Account:
         ),
         "A party may lie without limit, because the study has no range proofs."
         if parameters.range_proof == "none"
-        else f"A party that lies is held to the declared bounds of each {'value' if selection else 'total'}.",
+        else "Each row of a party that lies adds no more to a sum than its column's bounds, and to a count 0 or 1."
+        if selection
+        else "A party that lies is held to the declared bounds of each total.",
     ]
     warnings = []
     if parameters.trusted:
@@ -79,7 +81,10 @@ def explain(terms: Terms) -> Account:
         )
     if selection:
         warnings += [_tags(selection), "Everyone in the study can tell how many rows each party has."]
-        warnings += [f"Approving the study approves this query too:\n{sql}" for sql in (parameters.standing or ())[1:]]
+        warnings += [
+            "\n".join([f"Approving the study approves this query too: {sql}", _tags(other), *_of_records(other)[1:]])
+            for sql, other in list((parameters.standing or {}).items())[1:]
+        ]
     summary = (
         f"each party encrypts {'each of its rows' if selection else 'its own totals'} under a key that the "
         f"{len(parameters.aggregators)} aggregators hold together (ElGamal {_PROOFS[parameters.range_proof]}). They "

@@ -1,8 +1,11 @@
 """What UnLynx's roles publish. Nothing is sealed: everyone in the study can read and check all of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
+
+from pydantic import Field
 
 from cipherpool_core._native import ElGamal
 from cipherpool_core.protocols.aggregators import AGGREGATOR
@@ -31,7 +34,7 @@ class Parameters:
     selection: Selection | None = None
     """Of the study's own query, where they do."""
 
-    standing: tuple[str, ...] | None = None
+    standing: Mapping[str, Selection] | None = None
     max_rows: int = 0
 
     @property
@@ -98,7 +101,13 @@ class Published(Record):
     signatures: bytes = b""
 
 
-class Upload(Record):
+class Derived(Record):
+    basis: dict[str, bytes] = Field(default_factory=dict)
+    """Digests of the messages that it was made from. Without them, a gateway that told two histories could make an
+    honest sender look a cheat, or pass the answer to one question off as that to another."""
+
+
+class Upload(Derived):
     numbers: bytes
     ranges: bytes
     """The proof that they are within their bounds."""
@@ -108,12 +117,12 @@ class Upload(Record):
     """For records, the proof that the sender made all these ciphertexts."""
 
 
-class Verdict(Record):
+class Verdict(Derived):
     left_out: tuple[str, ...]
     total: bytes
 
 
-class Made(Record):
+class Made(Derived):
     lists: list[bytes]
     """Each is some ciphertexts or shares, and then their proof."""
 
@@ -125,7 +134,7 @@ class Totals(Record):
     """For records, how many each group has."""
 
 
-class Switched(Record):
+class Switched(Derived):
     totals: Totals
     shares: dict[str, bytes]
     """By recipient, each with its proof."""
@@ -134,7 +143,7 @@ class Switched(Record):
 def _vector_bytes(terms: Terms) -> int:
     """Some ciphertexts for a party's vector, with two scalars for each."""
     parameters = parameters_of(terms)
-    return len(parameters.ranges) * (parameters.ciphertext_bytes + 64) + 80 * len(terms.study.parties) + _FRAMING
+    return len(parameters.ranges) * (parameters.ciphertext_bytes + 64) + 200 * len(terms.study.members) + _FRAMING
 
 
 def _round_bytes(terms: Terms) -> int:
@@ -143,7 +152,7 @@ def _round_bytes(terms: Terms) -> int:
     parameters = parameters_of(terms)
     rows = parameters.max_rows * len(terms.study.parties)
     constants = len(parameters.cells.fields) * _FRAMING + 20_000 * CIPHERTEXT
-    return parameters.group.shuffle_bytes(rows, parameters.cells.width) + constants
+    return parameters.group.shuffle_bytes(rows, parameters.cells.width) + constants + _vector_bytes(terms)
 
 
 def switched_bytes(terms: Terms) -> int:
@@ -157,7 +166,14 @@ KEY = Kind(
     max_bytes=lambda terms: (1 + len(parameters_of(terms).sets)) * (96 + 48 * SMALL_SET) + _FRAMING,
 )  # fmt: skip
 RECIPIENT_KEY = Kind(
-    "recipient-key", Published, (RECIPIENT,), _ALL, OPEN, "each recipient's public key", untrusted=True
+    "recipient-key",
+    Published,
+    (RECIPIENT,),
+    _ALL,
+    OPEN,
+    "each recipient's public key",
+    untrusted=True,
+    with_approval=True,
 )
 UPLOAD = Kind(
     "contribution", Upload, (PARTY,), _ALL, (Status.COLLECTING,),

@@ -26,4 +26,4 @@ def encrypt(turn: Turn) -> Outcome:
         points=points,
         coins=group.prove_coins(points + numbers, more + coins, context) if parameters.selection else b"",
     )
-    return Outcome(send=[UPLOAD(upload)])
+    return Outcome(send=[board.signed(UPLOAD, upload)])

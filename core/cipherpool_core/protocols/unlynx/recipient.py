@@ -91,7 +91,7 @@ def decrypt(turn: Turn) -> Outcome:
         raise VerificationError(
             "The aggregators disagree on the result.", "To see who cheated: cipherpool study verify"
         )
-    if turn.me not in board.targets or not (turn.me in totals.parties or all(turn.me in x.shares for x in switched)):
+    if turn.me not in board.targets or not (turn.me in board.entitled or all(turn.me in x.shares for x in switched)):
         raise StateError(f"This result was not switched to {turn.me}.", "A recipient must approve before it is made.")
     board.check_switched(board.aggregators, totals, {turn.me: board.targets[turn.me]})
     shares = board.add((own.shares[turn.me] for own in switched), len(totals.ciphertexts))

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cipherpool_core.errors import VerificationError
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Selection
@@ -19,6 +20,8 @@ from cipherpool_core.runtime.transcript import CheatError
 class RecordsBoard(Board):
     @cached_property
     def selection(self) -> Selection:
+        if not self.turn.all(QUESTION):
+            raise VerificationError("The parties approved a question that cannot be read.")
         selection = m.parameters_of(self.scope.asking(self.turn.one(QUESTION).sql)).selection
         assert selection is not None
         return selection
@@ -41,7 +44,7 @@ class RecordsBoard(Board):
 
     def check_shuffled(self, names: Iterable[str]) -> None:
         for name in names:
-            given, made = self.to_shuffle(name), self.turn.all(m.SHUFFLED)[name].lists
+            given, made = self.to_shuffle(name), self.said(m.SHUFFLED, name).lists
             context, width = self.in_round(m.SHUFFLED, name), len(self.selection.places)
             if len(made) != 2 or self.group.check_shuffled(self.key, given, width, b"".join(made), context) != made[0]:
                 raise CheatError.by(name, "its shuffle does not hold the records that it was given")
@@ -56,7 +59,7 @@ class RecordsBoard(Board):
 
     def check_opened(self, names: Iterable[str]) -> None:
         for name in names:
-            made, context = self.turn.all(m.OPENED)[name].lists, self.in_round(m.OPENED, name)
+            made, context = self.said(m.OPENED, name).lists, self.in_round(m.OPENED, name)
             pairs = zip(self.blinded, made, strict=True)
             checks = (self.group.check_switched(self.keys[name], None, given, own, context) for given, own in pairs)
             if len(made) != len(self.blinded) or None in checks:

@@ -27,10 +27,8 @@ def _in_order(board: Board, stages: list[Stage], prefix: str = "") -> Iterator[s
 
 def _last_stages(board: Board) -> list[Stage]:
     def switched(names: list[str]) -> None:
-        # A recipient that was late may have been too late for some of the aggregators.
-        sure = {*board.scope.protocol.must_approve(board.scope), *board.turn.progress.counted}
         for name in names:
-            said = sure | board.turn.all(m.SWITCHED)[name].shares.keys()
+            said = board.entitled | board.turn.all(m.SWITCHED)[name].shares.keys()
             board.check_switched([name], board.totals, {x: key for x, key in board.targets.items() if x in said})
 
     return [(m.SWITCHED, switched, "the result, and its switch to each recipient's key")]
@@ -44,8 +42,16 @@ def verify(turn_of: Callable[[int], Turn]) -> Iterator[str | Finding]:
         return
     check = (m.VERDICT, lambda names: board.check_verdicts(names, proofs=True), "the parties' proofs, and their sums")
     yield from _in_order(board, [check])
-    yield from (Finding(party, "the proof that goes with its contribution fails") for party in board.left_out)
+    for party in board.left_out:
+        upload, keys = board.turn.all(m.UPLOAD).get(party), board.basis(m.UPLOAD, party)[m.KEY.name]
+        misled = upload is not None and upload.basis.get(m.KEY.name, keys) != keys
+        yield Finding(party, "the proof that goes with its contribution fails", certain=not misled)
     if len(board.turn.all(m.VERDICT)) < total:
+        return
+    if len(board.parties) < board.scope.study.quorum:
+        rounds = map(turn_of, progress.granted or [0])
+        went_on = {name for turn in rounds for name in turn.all(m.BLINDED)}
+        yield from (Finding(name, "it went on with fewer parties than the study needs") for name in sorted(went_on))
         return
     if not board.parameters.selection:
         yield from _in_order(board, [(m.BLINDED, board.check_blinded, "the blinding of counts"), *_last_stages(board)])

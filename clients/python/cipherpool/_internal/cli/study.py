@@ -128,15 +128,19 @@ def approve(
 ) -> None:
     """Read who learns what, then sign the study. It asks first only at a terminal."""
     with terminal.client() as client:
-        study_id = client.show(study_id).id  # What is signed below is then what was shown.
+        state = client.show(study_id)
+        # What is signed below is then what was shown.
+        study_id, asked = state.id, next((x for x in state.questions if x.number == question), None)
+        if question is not None and asked is None:
+            raise InputError(f"The study has no question {question}.", f"See: cipherpool study show {study_id[:12]}")
         client.check_fingerprints(study_id)
         what = "study" if question is None else "question"
-        say(f"{client.explain(study_id, question=question)}\n")
+        say(f"{client.explain(study_id, question=asked)}\n")
         if obstacle := client.obstacle(study_id):
             say(f"Warning: {obstacle}\n")
         if not yes and sys.stdin.isatty() and not typer.confirm(f"Sign this {what}?", err=True):
             raise InputError(f"The {what} was not approved.")
-        _report(client.approve(study_id, question=question))
+        _report(client.approve(study_id, question=asked))
 
 
 @app.command()
