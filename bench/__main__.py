@@ -6,7 +6,20 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("login", "pooled", "prio", "proofs", "stored", "join", "multiplication", "libraries", "memory")
+NAMES = (
+    "login",
+    "pooled",
+    "prio",
+    "proofs",
+    "ranges",
+    "comparison",
+    "records",
+    "stored",
+    "join",
+    "multiplication",
+    "libraries",
+    "memory",
+)
 
 
 def main(names: list[str]) -> None:

@@ -1,25 +1,49 @@
 """Timing, memory and tables."""
 
+import os
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
 
 from cipherpool._internal.stack import Stack
 
+NATIVE = Path(__file__).parents[1] / "core/native"
 
-def medians(*rivals: Callable[[], object], rounds: int = 5, repeat: int = 1, warm: bool = True) -> list[float]:
+
+def example(name: str) -> Path:
+    """Builds a peer that is written in Rust."""
+    subprocess.run(["cargo", "build", "-q", "--release", "--locked", "--example", name], cwd=NATIVE, check=True)
+    return NATIVE / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples" / name
+
+
+def medians(
+    *rivals: Callable[[], object],
+    rounds: int = 5,
+    repeat: int = 1,
+    warm: bool = True,
+    clock: Callable[[], float] = time.perf_counter,
+) -> list[float]:
     """Seconds per call. The rivals take turns, by default after one round of warming up."""
     samples: list[list[float]] = [[] for _ in rivals]
     for _ in range(rounds + warm):
         for rival, times in zip(rivals, samples, strict=True):
-            started = time.perf_counter()
+            started = clock()
             for _ in range(repeat):
                 rival()
-            times.append((time.perf_counter() - started) / repeat)
+            times.append((clock() - started) / repeat)
     return [statistics.median(times[warm:]) for times in samples]
+
+
+def on_one_core(work: Callable[[], object]) -> None:
+    """In a new process, because blst spreads a sum of products over as many cores as it first finds."""
+    with ProcessPoolExecutor(1, get_context("spawn"), os.sched_setaffinity, (0, {min(os.sched_getaffinity(0))})) as own:
+        own.submit(work).result()
 
 
 def peak_megabytes(pid: int | str = "self") -> float:

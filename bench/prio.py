@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from bench.measure import largest_server, medians, table, verdict
+from bench.measure import example, largest_server, medians, table, verdict
 from cipherpool import Client, Device
 from cipherpool._internal.stack import Stack
 from cipherpool_core.runtime.terms import Seat, declared_seats
@@ -21,7 +21,6 @@ from harness.backends import Backends
 BINS = 100
 SIZES = (25_000, 100_000)
 CORES = len(os.sched_getaffinity(0))
-NATIVE = Path(__file__).parents[1] / "core/native"
 STUDY = {
     "name": "bench",
     "protocol": "prio",
@@ -44,7 +43,7 @@ def report(url: str, token: str, values: list[int]) -> None:
 
 def measure(client: Client, url: str, reports: int) -> list[float]:
     """From the proposal to the decoded answer. The devices' work is included, as it is in the peer."""
-    values = bins(reports)
+    values, program = bins(reports), example("bare_prio")
 
     def ours() -> None:
         study_id = client.propose(STUDY)
@@ -55,7 +54,6 @@ def measure(client: Client, url: str, reports: int) -> list[float]:
         assert [row[1:] for row in client.result(study_id).rows] == sorted(Counter(values).items())
 
     def bare() -> None:
-        program = NATIVE / "target/release/examples/bare_prio"
         subprocess.run([program, str(reports), str(CORES)], check=True, stdout=subprocess.DEVNULL)
 
     with ProcessPoolExecutor(CORES, get_context("spawn")) as devices:
@@ -75,7 +73,6 @@ def series(label: str, settings: Callable[[Seat], Mapping[str, str]]) -> Iterato
 
 
 def main() -> None:
-    subprocess.run(["cargo", "build", "-q", "--release", "--locked", "--example", "bare_prio"], cwd=NATIVE, check=True)
     with Backends(fsync=True) as backends:
         rows = [*series("SQLite", lambda seat: {}), *series("PostgreSQL and Redis", backends.settings)]
     table(

@@ -1,5 +1,7 @@
 """Every role of a study in this process: real steps, sealed and signed, with no network and no database."""
 
+import time
+from collections import defaultdict
 from datetime import datetime, timezone
 from typing import Any
 
@@ -7,7 +9,7 @@ from cipherpool_core.identity import Identity
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message, Parcel
-from cipherpool_core.runtime.protocol import Kind, Release, Step
+from cipherpool_core.runtime.protocol import Kind, Per, Release, Step
 from cipherpool_core.runtime.scope import open_scope, sign_study
 from cipherpool_core.runtime.terms import declared_seats
 from cipherpool_core.study import Study
@@ -30,6 +32,8 @@ class Solo:
         self._log: list[Message] = []
         self._bodies: list[bytes] = []
         self._kept: dict[tuple[str, str], dict[int, bytes | None]] = {}
+        self.seconds: dict[str, float] = defaultdict(float)
+        """The processor time of each name's steps, without the gateway's work."""
 
     def approve(self) -> None:
         for name in self.scope.study.members:
@@ -42,10 +46,15 @@ class Solo:
         assert needed is not None
         inbox = [(message.envelope, self._bodies[message.sequence]) for message in needed]
         kept = {before.name: self._kept.get((name, before.name), {}) for before in step.after}
+        if step.per is Per.BATCH:
+            kept |= {x.name: {part: kept[x.name][part]} for x in step.after if x.per is Per.BATCH}
         task = steps.Task(self.scope.signed, step.name, unit, self._progress, inbox, kept, rows=rows)
+        started = time.process_time()
         done = steps.run(task, self._keys[name])
-        self._kept[name, step.name] = {part: done.keep}
-        self._post(*done.outbox)
+        outbox = list(done.outbox)
+        self.seconds[name] += time.process_time() - started
+        self._kept.setdefault((name, step.name), {})[part] = done.keep
+        self._post(*outbox)
         return done.release
 
     def read(self, kind: Kind[Any], reader: str) -> dict[int, Any]:
