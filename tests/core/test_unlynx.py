@@ -18,8 +18,7 @@ from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.protocols.unlynx import messages as kinds
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import Field
-from cipherpool_core.runtime import lifecycle, transcript
-from cipherpool_core.runtime.audit import Log
+from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.lifecycle import CONSENT, QUESTION, Question
 from cipherpool_core.runtime.steps import Unit
@@ -73,16 +72,6 @@ def asked(play, round=0):
     return play.release(recipient, round)
 
 
-def verified(play):
-    return transcript.verify(Log(None, play.scope, play.progress, play.log), lambda m: play.bodies[m.envelope.id])
-
-
-def cheat(play, name, kind, change):
-    play.rewrite(kind, change)
-    meddle = play.meddle
-    play.meddle = lambda sender, parcel: meddle(sender, parcel) if sender == name else parcel
-
-
 def test_random_studies_agree_with_the_oracle():
     def small(case):
         try:
@@ -129,8 +118,8 @@ def test_a_recipient_sees_no_count_behind_a_zero_test():
         None,
         660,
     ]
-    assert verified(play).findings == ()
-    assert len(verified(play).checked) == 4
+    assert play.verified().findings == ()
+    assert len(play.verified().checked) == 4
 
 
 def inflated(play):
@@ -148,10 +137,10 @@ def inflated(play):
 @pytest.mark.parametrize("verifiers", ["all", "trusted"])
 def test_a_party_whose_proof_fails_is_left_out_and_named(proof, verifiers):
     play = Play(totals(range_proof=proof, verifiers=verifiers, min_parties=2))
-    cheat(play, "south", kinds.UPLOAD, inflated(play))
+    play.cheat("south", kinds.UPLOAD, inflated(play))
     assert play.pool(VECTORS) == [1, 1, 700]
     assert (play.release().parties, play.release().notes) == (("north", "west"), ["The proof of south failed."])
-    assert [finding.name for finding in verified(play).findings] == ["south"]
+    assert [finding.name for finding in play.verified().findings] == ["south"]
 
 
 @pytest.mark.parametrize("body", ["copied", "unreadable"])
@@ -165,7 +154,7 @@ def test_too_few_parties_are_left_and_nothing_is_released(body):
     with pytest.raises(StudyFailedError, match="The proof of west fails"):
         play.serve()
     assert not any(m.envelope.kind == kinds.BLINDED.name for m in play.log)
-    assert [finding.name for finding in verified(play).findings] == ["west"]
+    assert [finding.name for finding in play.verified().findings] == ["west"]
 
 
 def _dropped(data, size):
@@ -196,7 +185,7 @@ def _at(kind, fault):
 def _caught(play, name, run):
     with pytest.raises(VerificationError, match=f"{name} cheated|disagree"):
         run()
-    assert (verified(play).findings[-1].name, verified(play).findings[-1].certain) == (name, True)
+    assert (play.verified().findings[-1].name, play.verified().findings[-1].certain) == (name, True)
 
 
 @pytest.mark.parametrize("fault", [_dropped, _altered, _duplicated])
@@ -213,7 +202,7 @@ def test_an_aggregator_that_drops_alters_or_duplicates_a_ciphertext_is_named(for
     name = "aggregator-1" if fault is _altered else "aggregator-2"
     play = Play(form())
     play.order = lambda names: sorted(names, key=name.__eq__)
-    cheat(play, name, kind, _at(kind, fault))
+    play.cheat(name, kind, _at(kind, fault))
     _caught(play, name, lambda: play.pool(VECTORS) if form is totals else asked(uploaded(play)))
     honest = [m.envelope.kind for m in play.log if m.envelope.sender.startswith("agg") and m.envelope.sender != name]
     assert kind is kinds.SWITCHED or kinds.SWITCHED.name not in honest
@@ -233,26 +222,26 @@ def test_other_lies_of_an_aggregator_are_named(lie):
             lambda body: {"totals": body.totals.model_copy(update={"parties": ("north",)})},
         ),
     }[lie]
-    cheat(play, name, kind, lambda body: body.model_copy(update=change(body)))
+    play.cheat(name, kind, lambda body: body.model_copy(update=change(body)))
     _caught(play, name, lambda: play.pool(VECTORS))
 
 
 @pytest.mark.parametrize("verifiers", ["all", "trusted"])
 def test_an_aggregator_that_lets_a_bad_value_in_is_stopped_unless_it_is_trusted(verifiers, monkeypatch):
     play, is_proven = Play(totals(verifiers=verifiers)), Board.is_proven
-    cheat(play, "south", kinds.UPLOAD, inflated(play))
+    play.cheat("south", kinds.UPLOAD, inflated(play))
     monkeypatch.setattr(Board, "is_proven", lambda board, x: board.turn.me == "aggregator-2" or is_proven(board, x))
     with pytest.raises(VerificationError, match="let in south" if verifiers == "all" else "outside the study's bounds"):
         play.pool(VECTORS)
-    assert str(verified(play).findings[0]) == "aggregator-2 cheated: it let in south, whose proof fails."
+    assert str(play.verified().findings[0]) == "aggregator-2 cheated: it let in south, whose proof fails."
 
 
 def test_records_are_grouped_by_text_that_nobody_declared_and_tags_differ_between_questions():
     play = uploaded(Play(records(), aggregators=3))
     for round in range(2):
         assert asked(play, round).answer.rows == (("oslo", 3, 35), ("århus", 1, -7))
-    assert verified(play).findings == ()
-    assert len(verified(play).checked) == 10
+    assert play.verified().findings == ()
+    assert len(play.verified().checked) == 10
     sent = [body for body in play.bodies.values() if len(body) > 300]
     assert not any(b"oslo" in body for body in sent)
     opened = [play.opened((m.envelope, play.bodies[m.envelope.id])) for m in play.log if m.envelope.kind == "opened"]
@@ -308,7 +297,7 @@ def test_a_gateway_that_tells_two_histories_gets_no_answer_accepted_and_no_aggre
     play.serve = lambda: None
     with pytest.raises(VerificationError, match="or else the gateway"):
         play.release()
-    assert [finding.certain for finding in verified(play).findings] == [False]
+    assert [finding.certain for finding in play.verified().findings] == [False]
 
 
 def test_a_late_key_a_junk_question_and_an_answer_without_consent_change_nothing():
@@ -319,7 +308,7 @@ def test_a_late_key_a_junk_question_and_an_answer_without_consent_change_nothing
     with pytest.raises(ForbiddenError, match="not been approved"):
         play.post(*play.forge("aggregator-1", kind="shuffled"))
     assert len(asked(play, 1).answer.rows) == 2
-    assert (verified(play).findings, len(verified(play).checked)) == ((), 6)
+    assert (play.verified().findings, len(play.verified().checked)) == ((), 6)
 
 
 def test_false_text_under_a_true_token_spoils_no_group(monkeypatch):
@@ -339,13 +328,13 @@ def test_a_party_that_copies_anothers_record_is_left_out(proof):
     def stolen(own):
         return own.model_copy(update={"points": play.read(kinds.UPLOAD, sender="north").points[: len(own.points)]})
 
-    cheat(play, "south", kinds.UPLOAD, stolen)
+    play.cheat("south", kinds.UPLOAD, stolen)
     assert asked(uploaded(play)).answer.rows == (("oslo", 2, 5), ("århus", 1, -7))
 
 
 def test_a_record_out_of_range_is_left_out_and_a_key_that_is_no_value_is_noted(monkeypatch):
     play = Play(records("SELECT g, COUNT(*) FROM t GROUP BY g", min_parties=2))
-    cheat(play, "south", kinds.UPLOAD, inflated(play))
+    play.cheat("south", kinds.UPLOAD, inflated(play))
     points = Field.points
     with monkeypatch.context() as patch:
         patch.setattr(Field, "points", lambda field, cell: points(field, 7 if (field.name, cell) == ("g", 1) else cell))

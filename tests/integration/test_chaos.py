@@ -55,6 +55,8 @@ VARIANTS = {
         },
     ),
     "unlynx": variant(protocol="unlynx"),
+    # So little noise that it is zero all but once in 10^10 times.
+    "noisy": variant(query="SELECT g, COUNT(*) FROM t GROUP BY g", privacy={"epsilon": 100}, recipients=["north"]),
     "records": variant(protocol="unlynx", records=True, range_proof="none"),
     "stored": variant(protocol="outsourced") | {"parties": ["north"]},
 }
@@ -163,6 +165,8 @@ def records(rows):
 def answer(name, rows):
     if name == "join":
         return expected({party: rows[party][: len(rows["west"])] for party in PARTIES[:3]})
+    if name == "noisy":
+        return tuple(row[:2] for row in expected(rows))
     others = {g for party in PARTIES[1:] for g, _ in rows[party]}
     return tuple(row for row in expected(rows) if name != "minimum" or row[0] in others)
 

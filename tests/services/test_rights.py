@@ -19,7 +19,12 @@ from support.inside import identity
 
 KEYED = {name: {"from": [name], "max_rows": 5, "columns": {"id": {"type": "key"}}} for name in ("north", "south")}
 FORMS = [
-    *({}, {"release": "reencrypt"}, {"protocol": "prio"}, {"protocol": "prio", "open": {"window": "1 day"}}),
+    *(
+        {},
+        {"release": "reencrypt", "privacy": {"epsilon": 1}},
+        {"protocol": "prio"},
+        {"protocol": "prio", "open": {"window": "1 day"}},
+    ),
     {"tables": KEYED, "query": "SELECT COUNT(*) FROM north JOIN south USING (id)", "privacy": {"min_group": 2}},
     {"protocol": "unlynx", "records": True},
     {"protocol": "outsourced", "parties": ["north"], "recipients": ["north"]},

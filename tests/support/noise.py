@@ -1,4 +1,14 @@
-"""Measures a ciphertext's noise from outside."""
+"""Noise, measured or worked out with nothing of the product's."""
+
+import numpy as np
+
+
+def laplace_sum(scale, draws, reach=400):
+    single = np.exp(-np.abs(np.arange(-reach, reach + 1)) / scale)
+    total = single = single / single.sum()
+    for _ in range(draws - 1):
+        total = np.convolve(total, single, "same")
+    return total
 
 
 def doubled(context, ciphertext, slots, times=1):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cipherpool_core.identity import Identity
 from cipherpool_core.plan.circuit import Rows
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime import lifecycle, steps, transcript
+from cipherpool_core.runtime.audit import Log
 from cipherpool_core.runtime.envelope import Address, Message, link
 from cipherpool_core.runtime.lifecycle import Note, Progress
 from cipherpool_core.runtime.protocol import SERVER, Status
@@ -92,6 +93,15 @@ class Play:
             return self.parcels(name, kind(body, envelope.to or None), Unit(envelope.round, envelope.part))[0]
 
         self.meddle = meddle
+
+    def cheat(self, name, kind, change):
+        """The same, for one sender."""
+        self.rewrite(kind, change)
+        meddle = self.meddle
+        self.meddle = lambda sender, parcel: meddle(sender, parcel) if sender == name else parcel
+
+    def verified(self):
+        return transcript.verify(Log(None, self.scope, self.progress, self.log), lambda m: self.bodies[m.envelope.id])
 
     def run(self, name, step, rows=None, unit=WHOLE):
         inbox = steps.select_inbox(self.scope, step, unit, name, self.progress, self.log)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cipherpool import errors as errors
     from cipherpool._internal.auditing import verify_audit as verify_audit
+    from cipherpool._internal.budgets import Budgets as Budgets
+    from cipherpool._internal.budgets import DatasetBudget as DatasetBudget
     from cipherpool._internal.client import Client as Client
     from cipherpool._internal.device import Device as Device
     from cipherpool._internal.device import submit as submit
@@ -38,8 +40,10 @@ if TYPE_CHECKING:
 _MODULES = {
     "Asked": "cipherpool._internal.state",
     "Audit": "cipherpool_core.runtime.audit",
+    "Budgets": "cipherpool._internal.budgets",
     "Card": "cipherpool_core.identity",
     "Client": "cipherpool._internal.client",
+    "DatasetBudget": "cipherpool._internal.budgets",
     "Device": "cipherpool._internal.device",
     "Draft": "cipherpool._internal.draft",
     "Explanation": "cipherpool_core.runtime.explain",

@@ -20,6 +20,8 @@ class Answer:
     columns: tuple[str, ...]
     kinds: tuple[CellKind, ...]
     rows: tuple[tuple[Cell, ...], ...] = field(repr=False)
+    intervals: tuple[tuple[tuple[float, float] | None, ...], ...] = field(default=(), repr=False)
+    """Under noise, one for each cell that is a noisy number. An end may be infinite."""
 
 
 def _places(denominator: int) -> int | None:

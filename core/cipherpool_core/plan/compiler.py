@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from sqlglot import exp
 
@@ -11,6 +12,7 @@ from cipherpool_core.plan import operators as ops
 from cipherpool_core.plan.aggregates import LEAST_SQUARES
 from cipherpool_core.plan.batch_sql import Statement
 from cipherpool_core.plan.binder import Binder, matching, of_a_row
+from cipherpool_core.plan.budget import split
 from cipherpool_core.plan.calls import called, is_aggregate, read_call
 from cipherpool_core.plan.circuit import Circuit
 from cipherpool_core.plan.contest import Contest
@@ -22,6 +24,7 @@ from cipherpool_core.plan.layout import lay_out
 from cipherpool_core.plan.minimum import check_protected
 from cipherpool_core.plan.plan import Ordering, Plan
 from cipherpool_core.plan.pooling import pooled_program
+from cipherpool_core.plan.protectable import check_protectable
 from cipherpool_core.plan.scalar_sql import Translator, within_limit
 from cipherpool_core.plan.sources import read_join, read_sources
 from cipherpool_core.plan.syntax import line_of, only, parse, unsupported
@@ -101,13 +104,17 @@ def _compile(study: Study, own_rows: bool) -> Plan:
     needed = [formula for formula, _ in formulas]
     if minimum:
         check_protected(select, needed)
+    if epsilon := None if own_rows else study.privacy.get("epsilon"):
+        if join:
+            raise Refusal("one row of a join can meet any number of others, so epsilon takes pooled studies only")
+        check_protectable(select, needed)
     if (join or own_rows) and any(node.op in (*BINNED, *ARGUED) for node in walk(needed)):
         raise unsupported(
             f"MIN, MAX, a quantile or a set over a {'join' if join else 'stored table'}",
             hint="Use aggregates that are made of sums, such as COUNT, SUM, AVG, VARIANCE and CORR.",
         )
     groups = math.prod(len(key.codes) for key in enumerate_keys(list(grouped), 1))
-    layouts = lay_out(needed, groups, len(study.parties), bool(minimum))
+    layouts = lay_out(needed, groups, len(study.parties), bool(minimum or epsilon))
     blocks = tuple(layout.block for layout in layouts)
     circuit = Circuit(groups, blocks, join.most_rows() if join else sources[0].declared.max_rows)
     keys = enumerate_keys(list(grouped), len(circuit.group_slots))
@@ -129,6 +136,7 @@ def _compile(study: Study, own_rows: bool) -> Plan:
         join=join,
         listed=tuple(dict.fromkeys(x for x in needed if not x.constant)) if asks_for_rows else None,
         minimum=minimum,
+        budget=split(Fraction(epsilon), layouts, groups, bool(keys), bool(tests)) if epsilon else None,
     )
 
 

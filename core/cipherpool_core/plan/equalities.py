@@ -26,6 +26,11 @@ def compile_with_text(study: Study) -> Plan:
     """A text column is taken for a category of whatever text the query has, and some more."""
     if len(study.tables) > 1:
         raise study.error(("tables",), "a study of records has one table")
+    if "epsilon" in study.privacy:
+        problem = "records show the exact size of each group, and may have groups that nobody declared"
+        raise study.error(
+            ("privacy", "epsilon"), f"{problem}, so no noise can protect them", "Leave out records: true."
+        )
     ((name, table),) = study.tables.items()
     with about_the_query(study):
         literals = [x.this for x in parse(study.query).find_all(exp.Literal) if x.is_string]

@@ -31,7 +31,7 @@ class Sums:
     """The leaves of the query's formulas that the block supplies."""
 
     gated: bool = False
-    """A group minimum needs the count, even where the answer does not."""
+    """A group minimum or noise needs a count in the place of a zero test, even where the answer does not."""
 
     @property
     def counted(self) -> bool:

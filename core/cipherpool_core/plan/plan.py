@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.answer import Answer, CellKind, cell, kind_of
+from cipherpool_core.plan.budget import Budget
 from cipherpool_core.plan.circuit import Circuit
 from cipherpool_core.plan.evaluate import evaluate
 from cipherpool_core.plan.expression import ARGUED, Datum, Expr, digest, ranks_of, walk
@@ -59,6 +60,9 @@ class Plan:
     minimum: int = 0
     program: Program | None = None
     """Set if adding up the parties' vectors does not give the totals."""
+
+    budget: Budget | None = None
+    """Set if the totals get noise."""
 
     undeclared: tuple[str, ...] = ()
     """Text columns that were compiled as categories, and may have any value. Their keys' codes mean nothing."""
@@ -165,11 +169,16 @@ class Plan:
 
     def present(self, found: Iterable[dict[Expr, Datum]], ties: Sequence[Expr] = ()) -> Answer:
         """From each group's keys and totals. `ties` order the groups where the query does not."""
+        return self.tabulate(self.shown(found, ties))
+
+    def shown(self, found: Iterable[dict[Expr, Datum]], ties: Sequence[Expr] = ()) -> list[dict[Expr, Datum]]:
         groups = [known for known in found if not self.having or evaluate(self.having, known)]
         for ordering in reversed([*self.order, *(Ordering(x, False, False) for x in ties)]):
             groups = _sorted(groups, ordering)
-        shown = groups[self.offset :][: self.limit]
-        rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in shown)
+        return groups[self.offset :][: self.limit]
+
+    def tabulate(self, groups: Iterable[dict[Expr, Datum]]) -> Answer:
+        rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in groups)
         return Answer(self.columns, self.kinds, rows)
 
     def fits(self, vector: Sequence[int], parties: int = 1) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cipherpool_core.plan.circuit import Entry, Moments
 from cipherpool_core.runtime.lifecycle import LIFETIME
+from cipherpool_core.runtime.noisy import consequences, expected_errors
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import Seat, Terms
@@ -46,6 +47,7 @@ def explain(terms: Terms) -> Explanation:
         "What the servers see": [server_view(terms, seat) for seat in terms.seats],
         "What this rests on": [
             *account.conditions,
+            *["One server that adds noise must draw it honestly, and keep it from the recipients."] * bool(terms.noise),
             _gateways_power(terms),
         ],
         "Warnings": [*_repetition(terms), *account.warnings],
@@ -72,6 +74,8 @@ def _gateways_power(terms: Terms) -> str:
 def _repetition(terms: Terms) -> list[str]:
     if not (isinstance(terms, Scope) and terms.repeats):
         return []
+    if terms.noise:
+        return [f"This repeats the study {terms.repeats[:12]}. For a row that is in both, their budgets add up."]
     return [
         f"This repeats the study {terms.repeats[:12]}. A recipient of both can subtract the answers, and so learns "
         "the totals of the rows that were added, removed or changed in between, however few they are."
@@ -109,7 +113,9 @@ def _revealed(terms: Terms) -> list[str]:
     rows = f"the rows of {plan.join.text()}" if plan.join else "the pooled rows"
     rows = f"{rows}{',' * bool(plan.join)} where {plan.filter_text}" if plan.filter_text else f"all {rows}"
     scope = ", ".join(filter(None, [f"over {rows}", plan.grouping()]))
-    totals = "".join(f"\n* {phrase}" for phrase in plan.revealed())
+    totals = "".join(
+        f"\n* {phrase}" for phrase in (expected_errors(plan, terms.noise) if terms.noise else plan.revealed())
+    )
     who = [] if terms.series else ["Which parties contributed."]
     if plan.listing:
         return [f"For each of {rows.removeprefix('all ')}:{totals}"]
@@ -161,6 +167,8 @@ def _between_parties(terms: Terms) -> list[str]:
 
 def _subtraction(terms: Terms) -> list[str]:
     study = terms.study
+    if terms.noise:
+        return consequences(terms.plan, terms.noise)
     if terms.plan.join:
         return _between_parties(terms)
     small = (

@@ -12,6 +12,7 @@ from cipherpool_core.record import Record
 
 if TYPE_CHECKING:
     from cipherpool_core.plan.answer import Answer
+    from cipherpool_core.plan.budget import Noise
     from cipherpool_core.plan.circuit import Rows
     from cipherpool_core.plan.plan import Plan
     from cipherpool_core.runtime.lifecycle import Progress
@@ -366,5 +367,6 @@ class Protocol:
     verify: Callable[[Callable[[int], Turn]], Iterable[str | Finding]] | None = None
     """Set where anyone can check the servers' work. From each round's messages, what it checked and what it found."""
 
+    noise: Callable[[Terms], Noise | None] = lambda terms: None
     stores: bool = False
     """The scope is one owner's stored table. It stays open until the owner drops it, whatever else goes wrong."""

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from cipherpool_core.plan.answer import Answer
+from cipherpool_core.plan.budget import Noise
+from cipherpool_core.plan.estimates import estimate
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.runtime.protocol import GATEWAY, Protocol
 from cipherpool_core.runtime.series import Series
@@ -40,6 +43,13 @@ class Terms:
     @cached_property
     def takes_questions(self) -> bool:
         return self.protocol.standing(self) is not None
+
+    @cached_property
+    def noise(self) -> Noise | None:
+        return self.protocol.noise(self)
+
+    def decode(self, totals: Sequence[int]) -> Answer:
+        return estimate(self.plan, self.noise, totals) if self.noise else self.plan.decode(totals)
 
     def asking(self, sql: str, source: str = "the question") -> "Terms":
         """The same terms, with another query."""
@@ -84,6 +94,17 @@ def declared_seats(study: Study, count: int | None = None) -> list[Seat]:
     return seats
 
 
+def _check_noise(terms: Terms) -> None:
+    """Whoever draws a server's noise could take it out again."""
+    study, computing = terms.study, [seat for seat in terms.seats if seat.role != GATEWAY]
+    if terms.plan.budget and all(seat.operated_by(study.recipients) for seat in computing):
+        raise study.error(
+            ("servers",),
+            "recipients operate every server that adds noise, and so could remove it",
+            "Have an organisation that is not a recipient operate one.",
+        )
+
+
 def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
     """Raises `StudyError` unless the question can be answered exactly and safely."""
     protocol = protocol_of(study)
@@ -96,4 +117,5 @@ def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
         if seat.name.casefold() in map(str.casefold, study.members):
             raise study.error(("parties",), f"{seat.name} is the name of a server")
     plan = protocol.compile(study)
-    return Terms(study, plan, protocol, seats, protocol.admit(study, plan, seats))
+    _check_noise(terms := Terms(study, plan, protocol, seats, protocol.admit(study, plan, seats)))
+    return terms

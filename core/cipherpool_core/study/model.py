@@ -3,7 +3,9 @@
 import copy
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timezone
+from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, TypeVar
 
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
@@ -30,6 +32,17 @@ def _distinct(names: Iterable[str], path: Path, keyed: bool = False) -> None:
         if name.casefold() in seen:
             raise Misplaced((*path, name if keyed else index), f"{name} appears twice (case is ignored)")
         seen.add(name.casefold())
+
+
+_RANGES = {"epsilon": ("0.001", "100"), "delta": ("0.000000001", "0.01")}
+
+
+def _within(key: str, value: object, low: str, high: str) -> str:
+    """As text, which stays exact in the signed study."""
+    with suppress(InvalidOperation):
+        if Decimal(low) <= (number := Decimal(str(value))) <= Decimal(high) and number == round(number, 9):
+            return f"{number.normalize():f}"
+    raise Misplaced((key,), f"must be a number from {low} to {high}, with at most 9 decimal places")
 
 
 class Table(Section):
@@ -138,12 +151,21 @@ class Study(Section):
     @field_validator("privacy")
     @classmethod
     def _enforceable(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        checked: dict[str, Any] = {}
         for key, value in settings.items():
-            if key != "min_group":
+            if key in _RANGES:
+                checked[key] = _within(key, value, *_RANGES[key])
+            elif key != "min_group":
                 raise Misplaced((key,), "no protocol of this release can enforce this, so the study is refused")
-            if not (re.fullmatch("[0-9]{1,4}", str(value)) and 1 <= int(value) <= MAX_MIN_GROUP):
+            elif re.fullmatch("[0-9]{1,4}", str(value)) and 1 <= int(value) <= MAX_MIN_GROUP:
+                checked[key] = int(value)
+            else:
                 raise Misplaced((key,), f"must be a whole number from 1 to {MAX_MIN_GROUP:,}")
-        return {key: int(value) for key, value in settings.items()}
+        if "delta" in checked and "epsilon" not in checked:
+            raise Misplaced(("delta",), "applies only with epsilon")
+        if checked.keys() >= {"epsilon", "min_group"}:
+            raise Misplaced(("min_group",), "cannot go with epsilon: it would decide by a group's exact count")
+        return checked
 
     @field_validator("deadline", mode="before")
     @classmethod

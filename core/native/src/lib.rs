@@ -3,6 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+mod noise;
 mod prio;
 mod schnorr;
 mod unlynx;
@@ -16,5 +17,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<prio::Prio>()?;
     module.add_class::<schnorr::SchnorrKey>()?;
     module.add_class::<unlynx::ElGamal>()?;
+    module.add_function(wrap_pyfunction!(noise::laplace, module)?)?;
     module.add_function(wrap_pyfunction!(schnorr::schnorr_verify, module)?)
 }

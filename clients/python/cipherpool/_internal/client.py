@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from cipherpool._internal import answers, auditing, questions, roster, transcripts, transport
+from cipherpool._internal.budgets import Budgets
 from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.player import SERVER_WAIT, Player
@@ -233,10 +234,12 @@ class Client:
         mapping: MappingLike | None = None,
         wait: float = 0,
         progress: OnProgress | None = None,
+        dataset: str | Literal[False] | None = None,
     ) -> "Report":
         """Checks a file or data frame, encrypts it and sends it, in place of any earlier one.
 
         `wait` is how many seconds to wait for the others to approve. The report says how the table was read.
+        If you have set `Budgets`, that of `dataset` is debited first: by default the table's name, or none if False.
         """
         log = self._study(study_id)
         scope = log.scope
@@ -253,6 +256,7 @@ class Client:
         self._expect(log, "contribute to", Status.COLLECTING)
         lifecycle.check_revisable(log.progress)
         rows, report = read_rows(scope, self.name, data, mapping, progress)
+        Budgets(self.home).debit(scope, self.name, dataset)
         for step in steps.steps_of(scope, self.name, Status.COLLECTING):
             self._player(log).run(step, rows, progress)
         return report

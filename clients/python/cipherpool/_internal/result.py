@@ -1,6 +1,8 @@
 """A study's answer, as the SDK returns it."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -54,10 +56,33 @@ class Result:
     """How many reports failed their checks, and are left out."""
 
     windows: tuple[Window, ...] = ()
+    intervals: tuple[tuple[tuple[float, float] | None, ...], ...] = field(default=(), repr=False)
+    """Under `epsilon`, a 95% confidence interval for each cell that is a noisy number. An end may be infinite."""
 
     @classmethod
     def of(cls, answer: Answer, contributors: tuple[str, ...], notes: tuple[str, ...]) -> "Result":
-        return cls(answer.columns, answer.kinds, _with_floats(answer.rows), contributors, notes)
+        return cls(
+            answer.columns, answer.kinds, _with_floats(answer.rows), contributors, notes, intervals=answer.intervals
+        )
+
+    def with_intervals(self) -> "Result":
+        """With the columns NAME_low and NAME_high after each noisy one. An end that is unbounded is NULL."""
+        noisy = {at for row in self.intervals for at, interval in enumerate(row) if interval}
+        columns: list[str] = []
+        kinds: list[CellKind] = []
+        for at, (name, kind) in enumerate(zip(self.columns, self.kinds, strict=True)):
+            while {f"{name}_low", f"{name}_high"} & {*self.columns, *columns}:
+                name += "_"
+            columns += [self.columns[at], *[f"{name}_low", f"{name}_high"] * (at in noisy)]
+            kinds += [kind, "ratio", "ratio"] if at in noisy else [kind]
+
+        def cells(row: tuple[Cell, ...], intervals: tuple[tuple[float, float] | None, ...]) -> Iterator[Cell]:
+            for at, (cell, interval) in enumerate(zip(row, intervals, strict=True)):
+                yield cell
+                yield from (float(end) if math.isfinite(end) else None for end in interval or ()) if at in noisy else ()
+
+        rows = tuple(map(tuple, map(cells, self.rows, self.intervals))) if noisy else self.rows
+        return replace(self, columns=tuple(columns), kinds=tuple(kinds), rows=rows, intervals=())
 
     def to_csv(self) -> str:
         from cipherpool._internal import output

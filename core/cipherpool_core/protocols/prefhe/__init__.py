@@ -21,6 +21,7 @@ PREFHE = Protocol(
         matching.assign_slots,
         party.encrypt,
         evaluator.add_slice,
+        evaluator.draw_noise,
         # Comparisons, group minimums and shuffled rows
         stages.share_inputs,
         stages.decrypt_shares,
@@ -40,5 +41,6 @@ PREFHE = Protocol(
     admit=admit,
     explain=explain,
     must_approve=must_approve,
+    noise=lambda terms: terms.parameters.noise,
     check_party=lambda: bfv.context(bfv.PRIMES[0]),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cipherpool_core import bfv, lanes
+from cipherpool_core.plan.budget import Noise
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.protocols.prefhe.layout import Layout, Pages
 from cipherpool_core.protocols.prefhe.messages import (
@@ -56,9 +57,10 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
             )
 
     _check_operators(study, plan, seats)
-    layout = Schedule(plan.program) if plan.program else Layout(plan.circuit, len(study.parties))
+    noise = Noise(plan.budget, plan.budget.scales, draws=2) if plan.budget else None
+    layout = Schedule(plan.program) if plan.program else Layout(plan.circuit, len(study.parties), noise)
     _check_size(study, plan, layout, release)
-    return Parameters(release, layout)
+    return Parameters(release, layout, noise)
 
 
 def _check_operators(study: Study, plan: Plan, seats: Sequence[Seat]) -> None:
@@ -150,6 +152,8 @@ def explain(terms: Terms) -> Account:
                 f"{keyserver.operator} is a recipient and operates {keyserver.name}. By altering the software it "
                 "could learn more than the answer, unnoticed."
             )
+    if terms.noise:
+        conditions.append("The evaluator must add the key server's noise, which it gets encrypted, as well as its own.")
     if terms.plan.program:
         conditions.append(
             "The key server must make its key and its ciphertexts honestly, or flooding may not hide the inputs."

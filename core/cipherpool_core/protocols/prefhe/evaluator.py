@@ -8,6 +8,7 @@ import numpy as np
 from cipherpool_core import bfv
 from cipherpool_core.errors import VerificationError, blame
 from cipherpool_core.lanes import CHECKS
+from cipherpool_core.protocols.noise import drawing, drawn
 from cipherpool_core.protocols.prefhe.front import fronts
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.matching import order_slots
@@ -18,6 +19,7 @@ from cipherpool_core.protocols.prefhe.messages import (
     INPUTS,
     MASK,
     MASKED_RESULT,
+    NOISE,
     RECIPIENT_KEY,
     REENCRYPTION_KEYS,
     RESULT,
@@ -30,9 +32,11 @@ from cipherpool_core.protocols.prefhe.messages import (
 )
 from cipherpool_core.protocols.prefhe.schedule import cut
 from cipherpool_core.protocols.prefhe.stages import multiply_shares, rejoin, share_inputs
-from cipherpool_core.runtime.protocol import Need, Needs, Outcome, Status, Step, Turn, step
+from cipherpool_core.runtime.protocol import Need, Needs, Outcome, Per, Status, Step, Turn, step
 
 Keys = list[bfv.PublicKey]
+
+draw_noise = drawing(EVALUATOR, Per.STUDY)
 
 
 def _add(turn: Turn, common: Keys, terms: Iterable[tuple[str, Ciphertexts]]) -> dict[int, bfv.Ciphertext]:
@@ -60,11 +64,15 @@ def add_slice(turn: Turn) -> Outcome:
 
 def _pooled(turn: Turn, layout: Layout, common: Keys) -> Iterator[bfv.Ciphertext]:
     slices = ((f"slice {part}", kept) for part, kept in turn.states(add_slice, Ciphertexts) if kept.pages)
-    sums = _add(turn, common, itertools.chain(turn.all(CONTRIBUTION).items(), slices))
+    sums = _add(turn, common, itertools.chain(turn.all(CONTRIBUTION).items(), turn.all(NOISE).items(), slices))
+    noise, released = (drawn(turn, draw_noise), np.array(layout.noise.budget.released)) if layout.noise else ([], None)
     for page in layout.pages:
         # A secret non-zero factor turns any total but zero into a uniform one. Spare slots get factor 0.
         blinds = page.context.uniform(len(page.positions), low=1)
         factors = np.concatenate([np.ones(CHECKS, np.int64), np.where(layout.zero_tests[page.positions], blinds, 1)])
+        if released is not None:
+            sums[page.number] = page.context.add_plain(sums[page.number], layout.residues(page, noise))
+            factors[CHECKS:] *= released[page.positions]
         yield page.context.multiply_plain(sums[page.number], factors)
 
 
@@ -135,7 +143,7 @@ def _last_step(staged: bool, masked: bool) -> Step:
         Status.EVALUATING,
         _mask if masked else _reencrypt,
         needs if masked else {**needs, RECIPIENT_KEY: Need.ALL, REENCRYPTION_KEYS: Need.ONE},
-        after=(share_inputs, multiply_shares) if staged else (add_slice, order_slots),
+        after=(share_inputs, multiply_shares) if staged else (add_slice, order_slots, draw_noise),
         emits=(MASK, MASKED_RESULT) if masked else (RESULT,),
         last=True,
         when=lambda terms: (is_staged(terms), MASK.used(terms)) == (staged, masked),

@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from cipherpool_core import bfv, lanes
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.identity import digest
 from cipherpool_core.lanes import CHECKS
-from cipherpool_core.plan.circuit import Circuit, Slot
+from cipherpool_core.plan.budget import Noise
+from cipherpool_core.plan.circuit import Bounds, Circuit, Slot
 
 ROOM = bfv.RING - CHECKS
 
@@ -99,12 +100,18 @@ class Layout(Pages):
 
     circuit: Circuit
     parties: int
+    noise: Noise | None = None
+
+    def bounds(self, contributors: int) -> list[Bounds]:
+        """Of each total of a group."""
+        sums = {slot: slot.bounds.times(contributors) for slot in set(self.circuit.group_slots)}
+        exact = [sums[slot] for slot in self.circuit.group_slots]
+        return list(map(self.noise.widened, exact, range(len(exact)))) if self.noise else exact
 
     @cached_property
     def widths(self) -> list[int]:
         """How many lanes each slot of a group needs."""
-        needed = {slot: lanes.width(slot.bounds.times(self.parties)) for slot in set(self.circuit.group_slots)}
-        return [needed[slot] for slot in self.circuit.group_slots]
+        return list(map(cache(lanes.width), self.bounds(self.parties)))
 
     @cached_property
     def suites(self) -> list[bfv.Suite]:
@@ -128,13 +135,16 @@ class Layout(Pages):
         return self.result_bytes
 
     def pack(self, page: Page, vector: Sequence[int], scope: str, party: str, revision: int) -> bfv.Slots:
+        return np.concatenate([page.checks(scope, party, revision), self.residues(page, vector)[CHECKS:]])
+
+    def residues(self, page: Page, vector: Sequence[int]) -> bfv.Slots:
+        """With zeros in the check slots."""
         prime = bfv.PRIMES[page.lane]
-        residues = [vector[position] % prime for position in page.positions.tolist()]
-        return np.concatenate([page.checks(scope, party, revision), residues])
+        return np.array([0] * CHECKS + [vector[position] % prime for position in page.positions.tolist()])
 
     def unpack(self, plaintexts: Sequence[bfv.Slots], scope: str, counted: Mapping[str, int]) -> list[int]:
         slots = self.circuit.group_slots * self.circuit.groups
-        totals = [slot.bounds.low * self.parties for slot in slots]
+        totals = [bounds.low for bounds in self.bounds(self.parties)] * self.circuit.groups
         for page, plaintext in zip(self.pages, plaintexts, strict=True):
             prime = bfv.PRIMES[page.lane]
             page.check(plaintext, scope, counted)
@@ -143,12 +153,12 @@ class Layout(Pages):
             inverse = pow(stride, -1, prime)
             for position, residue in zip(page.positions.tolist(), plaintext[CHECKS : page.used].tolist(), strict=True):
                 totals[position] += (residue - totals[position]) * inverse % prime * stride
-        return [self._checked(slot, total, len(counted)) for slot, total in zip(slots, totals, strict=True)]
+        return list(map(self._checked, slots, totals, self.bounds(len(counted)) * self.circuit.groups))
 
     @staticmethod
-    def _checked(slot: Slot, total: int, contributors: int) -> int:
+    def _checked(slot: Slot, total: int, bounds: Bounds) -> int:
         if slot.zero_test:
             return int(total != 0)
-        if not slot.bounds.low * contributors <= total <= slot.bounds.high * contributors:
+        if not bounds.low <= total <= bounds.high:
             raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
         return total

@@ -7,6 +7,7 @@ from typing import Literal
 
 from cipherpool_core import bfv
 from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan.budget import Noise
 from cipherpool_core.protocols.prefhe.layout import Pages
 from cipherpool_core.protocols.prefhe.schedule import Schedule
 from cipherpool_core.record import Bytes32, Record
@@ -25,6 +26,7 @@ Release = Literal["masked", "reencrypt"]
 class Parameters:
     release: Release
     layout: Pages
+    noise: Noise | None
 
 
 def layout_of(terms: Terms) -> Pages:
@@ -188,7 +190,18 @@ SLOTS = Kind(
     reveals="a random slot for each of its own pseudonyms",
     sealed=True, used=_matches, max_bytes=lambda terms: max(quotas_of(terms).values()) * (PSEUDONYM_BYTES + 4) + 64,
 )  # fmt: skip
-INPUTS: Needs = {COMMON_KEY: Need.ONE, RELINEARISATION_KEYS: Need.ONE, PSEUDONYMS: Need.ALL, CONTRIBUTION: Need.QUORUM}
+NOISE = Kind(
+    "noise", Ciphertexts, (KEYSERVER,), (EVALUATOR,), _COLLECTING,
+    reveals="the key server's noise, encrypted",
+    sealed=True, used=lambda terms: terms.noise is not None, max_bytes=_result_bytes,
+)  # fmt: skip
+INPUTS: Needs = {
+    COMMON_KEY: Need.ONE,
+    NOISE: Need.ONE,
+    RELINEARISATION_KEYS: Need.ONE,
+    PSEUDONYMS: Need.ALL,
+    CONTRIBUTION: Need.QUORUM,
+}
 
 MASKED_VALUES = Kind(
     "masked-values", MaskedValues, (EVALUATOR,), (KEYSERVER,), _EVALUATING,
@@ -241,7 +254,7 @@ RESULT = Kind(
 )  # fmt: skip
 
 KINDS = (
-    *(COMMON_KEY, RELINEARISATION_KEYS, KEY_SECRET, PSEUDONYMS, SLOTS, CONTRIBUTION),
+    *(COMMON_KEY, RELINEARISATION_KEYS, KEY_SECRET, PSEUDONYMS, SLOTS, CONTRIBUTION, NOISE),
     *(MASKED_VALUES, OPERANDS, SHARE),
     *(MASKED_RESULT, MASK, MASKED_TOTALS, RECIPIENT_KEY, REENCRYPTION_KEYS, RESULT),
 )

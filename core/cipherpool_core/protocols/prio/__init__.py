@@ -22,6 +22,7 @@ PRIO = Protocol(
         aggregator.aggregate,
         # For each round
         aggregator.tally,
+        aggregator.draw_noise,
         aggregator.release,
         recipient.combine,
         aggregator.finish,
@@ -30,4 +31,5 @@ PRIO = Protocol(
     explain=explain,
     by_row=True,
     series=series,
+    noise=lambda terms: messages.parameters_of(terms).noise,
 )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import Field, field_validator
 
+from cipherpool_core.plan.budget import Noise
 from cipherpool_core.plan.circuit import Bins, Circuit, Moments
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.protocols.aggregators import AGGREGATOR, admit_aggregators
@@ -57,12 +58,13 @@ class Options(Section):
     max_rejected: int | None = Field(None, ge=0, le=10**15)
 
 
-def _check_size(study: Study, circuit: Circuit) -> Validity:
+def _check_size(study: Study, circuit: Circuit, noise: Noise | None) -> Validity:
     factors = [b for block in circuit.blocks if isinstance(block, Moments) for b in free_factors(block).values()]
     if any(bounds.high - bounds.low >= 2**64 for bounds in factors):
         raise study.error(("query",), "under prio, a value that is summed must span at most 64 bits", _USE_PREFHE)
-    largest = max(max(-slot.bounds.low, slot.bounds.high) for slot in circuit.group_slots)
-    if largest * len(study.parties) >= MODULUS // 2:
+    totals = [slot.bounds.times(len(study.parties)) for slot in circuit.group_slots]
+    totals = list(map(noise.widened, totals, range(len(totals)))) if noise else totals
+    if max(max(-bounds.low, bounds.high) for bounds in totals) >= MODULUS // 2:
         raise study.error(
             ("query",), "a total could overflow Prio's 128-bit field", f"Narrow the bounds or max_rows. {_USE_PREFHE}"
         )
@@ -101,7 +103,9 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
         raise study.error(("min_batch",), f"{min_batch:,} reports are more than max_rows allows")
     names = tuple(seat.name for seat in aggregators)
     window = options.open.window if options.open else None
-    return Parameters(options.proof, _check_size(study, plan.circuit), names, min_batch, options.max_rejected, window)
+    noise = Noise(plan.budget, plan.budget.scales, len(names)) if plan.budget else None
+    validity = _check_size(study, plan.circuit, noise)
+    return Parameters(options.proof, validity, names, min_batch, options.max_rejected, window, noise)
 
 
 def series(terms: Terms) -> Series | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from cipherpool_core.errors import StudyFailedError, VerificationError
 from cipherpool_core.identity import Identity, digest
 from cipherpool_core.protocols.aggregators import AGGREGATOR
+from cipherpool_core.protocols.noise import drawing, drawn
 from cipherpool_core.protocols.prio.messages import (
     AGGREGATE_SHARE,
     MODULUS,
@@ -68,6 +69,9 @@ class _Sum(Record):
 
 class _Sums(Record):
     by_sender: dict[str, _Sum]
+
+
+draw_noise = drawing(AGGREGATOR, Per.ROUND)
 
 
 @step(AGGREGATOR, Status.COLLECTING, emits=(STUDY_KEY, SEED))
@@ -170,7 +174,7 @@ def tally(turn: Turn) -> Outcome:
     AGGREGATOR,
     Status.COLLECTING,
     needs={TALLY: Need.EACH},
-    after=(agree_secret, tally),
+    after=(agree_secret, tally, draw_noise),
     emits=(AGGREGATE_SHARE,),
     per=Per.ROUND,
 )
@@ -185,6 +189,9 @@ def release(turn: Turn) -> Outcome:
         return Outcome(send=[AGGREGATE_SHARE(Share(tally=own.tally, elements=b""))])
     circuit = turn.scope.plan.circuit
     slots = parameters.validity.slots(unpack_elements(own.elements))
+    if parameters.noise:
+        noisy = zip(slots, drawn(turn, draw_noise), parameters.noise.budget.released, strict=True)
+        slots = [(share + noise) * released for share, noise, released in noisy]
     blinds = _blinds(digest("prio-blinds", turn.state(agree_secret, Seed).seed, turn.round), len(slots))
     hidden = (
         share * blind if slot.zero_test else share

@@ -7,6 +7,7 @@ from typing import Literal
 
 from cipherpool_core._native import Prio
 from cipherpool_core.identity import SEAL_OVERHEAD, Card, digest
+from cipherpool_core.plan.budget import Noise
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.prio.validity import Validity
 from cipherpool_core.record import Bytes32, Count, Record
@@ -37,6 +38,7 @@ class Parameters:
     min_batch: int
     max_rejected: int | None
     window: int | None
+    noise: Noise | None
 
     @lru_cache(maxsize=16)  # noqa: B019 - the bound is the point: it holds the studies in hand
     def prio(self, scope: str) -> Prio:

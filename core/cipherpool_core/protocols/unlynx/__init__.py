@@ -18,6 +18,7 @@ UNLYNX = Protocol(
         aggregator.make_key,
         party.encrypt,
         # Each party's totals (section 6.2)
+        aggregator.shuffle_noise,
         aggregator.check_and_add,
         aggregator.blind_counts,
         aggregator.switch_totals,
@@ -37,4 +38,5 @@ UNLYNX = Protocol(
     compile=admission.compile,
     standing=lambda terms: list(messages.parameters_of(terms).standing or ()) or None,
     verify=verify,
+    noise=lambda terms: messages.parameters_of(terms).noise,
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -12,6 +13,7 @@ from cipherpool_core.protocols.aggregators import admit_aggregators
 from cipherpool_core.protocols.unlynx.cells import TOTAL_BITS, Cells, Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs
 from cipherpool_core.protocols.unlynx.messages import MAX_MESSAGE, Parameters, RangeProof
+from cipherpool_core.protocols.unlynx.obfuscation import lists_for
 from cipherpool_core.runtime.terms import Seat
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.fields import Flag
@@ -20,6 +22,9 @@ from cipherpool_core.text import size
 
 MAX_CIPHERTEXTS = 20_000
 MAX_UPLOADS = 2_000_000_000
+MAX_NOISE_VALUES = 500_000
+DELTA = "0.00001"
+_NOISY_BITS = 48
 _FEW = 64
 """With more totals than this, each is kept 4 bits narrower, so that the worst search stays short."""
 
@@ -69,6 +74,25 @@ def _for_records(study: Study, plan: Plan, options: Options, common: Parameters)
     return replace(common, selection=selection, standing=standing, max_rows=table.max_rows)
 
 
+def _with_noise(study: Study, plan: Plan, parameters: Parameters) -> Parameters:
+    if not plan.budget:
+        return parameters
+    if any(limbs.weights[1:] for limbs in parameters.limbs) or max(plan.budget.scales) > 2 ** (_NOISY_BITS - 6):
+        raise study.error(
+            ("query",),
+            f"a noisy total could pass {_NOISY_BITS} bits, and the totals of its limbs would show past the noise",
+            "Narrow the bounds or max_rows, or use protocol: prefhe.",
+        )
+    noise, coins = lists_for(plan.budget, Fraction(study.privacy.get("delta", DELTA)))
+    if (length := plan.circuit.groups * sum(x.ones + x.zeros for own in coins for x in own)) > MAX_NOISE_VALUES:
+        raise study.error(
+            ("privacy",),
+            f"each aggregator would shuffle {length:,} values of noise, and the limit is {MAX_NOISE_VALUES:,}",
+            "Use fewer groups, a larger delta or epsilon, or protocol: prefhe.",
+        )
+    return replace(parameters, noise=noise, coins=coins * plan.circuit.groups)
+
+
 def _for_totals(study: Study, plan: Plan, options: Options, common: Parameters) -> Parameters:
     for key in {"queries", "text_bytes"} & options.model_fields_set:
         raise study.error((key,), "applies only with records: true")
@@ -76,12 +100,13 @@ def _for_totals(study: Study, plan: Plan, options: Options, common: Parameters) 
         raise study.error(("range_proof",), "only records may go without range proofs")
     circuit, hint = plan.circuit, "Use fewer groups or bins, or protocol: prefhe."
     bits = TOTAL_BITS - 4 * (len(circuit) > _FEW)
+    bits = _NOISY_BITS if plan.budget else bits
     by_bounds = {x: Limbs.within(x, len(study.parties), bits) for x in {slot.bounds for slot in circuit.group_slots}}
     limbs = tuple(by_bounds[slot.bounds] for slot in circuit.group_slots)
     if (count := circuit.groups * sum(len(x.weights) for x in limbs)) > MAX_CIPHERTEXTS:
         problem = f"each party would prove {count:,} ciphertexts, and the limit is {MAX_CIPHERTEXTS:,}"
         raise study.error(("query",), problem, hint)
-    parameters = replace(common, limbs=limbs * circuit.groups)
+    parameters = _with_noise(study, plan, replace(common, limbs=limbs * circuit.groups))
     if parameters.upload_bytes > MAX_MESSAGE or parameters.upload_bytes * len(study.parties) > MAX_UPLOADS:
         raise study.error(
             ("query",),

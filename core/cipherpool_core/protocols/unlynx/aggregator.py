@@ -20,10 +20,11 @@ from cipherpool_core.protocols.unlynx.records import RecordsBoard
 from cipherpool_core.protocols.unlynx.totals import TotalsBoard
 from cipherpool_core.runtime.lifecycle import QUESTION
 from cipherpool_core.runtime.protocol import Need, Needs, Outcome, Per, Status, Turn, step
+from cipherpool_core.runtime.terms import Terms
 
 _UPLOADS: Needs = {KEY: Need.EACH, UPLOAD: Need.QUORUM}
 _VERDICTS: Needs = {**_UPLOADS, VERDICT: Need.EACH}
-_RESULT: Needs = {KEY: Need.EACH, VERDICT: Need.EACH, BLINDED: Need.EACH, RECIPIENT_KEY: Need.ALL}
+_RESULT: Needs = {KEY: Need.EACH, VERDICT: Need.EACH, SHUFFLED: Need.EACH, BLINDED: Need.EACH, RECIPIENT_KEY: Need.ALL}
 _SHUFFLES: Needs = {KEY: Need.EACH, QUESTION: Need.ONE, SHUFFLED: Need.EACH}
 
 
@@ -41,9 +42,28 @@ def _judge(turn: Turn) -> Outcome:
     return Outcome(send=[board.signed(VERDICT, board.verdict(turn.me, unproven))])
 
 
+def _has_noise(terms: Terms) -> bool:
+    return terms.noise is not None
+
+
+def _shuffle(board: TotalsBoard | RecordsBoard) -> Outcome:
+    board.check_shuffled(board.aggregators[: board.aggregators.index(board.turn.me)])
+    return Outcome(send=[board.signed(SHUFFLED, board.shuffle())])
+
+
+def _check_later_shuffles(board: TotalsBoard | RecordsBoard) -> None:
+    board.check_shuffled(board.aggregators[board.aggregators.index(board.turn.me) + 1 :])
+
+
 def _confirm(board: Board) -> None:
     board.check_verdicts(board.others, proofs=not board.parameters.trusted)
     board.check_quorum()
+
+
+@step(AGGREGATOR, Status.COLLECTING, {KEY: Need.EACH, SHUFFLED: Need.BEFORE}, emits=(SHUFFLED,), when=_has_noise)
+def shuffle_noise(turn: Turn) -> Outcome:
+    """Distributed results obfuscation. It needs no contribution, so it runs while the parties are awaited."""
+    return _shuffle(TotalsBoard(turn))
 
 
 @step(AGGREGATOR, Status.EVALUATING, needs=_UPLOADS, emits=(VERDICT,), when=has_totals)
@@ -52,9 +72,11 @@ def check_and_add(turn: Turn) -> Outcome:
     return _judge(turn)
 
 
-@step(AGGREGATOR, Status.EVALUATING, needs=_VERDICTS, emits=(BLINDED,), when=has_totals)
+@step(AGGREGATOR, Status.EVALUATING, needs={**_VERDICTS, SHUFFLED: Need.EACH}, emits=(BLINDED,), when=has_totals)
 def blind_counts(turn: Turn) -> Outcome:
     _confirm(board := TotalsBoard(turn))
+    if turn.scope.noise:
+        _check_later_shuffles(board)
     return Outcome(send=[board.signed(BLINDED, board.blind())])
 
 
@@ -95,16 +117,13 @@ def confirm_records(turn: Turn) -> Outcome:
 )
 def shuffle(turn: Turn) -> Outcome:
     """The aggregators take turns, so one secret order among them hides whose row is which."""
-    board = RecordsBoard(turn)
-    board.check_shuffled(board.aggregators[: board.aggregators.index(turn.me)])
-    return Outcome(send=[board.signed(SHUFFLED, board.shuffle())])
+    return _shuffle(RecordsBoard(turn))
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs=_SHUFFLES, after=(shuffle,), emits=(BLINDED,), per=Per.ROUND)
 def tag(turn: Turn) -> Outcome:
     """Distributed deterministic tagging, first half: multiply each compared column by a secret."""
-    board = RecordsBoard(turn)
-    board.check_shuffled(board.aggregators[board.aggregators.index(turn.me) + 1 :])
+    _check_later_shuffles(board := RecordsBoard(turn))
     return Outcome(send=[board.signed(BLINDED, board.blind())])
 
 

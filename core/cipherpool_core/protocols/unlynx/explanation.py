@@ -89,6 +89,7 @@ def explain(terms: Terms) -> Account:
         f"each party encrypts {'each of its rows' if selection else 'its own totals'} under a key that the "
         f"{len(parameters.aggregators)} aggregators hold together (ElGamal {_PROOFS[parameters.range_proof]}). They "
         + "shuffle the rows, tag the values that the query compares, " * bool(selection)
+        + "each shuffle public lists of noise, of which one value each goes into the totals, " * bool(terms.noise)
         + "add the ciphertexts up, and switch the result to each recipient's key."
     )
     also = _of_records(selection) if selection else _of_totals(terms)

@@ -8,9 +8,11 @@ from typing import Literal
 from pydantic import Field
 
 from cipherpool_core._native import ElGamal
+from cipherpool_core.plan.budget import Noise
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Cells, Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs, Range
+from cipherpool_core.protocols.unlynx.obfuscation import Coin
 from cipherpool_core.record import Count, Record
 from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status
 from cipherpool_core.runtime.terms import Terms
@@ -36,6 +38,9 @@ class Parameters:
 
     standing: Mapping[str, Selection] | None = None
     max_rows: int = 0
+    noise: Noise | None = None
+    coins: tuple[tuple[Coin, ...], ...] = ()
+    """For each slot of the circuit, the lists from which its noise is drawn."""
 
     @property
     def cells(self) -> Cells:
@@ -69,6 +74,11 @@ class Parameters:
         if not self.selection:
             return len(self.ranges) * self.ciphertext_bytes + proof + _FRAMING
         return self.max_rows * self.cells.width * CIPHERTEXT + -(-self.max_rows // rows) * proof + _FRAMING
+
+    @cached_property
+    def noise_bytes(self) -> int:
+        """Of one aggregator's shuffle of all the lists."""
+        return sum(self.group.shuffle_bytes(x.ones + x.zeros, 1) + 16 for own in self.coins for x in own)
 
     def checker_of(self, parties: tuple[str, ...], party: str) -> str:
         """The aggregator that is responsible for a party."""
@@ -148,7 +158,7 @@ def _vector_bytes(terms: Terms) -> int:
 
 def _round_bytes(terms: Terms) -> int:
     if has_totals(terms):
-        return _vector_bytes(terms)
+        return _vector_bytes(terms) + parameters_of(terms).noise_bytes
     parameters = parameters_of(terms)
     rows = parameters.max_rows * len(terms.study.parties)
     constants = len(parameters.cells.fields) * _FRAMING + 20_000 * CIPHERTEXT
@@ -184,8 +194,9 @@ VERDICT = Kind(
     "verdict", Verdict, _PEERS, _ALL, UNDER_WAY, "whose proofs hold", max_bytes=_vector_bytes, evidence=True
 )  # fmt: skip
 SHUFFLED = Kind(
-    "shuffled", Made, _PEERS, _ALL, UNDER_WAY, "the records, encrypted afresh in a secret order",
-    max_bytes=_round_bytes, used=has_records, per=Per.ROUND, evidence=True,
+    "shuffled", Made, _PEERS, _ALL, UNDER_WAY, "lists that are encrypted afresh in a secret order",
+    max_bytes=_round_bytes, used=lambda terms: has_records(terms) or terms.noise is not None,
+    per=Per.ROUND, evidence=True,
 )  # fmt: skip
 BLINDED = Kind(
     "blinded", Made, _PEERS, _ALL, UNDER_WAY, "ciphertexts times secret factors",

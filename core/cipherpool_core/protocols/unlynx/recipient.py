@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 
 from cipherpool_core._native import ElGamal
 from cipherpool_core.errors import StateError, VerificationError
+from cipherpool_core.plan.circuit import Bounds
 from cipherpool_core.plan.expression import Datum, Expr
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import Selection
@@ -37,7 +39,10 @@ def _logarithms(group: ElGamal, points: Sequence[bytes], bounds: Sequence[Range]
 def _vector(board: TotalsBoard, points: Sequence[bytes], parties: int) -> list[int]:
     zero, cells = board.group.multiples([0]), list(zip(points, board.parameters.ranges, board.zero_tests, strict=True))
     plain = [(point, (low * parties, high * parties)) for point, (low, high), tested in cells if not tested]
-    found = _logarithms(board.group, [point for point, _ in plain], [bounds for _, bounds in plain])
+    ranges, noise = [bounds for _, bounds in plain], board.parameters.noise
+    if noise:  # There are then no limbs and no zero tests.
+        ranges = [astuple(noise.widened(Bounds(*own), at)) for at, own in enumerate(ranges)]
+    found = _logarithms(board.group, [point for point, _ in plain], ranges)
     values = (int(point != zero) if tested else next(found) for point, _, tested in cells)
     return [
         limbs.total(list(itertools.islice(values, len(limbs.weights))), parties) for limbs in board.parameters.limbs

@@ -40,6 +40,8 @@ def verify(turn_of: Callable[[int], Turn]) -> Iterator[str | Finding]:
     yield f"the keys of {len(board.keys)} of the {total} aggregators"
     if len(board.keys) < total:
         return
+    if board.parameters.noise:
+        yield from _in_order(board, [(m.SHUFFLED, board.check_shuffled, "the shuffle of the noise")])
     check = (m.VERDICT, lambda names: board.check_verdicts(names, proofs=True), "the parties' proofs, and their sums")
     yield from _in_order(board, [check])
     for party in board.left_out:
@@ -52,6 +54,8 @@ def verify(turn_of: Callable[[int], Turn]) -> Iterator[str | Finding]:
         rounds = map(turn_of, progress.granted or [0])
         went_on = {name for turn in rounds for name in turn.all(m.BLINDED)}
         yield from (Finding(name, "it went on with fewer parties than the study needs") for name in sorted(went_on))
+        return
+    if board.parameters.noise and len(board.turn.all(m.SHUFFLED)) < total:
         return
     if not board.parameters.selection:
         yield from _in_order(board, [(m.BLINDED, board.check_blinded, "the blinding of counts"), *_last_stages(board)])

@@ -2,6 +2,7 @@
 //! key as its blinding base. It binds unless every aggregator colludes. One more proof ties the first half to it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
 
 use curve25519_dalek::constants::{RISTRETTO_BASEPOINT_COMPRESSED, RISTRETTO_BASEPOINT_POINT};
 use curve25519_dalek::{RistrettoPoint, Scalar};
@@ -61,7 +62,14 @@ impl Claims {
         Some(Self { key, ciphertexts: points(sent, 2 * ranges.len())?, said, origins })
     }
 
+    /// Making them takes longer than checking hundreds of values, so the last few are kept.
     fn parameters(&self, bits: usize, most: usize) -> Option<RangeParameters<G>> {
+        type Made = ((G, usize, usize), RangeParameters<G>);
+        static MADE: Mutex<Vec<Made>> = Mutex::new(Vec::new());
+        let (mut made, wanted) = (MADE.lock().ok()?, (self.key, bits, most));
+        if let Some((_, parameters)) = made.iter().find(|(known, _)| *known == wanted) {
+            return Some(parameters.clone());
+        }
         let bases = PedersenGens {
             h_base: RISTRETTO_BASEPOINT_POINT,
             h_base_compressed: RISTRETTO_BASEPOINT_COMPRESSED,
@@ -69,7 +77,10 @@ impl Claims {
             g_base_compressed_vec: vec![self.key.compress()],
             extension_degree: ExtensionDegree::DefaultPedersen,
         };
-        RangeParameters::init(bits, most, bases).ok()
+        let parameters = RangeParameters::init(bits, most, bases).ok()?;
+        made.truncate(7);
+        made.insert(0, (wanted, parameters.clone()));
+        Some(parameters)
     }
 
     fn statement(&self, parameters: &RangeParameters<G>, sides: &[Side]) -> Option<RangeStatement<G>> {

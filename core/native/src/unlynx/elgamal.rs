@@ -3,6 +3,7 @@
 //! A step's output is its points and then its proof. Its check gives the points back.
 
 use ff::Field;
+use group::Group;
 
 use super::curve::{Curve, Reader, ciphertexts, dot, every, point, random, randoms, write_points};
 use super::sigma::{self, Equation, Said};
@@ -46,7 +47,10 @@ pub fn check_key<'a, G: Curve>(published: &'a [u8], context: &[u8]) -> Option<&'
     sigma::verify(Said::new("key", context, &[]), &possession(key), 1, reader).map(|()| public)
 }
 
-fn knowledge<G: Curve>(sent: &[u8], context: &[u8]) -> Option<(Said, Vec<G::Scalar>, [Equation<G>; 1])> {
+/// A statement, the weights that follow from it, and the one equation that they fold it into.
+type Folded<G> = (Said, Vec<<G as Group>::Scalar>, [Equation<G>; 1]);
+
+fn knowledge<G: Curve>(sent: &[u8], context: &[u8]) -> Option<Folded<G>> {
     let (said, firsts) = (Said::new("coins", context, &[sent]), every(&ciphertexts::<G>(sent)?, 0, 2));
     let weights = said.weights(firsts.len());
     let folded = possession(G::public_sum(&weights, &firsts));

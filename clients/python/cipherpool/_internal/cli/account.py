@@ -13,6 +13,8 @@ from cipherpool._internal.cli.terminal import TOGETHER, say
 app = typer.Typer()
 identity = typer.Typer(help="Your key.", no_args_is_help=True)
 trust = typer.Typer(help="The fingerprints that you have confirmed.", no_args_is_help=True)
+budget = typer.Typer(help="How much privacy your datasets may spend.", no_args_is_help=True)
+app.add_typer(budget, name="budget", rich_help_panel=TOGETHER)
 app.add_typer(identity, name="identity", rich_help_panel=TOGETHER)
 app.add_typer(trust, name="trust", rich_help_panel=TOGETHER)
 
@@ -95,3 +97,20 @@ def add_trust(
 def list_trust() -> None:
     """List the confirmed fingerprints."""
     terminal.print_columns(("name", "fingerprint"), list(cipherpool.Home().trusted().items()))
+
+
+@budget.command("set")
+def set_budget(dataset: str, epsilon: str) -> None:
+    """Set the total epsilon of all the studies that you give a dataset to. What it has spent stays spent."""
+    own = cipherpool.Budgets(cipherpool.Home()).set(dataset, epsilon)
+    say(f"{own.name} has {own.left:f} of its {own.total:f} left.")
+
+
+@budget.command("list")
+def list_budgets() -> None:
+    """Show what each dataset has spent."""
+    rows = [
+        (x.name, f"{x.total:f}", f"{x.spent:f}", f"{x.left:f}", f"{x.delta:.2g}", str(len(x.studies)))
+        for x in cipherpool.Budgets(cipherpool.Home()).list()
+    ]
+    terminal.print_columns(("dataset", "total", "spent", "left", "delta", "studies"), rows)

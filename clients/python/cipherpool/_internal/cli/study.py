@@ -149,11 +149,24 @@ def contribute(
     data: terminal.DataOption,
     mapping: terminal.MappingOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the others to approve.")] = False,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whose privacy budget to debit. Default: the table's name.")
+    ] = None,
+    no_budget: Annotated[bool, typer.Option("--no-budget", help="These rows belong to none of your budgets.")] = False,
 ) -> None:
     """Check your table, encrypt it and send it. Doing so again replaces it."""
+    if dataset and no_budget:
+        raise InputError("--dataset and --no-budget contradict each other.")
     with terminal.client() as client:
         with terminal.working("Contributing") as progress:
-            report = client.contribute(study_id, data, mapping=mapping, wait=math.inf if wait else 0, progress=progress)
+            report = client.contribute(
+                study_id,
+                data,
+                mapping=mapping,
+                wait=math.inf if wait else 0,
+                progress=progress,
+                dataset=False if no_budget else dataset,
+            )
         say(f"Contributed {report}")
         _report(client.show(study_id))
 

@@ -130,6 +130,7 @@ def write(content: bytes, output: Path | None, replace: bool = True) -> None:
 
 
 def print_result(result: "cipherpool.Result", form: Format, output: Path | None) -> None:
+    result = result.with_intervals()
     if form is Format.xlsx:
         write(result.to_xlsx(), output)
     elif form is not Format.table:
