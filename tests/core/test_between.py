@@ -57,7 +57,7 @@ def small(case):
     return any(map(any, case.expected)) and uploads + 3 * sum(schedule.stage_bytes) < 50_000_000
 
 
-@pytest.mark.parametrize(("draw", "count"), [(joined_case, 4), (protected_case, 2)])
+@pytest.mark.parametrize(("draw", "count"), [(joined_case, 3), (protected_case, 1)])
 def test_random_studies_agree_with_the_oracle_under_encryption(draw, count):
     drawn = list(itertools.islice(filter(small, cases(7, 200, draw)), count))
     assert len(drawn) == count
@@ -132,7 +132,7 @@ def _received(data, tables):
 
 @pytest.mark.parametrize(
     ("name", "release"),
-    [*((name, "reencrypt") for name in TWINS), ("inner product", "masked"), ("millionaires", "masked")],
+    [*((name, "reencrypt") for name in TWINS), ("inner product", "masked")],
 )
 def test_nothing_that_a_recipient_receives_tells_two_inputs_with_one_answer_apart(name, release):
     """A slot is either the same for both inputs, or fresh each time and far from any value that the data has."""

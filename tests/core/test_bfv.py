@@ -65,7 +65,7 @@ def test_the_worst_query_of_a_stored_table_decrypts(degree):
     query = Query(lane=0, pages=[[0]], factors=[((0, 1),)], outputs=[((weight, (0,) * degree),)], totalled=True)
     (blob,) = compute(context, query, iter([[piece]])).ciphertexts
     wanted = np.array([weight * int(x) ** degree % context.prime for x in slots])
-    spare = spare_bits(context, key, context.load_ciphertext(blob, key, degree), wanted, step=1)
+    spare = spare_bits(context, key, context.load_ciphertext(blob, key, MAX_DEGREE), wanted, step=1)
     assert spare >= math.log(MAX_TERMS * MAX_PAGES, 4) + 2
 
 
@@ -99,7 +99,8 @@ def test_a_ciphertext_of_another_key_or_lane_is_refused():
     context, other = bfv.context(bfv.PRIMES[0]), bfv.context(bfv.PRIMES[1])
     key = context.key_pair()[0]
     blobs = [bfv.dump(c.encrypt(c.key_pair()[0], np.ones(3, np.int64))) for c in (context, other)]
-    for blob in (*blobs, blobs[0][:5000], b""):
+    shrunk = bfv.dump(context.shrink(context.encrypt(key, np.ones(3, np.int64)), 2))
+    for blob in (*blobs, shrunk, blobs[0][:5000], b""):
         with pytest.raises(VerificationError):
             context.load_ciphertext(blob, key)
 

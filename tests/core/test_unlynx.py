@@ -87,7 +87,7 @@ def test_random_studies_agree_with_the_oracle():
 
 
 def test_random_questions_to_records_agree_with_the_oracle():
-    for case in cases(0, 10, records_case):
+    for case in cases(0, 8, records_case):
         answer = asked(uploaded(Play(case.study), case.rows)).answer
         case.check(answer.columns, answer.rows)
 

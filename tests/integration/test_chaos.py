@@ -27,7 +27,6 @@ from support import expected, study, wait_for
 from support.inside import entries, keyring, sql
 
 PARTIES = ["north", "south", "east", "west"]
-PER_STUDY = 5
 NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close", "consent"}
 
 
@@ -80,7 +79,7 @@ def moments(data):
 EVERYWHERE = {(name, moment) for name, data in VARIANTS.items() for moment in moments(data)}
 
 
-def rounds(draw, killed):
+def rounds(draw, killed, per_study):
     """Without end: a variant, and what to do at some of its moments. Those not yet `killed` at come first."""
     while True:
         plans, missed = {}, EVERYWHERE - killed or EVERYWHERE
@@ -88,7 +87,7 @@ def rounds(draw, killed):
             every = moments(data)
             draw.shuffle(every)
             todo = [moment for moment in every if (name, moment) in missed]
-            plans[name] = [dict.fromkeys(todo[at : at + PER_STUDY], "kill") for at in range(0, len(todo), PER_STUDY)]
+            plans[name] = [dict.fromkeys(todo[at : at + per_study], "kill") for at in range(0, len(todo), per_study)]
             for plan in plans[name]:
                 others = draw.sample([moment for moment in every if moment not in plan], 2)
                 plan[others[0]] = draw.choice(["flush Redis", "flush Redis", "restart Redis"])
@@ -239,7 +238,7 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
         return gremlin.study_id
 
     try:
-        for name, plan in rounds(draw, killed):
+        for name, plan in rounds(draw, killed, 2 if wanted < 200 else 5):
             sizes = {party: draw.choice([1, 30, 1200 if "protocol" in VARIANTS[name] else 5]) for party in PARTIES}
             rows = {p: [(draw.choice("ab"), draw.randint(-9, 10**6)) for _ in range(n)] for p, n in sizes.items()}
             before = len(gremlin.struck)

@@ -113,7 +113,11 @@ def test_intervals_of_derived_numbers_cover_the_truth(protocol):
 
 
 def test_noise_that_swamps_the_data_gives_wide_intervals_and_no_error():
-    terms = admit(Study.from_data(noisy("SELECT AVG(x), STDDEV(x), MEDIAN(x), CORR(x, x + 1), MODE(g) FROM t", 0.01)))
+    terms = admit(
+        Study.from_data(
+            noisy("SELECT AVG(x), STDDEV(x), MEDIAN(x), CORR(x, x + 1), MODE(g), STDDEV(x * x) FROM t", 0.01)
+        )
+    )
     draw = random.Random(1)
     for _ in range(50):
         answer = terms.decode([round(draw.uniform(-1, 1) * scale) for scale in terms.noise.scales])
@@ -130,10 +134,11 @@ def test_a_group_is_shown_by_its_noisy_count_alone():
 
 def test_explain_gives_the_expected_error_and_delta():
     def explained(**changes):
-        return " ".join(str(explain(admit(Study.from_data(noisy("SELECT SUM(x) FROM t", 0.5, **changes))))).split())
+        return " ".join(str(explain(admit(Study.from_data(noisy("SELECT SUM(x) FROM t", 0.5) | changes)))).split())
 
     assert "the sum of x, with noise of standard deviation 100, within 206 either way" in explained()  # 2 * 25 / 0.5
     assert "whether" not in explained()
+    assert "whether" not in explained(query="SELECT g, SUM(x) FROM t GROUP BY g")
     assert "delta" not in explained(protocol="prio")
     assert "epsilon 0.5 and delta" in explained(protocol="unlynx")
 
@@ -149,6 +154,7 @@ OPERATORS = {"keyserver": {"operator": "north"}, "evaluator": {"operator": "sout
             (noisy(f"SELECT {x} FROM t"), "one row can decide")
             for x in ("MAX(x)", "BOOL_OR(x = 1)", "COUNT(DISTINCT g)", "ARG_MIN(g, x)")
         ),
+        (noisy("SELECT COUNT(x) FROM t", protocol="unlynx", verifiers="trusted"), "subtract the encrypted noise"),
         (noisy("SELECT LEAST_SQUARES(x, x) FROM t"), "standard errors"),
         (
             noisy("SELECT COUNT(*) FROM north JOIN south USING (id)", tables=KEYED, parties=list(KEYED)),

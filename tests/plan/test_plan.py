@@ -222,7 +222,7 @@ def test_totals_that_no_rows_can_give_are_not_decoded(totals: list[int]) -> None
         ("import cipherpool_core.plan.plan", {"sqlglot", "duckdb", "pyarrow"}),
         ("import cipherpool_core.plan.compiler", {"duckdb", "pyarrow"}),
         (
-            "import pyarrow as pa; from plan.pooling import *;"
+            "import pyarrow as pa; from plan.pooling import *; from cipherpool_core.plan.encode import encode;"
             "rows = pa.Table.from_arrays([pa.nulls(1, pa.int64())], ['sex']);"
             "encode(plan_of('SELECT SUM(sex), MEDIAN(sex) FROM t'), 'east', [rows])",
             {"pandas"},

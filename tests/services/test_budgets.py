@@ -75,6 +75,11 @@ def test_a_ledger_survives_a_crash_in_mid_upload_and_is_never_overdrawn(owner):
     with pytest.raises(LimitError, match="exact"):
         owner.contribute(exact := approved(owner, None), ROWS)
     owner.contribute(exact, ROWS, dataset=False)
+    with pytest.raises(LimitError, match="takes epsilon 2"):
+        owner.submission_token(approved(owner, 2, protocol="prio", open={"window": "1 day"}))
+    budgets.set("other", 0)
+    with pytest.raises(InputError, match="budgets for other and T"):
+        owner.contribute(approved(owner, 0.1), ROWS)
     (owner.home.path / "budgets/t.json").write_text("{")
     with pytest.raises(InputError, match="damaged"):
         owner.contribute(approved(owner, 0.1), ROWS)

@@ -20,17 +20,16 @@ _QUANTILES = ("interpolated", "from the bottom", "from the top")
 
 def threshold(noise: Noise) -> int:
     """The noisy count at which a group is shown. Any group with no rows gets there with a chance of RISK in all."""
-    return half_width(noise, 0, min(2 * RISK / noise.budget.groups, 2 * RISK)) + 1
+    return half_width(noise, 0, 2 * RISK / noise.budget.groups) + 1
 
 
 def _sums(layout: Sums, slots: Sequence[int]) -> dict[Expr, Datum]:
     """A count is not negative, a sum is never NULL, and a sum of squares leaves no negative variance."""
-    known = layout.read([count := max(slots[0], 0), *slots[1:]])
-    sums = {total.args[0]: total for total in layout.totals if total.op == "sum"}
-    for x, squares in sums.items():
+    count, sums = max(slots[0], 0), dict(zip(layout.summands, slots[1:], strict=True))
+    for x in sorted(sums, key=lambda x: x.depth):  # A square may itself be squared.
         if x.op == "*" and x.args[0] == x.args[1] and x.args[0] in sums and count and layout.counted:
-            plain, at = (1 + layout.summands.index(y) for y in (x.args[0], x))
-            known[squares] = x.over(max(slots[at], -(-(slots[plain] ** 2) // count)))
+            sums[x] = max(sums[x], -(-(sums[x.args[0]] ** 2) // count))
+    known = layout.read([count, *sums.values()])
     return known | {total: 1 for total in layout.totals if total.op == "any"}
 
 

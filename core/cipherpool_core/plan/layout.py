@@ -79,10 +79,10 @@ class Sums:
         factors = [[x.identity, x.bounds.low, x.bounds.high] for x in self.factors]
         return ["moments", conditions, self.block.counted, factors, self.block.terms]
 
-    def revealed(self) -> list[str]:
-        """A phrase for each slot."""
-        rows = rows_that(self.conditions, plural=self.counted)
-        if self.counted:
+    def revealed(self, noisy: bool = False) -> list[str]:
+        """A phrase for each slot. Under noise there are no zero tests."""
+        rows = rows_that(self.conditions, plural=self.counted or noisy)
+        if self.counted or noisy:
             first = f"the number of rows that {rows}" if rows else "the number of rows"
         else:
             first = f"whether any row {rows}" if rows else "whether there is any row"

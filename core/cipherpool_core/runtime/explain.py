@@ -47,7 +47,7 @@ def explain(terms: Terms) -> Explanation:
         "What the servers see": [server_view(terms, seat) for seat in terms.seats],
         "What this rests on": [
             *account.conditions,
-            *["One server that adds noise must draw it honestly, and keep it from the recipients."] * bool(terms.noise),
+            *["At least one server must draw its noise honestly, and keep it from the recipients."] * bool(terms.noise),
             _gateways_power(terms),
         ],
         "Warnings": [*_repetition(terms), *account.warnings],

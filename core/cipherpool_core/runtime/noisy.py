@@ -22,7 +22,8 @@ def expected_errors(plan: Plan, noise: Noise) -> list[str]:
     for layout, span in zip(plan.layouts, plan.circuit.spans, strict=True):
         sums = isinstance(layout, Sums)
         units = [1, *(x.denominator for x in layout.summands)] if isinstance(layout, Sums) else [1]
-        for phrase, at, unit in zip(layout.revealed(), span, units, strict=False):
+        totals = layout.revealed(noisy=True) if isinstance(layout, Sums) else layout.revealed()
+        for phrase, at, unit in zip(totals, span, units, strict=False):
             error = (
                 f"{'' if sums else 'each '}with noise of standard deviation {figure(deviation(noise, at) / unit)}, "
                 f"within {figure(half_width(noise, at) / unit)} either way 95 times in 100"

@@ -23,7 +23,10 @@ def _tally(reports: int, rejected: int) -> str:
 def _noisy(terms: Terms) -> list[str]:
     if not (noise := terms.noise):
         return []
-    hidden = f" Groups whose noisy count is below {threshold(noise):,} are left out." if terms.plan.keys else ""
+    hidden = (
+        f" Groups whose noisy count is below {threshold(noise):,} are left out. One near that may be shown only by "
+        "chance, and have far fewer rows than its interval says."
+    ) * bool(terms.plan.keys)
     return [f"The numbers have noise, for {guarantee(noise)}. Each interval has 95% confidence or more.{hidden}"]
 
 

@@ -9,7 +9,9 @@ from cipherpool._internal.home import Home, _File, checked_name
 from cipherpool_core.errors import InputError, LimitError
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.text import printable, suggestion
+from cipherpool_core.text import listing, printable, suggestion
+
+_CHOOSE = "Name the dataset with --dataset, or add --no-budget."
 
 
 class _Debit(Record):
@@ -63,7 +65,14 @@ class Budgets:
             return self._write(_Ledger(name=dataset, total=total, debits=old.debits if old else {}))
 
     def list(self) -> tuple[DatasetBudget, ...]:
-        ledgers = (self._read(path.stem) for path in sorted(self._home.path.glob("budgets/*.json")))
+        folder = self._home.path / "budgets"
+        try:  # A glob would take a folder that cannot be read for one with no budgets.
+            names = sorted(path.stem for path in folder.iterdir() if path.suffix == ".json")
+        except FileNotFoundError:
+            names = []
+        except OSError as error:
+            raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+        ledgers = map(self._read, names)
         return tuple(_summary(ledger) for ledger in ledgers if ledger)
 
     def debit(self, scope: Scope, party: str, dataset: str | bool | None) -> None:
@@ -73,12 +82,14 @@ class Budgets:
         if dataset is False or not (dataset or self.list()):
             return
         known = {budget.name.lower(): budget.name for budget in self.list()}
+        if not dataset and len(known) > 1:  # The proposer names the table, and must not choose the budget.
+            raise InputError(f"You have budgets for {listing(known.values())}.", _CHOOSE)
         name = dataset if isinstance(dataset, str) else scope.plan.table_of(party)
-        if name.lower() not in known:  # Or a proposer could get round the budget by renaming the table.
+        if name.lower() not in known:
             hint = f"{suggestion(name, known.values())} " if known else ""
             raise InputError(
                 printable(f"You have set no budget for {name}."),
-                printable(f"{hint}Name the dataset with --dataset, or add --no-budget."),
+                printable(hint + _CHOOSE),
             )
         if scope.noise is None:
             raise LimitError(

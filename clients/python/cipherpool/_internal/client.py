@@ -268,12 +268,17 @@ class Client:
         """
         return questions.ask(self._study(study_id), self.name, sql)
 
-    def submission_token(self, study_id: str) -> str:
-        """For a party of an open collection. Whoever holds the token can send reports, with `Device`."""
-        scope_id = self._open(study_id).scope.id
+    def submission_token(self, study_id: str, *, dataset: str | Literal[False] | None = None) -> str:
+        """For a party of an open collection. Whoever holds the token can send reports, with `Device`.
+
+        It debits a budget as `contribute` does, for sending each row once.
+        """
+        scope = self._open(study_id).scope
+        scope_id = scope.id
         code = self._session.call(op.GET_TOKEN, m.StudyRequest(scope=scope_id)).code
         if SubmissionToken.parse(code).scope != scope_id:
             raise VerificationError("The gateway gave the token of another study.")
+        Budgets(self.home).debit(scope, self.name, dataset)
         return code
 
     def withdraw(self, study_id: str) -> StudyState:

@@ -153,7 +153,7 @@ def explain(terms: Terms) -> Account:
                 "could learn more than the answer, unnoticed."
             )
     if terms.noise:
-        conditions.append("The evaluator must add the key server's noise, which it gets encrypted, as well as its own.")
+        conditions.append("The evaluator must add both servers' noise. If it left it out, nothing would show that.")
     if terms.plan.program:
         conditions.append(
             "The key server must make its key and its ciphertexts honestly, or flooding may not hide the inputs."

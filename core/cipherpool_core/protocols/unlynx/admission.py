@@ -77,6 +77,9 @@ def _for_records(study: Study, plan: Plan, options: Options, common: Parameters)
 def _with_noise(study: Study, plan: Plan, parameters: Parameters) -> Parameters:
     if not plan.budget:
         return parameters
+    if parameters.trusted:
+        problem = "a party whose proof goes unchecked could subtract the encrypted noise, so epsilon needs all"
+        raise study.error(("verifiers",), problem)
     if any(limbs.weights[1:] for limbs in parameters.limbs) or max(plan.budget.scales) > 2 ** (_NOISY_BITS - 6):
         raise study.error(
             ("query",),

@@ -20,6 +20,9 @@ from cipherpool_core.plan.budget import Budget, Noise
 _MOST_EPSILON = Fraction(2)
 """For one total. With more, the last digit would be so rare that its list grew long."""
 
+_LEAST_SPAN = Fraction(6)
+"""In scales. With less, the noise would be too unlike the distribution that its stated error is of."""
+
 _NOMINAL = Fraction(4, 5)
 _ERROR = Fraction(1, 20)
 """Of a total's ε: once for the low digits, which are fair coins, and once for rounding the rest. A replaced row
@@ -61,7 +64,7 @@ class Digits:
 @cache
 def digits(sensitivity: int, epsilon: Fraction, delta: Fraction) -> Digits:
     """The coins of one total, for its share of ε and δ."""
-    scale, span = sensitivity / (_NOMINAL * epsilon), Fraction(1)
+    scale, span = sensitivity / (_NOMINAL * epsilon), _LEAST_SPAN
 
     def cut_off(span: Fraction) -> Fraction:
         """At most the chance that a geometric variable of this many scales lies within `sensitivity` of its end."""

@@ -5,7 +5,7 @@ import os
 import sys
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,6 +18,22 @@ from cipherpool_core.text import counted, listing, printable, size
 app = typer.Typer(help="Take part in a study.", no_args_is_help=True)
 
 StudyId = Annotated[str, typer.Argument(metavar="ID", help="The study's id, the start of it, or its name.")]
+
+
+DatasetOption = Annotated[str | None, typer.Option(metavar="NAME", help="The privacy budget to debit.")]
+NoBudgetOption = Annotated[bool, typer.Option("--no-budget", help="These rows belong to none of your budgets.")]
+
+
+def _dataset(name: str | None, no_budget: bool) -> str | Literal[False] | None:
+    if name and no_budget:
+        raise InputError("--dataset and --no-budget contradict each other.")
+    return False if no_budget else name
+
+
+def _report_budgets(client: "cipherpool.Client", study_id: str) -> None:
+    for budget in cipherpool.Budgets(client.home).list():
+        if study_id in budget.studies:
+            say(f"This study is debited to {budget.name}, which has {budget.left:f} of its {budget.total:f} left.")
 
 
 def _report(state: "cipherpool.StudyState") -> None:
@@ -149,14 +165,10 @@ def contribute(
     data: terminal.DataOption,
     mapping: terminal.MappingOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the others to approve.")] = False,
-    dataset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose privacy budget to debit. Default: the table's name.")
-    ] = None,
-    no_budget: Annotated[bool, typer.Option("--no-budget", help="These rows belong to none of your budgets.")] = False,
+    dataset: DatasetOption = None,
+    no_budget: NoBudgetOption = False,
 ) -> None:
     """Check your table, encrypt it and send it. Doing so again replaces it."""
-    if dataset and no_budget:
-        raise InputError("--dataset and --no-budget contradict each other.")
     with terminal.client() as client:
         with terminal.working("Contributing") as progress:
             report = client.contribute(
@@ -165,10 +177,11 @@ def contribute(
                 mapping=mapping,
                 wait=math.inf if wait else 0,
                 progress=progress,
-                dataset=False if no_budget else dataset,
+                dataset=_dataset(dataset, no_budget),
             )
         say(f"Contributed {report}")
-        _report(client.show(study_id))
+        _report(state := client.show(study_id))
+        _report_budgets(client, state.id)
 
 
 @app.command()
@@ -186,10 +199,11 @@ def ask(
 
 
 @app.command()
-def token(study_id: StudyId) -> None:
+def token(study_id: StudyId, dataset: DatasetOption = None, no_budget: NoBudgetOption = False) -> None:
     """For a party of an open collection: print the token with which devices submit."""
     with terminal.client() as client:
-        print(client.submission_token(study_id))
+        print(client.submission_token(study_id, dataset=_dataset(dataset, no_budget)))
+        _report_budgets(client, client.show(study_id).id)
 
 
 @app.command()
