@@ -83,7 +83,7 @@ def beside_peers(program: str) -> None:
     )
     table(
         "64-bit values by Bulletproofs+, as Cipherpool / the bare crate",
-        ("Values", "Prove, ms", "Ratio", "Verify, ms", "Ratio", "Generators, ms", "Ratio with them"),
+        ("Values", "Prove, ms", "Ratio", "Verify, ms", "Ratio", "Generators, ms"),
         [
             (
                 count,
@@ -92,7 +92,6 @@ def beside_peers(program: str) -> None:
                 ms(x.verify, x.peer_verify),
                 verdict(x.verify / x.peer_verify, 1.3),
                 ms(x.peer_set_up),
-                f"{x.verify / (x.peer_verify + x.peer_set_up):.2f}",
             )
             for count, x in batches.items()
         ],
