@@ -15,6 +15,7 @@ NAMES = (
     "comparison",
     "records",
     "stored",
+    "custody",
     "join",
     "multiplication",
     "libraries",

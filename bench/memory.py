@@ -65,5 +65,5 @@ def measure(protocol: str) -> None:
 
 def main() -> None:
     for name, protocol in PROTOCOLS.items():
-        if not protocol.stores:  # A stored table is not a study that ends.
+        if not protocol.stores:  # A stored table or a secret is not a study that ends.
             measure(name)

@@ -1,7 +1,7 @@
 """A stack as a consortium would run it: TLS, peers in place of invites, and replicas behind a balancer."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,13 +30,17 @@ def revive(stack: Stack, key: str, **changes: Any) -> Role:
 class Deployment(Stack):
     """A role's first replica goes by its name in `roles`, and its second by NAME+1."""
 
-    def __init__(self, folder: Path, settings: Callable[[Seat], Mapping[str, Any]], replicas: int = 1) -> None:
-        super().__init__(folder, every_seat(), settings=settings)
+    def __init__(
+        self, folder: Path, settings: Callable[[Seat], Mapping[str, Any]], replicas: int = 1, more: Sequence[Seat] = ()
+    ) -> None:
+        """The `more` servers have one replica."""
+        super().__init__(folder, [*every_seat(), *more], settings=settings)
+        self._single = more
         self._replicas = replicas
 
     def __enter__(self) -> "Deployment":
         for seat in self._seats:
-            credentials.create(*self.place(seat.name), seat.role, seat.name, f"{seat.name}-operator")
+            credentials.create(*self.place(seat.name), seat.role, seat.name, seat.operator or f"{seat.name}-operator")
         exports = {seat.name: Peer.of(self.credentials(seat.name)) for seat in self._seats}
         for name in exports.keys() - {GATEWAY}:
             self.peers(GATEWAY).add(exports[name])
@@ -52,8 +56,8 @@ class Deployment(Stack):
                 if seat.role == GATEWAY
                 else {"gateway": self.urls["peer"], "serve": "anyone"}
             )
-            settings = {"tls": True, **own, **self._settings(seat)}
-            for number in range(self._replicas):
+            settings = {"tls": True, **own, **self._own_settings(seat)}
+            for number in range(1 if seat in self._single else self._replicas):
                 role = Role(seat, self.folder / seat.name, f"log-{number}.jsonl")
                 self.roles[f"{seat.name}+{number}" if number else seat.name] = role
                 role.configure(**settings)

@@ -18,7 +18,7 @@ import psycopg
 
 from bench.measure import table
 from cipherpool._internal.stack import Stack, every_seat
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
 from cipherpool_core.runtime.terms import Seat
 from harness.backends import Backends
 from loadtest import workload
@@ -116,7 +116,9 @@ def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locu
     with ExitStack() as running:
         backends = running.enter_context(Backends(fsync=True))
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="loadtest")))
-        stack = running.enter_context(Stack(folder, every_seat(), settings=settings))
+        holders = [Seat(name, HOLDER, custodian) for name, custodian in workload.HOLDERS.items()]
+        seats = [*every_seat(), *holders * ("secret" in options.scenario)]
+        stack = running.enter_context(Stack(folder, seats, settings=settings))
         stack.connect()
         status = run_locust(locustfile, make_plan(options, stack, backends, results), html)
     if steps := [Step.model_validate_json(line) for line in results.read_text().splitlines()]:

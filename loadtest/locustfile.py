@@ -48,6 +48,14 @@ class OutsourcedOverGrpc(StudyUser):
     scenario, transport = "outsourced", "gRPC"
 
 
+class SecretOverRest(StudyUser):
+    scenario, transport = "secret", "REST"
+
+
+class SecretOverGrpc(StudyUser):
+    scenario, transport = "secret", "gRPC"
+
+
 class ReportsOverRest(ReportUser):
     transport = "REST"
 

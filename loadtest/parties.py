@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cipherpool import Client
 from loadtest import workload
-from loadtest.workload import PARTIES, WAIT, Row, Totals
+from loadtest.workload import HOLDERS, PARTIES, WAIT, Row, Totals
 
 
 class Parties:
@@ -48,10 +48,25 @@ def _stored(owner: Client, rows: Sequence[Row]) -> Totals:
         owner.tables.drop(name)
 
 
+def _guarded(clients: Sequence[Client], rows: Sequence[Row]) -> Totals:
+    """The whole life of a secret, which is the rows. The parties are its custodians too."""
+    name, own = f"s{secrets.token_hex(8)}", clients[0].secrets
+    own.split(name, json.dumps(rows).encode(), list(HOLDERS), 2, wait=WAIT)
+    try:
+        request = own.request(name, "load")
+        for client in clients[1:]:
+            client.secrets.approve(request.id)
+        return workload.expected(json.loads(own.recover(name, wait=WAIT).content))
+    finally:
+        own.drop(name)
+
+
 def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]) -> Totals:
     clients = _clients(homes, url)
     if protocol == "outsourced":
         return _stored(clients[0], [row for rows in tables for row in rows])
+    if protocol == "secret":
+        return _guarded(clients, [row for rows in tables for row in rows])
     study_id = clients[0].propose(workload.study(protocol))
     for client in clients:
         client.approve(study_id)

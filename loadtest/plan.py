@@ -11,6 +11,7 @@ USERS = {
     "prio": [1, 2, 4],
     "unlynx": [1, 2, 4],
     "outsourced": [1, 2, 4],
+    "secret": [1, 2, 4],
     "reports": [1, 4, 16],
 }
 """The scenarios, and the numbers of users that each steps through by default."""

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 PARTIES = ("north", "south", "west")
+HOLDERS = {f"{party}-holder": party for party in PARTIES}
 ROWS = 1000
 """Of each party, in a whole study."""
 

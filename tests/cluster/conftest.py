@@ -82,6 +82,9 @@ class Release:
             )
         self.kubectl("wait", "--for=condition=Ready", "pod/client", "--timeout=5m")
 
+    def python(self, program):
+        return self.kubectl("exec", "client", "--", "python", "-c", program).strip()
+
     def cli(self, member, *arguments):
         return self.kubectl("exec", "client", "--", "cipherpool", "--home", f"/identity/{member}", *arguments).strip()
 

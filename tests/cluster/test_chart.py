@@ -81,6 +81,7 @@ def test_external_backends_leave_the_bundled_ones_out():
         ({"servers": {"auth": {"replica": 2}}}, "replica"),
         ({"servers": {"third": {"operator": "x"}}}, "needs a role"),
         ({"servers": {"third": {"role": "aggregator"}}}, "must name who runs it"),
+        ({"servers": {"legal": {"role": "share-holder", "operator": "x"}}}, "custodian's fingerprint"),
         ({"servers": {"auth": {"enabled": False}}}, "gateway.url"),
         ({"servers": {"auth": {"enabled": False}}, "gateway": {"url": "grpcs://x"}}, "must trust its gateway"),
         ({"servers": {"auth": {"keysSecret": "k"}}}, "encryptionSecret"),

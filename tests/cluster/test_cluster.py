@@ -67,7 +67,7 @@ def test_the_notes_lead_to_a_first_study_with_the_image_as_the_client(consortium
     trust = (
         f"import cipherpool; [cipherpool.Home('/identity/' + p).trust(*k) for p in {PARTIES} for k in {known}.items()]"
     )
-    consortium.kubectl("exec", "client", "--", "python", "-c", trust)
+    consortium.python(trust)
 
     notes = consortium.helm("get", "notes", "cipherpool")
     first_study = notes[notes.index("printf") : notes.index("Another organisation's")].replace("gateway-admin", "north")
@@ -129,3 +129,45 @@ def test_two_releases_cooperate_as_two_organisations(consortium, notary, tmp_pat
     contribute(consortium, "north", study_id)
     assert finish(consortium, study_id) == ANSWER
     assert study_id in notary.kubectl("logs", "deploy/cipherpool-keyserver")
+
+
+def test_a_secret_is_recovered_with_two_of_its_five_holders_deleted(consortium):
+    holders, url = [f"h{number}" for number in range(1, 6)], f"https://cipherpool-auth.{consortium.namespace}.svc:8470"
+    cast = f"""
+from cipherpool import Client, Home
+homes, north = {{name: Home(f"/identity/{{name}}") for name in {holders}}}, Client("/identity/north")
+"""
+    custodians = consortium.python(f"""{cast}
+for name, home in homes.items():
+    print(home.create_identity())
+    home.trust("north", north.home.fingerprint)
+    Client.login("{url}", Client("/identity/admin").invite(f"{{name}}-custodian"), home, ca="ca.pem")
+""").split()
+    small = {"role": "share-holder", "resources": {"requests": {"cpu": "10m"}}}
+    servers = {
+        name: {**small, "operator": f"{name}-custodian", "custodian": key}
+        for name, key in zip(holders, custodians, strict=True)
+    }
+    consortium.apply(*(f"--set-json=servers.{name}={json.dumps(server)}" for name, server in servers.items()))
+    exports = consortium.get("configmap", "cipherpool-exports")["data"]
+    consortium.python(f"""{cast}
+import time
+for name, key in { {name: exports[f"{name}.fingerprint"] for name in holders} }.items():
+    north.home.trust(name, key)
+for _ in range(300):
+    if homes.keys() <= {{card.name for card in north.identities()}}:
+        break
+    time.sleep(1)
+north.secrets.split("vault", b"open sesame", list(homes), 3, wait=180)
+""")
+    for name in holders[:2]:
+        consortium.kubectl("delete", "deployment", f"cipherpool-{name}", "--cascade=foreground")
+        assert consortium.pods(name) == []
+    recovered = consortium.python(f"""{cast}
+request = north.secrets.request("vault", "a drill")
+for home in homes.values():
+    Client(home).secrets.approve(request.id)
+found = north.secrets.recover("vault")
+print(found.content.decode(), *sorted(found.holders))
+""")
+    assert recovered == "open sesame h3 h4 h5"

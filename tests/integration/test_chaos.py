@@ -16,7 +16,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cipherpool import Client, Device, Status, Tables, load_study
+from cipherpool import Client, Device, Secrets, Status, Tables, load_study
+from cipherpool._internal.stack import holder_seats
 from cipherpool.errors import CipherpoolError
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.protocol import Per
@@ -27,8 +28,9 @@ from support import expected, study, wait_for
 from support.inside import entries, keyring, sql
 
 PARTIES = ["north", "south", "east", "west"]
-NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close", "consent"}
-
+NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close", "consent", "veto", "complaint"}
+HOLDERS = ["h1", "h2", "h3"]
+CUSTODY = {"custody": {"holders": HOLDERS, "threshold": 2}}
 
 KEY = {"id": {"type": "key"}}
 
@@ -58,6 +60,8 @@ VARIANTS = {
     "noisy": variant(query="SELECT g, COUNT(*) FROM t GROUP BY g", privacy={"epsilon": 100}, recipients=["north"]),
     "records": variant(protocol="unlynx", records=True, range_proof="none"),
     "stored": variant(protocol="outsourced") | {"parties": ["north"]},
+    "custody": variant(**CUSTODY),
+    "secret": {"name": "secret s", "protocol": "secret", "parties": ["north"], **CUSTODY},
 }
 
 
@@ -68,7 +72,7 @@ def moments(data):
     found = [
         (seat.name, event, step.name)
         for seat, step, event in itertools.product(terms.seats, steps, ("step started", "step done"))
-        if step.role == seat.role
+        if step.role == seat.role and seat.name != HOLDERS[-1]  # Its custodian never answers.
     ]
     never = NEVER_SENT ^ {"close", "contribution"} if terms.series else NEVER_SENT
     never = never - {"close"} if terms.takes_questions else never
@@ -182,9 +186,25 @@ def store(stack, owner, propose, rows):
     return result.rows
 
 
+def guard(clients, propose, content):
+    secrets = Secrets(clients["north"], clients["north"]._session, propose)
+
+    def approve(request):
+        for holder in HOLDERS[:2]:
+            clients[f"{holder}-custodian"].secrets.approve(request.id)
+
+    secrets.split("s", content, HOLDERS, 2, wait=180)
+    approve(secrets.refresh("s"))
+    secrets.refresh("s", wait=180)
+    approve(secrets.request("s", "a drill"))
+    found = secrets.recover("s", wait=180)
+    secrets.drop("s")
+    return found.content, found.wrong
+
+
 def play(stack, clients, study_id, rows, draw):
-    for client in clients.values():
-        client.approve(study_id)
+    for party in PARTIES:
+        clients[party].approve(study_id)
     north = clients["north"]
     tables = records(rows)
     if series := north.show(study_id).study.to_data().get("open"):
@@ -201,6 +221,9 @@ def play(stack, clients, study_id, rows, draw):
             north.ask(study_id)
             north.close(study_id)
             wait_for(lambda: north.show(study_id).status.ended, 180)
+        if "custody" in north.show(study_id).study.to_data():
+            for holder in HOLDERS[:2]:
+                clients[f"{holder}-custodian"].approve_release(study_id)
     return tuple(row[bool(series) :] for row in north.result(study_id).rows)
 
 
@@ -213,19 +236,22 @@ def check_released_once(stack, client, study_id, data):
         logged = (entry for role in stack.roles.values() if role.seat.name == seat.name for entry in entries(role))
         done = Counter(e["step"] for e in logged if (e["event"], e.get("scope")) == ("step done", study_id))
         assert all(done[step] <= 1 for step in releasing)
-        assert keyring(stack, seat.name).key(study_id) is None
+        keys = keyring(stack, seat.name)
+        wait_for(lambda: keys.key(study_id) is None, 60 * (seat.name in HOLDERS))  # noqa: B023
 
 
 @pytest.fixture
 def stack(tmp_path, settings):
-    with Deployment(tmp_path, settings(servers={"lease_seconds": 3}), replicas=2) as running:
+    with Deployment(
+        tmp_path, settings(servers={"lease_seconds": 3}), replicas=2, more=holder_seats(HOLDERS)
+    ) as running:
         running.connect()
         yield running
 
 
 def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, request):
     wanted, draw = request.config.getoption("faults"), random.Random(request.config.getoption("seed"))
-    homes = {name: client.home for name, client in stack.enrol(PARTIES).items()}
+    homes = {name: client.home for name, client in stack.enrol([*PARTIES, *stack.custodians]).items()}
     clients = {
         name: Client(home, url=stack.urls[scheme], patience=120)
         for (name, home), scheme in zip(homes.items(), itertools.cycle(["grpc", "http"]))
@@ -245,6 +271,9 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
             gremlin.plan = plan
             if name == "stored":
                 assert store(stack, clients["north"], propose, rows) == answer(name, rows)
+                gremlin.settle()
+            elif name == "secret":
+                assert guard(clients, propose, content := draw.randbytes(3_000_000)) == (content, ())
                 gremlin.settle()
             else:
                 study_id = propose(load_study(VARIANTS[name]))

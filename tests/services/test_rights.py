@@ -10,6 +10,8 @@ from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Access
 from cipherpool_core.api.session import Session
+from cipherpool_core.identity import Identity
+from cipherpool_core.login import Invite
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Address
@@ -28,7 +30,9 @@ FORMS = [
     {"tables": KEYED, "query": "SELECT COUNT(*) FROM north JOIN south USING (id)", "privacy": {"min_group": 2}},
     {"protocol": "unlynx", "records": True},
     {"protocol": "outsourced", "parties": ["north"], "recipients": ["north"]},
+    {"custody": {"holders": ["h1", "h2"], "threshold": 2}},
 ]
+SECRET = {"name": "s", "protocol": "secret", "parties": ["north"], "custody": {"holders": ["h1"], "threshold": 1}}
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])
@@ -64,15 +68,19 @@ def test_every_route_refuses_whoever_has_no_right_to_it(stack, members, scheme):
 
 
 def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
+    """The servers that take part only by name are played here, since they must do nothing."""
     url, gateway, tried = GatewayUrl.parse(stack.urls["grpc"]), stack.roles["auth"].facts["fingerprint"], set()
     sessions = {name: members[name]._session for name in ("north", "south", "analyst")}
     for card in stack.admin.identities():
         if card.name in stack.roles and card.name != "auth":
             sessions[card.name] = Session(transport.connect(url), url, identity(stack, card.name), card, gateway, 5)
-    for form in FORMS:
-        study_id = members["north"]._propose(
-            load_study(study(**{"parties": ["north", "south"], "recipients": ["analyst"], **form}))
-        )
+    for name, role, operator in (("h1", "share-holder", "analyst"), ("h2", "share-holder", "stranger")):
+        own, invite = Identity(), Invite.parse(stack.admin.invite(name, role=role))
+        sessions[name] = Session(transport.connect(url), url, own, own.card(name, role, operator), gateway, 5)
+        sessions[name].login(invite.secret)
+    studies = (study(**{"parties": ["north", "south"], "recipients": ["analyst"], **form}) for form in FORMS)
+    for data in (*studies, SECRET):
+        study_id = members["north"]._propose(load_study(data))
         scope = members["north"]._open(study_id).scope
         for kind in lifecycle.kinds(scope).values():
             readers = scope.names(*kind.readers) if kind.sealed else [""]
@@ -85,4 +93,6 @@ def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
                         sessions[sender].post([(address.signed(sessions[sender].identity, b"x"), b"x")])
                 tried |= set() if scope.holds(sender, *kind.senders) else {kind}
         assert members["north"].show(study_id).events == ()
+    for name in sessions.keys() - stack.roles.keys() - members.keys():
+        stack.admin.revoke(name)
     assert tried >= {kind for protocol in PROTOCOLS.values() for kind in protocol.kinds} | set(lifecycle._EFFECTS)

@@ -8,6 +8,9 @@ from functools import cache
 import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 
+from cipherpool._internal import transport
+from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.api.session import Session
 from cipherpool_service.credentials import Credentials
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.settings import NodeSettings, Settings
@@ -36,6 +39,12 @@ def sql(stack, name, statement, **parameters):
 def identity(stack, name):
     settings = _settings(stack.roles[name])
     return Credentials(settings.directory, settings.secret_file).identity
+
+
+def session(stack, name):
+    url, gateway = GatewayUrl.parse(stack.urls["grpc"]), stack.roles["auth"].facts["fingerprint"]
+    card = next(card for card in stack.admin.identities() if card.name == name)
+    return Session(transport.connect(url), url, identity(stack, name), card, gateway, 5)
 
 
 def keyring(stack, name):

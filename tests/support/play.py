@@ -13,7 +13,7 @@ from cipherpool_core.runtime import lifecycle, steps, transcript
 from cipherpool_core.runtime.audit import Log
 from cipherpool_core.runtime.envelope import Address, Message, link
 from cipherpool_core.runtime.lifecycle import Note, Progress
-from cipherpool_core.runtime.protocol import SERVER, Status
+from cipherpool_core.runtime.protocol import HOLDER, SERVER, Status
 from cipherpool_core.runtime.scope import open_scope, sign_study
 from cipherpool_core.runtime.steps import WHOLE, Unit
 from cipherpool_core.runtime.terms import declared_seats
@@ -30,8 +30,11 @@ class Play:
         seats = declared_seats(study, aggregators)
         self.folder = Path(tempfile.mkdtemp(prefix="play-"))
         weakref.finalize(self, shutil.rmtree, self.folder)
-        self.keys = {name: Identity() for name in (*study.members, *(seat.name for seat in seats))}
-        self.cards = [self.keys[name].card(name) for name in study.members]
+        members = dict.fromkeys(
+            [*study.members, *(s.operator or f"{s.name}-operator" for s in seats if s.role == HOLDER)]
+        )
+        self.keys = {name: Identity() for name in (*members, *(seat.name for seat in seats))}
+        self.cards = [self.keys[name].card(name) for name in members]
         self.cards += [self.keys[s.name].card(s.name, s.role, s.operator or f"{s.name}-operator") for s in seats]
         signed = sign_study(study, self.cards, study.members[0], self.keys[study.members[0]])
         self.scope = open_scope(signed, signed.id)

@@ -9,6 +9,11 @@ if TYPE_CHECKING:
     from cipherpool._internal.budgets import Budgets as Budgets
     from cipherpool._internal.budgets import DatasetBudget as DatasetBudget
     from cipherpool._internal.client import Client as Client
+    from cipherpool._internal.custody import ExportedShare as ExportedShare
+    from cipherpool._internal.custody import Recovery as Recovery
+    from cipherpool._internal.custody import Secret as Secret
+    from cipherpool._internal.custody import Secrets as Secrets
+    from cipherpool._internal.custody import combine_shares as combine_shares
     from cipherpool._internal.device import Device as Device
     from cipherpool._internal.device import submit as submit
     from cipherpool._internal.draft import Draft as Draft
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
     from cipherpool._internal.rehearsal import run as run
     from cipherpool._internal.result import Result as Result
     from cipherpool._internal.result import Window as Window
+    from cipherpool._internal.sharing import SecretRequest as SecretRequest
     from cipherpool._internal.state import Asked as Asked
     from cipherpool._internal.state import StudyState as StudyState
     from cipherpool._internal.stored import StoredTable as StoredTable
@@ -47,12 +53,17 @@ _MODULES = {
     "Device": "cipherpool._internal.device",
     "Draft": "cipherpool._internal.draft",
     "Explanation": "cipherpool_core.runtime.explain",
+    "ExportedShare": "cipherpool._internal.custody",
     "Finding": "cipherpool_core.runtime.protocol",
     "Home": "cipherpool._internal.home",
     "PostgresQuery": "cipherpool._internal.tables",
     "ReadSettings": "cipherpool._internal.tables",
+    "Recovery": "cipherpool._internal.custody",
     "Report": "cipherpool._internal.tables",
     "Result": "cipherpool._internal.result",
+    "Secret": "cipherpool._internal.custody",
+    "SecretRequest": "cipherpool._internal.sharing",
+    "Secrets": "cipherpool._internal.custody",
     "Status": "cipherpool_core.runtime.protocol",
     "StoredTable": "cipherpool._internal.stored",
     "Study": "cipherpool_core.study",
@@ -61,6 +72,7 @@ _MODULES = {
     "Verification": "cipherpool_core.runtime.transcript",
     "Window": "cipherpool._internal.result",
     "check": "cipherpool._internal.offline",
+    "combine_shares": "cipherpool._internal.custody",
     "draft_study": "cipherpool._internal.draft",
     "explain": "cipherpool._internal.offline",
     "load_study": "cipherpool._internal.offline",

@@ -3,9 +3,18 @@
 from cipherpool_core.protocols.outsourced import OUTSOURCED
 from cipherpool_core.protocols.prefhe import PREFHE
 from cipherpool_core.protocols.prio import PRIO
+from cipherpool_core.protocols.secret import SECRET
 from cipherpool_core.protocols.unlynx import UNLYNX
+from cipherpool_core.runtime.protocol import HOLDER
 
-PROTOCOLS = {protocol.name: protocol for protocol in (PREFHE, PRIO, UNLYNX, OUTSOURCED)}
+PROTOCOLS = {protocol.name: protocol for protocol in (PREFHE, PRIO, UNLYNX, OUTSOURCED, SECRET)}
 
-ROLES = {role: counts for protocol in PROTOCOLS.values() for role, counts in protocol.servers.items()}
+COUNTED = {role: counts for protocol in PROTOCOLS.values() for role, counts in protocol.servers.items()}
 """The roles of the servers that compute, and how many of each a study takes."""
+
+ROLES = (*COUNTED, HOLDER)
+"""With those that take part only where they are named."""
+
+
+def module_of(role: str) -> str:
+    return f"cipherpool_{role.replace('-', '_')}"

@@ -34,6 +34,10 @@ class Explanation:
 
 def explain(terms: Terms) -> Explanation:
     study, account, stores = terms.study, terms.protocol.explain(terms), terms.protocol.stores
+    if terms.compiled is None:
+        own = {printable(study.name): [account.summary], **account.sections}
+        own |= {"What this rests on": account.conditions, "Warnings": account.warnings}
+        return Explanation({heading: items for heading, items in own.items() if items}, account.upload_bytes)
     sections: dict[str, Sequence[str]] = {
         f"The study {printable(study.name)}": [
             study.query.strip(),

@@ -12,13 +12,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cipherpool_core.errors import ForbiddenError, LimitError, StateError
+from cipherpool_core.errors import ForbiddenError, InputError, LimitError, StateError
 from cipherpool_core.identity import SEAL_OVERHEAD
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import (
+    CUSTODIAN,
     EVERYONE,
     GATEWAY,
+    HOLDER,
+    MEMBERS,
     OPEN,
     PARTY,
     PROPOSER,
@@ -48,11 +51,17 @@ class Note(Record):
     reason: Annotated[str, Field(max_length=MAX_REASON)] = ""
 
 
+def checked_reason(reason: str) -> str:
+    if len(reason) > MAX_REASON:
+        raise InputError(f"A reason may have at most {MAX_REASON} characters.")
+    return reason.encode(errors="replace").decode()
+
+
 def _closes(terms: Terms) -> bool:
     return not terms.protocol.stores
 
 
-APPROVAL = Kind("approval", Note, (PARTY, RECIPIENT), EVERYONE, OPEN, "a signature on the study")
+APPROVAL = Kind("approval", Note, MEMBERS, EVERYONE, OPEN, "a signature on the study")
 WITHDRAWAL = Kind("withdrawal", Note, (PARTY,), EVERYONE, (Status.COLLECTING,), "that a party withdrew", used=_closes)
 CLOSE = Kind("close", Note, (PROPOSER,), EVERYONE, (Status.COLLECTING,), "that collection is over", used=_closes)
 DEADLINE = Kind("deadline", Note, (GATEWAY,), EVERYONE, OPEN, "that the deadline has passed", used=_closes)
@@ -66,7 +75,7 @@ FINISHED = Kind(
 )
 FAILURE = Kind("failure", Note, (SERVER, GATEWAY), EVERYONE, (*OPEN, Status.EVALUATING), "why the study failed")
 REFUSAL = Kind(
-    "refusal", Note, (SERVER,), (PARTY,), (Status.COLLECTING,), "why a request to a stored table failed",
+    "refusal", Note, (SERVER,), MEMBERS, (Status.COLLECTING,), "why a request failed",
     per=Per.BATCH, used=lambda terms: terms.protocol.stores,
 )  # fmt: skip
 
@@ -81,6 +90,24 @@ QUESTION = Kind(
     untrusted=True,
 )  # fmt: skip
 CONSENT = replace(QUESTION, name="consent", senders=(PARTY,), reveals="a signature on a query")
+
+
+class Inputs(Record):
+    """A set of contributions: the digest of each party's."""
+
+    digests: dict[str, bytes]
+
+
+def is_guarded(terms: Terms) -> bool:
+    """Whether a release waits for custodians."""
+    return terms.custody is not None and _closes(terms)
+
+
+CLEARANCE = Kind(
+    "clearance", Inputs, (CUSTODIAN,), EVERYONE, (Status.EVALUATING,), "a signature on the set of contributions",
+    max_bytes=lambda terms: 128 * len(terms.study.parties) + 64, used=is_guarded,
+)  # fmt: skip
+VETO = Kind("veto", Note, (CUSTODIAN,), EVERYONE, (Status.EVALUATING,), "that a custodian says no", used=is_guarded)
 
 
 class Progress(Record):
@@ -105,6 +132,19 @@ class Progress(Record):
     consents: tuple[str, ...] = ()
     granted: tuple[int, ...] = ()
     """The rounds whose questions may be answered."""
+
+    digests: dict[str, bytes] = Field(default_factory=dict)
+    """Under custody, of each party's last contribution."""
+
+    cleared: tuple[str, ...] = ()
+    """The holders whose custodians have approved the release."""
+
+    lost: tuple[str, ...] = ()
+    """The holders that have failed, or whose custodians have said no."""
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(digests={party: self.digests[party] for party in sorted(self.counted)})
 
     def has_closed(self, round: int) -> bool:
         return round < self.round or self.status not in OPEN
@@ -151,7 +191,8 @@ def _contribute(scope: Scope, progress: Progress, envelope: Envelope) -> Progres
     counted = {**progress.counted, envelope.sender: envelope.part}
     closes = _closes(scope) and not scope.takes_questions and len(counted) == len(scope.study.parties)
     status = Status.EVALUATING if closes else Status.COLLECTING
-    return _revise(progress, envelope).but(counted=counted, status=status)
+    digests = {**progress.digests, envelope.sender: envelope.digest} if is_guarded(scope) else {}
+    return _revise(progress, envelope).but(counted=counted, status=status, digests=digests)
 
 
 def _withdraw(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
@@ -238,18 +279,40 @@ def _cancel(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
 
 def _finish(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     finished = (*progress.finished, envelope.sender)
-    everyone = set(finished) == set(scope.names(SERVER))
+    everyone = set(finished) >= set(scope.names(SERVER)) - set(scope.names(HOLDER))
     return progress.but(finished=finished, status=Status.RELEASED if everyone else Status.EVALUATING)
 
 
 def holds_data(scope: Scope, progress: Progress) -> bool:
-    """Whether the scope is a table with rows stored in it, which only its owner may end."""
+    """Whether the scope is a table or a secret that has been stored, which only its owner may end."""
     return scope.protocol.stores and bool(progress.counted)
+
+
+def _deciding(scope: Scope, progress: Progress, envelope: Envelope) -> str:
+    (holder,) = (holder for holder, custodian in scope.custodians.items() if custodian == envelope.sender)
+    if holder in (*progress.cleared, *progress.lost):
+        raise StateError(f"{envelope.sender} has decided already, or {holder} has left the study.")
+    return holder
+
+
+def _clear(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if envelope.digest != hashlib.sha256(progress.inputs.pack()).digest():
+        raise StateError(f"{envelope.sender} approved another set of contributions than the study has.")
+    return progress.but(cleared=(*progress.cleared, _deciding(scope, progress, envelope)))
+
+
+def _lose(scope: Scope, progress: Progress, holder: str) -> Progress:
+    assert scope.custody
+    lost = (*progress.lost, holder)
+    enough = len(set(scope.custody.holders) - set(lost)) >= scope.custody.threshold
+    return progress.but(lost=lost, status=progress.status if enough else Status.FAILED)
 
 
 def _fail(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     if holds_data(scope, progress):
-        raise ForbiddenError("Only its owner may end a stored table.")
+        raise ForbiddenError("Only its owner may end a stored table or a secret.")
+    if is_guarded(scope) and scope.holds(envelope.sender, HOLDER):
+        return _lose(scope, progress, envelope.sender)
     return progress.but(status=Status.FAILED)
 
 
@@ -264,6 +327,8 @@ _EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
     CANCEL: _cancel,
     FINISHED: _finish,
     FAILURE: _fail,
+    CLEARANCE: _clear,
+    VETO: lambda scope, progress, envelope: _lose(scope, progress, _deciding(scope, progress, envelope)),
     REFUSAL: lambda scope, progress, envelope: progress,
 }
 
@@ -289,7 +354,7 @@ def _in_place(scope: Scope, kind: Kind[Any], envelope: Envelope) -> bool:
     if envelope.scope != scope.id or (envelope.round and not has_rounds):
         return False
     if kind.opens_batch:
-        dealers = scope.names(GATEWAY if scope.series else PARTY)
+        dealers = scope.names(GATEWAY) if scope.series else scope.names(*set(kind.senders) - {GATEWAY})
         return envelope.sender in dealers and envelope.part in scope.batches(envelope.sender)
     if kind.per is Per.STAGE:
         return envelope.part <= MAX_STAGES

@@ -11,6 +11,7 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.record import Record
 
 if TYPE_CHECKING:
+    from cipherpool_core.identity import Identity
     from cipherpool_core.plan.answer import Answer
     from cipherpool_core.plan.budget import Noise
     from cipherpool_core.plan.circuit import Rows
@@ -20,13 +21,17 @@ if TYPE_CHECKING:
     from cipherpool_core.runtime.series import Series
     from cipherpool_core.runtime.terms import Seat, Terms
     from cipherpool_core.study import Study
+    from cipherpool_core.study.custody import Custody
 
 PARTY = "party"
 RECIPIENT = "recipient"
 PROPOSER = "proposer"
 SERVER = "server"  # Any server that computes, which the gateway does not.
 GATEWAY = "auth"
-EVERYONE = (PARTY, RECIPIENT, SERVER, GATEWAY)
+HOLDER = "share-holder"
+CUSTODIAN = "custodian"  # The member that a holder's card names as its operator.
+MEMBERS = (PARTY, RECIPIENT, CUSTODIAN)
+EVERYONE = (*MEMBERS, SERVER, GATEWAY)
 
 Body = TypeVar("Body", bound=Record)
 
@@ -147,6 +152,9 @@ class Need(Enum):
     CITED = "cited"
     """Those that another message of the inbox names, by their parts."""
 
+    CUSTODIAN = "custodian"
+    """Wait for the one from this holder's own custodian."""
+
     QUORUM = "quorum"
     """The contributions that counted when the study closed, in the slice that has the step's part."""
 
@@ -179,6 +187,16 @@ class Turn:
 
     digests: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
     """Of each body that came for the inbox, even one that could not be read, by kind and sender."""
+
+    now: float = 0
+    """By this machine's clock."""
+
+    identity: Identity | None = None
+
+    def unseal(self, sealed: bytes, context: bytes) -> bytes:
+        """Opens what was sealed to this role in another scope, and carried here."""
+        assert self.identity
+        return self.identity.unseal(sealed, context)
 
     @property
     def rows(self) -> Rows:
@@ -246,8 +264,12 @@ class Outcome:
     verdicts: Mapping[bool, int] = field(default_factory=dict)
     """How many reports it found valid and not, for metrics."""
 
+    again: bool = False
+    """What has come is not enough. The step is run afresh when there is more."""
+
 
 Run = Callable[[Turn], Outcome]
+Gate = Callable[["Scope", "Progress", str], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -278,6 +300,9 @@ class Step:
     when: Callable[[Terms], bool] | None = None
     """By default a step is used if all its kinds are. With this, it goes without those that are not."""
 
+    gate: Gate | None = None
+    """A server, whose name it is given, also waits for this to hold."""
+
     @property
     def releases(self) -> bool:
         return any(RECIPIENT in kind.readers for kind in self.emits)
@@ -296,8 +321,9 @@ def step(
     last: bool = False,
     parts: Callable[[Terms], range] = lambda terms: range(1),
     when: Callable[[Terms], bool] | None = None,
+    gate: Gate | None = None,
 ) -> Callable[[Run], Step]:
-    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, per, last, parts, when)
+    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, per, last, parts, when, gate)
 
 
 @dataclass(frozen=True)
@@ -314,6 +340,8 @@ class Account:
     """What `upload_bytes` is for, if not for a party's whole table."""
 
     also_revealed: Sequence[str] = ()
+    sections: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Where there is no plan to derive them from: who learns what."""
 
 
 @dataclass(frozen=True)
@@ -343,8 +371,8 @@ class Protocol:
 
     kinds: tuple[Kind[Any], ...]
     steps: tuple[Step, ...]
-    admit: Callable[[Study, Plan, Sequence[Seat]], Any]
-    """Derives the protocol's parameters, or refuses the study."""
+    admit: Callable[[Study, Any, Sequence[Seat]], Any]
+    """Given the plan, derives the protocol's parameters, or refuses the study."""
 
     explain: Callable[[Terms], Account]
     must_approve: Callable[[Terms], Sequence[str]] = lambda terms: ()
@@ -359,7 +387,7 @@ class Protocol:
     series: Callable[[Terms], Series | None] = lambda terms: None
     """Set where the study takes reports from devices, and releases once for each window of time."""
 
-    compile: Callable[[Study], Plan] = _compile
+    compile: Callable[[Study], Plan | None] = _compile
     standing: Callable[[Terms], Sequence[str] | None] = lambda terms: None
     """Set where the parties upload whole rows once, and recipients then ask one question a round. It gives the
     queries that need no further consent."""
@@ -369,4 +397,7 @@ class Protocol:
 
     noise: Callable[[Terms], Noise | None] = lambda terms: None
     stores: bool = False
-    """The scope is one owner's stored table. It stays open until the owner drops it, whatever else goes wrong."""
+    """The scope is one owner's table or secret. It stays open until the owner drops it, whatever else goes wrong."""
+
+    custody: Callable[[Study], Custody | None] = lambda study: None
+    """Set where share holders take part, besides `servers`."""

@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
@@ -21,8 +21,8 @@ from cipherpool_core.identity import (
     verify,
 )
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.runtime.protocol import GATEWAY, PARTY, PROPOSER, RECIPIENT, SERVER
-from cipherpool_core.runtime.terms import Seat, Terms, admit, server_counts
+from cipherpool_core.runtime.protocol import CUSTODIAN, GATEWAY, HOLDER, PARTY, PROPOSER, RECIPIENT, SERVER
+from cipherpool_core.runtime.terms import Seat, Terms, admit, named_servers, server_counts
 from cipherpool_core.study import Study
 
 MAX_MANIFEST = 2_000_000
@@ -90,6 +90,7 @@ class Scope(Terms):
             **{seat.role: [s.name for s in self.seats if s.role == seat.role] for seat in self.seats},
             PARTY: self.study.parties,
             RECIPIENT: self.study.recipients,
+            CUSTODIAN: list(self.custodians.values()),
             PROPOSER: [self.proposer],
             SERVER: [seat.name for seat in self.seats if seat.role != GATEWAY],
         }
@@ -122,13 +123,19 @@ def _admit_with(study: Study, cards: Sequence[Card], proposer: str) -> Terms:
         card.check()
     if not len(cards) == len({card.name.casefold() for card in cards}) == len({card.root for card in cards}):
         raise VerificationError("The study gives one name or one key to two of its participants.")
-    if {card.name for card in cards if card.role == MEMBER} != set(study.members):
+    custodians = {card.operator for card in cards if card.role == HOLDER}
+    if {card.name for card in cards if card.role == MEMBER} != {*study.members, *custodians}:
         raise VerificationError("The study's keys are not those of its parties and recipients.")
     if proposer not in study.members:
         raise study.error(("recipients",), f"{proposer} cannot propose a study without being a party or recipient")
     servers = [card for card in cards if card.role != MEMBER]
-    roles, wanted = [card.role for card in servers], server_counts(study)
-    if set(roles) != set(wanted) or any(roles.count(role) not in wanted[role] for role in wanted):
+    named, wanted = named_servers(study), server_counts(study)
+    roles = [card.role for card in servers if card.name not in named]
+    if (
+        set(roles) != set(wanted)
+        or any(roles.count(role) not in wanted[role] for role in wanted)
+        or {card.name: card.role for card in servers if card.name in named} != named
+    ):
         raise VerificationError("The study's servers are not those that its protocol needs.")
     for card in servers:
         if not card.operator:
@@ -146,7 +153,7 @@ def sign_study(
         repeats=repeats,
         study=study.to_data(),
         cards=list(cards),
-        plan=_admit_with(study, cards, proposer).plan.digest,
+        plan=_admit_with(study, cards, proposer).plan_digest,
     )
     text = _canonical(manifest.model_dump(mode="json"))
     if len(text) > MAX_MANIFEST:
@@ -174,11 +181,10 @@ def _open(signed: SignedStudy) -> Scope:
     if proposer is None or not verify(proposer.root, signed.signature, "proposal", signed.manifest):
         raise VerificationError("The study does not bear its proposer's signature.")
     terms = _admit_with(Study.from_data(manifest.study), manifest.cards, manifest.proposer)
-    if terms.plan.digest != manifest.plan:
+    if terms.plan_digest != manifest.plan:
         raise VerificationError(
             "This release of Cipherpool plans the query differently from the proposer's.",
             "Use the same release everywhere.",
         )
-    return Scope(
-        **vars(terms), id=signed.id, signed=signed, proposer=manifest.proposer, repeats=manifest.repeats, cards=cards
-    )
+    own = {field.name: getattr(terms, field.name) for field in fields(terms)}
+    return Scope(**own, id=signed.id, signed=signed, proposer=manifest.proposer, repeats=manifest.repeats, cards=cards)

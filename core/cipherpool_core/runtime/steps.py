@@ -42,6 +42,7 @@ class Task:
     replayed: Collection[bytes] = ()
     rows: Rows | None = None
     more: bool = False
+    now: float = 0
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,6 +52,7 @@ class Done:
     claims: Sequence[bytes] = ()
     release: Release | None = None
     verdicts: Mapping[bool, int] = field(default_factory=dict)
+    again: bool = False
 
 
 def steps_of(scope: Scope, name: str, status: Status | None = None) -> list[Step]:
@@ -88,7 +90,10 @@ def select_inbox(
         if need is Need.BEFORE:
             senders = senders[: senders.index(name)]
             found = [m for m in found if m.envelope.sender in senders]
-        if len(found) < {Need.ONE: 1, Need.EACH: len(senders), Need.BEFORE: len(senders)}.get(need, 0):
+        elif need is Need.CUSTODIAN:
+            found = [m for m in found if m.envelope.sender == scope.custodians[name]]
+        least = {Need.ONE: 1, Need.CUSTODIAN: 1, Need.EACH: len(senders), Need.BEFORE: len(senders)}
+        if len(found) < least.get(need, 0):
             return None
         inbox += found
     return inbox
@@ -157,8 +162,8 @@ def run(task: Task, identity: Identity) -> Done:
         if (record := unwrap(scope, identity, (envelope, body))) is not None:
             inbox[envelope.kind][str(envelope.part) if needs[envelope.kind] is Need.CITED else envelope.sender] = record
     name = scope.name_of(identity)
-    turn = Turn(scope, task.progress, name, inbox, task.kept, task.replayed, *task.unit, task.rows, task.more, digests)
-    outcome = step.run(turn)
+    given = (task.kept, task.replayed, *task.unit, task.rows, task.more, digests, task.now, identity)
+    outcome = step.run(Turn(scope, task.progress, name, inbox, *given))
 
     def outbox() -> Iterator[Parcel]:
         for draft in itertools.chain(outcome.send, [FINISHED(Note())] if step.last else []):
@@ -167,4 +172,4 @@ def run(task: Task, identity: Identity) -> Done:
             yield from wrap(scope, identity, task.progress, draft, task.unit)
 
     keep = outcome.keep.pack() if outcome.keep else None
-    return Done(outbox(), keep, outcome.claims, outcome.release, outcome.verdicts)
+    return Done(outbox(), keep, outcome.claims, outcome.release, outcome.verdicts, outcome.again)

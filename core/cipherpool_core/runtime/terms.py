@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from cipherpool_core.errors import InputError
 from cipherpool_core.plan.answer import Answer
 from cipherpool_core.plan.budget import Noise
 from cipherpool_core.plan.estimates import estimate
 from cipherpool_core.plan.plan import Plan
-from cipherpool_core.runtime.protocol import GATEWAY, Protocol
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, Protocol
 from cipherpool_core.runtime.series import Series
 from cipherpool_core.study import Study
+from cipherpool_core.study.custody import Custody
 from cipherpool_core.study.document import Source
-from cipherpool_core.text import suggestion
+from cipherpool_core.text import printable, suggestion
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,29 @@ class Seat:
 @dataclass(frozen=True, repr=False)
 class Terms:
     study: Study
-    plan: Plan
+    compiled: Plan | None
     protocol: Protocol
     seats: tuple[Seat, ...]
     parameters: Any
+
+    @property
+    def plan(self) -> Plan:
+        if self.compiled is None:
+            raise InputError(f"{printable(self.study.name)} asks no SQL question, and is not a study.")
+        return self.compiled
+
+    @property
+    def plan_digest(self) -> bytes:
+        return self.compiled.digest if self.compiled else bytes(32)
+
+    @cached_property
+    def custody(self) -> Custody | None:
+        return self.protocol.custody(self.study)
+
+    @cached_property
+    def custodians(self) -> dict[str, str]:
+        """By holder, as far as they are known."""
+        return {seat.name: seat.operator for seat in self.seats if seat.role == HOLDER and seat.operator}
 
     @cached_property
     def series(self) -> Series | None:
@@ -68,6 +89,12 @@ def server_counts(study: Study) -> dict[str, range]:
     return {GATEWAY: range(1, 2), **protocol_of(study).servers}
 
 
+def named_servers(study: Study) -> dict[str, str]:
+    """The servers that take part because the study names them, each with its role."""
+    custody = protocol_of(study).custody(study)
+    return dict.fromkeys(custody.holders if custody else (), HOLDER)
+
+
 def numbered(role: str, count: int) -> list[str]:
     return [f"{role}-{number}" for number in range(1, count + 1)]
 
@@ -91,13 +118,25 @@ def declared_seats(study: Study, count: int | None = None) -> list[Seat]:
         for name in names:
             declared = study.servers.get(name) or study.servers.get(role)
             seats.append(Seat(name, role, declared.operator if declared else None))
+    for name, role in named_servers(study).items():
+        seats.append(Seat(name, role, pin.operator if (pin := study.servers.get(name)) else None))
     return seats
+
+
+def _check_custodians(terms: Terms) -> None:
+    taken = {seat.name.casefold(): f"{seat.name} is the name of a server" for seat in terms.seats}
+    if len(taken) < len(terms.seats):
+        raise terms.study.error(("custody", "holders"), "a holder has the name of another server")
+    for holder, custodian in terms.custodians.items():
+        if problem := taken.get(custodian.casefold()):
+            raise terms.study.error(("custody", "holders"), f"{holder} needs a custodian of its own, and {problem}")
+        taken[custodian.casefold()] = f"{custodian} has {holder} too"
 
 
 def _check_noise(terms: Terms) -> None:
     """Whoever draws a server's noise could take it out again."""
-    study, computing = terms.study, [seat for seat in terms.seats if seat.role != GATEWAY]
-    if terms.plan.budget and all(seat.operated_by(study.recipients) for seat in computing):
+    study, computing = terms.study, [seat for seat in terms.seats if seat.role not in (GATEWAY, HOLDER)]
+    if terms.compiled and terms.plan.budget and all(seat.operated_by(study.recipients) for seat in computing):
         raise study.error(
             ("servers",),
             "recipients operate every server that adds noise, and so could remove it",
@@ -118,4 +157,5 @@ def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
             raise study.error(("parties",), f"{seat.name} is the name of a server")
     plan = protocol.compile(study)
     _check_noise(terms := Terms(study, plan, protocol, seats, protocol.admit(study, plan, seats)))
+    _check_custodians(terms)
     return terms

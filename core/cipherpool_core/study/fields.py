@@ -1,11 +1,12 @@
 """The building blocks of the study file's sections."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StrictBool, model_validator
 
-from cipherpool_core.study.document import unknown_key
+from cipherpool_core.study.document import Misplaced, Path, unknown_key
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
 
@@ -35,6 +36,14 @@ def check_name(name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
         raise ValueError(f"{name[:70]!r} is not a name: use up to 63 letters, digits, '-', '_' and '.'")
     return name
+
+
+def distinct(names: Iterable[str], path: Path, keyed: bool = False) -> None:
+    seen = set()
+    for index, name in enumerate(names):
+        if name.casefold() in seen:
+            raise Misplaced((*path, name if keyed else index), f"{name} appears twice (case is ignored)")
+        seen.add(name.casefold())
 
 
 def _flag(value: object) -> object:

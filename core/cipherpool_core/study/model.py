@@ -2,11 +2,11 @@
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timezone
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
@@ -14,24 +14,18 @@ from cipherpool_core.errors import StudyError
 from cipherpool_core.study import document
 from cipherpool_core.study.columns import Column
 from cipherpool_core.study.document import Misplaced, Path, Source, unknown_key
-from cipherpool_core.study.fields import Name, Section
+from cipherpool_core.study.fields import Name, Section, distinct
 from cipherpool_core.text import suggestion
 
 MAX_MEMBERS = 1000
 MAX_COLUMNS = 1000
 MAX_QUERY = 20_000
 MAX_MIN_GROUP = 1000
+CHARTERS = ("secret",)
+"""The protocols that ask no SQL question."""
 
 Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_MEMBERS)]
 Options = TypeVar("Options", bound=Section)
-
-
-def _distinct(names: Iterable[str], path: Path, keyed: bool = False) -> None:
-    seen = set()
-    for index, name in enumerate(names):
-        if name.casefold() in seen:
-            raise Misplaced((*path, name if keyed else index), f"{name} appears twice (case is ignored)")
-        seen.add(name.casefold())
 
 
 _RANGES = {"epsilon": ("0.001", "100"), "delta": ("0.000000001", "0.01")}
@@ -53,8 +47,8 @@ class Table(Section):
 
     @model_validator(mode="after")
     def _distinct_names(self) -> "Table":
-        _distinct(self.owners or (), ("from",))
-        _distinct(self.columns, ("columns",), keyed=True)
+        distinct(self.owners or (), ("from",))
+        distinct(self.columns, ("columns",), keyed=True)
         for name in self.columns:
             if name.casefold() == "party":
                 raise Misplaced(("columns", name), "party is built in. Rename this one, and set source: party")
@@ -96,7 +90,7 @@ class Study(Section):
     @classmethod
     def from_data(cls, data: object, source: Source | None = None) -> "Study":
         source = source or Source()
-        study = source.validate(cls, data)
+        study = source.validate(Charter if isinstance(data, dict) and data.get("protocol") in CHARTERS else Study, data)
         study._source = source
         return study
 
@@ -183,10 +177,10 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> "Study":
-        _distinct(self.parties, ("parties",))
-        _distinct(self.recipients, ("recipients",))
-        _distinct(self.members, ("recipients",))
-        _distinct(self.tables, ("tables",), keyed=True)
+        distinct(self.parties, ("parties",))
+        distinct(self.recipients, ("recipients",))
+        distinct(self.members, ("recipients",))
+        distinct(self.tables, ("tables",), keyed=True)
         for name in self.tables:
             for index, owner in enumerate(self.owners(name)):
                 if owner not in self.parties:
@@ -195,3 +189,10 @@ class Study(Section):
         if self.quorum > len(self.parties):
             raise Misplaced(("min_parties",), f"is more than the number of parties, {len(self.parties)}")
         return self
+
+
+class Charter(Study):
+    """The terms of a scope that has no tables and no query. The client writes one, and a user does not."""
+
+    tables: dict[str, Table] = Field(default_factory=dict, max_length=0)
+    query: Literal[""] = ""

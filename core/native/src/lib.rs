@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 mod noise;
 mod prio;
 mod schnorr;
+mod shamir;
 mod unlynx;
 
 fn or_error<T>(value: Option<T>, message: &'static str) -> PyResult<T> {
@@ -16,6 +17,7 @@ fn or_error<T>(value: Option<T>, message: &'static str) -> PyResult<T> {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<prio::Prio>()?;
     module.add_class::<schnorr::SchnorrKey>()?;
+    module.add_class::<shamir::Shamir>()?;
     module.add_class::<unlynx::ElGamal>()?;
     module.add_function(wrap_pyfunction!(noise::laplace, module)?)?;
     module.add_function(wrap_pyfunction!(schnorr::schnorr_verify, module)?)

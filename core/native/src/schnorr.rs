@@ -61,7 +61,7 @@ impl SchnorrKey {
     }
 }
 
-fn canonical_scalar(bytes: &[u8]) -> Option<Scalar> {
+pub fn canonical_scalar(bytes: &[u8]) -> Option<Scalar> {
     Scalar::from_canonical_bytes(bytes.try_into().ok()?).into()
 }
 

@@ -20,6 +20,8 @@ defaults:
   enabled: true
   # -- The organisation that runs it. It is part of the fingerprint, so it cannot change.
   operator: ""
+  # -- For a share holder: the fingerprint of its custodian, the member that `operator` names.
+  custodian: ""
   # -- Ignored under autoscaling.
   replicas: 1
   # -- Worker processes in each replica.

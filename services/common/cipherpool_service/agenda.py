@@ -39,7 +39,8 @@ class Agenda:
         opened = {(kinds[e.kind], Unit(e.round, e.part)): None for e in envelopes if kinds[e.kind].opens_batch}
         awaited = {kind for step in self._steps.values() for kind, need in step.needs.items() if need is not Need.CITED}
         for kind, unit in opened:
-            if kind in awaited and len(self._mailbox.of_kind(kind, unit)) == len(self._scope.names(*kind.readers)):
+            copies = len(self._scope.names(*kind.readers)) if kind.sealed else 1
+            if kind in awaited and len(self._mailbox.of_kind(kind, unit)) == copies:
                 self._add(Per.BATCH, unit)
                 self._add(Per.ROUND, unit.within(Per.ROUND))
         for round in {envelope.round for envelope in envelopes}.intersection(self._mailbox.progress.granted):
@@ -55,6 +56,8 @@ class Agenda:
         progress, ready = self._mailbox.progress, []
         for step in self._steps.values():
             if not progress.status.has_reached(step.status):
+                continue
+            if step.gate and not step.gate(self._scope, progress, self._name):
                 continue
             query = waiting.where(jobs.c.step == step.name)
             if step.per is Per.BATCH and parts is not None:

@@ -9,7 +9,7 @@ import typer
 
 from cipherpool_core.errors import CipherpoolError, InputError, TrustError
 from cipherpool_core.identity import fingerprint_bytes, fingerprint_text
-from cipherpool_core.protocols import ROLES
+from cipherpool_core.protocols import ROLES, module_of
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.study.fields import check_name
 from cipherpool_core.text import suggestion
@@ -50,7 +50,7 @@ def _peers(directory: Path) -> Peers:
 
 def _become(directory: Path, secret_file: Path, role: str, *arguments: str) -> NoReturn:
     os.environ.update(CIPHERPOOL_DIRECTORY=str(directory), CIPHERPOOL_SECRET_FILE=str(secret_file))
-    os.execv(sys.executable, [sys.executable, "-m", f"cipherpool_{role}", *arguments])
+    os.execv(sys.executable, [sys.executable, "-m", module_of(role), *arguments])
 
 
 @server.command()

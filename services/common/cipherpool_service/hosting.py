@@ -1,7 +1,7 @@
 """Puts a computing server together from its settings, runs it, and drains it."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -28,7 +28,7 @@ from cipherpool_service.monitor import Monitor
 from cipherpool_service.node import Node
 from cipherpool_service.peers import Peer, Peers
 from cipherpool_service.settings import NodeSettings
-from cipherpool_service.worker import Worker
+from cipherpool_service.worker import ChildWorker, Worker
 
 
 class _Measured(GrpcTransport):
@@ -76,9 +76,15 @@ def _connect(settings: NodeSettings, own: Credentials, peers: Peers, listening: 
 
 
 @contextmanager
-def running(settings: NodeSettings, own: Credentials) -> Iterator[Mapping[str, str]]:
+def running(
+    settings: NodeSettings,
+    own: Credentials,
+    check: Callable[[Scope], None] = lambda scope: None,
+    new_worker: Callable[[], Worker] = ChildWorker,
+) -> Iterator[Mapping[str, str]]:
+    """`check` is a role's own reason to refuse a scope."""
     with ExitStack() as cleanup:
-        workers = [Worker() for _ in range(settings.workers)]
+        workers = [new_worker() for _ in range(settings.workers)]
         for worker in workers:
             cleanup.callback(worker.stop)
         keyring = Keyring(settings.key_database_url, own.identity, settings.plain_backends)
@@ -98,6 +104,7 @@ def running(settings: NodeSettings, own: Credentials) -> Iterator[Mapping[str, s
         def check_served(scope: Scope) -> None:
             if settings.serve == "peers":
                 peers.check_served(scope, own.card.name)
+            check(scope)
 
         def rotate() -> None:
             own.refresh()

@@ -15,7 +15,7 @@ from cipherpool_core.record import Record
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
 from cipherpool_core.runtime.lifecycle import FAILURE, LIFETIME, MAX_REASON, REFUSAL, Note, Progress, holds_data
-from cipherpool_core.runtime.protocol import Per, Step
+from cipherpool_core.runtime.protocol import Per, Status, Step
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_service import blobs, claims
@@ -28,6 +28,8 @@ from cipherpool_service.schema import chunks, jobs, messages, outbox, scopes
 FORKED = "The gateway's log is not the one that it gave before. It may have been restored from a backup."
 PAGE_BYTES = 8 << 20
 """About how much of its batches' states a step is given at once."""
+
+_KEPT = jobs.c.kept.is_not(None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +52,9 @@ class Job:
 
     def task(self, inbox: Sequence[Parcel]) -> steps.Task:
         given = (self.progress, inbox, self.kept, self.replayed)
-        return steps.Task(self.scope.signed, self.step.name, self.unit, *given, more=self.page_end is not None)
+        return steps.Task(
+            self.scope.signed, self.step.name, self.unit, *given, more=self.page_end is not None, now=time.time()
+        )
 
     @property
     def claimed(self) -> sa.ColumnElement[bool]:
@@ -90,13 +94,27 @@ def _retire(connection: sa.Connection, scope_id: str) -> None:
 def _holds_data(connection: sa.Connection, scope_id: str) -> bool:
     with suppress(InputError, VerificationError):
         mailbox = Mailbox.find(connection, scope_id)
-        return mailbox is not None and holds_data(mailbox.scope, mailbox.progress)
+        if mailbox and mailbox.scope.protocol.stores:
+            return holds_data(mailbox.scope, mailbox.progress) or _keeps(connection, scope_id)
     return False
 
 
-def _forget(connection: sa.Connection, scope_id: str) -> None:
-    for column in (jobs.c.scope, messages.c.scope, scopes.c.id):
-        connection.execute(column.table.delete().where(column == scope_id))
+def _keeps(connection: sa.Connection, scope_id: str) -> bool:
+    return bool(connection.execute(sa.select(jobs.c.id).where(jobs.c.scope == scope_id, _KEPT).limit(1)).first())
+
+
+def _rewind(connection: sa.Connection, scope_id: str) -> None:
+    """Forgets a log, but not a share: the gateway may no longer have what it came from."""
+    connection.execute(jobs.delete().where(jobs.c.scope == scope_id, ~_KEPT))
+    connection.execute(messages.delete().where(messages.c.scope == scope_id))
+    start = {
+        "head": 0,
+        "chain": bytes.fromhex(scope_id),
+        "progress": Progress().pack(),
+        "status": Status.PROPOSED.value,
+    }
+    change = scopes.update().values(start) if _keeps(connection, scope_id) else scopes.delete()
+    connection.execute(change.where(scopes.c.id == scope_id))
 
 
 class Ledger:
@@ -186,10 +204,10 @@ class Ledger:
             assert inbox is not None
             earlier, page_end = [row] if row.kept else [], None
             if step.per is Per.STAGE:
-                own = agenda.earlier(step, step, unit) & (jobs.c.part < unit.part) & jobs.c.kept.is_not(None)
+                own = agenda.earlier(step, step, unit) & (jobs.c.part < unit.part) & _KEPT
                 earlier += connection.execute(sa.select(jobs).where(own))
             for before in step.after:
-                where = agenda.earlier(before, step, unit) & jobs.c.kept.is_not(None)
+                where = agenda.earlier(before, step, unit) & _KEPT
                 if (before.per, step.per) == (Per.BATCH, Per.ROUND) and (page_end := _page_end(connection, where)):
                     where &= jobs.c.part <= page_end
                 earlier += connection.execute(sa.select(jobs).where(where))
@@ -211,6 +229,8 @@ class Ledger:
         """Commits the state, the outbox and the end of the job together, unless the claim has lapsed."""
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, job.scope.id, lock=True)
+            if mailbox and done.again:
+                return self._await_more(mailbox, job)
             then = {"due": time.time(), "attempts": 0} if job.page_end else {"due": None, "over": True}
             if (
                 mailbox is None
@@ -219,7 +239,7 @@ class Ledger:
                 ).rowcount
             ):
                 return False
-            if job.step.releases:
+            if job.step.releases and not job.scope.protocol.stores:
                 if self._keyring.releases(job.scope.id) > mailbox.releases:
                     raise StudyFailedError(f"{self._name} was restored from a backup older than its last release.")
                 mailbox.count_release()
@@ -241,7 +261,7 @@ class Ledger:
     def fail(self, scope_id: str, reason: str, job: Job | None = None) -> bool:
         """Gives a study up, unless the claim has lapsed. The reason replaces what was still to be sent.
 
-        A stored table is never given up. One request to it is refused, or else its log is read afresh.
+        A stored table or a secret is never given up. One request to it is refused, or else its log is read afresh.
         """
         body = Note(reason=reason[:MAX_REASON]).pack()
         address = Address(scope=scope_id, kind=FAILURE.name, sender=self._name)
@@ -254,11 +274,10 @@ class Ledger:
                 connection.execute(jobs.update().where(job.claimed).values(due=None, over=True))
                 address = address.model_copy(update={"kind": REFUSAL.name, "part": job.unit.part})
             else:
-                _retire(connection, scope_id)
+                (_rewind if table else _retire)(connection, scope_id)
                 connection.execute(outbox.delete().where(outbox.c.scope == scope_id))
                 blobs.delete(connection, chunks.c.scope == scope_id)
                 if table:
-                    _forget(connection, scope_id)
                     return True
             self._enqueue(connection, [(address.signed(self._identity, body), body)])
         return True
@@ -297,6 +316,12 @@ class Ledger:
         for scope_id in self._keyring.scopes(before=now - LIFETIME.total_seconds()):
             if self.tip(scope_id) is None:
                 self._keyring.destroy(scope_id)
+
+    def _await_more(self, mailbox: Mailbox, job: Job) -> bool:
+        """The next message makes the job due again. One may have come while it ran."""
+        now = (mailbox.progress, Agenda(mailbox, self._name).inbox(job.step, job.unit))
+        values = {"due": None if now == (job.progress, job.inbox) else time.time(), "attempts": 0}
+        return bool(mailbox.connection.execute(jobs.update().where(job.claimed).values(values)).rowcount)
 
     def _settle_keys(self, scope_id: str) -> None:
         """Brings the keyring, which no backup holds, up to what the database has committed."""

@@ -152,7 +152,7 @@ class Node:
             return None
         except _REFUSALS as error:
             self._fail(scope_id, error.message)
-            forgotten = tip and self._ledger.tip(scope_id) is None
+            forgotten = head and not (self._ledger.tip(scope_id) or (0,))[0]
             return self._sync(scope_id, announced) if forgotten else None
         return m.Cursor(scope=scope_id, chain=chain)
 

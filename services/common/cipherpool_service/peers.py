@@ -10,7 +10,7 @@ from cipherpool_core.errors import ForbiddenError, InputError, TrustError
 from cipherpool_core.files import write_private
 from cipherpool_core.identity import Card, WireName, verify
 from cipherpool_core.record import Record
-from cipherpool_core.runtime.protocol import GATEWAY, PROPOSER, RECIPIENT, SERVER
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, PROPOSER, RECIPIENT, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import listing
 from cipherpool_service import pki
@@ -100,8 +100,12 @@ class Peers:
         return self.all().get(GATEWAY)
 
     def check_served(self, scope: Scope, me: str) -> None:
-        """Parties need not be listed: it is the others who could learn something from this server."""
-        others = (name for name in scope.names(PROPOSER, RECIPIENT, SERVER) if name != me)
+        """Parties need not be listed: it is the others who could learn something from this server.
+
+        What a share holder releases is for its custodian to decide.
+        """
+        roles = (PROPOSER,) if scope.holds(me, HOLDER) else (PROPOSER, RECIPIENT, SERVER)
+        others = (name for name in scope.names(*roles) if name != me)
         if strangers := [name for name in others if not self.find(scope.cards[name])]:
             raise ForbiddenError(
                 f"{me} does not serve {listing(strangers, most=5)}. Its operator can add them as peers."

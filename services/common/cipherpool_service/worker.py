@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
@@ -20,6 +20,18 @@ class WorkerError(Exception):
 
 
 class Worker:
+    """Runs a step in the calling thread, which suits a role that never loads OpenFHE."""
+
+    def run(self, task: steps.Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> steps.Done:
+        if isinstance(answer := _attempt(task, identity), Exception):
+            raise answer
+        return answer
+
+    def stop(self) -> None:
+        pass
+
+
+class ChildWorker(Worker):
     """One child, which is replaced when it dies and exits when its parent does."""
 
     def __init__(self) -> None:
@@ -79,14 +91,16 @@ def serve(descriptor: int) -> None:
     pipe = Connection(descriptor)
     try:
         while True:
-            pipe.send(_attempt(*pipe.recv()))
+            task, secrets = pipe.recv()
+            pipe.send(_attempt(task, Identity(*secrets)))
+            del task, secrets
     except (EOFError, OSError):
         return
 
 
-def _attempt(task: steps.Task, secrets: tuple[bytes, Sequence[bytes]]) -> steps.Done | Exception:
+def _attempt(task: steps.Task, identity: Identity) -> steps.Done | Exception:
     try:
-        done = steps.run(task, Identity(*secrets))
+        done = steps.run(task, identity)
         return replace(done, outbox=list(done.outbox))
     except CipherpoolError as error:
         return error

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -32,19 +32,22 @@ from cipherpool_core.errors import (
 )
 from cipherpool_core.identity import MEMBER, Card
 from cipherpool_core.login import Invite
+from cipherpool_core.protocols.prefhe.custody import COMPLAINT
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.audit import Audit
 from cipherpool_core.runtime.explain import Explanation, explain
-from cipherpool_core.runtime.lifecycle import MAX_REASON, Note
-from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Status
+from cipherpool_core.runtime.lifecycle import Note, checked_reason
+from cipherpool_core.runtime.protocol import CUSTODIAN, OPEN, PARTY, RECIPIENT, Kind, Status
 from cipherpool_core.runtime.scope import seats_of, sign_study
 from cipherpool_core.runtime.series import SubmissionToken
 from cipherpool_core.runtime.terms import admit, protocol_of
 from cipherpool_core.runtime.transcript import Verification
 from cipherpool_core.study import Study
+from cipherpool_core.study.model import CHARTERS
 from cipherpool_core.text import listing
 
 if TYPE_CHECKING:
+    from cipherpool._internal.custody import Secrets
     from cipherpool._internal.stored import Tables
     from cipherpool._internal.tables import Data, Report
 
@@ -121,6 +124,13 @@ class Client:
 
         return Tables(self, self._session, self._propose)
 
+    @property
+    def secrets(self) -> "Secrets":
+        """The secrets that this identity owns, guards or may ask for."""
+        from cipherpool._internal.custody import Secrets
+
+        return Secrets(self, self._session, self._propose)
+
     def disconnect(self) -> None:
         self._session.transport.close()
 
@@ -162,6 +172,8 @@ class Client:
     def propose(self, study: StudyLike) -> str:
         """Signs a study together with everyone's keys, and returns its id. This is not yet an approval."""
         study = load_study(study)
+        if study.protocol in CHARTERS:
+            raise study.error(("protocol",), f"{study.protocol} is not for studies")
         if protocol_of(study).stores:
             raise study.error(("protocol",), "a stored table needs no proposal", "Run: cipherpool table put --help")
         return self._propose(study)
@@ -218,6 +230,11 @@ class Client:
         log = self._open(study_id)
         if question is not None:
             questions.consent(log, self.name, question.number, question.sql)
+        elif not log.scope.holds(self.name, PARTY, RECIPIENT):
+            raise ForbiddenError(
+                f"{self.name} is a custodian of this study, and approves only its release.",
+                f"Once it has closed, run: cipherpool study release {log.scope.id[:12]}",
+            )
         elif self.name not in log.progress.approved:
             self._expect(log, "approve", *OPEN)
             self._check_trust(log)
@@ -293,9 +310,26 @@ class Client:
 
     def cancel(self, study_id: str, reason: str = "") -> StudyState:
         """Ends a study that has not closed. The servers delete its keys and ciphertexts."""
-        if len(reason) > MAX_REASON:
-            raise InputError(f"A reason may have at most {MAX_REASON} characters.")
         return self._say(self._study(study_id), lifecycle.CANCEL, reason).state()
+
+    def approve_release(self, study_id: str, *, contributors: Collection[str] | None = None) -> StudyState:
+        """For a custodian, once a study has closed: signs its set of contributions, for good.
+
+        Give the `contributors` that you were shown, and it signs no other set.
+        """
+        log = self._guarded(study_id)
+        if contributors is not None and set(contributors) != log.progress.counted.keys():
+            raise StateError(f"The study's contributors are {listing(log.progress.counted)}.")
+        if self.name not in log.sent(lifecycle.CLEARANCE):
+            self._expect(log, "release", Status.EVALUATING)
+            self._check_trust(log)
+            log.say(lifecycle.CLEARANCE(log.progress.inputs))
+            log.refresh()
+        return log.state()
+
+    def deny_release(self, study_id: str, reason: str = "") -> StudyState:
+        """For a custodian. The study fails once too few are left to approve."""
+        return self._say(self._guarded(study_id), lifecycle.VETO, reason).state()
 
     def result(
         self, study_id: str, *, wait: float = 0, since: datetime | None = None, question: int | None = None
@@ -323,7 +357,9 @@ class Client:
             return [r for r in log.released_rounds() if not since or series.start(r) >= since] if series else []
 
         log.wait_while(lambda: log.progress.status in OPEN and not rounds(), wait)
-        log.wait_while(lambda: log.progress.status is Status.EVALUATING, max(wait, SERVER_WAIT))
+        log.wait_while(lambda: bool(log.awaited_custodians()), wait)
+        if not log.awaited_custodians():
+            log.wait_while(lambda: log.progress.status is Status.EVALUATING, max(wait, SERVER_WAIT))
         status, player = log.progress.status, self._player(log)
         unfinished = f"The study is {status}: {log.detail()}" if status.ended and status is not Status.RELEASED else ""
         if series and (rounds() or status is Status.RELEASED):
@@ -335,7 +371,9 @@ class Client:
         if series and status is Status.COLLECTING:
             raise StateError("No window has been released yet.", "One is, soon after it ends, if it has reports.")
         self._expect(log, "read the result of", Status.RELEASED)
-        return answers.of_parties(scope, log.progress, player.release())
+        result = answers.of_parties(scope, log.progress, player.release())
+        complaints = (log.read(message, COMPLAINT).reason for message in log.sent(COMPLAINT).values())
+        return replace(result, notes=(*result.notes, *complaints))
 
     def export_audit(self, study_id: str, path: str | os.PathLike[str]) -> Audit:
         """Writes the study's whole log as it stands, for `verify_audit`. A log that fails that check is not kept."""
@@ -348,8 +386,7 @@ class Client:
         )
 
     def _propose(self, study: Study, repeats: str = "") -> str:
-        directory = self.identities()
-        cards = roster.member_cards(study, directory) + roster.server_cards(study, directory)
+        cards = roster.all_cards(study, self.identities())
         signed = sign_study(study, cards, self.name, self._session.identity, repeats)
         self._session.call(op.PROPOSE, signed)
         return signed.id
@@ -371,22 +408,27 @@ class Client:
 
     def _study(self, reference: str) -> StudyLog:
         if (log := self._open(reference)).scope.protocol.stores:
-            raise InputError(f"{reference} is a stored table, and not a study.", "See: cipherpool table --help")
+            what, command = ("secret", "secret") if log.scope.custody else ("stored table", "table")
+            raise InputError(f"{reference} is a {what}, and not a study.", f"See: cipherpool {command} --help")
+        return log
+
+    def _guarded(self, reference: str) -> StudyLog:
+        if not (log := self._study(reference)).scope.holds(self.name, CUSTODIAN):
+            raise ForbiddenError(f"{self.name} is not a custodian of this study.")
         return log
 
     def _player(self, log: StudyLog) -> Player:
         return Player(self._session, self.home, log)
 
     def _check_trust(self, log: StudyLog) -> None:
-        known = (self._session.card.fingerprint, self._session.gateway)  # The invite vouched for the gateway.
-        roster.check_confirmed((c for c in log.scope.cards.values() if c.fingerprint not in known), self.home.trusted())
+        roster.check_named(self._session, self.home, log.scope, roster.to_confirm(log.scope))
 
     def _expect(self, log: StudyLog, action: str, *statuses: Status) -> None:
         if log.progress.status not in statuses:
             raise StateError(f"You cannot {action} a study that is {log.progress.status}: {log.detail()}.")
 
     def _say(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyLog:
-        log.say(kind(Note(reason=reason)))
+        log.say(kind(Note(reason=checked_reason(reason))))
         log.refresh()
         return log
 

@@ -23,14 +23,14 @@ OnProgress = Callable[[str, float], None]
 """Called during long work with what is being done and the fraction that is done."""
 
 
-def read_document(path: FilePath) -> bytes:
+def read_document(path: FilePath, limit: int = document.MAX_BYTES) -> bytes:
     try:
         with Path(path).expanduser().open("rb") as file:
-            content = file.read(document.MAX_BYTES + 1)
+            content = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > document.MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {document.MAX_BYTES:,} bytes.")
+    if len(content) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes.")
     return content
 
 

@@ -92,10 +92,7 @@ class Player:
         return steps.run(task, self._session.identity)
 
     def next_batch(self, step: Step) -> int:
-        scope, name = self._log.scope, self._session.card.name
-        own, kinds = scope.batches(name), [kind.name for kind in step.emits if kind.opens_batch]
-        used = (m.envelope.part for m in self._log.messages if m.envelope.kind in kinds and m.envelope.sender == name)
-        return max((part + own.step for part in used), default=own.start)
+        return self._log.next_batch(*step.emits)
 
     def _await_inbox(self, step: Step, unit: Unit) -> list[Message]:
         log, name = self._log, self._session.card.name

@@ -9,10 +9,11 @@ from cipherpool._internal.client import Client
 from cipherpool._internal.device import Device
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, check_rows, load_study
 from cipherpool._internal.result import Result
-from cipherpool._internal.stack import Stack
+from cipherpool._internal.stack import Stack, holder_seats
 from cipherpool._internal.state import StudyState
 from cipherpool_core.errors import DataError, InputError
 from cipherpool_core.protocols.outsourced.messages import storage_of
+from cipherpool_core.runtime.protocol import HOLDER
 from cipherpool_core.runtime.terms import Terms, admit, declared_seats
 from cipherpool_core.study import Study
 from cipherpool_core.text import counted, listing, size, suggestion
@@ -46,20 +47,21 @@ def rehearse(
 ) -> tuple[Result, StudyState]:
     # The rehearsal's servers have keys of their own, and it may be held after the deadline.
     study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
-    terms = admit(study, declared_seats(study, aggregators))
+    seats = declared_seats(study, aggregators)
+    terms = admit(study, [holder_seats([x.name])[0] if x.role == HOLDER and not x.operator else x for x in seats])
     _check_parties(terms, data, mappings)
     with tempfile.TemporaryDirectory(prefix="cipherpool-") as folder, Stack(Path(folder), terms.seats) as stack:
         _check_tables(terms, data, mappings, progress, narrate)
         stack.connect()
         narrate(f"Started {listing(stack.roles)}, each as its own process with its own database and key.")
-        members = stack.enrol(study.members)
+        members = stack.enrol([*dict.fromkeys([*study.members, *stack.custodians])])
         narrate(f"{listing(members, most=10)} logged in with Schnorr proofs, and confirmed the fingerprints.")
         proposer = members[study.recipients[0]]
         if terms.protocol.stores:
             return _store_and_ask(terms, proposer, data[proposer.name], mappings.get(proposer.name), progress, narrate)
         study_id = proposer.propose(study)
-        for member in members.values():
-            member.approve(study_id)
+        for name in study.members:
+            members[name].approve(study_id)
         narrate(f"{proposer.name} proposed the study as {study_id[:12]}, and everyone signed it.")
         for party, table in data.items():
             if terms.series:
@@ -72,6 +74,10 @@ def rehearse(
         if terms.takes_questions:
             proposer.ask(study_id)
         proposer.close(study_id)
+        if terms.custody:
+            for name in (deciding := stack.custodians[: terms.custody.threshold]):
+                members[name].approve_release(study_id)
+            narrate(f"{listing(deciding)} approved the release, and their holders returned shares of the key.")
         result = proposer.result(study_id, wait=_PATIENCE)
         narrate(f"The servers released the answer to {listing(study.recipients, most=10)}, and destroyed their keys.")
         return result, proposer.show(study_id)

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from cipherpool_core.errors import TrustError
+from cipherpool._internal.home import Home
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import NotFoundError, TrustError
 from cipherpool_core.identity import MEMBER, Card
-from cipherpool_core.runtime.terms import server_counts
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, PARTY, RECIPIENT, SERVER
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.terms import named_servers, server_counts
 from cipherpool_core.study import Study
 from cipherpool_core.text import listing, suggestion
 
@@ -42,11 +46,40 @@ def server_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
                 f"Choose under servers, by name or operator: {listing(map(title, cards), 'or')}.",
             )
         chosen += cards
+    for name, role in named_servers(study).items():
+        enrolled = {card.name: card for card in directory if card.role == role}
+        if name not in enrolled:
+            hint = suggestion(name, enrolled) if enrolled else "Its operator can add one: see the operations manual."
+            raise NotFoundError(f"This gateway has no {role} called {name}.", hint)
+        chosen.append(enrolled[name])
     return chosen
+
+
+def all_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
+    members, servers = member_cards(study, directory), server_cards(study, directory)
+    enrolled = {card.name: card for card in directory if card.role == MEMBER}
+    for holder in (card for card in servers if card.role == HOLDER):
+        if holder.operator not in enrolled:
+            raise NotFoundError(
+                f"{holder.operator}, the custodian of {holder.name}, is not enrolled at this gateway.",
+                f"An administrator can run: cipherpool invite {holder.operator}",
+            )
+        members += [] if enrolled[holder.operator] in members else [enrolled[holder.operator]]
+    return members + servers
+
+
+def to_confirm(scope: Scope) -> list[str]:
+    """All but the custodians: each holder checks its own custodian's key, and its fingerprint covers the name."""
+    return scope.names(PARTY, RECIPIENT, SERVER, GATEWAY)
 
 
 def title(card: Card) -> str:
     return card.name if card.role == MEMBER else f"{card.name} ({card.role}, operated by {card.operator})"
+
+
+def check_named(session: Session, home: Home, scope: Scope, names: Iterable[str]) -> None:
+    known = (session.card.fingerprint, session.gateway)  # The invite vouched for the gateway.
+    check_confirmed((card for name in names if (card := scope.cards[name]).fingerprint not in known), home.trusted())
 
 
 def check_confirmed(cards: Iterable[Card], trusted: Mapping[str, str]) -> None:

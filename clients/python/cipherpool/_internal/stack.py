@@ -12,8 +12,8 @@ from typing import Any
 from cipherpool._internal.client import Client
 from cipherpool._internal.home import Home
 from cipherpool_core.errors import InputError, UnavailableError
-from cipherpool_core.protocols import ROLES
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.protocols import COUNTED, module_of
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
 from cipherpool_core.runtime.terms import Seat, numbered
 
 START_SECONDS = 120
@@ -30,7 +30,7 @@ class Role:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.log.open("ab") as stream:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", f"cipherpool_{seat.role}", "--supervised"],
+                [sys.executable, "-m", module_of(seat.role), "--supervised"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stream,
@@ -65,9 +65,13 @@ class Role:
 
 
 def every_seat() -> list[Seat]:
-    """The fewest servers with which every protocol runs."""
-    names = {role: numbered(role, counts.start) if len(counts) > 1 else [role] for role, counts in ROLES.items()}
+    """The fewest servers with which a study runs under every protocol."""
+    names = {role: numbered(role, counts.start) if len(counts) > 1 else [role] for role, counts in COUNTED.items()}
     return [Seat(GATEWAY, GATEWAY, None), *(Seat(name, role, None) for role in names for name in names[role])]
+
+
+def holder_seats(names: Iterable[str]) -> list[Seat]:
+    return [Seat(name, HOLDER, f"{name}-custodian") for name in names]
 
 
 def stop(roles: Iterable[Role], grace: float) -> None:
@@ -83,6 +87,13 @@ def stop(roles: Iterable[Role], grace: float) -> None:
             role.process.wait()
         assert role.process.stdout
         role.process.stdout.close()
+
+
+def _home(folder: Path) -> Home:
+    home = Home(folder)
+    if not home.has_identity:
+        home.create_identity()
+    return home
 
 
 class Stack:
@@ -125,6 +136,10 @@ class Stack:
         return [role for role in self.roles.values() if role.seat.role != GATEWAY]
 
     @property
+    def custodians(self) -> list[str]:
+        return [str(seat.operator) for seat in self._seats if seat.role == HOLDER]
+
+    @property
     def urls(self) -> dict[str, str]:
         return {scheme: self.roles[GATEWAY].facts[scheme] for scheme in ("http", "grpc")}
 
@@ -136,7 +151,7 @@ class Stack:
         for role in self.servers:
             name = role.seat.name
             invite = None if name in enrolled else self.admin.invite(name, role=role.seat.role)
-            role.configure(gateway=self.urls["grpc"], invite=invite, serve="anyone", **self._settings(role.seat))
+            role.configure(gateway=self.urls["grpc"], invite=invite, serve="anyone", **self._own_settings(role.seat))
         for role in self.servers:
             role.await_ready()
 
@@ -150,9 +165,15 @@ class Stack:
                 client.home.trust(name, fingerprint, replace=True)
         return clients
 
+    def _own_settings(self, seat: Seat) -> Mapping[str, Any]:
+        """A custodian's key is made here, and `enrol` finds it."""
+        if seat.role == HOLDER:
+            return {
+                "custodian": _home(self.folder / "members" / str(seat.operator)).fingerprint,
+                **self._settings(seat),
+            }
+        return self._settings(seat)
+
     def _login(self, folder: Path, invite: str | None, scheme: str) -> Client:
-        home = Home(folder)
-        if not home.has_identity:
-            home.create_identity()
-        self._clients.append(Client.login(self.urls[scheme], invite, home, ca=self.ca))
+        self._clients.append(Client.login(self.urls[scheme], invite, _home(folder), ca=self.ca))
         return self._clients[-1]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Literal
+from typing import Any, Literal
 
 from cipherpool_core.api.messages import MAX_WAIT
 from cipherpool_core.api.session import Session
@@ -13,7 +13,7 @@ from cipherpool_core.errors import InputError, NotFoundError, VerificationError
 from cipherpool_core.identity import Card
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, QUESTION, Progress
+from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, QUESTION, VETO, Progress
 from cipherpool_core.runtime.protocol import Body, Draft, Kind, Status, Step
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.study import Study
@@ -58,6 +58,8 @@ class StudyState:
     contributed: tuple[str, ...]
     events: tuple[Event, ...]
     questions: tuple[Asked, ...] = ()
+    cleared: tuple[str, ...] = ()
+    """The custodians who have approved the release."""
 
     def __repr__(self) -> str:
         return f"StudyState({self.id[:12]}, {self.study.name!r}, {self.status})"
@@ -66,6 +68,7 @@ class StudyState:
 class StudyLog:
     def __init__(self, session: Session, scope_id: str) -> None:
         self._session = session
+        self.me = session.card.name
         self.scope = session.scope(scope_id)
         self.scope.check_names(session.card, session.identity)
         self.progress = Progress()
@@ -97,6 +100,11 @@ class StudyLog:
     def say(self, *drafts: Draft, round: int = 0) -> None:
         place = (self.scope, self._session.identity, self.progress)
         self._session.post(x for draft in drafts for x in steps.wrap(*place, draft, Unit(round)))
+
+    def next_batch(self, *kinds: Kind[Any]) -> int:
+        own, names = self.scope.batches(self.me), [kind.name for kind in kinds if kind.opens_batch]
+        used = (m.envelope.part for m in self.messages if m.envelope.kind in names and m.envelope.sender == self.me)
+        return max((part + own.step for part in used), default=own.start)
 
     def question(self, round: int) -> Asked:
         progress = self.progress
@@ -138,13 +146,25 @@ class StudyLog:
         step = self.opening_step
         return [round for round in sorted(self._rounds) if self.inbox(step, Unit(round)) is not None]
 
+    def awaited_custodians(self) -> list[str]:
+        """Those who have yet to decide, while too few have approved the release."""
+        custody, progress = self.scope.custody, self.progress
+        if not custody or progress.status is not Status.EVALUATING or len(progress.cleared) >= custody.threshold:
+            return []
+        return [who for holder, who in self.scope.custodians.items() if holder not in progress.cleared + progress.lost]
+
+    def sent(self, kind: Kind[Body], part: int | None = None) -> dict[str, Message]:
+        """The last message of a kind from each sender, among those that this member may read."""
+        mine = (m for m in self.messages if m.envelope.kind == kind.name and m.envelope.to in ("", self.me))
+        return {m.envelope.sender: m for m in mine if part in (None, m.envelope.part)}
+
     def detail(self) -> str:
         study, progress = self.scope.study, self.progress
         if progress.status is Status.PROPOSED:
             needed = dict.fromkeys([*study.parties, *self.scope.protocol.must_approve(self.scope)])
             return f"waiting for approval from {listing((n for n in needed if n not in progress.approved), most=10)}"
         if progress.status is Status.COLLECTING and self.scope.protocol.stores:
-            return "it is a stored table, and takes its owner's rows and queries"
+            return "it is stored, until its owner drops it"
         if progress.status is Status.COLLECTING and self.scope.series:
             return f"it takes reports, and answers for each window of {duration(self.scope.series.window)}"
         if progress.status is Status.COLLECTING and progress.asked > progress.round:
@@ -164,8 +184,12 @@ class StudyLog:
             )
         if progress.status is Status.EXPIRED:
             return f"it had {len(progress.counted)} of the {study.quorum} contributions that it needed by its deadline"
+        if undecided := self.awaited_custodians():
+            assert self.scope.custody
+            more = counted(self.scope.custody.threshold - len(progress.cleared), "more custodian")
+            return f"its release needs the approval of {more}, among {listing(undecided, most=10)}"
         last = self.messages[-1]
-        if last.envelope.kind in (CANCEL.name, FAILURE.name):
+        if progress.status.ended and last.envelope.kind in (CANCEL.name, FAILURE.name, VETO.name):
             return f"{last.envelope.sender} says: {self.read(last, CANCEL).reason or 'no reason given'}"
         return (
             "the servers are at work" if progress.status is Status.EVALUATING else "its recipients can read the result"
@@ -184,6 +208,7 @@ class StudyLog:
             contributed=tuple(progress.counted),
             events=tuple(map(self._event, self.messages)),
             questions=tuple(map(self.question, range(progress.asked))),
+            cleared=tuple(scope.custodians[holder] for holder in progress.cleared),
         )
 
     def _event(self, message: Message) -> Event:

@@ -4,14 +4,24 @@ The key server is the paper's S2 and the evaluator its S1. Step numbers in this 
 """
 
 from cipherpool_core import bfv
-from cipherpool_core.protocols.prefhe import evaluator, keys, keyserver, matching, messages, party, recipient, stages
-from cipherpool_core.protocols.prefhe.admission import admit, explain, must_approve
+from cipherpool_core.protocols.prefhe import (
+    custody,
+    evaluator,
+    keys,
+    keyserver,
+    matching,
+    messages,
+    party,
+    recipient,
+    stages,
+)
+from cipherpool_core.protocols.prefhe.admission import Options, admit, explain, must_approve
 from cipherpool_core.runtime.protocol import Protocol
 
 PREFHE = Protocol(
     name="prefhe",
     servers={messages.KEYSERVER: range(1, 2), messages.EVALUATOR: range(1, 2)},
-    kinds=messages.KINDS,
+    kinds=(*messages.KINDS, *custody.KINDS),
     steps=(
         keys.make_common_key,
         # Text keys
@@ -22,6 +32,11 @@ PREFHE = Protocol(
         party.encrypt,
         evaluator.add_slice,
         evaluator.draw_noise,
+        # Custody
+        custody.check_key_share,
+        custody.request_key,
+        custody.return_key_share,
+        custody.recover_key,
         # Comparisons, group minimums and shuffled rows
         stages.share_inputs,
         stages.decrypt_shares,
@@ -42,5 +57,6 @@ PREFHE = Protocol(
     explain=explain,
     must_approve=must_approve,
     noise=lambda terms: terms.parameters.noise,
+    custody=lambda study: study.options(Options).custody,
     check_party=lambda: bfv.context(bfv.PRIMES[0]),
 )

@@ -18,10 +18,11 @@ from cipherpool_core.protocols.prefhe.messages import (
 )
 from cipherpool_core.protocols.prefhe.schedule import Schedule
 from cipherpool_core.runtime.lifecycle import MAX_STAGES
-from cipherpool_core.runtime.protocol import Account
+from cipherpool_core.runtime.protocol import HOLDER, Account
 from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.study import Section, Study
-from cipherpool_core.text import counted, size
+from cipherpool_core.study.custody import Custody
+from cipherpool_core.text import counted, listing, size
 
 MAX_MESSAGE = 500_000_000
 MAX_STEP_BYTES = 2_000_000_000
@@ -30,12 +31,13 @@ MAX_ENTRIES = 200_000_000
 
 class Options(Section):
     release: Release = "masked"
+    custody: Custody | None = None
 
 
 def _sides(seats: Sequence[Seat]) -> tuple[Seat, list[Seat]]:
     """The key server, and the others: the gateway orders what the evaluator adds, so they count as one."""
     (keyserver,) = (seat for seat in seats if seat.role == KEYSERVER)
-    return keyserver, [seat for seat in seats if seat is not keyserver]
+    return keyserver, [seat for seat in seats if seat.role not in (KEYSERVER, HOLDER)]
 
 
 def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
@@ -56,11 +58,25 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
                 "Use release: masked.",
             )
 
-    _check_operators(study, plan, seats)
+    _check_operators(study, plan, [keyserver, *others])
+    _check_custody(study, study.options(Options))
     noise = Noise(plan.budget, plan.budget.scales, draws=2) if plan.budget else None
     layout = Schedule(plan.program) if plan.program else Layout(plan.circuit, len(study.parties), noise)
     _check_size(study, plan, layout, release)
     return Parameters(release, layout, noise)
+
+
+def _check_custody(study: Study, options: Options) -> None:
+    if (custody := options.custody) is None:
+        return
+    if custody.threshold < 2 or 2 * custody.threshold <= len(custody.holders):
+        raise study.error(
+            ("custody", "threshold"),
+            "must be at least 2, and above half of the holders",
+            "Otherwise two groups of custodians could each approve a different set of contributions.",
+        )
+    if options.release == "reencrypt":
+        raise study.error(("release",), "a re-encryption key would escape the custody", "Use release: masked.")
 
 
 def _check_operators(study: Study, plan: Plan, seats: Sequence[Seat]) -> None:
@@ -152,6 +168,13 @@ def explain(terms: Terms) -> Account:
                 f"{keyserver.operator} is a recipient and operates {keyserver.name}. By altering the software it "
                 "could learn more than the answer, unnoticed."
             )
+    if custody := terms.custody:
+        conditions += [
+            f"The secret key rests only as shares with {listing(custody.holders)}. Nothing is released until "
+            f"{custody.threshold} of their custodians approve the set of contributions.",
+            "The key server is trusted to erase the key once it has split it, and again after the release.",
+            f"No {custody.threshold} share holders may collude with the evaluator: they too could decrypt every input.",
+        ]
     if terms.noise:
         conditions.append("The evaluator must add both servers' noise. If it left it out, nothing would show that.")
     if terms.plan.program:

@@ -1,6 +1,7 @@
 """The study's common key, which the key server makes and holds."""
 
 from cipherpool_core import bfv
+from cipherpool_core.protocols.prefhe.custody import KEY_SHARE, LOCKED_KEY, deposit, recover_key
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.messages import (
     COMMON_KEY,
@@ -16,7 +17,12 @@ from cipherpool_core.protocols.prefhe.messages import (
 from cipherpool_core.runtime.protocol import Draft, Outcome, Status, Turn, step
 
 
-@step(KEYSERVER, Status.COLLECTING, emits=(COMMON_KEY, RELINEARISATION_KEYS, NOISE), when=lambda terms: True)
+@step(
+    KEYSERVER,
+    Status.COLLECTING,
+    emits=(COMMON_KEY, RELINEARISATION_KEYS, NOISE, LOCKED_KEY, KEY_SHARE),
+    when=lambda terms: True,
+)
 def make_common_key(turn: Turn) -> Outcome:
     """Step 1. The key server sees no result that it could add its noise to, so that goes now, as one more input."""
     public, secret = make_keys(layout_of(turn.scope))
@@ -30,8 +36,14 @@ def make_common_key(turn: Turn) -> Outcome:
         drawn, common = layout.noise.draw(), public.load(layout)
         pages = (page.context.encrypt(common[page.lane], layout.residues(page, drawn)) for page in layout.pages)
         drafts.append(NOISE(Ciphertexts(pages=list(map(bfv.dump, pages)))))
+    if turn.scope.custody:  # Nobody encrypts before the shares are in the log.
+        return Outcome(send=[*deposit(turn, secret), *drafts])
     return Outcome(send=drafts, keep=secret)
 
 
+KEYED = (make_common_key, recover_key)
+"""A step that uses the secret key comes after these."""
+
+
 def common_secret(turn: Turn) -> list[bfv.SecretKey]:
-    return turn.state(make_common_key, SecretKeys).load(layout_of(turn.scope))
+    return turn.state(recover_key if turn.scope.custody else make_common_key, SecretKeys).load(layout_of(turn.scope))

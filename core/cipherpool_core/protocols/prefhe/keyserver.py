@@ -6,7 +6,7 @@ status. So it makes a key only for a study that its parties signed, and uses it 
 
 from cipherpool_core import bfv
 from cipherpool_core.errors import blame
-from cipherpool_core.protocols.prefhe.keys import common_secret, make_common_key
+from cipherpool_core.protocols.prefhe.keys import KEYED, common_secret, make_common_key
 from cipherpool_core.protocols.prefhe.messages import (
     KEYSERVER,
     MASKED_RESULT,
@@ -25,7 +25,7 @@ from cipherpool_core.runtime.protocol import Need, Outcome, Status, Turn, step
     KEYSERVER,
     Status.EVALUATING,
     needs={MASKED_RESULT: Need.ONE},
-    after=(make_common_key,),
+    after=KEYED,
     emits=(MASKED_TOTALS,),
     last=True,
 )

@@ -126,7 +126,7 @@ def _slices(terms: Terms) -> int:
     return 1 if terms.plan.program else max(1, min(math.isqrt(parties), parties * _result_bytes(terms) // SLICE_BYTES))
 
 
-def _key_bytes(terms: Terms) -> int:
+def key_bytes(terms: Terms) -> int:
     return sum(suite.ciphertext_bytes for suite in layout_of(terms).suites)
 
 
@@ -160,7 +160,7 @@ _COLLECTING, _EVALUATING = (Status.COLLECTING,), (Status.EVALUATING,)
 COMMON_KEY = Kind(
     "common-key", PublicKeys, (KEYSERVER,), (PARTY, EVALUATOR), _COLLECTING,
     reveals="the study's public key",
-    max_bytes=_key_bytes,
+    max_bytes=key_bytes,
 )  # fmt: skip
 CONTRIBUTION = Kind(
     "contribution", Ciphertexts, (PARTY,), (EVALUATOR,), _COLLECTING,
@@ -239,7 +239,7 @@ MASKED_TOTALS = Kind(
 RECIPIENT_KEY = Kind(
     "recipient-key", PublicKeys, (RECIPIENT,), (KEYSERVER, EVALUATOR), OPEN,
     reveals="each recipient's public key",
-    used=_under("reencrypt"), max_bytes=_key_bytes,
+    used=_under("reencrypt"), max_bytes=key_bytes,
 )  # fmt: skip
 REENCRYPTION_KEYS = Kind(
     "reencryption-keys", ReKeys, (KEYSERVER,), (EVALUATOR,), _EVALUATING,

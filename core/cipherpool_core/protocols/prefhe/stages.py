@@ -15,7 +15,7 @@ import numpy as np
 from cipherpool_core import bfv
 from cipherpool_core.lanes import CHECKS
 from cipherpool_core.protocols.prefhe.front import fronts
-from cipherpool_core.protocols.prefhe.keys import common_secret, make_common_key
+from cipherpool_core.protocols.prefhe.keys import KEYED, common_secret
 from cipherpool_core.protocols.prefhe.layout import ROOM, exactly
 from cipherpool_core.protocols.prefhe.matching import order_slots
 from cipherpool_core.protocols.prefhe.messages import (
@@ -64,7 +64,7 @@ def share_inputs(turn: Turn) -> Outcome:
     KEYSERVER,
     Status.EVALUATING,
     needs={MASKED_VALUES: Need.ONE},
-    after=(make_common_key,),
+    after=KEYED,
     emits=(OPERANDS, SHARE),
     per=Per.STAGE,
     parts=lambda terms: range(schedule_of(terms).stages + 1),

@@ -20,6 +20,7 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.identity import Card
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.study.model import CHARTERS
 from cipherpool_service import logs
 from cipherpool_service.credentials import Credentials
 from cipherpool_service.peers import Peers
@@ -94,6 +95,8 @@ def run_studies(url: str, servers: Sequence[Card]) -> None:
             clients.append(cleanup.enter_context(Client.login(url, invite, home, ca=root)))
         for protocol in PROTOCOLS.values():
             roles = [card.role for card in servers]
+            if protocol.name in CHARTERS:
+                continue
             if all(roles.count(role) in counts for role, counts in protocol.servers.items()):
                 run_study(protocol.name, [card for card in servers if card.role in protocol.servers], clients)
             else:

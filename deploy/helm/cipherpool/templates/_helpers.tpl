@@ -16,6 +16,7 @@
     {{- if gt (len $id) 54 }}{{ fail (printf "%s is over 54 characters. Choose a shorter release name." $id) }}{{ end -}}
     {{- if not (has $server.role (($.Files.Get "files/roles.txt") | splitList "\n")) }}{{ fail (printf "servers.%s needs a role, since %s is not one." $name $server.role) }}{{ end -}}
     {{- if not $server.operator }}{{ fail (printf "servers.%s.operator must name who runs it." $name) }}{{ end -}}
+    {{- if ne (eq $server.role "share-holder") (not (empty $server.custodian)) }}{{ fail (printf "servers.%s: a share holder, and no other server, needs a custodian's fingerprint." $name) }}{{ end -}}
     {{- if ne $server.gateway (eq $name "auth") }}{{ fail "The gateway, and no other server, is named auth." }}{{ end -}}
     {{- if ne $server.ownKeys (not $server.encryptionSecret) }}{{ fail (printf "servers.%s needs both keysSecret and encryptionSecret, or neither." $name) }}{{ end -}}
     {{- if and (eq $server.autoscaling.by "queue") (or $server.gateway (not $.Values.monitoring.prometheusUrl)) -}}
@@ -113,6 +114,7 @@ securityContext:
 {{- else -}}
   {{- $_ = merge $settings (dict "KEY_DATABASE_FILE" "/etc/cipherpool/backends/key-database" "WORKERS" $server.workers "DUMPS_ONLY" $server.bundled) -}}
   {{- $_ = set $settings "GATEWAY" (default (printf "grpcs://%s:8472" (include "cipherpool.peerHost" $)) $.Values.gateway.url) -}}
+  {{- if $server.custodian }}{{ $_ = set $settings "CUSTODIAN" $server.custodian }}{{ end -}}
   {{- $_ = set $settings "SERVE" (or $.Values.gateway.url $server.allow | empty | ternary "anyone" "peers") -}}
 {{- end -}}
 env:

@@ -37,7 +37,7 @@ spec:
       containers:
         - name: server
           image: {{ quote $.Values.image }}
-          command: [python, -m, cipherpool_{{ .role }}]
+          command: [python, -m, cipherpool_{{ replace "-" "_" .role }}]
           {{- include "cipherpool.container" $ | nindent 10 }}
           {{- include "cipherpool.environment" (list $ .) | nindent 10 }}
           resources: {{ toJson .resources }}

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from cipherpool._internal.cli import account, device, local, operator, study, table, terminal
+from cipherpool._internal.cli import account, device, local, operator, secret, study, table, terminal
 from cipherpool_core.errors import CipherpoolError, InputError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.add_typer(account.app)
 app.add_typer(device.app)
 app.add_typer(study.app, name="study", rich_help_panel=terminal.TOGETHER)
 app.add_typer(table.app, name="table", rich_help_panel=terminal.TOGETHER)
+app.add_typer(secret.app, name="secret", rich_help_panel=terminal.TOGETHER)
 app.add_typer(operator.app)
 
 

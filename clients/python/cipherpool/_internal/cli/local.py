@@ -12,6 +12,7 @@ import typer
 import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import ALONE, say
+from cipherpool_core.errors import InputError
 from cipherpool_core.text import counted, printable
 
 app = typer.Typer()
@@ -99,11 +100,16 @@ def up(
         int, typer.Option(min=0, max=65534, help="For REST; gRPC gets the next. 0 picks free ones.")
     ] = 8470,
     invite: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Print an invite for this member.")] = None,
+    holder: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run this share holder too.")] = None,
 ) -> None:
     """Run all the servers on loopback, on SQLite, until Ctrl-C."""
-    from cipherpool._internal.stack import Stack, every_seat
+    from cipherpool._internal.home import checked_name
+    from cipherpool._internal.stack import Stack, every_seat, holder_seats
 
-    with Stack(folder, every_seat(), port, port and port + 1) as stack:
+    seats = [*every_seat(), *holder_seats(map(checked_name, holder or ()))]
+    if len({seat.name.casefold() for seat in seats}) < len(seats):
+        raise InputError("Each --holder needs a name that no other server has.")
+    with Stack(folder, seats, port, port and port + 1) as stack:
         stack.connect()
         enrolled = {card.name for card in stack.admin.identities()}
         codes = {name: stack.admin.invite(name) for name in invite or () if name not in enrolled}
@@ -117,6 +123,9 @@ def up(
         lines += [f"  cipherpool trust add {role.seat.name} {role.facts['fingerprint']}" for role in stack.servers]
         lines += ["", "To get a CODE:", f"  cipherpool --home {shlex.quote(str(stack.admin.home.path))} invite NAME"]
         lines += [f"  {name}: {code}" for name, code in codes.items()]
+        stack.enrol([name for name in stack.custodians if name not in enrolled])
+        for name in stack.custodians:
+            lines += ["", f"{name} is: cipherpool --home {shlex.quote(str(stack.folder / 'members' / name))}"]
         print("\n".join(lines), flush=True)
         say(f"\nWhoever can read {stack.folder} holds every server's keys, so use this for trials. Ctrl-C stops it.")
         with contextlib.suppress(KeyboardInterrupt):

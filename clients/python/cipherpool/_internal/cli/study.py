@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated, Literal
@@ -116,10 +115,12 @@ def show(
 
     def part(card: "cipherpool.Card") -> str:
         held = {"party": study.parties, "recipient": study.recipients}
+        held["custodian"] = tuple(x.operator for x in state.cards if x.role == "share-holder")
         return ", ".join(role for role, names in held.items() if card.name in names) or f"run by {card.operator}"
 
     def step(name: str) -> str:
-        return "contributed" if name in state.contributed else "approved" if name in state.approved else ""
+        done = {"approved the release": state.cleared, "contributed": state.contributed, "approved": state.approved}
+        return next((what for what, names in done.items() if name in names), "")
 
     rows = [(card.name, part(card), step(card.name), card.fingerprint) for card in state.cards]
     terminal.print_columns(("name", "part", "so far", "fingerprint"), rows)
@@ -139,7 +140,7 @@ def show(
 @app.command()
 def approve(
     study_id: StudyId,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: terminal.YesOption = False,
     question: Annotated[int | None, typer.Option(metavar="N", help="Approve this question to your records.")] = None,
 ) -> None:
     """Read who learns what, then sign the study. It asks first only at a terminal."""
@@ -154,8 +155,7 @@ def approve(
         say(f"{client.explain(study_id, question=asked)}\n")
         if obstacle := client.obstacle(study_id):
             say(f"Warning: {obstacle}\n")
-        if not yes and sys.stdin.isatty() and not typer.confirm(f"Sign this {what}?", err=True):
-            raise InputError(f"The {what} was not approved.")
+        terminal.confirm(f"Sign this {what}?", yes, f"The {what} was not approved.")
         _report(client.approve(study_id, question=asked))
 
 
@@ -218,6 +218,24 @@ def close(study_id: StudyId) -> None:
     """For the proposer: end collection now, if min_parties have contributed."""
     with terminal.client() as client:
         _report(client.close(study_id))
+
+
+@app.command()
+def release(
+    study_id: StudyId,
+    yes: terminal.YesOption = False,
+    deny: Annotated[str | None, typer.Option(metavar="REASON", help="Say no instead.")] = None,
+) -> None:
+    """For a custodian: see who contributed to a closed study, and approve its release."""
+    with terminal.client() as client:
+        if deny is not None:
+            return _report(client.deny_release(study_id, deny))
+        state = client.show(study_id)
+        if state.status is cipherpool.Status.EVALUATING:
+            client.check_fingerprints(state.id)
+            say(f"{client.explain(state.id)}\n\nThe answer is over the rows of {listing(state.contributed)}.")
+            terminal.confirm("Approve its release?", yes, "The release was not approved.")
+        return _report(client.approve_release(state.id, contributors=state.contributed))
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """The `table` commands: store a table encrypted once, and ask about it without the file."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +7,7 @@ import typer
 
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
-from cipherpool_core.errors import InputError
-from cipherpool_core.text import listing, printable, size
+from cipherpool_core.text import listing, size
 
 app = typer.Typer(help="Store your own table encrypted, and query it.", no_args_is_help=True)
 
@@ -75,10 +73,9 @@ def list_tables() -> None:
 
 
 @app.command()
-def drop(name: Name, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False) -> None:
+def drop(name: Name, yes: terminal.YesOption = False) -> None:
     """Delete a table and its key for good. It asks first only at a terminal."""
     with terminal.client() as client:
-        if not yes and sys.stdin.isatty() and not typer.confirm(printable(f"Delete {name} for good?"), err=True):
-            raise InputError("The table was not dropped.")
+        terminal.confirm(f"Delete {name} for good?", yes, "The table was not dropped.")
         client.tables.drop(name)
     say(f"Dropped {name}.")

@@ -38,6 +38,7 @@ CaOption = Annotated[
 MappingOption = Annotated[
     Path | None, typer.Option("--mapping", metavar="FILE", help="Your own headers, codes and formats.")
 ]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 ProtocolOption = Annotated[str | None, typer.Option("--protocol", help="Use this protocol, not the file's.")]
 SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study.")]
 
@@ -69,6 +70,11 @@ def overrides(protocol: str | None, settings: Sequence[str] | None) -> dict[str,
 
 def study_from(path: Path, protocol: str | None, settings: Sequence[str] | None) -> "cipherpool.Study":
     return cipherpool.load_study(path, overrides(protocol, settings))
+
+
+def confirm(question: str, yes: bool, otherwise: str) -> None:
+    if not yes and sys.stdin.isatty() and not typer.confirm(printable(question), err=True):
+        raise InputError(otherwise)
 
 
 def ask_passphrase() -> str:

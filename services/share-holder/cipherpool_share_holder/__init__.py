@@ -1,0 +1,1 @@
+"""The share holder: one share of each secret, released on its custodian's approval."""
