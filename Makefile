@@ -3,7 +3,7 @@ CARGO := --manifest-path core/native/Cargo.toml
 NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
 
-.PHONY: help setup demo test test-integration chaos test-cluster loadtest image chart lint format bench wheel test-install proto lock clean
+.PHONY: help setup demo test test-integration chaos test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -45,6 +45,19 @@ loadtest: setup ## Run Locust against loopback, and write HTML reports into load
 
 image: ## Build the image, as IMAGE, with docker, podman or buildah
 	scripts/image
+
+SGX_IMAGE ?= localhost/cipherpool-sgx:dev
+SGX_KEY ?= $(HOME)/.config/gramine/enclave-key.pem
+
+sgx-image: wheel ## Build and sign the key server's enclave image, as SGX_IMAGE, with the key SGX_KEY
+	$(or $(BUILDER),docker) build --secret id=key,src=$(SGX_KEY) --build-arg WHEEL=$$(echo dist/*.whl) -f deploy/sgx/Dockerfile -t $(SGX_IMAGE) .
+
+sgx-sign: setup ## Sign an enclave of this checkout into build/sgx/, with the Gramine that is installed here
+	$(BIN)/python deploy/sgx/manifest.py build/sgx/keyserver.manifest
+	gramine-sgx-sign --key $(SGX_KEY) --manifest build/sgx/keyserver.manifest --output build/sgx/keyserver.manifest.sgx
+
+sgx-measurement: ## Print MRENCLAVE: of SGX_IMAGE, or with LOCAL=1, of what sgx-sign made
+	@$(if $(LOCAL),gramine-sgx-sigstruct-view build/sgx/keyserver.sig,$(or $(BUILDER),docker) run --rm --entrypoint gramine-sgx-sigstruct-view $(SGX_IMAGE) keyserver.sig) | sed -n 's/^ *mr_enclave: //p' | grep .
 
 chart: setup ## Regenerate the chart's README and schema from its values
 	$(BIN)/python -m deploy.chart_docs

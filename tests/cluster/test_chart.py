@@ -12,6 +12,7 @@ EVERYTHING = {
     "servers": {
         "auth": {"autoscaling": {"by": "cpu"}, "settings": {"STORAGE_BYTES": 50_000_000_000}},
         "evaluator": {"autoscaling": {"by": "queue"}},
+        "enclave": {"role": "keyserver", "operator": "x", "sgx": {"image": "e", "aesmImage": "a", "pccs": "https://p"}},
         "aggregator-3": {"role": "aggregator", "operator": "acme", "keysSecret": "k", "encryptionSecret": "e"},
     },
     "gateway": {"issuerRef": {"kind": "ClusterIssuer", "name": "public"}},
@@ -67,6 +68,19 @@ def test_a_server_mounts_only_its_own_secrets_and_may_call_only_what_it_needs():
     assert [rule["ports"] for rule in policy["ingress"]] == [[{"port": "monitor"}]]
 
 
+def test_an_enclave_gets_an_sgx_node_its_devices_and_aesm():
+    rendered = objects(EVERYTHING)
+    deployment = rendered["Deployment", "cipherpool-enclave"]["spec"]
+    pod = deployment["template"]["spec"]
+    server, aesm = pod["containers"]
+    assert deployment["strategy"] == {"type": "Recreate"}
+    assert pod["nodeSelector"]["intel.feature.node.kubernetes.io/sgx"] == "true"
+    assert server["resources"]["requests"]["sgx.intel.com/epc"] == server["resources"]["limits"]["sgx.intel.com/epc"]
+    assert (aesm["name"], aesm["resources"]["limits"]["sgx.intel.com/provision"]) == ("aesmd", 1)
+    assert {} in rendered["NetworkPolicy", "cipherpool-enclave"]["spec"]["egress"]
+    assert "sgx" not in json.dumps(rendered["Deployment", "cipherpool-keyserver"])
+
+
 def test_external_backends_leave_the_bundled_ones_out():
     rendered = objects(
         {"servers": {name: {"backendsSecret": name} for name in YAML().load(CHART / "values.yaml")["servers"]}}
@@ -81,6 +95,7 @@ def test_external_backends_leave_the_bundled_ones_out():
         ({"servers": {"auth": {"replica": 2}}}, "replica"),
         ({"servers": {"third": {"operator": "x"}}}, "needs a role"),
         ({"servers": {"third": {"role": "aggregator"}}}, "must name who runs it"),
+        ({"servers": {"keyserver": {"replicas": 2, "sgx": {"image": "e"}}}}, "one replica"),
         ({"servers": {"legal": {"role": "share-holder", "operator": "x"}}}, "custodian's fingerprint"),
         ({"servers": {"auth": {"enabled": False}}}, "gateway.url"),
         ({"servers": {"auth": {"enabled": False}}, "gateway": {"url": "grpcs://x"}}, "must trust its gateway"),

@@ -11,12 +11,15 @@ from cipherpool_core.protocols.prefhe.messages import MASKED_TOTALS
 from cipherpool_core.protocols.secret import messages as kinds
 from cipherpool_core.protocols.secret import owner
 from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime.enclave import Evidence
 from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.protocol import Status
 from cipherpool_core.runtime.scope import open_scope, sign_study
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.shamir import Share
 from cipherpool_core.study import Study
+from cipherpool_service.database import MEMORY, Database
+from cipherpool_service.ledger import Ledger
 from plan.pooling import prepared
 from support import ROWS, expected, study
 from support.play import Play
@@ -57,7 +60,8 @@ def ask(play, asker, *deciders, approved=True, digest=None, **changes):
 def test_a_holder_answers_its_own_custodian_only_and_seals_to_the_asker():
     play = dealt()
     ask(play, "heir", "ethics", "legal", approved=False)
-    ask(play, "heir")
+    for alone in ((), ("ethics",), ("legal",)):
+        ask(play, "heir", *alone)
     assert senders(play, kinds.ANSWER) == []
     ask(play, "heir", "ethics", "registry")
     assert senders(play, kinds.ANSWER) == ["ethics", "registry"]
@@ -79,7 +83,7 @@ def test_a_holder_answers_its_own_custodian_only_and_seals_to_the_asker():
 def test_a_holder_refuses_what_its_custodian_did_not_or_may_not_approve(cheat, words):
     play = dealt()
     with pytest.raises(CipherpoolError, match=words):
-        ask(play, "heir", "ethics", **cheat)
+        ask(play, "heir", "ethics", "legal", **cheat)
     assert senders(play, kinds.ANSWER) == []
 
 
@@ -105,10 +109,11 @@ def successor(play, **changes):
 
 
 def test_a_refresh_names_an_old_holder_that_deals_wrongly():
-    play = dealt()
-    for wrong in (successor(play, of="0" * 64), successor(play, data={"name": "secret t"})):
+    for changes in ({"of": "0" * 64}, {"data": {"name": "secret t"}}):
+        wrong = successor(other := dealt(), **changes)
         with pytest.raises(VerificationError, match="not of this secret"):
-            ask(play, "north", "registry", purpose="refresh", successor=wrong.signed)
+            ask(other, "north", "ethics", "legal", purpose="refresh", successor=wrong.signed)
+    play = dealt()
     scope, sharing = successor(play), play.read(kinds.SHARING)
     ask(play, "north", "ethics", "legal", purpose="refresh", successor=scope.signed)
     answers = {holder: play.read(kinds.ANSWER, "north", holder) for holder in ("ethics", "legal")}
@@ -134,9 +139,15 @@ def test_a_holder_keeps_its_share_when_the_gateways_log_forks():
         ledger.fail(play.scope.id, "forked")
         ledger.sweep(time.time())
         assert ledger.tip(play.scope.id)[0] == 0
+    other = Play(SECRET | {"custody": CUSTODY})
+    other.keys, other.scope = play.keys, play.scope
+    other.say("auth", lifecycle.FAILURE)
+    with pytest.raises(VerificationError, match="not the one that it gave before"):
+        ledger.receive(play.scope.id, None, other.log)
+    Ledger(Database(MEMORY), play.keyrings["ethics"], play.keys["ethics"], "ethics").sweep(time.time() + 10**9)
     play.bodies |= {m.envelope.id: b"" for m in play.log if m.envelope.kind == kinds.DEALT.name}
-    ask(play, "heir", "ethics")
-    assert play.read(kinds.SHARING).commitments.fits(play.read(kinds.ANSWER, "heir").share)
+    ask(play, "heir", "ethics", "legal")
+    assert play.read(kinds.SHARING).commitments.fits(play.read(kinds.ANSWER, "heir", "ethics").share)
 
 
 def closed(**changes):
@@ -179,7 +190,7 @@ def test_an_approval_is_for_one_set_of_contributions_and_is_final():
     with pytest.raises(StateError, match="decided already"):
         clear(play, "ethics")
     # A key server that asks too early gets nothing.
-    post(play, "keyserver", custody.KEY_REQUEST(custody.KeyRequest(card=play.scope.cards["keyserver"])))
+    post(play, "keyserver", custody.KEY_REQUEST(Evidence(card=play.scope.cards["keyserver"])))
     clear(play, "legal")
     assert senders(play, custody.RETURNED_SHARE) == []
     assert play.progress.status is Status.EVALUATING

@@ -110,6 +110,8 @@ def test_a_refresh_moves_a_secret_and_loses_nothing_if_it_is_cut_short(cast, sta
     approve(cast, request, "h1")
     assert secrets.refresh(cut).id == request.id
     approve(cast, request, "h3")
+    with pytest.raises(StateError, match="Nothing from h1: you left it out"):
+        secrets.refresh(cut, without=["h1"])
     with monkeypatch.context() as patch:
         patch.setattr(SharedSecret, cut, interrupt)
         with pytest.raises(KeyboardInterrupt):
@@ -136,6 +138,7 @@ def test_mistakes_are_refused_clearly(cast, stack):
         (lambda: secrets.recover("kept"), NotFoundError, "no such request"),
         (lambda: cast["h2"].secrets.approve(request.id), StateError, "decided"),
         (lambda: cast["south"].secrets.recover("kept"), StateError, "denied"),
+        (lambda: secrets.drop(""), InputError, "not a name"),
         (lambda: cast["south"].secrets.drop("kept"), NotFoundError, "own no secret"),
         (lambda: cast["south"].result("secret kept"), InputError, "is a secret"),
     ):

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ from cipherpool_core.runtime.scope import open_scope, sign_study
 from cipherpool_core.runtime.steps import WHOLE, Unit
 from cipherpool_core.runtime.terms import declared_seats
 from cipherpool_core.study import Study
-from cipherpool_service.database import Database
+from cipherpool_service.database import MEMORY, Database
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.ledger import Ledger
 from plan.pooling import prepared
@@ -43,19 +44,16 @@ class Play:
         self.now = datetime.now(timezone.utc)
         self.meddle = lambda name, parcel: parcel
         self.order = list
+        self.equipment = {name: {} for name in self.keys}
+        """More fields for each role's tasks."""
 
     @cached_property
     def ledgers(self):
-        return {
-            name: Ledger(Database(f"sqlite:///{self.folder / name}/data/db"), keyring, self.keys[name], name)
-            for name, keyring in self.keyrings.items()
-        }
+        return {name: Ledger(Database(MEMORY), keys, self.keys[name], name) for name, keys in self.keyrings.items()}
 
     @cached_property
     def keyrings(self):
-        return {
-            name: Keyring(f"sqlite:///{self.folder / name}/keys", self.keys[name]) for name in self.scope.names(SERVER)
-        }
+        return {name: Keyring(MEMORY, self.keys[name]) for name in self.scope.names(SERVER)}
 
     def post(self, envelope, body):
         self.progress = lifecycle.advance(self.scope, self.progress, envelope, self.now)
@@ -113,7 +111,7 @@ class Play:
         parcels = [(message.envelope, self.bodies[message.envelope.id]) for message in inbox]
         kept = {before.name: self.kept[name].get(before.name, {}) for before in step.after}
         task = steps.Task(self.scope.signed, step.name, unit, self.progress, parcels, kept, rows=rows)
-        done = steps.run(task, self.keys[name])
+        done = steps.run(replace(task, **self.equipment[name]), self.keys[name])
         self.kept[name].setdefault(step.name, {})[unit.part] = done.keep
         for parcel in done.outbox:
             self.post(*self.meddle(name, parcel))
@@ -133,7 +131,7 @@ class Play:
         inbox = steps.fetch_inbox(
             self.scope, job.step, self.keys[name], job.inbox, lambda m: self.bodies[m.envelope.id]
         )
-        done = steps.run(job.task(inbox), self.keys[name])
+        done = steps.run(replace(job.task(inbox), **self.equipment[name]), self.keys[name])
         self.kept[name].setdefault(job.step.name, {})[job.unit.part] = done.keep
         assert ledger.complete(job, done)
         while waiting := ledger.outgoing()[0]:

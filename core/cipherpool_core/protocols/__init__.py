@@ -2,12 +2,13 @@
 
 from cipherpool_core.protocols.outsourced import OUTSOURCED
 from cipherpool_core.protocols.prefhe import PREFHE
+from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.protocols.prio import PRIO
 from cipherpool_core.protocols.secret import SECRET
 from cipherpool_core.protocols.unlynx import UNLYNX
 from cipherpool_core.runtime.protocol import HOLDER
 
-PROTOCOLS = {protocol.name: protocol for protocol in (PREFHE, PRIO, UNLYNX, OUTSOURCED, SECRET)}
+PROTOCOLS = {protocol.name: protocol for protocol in (PREFHE, PREFHE_SGX, PRIO, UNLYNX, OUTSOURCED, SECRET)}
 
 COUNTED = {role: counts for protocol in PROTOCOLS.values() for role, counts in protocol.servers.items()}
 """The roles of the servers that compute, and how many of each a study takes."""

@@ -221,5 +221,9 @@ def server_view(terms: Terms, seat: Seat) -> str:
         return f"{who} relays and keeps the transcript, and so sees all that the aggregators receive."
     if seat.role == GATEWAY:
         return f"{who} relays sealed messages and public keys. It sees who sends what to whom, when, and the sizes."
+    if terms.enclave and seat.role in terms.enclave.takes_over:
+        return f"{who} does nothing: the enclave does its work."
+    if terms.enclave and seat.name == terms.enclave.server:
+        return f"{who} works inside the enclave. Its operator sees the sizes and times of its messages."
     kinds = [kind for kind in terms.protocol.kinds if seat.role in kind.readers and kind.used(terms)]
     return f"{who} receives {'; '.join(kind.reveals for kind in kinds)}."

@@ -15,6 +15,7 @@ from pydantic import Field
 from cipherpool_core.errors import ForbiddenError, InputError, LimitError, StateError
 from cipherpool_core.identity import SEAL_OVERHEAD
 from cipherpool_core.record import Record
+from cipherpool_core.runtime.enclave import EVIDENCE_BYTES, VOUCHER, Evidence
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import (
     CUSTODIAN,
@@ -27,6 +28,7 @@ from cipherpool_core.runtime.protocol import (
     PROPOSER,
     RECIPIENT,
     SERVER,
+    UNDER_WAY,
     Kind,
     Per,
     Status,
@@ -90,6 +92,12 @@ QUESTION = Kind(
     untrusted=True,
 )  # fmt: skip
 CONSENT = replace(QUESTION, name="consent", senders=(PARTY,), reveals="a signature on a query")
+
+
+ATTESTATION = Kind(
+    "attestation", Evidence, (SERVER,), EVERYONE, UNDER_WAY, "the enclave's quote, which binds its keys to the study",
+    max_bytes=lambda terms: EVIDENCE_BYTES, used=lambda terms: terms.enclave is not None, vouched=False,
+)  # fmt: skip
 
 
 class Inputs(Record):
@@ -279,7 +287,7 @@ def _cancel(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
 
 def _finish(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     finished = (*progress.finished, envelope.sender)
-    everyone = set(finished) >= set(scope.names(SERVER)) - set(scope.names(HOLDER))
+    everyone = set(finished) >= set(scope.names(*scope.protocol.servers))
     return progress.but(finished=finished, status=Status.RELEASED if everyone else Status.EVALUATING)
 
 
@@ -308,6 +316,12 @@ def _lose(scope: Scope, progress: Progress, holder: str) -> Progress:
     return progress.but(lost=lost, status=progress.status if enough else Status.FAILED)
 
 
+def _attest(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
+    if not (scope.enclave and envelope.sender == scope.enclave.server):
+        raise ForbiddenError(f"{envelope.sender} is not the study's enclave.")
+    return progress
+
+
 def _fail(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     if holds_data(scope, progress):
         raise ForbiddenError("Only its owner may end a stored table or a secret.")
@@ -329,6 +343,7 @@ _EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
     FAILURE: _fail,
     CLEARANCE: _clear,
     VETO: lambda scope, progress, envelope: _lose(scope, progress, _deciding(scope, progress, envelope)),
+    ATTESTATION: _attest,
     REFUSAL: lambda scope, progress, envelope: progress,
 }
 
@@ -371,7 +386,7 @@ def authorise(scope: Scope, envelope: Envelope) -> Kind[Any]:
     envelope.check_signature(scope.cards[envelope.sender])
     if not (scope.holds(envelope.to, *kind.readers) if kind.sealed else envelope.to == ""):
         raise ForbiddenError(f"The {envelope} is addressed to someone who must not receive it.")
-    if envelope.size > (limit := kind.max_bytes(scope) + SEAL_OVERHEAD):
+    if envelope.size > (limit := kind.max_bytes(scope) + SEAL_OVERHEAD + VOUCHER * bool(scope.enclave)):
         raise LimitError(f"The {envelope} is larger than its limit of {limit:,} bytes.")
     return kind
 

@@ -11,11 +11,13 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.record import Record
 
 if TYPE_CHECKING:
+    from cipherpool_core.attestation import Policy
     from cipherpool_core.identity import Identity
     from cipherpool_core.plan.answer import Answer
     from cipherpool_core.plan.budget import Noise
     from cipherpool_core.plan.circuit import Rows
     from cipherpool_core.plan.plan import Plan
+    from cipherpool_core.runtime.enclave import Platform
     from cipherpool_core.runtime.lifecycle import Progress
     from cipherpool_core.runtime.scope import Scope
     from cipherpool_core.runtime.series import Series
@@ -116,6 +118,9 @@ class Kind(Generic[Body]):
     """The kinds whose bodies the gateway deletes, for this one's batch. If it names itself too, the batch is over:
     members no longer get any of its messages."""
 
+    vouched: bool = True
+    """From an enclave, it is signed with the attested key too."""
+
     @property
     def opens_batch(self) -> bool:
         return self.per is Per.BATCH and PARTY in self.senders
@@ -153,7 +158,7 @@ class Need(Enum):
     """Those that another message of the inbox names, by their parts."""
 
     CUSTODIAN = "custodian"
-    """Wait for the one from this holder's own custodian."""
+    """Wait for the one from this holder's own custodian, and take all that have come."""
 
     QUORUM = "quorum"
     """The contributions that counted when the study closed, in the slice that has the step's part."""
@@ -192,6 +197,8 @@ class Turn:
     """By this machine's clock."""
 
     identity: Identity | None = None
+    platform: Platform | None = None
+    """Inside an enclave."""
 
     def unseal(self, sealed: bytes, context: bytes) -> bytes:
         """Opens what was sealed to this role in another scope, and carried here."""
@@ -307,6 +314,10 @@ class Step:
     def releases(self) -> bool:
         return any(RECIPIENT in kind.readers for kind in self.emits)
 
+    def ends(self, terms: Terms) -> bool:
+        """A server that runs another role's steps too ends with its own."""
+        return self.last and not (terms.enclave and self.role in terms.enclave.takes_over)
+
     def used(self, terms: Terms) -> bool:
         return self.when(terms) if self.when else all(kind.used(terms) for kind in (*self.needs, *self.emits))
 
@@ -357,6 +368,14 @@ class Finding:
         return f"{self.name}{'' if self.certain else ', or else the gateway,'} cheated: {self.what}."
 
 
+@dataclass(frozen=True)
+class Enclave:
+    server: str
+    policy: Policy
+    takes_over: tuple[str, ...] = ()
+    """The roles whose steps it runs too. Their own servers do nothing."""
+
+
 def _compile(study: Study) -> Plan:
     from cipherpool_core.plan.compiler import compile_plan
 
@@ -401,3 +420,5 @@ class Protocol:
 
     custody: Callable[[Study], Custody | None] = lambda study: None
     """Set where share holders take part, besides `servers`."""
+
+    enclave: Callable[[Terms], Enclave | None] = lambda terms: None

@@ -22,7 +22,7 @@ from cipherpool_core.identity import (
 )
 from cipherpool_core.record import Bytes32, Record
 from cipherpool_core.runtime.protocol import CUSTODIAN, GATEWAY, HOLDER, PARTY, PROPOSER, RECIPIENT, SERVER
-from cipherpool_core.runtime.terms import Seat, Terms, admit, named_servers, server_counts
+from cipherpool_core.runtime.terms import Seat, Terms, admit, named_servers, protocol_of, server_counts
 from cipherpool_core.study import Study
 
 MAX_MANIFEST = 2_000_000
@@ -88,6 +88,7 @@ class Scope(Terms):
     def _holders(self) -> dict[str, Sequence[str]]:
         return {
             **{seat.role: [s.name for s in self.seats if s.role == seat.role] for seat in self.seats},
+            **({role: [self.enclave.server] for role in self.enclave.takes_over} if self.enclave else {}),
             PARTY: self.study.parties,
             RECIPIENT: self.study.recipients,
             CUSTODIAN: list(self.custodians.values()),
@@ -128,6 +129,8 @@ def _admit_with(study: Study, cards: Sequence[Card], proposer: str) -> Terms:
         raise VerificationError("The study's keys are not those of its parties and recipients.")
     if proposer not in study.members:
         raise study.error(("recipients",), f"{proposer} cannot propose a study without being a party or recipient")
+    if protocol_of(study).stores and proposer not in study.parties:
+        raise study.error(("parties",), "only its owner can propose a stored table or a secret")
     servers = [card for card in cards if card.role != MEMBER]
     named, wanted = named_servers(study), server_counts(study)
     roles = [card.role for card in servers if card.name not in named]
@@ -141,7 +144,14 @@ def _admit_with(study: Study, cards: Sequence[Card], proposer: str) -> Terms:
         if not card.operator:
             raise VerificationError(f"The server {card.name} does not say who operates it.")
         check_pins(study, card)
-    return admit(study, seats_of(cards))
+    terms = admit(study, seats_of(cards))
+    if terms.enclave and not (terms.enclave.policy.measurement or terms.enclave.policy.simulated):
+        raise study.error(
+            ("enclave", "measurement"),
+            "is required, or attestation would pass any program",
+            "Build the key server's image yourself, and run: make sgx-measurement",
+        )
+    return terms
 
 
 def sign_study(

@@ -3,16 +3,17 @@
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cipherpool_core.errors import VerificationError, blame
+from cipherpool_core.errors import StudyFailedError, TrustError, VerificationError, blame
 from cipherpool_core.identity import Identity
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime.enclave import Channel, Evidence, Platform, Verify, report_data
 from cipherpool_core.runtime.envelope import Address, Message, Parcel
-from cipherpool_core.runtime.lifecycle import FINISHED, Note, Progress
-from cipherpool_core.runtime.protocol import Draft, Need, Per, Release, Status, Step, Turn
+from cipherpool_core.runtime.lifecycle import ATTESTATION, FINISHED, Note, Progress
+from cipherpool_core.runtime.protocol import Draft, Kind, Need, Per, Release, Status, Step, Turn
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
 
 
@@ -43,6 +44,8 @@ class Task:
     rows: Rows | None = None
     more: bool = False
     now: float = 0
+    platform: Platform | None = None
+    verify: Verify | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,10 +93,9 @@ def select_inbox(
         if need is Need.BEFORE:
             senders = senders[: senders.index(name)]
             found = [m for m in found if m.envelope.sender in senders]
-        elif need is Need.CUSTODIAN:
-            found = [m for m in found if m.envelope.sender == scope.custodians[name]]
-        least = {Need.ONE: 1, Need.CUSTODIAN: 1, Need.EACH: len(senders), Need.BEFORE: len(senders)}
-        if len(found) < least.get(need, 0):
+        elif need is Need.CUSTODIAN and all(m.envelope.sender != scope.custodians[name] for m in found):
+            return None
+        if len(found) < {Need.ONE: 1, Need.EACH: len(senders), Need.BEFORE: len(senders)}.get(need, 0):
             return None
         inbox += found
     return inbox
@@ -115,7 +117,28 @@ def fetch_inbox(
     ]
 
 
-def wrap(scope: Scope, identity: Identity, progress: Progress, draft: Draft, unit: Unit = WHOLE) -> list[Parcel]:
+def _is_enclave(scope: Scope, name: str) -> bool:
+    return scope.enclave is not None and scope.enclave.server == name
+
+
+def _is_vouched(scope: Scope, kind: Kind[Any], sender: str) -> bool:
+    return _is_enclave(scope, sender) and kind.vouched and kind in scope.protocol.kinds
+
+
+def _attested(channel: Channel | None) -> Channel:
+    if channel is None:
+        raise VerificationError("The enclave has given no attestation.")
+    return channel
+
+
+def wrap(
+    scope: Scope,
+    identity: Identity,
+    progress: Progress,
+    draft: Draft,
+    unit: Unit = WHOLE,
+    channel: Channel | None = None,
+) -> list[Parcel]:
     """One parcel, or one for each reader where the kind is sealed."""
     kind, sender, body = draft.kind, scope.name_of(identity), draft.body.pack()
     round, part = unit.within(kind.per)
@@ -127,21 +150,29 @@ def wrap(scope: Scope, identity: Identity, progress: Progress, draft: Draft, uni
     parcels = []
     for reader in readers:
         address = Address(scope=scope.id, round=round, kind=kind.name, part=part, sender=sender, to=reader)
-        content = scope.cards[reader].seal(body, address.seal_context) if reader else body
+        content = _attested(channel).vouch(address, body) if _is_vouched(scope, kind, sender) else body
+        if isinstance(draft.body, Evidence) and scope.enclave and channel and channel.platform:
+            quote = channel.platform.quote(scope.enclave.policy, report_data(address, draft.body.card))
+            content = Evidence(card=draft.body.card, quote=quote).pack()
+        if reader:
+            card = _attested(channel).card if _is_enclave(scope, reader) else scope.cards[reader]
+            content = card.seal(content, address.seal_context)
         envelope = address.signed(identity, content)
         lifecycle.authorise(scope, envelope)
         parcels.append((envelope, content))
     return parcels
 
 
-def unwrap(scope: Scope, identity: Identity | None, parcel: Parcel) -> Record | None:
+def unwrap(scope: Scope, identity: Identity | None, parcel: Parcel, channel: Channel | None = None) -> Record | None:
     """None if the kind is untrusted and its sender signed a body that cannot be read."""
     envelope, body = parcel
     kind = lifecycle.authorise(scope, envelope)
     envelope.check_body([body])
+    opener = _attested(channel).identity if _is_enclave(scope, envelope.to) else identity
     try:
         with blame(str(envelope)):
-            plain = identity.unseal(body, envelope.seal_context) if identity and kind.sealed else body
+            plain = opener.unseal(body, envelope.seal_context) if opener and kind.sealed else body
+            plain = _attested(channel).check(envelope, plain) if _is_vouched(scope, kind, envelope.sender) else plain
             record: Record = kind.body.unpack(plain)
     except VerificationError:
         if kind.untrusted:
@@ -150,26 +181,48 @@ def unwrap(scope: Scope, identity: Identity | None, parcel: Parcel) -> Record | 
     return record
 
 
+def open_channel(scope: Scope, name: str, task: Task) -> Channel | None:
+    """The enclave goes by its own keys, and never by the log. All but its operator's servers verify each quote."""
+    if scope.enclave is None:
+        return None
+    if name == scope.enclave.server:
+        if task.platform is None:
+            raise StudyFailedError(f"{name} does not run in an enclave, and so can give no attestation.")
+        inner = task.platform.inner(scope.id)
+        return Channel(inner.card(name), inner, task.platform)
+    channel = None
+    for envelope, body in task.inbox:
+        if lifecycle.kinds(scope)[envelope.kind].body is Evidence:
+            evidence = unwrap(scope, None, (envelope, body))
+            assert isinstance(evidence, Evidence)
+            if not scope.holds(name, *scope.protocol.servers):
+                if task.verify is None:
+                    raise TrustError(f"{name} has no way to check the enclave's attestation.")
+                task.verify(scope.enclave.policy, evidence.quote, report_data(envelope, evidence.card))
+            channel = Channel(evidence.card) if envelope.kind == ATTESTATION.name else channel
+    return channel
+
+
 def run(task: Task, identity: Identity) -> Done:
     """The outbox is sealed and signed as it is read."""
     scope = open_scope(task.study, task.study.id)
-    step = step_named(scope, task.step)
+    step, name = step_named(scope, task.step), scope.name_of(identity)
+    channel = open_channel(scope, name, task)
     inbox: dict[str, dict[str, Record]] = {kind.name: {} for kind in step.needs}
     needs = {kind.name: need for kind, need in step.needs.items()}
     digests: dict[str, dict[str, bytes]] = {kind.name: {} for kind in step.needs}
     for envelope, body in task.inbox:
         digests[envelope.kind][envelope.sender] = envelope.digest
-        if (record := unwrap(scope, identity, (envelope, body))) is not None:
+        if (record := unwrap(scope, identity, (envelope, body), channel)) is not None:
             inbox[envelope.kind][str(envelope.part) if needs[envelope.kind] is Need.CITED else envelope.sender] = record
-    name = scope.name_of(identity)
-    given = (task.kept, task.replayed, *task.unit, task.rows, task.more, digests, task.now, identity)
+    given = (task.kept, task.replayed, *task.unit, task.rows, task.more, digests, task.now, identity, task.platform)
     outcome = step.run(Turn(scope, task.progress, name, inbox, *given))
 
     def outbox() -> Iterator[Parcel]:
-        for draft in itertools.chain(outcome.send, [FINISHED(Note())] if step.last else []):
+        for draft in itertools.chain(outcome.send, [FINISHED(Note())] if step.ends(scope) else []):
             if draft.kind not in (*step.emits, FINISHED):
                 raise RuntimeError(f"{step.name} sent {draft.kind.name}, which it does not declare")
-            yield from wrap(scope, identity, task.progress, draft, task.unit)
+            yield from wrap(scope, identity, task.progress, draft, task.unit, channel)
 
     keep = outcome.keep.pack() if outcome.keep else None
     return Done(outbox(), keep, outcome.claims, outcome.release, outcome.verdicts, outcome.again)

@@ -10,7 +10,7 @@ from cipherpool_core.plan.answer import Answer
 from cipherpool_core.plan.budget import Noise
 from cipherpool_core.plan.estimates import estimate
 from cipherpool_core.plan.plan import Plan
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, Protocol
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, Enclave, Protocol
 from cipherpool_core.runtime.series import Series
 from cipherpool_core.study import Study
 from cipherpool_core.study.custody import Custody
@@ -51,6 +51,10 @@ class Terms:
     @cached_property
     def custody(self) -> Custody | None:
         return self.protocol.custody(self.study)
+
+    @cached_property
+    def enclave(self) -> Enclave | None:
+        return self.protocol.enclave(self)
 
     @cached_property
     def custodians(self) -> dict[str, str]:
@@ -136,6 +140,8 @@ def _check_custodians(terms: Terms) -> None:
 def _check_noise(terms: Terms) -> None:
     """Whoever draws a server's noise could take it out again."""
     study, computing = terms.study, [seat for seat in terms.seats if seat.role not in (GATEWAY, HOLDER)]
+    if terms.enclave and terms.enclave.takes_over:
+        return
     if terms.compiled and terms.plan.budget and all(seat.operated_by(study.recipients) for seat in computing):
         raise study.error(
             ("servers",),

@@ -48,6 +48,15 @@ defaults:
   nodeSelector: {}
   # -- As in a pod's spec.
   tolerations: []
+  sgx:
+    # -- For a key server: the image from `make sgx-image`. It then runs in an enclave, on a node that has SGX.
+    image: ""
+    # -- The enclave page cache that it reserves.
+    epc: 512Mi
+    # -- An image of AESM, to run beside it. Empty uses the node's own, which the restricted Pod Security level forbids.
+    aesmImage: ""
+    # -- For that AESM, like `https://pccs.example.org/sgx/certification/v4/`.
+    pccs: ""
   autoscaling:
     # -- One of: none, cpu, queue. `cpu` makes an HPA, and `queue` a KEDA ScaledObject.
     by: none

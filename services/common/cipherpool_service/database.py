@@ -23,6 +23,8 @@ from cipherpool_service.schema import owner
 MIGRATIONS = Path(__file__).parent / "migrations"
 MAILBOX = MIGRATIONS / "mailbox"
 START_SECONDS = 60
+MEMORY = "sqlite://"
+"""For an enclave, which can trust no disk. It has one connection, at which readers take turns too."""
 
 _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "tcp_user_timeout": 60_000}
 
@@ -44,6 +46,12 @@ def _prepare_postgres(connection: Any, record: object) -> None:
 
 
 def _engine(text: str, plain: bool) -> sa.Engine:
+    if text == MEMORY:
+        engine = sa.create_engine(
+            text, connect_args={"check_same_thread": False}, hide_parameters=True, poolclass=sa.StaticPool
+        )
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+        return engine
     if text.startswith("sqlite:///"):
         path = Path(text.removeprefix("sqlite:///"))
         try:
@@ -114,6 +122,7 @@ class Database:
         self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ") if self.shared else self.engine
         # SQLite's own wait for its one writer sleeps in long steps. A lock hands over at once.
         self._writer: AbstractContextManager[object] = nullcontext() if self.shared else threading.Lock()
+        self.in_memory = url == MEMORY
         give_up = time.monotonic() + START_SECONDS
         while True:
             try:
@@ -128,7 +137,7 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """One snapshot."""
-        with self._transaction(self._reader, "BEGIN") as connection:
+        with self._writer if self.in_memory else nullcontext(), self._transaction(self._reader, "BEGIN") as connection:
             yield connection
 
     @contextmanager

@@ -81,8 +81,9 @@ def running(
     own: Credentials,
     check: Callable[[Scope], None] = lambda scope: None,
     new_worker: Callable[[], Worker] = ChildWorker,
+    tidy: Callable[[Ledger], None] = lambda ledger: None,
 ) -> Iterator[Mapping[str, str]]:
-    """`check` is a role's own reason to refuse a scope."""
+    """`check` is a role's own reason to refuse a scope, and `tidy` its own chore, for every second."""
     with ExitStack() as cleanup:
         workers = [new_worker() for _ in range(settings.workers)]
         for worker in workers:
@@ -143,6 +144,7 @@ def running(
         loops.repeat(node.receive)
         loops.repeat(node.renew_leases, rest=settings.lease_seconds / 3)
         loops.repeat(rotate)
+        loops.repeat(lambda: tidy(ledger))
         loops.repeat(lambda: ledger.sweep(time.time()), rest=60)
         loops.repeat(send, node.mail)
         yield facts

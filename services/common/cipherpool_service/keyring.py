@@ -6,6 +6,7 @@ every copy, backups included, so a restored database cannot give a second releas
 
 import math
 import secrets
+import sys
 import time
 
 import sqlalchemy as sa
@@ -60,15 +61,15 @@ class Keyring:
             wrapped = connection.scalar(sa.select(study_keys.c.wrapped).where(study_keys.c.scope == scope))
         return unwrap(self._master, scope, wrapped) if wrapped else None
 
-    def make_key(self, scope: str) -> bytes:
-        """The study's key, which is made on first use."""
+    def make_key(self, scope: str, lasting: bool = False) -> bytes:
+        """The study's key, which is made on first use. A `lasting` one never counts as old."""
         if key := self.key(scope):
             return key
         row = {
             "scope": scope,
             "wrapped": wrap(self._master, scope, secrets.token_bytes(32)),
             "releases": 0,
-            "made": time.time(),
+            "made": sys.float_info.max if lasting else time.time(),
         }
         with self.database.write() as connection:
             made = insert(connection, study_keys).values(row)
@@ -99,6 +100,6 @@ class Keyring:
             gone = connection.execute(
                 study_keys.update().where(study_keys.c.scope == scope, _HELD).values(wrapped=b"")
             ).rowcount
-        if gone and not self.database.shared:
+        if gone and not (self.database.shared or self.database.in_memory):
             with self.database.engine.connect() as connection:  # The log still holds the page as it was.
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

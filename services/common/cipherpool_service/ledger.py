@@ -105,6 +105,9 @@ def _keeps(connection: sa.Connection, scope_id: str) -> bool:
 
 def _rewind(connection: sa.Connection, scope_id: str) -> None:
     """Forgets a log, but not a share: the gateway may no longer have what it came from."""
+    mailbox = Mailbox.find(connection, scope_id)
+    if mailbox and holds_data(mailbox.scope, mailbox.progress):
+        mailbox.count_release()  # A stored scope has no other, so this remembers that it was whole.
     connection.execute(jobs.delete().where(jobs.c.scope == scope_id, ~_KEPT))
     connection.execute(messages.delete().where(messages.c.scope == scope_id))
     start = {
@@ -151,6 +154,8 @@ class Ledger:
                     fresh.append(message.envelope)
                     if mailbox.chain != message.chain:
                         raise VerificationError(FORKED)
+            if mailbox.scope.protocol.stores and mailbox.releases and mailbox.progress.status is Status.FAILED:
+                raise VerificationError(FORKED)
             if mailbox.progress.status.ended or self._name in mailbox.progress.finished:
                 mailbox.done = True
                 _retire(connection, scope_id)
@@ -245,7 +250,7 @@ class Ledger:
                 mailbox.count_release()
             self._keep(connection, job, done)
             self._enqueue(connection, done.outbox)
-            if job.step.last:
+            if job.step.ends(job.scope):
                 _retire(connection, job.scope.id)
                 return True
             agenda = Agenda(mailbox, self._name)
@@ -335,7 +340,8 @@ class Ledger:
     def _keep(self, connection: sa.Connection, job: Job, done: steps.Done) -> None:
         values = {}
         if done.keep is not None:
-            values["kept"] = wrap(self._keyring.make_key(job.scope.id), _label(job.step.name, *job.unit), done.keep)
+            key = self._keyring.make_key(job.scope.id, lasting=job.scope.protocol.stores)
+            values["kept"] = wrap(key, _label(job.step.name, *job.unit), done.keep)
         if done.claims and (replayed := claims.claim(connection, job.scope.id, done.claims)):
             values["replayed"] = _Ids(ids=list(replayed)).pack()
         if values:

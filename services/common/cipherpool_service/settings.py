@@ -87,6 +87,9 @@ class NodeSettings(Settings):
     """Lets both databases share a server, on the word that no backup or snapshot takes the whole of it."""
 
     serve: Literal["peers", "anyone"] = "peers"
+    simulate_enclave: bool = False
+    """Takes part in studies whose enclave is simulated, which are rehearsals."""
+
     grpc_port: Port = 9471
     workers: int = Field(1, ge=1, le=256)
     lease_seconds: float = Field(15, gt=0)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from typing import Any
 
 from cipherpool_core.errors import CipherpoolError
 from cipherpool_core.identity import Identity
@@ -20,10 +21,14 @@ class WorkerError(Exception):
 
 
 class Worker:
-    """Runs a step in the calling thread, which suits a role that never loads OpenFHE."""
+    """Runs a step in the calling thread, which suits a role that never loads OpenFHE, and an enclave."""
+
+    def __init__(self, **equipment: Any) -> None:
+        """Each task is given these fields, which cannot cross to another process."""
+        self._equipment = equipment
 
     def run(self, task: steps.Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> steps.Done:
-        if isinstance(answer := _attempt(task, identity), Exception):
+        if isinstance(answer := _attempt(replace(task, **self._equipment), identity), Exception):
             raise answer
         return answer
 

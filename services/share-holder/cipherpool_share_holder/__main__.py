@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
 
+from cipherpool_core.api.pccs import Verifier
 from cipherpool_core.errors import ForbiddenError
 from cipherpool_core.identity import fingerprint_bytes
 from cipherpool_core.runtime.protocol import HOLDER
-from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.scope import Scope, open_scope
+from cipherpool_core.runtime.steps import Done, Task
 from cipherpool_service import hosting, process
 from cipherpool_service.credentials import Credentials
 from cipherpool_service.settings import NodeSettings
@@ -17,17 +21,28 @@ class HolderSettings(NodeSettings):
     custodian: str
     """The fingerprint of the member that it answers to, whose name is its operator's."""
 
+    pccs: str = ""
+
 
 def running(settings: HolderSettings, own: Credentials) -> AbstractContextManager[Mapping[str, str]]:
-    custodian = fingerprint_bytes(settings.custodian)
+    custodian, verifier = fingerprint_bytes(settings.custodian), Verifier(settings.pccs, settings.simulate_enclave)
 
     def check(scope: Scope) -> None:
         if fingerprint_bytes(scope.cards[own.card.operator].fingerprint) != custodian:
             raise ForbiddenError(
                 f"The key given for {own.card.operator} is not the one that {own.card.name} answers to."
             )
+        if scope.enclave and (obstacle := verifier.obstacle(scope.enclave.policy)):
+            raise ForbiddenError(obstacle)
 
-    return hosting.running(settings, own, check, Worker)
+    class Checking(Worker):
+        """Before every step too, so that a custodian's key that has been replaced stops counting."""
+
+        def run(self, task: Task, *rest: Any) -> Done:
+            check(open_scope(task.study, task.study.id))
+            return super().run(task, *rest)
+
+    return hosting.running(settings, own, check, partial(Checking, verify=verifier))
 
 
 if __name__ == "__main__":

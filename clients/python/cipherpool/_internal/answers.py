@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from cipherpool._internal.result import Result, Window
+from cipherpool_core.attestation import SIMULATED
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.answer import Answer, Cell
 from cipherpool_core.plan.estimates import threshold
@@ -38,6 +39,7 @@ def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
     present = tuple(party for party in terms.study.parties if party in counting)
     absent = [party for party in terms.study.parties if party not in present]
     notes = [f"No rows from {listing(absent)} are in this."] if absent else []
+    notes += [SIMULATED] * bool(terms.enclave and terms.enclave.policy.simulated)
     notes += [*release.notes, *_noisy(terms)]
     if least := terms.plan.minimum:
         notes.append(

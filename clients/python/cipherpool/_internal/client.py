@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from cipherpool._internal import answers, auditing, questions, roster, transcripts, transport
+from cipherpool._internal.attesting import PINNED, verifier_for
 from cipherpool._internal.budgets import Budgets
 from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
@@ -27,6 +28,7 @@ from cipherpool_core.errors import (
     NotFoundError,
     StateError,
     StudyFailedError,
+    TrustError,
     UnavailableError,
     VerificationError,
 )
@@ -67,8 +69,14 @@ class Client:
         passphrase: Passphrase = None,
         url: str | None = None,
         patience: float | None = None,
+        pccs: str | None = None,
+        simulate_enclave: bool = False,
     ) -> None:
-        """A call is retried for `patience` seconds of an outage. The default is 60, or 5 for the first."""
+        """A call is retried for `patience` seconds of an outage. The default is 60, or 5 for the first.
+
+        `pccs`, or else CIPHERPOOL_PCCS, is where to get the collateral for an enclave's attestation.
+        """
+        self._verifier = verifier_for(pccs, simulate_enclave)
         self.home = home if isinstance(home, Home) else Home(home)
         profile = self.home.profile()
         if profile is None:
@@ -92,6 +100,7 @@ class Client:
         `ca` is a file with the gateway's root certificate, if it issues its own. It is remembered for this address.
         """
         client = cls.__new__(cls)
+        client._verifier = verifier_for(None, False)
         client.home = home if isinstance(home, Home) else Home(home)
         known, code = client.home.profile(), Invite.parse(invite) if invite else None
         if code:
@@ -223,7 +232,7 @@ class Client:
                 scope.protocol.check_party()
         except UnavailableError as error:
             return f"This machine will not be able to contribute. {error}"
-        return None
+        return self._verifier.obstacle(scope.enclave.policy) if scope.enclave else None
 
     def approve(self, study_id: str, *, question: Asked | None = None) -> StudyState:
         """Signs the study, or one of its `questions`. It stops at an unconfirmed or changed fingerprint."""
@@ -237,6 +246,8 @@ class Client:
             )
         elif self.name not in log.progress.approved:
             self._expect(log, "approve", *OPEN)
+            if (enclave := log.scope.enclave) and enclave.policy.simulated and not self._verifier.simulate:
+                raise TrustError(str(self._verifier.obstacle(enclave.policy)))
             self._check_trust(log)
             for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
                 self._player(log).run(step)
@@ -366,7 +377,7 @@ class Client:
             result = answers.of_windows(scope, series, {round: player.release(round) for round in rounds()})
             return replace(result, notes=(*result.notes, unfinished)) if unfinished else result
         if unfinished:
-            self.home.forget(scope.id)
+            self.home.forget(scope.id, PINNED)  # The gateway could show this study as open again.
             raise StudyFailedError(unfinished)
         if series and status is Status.COLLECTING:
             raise StateError("No window has been released yet.", "One is, soon after it ends, if it has reports.")
@@ -418,7 +429,7 @@ class Client:
         return log
 
     def _player(self, log: StudyLog) -> Player:
-        return Player(self._session, self.home, log)
+        return Player(self._session, self.home, log, self._verifier)
 
     def _check_trust(self, log: StudyLog) -> None:
         roster.check_named(self._session, self.home, log.scope, roster.to_confirm(log.scope))

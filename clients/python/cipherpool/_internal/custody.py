@@ -190,9 +190,8 @@ class Secrets:
         """Under that request, or else your latest one. `wait` is how many seconds to wait for the custodians."""
         secret = self._find(name)
         self._confirm(secret.scope, PARTY)
-        for message, request in secret.requests():
-            mine = (message.envelope.sender, request.purpose) == (self._me, "recover")
-            if mine and message.envelope.id.hex().startswith(request_id):
+        for message, request in secret.requests(request_id, self._me):  # noqa: B007
+            if request.purpose == "recover":
                 break
         else:
             raise NotFoundError(
@@ -213,6 +212,7 @@ class Secrets:
         holders: Sequence[str] | None = None,
         threshold: int | None = None,
         askers: Sequence[str] | None = None,
+        without: Sequence[str] = (),
         reason: str = "a routine refresh",
         valid_for: timedelta = 7 * DAY,
         wait: float = 0,
@@ -221,6 +221,7 @@ class Secrets:
 
         It returns the request while custodians have yet to approve. Call it again, with the same terms or none, to
         finish: then and after any interruption. The old shares stand until every new holder has its own.
+        `without` names old holders whose parts are not to be used.
         """
         old = self._find(f"{self._me}/{name}")
         changed = (holders, threshold, askers) != (None, None, None)
@@ -241,7 +242,7 @@ class Secrets:
             return asked
         if asked.status != "approved":
             raise StateError(asked.detail)
-        return _summary(self._hand_over(old, message, scope, max(wait, HOLDER_WAIT)))
+        return _summary(self._hand_over(old, message, scope, max(wait, HOLDER_WAIT), without))
 
     def export(self, name: str, *, wait: float = HOLDER_WAIT) -> ExportedShare:
         """For a custodian: its own holder's share, for cold storage. Everyone in the secret sees that it asked."""
@@ -256,7 +257,7 @@ class Secrets:
 
     def drop(self, name: str) -> None:
         """For the owner: the holders destroy their shares, and the gateway the encrypted file."""
-        if not (sharings := builtins.list(self._open(name, self._me))):
+        if not (sharings := builtins.list(self._open(checked_name(name), self._me))):
             raise NotFoundError(printable(f"You own no secret {name}."), "See: cipherpool secret list")
         for secret in reversed(sharings):
             secret.drop()
@@ -271,16 +272,18 @@ class Secrets:
 
     def _refreshes(self, old: SharedSecret) -> Iterator[tuple[Message, Request, Scope]]:
         """The owner's requests that can still lead to a new sharing."""
-        for message, request in old.requests():
-            if (request.purpose, message.envelope.sender) == ("refresh", self._me):
+        for message, request in old.requests(asker=self._me):
+            if request.purpose == "refresh":
                 new, asked = successor_of(old.scope, self._me, request), old.describe(message, request)
                 begun = self._client.studies(new.id)
                 live = asked.status in ("waiting", "approved") and time.time() <= request.until
                 if Status(begun[0].status) in OPEN if begun else live:
                     yield message, request, new
 
-    def _hand_over(self, old: SharedSecret, message: Message, scope: Scope, wait: float) -> SharedSecret:
-        found, sharing = old.gather(message, old.custody.threshold, wait, scope.custody), old.sharing()
+    def _hand_over(
+        self, old: SharedSecret, message: Message, scope: Scope, wait: float, without: Sequence[str]
+    ) -> SharedSecret:
+        found, sharing = old.gather(message, old.custody.threshold, wait, scope.custody, without), old.sharing()
         owner.lock(sharing, ciphertext := old.ciphertext())
         self._session.call(op.PROPOSE, scope.signed)
         new = self._load(scope.id)
@@ -290,9 +293,7 @@ class Secrets:
         new.join()
         new.say(*(x for x in owner.hand_over(sharing, old.custody, chosen, new.custody) if (x.to or "") not in sent))
         new.commit(ciphertext, wait)
-        for other in self._open(old.name, self._me):
-            if other.scope.id != scope.id:
-                other.drop()
+        old.drop()
         return new
 
     def _await(self, secret: SharedSecret, message: Message, request: Request, wait: float) -> SecretRequest:
@@ -337,12 +338,7 @@ class Secrets:
     def _find_request(self, request_id: str) -> tuple[SharedSecret, Message, Request]:
         if len(request_id) < 12:
             raise InputError("Name a request by at least the first 12 characters of its id.")
-        found = [
-            (secret, message, request)
-            for secret in self._current()
-            for message, request in secret.requests()
-            if message.envelope.id.hex().startswith(request_id.lower())
-        ]
+        found = [(secret, *asked) for secret in self._current() for asked in secret.requests(request_id)]
         if len(found) > 1:
             raise InputError("More than one request begins so.", "Give the whole id.")
         if not found:
@@ -351,7 +347,7 @@ class Secrets:
 
     def _find(self, reference: str) -> SharedSecret:
         whose, _, name = reference.rpartition("/")
-        found = self._current(name, whose)
+        found = self._current(checked_name(name), whose)
         found = [secret for secret in found if secret.owner == self._me] or found
         if len({secret.owner for secret in found}) > 1:
             choices = listing((f"{secret.owner}/{secret.name}" for secret in found), "or", most=5)

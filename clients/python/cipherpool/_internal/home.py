@@ -152,9 +152,9 @@ class Home:
     def drop(self, scope: str, step: str) -> None:
         (self.path / f"studies/{scope}/{step}.json").unlink(missing_ok=True)
 
-    def forget(self, scope: str, but: str = "") -> None:
+    def forget(self, scope: str, *but: str) -> None:
         for path in self.path.glob(f"studies/{scope}/*.json"):
-            if path.stem != but:
+            if path.stem not in but:
                 path.unlink(missing_ok=True)
 
     def kept(self, identity: Identity, scope: str, step: str) -> bytes | None:

@@ -1,8 +1,10 @@
 """Runs a member's steps, as a server runs its own."""
 
+from cipherpool._internal.attesting import PINNED, pinning
 from cipherpool._internal.home import Home
 from cipherpool._internal.offline import OnProgress, stage
 from cipherpool._internal.state import StudyLog
+from cipherpool_core.api.pccs import Verifier
 from cipherpool_core.api.session import Session
 from cipherpool_core.errors import StateError, UnavailableError
 from cipherpool_core.identity import digest
@@ -18,6 +20,9 @@ SERVER_WAIT = 600.0
 """How long a call waits, unasked, for servers that have all that they need."""
 
 
+_STRICT = Verifier()
+
+
 class _Made(Record):
     """A secret is stored with the messages that go with it, so no two runs can part them."""
 
@@ -30,7 +35,8 @@ class _Totals(Record):
 
 
 class Player:
-    def __init__(self, session: Session, home: Home, log: StudyLog) -> None:
+    def __init__(self, session: Session, home: Home, log: StudyLog, verifier: Verifier = _STRICT) -> None:
+        self._verifier = verifier
         self._session = session
         self._home = home
         self._log = log
@@ -81,14 +87,17 @@ class Player:
                 return release
             totals = _Totals(hexadecimal=list(map(hex, release.totals or ())))
             packed = self._home.keep(*self._place, step.name, totals.pack())
-        self._home.forget(self._log.scope.id, but=step.name)
+        self._home.forget(self._log.scope.id, step.name, PINNED)
         return Release([int(total, 16) for total in _Totals.unpack(packed).hexadecimal])
 
     def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> steps.Done:
         inbox = [(message.envelope, self._session.download(message)) for message in self._await_inbox(step, unit)]
         earlier = {before.name: self._home.kept(*self._place, before.name) for before in step.after}
         kept = {name: {0: _Made.unpack(made).keep} for name, made in earlier.items() if made}
-        task = steps.Task(self._log.scope.signed, step.name, unit, self._log.progress, inbox, kept, rows=rows)
+        verify = pinning(self._verifier, self._home, *self._place, reading=step.status is Status.RELEASED)
+        task = steps.Task(
+            self._log.scope.signed, step.name, unit, self._log.progress, inbox, kept, rows=rows, verify=verify
+        )
         return steps.run(task, self._session.identity)
 
     def next_batch(self, step: Step) -> int:

@@ -11,8 +11,10 @@ from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, che
 from cipherpool._internal.result import Result
 from cipherpool._internal.stack import Stack, holder_seats
 from cipherpool._internal.state import StudyState
+from cipherpool_core.attestation import SIMULATED
 from cipherpool_core.errors import DataError, InputError
 from cipherpool_core.protocols.outsourced.messages import storage_of
+from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.runtime.protocol import HOLDER
 from cipherpool_core.runtime.terms import Terms, admit, declared_seats
 from cipherpool_core.study import Study
@@ -32,9 +34,12 @@ def run(
     mappings: "Mapping[str, MappingLike] | None" = None,
     progress: OnProgress | None = None,
     aggregators: int | None = None,
+    simulate_enclave: bool = False,
 ) -> Result:
     """Rehearses a study, with a file or data frame for each party, and leaves nothing behind."""
-    return rehearse(load_study(study), data, mappings or {}, progress, lambda line: None, aggregators)[0]
+    return rehearse(
+        load_study(study), data, mappings or {}, progress, lambda line: None, aggregators, simulate_enclave
+    )[0]
 
 
 def rehearse(
@@ -44,13 +49,18 @@ def rehearse(
     progress: OnProgress | None,
     narrate: Callable[[str], None],
     aggregators: int | None = None,
+    simulate_enclave: bool = False,
 ) -> tuple[Result, StudyState]:
     # The rehearsal's servers have keys of their own, and it may be held after the deadline.
     study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
+    study = _simulated(study, simulate_enclave, narrate)
     seats = declared_seats(study, aggregators)
     terms = admit(study, [holder_seats([x.name])[0] if x.role == HOLDER and not x.operator else x for x in seats])
     _check_parties(terms, data, mappings)
-    with tempfile.TemporaryDirectory(prefix="cipherpool-") as folder, Stack(Path(folder), terms.seats) as stack:
+    with (
+        tempfile.TemporaryDirectory(prefix="cipherpool-") as folder,
+        Stack(Path(folder), terms.seats, simulate_enclave=simulate_enclave) as stack,
+    ):
         _check_tables(terms, data, mappings, progress, narrate)
         stack.connect()
         narrate(f"Started {listing(stack.roles)}, each as its own process with its own database and key.")
@@ -81,6 +91,21 @@ def rehearse(
         result = proposer.result(study_id, wait=_PATIENCE)
         narrate(f"The servers released the answer to {listing(study.recipients, most=10)}, and destroyed their keys.")
         return result, proposer.show(study_id)
+
+
+def _simulated(study: Study, wanted: bool, narrate: Callable[[str], None]) -> Study:
+    if (study.protocol == PREFHE_SGX.name) != wanted:
+        if wanted:
+            raise InputError(f"The protocol {study.protocol} has no enclave to simulate.")
+        raise InputError(
+            "A rehearsal has no SGX enclave, so the key server could give no attestation.",
+            "Add --simulate-enclave to try the protocol without one.",
+        )
+    if not wanted:
+        return study
+    narrate(SIMULATED)
+    admit(study)
+    return study.changed({"enclave": {"simulated": True}})
 
 
 def _store_and_ask(

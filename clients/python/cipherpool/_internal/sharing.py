@@ -1,7 +1,7 @@
 """One sharing of a secret, as a member reads it from its log."""
 
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Literal
@@ -113,14 +113,13 @@ class SharedSecret:
         self.say(REQUEST(request, part=(part := self.log.next_batch(REQUEST))))
         return self.log.sent(REQUEST, part)[self.log.me]
 
-    def requests(self) -> list[tuple[Message, Request]]:
+    def requests(self, prefix: str = "", asker: str = "") -> Iterator[tuple[Message, Request]]:
         """Newest first. One member's nonsense does not hide the others' requests."""
-        found = []
-        for message in reversed(self.log.messages):
-            if message.envelope.kind == REQUEST.name:
-                with suppress(VerificationError):
-                    found.append((message, self.log.read(message, REQUEST)))
-        return found
+        for message in self.log.messages[::-1]:
+            envelope = message.envelope
+            wanted = asker in ("", envelope.sender) and envelope.id.hex().startswith(prefix.lower())
+            if envelope.kind == REQUEST.name and wanted and (request := self.log.try_read(message, REQUEST)):
+                yield message, request
 
     def decide(self, message: Message, approved: bool, reason: str = "") -> None:
         verdict = Verdict(request=message.envelope.digest, approved=approved, reason=reason)
@@ -129,13 +128,12 @@ class SharedSecret:
     def describe(self, message: Message, request: Request) -> SecretRequest:
         envelope, approved, denied = message.envelope, [], {}
         for custodian, said in self.log.sent(VERDICT, envelope.part).items():
-            denied[custodian] = "Its verdict is not on this request."
-            with suppress(VerificationError):
-                if (verdict := self.log.read(said, VERDICT)).request == envelope.digest:
-                    denied[custodian] = verdict.reason
-                    if verdict.approved:
-                        approved.append(custodian)
-                        del denied[custodian]
+            if not (verdict := self.log.try_read(said, VERDICT)) or verdict.request != envelope.digest:
+                denied[custodian] = "Its verdict is not on this request."
+            elif verdict.approved:
+                approved.append(custodian)
+            else:
+                denied[custodian] = verdict.reason
         export = request.purpose == "export"
         deciding, needed = (
             ([envelope.sender], 1) if export else (self.scope.custodians.values(), self.custody.threshold)
@@ -153,23 +151,25 @@ class SharedSecret:
             envelope.id.hex(), self.name, self.owner, *asked, status, needed, tuple(approved), denied, undecided
         )
 
-    def gather(self, message: Message, needed: int, wait: float, new: Custody | None = None) -> Gathered:
+    def gather(
+        self, message: Message, needed: int, wait: float, new: Custody | None = None, without: Sequence[str] = ()
+    ) -> Gathered:
         """Waits for enough sound answers to a request, for as long as there can still be so many."""
         part, commitments, found = message.envelope.part, self.sharing().commitments, Gathered({}, [], {})
 
+        found.refused.update(dict.fromkeys(without, "you left it out."))
+
         def short() -> bool:
             for holder, sent in self.log.sent(ANSWER, part).items():
-                if holder not in (*found.sound, *found.wrong):
-                    with suppress(VerificationError):
-                        answer = self.log.read(sent, ANSWER)
-                        if owner.is_sound(answer, commitments, self.custody.index(holder), new):
-                            found.sound[holder] = answer
-                    found.wrong.extend([] if holder in found.sound else [holder])
+                if holder not in (*found.sound, *found.wrong, *without):
+                    answer = self.log.try_read(sent, ANSWER)
+                    if answer and owner.is_sound(answer, commitments, self.custody.index(holder), new):
+                        found.sound[holder] = answer
+                    else:
+                        found.wrong.append(holder)
             for holder, sent in self.log.sent(REFUSAL, part).items():
                 if holder not in found.refused:
-                    found.refused[holder] = "Its refusal cannot be read."
-                    with suppress(VerificationError):
-                        found.refused[holder] = self.log.read(sent, REFUSAL).reason
+                    found.refused[holder] = (self.log.try_read(sent, REFUSAL) or Note()).reason
             asked = self.describe(message, self.log.read(message, REQUEST))
             willing = {h for h, custodian in self.scope.custodians.items() if custodian in asked.approved}
             return len(found.sound) < needed <= len(willing - {*found.wrong, *found.refused} | found.sound.keys())
@@ -185,7 +185,7 @@ class SharedSecret:
         silent = [h for h, who in self.scope.custodians.items() if who in asked.approved and h not in answered]
         facts = [f"It takes {needed} shares, and {len(found.sound)} good ones have come."]
         facts += [f"{listing(found.wrong)} returned a wrong share."] * bool(found.wrong)
-        facts += [f"{holder} refused: {reason}" for holder, reason in found.refused.items()]
+        facts += [f"Nothing from {holder}: {reason}" for holder, reason in found.refused.items()]
         facts += [f"There is no word from {listing(silent)}."] * bool(silent)
         hint = f"{listing(asked.undecided, 'or', most=10)} can still approve." if asked.undecided else None
         return (VerificationError if found.wrong else UnavailableError if silent else StateError)(" ".join(facts), hint)

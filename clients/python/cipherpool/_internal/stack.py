@@ -106,7 +106,9 @@ class Stack:
         http_port: int = 0,
         grpc_port: int = 0,
         settings: Callable[[Seat], Mapping[str, Any]] = lambda seat: {},
+        simulate_enclave: bool = False,
     ) -> None:
+        self._simulate = simulate_enclave
         self._settings = settings
         self.folder = folder.resolve()
         self.roles: dict[str, Role] = {}
@@ -167,13 +169,13 @@ class Stack:
 
     def _own_settings(self, seat: Seat) -> Mapping[str, Any]:
         """A custodian's key is made here, and `enrol` finds it."""
+        own: dict[str, Any] = {"simulate_enclave": True} if self._simulate and seat.role != GATEWAY else {}
         if seat.role == HOLDER:
-            return {
-                "custodian": _home(self.folder / "members" / str(seat.operator)).fingerprint,
-                **self._settings(seat),
-            }
-        return self._settings(seat)
+            own["custodian"] = _home(self.folder / "members" / str(seat.operator)).fingerprint
+        return {**own, **self._settings(seat)}
 
     def _login(self, folder: Path, invite: str | None, scheme: str) -> Client:
         self._clients.append(Client.login(self.urls[scheme], invite, _home(folder), ca=self.ca))
+        if self._simulate:
+            self._clients.append(Client(folder, simulate_enclave=True))
         return self._clients[-1]

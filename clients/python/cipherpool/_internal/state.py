@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, Literal
@@ -97,6 +98,16 @@ class StudyLog:
             raise VerificationError(f"The {message.envelope} cannot be read.")
         return body
 
+    def try_read(self, message: Message, kind: Kind[Body]) -> Body | None:
+        """None if its sender signed nonsense. A body that the gateway has altered is still an error."""
+        message.envelope.check_body([content := self._session.download(message)])
+        with suppress(VerificationError):
+            if isinstance(
+                body := steps.unwrap(self.scope, self._session.identity, (message.envelope, content)), kind.body
+            ):
+                return body
+        return None
+
     def say(self, *drafts: Draft, round: int = 0) -> None:
         place = (self.scope, self._session.identity, self.progress)
         self._session.post(x for draft in drafts for x in steps.wrap(*place, draft, Unit(round)))
@@ -113,11 +124,8 @@ class StudyLog:
                 f"The study has had {counted(progress.asked, 'question')}, and so no number {round + 1}."
             )
         (message,) = (x for x in self._rounds[round] if x.envelope.kind == QUESTION.name)
-        try:
-            sql = self.read(message, QUESTION).sql
-        except VerificationError:  # A recipient's nonsense must not hide the other questions.
-            sql = ""
-        facts = (round + 1, sql, message.envelope.sender)
+        asked = self.try_read(message, QUESTION)  # A recipient's nonsense must not hide the other questions.
+        facts = (round + 1, asked.sql if asked else "", message.envelope.sender)
         if round in progress.granted:
             return Asked(*facts, "answered" if self.is_answered(round) else "approved")
         waits = round == progress.asked - 1 and progress.status is Status.COLLECTING
@@ -151,7 +159,11 @@ class StudyLog:
         custody, progress = self.scope.custody, self.progress
         if not custody or progress.status is not Status.EVALUATING or len(progress.cleared) >= custody.threshold:
             return []
-        return [who for holder, who in self.scope.custodians.items() if holder not in progress.cleared + progress.lost]
+        return self._undecided()
+
+    def _undecided(self) -> list[str]:
+        decided = self.progress.cleared + self.progress.lost
+        return [who for holder, who in self.scope.custodians.items() if holder not in decided]
 
     def sent(self, kind: Kind[Body], part: int | None = None) -> dict[str, Message]:
         """The last message of a kind from each sender, among those that this member may read."""
@@ -188,6 +200,9 @@ class StudyLog:
             assert self.scope.custody
             more = counted(self.scope.custody.threshold - len(progress.cleared), "more custodian")
             return f"its release needs the approval of {more}, among {listing(undecided, most=10)}"
+        if progress.status is Status.EVALUATING and (undecided := self._undecided()):
+            others = listing(undecided, "or", most=10)
+            return f"the servers are at work. If a holder is down or wrong, {others} can approve too"
         last = self.messages[-1]
         if progress.status.ended and last.envelope.kind in (CANCEL.name, FAILURE.name, VETO.name):
             return f"{last.envelope.sender} says: {self.read(last, CANCEL).reason or 'no reason given'}"

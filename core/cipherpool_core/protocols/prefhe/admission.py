@@ -34,15 +34,14 @@ class Options(Section):
     custody: Custody | None = None
 
 
-def _sides(seats: Sequence[Seat]) -> tuple[Seat, list[Seat]]:
+def sides(seats: Sequence[Seat]) -> tuple[Seat, list[Seat]]:
     """The key server, and the others: the gateway orders what the evaluator adds, so they count as one."""
     (keyserver,) = (seat for seat in seats if seat.role == KEYSERVER)
     return keyserver, [seat for seat in seats if seat.role not in (KEYSERVER, HOLDER)]
 
 
 def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
-    release = study.options(Options).release
-    keyserver, others = _sides(seats)
+    keyserver, others = sides(seats)
     for seat in others:
         if seat.operated_by([keyserver.operator]):
             raise study.error(
@@ -50,7 +49,14 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
                 f"{seat.operator} operates both {keyserver.name} and {seat.name}, and could decrypt every input",
                 "Have another organisation operate the key server.",
             )
-        if release == "reencrypt" and seat.operated_by(study.recipients):
+    return derive(study, plan, study.options(Options), [keyserver, *others])
+
+
+def derive(study: Study, plan: Plan, options: Options, exposed: Sequence[Seat]) -> Parameters:
+    """The operators of the `exposed` servers can read their memory."""
+    release = options.release
+    for seat in exposed:
+        if release == "reencrypt" and seat.role != KEYSERVER and seat.operated_by(study.recipients):
             raise study.error(
                 ("release",),
                 f"the recipient {seat.operator} operates {seat.name}. With its own key it could open its "
@@ -58,8 +64,8 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
                 "Use release: masked.",
             )
 
-    _check_operators(study, plan, [keyserver, *others])
-    _check_custody(study, study.options(Options))
+    _check_operators(study, plan, exposed)
+    _check_custody(study, options)
     noise = Noise(plan.budget, plan.budget.scales, draws=2) if plan.budget else None
     layout = Schedule(plan.program) if plan.program else Layout(plan.circuit, len(study.parties), noise)
     _check_size(study, plan, layout, release)
@@ -130,34 +136,65 @@ def must_approve(terms: Terms) -> Sequence[str]:
     return terms.study.named_recipients or () if terms.parameters.release == "reencrypt" else ()
 
 
-def explain(terms: Terms) -> Account:
-    keyserver, others = _sides(terms.seats)
-    masked = terms.parameters.release == "masked"
+def evaluator_conditions(terms: Terms) -> list[str]:
+    """What rests on an evaluator outside an enclave."""
     conditions = [
-        "The operator of the key server must not collude with that of the evaluator or the gateway: "
-        "together they could decrypt every party's input.",
         "The evaluator must follow the plan. If it departs from it in league with a recipient, that "
         "recipient can learn any party's input: the key server cannot tell what it decrypts."
-        if masked
+        if terms.parameters.release == "masked"
         else "No recipient may collude with the evaluator, or read its memory: a re-encryption key and the "
         "recipient's own key together open every party's input.",
         "No party that is a recipient, or in league with one, may read the evaluator's key and the gateway's "
         "files: it could send the negative of another's contribution, and so single out the rest.",
         "The answer is right if the servers follow the protocol and no party lies about its rows.",
     ]
-    warnings = [
-        f"{seat.operator} is a recipient and operates {seat.name}. By altering the software"
-        + (", or only its own contribution," if seat.operated_by(terms.study.parties) else "")
-        + " it could learn another party's input, unnoticed."
-        for seat in others
-        if seat.operated_by(terms.study.recipients)
-    ]
-    if any(seat.operator is None for seat in (keyserver, *others)):
-        warnings.append("The file does not say who operates every server. Approval shows the operators.")
     if quotas_of(terms):
         conditions.append(
             "No party may collude with the evaluator: together they could list the others' keys by guessing."
         )
+    if terms.noise:
+        conditions.append("The evaluator must add both servers' noise. If it left it out, nothing would show that.")
+    return conditions
+
+
+def evaluator_warnings(terms: Terms) -> list[str]:
+    return [
+        f"{seat.operator} is a recipient and operates {seat.name}. By altering the software"
+        + (", or only its own contribution," if seat.operated_by(terms.study.parties) else "")
+        + " it could learn another party's input, unnoticed."
+        for seat in sides(terms.seats)[1]
+        if seat.operated_by(terms.study.recipients)
+    ]
+
+
+def account(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], more: str = "") -> Account:
+    if custody := terms.custody:
+        conditions = [
+            *conditions,
+            f"The secret key rests only as shares with {listing(custody.holders)}. Nothing is released until "
+            f"{custody.threshold} of their custodians approve the set of contributions.",
+            f"No {custody.threshold} share holders may collude with the evaluator's operator: together they could "
+            "decrypt every input.",
+        ]
+    if any(seat.operator is None for seat in terms.seats):
+        warnings = [*warnings, "The file does not say who operates every server. Approval shows the operators."]
+    ending = (
+        "The key server decrypts the result once, under a mask that only the recipients can remove."
+        if terms.parameters.release == "masked"
+        else "The result is then re-encrypted to each recipient."
+    )
+    upload = upload_bytes(terms) + PSEUDONYM_BYTES * max(quotas_of(terms).values(), default=0)
+    summary = " ".join(filter(None, [_computation(terms), ending, more]))
+    return Account(summary, upload, conditions, warnings, " at most" if terms.plan.join else "")
+
+
+def explain(terms: Terms) -> Account:
+    keyserver, warnings = sides(terms.seats)[0], evaluator_warnings(terms)
+    conditions = [
+        "The operator of the key server must not collude with that of the evaluator or the gateway: "
+        "together they could decrypt every party's input.",
+        *evaluator_conditions(terms),
+    ]
     if is_staged(terms):
         conditions.append(
             "The key server must follow the plan too. In league with a recipient, it could alter a value on the way, "
@@ -168,28 +205,13 @@ def explain(terms: Terms) -> Account:
                 f"{keyserver.operator} is a recipient and operates {keyserver.name}. By altering the software it "
                 "could learn more than the answer, unnoticed."
             )
-    if custody := terms.custody:
-        conditions += [
-            f"The secret key rests only as shares with {listing(custody.holders)}. Nothing is released until "
-            f"{custody.threshold} of their custodians approve the set of contributions.",
-            "The key server is trusted to erase the key once it has split it, and again after the release.",
-            f"No {custody.threshold} share holders may collude with the evaluator: they too could decrypt every input.",
-        ]
-    if terms.noise:
-        conditions.append("The evaluator must add both servers' noise. If it left it out, nothing would show that.")
     if terms.plan.program:
         conditions.append(
             "The key server must make its key and its ciphertexts honestly, or flooding may not hide the inputs."
         )
-    ending = (
-        "The key server decrypts the result once, under a mask that only the recipients can remove."
-        if masked
-        else "The result is then re-encrypted to each recipient."
-    )
-    upload = upload_bytes(terms) + PSEUDONYM_BYTES * max(quotas_of(terms).values(), default=0)
-    return Account(
-        f"{_computation(terms)} {ending}", upload, conditions, warnings, " at most" if terms.plan.join else ""
-    )
+    if terms.custody:
+        conditions.append("The key server is trusted to erase the key once it has split it, and after the release.")
+    return account(terms, conditions, warnings)
 
 
 def _computation(terms: Terms) -> str:

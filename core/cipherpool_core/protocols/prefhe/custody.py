@@ -6,11 +6,12 @@ Each holder answers once. With a threshold above half, only one set of contribut
 from contextlib import suppress
 
 from cipherpool_core import shamir
-from cipherpool_core.errors import VerificationError
-from cipherpool_core.identity import Card, Identity, digest
+from cipherpool_core.errors import StudyFailedError, VerificationError
+from cipherpool_core.identity import Identity, digest
 from cipherpool_core.protocols.prefhe.messages import KEYSERVER, SecretKeys, key_bytes
 from cipherpool_core.protocols.secret.holder import check_dealt
 from cipherpool_core.record import Bytes32, Record
+from cipherpool_core.runtime.enclave import EVIDENCE_BYTES, Evidence
 from cipherpool_core.runtime.lifecycle import Note, Progress, is_guarded
 from cipherpool_core.runtime.protocol import HOLDER, MEMBERS, UNDER_WAY, Draft, Kind, Need, Outcome, Status, Turn, step
 from cipherpool_core.runtime.scope import Scope
@@ -23,9 +24,9 @@ class KeyShare(Record):
     share: Share
 
 
-class KeyRequest(Record):
-    card: Card
-    """A key that serves once, so that the shares cannot be opened again after the release."""
+class _Deposit(SecretKeys):
+    inner: bytes = b""
+    """The seed of an enclave's inner keys, to which the contributions are sealed."""
 
 
 class Returned(Record):
@@ -40,28 +41,41 @@ _EVALUATING = (Status.EVALUATING,)
 
 LOCKED_KEY = Kind(
     "locked-key", Locked, (KEYSERVER,), (KEYSERVER,), UNDER_WAY, "its own secret key, which only the shares unlock",
-    used=is_guarded, max_bytes=lambda terms: key_bytes(terms) + 8192,
+    used=is_guarded, max_bytes=lambda terms: key_bytes(terms) + 8192, vouched=False,
 )  # fmt: skip
 KEY_SHARE = Kind(
     "key-share", KeyShare, (KEYSERVER,), (HOLDER,), UNDER_WAY, "one share of the study's secret key",
     sealed=True, used=is_guarded, max_bytes=lambda terms: 4096,
 )  # fmt: skip
 KEY_REQUEST = Kind(
-    "key-request", KeyRequest, (KEYSERVER,), (HOLDER,), _EVALUATING, "the key server's request for it", used=is_guarded
-)
+    "key-request", Evidence, (KEYSERVER,), (HOLDER,), _EVALUATING, "the key server's request for it",
+    used=is_guarded, max_bytes=lambda terms: EVIDENCE_BYTES, vouched=False,
+)  # fmt: skip
 RETURNED_SHARE = Kind(
     "returned-share", Returned, (HOLDER,), (KEYSERVER,), _EVALUATING,
     "the shares of that key, once enough custodians have approved", used=is_guarded, untrusted=True,
 )  # fmt: skip
-COMPLAINT = Kind("complaint", Note, (KEYSERVER,), MEMBERS, _EVALUATING, "who returned a wrong share", used=is_guarded)
+COMPLAINT = Kind(
+    "complaint", Note, (KEYSERVER,), MEMBERS, _EVALUATING, "who returned a wrong share", used=is_guarded, vouched=False
+)
 
 KINDS = (LOCKED_KEY, KEY_SHARE, KEY_REQUEST, RETURNED_SHARE, COMPLAINT)
+
+
+def lost(turn: Turn) -> StudyFailedError:
+    what = "The enclave" if turn.scope.enclave else turn.me
+    return StudyFailedError(
+        f"{what} has restarted, and lost this study's keys. To begin again: cipherpool study repeat"
+    )
 
 
 def deposit(turn: Turn, secret: SecretKeys) -> list[Draft]:
     custody = turn.scope.custody
     assert custody
-    locked, shares = shamir.split(secret.pack(), custody.threshold, len(custody.holders))
+    inner = turn.platform.inner(turn.scope.id).export_secret_seed() if turn.platform and turn.scope.enclave else b""
+    locked, shares = shamir.split(
+        _Deposit(lanes=secret.lanes, inner=inner).pack(), custody.threshold, len(custody.holders)
+    )
     dealt = zip(custody.holders, shares, strict=True)
     return [LOCKED_KEY(locked), *(KEY_SHARE(KeyShare(commitments=locked.commitments, share=x), to) for to, x in dealt)]
 
@@ -82,10 +96,13 @@ def check_key_share(turn: Turn) -> Outcome:
     return Outcome(keep=check_dealt(turn, dealt.commitments, dealt.share))
 
 
-@step(KEYSERVER, Status.EVALUATING, emits=(KEY_REQUEST,), gate=_cleared)
+@step(KEYSERVER, Status.EVALUATING, needs={KEY_REQUEST: Need.ALL}, emits=(KEY_REQUEST,), gate=_cleared)
 def request_key(turn: Turn) -> Outcome:
+    """With a key that serves once, so that the shares cannot be opened again after the release."""
+    if turn.all(KEY_REQUEST):
+        raise lost(turn)
     once = Identity()
-    return Outcome(send=[KEY_REQUEST(KeyRequest(card=once.card(turn.me)))], keep=_Seed(value=once.export_secret_seed()))
+    return Outcome(send=[KEY_REQUEST(Evidence(card=once.card(turn.me)))], keep=_Seed(value=once.export_secret_seed()))
 
 
 @step(
@@ -114,6 +131,8 @@ def return_key_share(turn: Turn) -> Outcome:
 def recover_key(turn: Turn) -> Outcome:
     custody, locked, once = turn.scope.custody, turn.one(LOCKED_KEY), Identity(turn.state(request_key, _Seed).value)
     assert custody
+    if locked.commitments.threshold != custody.threshold:
+        raise VerificationError("The locked key is not the one that was split.")
     shares = {}
     for holder, returned in turn.all(RETURNED_SHARE).items():
         with suppress(VerificationError):
@@ -123,8 +142,10 @@ def recover_key(turn: Turn) -> Outcome:
     wrong = [holder for holder in turn.digests[RETURNED_SHARE.name] if holder not in shares]
     complaint = f"{listing(wrong, most=5)} returned a wrong share of the study's key."
     if len(shares) >= custody.threshold:
-        secret = SecretKeys.unpack(locked.open(list(shares.values())))
-        return Outcome(send=[COMPLAINT(Note(reason=complaint))] if wrong else [], keep=secret)
+        secret = _Deposit.unpack(locked.open(list(shares.values())))
+        if turn.platform and secret.inner:
+            turn.platform.adopt(turn.scope.id, secret.inner)
+        return Outcome(send=[COMPLAINT(Note(reason=complaint))] if wrong else [], keep=SecretKeys(lanes=secret.lanes))
     if len(custody.holders) - len({*wrong, *turn.progress.lost} - shares.keys()) < custody.threshold:
         raise VerificationError(f"{complaint} Too few holders are left.")
     return Outcome(again=True)

@@ -29,7 +29,8 @@ def explain(terms: Terms) -> Account:
         f"Any {k} of the {n} shares recover it.",
         MAX_BYTES,
         [
-            f"No {counted(k, 'custodian')} may collude, nor that many holders be broken into between two refreshes.",
+            f"No {counted(k, 'custodian')} may collude, nor that many holders be broken into. "
+            "A holder that has been must be replaced, by a refresh.",
             f"The secret is lost if more than {n - k} of the holders lose their shares, or the gateway loses the "
             "encrypted file. Exported shares and a copy of that file guard against both.",
             f"{owner} can drop the secret without asking anyone.",

@@ -78,14 +78,24 @@ def _deal_again(share: Share, new: Scope) -> Answer:
     per=Per.BATCH,
 )
 def answer_request(turn: Turn) -> Outcome:
-    ((asker, request),), verdict = turn.all(REQUEST).items(), turn.one(VERDICT)
-    if verdict.request != turn.digests[REQUEST.name][asker]:
+    """It waits for the other approvals too, or an asker could collect shares from several requests that failed."""
+    ((asker, request),), custodian, custody = (
+        turn.all(REQUEST).items(),
+        turn.scope.custodians[turn.me],
+        turn.scope.custody,
+    )
+    assert custody
+    asked = turn.digests[REQUEST.name][asker]
+    verdicts = {name: verdict.approved for name, verdict in turn.all(VERDICT).items() if verdict.request == asked}
+    if custodian not in verdicts:
         raise VerificationError("The custodian's verdict is on another request.")
-    if not verdict.approved:
+    if not verdicts[custodian]:
         return Outcome()
+    if request.purpose != "export" and sum(verdicts.values()) < custody.threshold:
+        return Outcome(again=True)
     if turn.now > request.until:
         raise StateError("The request had expired.")
-    if request.purpose == "export" and asker != turn.scope.custodians[turn.me]:
+    if request.purpose == "export" and asker != custodian:
         raise ForbiddenError("A share is exported only to its own custodian.")
     share = turn.state(check_share, Share)
     if request.purpose == "refresh":

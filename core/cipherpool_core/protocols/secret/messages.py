@@ -97,7 +97,7 @@ REQUEST = Kind(
 )  # fmt: skip
 VERDICT = Kind(
     "verdict", Verdict, (CUSTODIAN,), (HOLDER, *MEMBERS), _HELD, "a custodian's answer to a request",
-    max_bytes=lambda terms: 4096, per=Per.BATCH,
+    max_bytes=lambda terms: 4096, per=Per.BATCH, untrusted=True,
 )  # fmt: skip
 ANSWER = Kind(
     "share", Answer, (HOLDER,), MEMBERS, _HELD, "one holder's share, for whoever asked",

@@ -19,6 +19,7 @@ from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.api import messages as m
 from cipherpool_core.identity import Card
 from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.study.model import CHARTERS
 from cipherpool_service import logs
@@ -95,7 +96,7 @@ def run_studies(url: str, servers: Sequence[Card]) -> None:
             clients.append(cleanup.enter_context(Client.login(url, invite, home, ca=root)))
         for protocol in PROTOCOLS.values():
             roles = [card.role for card in servers]
-            if protocol.name in CHARTERS:
+            if protocol.name in CHARTERS or protocol is PREFHE_SGX:  # They need custodians, or a measurement.
                 continue
             if all(roles.count(role) in counts for role, counts in protocol.servers.items()):
                 run_study(protocol.name, [card for card in servers if card.role in protocol.servers], clients)

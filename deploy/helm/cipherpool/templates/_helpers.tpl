@@ -17,6 +17,10 @@
     {{- if not (has $server.role (($.Files.Get "files/roles.txt") | splitList "\n")) }}{{ fail (printf "servers.%s needs a role, since %s is not one." $name $server.role) }}{{ end -}}
     {{- if not $server.operator }}{{ fail (printf "servers.%s.operator must name who runs it." $name) }}{{ end -}}
     {{- if ne (eq $server.role "share-holder") (not (empty $server.custodian)) }}{{ fail (printf "servers.%s: a share holder, and no other server, needs a custodian's fingerprint." $name) }}{{ end -}}
+    {{- if and $server.sgx.image (or (ne $server.role "keyserver") (ne (int $server.replicas) 1) (ne $server.autoscaling.by "none")) -}}
+      {{- fail (printf "servers.%s cannot run in an enclave: that is for a key server with one replica." $name) -}}
+    {{- end -}}
+    {{- if and $server.sgx.aesmImage (not $server.sgx.pccs) }}{{ fail (printf "servers.%s.sgx.pccs must say where AESM finds its PCCS." $name) }}{{ end -}}
     {{- if ne $server.gateway (eq $name "auth") }}{{ fail "The gateway, and no other server, is named auth." }}{{ end -}}
     {{- if ne $server.ownKeys (not $server.encryptionSecret) }}{{ fail (printf "servers.%s needs both keysSecret and encryptionSecret, or neither." $name) }}{{ end -}}
     {{- if and (eq $server.autoscaling.by "queue") (or $server.gateway (not $.Values.monitoring.prometheusUrl)) -}}

@@ -11,7 +11,11 @@ spec:
   replicas: {{ .replicas }}
   {{- end }}
   strategy:
+    {{- if .sgx.image }}
+    type: Recreate # Two enclaves share no memory, and each would fail the other's studies.
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels: {{- include "cipherpool.selector" (list $ .name) | nindent 6 }}
   template:
@@ -19,6 +23,10 @@ spec:
       labels: {{- include "cipherpool.labels" (list $ .name) | nindent 8 }}
       annotations:
         checksum/peers: {{ list .peers .allow | toJson | sha256sum }}
+        {{- if .sgx.image }}
+        sgx.intel.com/quote-provider: aesmd
+        cipherpool/qcnl: {{ dict "pccs_url" .sgx.pccs "use_secure_cert" true | toJson | quote }}
+        {{- end }}
         {{- range $key, $value := .podAnnotations }}
         {{ $key }}: {{ quote $value }}
         {{- end }}
@@ -26,7 +34,7 @@ spec:
       {{- include "cipherpool.pod" (list $ 10001) | nindent 6 }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ add 10 (default 25 .settings.DRAIN_SECONDS) }}
-      nodeSelector: {{ merge (dict) .nodeSelector (dict "kubernetes.io/arch" "amd64") | toJson }}
+      nodeSelector: {{ merge (dict) .nodeSelector (dict "kubernetes.io/arch" "amd64") (empty .sgx.image | ternary (dict) (dict "intel.feature.node.kubernetes.io/sgx" "true")) | toJson }}
       tolerations: {{ toJson .tolerations }}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -36,11 +44,17 @@ spec:
             matchLabels: {{- include "cipherpool.selector" (list $ .name) | nindent 14 }}
       containers:
         - name: server
+          {{- if .sgx.image }}
+          image: {{ quote .sgx.image }}
+          {{- $devices := dict "sgx.intel.com/epc" .sgx.epc "sgx.intel.com/enclave" 1 }}
+          resources: {{ mustMergeOverwrite (deepCopy .resources) (dict "requests" $devices "limits" $devices) | toJson }}
+          {{- else }}
           image: {{ quote $.Values.image }}
           command: [python, -m, cipherpool_{{ replace "-" "_" .role }}]
+          resources: {{ toJson .resources }}
+          {{- end }}
           {{- include "cipherpool.container" $ | nindent 10 }}
           {{- include "cipherpool.environment" (list $ .) | nindent 10 }}
-          resources: {{ toJson .resources }}
           ports:
             - {name: monitor, containerPort: 9470}
             {{- if .gateway }}
@@ -64,5 +78,18 @@ spec:
             httpGet: {path: /readyz, port: monitor, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 5
+        {{- if and .sgx.image .sgx.aesmImage }}
+        - name: aesmd # By this name, the device plugin's webhook shares its socket with the enclave.
+          image: {{ quote .sgx.aesmImage }}
+          {{- include "cipherpool.container" $ | nindent 10 }}
+          {{- $devices := dict "sgx.intel.com/epc" "1Mi" "sgx.intel.com/enclave" 1 "sgx.intel.com/provision" 1 }}
+          resources: {{ dict "requests" $devices "limits" $devices | toJson }}
+          volumeMounts: [{name: qcnl, mountPath: /etc/sgx_default_qcnl.conf, subPath: conf, readOnly: true}]
+        {{- end }}
       {{- include "cipherpool.volumes" (list $ .) | nindent 6 }}
+        {{- if and .sgx.image .sgx.aesmImage }}
+        - name: qcnl
+          downwardAPI:
+            items: [{path: conf, fieldRef: {fieldPath: "metadata.annotations['cipherpool/qcnl']"}}]
+        {{- end }}
 {{- end }}

@@ -34,6 +34,9 @@ def run(
     protocol: terminal.ProtocolOption = None,
     settings: terminal.SetOption = None,
     aggregators: Annotated[int | None, typer.Option(metavar="N", help="How many to start. Default: 2.")] = None,
+    simulate: Annotated[
+        bool, typer.Option("--simulate-enclave", help="Try prefhe-sgx with no enclave, and so no protection.")
+    ] = False,
     form: terminal.FormatOption = None,
     output: terminal.OutputOption = None,
 ) -> None:
@@ -43,7 +46,7 @@ def run(
     loaded, form = terminal.study_from(study, protocol, settings), terminal.format_for(form, output)
     tables, mappings = terminal.pairs(data, "--data", "PARTY=FILE"), terminal.pairs(mapping, "--mapping", "PARTY=FILE")
     with terminal.working("Running") as progress:
-        result, _ = rehearse(loaded, tables, mappings, progress, say, aggregators)
+        result, _ = rehearse(loaded, tables, mappings, progress, say, aggregators, simulate)
     terminal.print_result(result, form, output)
 
 

@@ -132,6 +132,7 @@ def refresh(
     ] = None,
     threshold: Annotated[int | None, typer.Option("--threshold", "-k", help="Default: the same.")] = None,
     askers: Askers = None,
+    without: Annotated[list[str] | None, typer.Option(metavar="NAME", help="An old holder that deals wrongly.")] = None,
     reason: Annotated[str, typer.Option(help="For the custodians.")] = "a routine refresh",
     hours: Hours = 168,
     wait: Wait = False,
@@ -143,6 +144,7 @@ def refresh(
             holders=holder,
             threshold=threshold,
             askers=askers,
+            without=without or (),
             reason=reason,
             valid_for=timedelta(hours=hours),
             wait=math.inf if wait else 0,
@@ -153,7 +155,8 @@ def refresh(
         say(f"Nothing has changed yet. Afterwards, run: cipherpool secret refresh {name}")
     else:
         _held(outcome)
-        say("The old shares are being destroyed. Exported ones still open the old encrypted file: destroy those too.")
+        say("The old shares are being destroyed. Destroy any that were exported, and export new ones.")
+        say("Have the gateway backed up now: an older backup knows only the old shares.")
 
 
 @app.command()
