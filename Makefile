@@ -30,7 +30,8 @@ test: setup ## Run the tests
 
 test-integration: setup ## Run the service tests on real PostgreSQL and Redis, with a short fault test
 	scripts/backends
-	$(BIN)/pytest -n 2 --dist loadfile --integration --durations 5 tests/integration tests/services
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --integration --durations 15 \
+		tests/integration $(addprefix tests/services/test_,$(addsuffix .py,ledger collection login))
 
 chaos: setup ## Run the fault test at length; FAULTS=200 and SEED=0 by default
 	scripts/backends

@@ -10,6 +10,7 @@ from bench.measure import table, verdict
 from cipherpool import Client
 from cipherpool._internal.stack import Stack, every_seat
 from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.runtime.protocol import GATEWAY
 from harness.backends import Backends
 
@@ -23,6 +24,7 @@ def run_study(client: Client, protocol: str, number: int) -> None:
         {
             "name": f"study-{number}",
             "protocol": protocol,
+            **({"enclave": {"simulated": True}} if protocol == PREFHE_SGX.name else {}),
             "parties": [client.name],
             "tables": {"t": {"columns": columns}},
             "query": "SELECT COUNT(*), SUM(x) FROM t",
@@ -50,7 +52,7 @@ def measure(protocol: str) -> None:
     with (
         Backends() as backends,
         tempfile.TemporaryDirectory() as name,
-        Stack(Path(name), seats, settings=backends.settings) as stack,
+        Stack(Path(name), seats, settings=backends.settings, simulate_enclave=protocol == PREFHE_SGX.name) as stack,
     ):
         stack.connect()
         client, samples = stack.enrol(["owner"])["owner"], []

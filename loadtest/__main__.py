@@ -111,6 +111,8 @@ def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locu
     results.write_text("")
 
     def settings(seat: Seat) -> dict[str, object]:
+        if seat.name == workload.ENCLAVE:
+            return {"simulate_enclave": True}
         return {**backends.settings(seat), **(UNLIMITED if seat.role == GATEWAY else {})}
 
     with ExitStack() as running:
@@ -118,6 +120,7 @@ def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locu
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="loadtest")))
         holders = [Seat(name, HOLDER, custodian) for name, custodian in workload.HOLDERS.items()]
         seats = [*every_seat(), *holders * ("secret" in options.scenario)]
+        seats += [Seat(workload.ENCLAVE, "keyserver", workload.ENCLAVE)] * ("prefhe-sgx" in options.scenario)
         stack = running.enter_context(Stack(folder, seats, settings=settings))
         stack.connect()
         status = run_locust(locustfile, make_plan(options, stack, backends, results), html)

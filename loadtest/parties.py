@@ -35,7 +35,7 @@ class Parties:
 
 @cache
 def _clients(homes: Path, url: str) -> list[Client]:
-    return [Client(homes / party, url=url, patience=0) for party in PARTIES]
+    return [Client(homes / party, url=url, patience=0, simulate_enclave=True) for party in PARTIES]
 
 
 def _stored(owner: Client, rows: Sequence[Row]) -> Totals:

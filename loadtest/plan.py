@@ -8,6 +8,7 @@ PLAN_VARIABLE = "LOADTEST_PLAN"
 USERS = {
     "login": [1, 4, 16],
     "prefhe": [1, 2, 4],
+    "prefhe-sgx": [1, 2, 4],
     "prio": [1, 2, 4],
     "unlynx": [1, 2, 4],
     "outsourced": [1, 2, 4],

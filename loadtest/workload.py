@@ -8,6 +8,9 @@ import pyarrow as pa
 
 PARTIES = ("north", "south", "west")
 HOLDERS = {f"{party}-holder": party for party in PARTIES}
+ENCLAVE = "enclave"
+"""A second key server, and its operator. It is simulated."""
+
 ROWS = 1000
 """Of each party, in a whole study."""
 
@@ -26,7 +29,11 @@ class WrongAnswerError(Exception):
 
 def study(protocol: str, parties: Sequence[str] = PARTIES, max_rows: int = ROWS) -> dict[str, Any]:
     columns = {"g": {"type": "category", "values": list(GROUPS)}, "x": {"type": "integer", "min": 0, "max": LARGEST}}
-    return {
+    own: dict[str, dict[str, Any]] = {
+        "prefhe": {"servers": {"keyserver": {"operator": "keyserver-operator"}}},
+        "prefhe-sgx": {"servers": {"keyserver": {"operator": ENCLAVE}}, "enclave": {"simulated": True}},
+    }
+    return own.get(protocol, {}) | {
         "name": "load",
         "protocol": protocol,
         "parties": list(parties),

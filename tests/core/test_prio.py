@@ -1,7 +1,7 @@
 """Prio between real ledgers, with senders and aggregators that cheat."""
 
 import os
-import shutil
+import sqlite3
 from array import array
 from collections import Counter
 from contextlib import suppress
@@ -291,13 +291,15 @@ class TestWindows:
     def test_a_restored_aggregator_does_not_release_a_window_again(self, play):
         """In league with the gateway, which would deal the same reports but one."""
         reports, before = [report(play) for _ in range(3)], (list(play.log), play.progress)
-        for name in play.ledgers:
-            shutil.copytree(play.folder / name / "data", play.folder / name / "backup")
+        backups = {name: sqlite3.connect(":memory:") for name in play.ledgers}
+        live = {
+            name: ledger._database.engine.raw_connection().driver_connection for name, ledger in play.ledgers.items()
+        }
+        for name in live:
+            live[name].backup(backups[name])
         self.window(play, 5, reports)
-        for name in play.ledgers:
-            shutil.rmtree(play.folder / name / "data")
-            shutil.copytree(play.folder / name / "backup", play.folder / name / "data")
-        del play.ledgers
+        for name in live:
+            backups[name].backup(live[name])
         play.log, play.progress = before
         with pytest.raises(StudyFailedError, match="restored from a backup"):
             self.window(play, 5, reports[:2])

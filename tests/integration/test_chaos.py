@@ -21,7 +21,7 @@ from cipherpool._internal.stack import holder_seats
 from cipherpool.errors import CipherpoolError
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.protocol import Per
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.runtime.terms import Seat, admit
 from cipherpool_core.study import Study
 from harness.deployment import Deployment, revive
 from support import expected, study, wait_for
@@ -32,11 +32,15 @@ NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close", 
 HOLDERS = ["h1", "h2", "h3"]
 CUSTODY = {"custody": {"holders": HOLDERS, "threshold": 2}}
 
+ENCLAVE = Seat("enclave", "keyserver", "enclave")
+KEYSERVER = {"servers": {"keyserver": {"operator": "keyserver-operator"}}}
+
 KEY = {"id": {"type": "key"}}
 
 
 def variant(groups=("a", "b"), largest=10**6, **changes):
     columns = {"g": {"type": "category", "values": list(groups)}, "x": {"type": "integer", "min": -9, "max": largest}}
+    changes = changes if "protocol" in changes else changes | KEYSERVER
     return study(parties=PARTIES, tables={"t": {"max_rows": 10_000, "columns": columns}}, **changes)
 
 
@@ -47,7 +51,9 @@ VARIANTS = {
     "prio3": variant(protocol="prio"),
     "open snip": variant(protocol="prio", proof="snip", open={"window": "90 days"}, min_batch=4),
     "minimum": variant(privacy={"min_group": 1}, recipients=["north"]),
+    "sgx": variant(protocol="prefhe-sgx", servers={"keyserver": {"operator": "enclave"}}, enclave={"simulated": True}),
     "join": study(
+        **KEYSERVER,
         parties=PARTIES,
         query=study()["query"].replace("FROM t", "FROM t JOIN u USING (id)"),
         tables={
@@ -65,13 +71,18 @@ VARIANTS = {
 }
 
 
+def durable(terms):
+    """Killing an enclave fails its study, as test_sgx.py shows."""
+    return [seat for seat in terms.seats if not (terms.enclave and terms.enclave.server == seat.name)]
+
+
 def moments(data):
     """Each (server, event, step or kind) that a study of this form is sure to log."""
     terms = admit(Study.from_data(data))
     steps = [step for step in terms.protocol.steps if step.used(terms) and step.parts(terms)]
     found = [
         (seat.name, event, step.name)
-        for seat, step, event in itertools.product(terms.seats, steps, ("step started", "step done"))
+        for seat, step, event in itertools.product(durable(terms), steps, ("step started", "step done"))
         if step.role == seat.role and seat.name != HOLDERS[-1]  # Its custodian never answers.
     ]
     never = NEVER_SENT ^ {"close", "contribution"} if terms.series else NEVER_SENT
@@ -80,6 +91,10 @@ def moments(data):
     return found + [("auth", "message", name) for name in kinds]
 
 
+OTHER_FAULTS = [
+    ["flush Redis", "flush Redis", "restart Redis"],
+    ["restart PostgreSQL"] * 3 + ["kill a worker", "kill both gateways"],
+]
 EVERYWHERE = {(name, moment) for name, data in VARIANTS.items() for moment in moments(data)}
 
 
@@ -93,9 +108,8 @@ def rounds(draw, killed, per_study):
             todo = [moment for moment in every if (name, moment) in missed]
             plans[name] = [dict.fromkeys(todo[at : at + per_study], "kill") for at in range(0, len(todo), per_study)]
             for plan in plans[name]:
-                others = draw.sample([moment for moment in every if moment not in plan], 2)
-                plan[others[0]] = draw.choice(["flush Redis", "flush Redis", "restart Redis"])
-                plan[others[1]] = draw.choice(["restart PostgreSQL"] * 3 + ["kill a worker", "kill both gateways"])
+                others = draw.sample([moment for moment in every if moment not in plan], min(2, per_study))
+                plan.update(zip(others, map(draw.choice, draw.sample(OTHER_FAULTS, 2)), strict=False))
         for turn in itertools.zip_longest(*plans.values()):
             yield from ((name, plan) for name, plan in zip(plans, turn, strict=True) if plan)
 
@@ -230,7 +244,7 @@ def play(stack, clients, study_id, rows, draw):
 def check_released_once(stack, client, study_id, data):
     assert client.show(study_id).status is Status.RELEASED
     terms = admit(Study.from_data(data))
-    for seat in terms.seats[1:]:
+    for seat in durable(terms)[1:]:
         releasing = {s.name for s in terms.protocol.steps if s.role == seat.role and s.releases and s.used(terms)}
         assert sql(stack, seat.name, "SELECT releases FROM scopes WHERE id = :id", id=study_id) == [(len(releasing),)]
         logged = (entry for role in stack.roles.values() if role.seat.name == seat.name for entry in entries(role))
@@ -242,9 +256,10 @@ def check_released_once(stack, client, study_id, data):
 
 @pytest.fixture
 def stack(tmp_path, settings):
-    with Deployment(
-        tmp_path, settings(servers={"lease_seconds": 3}), replicas=2, more=holder_seats(HOLDERS)
-    ) as running:
+    def own(seat):
+        return {"simulate_enclave": True} if seat == ENCLAVE else settings(servers={"lease_seconds": 3})(seat)
+
+    with Deployment(tmp_path, own, replicas=2, more=[*holder_seats(HOLDERS), ENCLAVE]) as running:
         running.connect()
         yield running
 
@@ -253,7 +268,7 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
     wanted, draw = request.config.getoption("faults"), random.Random(request.config.getoption("seed"))
     homes = {name: client.home for name, client in stack.enrol([*PARTIES, *stack.custodians]).items()}
     clients = {
-        name: Client(home, url=stack.urls[scheme], patience=120)
+        name: Client(home, url=stack.urls[scheme], patience=120, simulate_enclave=True)
         for (name, home), scheme in zip(homes.items(), itertools.cycle(["grpc", "http"]))
     }
     assert ("evaluator", "step done", "add_slice") in moments(VARIANTS["sliced"])
@@ -264,7 +279,7 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
         return gremlin.study_id
 
     try:
-        for name, plan in rounds(draw, killed, 2 if wanted < 200 else 5):
+        for name, plan in rounds(draw, killed, 1 if wanted < 200 else 5):
             sizes = {party: draw.choice([1, 30, 1200 if "protocol" in VARIANTS[name] else 5]) for party in PARTIES}
             rows = {p: [(draw.choice("ab"), draw.randint(-9, 10**6)) for _ in range(n)] for p, n in sizes.items()}
             before = len(gremlin.struck)

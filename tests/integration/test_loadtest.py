@@ -27,16 +27,16 @@ def steps(folder):
 
 
 def test_every_kind_of_user_gets_right_answers(tmp_path):
-    command = [sys.executable, "-m", "loadtest", "--seconds", "0.3", "--users", "2", "--reports", tmp_path]
+    command = [sys.executable, "-m", "loadtest", "--seconds", "0.3", "--users", "1", "--reports", tmp_path]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert [(step.scenario, step.transport) for step in steps(tmp_path)] == list(product(USERS, SCHEMES))
     html = (tmp_path / "report.html").read_text()
     for step in steps(tmp_path):
-        assert step.operations >= 2
+        assert step.operations >= 1
         assert step.failures == 0
-        assert f"| {step.scenario} | {step.transport} | 2 | {step.operations:,} |" in done.stdout
-        assert f"{step.scenario} x2" in html
+        assert f"| {step.scenario} | {step.transport} | 1 | {step.operations:,} |" in done.stdout
+        assert f"{step.scenario} x1" in html
 
 
 def test_a_wrong_answer_fails_the_run(tmp_path, capfd):

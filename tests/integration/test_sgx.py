@@ -1,4 +1,4 @@
-"""The key server as it runs in an enclave, through real servers: natively, and under Gramine where that is installed."""
+"""The key server as it runs in an enclave, through real servers: natively, and under Gramine if that is installed."""
 
 import json
 import os

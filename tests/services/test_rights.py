@@ -31,6 +31,7 @@ FORMS = [
     {"protocol": "unlynx", "records": True},
     {"protocol": "outsourced", "parties": ["north"], "recipients": ["north"]},
     {"custody": {"holders": ["h1", "h2"], "threshold": 2}},
+    {"protocol": "prefhe-sgx", "enclave": {"simulated": True}, "evaluate": "evaluator"},
 ]
 SECRET = {"name": "s", "protocol": "secret", "parties": ["north"], "custody": {"holders": ["h1"], "threshold": 1}}
 

@@ -1,12 +1,8 @@
 """A study played in one process with real keys, so that a test can take any role and cheat in it."""
 
-import shutil
-import tempfile
-import weakref
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property
-from pathlib import Path
 
 from cipherpool_core.identity import Identity
 from cipherpool_core.plan.circuit import Rows
@@ -29,8 +25,6 @@ class Play:
     def __init__(self, data, aggregators=None):
         study = Study.from_data(data)
         seats = declared_seats(study, aggregators)
-        self.folder = Path(tempfile.mkdtemp(prefix="play-"))
-        weakref.finalize(self, shutil.rmtree, self.folder)
         members = dict.fromkeys(
             [*study.members, *(s.operator or f"{s.name}-operator" for s in seats if s.role == HOLDER)]
         )

@@ -32,7 +32,7 @@ spec:
         - podSelector:
             matchLabels: {{- include "cipherpool.selector" (list $ $component) | nindent 14 }}
     {{- end }}
-    {{- if or $.Values.gateway.url (not .bundled) }}
+    {{- if or $.Values.gateway.url (not .bundled) .sgx.aesmImage (hasKey .settings "PCCS") }}
     {{- range $.Values.networkPolicy.externalEgress }}
     - {{ toJson . }}
     {{- end }}
