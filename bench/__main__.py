@@ -16,6 +16,7 @@ NAMES = (
     "records",
     "stored",
     "custody",
+    "selected",
     "join",
     "multiplication",
     "libraries",

@@ -12,6 +12,7 @@ from cipherpool._internal.stack import Stack, every_seat
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.study.model import CHARTERS
 from harness.backends import Backends
 
 FEW, MANY = 20, 200
@@ -67,5 +68,5 @@ def measure(protocol: str) -> None:
 
 def main() -> None:
     for name, protocol in PROTOCOLS.items():
-        if not protocol.stores:  # A stored table or a secret is not a study that ends.
+        if not protocol.stores and name not in CHARTERS:  # Those are not studies that end.
             measure(name)

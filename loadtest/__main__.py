@@ -17,7 +17,7 @@ import psutil
 import psycopg
 
 from bench.measure import table
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.stack import Stack, every_seat, host_seats
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
 from cipherpool_core.runtime.terms import Seat
 from harness.backends import Backends
@@ -121,6 +121,7 @@ def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locu
         holders = [Seat(name, HOLDER, custodian) for name, custodian in workload.HOLDERS.items()]
         seats = [*every_seat(), *holders * ("secret" in options.scenario)]
         seats += [Seat(workload.ENCLAVE, "keyserver", workload.ENCLAVE)] * ("prefhe-sgx" in options.scenario)
+        seats += host_seats([workload.HOST]) * ("select" in options.scenario)
         stack = running.enter_context(Stack(folder, seats, settings=settings))
         stack.connect()
         status = run_locust(locustfile, make_plan(options, stack, backends, results), html)

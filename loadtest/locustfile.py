@@ -15,4 +15,4 @@ init_gevent()  # After Locust has patched the standard library, and before any c
 for scenario, transport in product(USERS, SCHEMES):
     base = {"login": LoginUser, "reports": ReportUser}.get(scenario, StudyUser)
     name = f"{scenario} over {transport}"
-    globals()[name] = type(base)(name, (base,), {"scenario": scenario, "transport": transport})
+    globals()[name] = type(name, (base,), {"scenario": scenario, "transport": transport})

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from cipherpool import Client
+from cipherpool import Client, TableHost
 from loadtest import workload
-from loadtest.workload import HOLDERS, PARTIES, WAIT, Row, Totals
+from loadtest.workload import GROUPS, HOLDERS, HOST, PARTIES, WAIT, Row, Totals
 
 
 class Parties:
@@ -61,12 +61,33 @@ def _guarded(clients: Sequence[Client], rows: Sequence[Row]) -> Totals:
         own.drop(name)
 
 
+def _selected(client: Client, host: TableHost, rows: Sequence[Row]) -> Totals:
+    """The whole life of a hosted table, with a query for each group. The first is under Paillier."""
+    name = f"t{secrets.token_hex(8)}"
+    totals: Totals = {}
+    host.allow(client.name, client.home.fingerprint, 10**9, bfv=True)
+    host.put(name, workload.as_table(rows), ["x"])
+    try:
+        for group in GROUPS:
+            picked = [at for at, row in enumerate(rows, 1) if row[0] == group]
+            scheme = "bfv" if totals else "paillier"
+            result = client.hosted.select(f"{HOST}/{name}", "x", picked, statistics=["count", "sum"], scheme=scheme)
+            totals[group] = [int(str(cell)) for cell in result.rows[0]]
+        return totals
+    finally:
+        host.drop(name)
+
+
 def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]) -> Totals:
     clients = _clients(homes, url)
     if protocol == "outsourced":
         return _stored(clients[0], [row for rows in tables for row in rows])
     if protocol == "secret":
         return _guarded(clients, [row for rows in tables for row in rows])
+    if protocol == "select":
+        return _selected(
+            clients[0], TableHost(homes.parent / HOST / "tables"), [row for rows in tables for row in rows]
+        )
     study_id = clients[0].propose(workload.study(protocol))
     for client in clients:
         client.approve(study_id)

@@ -13,6 +13,7 @@ USERS = {
     "unlynx": [1, 2, 4],
     "outsourced": [1, 2, 4],
     "secret": [1, 2, 4],
+    "select": [1, 2, 4],
     "reports": [1, 4, 16],
 }
 """The scenarios, and the numbers of users that each steps through by default."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 PARTIES = ("north", "south", "west")
 HOLDERS = {f"{party}-holder": party for party in PARTIES}
+HOST = "host"
 ENCLAVE = "enclave"
 """A second key server, and its operator. It is simulated."""
 

@@ -5,7 +5,7 @@ No call releases the GIL, and a malformed blob can abort the process, so servers
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NewType
 
@@ -39,6 +39,9 @@ class Suite:
     floods: bool = True
     """Flooding noise fills all the towers but one."""
 
+    packs_slots: bool = True
+    """If not, a vector is a polynomial's coefficients, and a product is a convolution."""
+
     def polynomials(self, count: int, towers: int | None = None) -> int:
         """The most bytes that an object of this many takes."""
         return count * self.ring * (towers or self.towers) * 8 + _HEADER
@@ -58,6 +61,8 @@ BY_DEPTH = {depth: Suite(RING, 3 + depth, 60, depth) for depth in range(1, 5)}
 
 POOLED = BY_DEPTH[2]
 """One level is for the noise of re-encryption, for which OpenFHE's own estimate leaves no room."""
+
+CONVOLVING = replace(BY_DEPTH[1], packs_slots=False)
 
 STORED = Suite(8192, 4, 54, 3, floods=False)
 """Where only the owner of the inputs decrypts."""
@@ -125,7 +130,9 @@ class Context:
         return Ciphertext(self._cc.Encrypt(key, self._plaintext(slots)))
 
     def decrypt(self, key: SecretKey, ciphertext: Ciphertext) -> Slots:
-        return np.array(self._cc.Decrypt(key, ciphertext).GetPackedValue(), dtype=np.int64) % self.prime
+        plain = self._cc.Decrypt(key, ciphertext)
+        values = plain.GetPackedValue() if self.suite.packs_slots else plain.GetCoefPackedValue()
+        return np.array(values, dtype=np.int64) % self.prime
 
     def rekey(self, source: SecretKey, target: PublicKey) -> ReKey:
         """In effect the source key, encrypted to the target. The target's holder must never get it."""
@@ -206,7 +213,9 @@ class Context:
             raise VerificationError("A switching key is not for its recipient.")
         return ReKey(key)
 
-    def load_ciphertext(self, blob: bytes, under: PublicKey | SecretKey | None, factors: int = 1) -> Ciphertext:
+    def load_ciphertext(
+        self, blob: bytes, under: PublicKey | SecretKey | Ciphertext | None, factors: int = 1
+    ) -> Ciphertext:
         """It may be the product of up to this many `factors`, and not relinearised."""
         ciphertext = self._load(library().DeserializeCiphertextString, blob, "ciphertext")
         if (under and _tag(ciphertext) != _tag(under)) or not 2 <= ciphertext.NumberCiphertextElements() <= factors + 1:
@@ -217,7 +226,8 @@ class Context:
 
     def _plaintext(self, slots: Slots) -> Any:
         half = self.prime // 2
-        return self._cc.MakePackedPlaintext((slots + half) % self.prime - half)
+        encode = self._cc.MakePackedPlaintext if self.suite.packs_slots else self._cc.MakeCoefPackedPlaintext
+        return encode((slots + half) % self.prime - half)
 
     def _load(self, parse: Any, blob: bytes, what: str) -> Any:
         fhe = library()

@@ -1,17 +1,18 @@
-"""Writing a small file that holds a secret, for callers that own a folder. Nothing in core calls this."""
+"""Writing a file that holds a secret, for callers that own a folder. No protocol calls this."""
 
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_private(path: Path, content: bytes, replace: bool = True) -> bool:
+def write_private(path: Path, content: bytes | Iterable[bytes], replace: bool = True) -> bool:
     """Whole or not at all, durable, and for the owner only. False if it exists and must not be replaced."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
         with open(descriptor, "wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         (os.replace if replace else os.link)(draft, path)

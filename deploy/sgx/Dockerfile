@@ -10,6 +10,7 @@ COPY requirements.txt ${WHEEL} deploy/sgx/manifest.py deploy/sgx/keyserver.manif
 RUN python3 -m venv /tools && /tools/bin/pip install --quiet uv \
     && /tools/bin/uv venv --quiet --python /usr/bin/python3.10 /opt/cipherpool \
     && /tools/bin/uv pip install --quiet --no-cache --python /opt/cipherpool --constraint /source/requirements.txt /source/*.whl \
+    && sed -i '/^uv = /d' /opt/cipherpool/pyvenv.cfg \
     && rm -r /tools /opt/cipherpool/lib/python3.10/site-packages/cipherpool-*.dist-info/RECORD \
     && rm -f /opt/cipherpool/lib/python3.10/site-packages/cipherpool-*.dist-info/*.json \
     && python3 -m compileall -qq -f --invalidation-mode unchecked-hash /opt/cipherpool/lib /usr/lib/python3.10

@@ -227,6 +227,19 @@ def test_a_holder_gives_its_share_to_an_attested_key_only():
         ({"release": "reencrypt", "evaluate": "evaluator"}, "could open its re-encryption key"),
         ({"evaluate": "evaluator", "privacy": {"min_group": 2}}, "below min_group"),
         ({"evaluate": "evaluator", "privacy": {"epsilon": 1}}, "could remove it"),
+        ({"min_parties": 2}, "an enclave for each set of parties"),
+        ({"custody": CUSTODY, "servers": ONE_OPERATOR | {"h1": {"operator": "north"}}}, "also runs h1"),
+        (
+            {
+                "custody": CUSTODY,
+                "parties": ["north", "south"],
+                "tables": {
+                    x: {"from": [x], "max_rows": 5, "columns": {"id": {"type": "key"}}} for x in ("north", "south")
+                },
+                "query": "SELECT COUNT(*) FROM north JOIN south USING (id)",
+            },
+            "match the text keys afresh",
+        ),
         ({"min_parties": 2, "deadline": "2099-01-01"}, "operator's clock"),
     ],
 )

@@ -16,8 +16,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cipherpool import Client, Device, Secrets, Status, Tables, load_study
-from cipherpool._internal.stack import holder_seats
+from cipherpool import Client, Device, HostedTables, Secrets, Status, TableHost, Tables, load_study
+from cipherpool._internal.stack import holder_seats, host_seats
 from cipherpool.errors import CipherpoolError
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.protocol import Per
@@ -30,6 +30,7 @@ from support.inside import entries, keyring, sql
 PARTIES = ["north", "south", "east", "west"]
 NEVER_SENT = {"withdrawal", "deadline", "cancel", "failure", "window", "close", "consent", "veto", "complaint"}
 HOLDERS = ["h1", "h2", "h3"]
+HOSTS = ["t1", "t2"]
 CUSTODY = {"custody": {"holders": HOLDERS, "threshold": 2}}
 
 ENCLAVE = Seat("enclave", "keyserver", "enclave")
@@ -68,6 +69,14 @@ VARIANTS = {
     "stored": variant(protocol="outsourced") | {"parties": ["north"]},
     "custody": variant(**CUSTODY),
     "secret": {"name": "secret s", "protocol": "secret", "parties": ["north"], **CUSTODY},
+    "select": {
+        "name": "q",
+        "protocol": "select",
+        "parties": PARTIES[:2],
+        "column": "x",
+        "statistics": ["sum"],
+        "hosted": [{"host": x, "table": "t", "version": "0" * 16, "rows": 2, "places": 0, "bits": 32} for x in HOSTS],
+    },
 }
 
 
@@ -216,6 +225,36 @@ def guard(clients, propose, content):
     return found.content, found.wrong
 
 
+def pick(stack, clients, propose, values):
+    """Every other row of the same table at two hosts. Each client pays once at each."""
+
+    def left():
+        return [clients[name].hosted.catalogue(host).queries_left for name in PARTIES[:2] for host in HOSTS]
+
+    def watched(proposal):
+        return (propose if proposal.protocol == "select" else north._propose)(proposal)
+
+    north, rows = clients["north"], range(1, 2 * len(values) + 1, 2)
+    for host in (TableHost(stack.tables_of(name)) for name in HOSTS):
+        host.put("t", [{"x": x} for x in values], ["x"], replace=True)
+        for name in PARTIES[:2]:
+            host.allow(name, clients[name].home.fingerprint, 1000)
+    before, joining = left(), []
+    with ThreadPoolExecutor(1) as pool:
+        result = HostedTables(north, north._session, watched).select(
+            [f"{host}/t" for host in HOSTS],
+            "x",
+            rows,
+            statistics="sum",
+            key_bits=2048,
+            partners="south",
+            proposed=lambda query: joining.append(pool.submit(clients["south"].hosted.join, query, rows)),
+        )
+    assert joining[0].result() == result
+    assert left() == [count - 1 for count in before]
+    return result.rows
+
+
 def play(stack, clients, study_id, rows, draw):
     for party in PARTIES:
         clients[party].approve(study_id)
@@ -259,7 +298,7 @@ def stack(tmp_path, settings):
     def own(seat):
         return {"simulate_enclave": True} if seat == ENCLAVE else settings(servers={"lease_seconds": 3})(seat)
 
-    with Deployment(tmp_path, own, replicas=2, more=[*holder_seats(HOLDERS), ENCLAVE]) as running:
+    with Deployment(tmp_path, own, replicas=2, more=[*holder_seats(HOLDERS), *host_seats(HOSTS), ENCLAVE]) as running:
         running.connect()
         yield running
 
@@ -286,6 +325,10 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
             gremlin.plan = plan
             if name == "stored":
                 assert store(stack, clients["north"], propose, rows) == answer(name, rows)
+                gremlin.settle()
+            elif name == "select":
+                values = [x for own in rows.values() for _, x in own]
+                assert pick(stack, clients, propose, values) == ((sum((2 * values)[::2]),),)
                 gremlin.settle()
             elif name == "secret":
                 assert guard(clients, propose, content := draw.randbytes(3_000_000)) == (content, ())

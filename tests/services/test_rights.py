@@ -34,6 +34,19 @@ FORMS = [
     {"protocol": "prefhe-sgx", "enclave": {"simulated": True}, "evaluate": "evaluator"},
 ]
 SECRET = {"name": "s", "protocol": "secret", "parties": ["north"], "custody": {"holders": ["h1"], "threshold": 1}}
+HOSTED = [{"host": x, "table": "t", "version": "0" * 16, "rows": 1, "places": 0, "bits": 16} for x in ("t1", "t2")]
+CHARTERS = [
+    SECRET,
+    {"name": "c", "protocol": "catalogue", "parties": ["north"], "host": "t1"},
+    {
+        "name": "q",
+        "protocol": "select",
+        "parties": ["north", "south"],
+        "hosted": HOSTED,
+        "column": "x",
+        "statistics": ["sum"],
+    },
+]
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])
@@ -75,12 +88,13 @@ def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
     for card in stack.admin.identities():
         if card.name in stack.roles and card.name != "auth":
             sessions[card.name] = Session(transport.connect(url), url, identity(stack, card.name), card, gateway, 5)
-    for name, role, operator in (("h1", "share-holder", "analyst"), ("h2", "share-holder", "stranger")):
+    named = [("h1", "share-holder", "analyst"), ("h2", "share-holder", "stranger")]
+    for name, role, operator in (*named, ("t1", "table-host", "x"), ("t2", "table-host", "y")):
         own, invite = Identity(), Invite.parse(stack.admin.invite(name, role=role))
         sessions[name] = Session(transport.connect(url), url, own, own.card(name, role, operator), gateway, 5)
         sessions[name].login(invite.secret)
     studies = (study(**{"parties": ["north", "south"], "recipients": ["analyst"], **form}) for form in FORMS)
-    for data in (*studies, SECRET):
+    for data in (*studies, *CHARTERS):
         study_id = members["north"]._propose(load_study(data))
         scope = members["north"]._open(study_id).scope
         for kind in lifecycle.kinds(scope).values():

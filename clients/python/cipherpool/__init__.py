@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from cipherpool._internal.rehearsal import run as run
     from cipherpool._internal.result import Result as Result
     from cipherpool._internal.result import Window as Window
+    from cipherpool._internal.selected.local import run_select as run_select
+    from cipherpool._internal.selected.owner import TableHost as TableHost
+    from cipherpool._internal.selected.queries import Catalogue as Catalogue
+    from cipherpool._internal.selected.queries import HostedTables as HostedTables
     from cipherpool._internal.sharing import SecretRequest as SecretRequest
     from cipherpool._internal.state import Asked as Asked
     from cipherpool._internal.state import StudyState as StudyState
@@ -34,11 +38,13 @@ if TYPE_CHECKING:
     from cipherpool._internal.tables import ReadSettings as ReadSettings
     from cipherpool._internal.tables import Report as Report
     from cipherpool._internal.transcripts import verify_transcript as verify_transcript
+    from cipherpool_core.hosted import Grant as Grant
     from cipherpool_core.identity import Card as Card
     from cipherpool_core.runtime.audit import Audit as Audit
     from cipherpool_core.runtime.explain import Explanation as Explanation
     from cipherpool_core.runtime.protocol import Finding as Finding
     from cipherpool_core.runtime.protocol import Status as Status
+    from cipherpool_core.runtime.shelf import TableFacts as TableFacts
     from cipherpool_core.runtime.transcript import Verification as Verification
     from cipherpool_core.study import Study as Study
 
@@ -48,6 +54,7 @@ _MODULES = {
     "Audit": "cipherpool_core.runtime.audit",
     "Budgets": "cipherpool._internal.budgets",
     "Card": "cipherpool_core.identity",
+    "Catalogue": "cipherpool._internal.selected.queries",
     "Client": "cipherpool._internal.client",
     "DatasetBudget": "cipherpool._internal.budgets",
     "Device": "cipherpool._internal.device",
@@ -55,7 +62,9 @@ _MODULES = {
     "Explanation": "cipherpool_core.runtime.explain",
     "ExportedShare": "cipherpool._internal.custody",
     "Finding": "cipherpool_core.runtime.protocol",
+    "Grant": "cipherpool_core.hosted",
     "Home": "cipherpool._internal.home",
+    "HostedTables": "cipherpool._internal.selected.queries",
     "PostgresQuery": "cipherpool._internal.tables",
     "ReadSettings": "cipherpool._internal.tables",
     "Recovery": "cipherpool._internal.custody",
@@ -68,6 +77,8 @@ _MODULES = {
     "StoredTable": "cipherpool._internal.stored",
     "Study": "cipherpool_core.study",
     "StudyState": "cipherpool._internal.state",
+    "TableFacts": "cipherpool_core.runtime.shelf",
+    "TableHost": "cipherpool._internal.selected.owner",
     "Tables": "cipherpool._internal.stored",
     "Verification": "cipherpool_core.runtime.transcript",
     "Window": "cipherpool._internal.result",
@@ -77,6 +88,7 @@ _MODULES = {
     "explain": "cipherpool._internal.offline",
     "load_study": "cipherpool._internal.offline",
     "run": "cipherpool._internal.rehearsal",
+    "run_select": "cipherpool._internal.selected.local",
     "submit": "cipherpool._internal.device",
     "verify_audit": "cipherpool._internal.auditing",
     "verify_transcript": "cipherpool._internal.transcripts",

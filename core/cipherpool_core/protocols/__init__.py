@@ -5,15 +5,18 @@ from cipherpool_core.protocols.prefhe import PREFHE
 from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.protocols.prio import PRIO
 from cipherpool_core.protocols.secret import SECRET
+from cipherpool_core.protocols.select import CATALOGUE, SELECT
 from cipherpool_core.protocols.unlynx import UNLYNX
-from cipherpool_core.runtime.protocol import HOLDER
+from cipherpool_core.runtime.protocol import HOLDER, HOST
 
-PROTOCOLS = {protocol.name: protocol for protocol in (PREFHE, PREFHE_SGX, PRIO, UNLYNX, OUTSOURCED, SECRET)}
+PROTOCOLS = {
+    protocol.name: protocol for protocol in (PREFHE, PREFHE_SGX, PRIO, UNLYNX, OUTSOURCED, SECRET, CATALOGUE, SELECT)
+}
 
 COUNTED = {role: counts for protocol in PROTOCOLS.values() for role, counts in protocol.servers.items()}
 """The roles of the servers that compute, and how many of each a study takes."""
 
-ROLES = (*COUNTED, HOLDER)
+ROLES = (*COUNTED, HOLDER, HOST)
 """With those that take part only where they are named."""
 
 

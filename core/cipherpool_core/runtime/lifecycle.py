@@ -22,6 +22,7 @@ from cipherpool_core.runtime.protocol import (
     EVERYONE,
     GATEWAY,
     HOLDER,
+    HOST,
     MEMBERS,
     OPEN,
     PARTY,
@@ -287,7 +288,7 @@ def _cancel(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
 
 def _finish(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     finished = (*progress.finished, envelope.sender)
-    everyone = set(finished) >= set(scope.names(*scope.protocol.servers))
+    everyone = set(finished) >= set(scope.names(*scope.protocol.servers, HOST))
     return progress.but(finished=finished, status=Status.RELEASED if everyone else Status.EVALUATING)
 
 

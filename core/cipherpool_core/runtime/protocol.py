@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cipherpool_core.runtime.lifecycle import Progress
     from cipherpool_core.runtime.scope import Scope
     from cipherpool_core.runtime.series import Series
+    from cipherpool_core.runtime.shelf import Shelf
     from cipherpool_core.runtime.terms import Seat, Terms
     from cipherpool_core.study import Study
     from cipherpool_core.study.custody import Custody
@@ -31,6 +32,7 @@ PROPOSER = "proposer"
 SERVER = "server"  # Any server that computes, which the gateway does not.
 GATEWAY = "auth"
 HOLDER = "share-holder"
+HOST = "table-host"
 CUSTODIAN = "custodian"  # The member that a holder's card names as its operator.
 MEMBERS = (PARTY, RECIPIENT, CUSTODIAN)
 EVERYONE = (*MEMBERS, SERVER, GATEWAY)
@@ -121,6 +123,9 @@ class Kind(Generic[Body]):
     vouched: bool = True
     """From an enclave, it is signed with the attested key too."""
 
+    dealt: bool = True
+    """If it opens a batch and is sealed, every reader gets one. If not, the batch is for one reader alone."""
+
     @property
     def opens_batch(self) -> bool:
         return self.per is Per.BATCH and PARTY in self.senders
@@ -199,6 +204,9 @@ class Turn:
     identity: Identity | None = None
     platform: Platform | None = None
     """Inside an enclave."""
+
+    shelf: Shelf | None = None
+    """At a table host."""
 
     def unseal(self, sealed: bytes, context: bytes) -> bytes:
         """Opens what was sealed to this role in another scope, and carried here."""
@@ -420,5 +428,8 @@ class Protocol:
 
     custody: Callable[[Study], Custody | None] = lambda study: None
     """Set where share holders take part, besides `servers`."""
+
+    hosts: Callable[[Study], Sequence[str]] = lambda study: ()
+    """The table hosts that take part, by name."""
 
     enclave: Callable[[Terms], Enclave | None] = lambda terms: None

@@ -15,6 +15,7 @@ from cipherpool_core.runtime.envelope import Address, Message, Parcel
 from cipherpool_core.runtime.lifecycle import ATTESTATION, FINISHED, Note, Progress
 from cipherpool_core.runtime.protocol import Draft, Kind, Need, Per, Release, Status, Step, Turn
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+from cipherpool_core.runtime.shelf import Shelf
 
 
 class Unit(NamedTuple):
@@ -46,6 +47,7 @@ class Task:
     now: float = 0
     platform: Platform | None = None
     verify: Verify | None = None
+    shelf: Shelf | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -215,8 +217,8 @@ def run(task: Task, identity: Identity) -> Done:
         digests[envelope.kind][envelope.sender] = envelope.digest
         if (record := unwrap(scope, identity, (envelope, body), channel)) is not None:
             inbox[envelope.kind][str(envelope.part) if needs[envelope.kind] is Need.CITED else envelope.sender] = record
-    given = (task.kept, task.replayed, *task.unit, task.rows, task.more, digests, task.now, identity, task.platform)
-    outcome = step.run(Turn(scope, task.progress, name, inbox, *given))
+    given = (task.kept, task.replayed, *task.unit, task.rows, task.more, digests, task.now, identity)
+    outcome = step.run(Turn(scope, task.progress, name, inbox, *given, task.platform, task.shelf))
 
     def outbox() -> Iterator[Parcel]:
         for draft in itertools.chain(outcome.send, [FINISHED(Note())] if step.ends(scope) else []):

@@ -10,7 +10,7 @@ from cipherpool_core.plan.answer import Answer
 from cipherpool_core.plan.budget import Noise
 from cipherpool_core.plan.estimates import estimate
 from cipherpool_core.plan.plan import Plan
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, Enclave, Protocol
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, HOST, Enclave, Protocol
 from cipherpool_core.runtime.series import Series
 from cipherpool_core.study import Study
 from cipherpool_core.study.custody import Custody
@@ -96,7 +96,8 @@ def server_counts(study: Study) -> dict[str, range]:
 def named_servers(study: Study) -> dict[str, str]:
     """The servers that take part because the study names them, each with its role."""
     custody = protocol_of(study).custody(study)
-    return dict.fromkeys(custody.holders if custody else (), HOLDER)
+    holders = dict.fromkeys(custody.holders if custody else (), HOLDER)
+    return holders | dict.fromkeys(protocol_of(study).hosts(study), HOST)
 
 
 def numbered(role: str, count: int) -> list[str]:

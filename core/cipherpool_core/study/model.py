@@ -21,7 +21,7 @@ MAX_MEMBERS = 1000
 MAX_COLUMNS = 1000
 MAX_QUERY = 20_000
 MAX_MIN_GROUP = 1000
-CHARTERS = ("secret",)
+CHARTERS = ("secret", "catalogue", "select")
 """The protocols that ask no SQL question."""
 
 Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_MEMBERS)]

@@ -4,6 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 mod noise;
+mod paillier;
 mod prio;
 mod schnorr;
 mod shamir;
@@ -15,6 +16,9 @@ fn or_error<T>(value: Option<T>, message: &'static str) -> PyResult<T> {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<paillier::Modulus>()?;
+    module.add_class::<paillier::NoiseTables>()?;
+    module.add_function(wrap_pyfunction!(paillier::random_prime, module)?)?;
     module.add_class::<prio::Prio>()?;
     module.add_class::<schnorr::SchnorrKey>()?;
     module.add_class::<shamir::Shamir>()?;

@@ -22,6 +22,8 @@ defaults:
   operator: ""
   # -- For a share holder: the fingerprint of its custodian, the member that `operator` names.
   custodian: ""
+  # -- For a table host: a PersistentVolumeClaim with the folder that `cipherpool host` writes.
+  tablesClaim: ""
   # -- Ignored under autoscaling.
   replicas: 1
   # -- Worker processes in each replica.

@@ -39,8 +39,9 @@ class Agenda:
         opened = {(kinds[e.kind], Unit(e.round, e.part)): None for e in envelopes if kinds[e.kind].opens_batch}
         awaited = {kind for step in self._steps.values() for kind, need in step.needs.items() if need is not Need.CITED}
         for kind, unit in opened:
-            copies = len(self._scope.names(*kind.readers)) if kind.sealed else 1
-            if kind in awaited and len(self._mailbox.of_kind(kind, unit)) == copies:
+            copies = len(self._scope.names(*kind.readers)) if kind.sealed and kind.dealt else 1
+            wanted = sa.true() if kind.dealt else messages.c.reader == self._name
+            if kind in awaited and len(self._mailbox.of_kind(kind, unit, wanted)) == copies:
                 self._add(Per.BATCH, unit)
                 self._add(Per.ROUND, unit.within(Per.ROUND))
         for round in {envelope.round for envelope in envelopes}.intersection(self._mailbox.progress.granted):

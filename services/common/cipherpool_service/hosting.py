@@ -82,14 +82,18 @@ def running(
     check: Callable[[Scope], None] = lambda scope: None,
     new_worker: Callable[[], Worker] = ChildWorker,
     tidy: Callable[[Ledger], None] = lambda ledger: None,
+    database: Database | None = None,
 ) -> Iterator[Mapping[str, str]]:
-    """`check` is a role's own reason to refuse a scope, and `tidy` its own chore, for every second."""
+    """`check` is a role's own reason to refuse a scope, and `tidy` its own chore, for every second.
+
+    A role that has tables of its own opens the `database` itself.
+    """
     with ExitStack() as cleanup:
         workers = [new_worker() for _ in range(settings.workers)]
         for worker in workers:
             cleanup.callback(worker.stop)
         keyring = Keyring(settings.key_database_url, own.identity, settings.plain_backends)
-        database = Database(settings.database_url, plain=settings.plain_backends)
+        database = database or Database(settings.database_url, plain=settings.plain_backends)
         for store in (database, keyring.database):
             store.check_owner(own.card.fingerprint)
         if not settings.dumps_only and (server := database.server_id()) and server == keyring.database.server_id():

@@ -179,7 +179,7 @@ class Node:
             entry.error("step handed back" if self.draining else "step crashed", reason=str(error))
             self._ledger.postpone(job, 0 if self.draining else 0.1 * 2**job.attempt, excused=self.draining)
             return "postponed" if self.draining else "crashed"
-        entry.info("step done", seconds=round(time.monotonic() - started, 3))
+        entry.info("step waits" if done.again else "step done", seconds=round(time.monotonic() - started, 3))
         for valid, count in done.verdicts.items():
             metrics.REPORTS.labels("valid" if valid else "rejected").inc(count)
         return "done"

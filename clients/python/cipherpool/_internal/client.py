@@ -39,7 +39,7 @@ from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.audit import Audit
 from cipherpool_core.runtime.explain import Explanation, explain
 from cipherpool_core.runtime.lifecycle import Note, checked_reason
-from cipherpool_core.runtime.protocol import CUSTODIAN, OPEN, PARTY, RECIPIENT, Kind, Status
+from cipherpool_core.runtime.protocol import CUSTODIAN, HOST, OPEN, PARTY, RECIPIENT, Kind, Status
 from cipherpool_core.runtime.scope import seats_of, sign_study
 from cipherpool_core.runtime.series import SubmissionToken
 from cipherpool_core.runtime.terms import admit, protocol_of
@@ -50,6 +50,7 @@ from cipherpool_core.text import listing
 
 if TYPE_CHECKING:
     from cipherpool._internal.custody import Secrets
+    from cipherpool._internal.selected.queries import HostedTables
     from cipherpool._internal.stored import Tables
     from cipherpool._internal.tables import Data, Report
 
@@ -139,6 +140,13 @@ class Client:
         from cipherpool._internal.custody import Secrets
 
         return Secrets(self, self._session, self._propose)
+
+    @property
+    def hosted(self) -> "HostedTables":
+        """Others' tables, over which this identity may ask for selected sums."""
+        from cipherpool._internal.selected.queries import HostedTables
+
+        return HostedTables(self, self._session, self._propose)
 
     def disconnect(self) -> None:
         self._session.transport.close()
@@ -237,6 +245,8 @@ class Client:
     def approve(self, study_id: str, *, question: Asked | None = None) -> StudyState:
         """Signs the study, or one of its `questions`. It stops at an unconfirmed or changed fingerprint."""
         log = self._open(study_id)
+        if log.scope.names(HOST):
+            raise InputError("A query to a table host is joined, not approved.", "Run: cipherpool select --join ID")
         if question is not None:
             questions.consent(log, self.name, question.number, question.sql)
         elif not log.scope.holds(self.name, PARTY, RECIPIENT):
@@ -321,7 +331,7 @@ class Client:
 
     def cancel(self, study_id: str, reason: str = "") -> StudyState:
         """Ends a study that has not closed. The servers delete its keys and ciphertexts."""
-        return self._say(self._study(study_id), lifecycle.CANCEL, reason).state()
+        return self._say(self._study(study_id, or_query=True), lifecycle.CANCEL, reason).state()
 
     def approve_release(self, study_id: str, *, contributors: Collection[str] | None = None) -> StudyState:
         """For a custodian, once a study has closed: signs its set of contributions, for good.
@@ -417,10 +427,14 @@ class Client:
             raise NotFoundError(f"The gateway offered another study than {reference}.")
         return log
 
-    def _study(self, reference: str) -> StudyLog:
+    def _study(self, reference: str, or_query: bool = False) -> StudyLog:
         if (log := self._open(reference)).scope.protocol.stores:
             what, command = ("secret", "secret") if log.scope.custody else ("stored table", "table")
             raise InputError(f"{reference} is a {what}, and not a study.", f"See: cipherpool {command} --help")
+        if log.scope.names(HOST) and not or_query:
+            raise InputError(
+                f"{reference} is a query to a table host, and not a study.", "See: cipherpool select --help"
+            )
         return log
 
     def _guarded(self, reference: str) -> StudyLog:

@@ -74,7 +74,7 @@ def draft_study(
     warnings = [PUBLIC]
     for header in sample.headers:
         column = _identifier(header, taken=[*columns, "party"])
-        cells = [cell for cell in sample.columns[header] if cell is not None and fold(str(cell).strip()) not in _NULLS]
+        cells = not_null(sample.columns[header])
         try:
             columns[column] = _declare(column, cells, warnings) | ({} if header == column else {"source": header})
             lines.append(f"      {column}: {_flow(columns[column])}")
@@ -101,6 +101,15 @@ def draft_study(
     except DataError as error:
         warnings.append(f"The table does not fit the draft yet:\n{error}")
     return Draft(study, tuple(warnings))
+
+
+def not_null(cells: Sequence[object]) -> list[object]:
+    return [cell for cell in cells if cell is not None and fold(str(cell).strip()) not in _NULLS]
+
+
+def places_of(values: Sequence[Decimal], most: int) -> int | None:
+    """The fewest decimal places that hold all of these."""
+    return next((n for n in range(most + 1) if all(scaled(value, 10**n)[1] for value in values)), None)
 
 
 def _is_file(data: Data) -> TypeGuard[str | Path]:
@@ -148,8 +157,7 @@ def _agreed(readings: Sequence[Mapping[str, Any]]) -> list[Any]:
 def _numeric(values: Sequence[Decimal]) -> dict[str, Any]:
     if set(values) == {0, 1}:
         return {"type": "category", "values": [0, 1]}
-    exact = (n for n in range(MAX_PLACES + 1) if all(scaled(value, 10**n)[1] for value in values))
-    places = next(exact, None)
+    places = places_of(values, MAX_PLACES)
     low, high = -_clear_of(-min(values)), _clear_of(max(values)) or int(min(values) >= 0)
     if max(-low, high) * 10 ** (MAX_PLACES if places is None else places) > MAX_CODE:
         raise _LeftOut("its values need more than 64 bits")

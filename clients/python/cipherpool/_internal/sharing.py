@@ -188,4 +188,5 @@ class SharedSecret:
         facts += [f"Nothing from {holder}: {reason}" for holder, reason in found.refused.items()]
         facts += [f"There is no word from {listing(silent)}."] * bool(silent)
         hint = f"{listing(asked.undecided, 'or', most=10)} can still approve." if asked.undecided else None
-        return (VerificationError if found.wrong else UnavailableError if silent else StateError)(" ".join(facts), hint)
+        late = len(found.sound) + len(silent) >= needed
+        return (VerificationError if found.wrong else UnavailableError if late else StateError)(" ".join(facts), hint)

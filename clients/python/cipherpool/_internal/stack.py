@@ -13,7 +13,7 @@ from cipherpool._internal.client import Client
 from cipherpool._internal.home import Home
 from cipherpool_core.errors import InputError, UnavailableError
 from cipherpool_core.protocols import COUNTED, module_of
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, HOST
 from cipherpool_core.runtime.terms import Seat, numbered
 
 START_SECONDS = 120
@@ -72,6 +72,10 @@ def every_seat() -> list[Seat]:
 
 def holder_seats(names: Iterable[str]) -> list[Seat]:
     return [Seat(name, HOLDER, f"{name}-custodian") for name in names]
+
+
+def host_seats(names: Iterable[str]) -> list[Seat]:
+    return [Seat(name, HOST, None) for name in names]
 
 
 def stop(roles: Iterable[Role], grace: float) -> None:
@@ -144,6 +148,9 @@ class Stack:
     @property
     def urls(self) -> dict[str, str]:
         return {scheme: self.roles[GATEWAY].facts[scheme] for scheme in ("http", "grpc")}
+
+    def tables_of(self, host: str) -> Path:
+        return self.folder / host / "tables"
 
     def connect(self) -> None:
         gateway = self.roles[GATEWAY]

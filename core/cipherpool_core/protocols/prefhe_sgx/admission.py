@@ -8,10 +8,11 @@ from cipherpool_core.attestation import SIMULATED, Policy
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.protocols.prefhe import admission, messages
 from cipherpool_core.protocols.prefhe.messages import EVALUATOR
-from cipherpool_core.runtime.protocol import Account, Enclave
+from cipherpool_core.runtime.protocol import HOLDER, Account, Enclave
 from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.study import Study
-from cipherpool_core.text import listing
+from cipherpool_core.study.custody import Custody
+from cipherpool_core.text import counted, listing
 
 
 class Options(admission.Options):
@@ -22,6 +23,28 @@ class Options(admission.Options):
 @dataclass(frozen=True)
 class Parameters(messages.Parameters):
     enclave: Enclave
+
+
+def _overlap(custody: Custody) -> int:
+    """The fewest holders that two quorums share. Two releases need that many to answer twice."""
+    return 2 * custody.threshold - len(custody.holders)
+
+
+def _check_custody(study: Study, plan: Plan, custody: Custody, seats: Sequence[Seat], inside: bool) -> None:
+    if inside and plan.program and plan.program.quotas:
+        raise study.error(
+            ("custody",),
+            "a restarted enclave would match the text keys afresh, and get another answer",
+            "Give the keys a range, or leave custody out.",
+        )
+    operators = [seat.operator for seat in seats if seat.role != HOLDER]
+    theirs = [seat.name for seat in seats if seat.role == HOLDER and seat.operated_by(operators)]
+    if theirs and len(theirs) >= _overlap(custody):
+        raise study.error(
+            ("custody", "holders"),
+            f"the servers' operator also runs {listing(theirs)}, and so could have two enclaves each get the key",
+            "Raise the threshold, or choose other holders.",
+        )
 
 
 def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
@@ -38,6 +61,14 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
             "with min_parties, the operator's clock would decide whose rows count",
             "Leave it out, and have the proposer close the study.",
         )
+    if study.quorum < len(study.parties) and not options.custody:
+        raise study.error(
+            ("min_parties",),
+            "the operator could start an enclave for each set of parties, and get an answer from each",
+            "Leave it out, or add custody.",
+        )
+    if options.custody:
+        _check_custody(study, plan, options.custody, seats, inside)
     derived = admission.derive(study, plan, options, [] if inside else others)
     enclave = Enclave(keyserver.name, options.enclave, (EVALUATOR,) * inside)
     return Parameters(derived.release, derived.layout, derived.noise, enclave)
@@ -63,5 +94,9 @@ def explain(terms: Terms) -> Account:
         warnings.append("The study accepts a platform for which Intel has published advisories.")
     if not terms.custody:
         warnings.append("The key is only in the enclave's memory. If that restarts, the study must be repeated.")
+    else:
+        warnings.append("If the enclave restarts after it has asked for the shares, the study must be repeated.")
+        overlap = counted(_overlap(terms.custody), "holder")
+        conditions.append(f"With {overlap} on its side, the operator could get two answers, and subtract them.")
     where = "Both run inside an SGX enclave." if inside else "The key server runs inside an SGX enclave."
     return admission.account(terms, conditions, warnings, where)

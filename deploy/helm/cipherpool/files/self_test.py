@@ -96,7 +96,9 @@ def run_studies(url: str, servers: Sequence[Card]) -> None:
             clients.append(cleanup.enter_context(Client.login(url, invite, home, ca=root)))
         for protocol in PROTOCOLS.values():
             roles = [card.role for card in servers]
-            if protocol.name in CHARTERS or protocol is PREFHE_SGX:  # They need custodians, or a measurement.
+            if (
+                protocol.name in CHARTERS or protocol is PREFHE_SGX
+            ):  # They need custodians, an allow-list or a measurement.
                 continue
             if all(roles.count(role) in counts for role, counts in protocol.servers.items()):
                 run_study(protocol.name, [card for card in servers if card.role in protocol.servers], clients)

@@ -17,6 +17,7 @@
     {{- if not (has $server.role (($.Files.Get "files/roles.txt") | splitList "\n")) }}{{ fail (printf "servers.%s needs a role, since %s is not one." $name $server.role) }}{{ end -}}
     {{- if not $server.operator }}{{ fail (printf "servers.%s.operator must name who runs it." $name) }}{{ end -}}
     {{- if ne (eq $server.role "share-holder") (not (empty $server.custodian)) }}{{ fail (printf "servers.%s: a share holder, and no other server, needs a custodian's fingerprint." $name) }}{{ end -}}
+    {{- if ne (eq $server.role "table-host") (not (empty $server.tablesClaim)) }}{{ fail (printf "servers.%s: a table host, and no other server, needs a tablesClaim." $name) }}{{ end -}}
     {{- if and $server.sgx.image (or (ne $server.role "keyserver") (ne (int $server.replicas) 1) (ne $server.autoscaling.by "none")) -}}
       {{- fail (printf "servers.%s cannot run in an enclave: that is for a key server with one replica." $name) -}}
     {{- end -}}
@@ -118,6 +119,7 @@ securityContext:
 {{- else -}}
   {{- $_ = merge $settings (dict "KEY_DATABASE_FILE" "/etc/cipherpool/backends/key-database" "WORKERS" $server.workers "DUMPS_ONLY" $server.bundled) -}}
   {{- $_ = set $settings "GATEWAY" (default (printf "grpcs://%s:8472" (include "cipherpool.peerHost" $)) $.Values.gateway.url) -}}
+  {{- if $server.tablesClaim }}{{ $_ = set $settings "TABLES" "/etc/cipherpool/tables" }}{{ end -}}
   {{- if $server.custodian }}{{ $_ = set $settings "CUSTODIAN" $server.custodian }}{{ end -}}
   {{- $_ = set $settings "SERVE" (or $.Values.gateway.url $server.allow | empty | ternary "anyone" "peers") -}}
 {{- end -}}
@@ -141,6 +143,9 @@ volumes:
 {{- if $secret }}
   - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}, defaultMode: 288}}
 {{- end }}
+{{- end }}
+{{- if $server.tablesClaim }}
+  - {name: tables, persistentVolumeClaim: {claimName: {{ quote $server.tablesClaim }}, readOnly: true}}
 {{- end }}
   - name: peers
     projected:

@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from cipherpool._internal.cli import account, device, local, operator, secret, study, table, terminal
+from cipherpool._internal.cli import account, device, host, local, operator, secret, selected, study, table, terminal
 from cipherpool_core.errors import CipherpoolError, InputError
 
 app = typer.Typer(
@@ -28,7 +28,9 @@ app.add_typer(device.app)
 app.add_typer(study.app, name="study", rich_help_panel=terminal.TOGETHER)
 app.add_typer(table.app, name="table", rich_help_panel=terminal.TOGETHER)
 app.add_typer(secret.app, name="secret", rich_help_panel=terminal.TOGETHER)
+app.add_typer(selected.app)
 app.add_typer(operator.app)
+app.add_typer(host.app, name="host", rich_help_panel=operator.SERVERS)
 
 
 def _version(wanted: bool) -> None:

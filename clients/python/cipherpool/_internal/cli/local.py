@@ -104,14 +104,15 @@ def up(
     ] = 8470,
     invite: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Print an invite for this member.")] = None,
     holder: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run this share holder too.")] = None,
+    host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run this table host too.")] = None,
 ) -> None:
     """Run all the servers on loopback, on SQLite, until Ctrl-C."""
     from cipherpool._internal.home import checked_name
-    from cipherpool._internal.stack import Stack, every_seat, holder_seats
+    from cipherpool._internal.stack import Stack, every_seat, holder_seats, host_seats
 
-    seats = [*every_seat(), *holder_seats(map(checked_name, holder or ()))]
+    seats = [*every_seat(), *holder_seats(map(checked_name, holder or ())), *host_seats(map(checked_name, host or ()))]
     if len({seat.name.casefold() for seat in seats}) < len(seats):
-        raise InputError("Each --holder needs a name that no other server has.")
+        raise InputError("Each --holder and --host needs a name that no other server has.")
     with Stack(folder, seats, port, port and port + 1) as stack:
         stack.connect()
         enrolled = {card.name for card in stack.admin.identities()}
@@ -129,6 +130,8 @@ def up(
         stack.enrol([name for name in stack.custodians if name not in enrolled])
         for name in stack.custodians:
             lines += ["", f"{name} is: cipherpool --home {shlex.quote(str(stack.folder / 'members' / name))}"]
+        for name in host or ():
+            lines += ["", f"{name} serves: cipherpool host put --tables {shlex.quote(str(stack.tables_of(name)))}"]
         print("\n".join(lines), flush=True)
         say(f"\nWhoever can read {stack.folder} holds every server's keys, so use this for trials. Ctrl-C stops it.")
         with contextlib.suppress(KeyboardInterrupt):

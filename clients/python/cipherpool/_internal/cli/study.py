@@ -87,6 +87,8 @@ def repeat(study_id: StudyId, settings: terminal.SetOption = None) -> None:
 @app.command("list")
 def list_studies() -> None:
     """List your studies, newest first."""
+    from cipherpool_core.protocols.select.catalogue import TITLE
+
     with terminal.client() as client:
         rows = [
             (
@@ -97,6 +99,7 @@ def list_studies() -> None:
                 f"{datetime.fromtimestamp(s.created, timezone.utc):%Y-%m-%d %H:%M}",
             )
             for s in client.studies()
+            if s.name != TITLE
         ]
     terminal.print_columns(("id", "name", "status", "proposer", "proposed (UTC)"), rows)
 

@@ -1,0 +1,145 @@
+"""The selected sum of the paper, 100,000 rows of 32 bits, through real servers, beside python-paillier with gmpy2."""
+
+import json
+import random
+import resource
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import phe
+import pyarrow as pa
+
+from bench.measure import largest_server, table, verdict
+from cipherpool import Client, TableHost
+from cipherpool._internal.selected import asking
+from cipherpool._internal.stack import Stack, every_seat, host_seats
+from cipherpool._internal.state import StudyLog
+from cipherpool_core.protocols.select import client
+
+ROWS, SAMPLE, BITS, MODEM = 100_000, 100, 3072, 56_000
+NAMES = ["c1", "c2", "c3"]
+
+
+def peer_seconds() -> float:
+    """A sample, scaled up, with one decryption."""
+    assert phe.util.HAVE_GMP
+    public, private = phe.generate_paillier_keypair(n_length=BITS)
+    values, picks = [random.getrandbits(32) for _ in range(SAMPLE)], random.choices((0, 1), k=SAMPLE)
+    started = time.perf_counter()
+    total = sum(public.encrypt(pick) * value for pick, value in zip(picks, values, strict=True))
+    folded = time.perf_counter()
+    assert private.decrypt(total) == sum(pick * value for pick, value in zip(picks, values, strict=True))
+    return (folded - started) * ROWS / SAMPLE + time.perf_counter() - folded
+
+
+@contextmanager
+def timed(spent: Counter[str]) -> Iterator[None]:
+    """Adds up the time of every client in each part of its work."""
+
+    def wrap(name: str, function: Callable[..., object]) -> Callable[..., object]:
+        def run(*arguments: Any) -> object:
+            started = time.perf_counter()
+            try:
+                return function(*arguments)
+            finally:
+                spent[name] += round(1000 * (time.perf_counter() - started))
+
+        return run
+
+    parts = [(keys, name, name) for keys in (client.PaillierKeys, client.BfvKeys) for name in ("encrypt", "decrypt")]
+    with ExitStack() as patches:
+        for owner, method, name in (*parts, (StudyLog, "say", "transfer")):
+            patches.enter_context(mock.patch.object(owner, method, wrap(name, getattr(owner, method))))
+        yield
+
+
+class Bench:
+    def __init__(self, stack: Stack, rows: int) -> None:
+        stack.connect()
+        self.stack, self.clients, host = stack, list(stack.enrol(NAMES).values()), TableHost(stack.tables_of("host"))
+        values = np.random.default_rng(0).integers(2**32, size=rows)
+        self.rows = random.Random(0).sample(range(1, rows + 1), ROWS // 2)
+        self.wanted = int(values[np.array(self.rows) - 1].sum())
+        host.put("t", pa.table({"x": values}), ["x"])
+        host.put("warm", [{"x": 1}], ["x"])
+        for member in self.clients:
+            host.allow(member.name, member.home.fingerprint, 100, bfv=True)
+        self.clients[0].hosted.select("warm", "x", [1], scheme="bfv")
+
+    def run(self, scheme: str = "paillier", streamed: bool = True, clients: int = 1) -> tuple[float, list[str]]:
+        """The seconds in all, and the cells of the breakdown."""
+        (lead, *partners), ids = self.clients[:clients], []
+        spent: Counter[str] = Counter()
+
+        def proposed(query_id: str) -> None:
+            ids.append(query_id)
+            for partner in partners:
+                pool.submit(partner.hosted.join, query_id, self.rows)
+
+        with (
+            timed(spent),
+            mock.patch.object(asking, "ahead", asking.ahead if streamed else list),
+            ThreadPoolExecutor() as pool,
+        ):
+            started = time.perf_counter()
+            names = [partner.name for partner in partners]
+            result = lead.hosted.select(
+                "t", "x", self.rows, statistics="sum", scheme=scheme, partners=names, proposed=proposed
+            )
+            seconds = time.perf_counter() - started
+        assert result.rows == ((self.wanted,),)
+        entries = map(json.loads, self.stack.roles["host"].log.read_text().splitlines())
+        spent["host"] = sum(1000 * entry.get("seconds", 0) for entry in entries if entry.get("scope") == ids[0])
+        sent = _sent(lead, ids[0])
+        parts = (f"{spent[name] / 1000:.2f}" for name in ("encrypt", "transfer", "host", "decrypt"))
+        return seconds, [f"{seconds:.1f}", *parts, f"{sent / 1e6:.1f}", f"{8 * sent / MODEM / 60:.0f}"]
+
+
+def _sent(member: Client, query_id: str) -> int:
+    events = member.show(query_id).events
+    return sum(event.size for event in events if member.name == event.sender or member.name in event.readers)
+
+
+@contextmanager
+def started(rows: int) -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory() as name, Stack(Path(name), [every_seat()[0], *host_seats(["host"])]) as stack:
+        yield Bench(stack, rows)
+
+
+def memory() -> None:
+    rows: list[Sequence[object]] = []
+    for count in (ROWS * 3, ROWS * 10):
+        with started(count) as bench:
+            seconds, _ = bench.run("bfv")
+            own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+            rows.append((f"{count:,}", f"{seconds:.1f}", f"{largest_server(bench.stack):.0f}", f"{own:.0f}"))
+    table("A selected sum under BFV", ("Rows", "Seconds", "Largest server, MB", "Client, MB"), rows)
+
+
+def main() -> None:
+    memory()
+    peer, rows = peer_seconds(), []
+    with started(ROWS) as bench:
+        for name, run, stock, target in (
+            ("BFV", partial(bench.run, "bfv"), False, 1000),
+            ("Paillier, no optimisation", partial(bench.run, streamed=False), False, 15),
+            ("Streamed", bench.run, False, 15),
+            ("Precomputed", partial(bench.run, streamed=False), True, 150),
+            ("Both", bench.run, True, 150),
+            ("Three clients, streamed", partial(bench.run, clients=3), False, 15),
+        ):
+            if stock:
+                bench.clients[0].hosted.precompute(ROWS)
+            seconds, cells = run()
+            rows.append((name, *cells, verdict(peer / seconds, target, at_least=True)))
+    header = ("", "In all, s", "Encrypt", "Transfer", "Host", "Decrypt", "MB", "At 56 kbit/s, min", "Times faster")
+    table(f"A selected sum. python-paillier, scaled from {SAMPLE} rows: {peer:,.0f} s", header, rows)

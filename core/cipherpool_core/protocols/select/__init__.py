@@ -1,0 +1,27 @@
+"""Private selected sums over tables that their owners host in the clear. One scope is one query."""
+
+from cipherpool_core.protocols.select import admission, catalogue, host, messages
+from cipherpool_core.protocols.select.query import Query
+from cipherpool_core.runtime.protocol import Protocol
+
+SELECT = Protocol(
+    name="select",
+    servers={},
+    kinds=messages.KINDS,
+    steps=(host.deal_blinds, host.fold_chunk, host.add_chunks, host.reply),
+    admit=admission.admit,
+    explain=admission.explain,
+    compile=lambda study: None,
+    hosts=lambda study: [table.host for table in study.options(Query).hosted],
+)
+
+CATALOGUE = Protocol(
+    name="catalogue",
+    servers={},
+    kinds=(catalogue.ENQUIRY, catalogue.LISTING),
+    steps=(catalogue.list_tables,),
+    admit=catalogue.admit,
+    explain=catalogue.explain,
+    compile=lambda study: None,
+    hosts=lambda study: [study.options(catalogue.Options).host],
+)

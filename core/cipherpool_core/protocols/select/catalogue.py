@@ -1,0 +1,49 @@
+"""A client asks one host what it has. A query is then signed with those facts in it."""
+
+from collections.abc import Sequence
+
+from cipherpool_core.record import Record
+from cipherpool_core.runtime.lifecycle import Note
+from cipherpool_core.runtime.protocol import HOST, PARTY, RECIPIENT, Account, Kind, Outcome, Status, Turn, step
+from cipherpool_core.runtime.shelf import MAX_ID_BYTES, Allowance, TableFacts
+from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.study import Section, Study
+from cipherpool_core.study.fields import Name
+
+TITLE = "catalogue of a table host"
+
+
+class Options(Section):
+    host: Name
+    ids_of: Name | None = None
+
+
+class Listing(Record):
+    tables: list[TableFacts]
+    ids: list[str]
+    allowance: Allowance
+
+
+ENQUIRY = Kind("enquiry", Note, (PARTY,), (HOST,), (Status.COLLECTING,), "a request for its tables", contribution=True)
+LISTING = Kind(
+    "listing", Listing, (HOST,), (RECIPIENT,), (Status.EVALUATING,), "the tables' sizes, columns and row ids",
+    sealed=True, max_bytes=lambda terms: MAX_ID_BYTES + 10**7,
+)  # fmt: skip
+
+
+@step(HOST, Status.EVALUATING, emits=(LISTING,), last=True)
+def list_tables(turn: Turn) -> Outcome:
+    assert turn.shelf
+    tables, wanted = list(turn.shelf.tables()), (turn.scope.parameters.ids_of or "").lower()
+    ids = next((turn.shelf.ids(table) for table in tables if table.name.lower() == wanted), [])
+    return Outcome([LISTING(Listing(tables=tables, ids=ids, allowance=turn.shelf.allowance))])
+
+
+def admit(study: Study, plan: None, seats: Sequence[Seat]) -> Options:
+    if len(study.members) > 1 or study.deadline or study.privacy:
+        raise study.error(("parties",), "a catalogue has one client, no deadline and no privacy settings")
+    return study.options(Options)
+
+
+def explain(terms: Terms) -> Account:
+    return Account(f"{terms.parameters.host} tells {terms.study.parties[0]} which tables it has.", 0, [], [])
