@@ -94,9 +94,10 @@ def test_the_manifest_signs_and_runs_a_whole_study_under_gramine(tmp_path, files
         given |= {"SIMULATE_ENCLAVE": "true", "DATABASE": f"sqlite:///{tmp_path}/config/host.db"}
         environment = {**os.environ, **{f"CIPHERPOOL_{name}": value for name, value in given.items()}}
         with (log := tmp_path / "log").open("w") as stream:
-            enclave = subprocess.Popen(["gramine-direct", "keyserver"], cwd=tmp_path, env=environment, stderr=stream)
+            command = ["gramine-direct", "keyserver"]  # It sends both of a program's streams to its own output.
+            enclave = subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=stream, stderr=stream)
         try:
-            wait_for(lambda: '"ready"' in log.read_text() or enclave.poll() is not None, 600)
+            wait_for(lambda: '"ready"' in log.read_text() or enclave.poll() is not None, 240)
             assert enclave.poll() is None, log.read_text()
             inside = min(timed() for _ in range(3))
             enclave.terminate()
