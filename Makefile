@@ -3,7 +3,7 @@ CARGO := --manifest-path core/native/Cargo.toml
 NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
 
-.PHONY: help setup demo test test-integration chaos test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
+.PHONY: help setup demo test test-integration test-slow chaos test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -32,6 +32,9 @@ test-integration: setup ## Run the service tests on real PostgreSQL and Redis, w
 	scripts/backends
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --integration --durations 15 \
 		tests/integration $(addprefix tests/services/test_,$(addsuffix .py,ledger collection login))
+
+test-slow: setup ## Run a study under prefhe-aes at full security, through a crash: 10 minutes, 10 GB of memory
+	$(BIN)/pytest -s --slow tests/slow
 
 chaos: setup ## Run the fault test at length; FAULTS=200 and SEED=0 by default
 	scripts/backends

@@ -17,6 +17,7 @@ NAMES = (
     "stored",
     "custody",
     "selected",
+    "aes",
     "join",
     "multiplication",
     "libraries",

@@ -68,5 +68,5 @@ def measure(protocol: str) -> None:
 
 def main() -> None:
     for name, protocol in PROTOCOLS.items():
-        if not protocol.stores and name not in CHARTERS:  # Those are not studies that end.
+        if not (protocol.stores or protocol.stages or name in CHARTERS):  # Those never end, or take minutes each.
             measure(name)

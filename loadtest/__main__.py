@@ -22,7 +22,7 @@ from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
 from cipherpool_core.runtime.terms import Seat
 from harness.backends import Backends
 from loadtest import workload
-from loadtest.plan import PLAN_VARIABLE, SCHEMES, USERS, Plan, Step
+from loadtest.plan import ON_REQUEST, PLAN_VARIABLE, SCHEMES, USERS, Plan, Step
 
 HERE = Path(__file__).parent
 UNLIMITED = {"rate": 10**6, "bulk_rate": 10**6, "open_studies": 10**6}
@@ -30,7 +30,9 @@ UNLIMITED = {"rate": 10**6, "bulk_rate": 10**6, "open_studies": 10**6}
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m loadtest", description=__doc__)
-    parser.add_argument("--scenario", nargs="+", choices=USERS, default=list(USERS), help="default: all")
+    parser.add_argument(
+        "--scenario", nargs="+", choices=USERS | ON_REQUEST, default=list(USERS), help="default: all but prefhe-aes"
+    )
     parser.add_argument("--transport", nargs="+", choices=SCHEMES, default=list(SCHEMES), help="default: both")
     parser.add_argument("--users", nargs="+", type=int, help=f"a step for each number; default: {USERS}")
     parser.add_argument("--seconds", type=float, default=4, help="of each step; default: 4")
@@ -42,7 +44,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def make_plan(options: argparse.Namespace, stack: Stack, backends: Backends, results: Path) -> Plan:
-    users = {scenario: options.users or USERS[scenario] for scenario in options.scenario}
+    users = {scenario: options.users or (USERS | ON_REQUEST)[scenario] for scenario in options.scenario}
     stack.enrol(workload.PARTIES)
     guests = [f"guest{number}" for number in range(max(users.get("login", [0])))]
     processes = defaultdict(list)
@@ -68,6 +70,7 @@ def run_locust(locustfile: Path, plan: Plan, html: Path) -> int:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("LOCUST_")}
     environment[PLAN_VARIABLE] = plan.model_dump_json()
     limit = sum(map(len, plan.users.values())) * len(plan.urls) * (2 * plan.seconds + 30) + workload.WAIT
+    limit += sum(1800 * sum(plan.users.get(scenario, ())) * len(plan.urls) for scenario in ON_REQUEST)
     locust = subprocess.Popen(command, cwd=HERE.parent, env=environment, stdout=sys.__stderr__, start_new_session=True)
     try:
         return locust.wait(limit)

@@ -18,6 +18,9 @@ USERS = {
 }
 """The scenarios, and the numbers of users that each steps through by default."""
 
+ON_REQUEST = {"prefhe-aes": [1]}
+"""One operation takes minutes."""
+
 SCHEMES = {"REST": "http", "gRPC": "grpc"}
 
 

@@ -15,7 +15,7 @@ from locust.exception import StopUser
 from cipherpool import Client, Device
 from loadtest import workload
 from loadtest.parties import Parties
-from loadtest.plan import Plan
+from loadtest.plan import ON_REQUEST, Plan
 from loadtest.workload import PARTIES, ROWS, WAIT, Row, check
 
 Operation = Callable[[], None]
@@ -101,13 +101,14 @@ class StudyUser(CheckingUser):
 
         crowd = [_parties(plan.homes, number) for number in range(users)]
         for parties in crowd:
-            if (parties, cls.scenario) not in _warm:  # A first study loads the protocol's libraries.
+            if (parties, cls.scenario) not in _warm and cls.scenario not in ON_REQUEST:
                 _warm.add((parties, cls.scenario))
                 cls.record(environment, f"{cls.scenario}, warming up", partial(study, parties))
         yield [partial(study, parties) for parties in crowd]
 
 
 _warm: set[tuple[Parties, str]] = set()
+"""A first study loads the protocol's libraries, and is not timed."""
 
 
 @cache

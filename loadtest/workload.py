@@ -34,6 +34,7 @@ def study(protocol: str, parties: Sequence[str] = PARTIES, max_rows: int = ROWS)
         "prefhe": {"servers": {"keyserver": {"operator": "keyserver-operator"}}},
         "prefhe-sgx": {"servers": {"keyserver": {"operator": ENCLAVE}}, "enclave": {"simulated": True}},
     }
+    own["prefhe-aes"] = own["prefhe"]
     return own.get(protocol, {}) | {
         "name": "load",
         "protocol": protocol,

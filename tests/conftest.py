@@ -14,12 +14,14 @@ _serial = itertools.count()
 def pytest_addoption(parser):
     parser.addoption("--integration", action="store_true", help="Run the servers on PostgreSQL and Redis.")
     parser.addoption("--cluster", action="store_true", help="Test the chart on the cluster that KUBECONFIG names.")
+    parser.addoption("--slow", action="store_true", help="Run a study under prefhe-aes, at full security.")
     parser.addoption("--faults", type=int, default=20, help="The fewest faults that the fault test injects.")
     parser.addoption("--seed", type=int, default=0, help="For the fault test.")
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name in ("integration", "cluster") and not config.getoption(collection_path.name)) or None
+    name = collection_path.name
+    return (name in ("integration", "cluster", "slow") and not config.getoption(name)) or None
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""BFV with proxy re-encryption. This is the only module that calls OpenFHE.
+"""BFV with proxy re-encryption. Only this module and deep_bfv.py call OpenFHE.
 
 No call releases the GIL, and a malformed blob can abort the process, so servers use it in workers only.
 """
@@ -74,8 +74,9 @@ PRIMES = (
 """Plaintext moduli: the largest primes below 2^31 that allow packing. Wider ones decrypt wrongly once
 flooded, so wide values use several side by side."""
 
-MAX_MODULUS_BITS = {8192: 218, 16384: 438, 32768: 881}
-"""By ring degree, for 128-bit classical security with a ternary secret (HomomorphicEncryption.org)."""
+MAX_MODULUS_BITS = {8192: 218, 16384: 438, 32768: 881, 65536: 1747}
+"""By ring degree, for 128-bit classical security with a ternary secret (HomomorphicEncryption.org, and for the
+last, OpenFHE's table)."""
 
 
 @cache
@@ -106,7 +107,6 @@ class Context:
         wanted = fhe.CCParamsBFVRNS()
         wanted.SetPlaintextModulus(prime)
         wanted.SetSecurityLevel(fhe.HEStd_128_classic)
-        wanted.SetKeySwitchTechnique(fhe.BV)
         # The default technique drops towers as it sees fit, which spends the room between the noise and the flood.
         wanted.SetMultiplicationTechnique(fhe.HPSPOVERQ)
         wanted.SetScalingModSize(suite.tower_bits)
@@ -114,13 +114,22 @@ class Context:
         if suite.floods:
             wanted.SetMultipartyMode(fhe.NOISE_FLOODING_MULTIPARTY)
         self.prime, self.suite = prime, suite
+        self._choose(wanted)
         self._cc = fhe.GenCryptoContext(wanted)
         for feature in (fhe.PKE, fhe.KEYSWITCH, fhe.LEVELEDSHE, fhe.PRE, fhe.MULTIPARTY):
             self._cc.Enable(feature)
-        ring, bits = self._cc.GetRingDimension(), int(self._cc.GetModulus()).bit_length()
+        ring, (towers, bits) = self._cc.GetRingDimension(), self._modulus()
         check_security(ring, bits)
-        if (ring, round(bits / suite.tower_bits)) != (suite.ring, suite.towers):
+        if (ring, towers) != (suite.ring, suite.towers):
             raise UnavailableError("This build of OpenFHE picks parameters that Cipherpool has not tested.")
+
+    def _choose(self, wanted: Any) -> None:
+        wanted.SetKeySwitchTechnique(library().BV)
+
+    def _modulus(self) -> tuple[int, int]:
+        """A ciphertext's towers, and the bits that count for security."""
+        bits = int(self._cc.GetModulus()).bit_length()
+        return round(bits / self.suite.tower_bits), bits
 
     def key_pair(self) -> tuple[PublicKey, SecretKey]:
         pair = self._cc.KeyGen()
@@ -163,7 +172,7 @@ class Context:
     def relinearisation_key(self, key: SecretKey) -> ReKey:
         self._cc.EvalMultKeyGen(key)
         try:
-            return ReKey(self._cc.GetEvalMultKeyVector(_tag(key))[0])
+            return ReKey(self._cc.GetEvalMultKeyVector(tag(key))[0])
         finally:
             library().ClearEvalMultKeys()
 
@@ -174,8 +183,8 @@ class Context:
         finally:
             library().ClearEvalMultKeys()
 
-    def shrink(self, ciphertext: Ciphertext, towers: int) -> Ciphertext:
-        """It can then only be decrypted."""
+    def shrink(self, ciphertext: Ciphertext, towers: int = 1) -> Ciphertext:
+        """The paper's dimension reduction. It can then only be decrypted."""
         return Ciphertext(self._cc.Compress(ciphertext, towers))
 
     def flood(self, ciphertext: Ciphertext, key: PublicKey, mask: Slots | None = None) -> Ciphertext:
@@ -185,7 +194,7 @@ class Context:
         of an all-zero ciphertext, under any key, is pure flooding noise.
         """
         noise = self._cc.MultipartyDecryptMain([self._cc.EvalSub(ciphertext, ciphertext)], self._any_key)[0]
-        noise.SetKeyTag(_tag(ciphertext))
+        noise.SetKeyTag(tag(ciphertext))
         fresh = self.encrypt(key, np.zeros(1, dtype=np.int64) if mask is None else mask)
         return self.add(self.add(ciphertext, fresh), noise)
 
@@ -195,9 +204,9 @@ class Context:
 
     def uniform(self, count: int, low: int = 0) -> Slots:
         """Uniform in `low..prime - 1`, from the operating system, by rejection."""
-        values = np.empty(0, dtype=np.int64)
+        values, spare = np.empty(0, dtype=np.int64), 32 - self.prime.bit_length()
         while len(values) < count:
-            drawn = np.frombuffer(os.urandom(4 * count), dtype=np.uint32).astype(np.int64) >> 1
+            drawn = np.frombuffer(os.urandom(4 * count), dtype=np.uint32).astype(np.int64) >> spare
             values = np.concatenate([values, drawn[(drawn >= low) & (drawn < self.prime)]])
         return values[:count]
 
@@ -209,25 +218,25 @@ class Context:
 
     def load_rekey(self, blob: bytes, target: PublicKey) -> ReKey:
         key = self._load(library().DeserializeEvalKeyString, blob, "switching key")
-        if _tag(key) != _tag(target):
+        if tag(key) != tag(target):
             raise VerificationError("A switching key is not for its recipient.")
         return ReKey(key)
 
     def load_ciphertext(
-        self, blob: bytes, under: PublicKey | SecretKey | Ciphertext | None, factors: int = 1
+        self, blob: bytes, under: PublicKey | SecretKey | Ciphertext | None, factors: int = 1, shrunk: bool = False
     ) -> Ciphertext:
         """It may be the product of up to this many `factors`, and not relinearised."""
         ciphertext = self._load(library().DeserializeCiphertextString, blob, "ciphertext")
-        if (under and _tag(ciphertext) != _tag(under)) or not 2 <= ciphertext.NumberCiphertextElements() <= factors + 1:
+        if (under and tag(ciphertext) != tag(under)) or not 2 <= ciphertext.NumberCiphertextElements() <= factors + 1:
             raise VerificationError("A ciphertext is not under this study's key.")
-        if factors == 1 and len(blob) < self.suite.ciphertext_bytes - _HEADER:
+        if factors == 1 and not shrunk and len(blob) < self.suite.ciphertext_bytes - _HEADER:
             raise VerificationError("A ciphertext has a smaller modulus than this study's.")
         return Ciphertext(ciphertext)
 
-    def _plaintext(self, slots: Slots) -> Any:
+    def _plaintext(self, slots: Slots, level: int = 0) -> Any:
         half = self.prime // 2
         encode = self._cc.MakePackedPlaintext if self.suite.packs_slots else self._cc.MakeCoefPackedPlaintext
-        return encode((slots + half) % self.prime - half)
+        return encode((slots + half) % self.prime - half, 1, level)
 
     def _load(self, parse: Any, blob: bytes, what: str) -> Any:
         fhe = library()
@@ -260,5 +269,5 @@ def dump_secret_key(key: SecretKey) -> bytes:
     return bytes(library().Serialize(key, library().BINARY))
 
 
-def _tag(item: Any) -> str:
+def tag(item: Any) -> str:
     return str(item.GetKeyTag())

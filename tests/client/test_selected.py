@@ -6,6 +6,7 @@ import sys
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from cipherpool import Home, TableHost
@@ -37,7 +38,11 @@ def test_weights_as_people_save_them(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "weighted", "words"),
     [
-        ("1\n1,234", False, "line 2: '1,234' is not a row number"),
+        ("1\n1,234", False, "line 2: '1,234' looks like a number with a thousands"),
+        ("1,001", True, "thousands"),
+        ("l2\n13", False, "line 1"),
+        ("7,NA\n2,3", True, "line 1"),
+        ("row\n", False, "picks no rows"),
         ("1.000", False, "not a row number"),
         ("1\nrow", False, "line 2"),
         ("4\n\n4", False, "line 3: 4 is picked twice"),
@@ -52,8 +57,13 @@ def test_a_doubtful_line_is_refused(tmp_path, content, weighted, words):
 
 def test_picks_become_places():
     tables = [("account", ["a", "b"]), ("account", ["c", "a"])]
-    chosen = picks.by_id({"Account": 1, " a": -4, "c": 2}, [2, 2], tables.__getitem__)
+    chosen = picks.by_id({" a": -4, "c": 2}, [2, 2], tables.__getitem__)
     assert (chosen.rows.tolist(), chosen.weights.tolist()) == ([0, 2, 3], [-4, 2, -4])
+    assert picks.by_id(picks.parse_picks("Account\nb", "", True, False), [2, 2], tables.__getitem__).rows == [1]
+    with pytest.raises(InputError, match="header, or an id"):
+        picks.by_id(picks.parse_picks("ID\nFR", "", True, False), [2], lambda at: ("country", ["FR", "ID"]))
+    with pytest.raises(InputError, match="as a list"):
+        picks.by_id(pd.DataFrame({"account": ["a"]}), [2, 2], tables.__getitem__)
     with pytest.raises(InputError, match="No table has the id 'z'"):
         picks.by_id(["a", "z"], [2, 2], tables.__getitem__)
     for bad, words in (
@@ -77,6 +87,7 @@ def test_a_table_is_stored_exactly_or_not_at_all(tmp_path):
     assert folder.ids(facts) == ["k1", "k2", "k3"]
     for rows, words in (
         ([{"id": "a", "x": 1}, {"id": "a", "x": 2}], "same id"),
+        ([{"id": "a", "x": "1.234"}, {"id": "b", "x": "750"}], "two ways"),
         ([{"id": None, "x": 1}], "no id"),
         ([{"id": "a", "x": "soon"}], "soon"),
         ([{"id": "a", "x": Decimal(1) / 3}], "decimal places"),

@@ -11,7 +11,7 @@ CHART = Path(__file__).parents[2] / "deploy/helm/cipherpool"
 EVERYTHING = {
     "servers": {
         "auth": {"autoscaling": {"by": "cpu"}, "settings": {"STORAGE_BYTES": 50_000_000_000}},
-        "evaluator": {"autoscaling": {"by": "queue"}},
+        "evaluator": {"autoscaling": {"by": "queue"}, "heavy": {"replicas": 2}},
         "enclave": {"role": "keyserver", "operator": "x", "sgx": {"image": "e", "aesmImage": "a", "pccs": "https://p"}},
         "bank": {"role": "table-host", "operator": "bank", "tablesClaim": "accounts"},
         "aggregator-3": {"role": "aggregator", "operator": "acme", "keysSecret": "k", "encryptionSecret": "e"},
@@ -80,6 +80,20 @@ def test_an_enclave_gets_an_sgx_node_its_devices_and_aesm():
     assert (aesm["name"], aesm["resources"]["limits"]["sgx.intel.com/provision"]) == ("aesmd", 1)
     assert {} in rendered["NetworkPolicy", "cipherpool-enclave"]["spec"]["egress"]
     assert "sgx" not in json.dumps(rendered["Deployment", "cipherpool-keyserver"])
+
+
+def test_heavy_jobs_get_pods_of_their_own():
+    def pool(rendered, name):
+        spec = rendered["Deployment", name]["spec"]
+        (server,) = spec["template"]["spec"]["containers"]
+        settings = {x["name"].removeprefix("CIPHERPOOL_"): x["value"] for x in server["env"]}
+        sizes = [settings[key] for key in ("WORKERS", "HEAVY_WORKERS", "TAKES_HEAVY")]
+        return *sizes, spec.get("replicas"), server["resources"]["limits"]["memory"]
+
+    rendered = objects(EVERYTHING)
+    assert pool(rendered, "cipherpool-evaluator-heavy") == ("0", "1", "true", 2, "8Gi")
+    assert pool(rendered, "cipherpool-evaluator") == ("1", "0", "true", None, "4Gi")
+    assert pool(objects({}), "cipherpool-evaluator")[2] == "false"
 
 
 def test_external_backends_leave_the_bundled_ones_out():

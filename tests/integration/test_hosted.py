@@ -63,7 +63,9 @@ def test_two_clients_and_two_hosts_from_the_command_line(stack, cast, tmp_path):
     with subprocess.Popen(list(command), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as lead:
         joined = cli(*bob, "select", "--join", lead.stderr.readline().split()[-1], *picked)
         assert joined == lead.stdout.read() == "count,sum,weighted_sum\n3,918552.75,1836267.00\n"
-    assert cast["ann"].hosted.precompute(0) == 0
+    hosted = cast["ann"].hosted
+    assert hosted.precompute(0) == 20  # A key that serves other queries must not decrypt for partners.
+    assert (hosted.select("h2/b", "balance", [1, 3]).rows, hosted.precompute(0)) == (((2, 800, 400, 20000),), 0)
     assert cast["bob"].hosted.catalogue("h2").queries_left == 48
     assert b"91827325" not in everything(stack, "auth") + stack.roles["h1"].log.read_bytes()
 

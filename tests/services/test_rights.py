@@ -32,6 +32,8 @@ FORMS = [
     {"protocol": "outsourced", "parties": ["north"], "recipients": ["north"]},
     {"custody": {"holders": ["h1", "h2"], "threshold": 2}},
     {"protocol": "prefhe-sgx", "enclave": {"simulated": True}, "evaluate": "evaluator"},
+    {"protocol": "prefhe-aes"},
+    {"protocol": "prefhe-aes", "release": "reencrypt"},
 ]
 SECRET = {"name": "s", "protocol": "secret", "parties": ["north"], "custody": {"holders": ["h1"], "threshold": 1}}
 HOSTED = [{"host": x, "table": "t", "version": "0" * 16, "rows": 1, "places": 0, "bits": 16} for x in ("t1", "t2")]

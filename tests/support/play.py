@@ -120,7 +120,7 @@ class Play:
         """One job from the server's real ledger."""
         ledger = self.ledgers[name]
         ledger.receive(self.scope.id, self.scope, self.log)
-        if not (job := ledger.claim(60)):
+        if not (job := ledger.claim(60) or ledger.claim(60, heavy=True)):
             return False
         inbox = steps.fetch_inbox(
             self.scope, job.step, self.keys[name], job.inbox, lambda m: self.bodies[m.envelope.id]
@@ -147,7 +147,8 @@ class Play:
             if step.name not in self.kept[name]:
                 self.run(name, step, rows)
                 self.serve()
-        self.run(name, last, rows if isinstance(rows, Rows) else Rows(vector=rows), Unit(part=self.next_batch(name)))
+        round = self.progress.round * bool(self.scope.rounds)
+        self.run(name, last, rows if isinstance(rows, Rows) else Rows(vector=rows), Unit(round, self.next_batch(name)))
 
     def answer(self, tables):
         """From each party's rows, as mappings."""

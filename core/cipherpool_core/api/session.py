@@ -145,10 +145,12 @@ class Session:
 
     def download(self, message: Message) -> bytes:
         """The body, unverified: `steps.unwrap` checks it."""
-        scope, sequence, chunks = message.envelope.scope, message.sequence, []
+        return b"".join(self.chunks(message))
+
+    def chunks(self, message: Message) -> Iterator[bytes]:
+        scope, sequence = message.envelope.scope, message.sequence
         for index in range(m.chunk_count(message.envelope.size)):
-            chunks.append(self.call(op.GET_CHUNK, m.GetChunkRequest(scope=scope, sequence=sequence, index=index)).data)
-        return b"".join(chunks)
+            yield self.call(op.GET_CHUNK, m.GetChunkRequest(scope=scope, sequence=sequence, index=index)).data
 
     def _login(self, invite: bytes) -> m.LoginReply:
         offer = self.transport.call(op.CHALLENGE, m.ChallengeRequest(root=self.identity.root), "", CALL_TIMEOUT)

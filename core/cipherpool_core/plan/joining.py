@@ -31,6 +31,16 @@ class Wire(NamedTuple):
 
     by_row: bool = False
 
+    def largest(self, plan: Plan, rows: int) -> int:
+        """In size, of its sum over this many rows."""
+
+        def of(atom: Atom) -> int:
+            if atom.form != "value" or atom.expression is None:
+                return 1
+            return max(-atom.expression.bounds.low, atom.expression.bounds.high, len(plan.ranks), 1)
+
+        return rows * sum(abs(weight) * math.prod(map(of, monomial)) for monomial, weight in self.polynomial.terms)
+
 
 def _side_of(node: Expr) -> str | None:
     tables = {column.table for column in node.columns}

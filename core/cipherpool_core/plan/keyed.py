@@ -1,7 +1,6 @@
 """A party's table in a join: its rows by key, and the value of each of its wires in every slot."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -71,8 +70,7 @@ class KeyedRows:
         """`slots` holds the slot of each of `keys`."""
         join, most = self._join, self._join.repeats(self._source, self._by_row)
         terms = wire.polynomial.terms
-        largest = most * sum(abs(weight) * math.prod(map(self._largest, monomial)) for monomial, weight in terms)
-        kind: Any = np.int64 if largest < 2**63 else object
+        kind: Any = np.int64 if wire.largest(self._plan, most) < 2**63 else object
         values = np.zeros(len(self._index), kind)
         for monomial, weight in terms:
             term = np.full(len(self._index), weight, kind)
@@ -95,11 +93,6 @@ class KeyedRows:
         assert atom.expression is not None
         values, valid = self._columns[atom.expression]
         return values if atom.form == "value" else valid if atom.form == "valid" else valid & (values == atom.code)
-
-    def _largest(self, atom: Atom) -> int:
-        if atom.form != "value" or atom.expression is None:
-            return 1
-        return max(-atom.expression.bounds.low, atom.expression.bounds.high, len(self._plan.ranks), 1)
 
     def _number_keys(self) -> None:
         numbers: dict[tuple[object, ...], int] = {}

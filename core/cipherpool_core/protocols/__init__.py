@@ -2,6 +2,7 @@
 
 from cipherpool_core.protocols.outsourced import OUTSOURCED
 from cipherpool_core.protocols.prefhe import PREFHE
+from cipherpool_core.protocols.prefhe_aes import PREFHE_AES
 from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.protocols.prio import PRIO
 from cipherpool_core.protocols.secret import SECRET
@@ -10,7 +11,8 @@ from cipherpool_core.protocols.unlynx import UNLYNX
 from cipherpool_core.runtime.protocol import HOLDER, HOST
 
 PROTOCOLS = {
-    protocol.name: protocol for protocol in (PREFHE, PREFHE_SGX, PRIO, UNLYNX, OUTSOURCED, SECRET, CATALOGUE, SELECT)
+    protocol.name: protocol
+    for protocol in (PREFHE, PREFHE_AES, PREFHE_SGX, PRIO, UNLYNX, OUTSOURCED, SECRET, CATALOGUE, SELECT)
 }
 
 COUNTED = {role: counts for protocol in PROTOCOLS.values() for role, counts in protocol.servers.items()}
@@ -18,6 +20,8 @@ COUNTED = {role: counts for protocol in PROTOCOLS.values() for role, counts in p
 
 ROLES = (*COUNTED, HOLDER, HOST)
 """With those that take part only where they are named."""
+
+HEAVY_STEPS = {step.name: step.role for protocol in PROTOCOLS.values() for step in protocol.steps if step.heavy}
 
 
 def module_of(role: str) -> str:

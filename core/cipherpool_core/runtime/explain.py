@@ -54,6 +54,7 @@ def explain(terms: Terms) -> Explanation:
             *["At least one server must draw its noise honestly, and keep it from the recipients."] * bool(terms.noise),
             _gateways_power(terms),
         ],
+        **account.sections,
         "Warnings": [*_repetition(terms), *account.warnings],
         "What leaves a party's machine": [
             f"About {size(account.upload_bytes)}{account.upload_unit}, encrypted. Columns that the study does not "
@@ -102,6 +103,8 @@ def _closing(terms: Terms) -> str:
             f"The parties upload their rows once. Recipients may then ask the {more} in the study at any time, and "
             "any other that every contributor approves, until its proposer closes it. The first question fixes the rows"
         )
+    elif terms.rounds > 1:
+        text += f" to each of its {terms.rounds} rounds, one after another. Each round has an answer"
     elif study.quorum < len(study.parties):
         text += f", or when its proposer closes it with {counted(study.quorum, 'contribution')} or more"
     if study.deadline:

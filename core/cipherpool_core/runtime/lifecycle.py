@@ -81,6 +81,10 @@ REFUSAL = Kind(
     "refusal", Note, (SERVER,), MEMBERS, (Status.COLLECTING,), "why a request failed",
     per=Per.BATCH, used=lambda terms: terms.protocol.stores,
 )  # fmt: skip
+PROGRESS = Kind(
+    "progress", Note, (SERVER,), EVERYONE, UNDER_WAY, "that a stage of the work is done",
+    per=Per.STAGE, used=lambda terms: bool(terms.protocol.stages),
+)  # fmt: skip
 
 
 class Question(Record):
@@ -140,7 +144,7 @@ class Progress(Record):
 
     consents: tuple[str, ...] = ()
     granted: tuple[int, ...] = ()
-    """The rounds whose questions may be answered."""
+    """The rounds whose questions may be answered, or to which every party has contributed."""
 
     digests: dict[str, bytes] = Field(default_factory=dict)
     """Under custody, of each party's last contribution."""
@@ -198,6 +202,12 @@ def _contribute(scope: Scope, progress: Progress, envelope: Envelope) -> Progres
     if envelope.part > MAX_REVISIONS:
         raise LimitError(f"A party may revise its contribution at most {MAX_REVISIONS} times.")
     counted = {**progress.counted, envelope.sender: envelope.part}
+    if scope.rounds:
+        if envelope.round != progress.round:
+            raise StateError(f"The study is at round {progress.round + 1}, and the {envelope} is for another.")
+        if len(counted) == len(scope.study.parties):
+            progress = progress.but(round=progress.round + 1, granted=(*progress.granted, progress.round))
+            counted = counted if progress.round == scope.rounds else {}
     closes = _closes(scope) and not scope.takes_questions and len(counted) == len(scope.study.parties)
     status = Status.EVALUATING if closes else Status.COLLECTING
     digests = {**progress.digests, envelope.sender: envelope.digest} if is_guarded(scope) else {}
@@ -346,6 +356,7 @@ _EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
     VETO: lambda scope, progress, envelope: _lose(scope, progress, _deciding(scope, progress, envelope)),
     ATTESTATION: _attest,
     REFUSAL: lambda scope, progress, envelope: progress,
+    PROGRESS: lambda scope, progress, envelope: progress,
 }
 
 
@@ -366,7 +377,7 @@ def may_read(scope: Scope, envelope: Envelope, name: str) -> bool:
 
 
 def _in_place(scope: Scope, kind: Kind[Any], envelope: Envelope) -> bool:
-    has_rounds = kind.per is not Per.STUDY and (scope.series or scope.takes_questions)
+    has_rounds = kind.per is not Per.STUDY and (scope.series or scope.grants_rounds)
     if envelope.scope != scope.id or (envelope.round and not has_rounds):
         return False
     if kind.opens_batch:
@@ -403,8 +414,8 @@ def advance(scope: Scope, progress: Progress, envelope: Envelope, now: datetime)
         raise StateError("The gateway ended a window early.")
     if kind.with_approval and envelope.sender in progress.approved:
         raise StateError(f"The {envelope} comes after that member's approval.")
-    answers = scope.takes_questions and kind.per is Per.ROUND and scope.holds(envelope.sender, SERVER)
+    answers = scope.grants_rounds and kind.per is Per.ROUND and scope.holds(envelope.sender, SERVER)
     if answers and envelope.round not in progress.granted:
-        raise ForbiddenError(f"The {envelope} is about a question that has not been approved.")
+        raise ForbiddenError(f"The {envelope} is about a question that has not been approved, or an open round.")
     effect = _contribute if kind.contribution else _open_batch if kind.opens_batch else _EFFECTS.get(kind)
     return effect(scope, progress, envelope) if effect else progress

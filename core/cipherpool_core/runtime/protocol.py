@@ -98,7 +98,8 @@ class Kind(Generic[Body]):
     """A party's input. Its part numbers the revision, and the latest one counts."""
 
     slices: Callable[[Terms], int] = lambda terms: 1
-    """Contributions are dealt round among this many parts, so that several workers share them."""
+    """Contributions are dealt round among this many parts, so that several workers share them. For `Need.PARTS`, it
+    is how many there are."""
 
     per: Per = Per.STUDY
     most_batches: Callable[[Terms], int] = lambda terms: 0
@@ -125,6 +126,9 @@ class Kind(Generic[Body]):
 
     dealt: bool = True
     """If it opens a batch and is sealed, every reader gets one. If not, the batch is for one reader alone."""
+
+    bulky: bool = False
+    """A server keeps its body on disk between steps, and opens it only when a step looks at it."""
 
     @property
     def opens_batch(self) -> bool:
@@ -165,8 +169,11 @@ class Need(Enum):
     CUSTODIAN = "custodian"
     """Wait for the one from this holder's own custodian, and take all that have come."""
 
+    PARTS = "parts"
+    """Wait for all its parts, which serve every round. They go by their numbers, as those that are cited."""
+
     QUORUM = "quorum"
-    """The contributions that counted when the study closed, in the slice that has the step's part."""
+    """The contributions that counted when the study or the round closed, in the slice that has the step's part."""
 
 
 Needs = Mapping[Kind[Any], Need]
@@ -318,6 +325,9 @@ class Step:
     gate: Gate | None = None
     """A server, whose name it is given, also waits for this to hold."""
 
+    heavy: bool = False
+    """It takes minutes and gigabytes, and goes to a pool of its own. No light step may have its name."""
+
     @property
     def releases(self) -> bool:
         return any(RECIPIENT in kind.readers for kind in self.emits)
@@ -341,8 +351,10 @@ def step(
     parts: Callable[[Terms], range] = lambda terms: range(1),
     when: Callable[[Terms], bool] | None = None,
     gate: Gate | None = None,
+    heavy: bool = False,
 ) -> Callable[[Run], Step]:
-    return lambda run: Step(run.__name__, role, status, run, needs or {}, after, emits, per, last, parts, when, gate)
+    rest = (after, emits, per, last, parts, when, gate, heavy)
+    return lambda run: Step(run.__name__, role, status, run, needs or {}, *rest)
 
 
 @dataclass(frozen=True)
@@ -360,7 +372,7 @@ class Account:
 
     also_revealed: Sequence[str] = ()
     sections: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Where there is no plan to derive them from: who learns what."""
+    """More of them. Where there is no plan to derive it from, who learns what."""
 
 
 @dataclass(frozen=True)
@@ -428,6 +440,12 @@ class Protocol:
 
     custody: Callable[[Study], Custody | None] = lambda study: None
     """Set where share holders take part, besides `servers`."""
+
+    rounds: Callable[[Terms], int] = lambda terms: 0
+    """Set where every party contributes to each of this many rounds, one after another."""
+
+    stages: int = 0
+    """Set where a server reports its progress, in this many."""
 
     hosts: Callable[[Study], Sequence[str]] = lambda study: ()
     """The table hosts that take part, by name."""

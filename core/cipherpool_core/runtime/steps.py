@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from cipherpool_core.errors import StudyFailedError, TrustError, VerificationError, blame
@@ -11,7 +12,7 @@ from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.enclave import Channel, Evidence, Platform, Verify, report_data
-from cipherpool_core.runtime.envelope import Address, Message, Parcel
+from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
 from cipherpool_core.runtime.lifecycle import ATTESTATION, FINISHED, Note, Progress
 from cipherpool_core.runtime.protocol import Draft, Kind, Need, Per, Release, Status, Step, Turn
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
@@ -30,6 +31,28 @@ class Unit(NamedTuple):
 
 WHOLE = Unit()
 
+Stowed = tuple[Envelope, bytes | Callable[[], bytes]]
+"""A bulky body may be left where it is, with a way to read it."""
+
+
+class _Opened(Mapping[str, Record]):
+    """The messages of one kind. A bulky one is opened afresh each time, and not held."""
+
+    def __init__(self) -> None:
+        self.bodies: dict[str, Record | Callable[[], Record]] = {}
+
+    def __getitem__(self, key: str) -> Record:
+        return body if isinstance(body := self.bodies[key], Record) else body()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.bodies
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.bodies)
+
+    def __len__(self) -> int:
+        return len(self.bodies)
+
 
 @dataclass(frozen=True, repr=False)
 class Task:
@@ -39,7 +62,7 @@ class Task:
     step: str
     unit: Unit
     progress: Progress
-    inbox: Sequence[Parcel]
+    inbox: Sequence[Stowed]
     kept: Mapping[str, Mapping[int, bytes | None]] = field(default_factory=dict)
     replayed: Collection[bytes] = ()
     rows: Rows | None = None
@@ -84,6 +107,12 @@ def select_inbox(
             if (party := scope.study.parties[unit.part]) not in senders:
                 return None
             found = found[: senders.index(party) + 1]
+        elif need is Need.PARTS:
+            found = [m for m in found if m.envelope.round == 0 and m.envelope.part < kind.slices(scope)]
+            if len(found) < kind.slices(scope):
+                return None
+        elif need is Need.QUORUM and kind.per is Per.ROUND:
+            found = list({m.envelope.sender: m for m in found if m.envelope.round == unit.round}.values())
         elif need is Need.QUORUM:
             slices = kind.slices(scope)
             dealt = set(scope.study.parties[unit.part % slices :: slices]) & progress.counted.keys()
@@ -104,8 +133,12 @@ def select_inbox(
 
 
 def fetch_inbox(
-    scope: Scope, step: Step, identity: Identity, inbox: Sequence[Message], download: Callable[[Message], bytes]
-) -> list[Parcel]:
+    scope: Scope,
+    step: Step,
+    identity: Identity,
+    inbox: Sequence[Message],
+    download: Callable[[Message], bytes | Callable[[], bytes]],
+) -> list[Stowed]:
     """The bodies of a selected inbox. Of the messages that may be cited, only those that are."""
     kinds = lifecycle.kinds(scope)
     citable = {kind.name for kind, need in step.needs.items() if need is Need.CITED}
@@ -165,9 +198,9 @@ def wrap(
     return parcels
 
 
-def unwrap(scope: Scope, identity: Identity | None, parcel: Parcel, channel: Channel | None = None) -> Record | None:
+def unwrap(scope: Scope, identity: Identity | None, parcel: Stowed, channel: Channel | None = None) -> Record | None:
     """None if the kind is untrusted and its sender signed a body that cannot be read."""
-    envelope, body = parcel
+    envelope, body = parcel[0], parcel[1]() if callable(parcel[1]) else parcel[1]
     kind = lifecycle.authorise(scope, envelope)
     envelope.check_body([body])
     opener = _attested(channel).identity if _is_enclave(scope, envelope.to) else identity
@@ -210,13 +243,16 @@ def run(task: Task, identity: Identity) -> Done:
     scope = open_scope(task.study, task.study.id)
     step, name = step_named(scope, task.step), scope.name_of(identity)
     channel = open_channel(scope, name, task)
-    inbox: dict[str, dict[str, Record]] = {kind.name: {} for kind in step.needs}
-    needs = {kind.name: need for kind, need in step.needs.items()}
+    inbox = {kind.name: _Opened() for kind in step.needs}
+    numbered = {kind.name for kind, need in step.needs.items() if need in (Need.CITED, Need.PARTS)}
+    bulky = {kind.name for kind in step.needs if kind.bulky}
     digests: dict[str, dict[str, bytes]] = {kind.name: {} for kind in step.needs}
     for envelope, body in task.inbox:
-        digests[envelope.kind][envelope.sender] = envelope.digest
-        if (record := unwrap(scope, identity, (envelope, body), channel)) is not None:
-            inbox[envelope.kind][str(envelope.part) if needs[envelope.kind] is Need.CITED else envelope.sender] = record
+        key = str(envelope.part) if envelope.kind in numbered else envelope.sender
+        digests[envelope.kind][key] = envelope.digest
+        opening: Any = partial(unwrap, scope, identity, (envelope, body), channel)
+        if (record := opening if envelope.kind in bulky else opening()) is not None:
+            inbox[envelope.kind].bodies[key] = record
     given = (task.kept, task.replayed, *task.unit, task.rows, task.more, digests, task.now, identity)
     outcome = step.run(Turn(scope, task.progress, name, inbox, *given, task.platform, task.shelf))
 

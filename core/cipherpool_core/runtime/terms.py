@@ -66,6 +66,15 @@ class Terms:
         return self.protocol.series(self)
 
     @cached_property
+    def rounds(self) -> int:
+        return self.protocol.rounds(self)
+
+    @property
+    def grants_rounds(self) -> bool:
+        """Whether a round opens to the servers only by its members' signatures."""
+        return self.takes_questions or bool(self.rounds)
+
+    @cached_property
     def takes_questions(self) -> bool:
         return self.protocol.standing(self) is not None
 

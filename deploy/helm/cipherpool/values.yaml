@@ -50,6 +50,13 @@ defaults:
   nodeSelector: {}
   # -- As in a pod's spec.
   tolerations: []
+  heavy:
+    # -- For an evaluator: pods for the jobs of `prefhe-aes`, one job each. With none, it refuses such studies.
+    replicas: 0
+    # -- Of each such pod. A job uses all its cores.
+    resources: {requests: {cpu: "2", memory: 7Gi}, limits: {memory: 8Gi}}
+    # -- Its disk, for a study's keys.
+    scratch: 8Gi
   sgx:
     # -- For a key server: the image from `make sgx-image`. It then runs in an enclave, on a node that has SGX.
     image: ""

@@ -57,7 +57,7 @@ class Gateway:
     def __init__(self, settings: GatewaySettings, own: Credentials, hosts: list[str]) -> None:
         self._settings, self._database = settings, (database := open_database(settings, own))
         self._loops, self._beat = Loops(), time.monotonic()
-        self._own = own
+        self._own, self.card = own, own.card
         self.peers = Peers(settings.peer_folder)
         self.identities = Identities(database, own, hosts, self.peers if settings.secure else None)
         self.monitor = Monitor(

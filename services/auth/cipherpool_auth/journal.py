@@ -88,11 +88,21 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
     if lifecycle.is_revision(kinds[envelope.kind]):
         inputs = chunks.c.kind.in_([name for name, kind in kinds.items() if kind.contribution])
         older = (chunks.c.sender == envelope.sender, chunks.c.envelope != envelope.id)
-        blobs.delete(mailbox.connection, chunks.c.scope == scope.id, inputs, *older)
+        closed = (  # An earlier round may still be at work.
+            message.envelope.id
+            for kind in kinds.values()
+            if kind.contribution and scope.rounds
+            for message in mailbox.of_kind(kind, None, messages.c.sender == envelope.sender)
+            if message.envelope.round
+            < (envelope.round if kinds[envelope.kind].contribution else mailbox.progress.round)
+        )
+        blobs.delete(
+            mailbox.connection, chunks.c.scope == scope.id, inputs, *older, chunks.c.envelope.not_in([*closed])
+        )
     answered = [step for step in steps.steps_of(scope, envelope.sender) if kinds[envelope.kind] in step.emits]
     unit, gone = Unit(envelope.round, envelope.part), []
     for kind in (kind for step in answered for kind in step.needs if kind.sealed and kind.per is not Per.STUDY):
-        gone += mailbox.of_kind(kind, unit, messages.c.reader == envelope.sender)
+        gone += [] if kind.bulky else mailbox.of_kind(kind, unit, messages.c.reader == envelope.sender)
     for kind in kinds.values():  # Whichever of the two comes last.
         if kind.discards and envelope.kind in (kind.name, *kind.discards) and mailbox.of_kind(kind, unit):
             gone += [message for name in kind.discards for message in mailbox.of_kind(kinds[name], unit)]
@@ -103,7 +113,7 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
 def _delete_all_but_results(mailbox: Mailbox) -> None:
     """A series keeps the windows that it has released, however it ends."""
     scope, connection = mailbox.scope, mailbox.connection
-    released = mailbox.progress.status is Status.RELEASED or scope.series
+    released = mailbox.progress.status is Status.RELEASED or scope.series or scope.rounds
     disputed = mailbox.progress.status in (Status.RELEASED, Status.FAILED)
     kinds = [kind for kind in lifecycle.kinds(scope).values() if disputed or not kind.evidence]
     kept = [kind.name for kind in kinds if RECIPIENT in kind.readers and (released or not kind.sealed)]

@@ -13,6 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from cipherpool_auth.front import front_page
 from cipherpool_auth.gateway import Call, Gateway
 from cipherpool_core.api.messages import MAX_REQUEST
 from cipherpool_core.api.operations import OPERATIONS, Access, Operation
@@ -50,6 +51,8 @@ def application(gateway: Gateway) -> FastAPI:
             description=f"Open to {operation.access.value}.",
             openapi_extra=_description(operation),
         )
+
+    app.add_api_route("/", lambda: front_page(gateway.card), include_in_schema=False)
 
     @app.exception_handler(HTTPException)
     def no_such_route(request: Request, error: HTTPException) -> Response:

@@ -30,7 +30,7 @@ class Agenda:
         for step in self._steps.values():
             for part in step.parts(self._scope) if step.per in (Per.STUDY, Per.STAGE) else ():
                 self._add_job(step, Unit(part=part))
-        if not (self._scope.series or self._scope.takes_questions):
+        if not (self._scope.series or self._scope.grants_rounds):
             self._add(Per.ROUND, WHOLE)
 
     def receive(self, envelopes: Sequence[Envelope], request: str) -> list[int]:
@@ -76,7 +76,7 @@ class Agenda:
             message
             for kind, need in step.needs.items()
             if citable or need is not Need.CITED
-            for message in self._mailbox.of_kind(kind, None if need is Need.CITED else unit, mine)
+            for message in self._mailbox.of_kind(kind, None if need in (Need.CITED, Need.PARTS) else unit, mine)
         ]
         return steps.select_inbox(self._scope, step, unit, self._name, self._mailbox.progress, log)
 

@@ -13,13 +13,16 @@ from cipherpool_core.api.address import GatewayUrl, Tls
 from cipherpool_core.api.operations import Operation, Reply, Request
 from cipherpool_core.api.over_grpc import GrpcTransport
 from cipherpool_core.api.session import Session
-from cipherpool_core.errors import CipherpoolError, InputError, UnavailableError
+from cipherpool_core.errors import CipherpoolError, ForbiddenError, InputError, UnavailableError
 from cipherpool_core.login import Invite
+from cipherpool_core.protocols import HEAVY_STEPS
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.steps import steps_of
 from cipherpool_service import dispatch, metrics, process
 from cipherpool_service.credentials import Credentials
 from cipherpool_service.database import Database
+from cipherpool_service.heavy import HeavyHand
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.ledger import Ledger
 from cipherpool_service.listening import Listening
@@ -109,6 +112,10 @@ def running(
         def check_served(scope: Scope) -> None:
             if settings.serve == "peers":
                 peers.check_served(scope, own.card.name)
+            if not settings.takes_heavy and any(step.heavy for step in steps_of(scope, own.card.name)):
+                raise ForbiddenError(
+                    f"{own.card.name} has no workers for {scope.protocol.name}. Its operator can add some."
+                )
             check(scope)
 
         def rotate() -> None:
@@ -131,7 +138,7 @@ def running(
         monitor.needs["key database"] = keyring.database.ping
         monitor.optional["gateway"] = transport.check
         jobs: dispatch.Polling | dispatch.Queue
-        if settings.redis:
+        if settings.redis and settings.workers:
             from cipherpool_service import shared_redis
 
             client = shared_redis.connect(settings.redis.get_secret_value(), settings.plain_backends)
@@ -145,6 +152,12 @@ def running(
         facts["monitor"] = monitor.serve(listening, settings.monitor_port, settings.secure)
         health.start()
         cleanup.callback(health.stop, 0)
+        heavy = Loops()
+        count = settings.heavy_workers * (own.card.role in HEAVY_STEPS.values())
+        hands = [HeavyHand(ledger, session, new_worker, node.run_on) for _ in range(count)]
+        for hand in hands:
+            cleanup.callback(hand.stop)
+            heavy.repeat(hand.work)
         loops.repeat(node.receive)
         loops.repeat(node.renew_leases, rest=settings.lease_seconds / 3)
         loops.repeat(rotate)
@@ -157,10 +170,11 @@ def running(
         until = time.monotonic() + settings.drain_seconds
         node.draining = monitor.draining = True
         jobs.stop(settings.drain_seconds)
-        for worker in workers:
-            worker.stop()
+        heavy.stop(until - time.monotonic())
+        for stop in (*(worker.stop for worker in workers), *(hand.stop for hand in hands)):
+            stop()
         handed_back = time.monotonic() + 2
-        while node.idle.qsize() < len(workers) and time.monotonic() < handed_back:
+        while node.busy and time.monotonic() < handed_back:
             time.sleep(0.02)
         with suppress(CipherpoolError):
             while transport.answering and ledger.backlog()[2] and time.monotonic() < min(until, handed_back):

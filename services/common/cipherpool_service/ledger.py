@@ -11,6 +11,7 @@ from cipherpool_core.api.messages import CHUNK, PAGE
 from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.errors import InputError, StudyFailedError, VerificationError
 from cipherpool_core.identity import Identity
+from cipherpool_core.protocols import HEAVY_STEPS
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
@@ -50,7 +51,7 @@ class Job:
     page_end: int | None
     """The last batch whose state is in `kept`, if there are more."""
 
-    def task(self, inbox: Sequence[Parcel]) -> steps.Task:
+    def task(self, inbox: Sequence[steps.Stowed]) -> steps.Task:
         given = (self.progress, inbox, self.kept, self.replayed)
         return steps.Task(
             self.scope.signed, self.step.name, self.unit, *given, more=self.page_end is not None, now=time.time()
@@ -73,6 +74,10 @@ class _Ids(Record):
 
 def _label(step: str, round: int, part: int) -> str:
     return f"{step}/{round}/{part}"
+
+
+def _in_pool(heavy: bool) -> sa.ColumnElement[bool]:
+    return jobs.c.step.in_(HEAVY_STEPS) if heavy else jobs.c.step.not_in(HEAVY_STEPS)
 
 
 def _page_end(connection: sa.Connection, where: sa.ColumnElement[bool]) -> int | None:
@@ -165,11 +170,10 @@ class Ledger:
         if mailbox.done:
             self._keyring.destroy(scope_id)
 
-    def due(self, before: float, most: int) -> list[int]:
+    def due(self, before: float, most: int, heavy: bool = False) -> list[int]:
+        query = sa.select(jobs.c.id).where(jobs.c.due <= before, _in_pool(heavy)).order_by(jobs.c.id).limit(most)
         with self._database.read() as connection:
-            return list(
-                connection.scalars(sa.select(jobs.c.id).where(jobs.c.due <= before).order_by(jobs.c.id).limit(most))
-            )
+            return list(connection.scalars(query))
 
     def backlog(self) -> tuple[int, float, int]:
         """How many jobs are due, for how many seconds the oldest has been, and how many messages wait to be sent."""
@@ -180,17 +184,17 @@ class Ledger:
             ).one()
             return count, now - (oldest or now), connection.scalar(sa.select(sa.func.count()).select_from(outbox)) or 0
 
-    def claim(self, lease: float, job_id: int | None = None) -> Job | None:
+    def claim(self, lease: float, job_id: int | None = None, heavy: bool = False) -> Job | None:
         """That job if it is due. By default the oldest, so that a batch is seen through before later ones."""
         try:
-            return self._claim(lease, job_id)
+            return self._claim(lease, job_id, heavy)
         except _Unopenable as fault:  # Or its job would be the oldest for ever.
             self.fail(*fault.args)
-            return self.claim(lease, job_id)
+            return self.claim(lease, job_id, heavy)
 
-    def _claim(self, lease: float, job_id: int | None) -> Job | None:
+    def _claim(self, lease: float, job_id: int | None, heavy: bool) -> Job | None:
         chosen = sa.true() if job_id is None else jobs.c.id == job_id
-        due = sa.select(jobs).where(jobs.c.due <= time.time(), chosen).order_by(jobs.c.id).limit(1)
+        due = sa.select(jobs).where(jobs.c.due <= time.time(), chosen, _in_pool(heavy)).order_by(jobs.c.id).limit(1)
         with self._database.write() as connection:
             row = connection.execute(due.with_for_update(skip_locked=True)).first()
             if row is None:

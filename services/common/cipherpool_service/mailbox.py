@@ -81,7 +81,7 @@ class Mailbox:
         """The messages of this unit, or of all. A kind that is sent once for the study belongs to every unit."""
         if unit is not None and kind.per is not Per.STUDY:
             round, part = unit.within(kind.per)
-            where = (*where, messages.c.round == round, messages.c.part == part)
+            where = (*where, messages.c.round == round, sa.true() if kind.contribution else messages.c.part == part)
         return read_log(self.connection, self.scope.id, messages.c.kind == kind.name, *where)
 
     def _state(self) -> dict[str, object]:

@@ -25,9 +25,11 @@ from cipherpool_core.errors import (
     VerificationError,
 )
 from cipherpool_core.runtime import steps
-from cipherpool_core.runtime.lifecycle import FAILURE
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_core.runtime.lifecycle import FAILURE, kinds
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service import metrics
+from cipherpool_service.heavy import Spool
 from cipherpool_service.ledger import FORKED, Job, Ledger
 from cipherpool_service.logs import log
 from cipherpool_service.loops import IDLE
@@ -89,14 +91,22 @@ class Node:
     def run_job(self, job_id: int | None) -> bool:
         worker = self.idle.get()
         try:
-            job = None if self.draining else self._ledger.claim(self._settings.lease_seconds, job_id)
-            if job:
-                with traced(job.request), metrics.BUSY_WORKERS.track_inprogress():
-                    metrics.STEPS.labels(job.scope.protocol.name, job.step.name, self._attempt(job, worker)).inc()
-                self.mail.set()
-            return job is not None
+            return self.run_on(worker, None, job_id)
         finally:
             self.idle.put(worker)
+
+    def run_on(self, worker: Worker, spool: Spool | None, job_id: int | None = None) -> bool:
+        """With a spool, it takes a heavy job."""
+        job = None if self.draining else self._ledger.claim(self._settings.lease_seconds, job_id, spool is not None)
+        if job:
+            with traced(job.request), metrics.BUSY_WORKERS.track_inprogress():
+                metrics.STEPS.labels(job.scope.protocol.name, job.step.name, self._attempt(job, worker, spool)).inc()
+            self.mail.set()
+        return job is not None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._held) or self.idle.qsize() < self._settings.workers
 
     def renew_leases(self) -> None:
         """On a thread of its own, because a job's thread may be waiting on a gateway that hangs."""
@@ -156,7 +166,7 @@ class Node:
             return self._sync(scope_id, announced) if forgotten else None
         return m.Cursor(scope=scope_id, chain=chain)
 
-    def _attempt(self, job: Job, worker: Worker) -> str:
+    def _attempt(self, job: Job, worker: Worker, spool: Spool | None) -> str:
         """Returns the outcome."""
         entry = log.bind(scope=job.scope.id, step=job.step.name, part=job.unit.part, attempt=job.attempt)
         entry.info("step started")
@@ -165,7 +175,7 @@ class Node:
             if job.attempt > MAX_ATTEMPTS:
                 raise CipherpoolError(f"The step {job.step.name} crashed {MAX_ATTEMPTS} times.")
             with self._holding(job):
-                done = self._execute(job, worker)
+                done = self._execute(job, worker, spool)
             if not self._ledger.complete(job, done):
                 return "overtaken"
         except _OUTAGES as error:
@@ -201,20 +211,24 @@ class Node:
         except NotFoundError:
             raise UnavailableError(_UNKNOWN) from None
 
-    def _execute(self, job: Job, worker: Worker) -> steps.Done:
+    def _execute(self, job: Job, worker: Worker, spool: Spool | None) -> steps.Done:
         limit, started = self._settings.step_seconds, time.monotonic()
 
         def check_time() -> None:
             if time.monotonic() - started > limit:
                 raise LimitError(f"The step {job.step.name} ran past this server's limit of {limit:g} seconds.")
 
+        def download(message: Message) -> bytes | Callable[[], bytes]:
+            bulky = kinds(job.scope)[message.envelope.kind].bulky
+            return spool.stow(message) if spool and bulky else self._session.download(message)
+
         try:
-            inbox = steps.fetch_inbox(job.scope, job.step, self._session.identity, job.inbox, self._session.download)
+            inbox = steps.fetch_inbox(job.scope, job.step, self._session.identity, job.inbox, download)
         except NotFoundError:
             self._check_known(job.scope.id)
             raise VerificationError(FORKED) from None
-        for envelope, _ in inbox:
-            metrics.MESSAGE_BYTES.labels(envelope.kind, "in").inc(envelope.size)
+        for envelope, body in inbox:
+            metrics.MESSAGE_BYTES.labels(envelope.kind, "in").inc(0 if callable(body) else envelope.size)
         with metrics.STEP_SECONDS.labels(job.scope.protocol.name, job.step.name).time():
             return worker.run(job.task(inbox), self._session.identity, check_time, IDLE)
 

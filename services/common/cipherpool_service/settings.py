@@ -91,7 +91,11 @@ class NodeSettings(Settings):
     """Takes part in studies whose enclave is simulated, which are rehearsals."""
 
     grpc_port: Port = 9471
-    workers: int = Field(1, ge=1, le=256)
+    workers: int = Field(1, ge=0, le=256)
+    heavy_workers: int = Field(1, ge=0, le=64)
+    takes_heavy: bool = True
+    """False refuses a study that has heavy steps for this server, where no replica has workers for them."""
+
     lease_seconds: float = Field(15, gt=0)
     step_seconds: float = Field(3600, gt=0)
 

@@ -9,14 +9,14 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from cipherpool._internal import answers, auditing, questions, roster, transcripts, transport
+from cipherpool._internal import answers, auditing, questions, recurring, roster, transcripts, transport
 from cipherpool._internal.attesting import PINNED, verifier_for
 from cipherpool._internal.budgets import Budgets
 from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
-from cipherpool._internal.state import Asked, StudyLog, StudyState
+from cipherpool._internal.state import Asked, Event, StudyLog, StudyState
 from cipherpool._internal.transport import CaLike
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -180,6 +180,9 @@ class Client:
         """The gateway's word on who is enrolled. Confirm a fingerprint with its owner before you trust it."""
         return self._session.call(op.LIST_IDENTITIES, m.Empty()).cards
 
+    def is_admin(self) -> bool:
+        return self._session.login().admin
+
     def status(self) -> m.GatewayStatus:
         """The gateway's word on itself and its servers."""
         return self._session.call(op.GET_STATUS, m.Empty())
@@ -215,6 +218,10 @@ class Client:
 
     def show(self, study_id: str) -> StudyState:
         return self._open(study_id).state()
+
+    def messages(self, study_id: str) -> tuple[Event, ...]:
+        """The whole log, with what `show` leaves out."""
+        return StudyLog(self._session, self._open(study_id).scope.id, brief=False).state().events
 
     def explain(self, study_id: str, *, question: Asked | None = None) -> Explanation:
         """Who learns what under a proposed study, or one question to it, with its real servers and their operators."""
@@ -299,6 +306,16 @@ class Client:
             self._player(log).run(step, rows, progress)
         return report
 
+    def enrol(self, study_id: str, *, wait: float = 0, progress: OnProgress | None = None) -> StudyState:
+        """Under `prefhe-aes`: sends this party's AES key, encrypted, so that `contribute` needs only a thin link."""
+        log = self._study(study_id)
+        if not (log.scope.rounds and log.scope.holds(self.name, PARTY) and self.name in log.progress.approved):
+            raise StateError("Enrolment is for a party of a study under prefhe-aes, once it has approved.")
+        log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
+        self._expect(log, "enrol in", Status.COLLECTING)
+        self._player(log).run(steps.steps_of(log.scope, self.name, Status.COLLECTING)[0], progress=progress)
+        return log.state()
+
     def ask(self, study_id: str, sql: str | None = None) -> int:
         """Puts a question to a study's records, by default its own query, and returns the question's number.
 
@@ -353,12 +370,19 @@ class Client:
         return self._say(self._guarded(study_id), lifecycle.VETO, reason).state()
 
     def result(
-        self, study_id: str, *, wait: float = 0, since: datetime | None = None, question: int | None = None
+        self,
+        study_id: str,
+        *,
+        wait: float = 0,
+        since: datetime | None = None,
+        question: int | None = None,
+        progress: OnProgress | None = None,
     ) -> Result:
         """The answer. `wait` is how many seconds to wait for the study to close.
 
         An open collection gives its released windows that start at `since` or later, and waits for the first.
-        A study of records gives the answer to that `question`, or to the last one.
+        A study of records gives the answer to that `question`, or to the last one. One of several `rounds` gives
+        those that have closed.
         """
         log = self._study(study_id)
         scope, series = log.scope, log.scope.series
@@ -373,6 +397,11 @@ class Client:
 
         if question is not None or scope.takes_questions:
             return questions.result(log, self._player(log), question, wait)
+        if scope.rounds:
+            found = recurring.result(log, self._player(log), wait, progress)
+            if log.progress.status.ended:
+                self.home.forget(scope.id, *(before.name for before in log.opening_step.after))
+            return found
 
         def rounds() -> list[int]:
             return [r for r in log.released_rounds() if not since or series.start(r) >= since] if series else []

@@ -76,11 +76,12 @@ def as_json(result: Result) -> str:
     return "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}\n"
 
 
-def as_table(result: Result) -> str:
-    def shown(cell: Cell) -> str:
-        return "NULL" if cell is None else f"{cell:.12g}" if isinstance(cell, float) else cell_text(cell)
+def shown_text(cell: Cell) -> str:
+    return "NULL" if cell is None else f"{cell:.12g}" if isinstance(cell, float) else cell_text(cell)
 
-    rows = [[shown(cell) for cell in row] for row in result.rows]
+
+def as_table(result: Result) -> str:
+    rows = [[shown_text(cell) for cell in row] for row in result.rows]
     return columns(result.columns, rows, [kind in _NUMBERS for kind in result.kinds])
 
 

@@ -12,8 +12,8 @@ from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Message, Parcel
-from cipherpool_core.runtime.protocol import Per, Release, Status, Step
-from cipherpool_core.runtime.steps import WHOLE, Unit
+from cipherpool_core.runtime.protocol import PARTY, Per, Release, Status, Step
+from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.text import listing
 
 SERVER_WAIT = 600.0
@@ -54,7 +54,7 @@ class Player:
         if done.keep is not None:
             made = _Made(keep=done.keep, outbox=list(outbox))
             outbox = _Made.unpack(self._home.keep(*self._place, step.name, made.pack())).outbox
-        return self._session.post(outbox)
+        return self._session.post(outbox, stage(progress, "Uploading") if done.keep else None)
 
     def play(self, step: Step, rows: Rows | None = None) -> steps.Done:
         """Runs a step, and leaves its outbox to the caller."""
@@ -63,11 +63,12 @@ class Player:
     def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
         """An upload that breaks off is kept, so that a later run with the same table sends only what is missing."""
         scope_id, revision = self._log.scope.id, self._log.progress.next_revision(self._session.card.name)
-        mark = digest("upload", revision, rows.mark)
+        round = self._log.progress.round
+        mark = digest("upload", revision, round, rows.mark)
         packed = self._home.kept(*self._place, step.name)
         if not packed or (made := _Made.unpack(packed)).keep != mark:
             self._home.drop(scope_id, step.name)
-            made = _Made(keep=mark, outbox=list(self._run(step, WHOLE, rows).outbox))
+            made = _Made(keep=mark, outbox=list(self._run(step, Unit(round), rows).outbox))
         try:
             self._session.post(made.outbox, stage(progress, "Uploading"))
         except (UnavailableError, KeyboardInterrupt, SystemExit):
@@ -93,6 +94,10 @@ class Player:
     def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> steps.Done:
         inbox = [(message.envelope, self._session.download(message)) for message in self._await_inbox(step, unit)]
         earlier = {before.name: self._home.kept(*self._place, before.name) for before in step.after}
+        if step.per is Per.ROUND and not all(earlier.values()) and step.role == PARTY:
+            raise StateError(
+                f"{self._home.path} lacks the key that was enrolled.", "Copy the whole folder that enrolled."
+            )
         kept = {name: {0: _Made.unpack(made).keep} for name, made in earlier.items() if made}
         verify = pinning(self._verifier, self._home, *self._place, reading=step.status is Status.RELEASED)
         task = steps.Task(

@@ -53,6 +53,9 @@ def rehearse(
 ) -> tuple[Result, StudyState]:
     # The rehearsal's servers have keys of their own, and it may be held after the deadline.
     study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
+    if "rounds" in (study.model_extra or {}) and admit(study).rounds > 1:
+        narrate("A rehearsal plays only the first round.")
+        study = study.changed({"rounds": 1})
     study = _simulated(study, simulate_enclave, narrate)
     seats = declared_seats(study, aggregators)
     terms = admit(study, [holder_seats([x.name])[0] if x.role == HOLDER and not x.operator else x for x in seats])
@@ -88,7 +91,7 @@ def rehearse(
             for name in (deciding := stack.custodians[: terms.custody.threshold]):
                 members[name].approve_release(study_id)
             narrate(f"{listing(deciding)} approved the release, and their holders returned shares of the key.")
-        result = proposer.result(study_id, wait=_PATIENCE)
+        result = proposer.result(study_id, wait=_PATIENCE, progress=progress)
         narrate(f"The servers released the answer to {listing(study.recipients, most=10)}, and destroyed their keys.")
         return result, proposer.show(study_id)
 

@@ -14,7 +14,7 @@ from cipherpool_core.errors import InputError, NotFoundError, VerificationError
 from cipherpool_core.identity import Card
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, QUESTION, VETO, Progress
+from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, PROGRESS, QUESTION, VETO, Progress
 from cipherpool_core.runtime.protocol import Body, Draft, Kind, Status, Step
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.study import Study
@@ -31,6 +31,7 @@ class Event:
     readers: tuple[str, ...]
     size: int
     reveals: str
+    sealed: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class StudyState:
 
 
 class StudyLog:
-    def __init__(self, session: Session, scope_id: str) -> None:
+    def __init__(self, session: Session, scope_id: str, brief: bool = True) -> None:
+        self._brief = brief
         self._session = session
         self.me = session.card.name
         self.scope = session.scope(scope_id)
@@ -80,7 +82,7 @@ class StudyLog:
 
     def refresh(self, wait: float = 0) -> None:
         after = self.messages[-1].sequence if self.messages else 0
-        for message in self._session.fetch(self.scope.id, after, wait, brief=True):
+        for message in self._session.fetch(self.scope.id, after, wait, brief=self._brief):
             envelope = message.envelope
             if envelope.fields in self._addresses:
                 raise VerificationError(f"The gateway's log holds the {envelope} twice.")
@@ -154,6 +156,29 @@ class StudyLog:
         step = self.opening_step
         return [round for round in sorted(self._rounds) if self.inbox(step, Unit(round)) is not None]
 
+    def stages_done(self) -> int:
+        """Over all rounds. The last stage of a round is its release."""
+        reported = sum(message.envelope.kind == PROGRESS.name for message in self.messages)
+        return reported + sum(
+            any(m.envelope.kind in self._results for m in self._rounds[round]) for round in self.progress.granted
+        )
+
+    @property
+    def _results(self) -> set[str]:
+        return {
+            kind.name for step in self.scope.protocol.steps if step.status is Status.RELEASED for kind in step.needs
+        }
+
+    def _long_work(self) -> str:
+        scope, progress, stages = self.scope, self.progress, self.scope.protocol.stages
+        facts = []
+        if progress.status is Status.COLLECTING:
+            absent = listing((party for party in scope.study.parties if party not in progress.counted), most=10)
+            facts.append(f"waiting for {absent} to contribute{f' to round {progress.round + 1}' * (scope.rounds > 1)}")
+        if (done := self.stages_done()) < (due := stages * len(progress.granted)) or not facts:
+            facts.append(f"the servers have done {done} of {due} stages")
+        return ", and ".join(facts)
+
     def awaited_custodians(self) -> list[str]:
         """Those who have yet to decide, while too few have approved the release."""
         custody, progress = self.scope.custody, self.progress
@@ -175,6 +200,8 @@ class StudyLog:
         if progress.status is Status.PROPOSED:
             needed = dict.fromkeys([*study.parties, *self.scope.protocol.must_approve(self.scope)])
             return f"waiting for approval from {listing((n for n in needed if n not in progress.approved), most=10)}"
+        if self.scope.rounds and not progress.status.ended:
+            return self._long_work()
         if progress.status is Status.COLLECTING and self.scope.protocol.stores:
             return "it is stored, until its owner drops it"
         if progress.status is Status.COLLECTING and self.scope.series:
@@ -231,4 +258,4 @@ class StudyLog:
         kind = lifecycle.kinds(self.scope)[envelope.kind]
         readers = (envelope.to,) if envelope.to else tuple(self.scope.names(*kind.readers))
         moment = datetime.fromtimestamp(message.received, timezone.utc)
-        return Event(moment, kind.name, envelope.sender, readers, envelope.size, kind.reveals)
+        return Event(moment, kind.name, envelope.sender, readers, envelope.size, kind.reveals, kind.sealed)

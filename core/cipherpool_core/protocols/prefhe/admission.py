@@ -28,6 +28,12 @@ MAX_MESSAGE = 500_000_000
 MAX_STEP_BYTES = 2_000_000_000
 MAX_ENTRIES = 200_000_000
 
+APART = (
+    "The operator of the key server must not collude with that of the evaluator or the gateway: "
+    "together they could decrypt every party's input."
+)
+HONEST_KEY = "The key server must make its key and its ciphertexts honestly, or flooding may not hide the inputs."
+
 
 class Options(Section):
     release: Release = "masked"
@@ -40,7 +46,7 @@ def sides(seats: Sequence[Seat]) -> tuple[Seat, list[Seat]]:
     return keyserver, [seat for seat in seats if seat.role not in (KEYSERVER, HOLDER)]
 
 
-def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
+def check_apart(study: Study, seats: Sequence[Seat]) -> None:
     keyserver, others = sides(seats)
     for seat in others:
         if seat.operated_by([keyserver.operator]):
@@ -49,12 +55,9 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
                 f"{seat.operator} operates both {keyserver.name} and {seat.name}, and could decrypt every input",
                 "Have another organisation operate the key server.",
             )
-    return derive(study, plan, study.options(Options), [keyserver, *others])
 
 
-def derive(study: Study, plan: Plan, options: Options, exposed: Sequence[Seat]) -> Parameters:
-    """The operators of the `exposed` servers can read their memory."""
-    release = options.release
+def check_reencryption(study: Study, release: Release, exposed: Sequence[Seat]) -> None:
     for seat in exposed:
         if release == "reencrypt" and seat.role != KEYSERVER and seat.operated_by(study.recipients):
             raise study.error(
@@ -64,6 +67,16 @@ def derive(study: Study, plan: Plan, options: Options, exposed: Sequence[Seat]) 
                 "Use release: masked.",
             )
 
+
+def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
+    check_apart(study, seats)
+    return derive(study, plan, study.options(Options), [seat for seat in seats if seat.role != HOLDER])
+
+
+def derive(study: Study, plan: Plan, options: Options, exposed: Sequence[Seat]) -> Parameters:
+    """The operators of the `exposed` servers can read their memory."""
+    release = options.release
+    check_reencryption(study, release, exposed)
     _check_operators(study, plan, exposed)
     _check_custody(study, options)
     noise = Noise(plan.budget, plan.budget.scales, draws=2) if plan.budget else None
@@ -190,11 +203,7 @@ def account(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], mo
 
 def explain(terms: Terms) -> Account:
     keyserver, warnings = sides(terms.seats)[0], evaluator_warnings(terms)
-    conditions = [
-        "The operator of the key server must not collude with that of the evaluator or the gateway: "
-        "together they could decrypt every party's input.",
-        *evaluator_conditions(terms),
-    ]
+    conditions = [APART, *evaluator_conditions(terms)]
     if is_staged(terms):
         conditions.append(
             "The key server must follow the plan too. In league with a recipient, it could alter a value on the way, "
@@ -206,9 +215,7 @@ def explain(terms: Terms) -> Account:
                 "could learn more than the answer, unnoticed."
             )
     if terms.plan.program:
-        conditions.append(
-            "The key server must make its key and its ciphertexts honestly, or flooding may not hide the inputs."
-        )
+        conditions.append(HONEST_KEY)
     if terms.custody:
         conditions.append("The key server is trusted to erase the key once it has split it, and after the release.")
     return account(terms, conditions, warnings)

@@ -105,7 +105,7 @@ def _mask(turn: Turn) -> Outcome:
     for page, result in zip(layout.pages, _evaluate(turn, common), strict=True):
         mask = page.context.uniform(bfv.RING)
         masks.append(mask[: page.used].astype("<u4").tobytes())
-        masked.append(bfv.dump(page.context.flood(result, common[page.lane], mask)))
+        masked.append(bfv.dump(page.context.shrink(page.context.flood(result, common[page.lane], mask))))
     request = MaskedResult(pages=masked, counted=turn.progress.counted)
     return Outcome(send=[MASK(Half(pages=masks)), MASKED_RESULT(request)])
 
@@ -129,7 +129,7 @@ def _reencrypt(turn: Turn) -> Outcome:
         for page, result in zip(layout.pages, results, strict=True):
             spare = np.concatenate([np.zeros(page.used, np.int64), page.context.uniform(bfv.RING - page.used)])
             theirs = page.context.reencrypt(result, lanes[page.lane])
-            pages.append(bfv.dump(page.context.flood(theirs, targets[page.lane], spare)))
+            pages.append(bfv.dump(page.context.shrink(page.context.flood(theirs, targets[page.lane], spare))))
         drafts.append(RESULT(Ciphertexts(pages=pages), to=name))
     return Outcome(send=drafts)
 

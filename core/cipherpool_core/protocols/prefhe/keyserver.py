@@ -36,7 +36,7 @@ def decrypt_masked(turn: Turn) -> Outcome:
     keys = common_secret(turn)
     pages = []
     for page, blob in layout.each(result.pages):
-        slots = page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane]))
+        slots = page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane], shrunk=True))
         pages.append(slots[: page.used].astype("<u4").tobytes())
     return Outcome(send=[MASKED_TOTALS(Half(pages=pages))])
 

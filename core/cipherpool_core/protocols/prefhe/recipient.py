@@ -46,7 +46,7 @@ def decrypt(turn: Turn) -> Outcome:
     layout = layout_of(turn.scope)
     keys = turn.state(make_recipient_key, SecretKeys).load(layout)
     plaintexts = [
-        page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane]))
+        page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane], shrunk=True))
         for page, blob in layout.each(turn.one(RESULT).pages)
     ]
     return Outcome(release=Release(layout.unpack(plaintexts, turn.scope.id, turn.progress.counted)))

@@ -41,19 +41,21 @@ def explain(terms: Terms) -> Account:
     upload = sum(scheme_of(work).upload_bytes(len(x.rows), x.weighted) for x in work.pieces[work.clients[-1]])
     tables = listing(f"{t.host}/{t.table} (version {t.version}, {counted(t.rows, 'row')})" for t in query.hosted)
     scheme = f"Paillier with {query.key_bits} bits" if query.scheme == "paillier" else "BFV"
-    most = len(work.totals) * 2 * query.key_bits // min(table.bits for table in query.hosted)
+    most = len(work.totals) * 2 * query.key_bits
     return Account(
         f"The {listing(query.statistics)} of {query.column}, over rows picked from {tables}, under {scheme}. A client "
         f"uploads about {size(upload)}, and spends {counted(len(work.vectors), 'query', 'queries')} at each host.",
         upload,
         [
             "The answer is right if every host and client follows the protocol. Nothing proves that.",
-            *["A host's own part stays hidden unless all the other hosts help a client."] * (len(work.hosts) > 1),
-            *["A client's own part stays hidden unless the hosts help a client."] * (len(work.clients) > 1),
+            *["Only the grand total shows, but a client can pick all its rows at one host."] * (len(work.hosts) > 1),
+            *["A host in league with a client could learn what the others picked, and their parts."]
+            * (len(work.clients) > 1),
         ],
         [
-            "A client may pick a single row, or subtract two answers. Only the host's budget limits that.",
-            f"A client that cheats could read up to {most:,} rows with this query."
+            "A client may pick a single row, read several at once with weights, or subtract two answers. Only the "
+            "host's budget limits that.",
+            f"A client that cheats could read up to {most:,} bits of the table with this query."
             if query.scheme == "paillier"
             else "A client that cheats could read the whole table under BFV.",
             *["A key of 2048 bits gives 112-bit security."] * (query.scheme == "paillier" and query.key_bits < 3072),

@@ -100,6 +100,8 @@ def run_studies(url: str, servers: Sequence[Card]) -> None:
                 protocol.name in CHARTERS or protocol is PREFHE_SGX
             ):  # They need custodians, an allow-list or a measurement.
                 continue
+            if protocol.stages:  # It takes minutes.
+                continue
             if all(roles.count(role) in counts for role, counts in protocol.servers.items()):
                 run_study(protocol.name, [card for card in servers if card.role in protocol.servers], clients)
             else:

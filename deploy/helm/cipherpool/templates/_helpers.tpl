@@ -119,6 +119,12 @@ securityContext:
 {{- else -}}
   {{- $_ = merge $settings (dict "KEY_DATABASE_FILE" "/etc/cipherpool/backends/key-database" "WORKERS" $server.workers "DUMPS_ONLY" $server.bundled) -}}
   {{- $_ = set $settings "GATEWAY" (default (printf "grpcs://%s:8472" (include "cipherpool.peerHost" $)) $.Values.gateway.url) -}}
+  {{- if eq $server.role "evaluator" -}}
+    {{- $heavy := eq (toString $server.pool) "heavy" -}}
+    {{- $_ = set $settings "TAKES_HEAVY" (gt (int $server.heavy.replicas) 0) -}}
+    {{- $_ = set $settings "HEAVY_WORKERS" (ternary 1 0 $heavy) -}}
+    {{- $_ = set $settings "WORKERS" (ternary 0 $server.workers $heavy) -}}
+  {{- end -}}
   {{- if $server.tablesClaim }}{{ $_ = set $settings "TABLES" "/etc/cipherpool/tables" }}{{ end -}}
   {{- if $server.custodian }}{{ $_ = set $settings "CUSTODIAN" $server.custodian }}{{ end -}}
   {{- $_ = set $settings "SERVE" (or $.Values.gateway.url $server.allow | empty | ternary "anyone" "peers") -}}
@@ -137,7 +143,7 @@ volumeMounts:
 {{- define "cipherpool.volumes" -}}
 {{- $ := first . }}{{ $server := last . -}}
 volumes:
-  - {name: tmp, emptyDir: {sizeLimit: 256Mi}}
+  - {name: tmp, emptyDir: {sizeLimit: {{ eq (toString $server.pool) "heavy" | ternary $server.heavy.scratch "256Mi" }}}}
 {{- $tls := $server.gateway | ternary (include "cipherpool.tlsSecret" $) "" }}
 {{- range $name, $secret := dict "keys" $server.keysSecret "secret" $server.encryptionSecret "backends" $server.backendsSecret "extra" $server.extraSecret "tls" $tls }}
 {{- if $secret }}

@@ -1,9 +1,14 @@
-{{- range $server := include "cipherpool.servers" $ | fromJson }}
+{{- range $own := include "cipherpool.servers" $ | fromJson }}
+{{- $pools := list (merge (dict "pool" "light") $own) }}
+{{- if and (eq $own.role "evaluator") $own.heavy.replicas }}
+{{- $pools = append $pools (omit $own "resources" "replicas" "autoscaling" | merge (dict "pool" "heavy" "replicas" $own.heavy.replicas "resources" $own.heavy.resources "autoscaling" (dict "by" "none"))) }}
+{{- end }}
+{{- range $pools }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ .id }}
+  name: {{ .id }}{{ if eq .pool "heavy" }}-heavy{{ end }}
   namespace: {{ $.Release.Namespace }}
   labels: {{- include "cipherpool.labels" (list $ .name) | nindent 4 }}
 spec:
@@ -18,9 +23,11 @@ spec:
     {{- end }}
   selector:
     matchLabels: {{- include "cipherpool.selector" (list $ .name) | nindent 6 }}
+      cipherpool/pool: {{ .pool }}
   template:
     metadata:
       labels: {{- include "cipherpool.labels" (list $ .name) | nindent 8 }}
+        cipherpool/pool: {{ .pool }}
       annotations:
         checksum/peers: {{ list .peers .allow | toJson | sha256sum }}
         {{- if .sgx.image }}
@@ -92,4 +99,5 @@ spec:
           downwardAPI:
             items: [{path: conf, fieldRef: {fieldPath: "metadata.annotations['cipherpool/qcnl']"}}]
         {{- end }}
+{{- end }}
 {{- end }}

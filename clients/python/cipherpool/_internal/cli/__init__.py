@@ -52,13 +52,27 @@ def _options(
         os.environ["CIPHERPOOL_HOME"] = str(home)
 
 
+@app.command(
+    rich_help_panel=terminal.TOGETHER,
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def console(context: typer.Context) -> None:
+    """Open the web console."""
+    os.execv(sys.executable, [sys.executable, "-m", "cipherpool_console", *context.args])
+
+
 def main() -> None:
+    run(app, "cipherpool")
+
+
+def run(commands: typer.Typer, name: str) -> None:
     # As an exception, so that child processes and temporary folders are cleaned up.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may not hold a study's text.
     try:
-        app(prog_name="cipherpool")
+        commands(prog_name=name)
     except CipherpoolError as error:
         terminal.say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

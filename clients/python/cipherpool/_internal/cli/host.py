@@ -63,7 +63,7 @@ def allow(
 ) -> None:
     """Let a client ask, or change its budget."""
     cipherpool.TableHost(folder).allow(name, fingerprint, queries, bfv=bfv)
-    say(f"{name} may ask {counted(queries, 'query', 'queries')} in all. Each can be about a single row.")
+    say(f"{name} may ask {counted(queries, 'query', 'queries')} in all. Each can give away a row's value, or several.")
     if bfv:
         say(f"Under BFV, {name} could read a whole table with one query, by cheating.")
 

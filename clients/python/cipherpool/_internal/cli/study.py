@@ -163,6 +163,16 @@ def approve(
 
 
 @app.command()
+def enrol(
+    study_id: StudyId, wait: Annotated[bool, typer.Option("--wait", help="Wait for the others to approve.")] = False
+) -> None:
+    """Under prefhe-aes: send your AES key, encrypted, from a good connection. Contributions are then tiny."""
+    with terminal.client() as client, terminal.working("Enrolling") as progress:
+        client.enrol(study_id, wait=math.inf if wait else 0, progress=progress)
+    say(f"Enrolled. Contribute with this same folder, {client.home.path}, which now holds the AES key.")
+
+
+@app.command()
 def contribute(
     study_id: StudyId,
     data: terminal.DataOption,
@@ -254,8 +264,10 @@ def result(
 ) -> None:
     """Print the answer."""
     form, start = terminal.format_for(form, output), _moment(since) if since else None
-    with terminal.client() as client, terminal.working("Waiting for the answer"):
-        answer = client.result(study_id, wait=math.inf if wait else 0, since=start, question=question)
+    with terminal.client() as client, terminal.working("Waiting for the answer") as progress:
+        answer = client.result(
+            study_id, wait=math.inf if wait else 0, since=start, question=question, progress=progress
+        )
     terminal.print_result(answer, form, output)
 
 

@@ -54,7 +54,6 @@ def check_pledges(log: StudyLog, selection: client.Selection) -> None:
 
 def collect(log: StudyLog, keys: client.Keys, selection: client.Selection, wait: float) -> Answer:
     work = work_of(log.scope)
-    await_status(log, Status.EVALUATING, wait)
     await_status(log, Status.RELEASED, max(wait, SERVER_WAIT))
     replies = log.sent(REPLY)
     if absent := [host for host in work.hosts if host not in replies]:

@@ -1,7 +1,7 @@
 """A selected sum on one machine: real hosts and a real gateway, and every client played through the real client."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -43,8 +43,8 @@ def run_select(
         raise InputError(f"A query takes a list of 1 to {MAX_TABLES} tables, and 1 to {MAX_CLIENTS} clients.")
     if ids is not None and not id_column:
         raise InputError("To pick by id, the table's ids are needed.", "Add --id-column.")
-    rows = rows if rows is None or isinstance(rows, Mapping) else list(rows)
-    ids = ids if ids is None or isinstance(ids, Mapping | str) else list(ids)
+    rows = list(rows) if isinstance(rows, Iterator) else rows
+    ids = list(ids) if isinstance(ids, Iterator) else ids
     wanted, hosts = statistics_for(statistics, rows if ids is None else ids, scheme), numbered("host", len(tables))
     with ExitStack() as running:
         pool = running.enter_context(ThreadPoolExecutor(clients))

@@ -139,19 +139,29 @@ def _number(places: int, rounds: bool) -> dict[str, Any]:
 
 
 def _places(data: "Data", columns: Sequence[str], settings: "ReadSettings | None") -> dict[str, int]:
-    """A cell that is not a number, or that can be read in two ways, is left for the reader to judge."""
+    """A cell that is not a number is left for the reader to judge."""
     from cipherpool._internal.draft import not_null, places_of
     from cipherpool._internal.tables import read_sample
     from cipherpool._internal.tables.labels import fold
     from cipherpool._internal.tables.numbers import read_number
+    from cipherpool._internal.tables.settings import setting
 
-    sample, found = read_sample(data, settings), {}
+    sample = read_sample(data, settings)
+    found: dict[str, int] = {}
     for name in columns:
         header = (settings and settings.of(name).source) or name
         alike = (cells for other, cells in sample.columns.items() if fold(other) == fold(header))
-        texts = {str(cell).strip() for cell in not_null(sample.columns.get(header) or next(alike, []))}
-        readings = [each for text in texts if (each := read_number(text).readings)]
-        marks = [mark for mark in ("point", "comma") if all(mark in reading for reading in readings)]
+        cells = set(not_null(sample.columns.get(header) or next(alike, [])))
+        readings = [each for cell in cells if (each := read_number(str(cell).strip()).readings)]
+        typed = not all(isinstance(cell, str) for cell in cells)
+        given = "point" if typed else settings and settings.of(name).decimal_mark
+        marks = [given] if given else [x for x in ("point", "comma") if all(x in reading for reading in readings)]
+        readings = [reading for reading in readings if all(mark in reading for mark in marks)]
+        if any(len({reading[mark] for mark in marks}) > 1 for reading in readings):
+            raise DataError(
+                printable(f"In {name}, values like 1.234 or 1,234 can be read in two ways."),
+                "Set " + setting("decimal_mark: point", "decimal_mark: comma"),
+            )
         places = places_of([reading[mark] for reading in readings for mark in marks], _MOST_GUESSED)
         if places is None:
             raise DataError(

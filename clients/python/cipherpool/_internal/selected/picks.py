@@ -24,7 +24,13 @@ Picks = Iterable[Key] | Mapping[Key, int]
 """The rows, or each with its weight."""
 
 _WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:\.0{1,2})?").fullmatch  # 1.000 could be a thousand.
-_ROW_HEADER = re.compile(r"[^\W\d][\w #.-]*|#").fullmatch
+_ROW_HEADER = re.compile(r"(rows?|line)?[ _]?(s|numbers?|num|no\.?|n|index|id|#)?", re.IGNORECASE).fullmatch
+_WEIGHT_HEADER = re.compile(r"w|weights?", re.IGNORECASE).fullmatch
+_GROUPED = re.compile(r"[0-9]{1,3}(,[0-9]{3})+").fullmatch
+
+
+class _Lines(list[Any]):
+    """From a file of ids, whose first line may be a header that only the table can tell from an id."""
 
 
 def _whole(text: str) -> int | None:
@@ -43,9 +49,13 @@ def _cells(line: str, weighted: bool) -> list[str]:
 
 
 def read_picks(path: FilePath, by_id: bool, weighted: bool) -> Any:
+    return parse_picks(document.decode(read_document(path, MAX_FILE), str(path)), str(path), by_id, weighted)
+
+
+def parse_picks(text: str, path: str, by_id: bool, weighted: bool) -> Any:
     """A row's number or id on each line, and then its weight if there are weights. There may be a header."""
     found: dict[int | str, int] = {}
-    lines = re.split(r"\r\n?|\n", document.decode(read_document(path, MAX_FILE), str(path)))
+    lines = re.split(r"\r\n?|\n", text)
     filled = ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip(' \t\xa0,;"'))
     for at, (number, line) in enumerate(filled):
 
@@ -59,8 +69,10 @@ def read_picks(path: FilePath, by_id: bool, weighted: bool) -> Any:
         if len(cells) != 1 + weighted:
             raise wrong("a line must have a row and its weight" if weighted else "a line must have one row")
         key, weight = cells[0] if by_id else _whole(cells[0]), _whole(cells[1]) if weighted else 1
-        if at == 0 and (weighted or not by_id) and all(map(_ROW_HEADER, cells)):
+        if at == 0 and (_WEIGHT_HEADER(cells[1]) if weighted else not by_id and _ROW_HEADER(cells[0])):
             continue
+        if not by_id and _GROUPED(line) and (not weighted or cells[1].startswith("0")):
+            raise wrong(f"{line[:40]!r} looks like a number with a thousands separator", "Write only its digits.")
         if key is None:
             raise wrong(f"{cells[0][:40]!r} is not a row number", "For ids use --ids, and for weights add --weights.")
         if weight is None:
@@ -68,7 +80,9 @@ def read_picks(path: FilePath, by_id: bool, weighted: bool) -> Any:
         if key in found:
             raise wrong(f"{str(key)[:40]} is picked twice", "To count a row twice, give it a weight.")
         found[key] = weight
-    return found if weighted else list(found)
+    if not found:
+        raise DataError(printable(f"{path} picks no rows."))
+    return found if weighted else _Lines(found)
 
 
 def _integers(values: Iterable[object], what: str) -> list[int]:
@@ -91,7 +105,7 @@ def _selection(rows: Sequence[int], weights: Sequence[int]) -> Selection:
 
 
 def _split(picks: Picks[Key]) -> tuple[list[Key], list[int]]:
-    if isinstance(picks, str | bytes):
+    if isinstance(picks, str | bytes) or hasattr(picks, "columns"):
         raise InputError("Give the picked rows as a list, or as a mapping to their weights.")
     keys = list(picks)
     return keys, _integers(picks.values(), "weight") if isinstance(picks, Mapping) else [1] * len(keys)
@@ -120,8 +134,11 @@ def by_id(picks: Picks[str], sizes: Sequence[int], ids_of: Callable[[int], tuple
             if text in wanted:
                 found[row] = wanted[text]
                 unknown.pop(text, None)
-    if texts and texts[0].casefold() in headers:
-        unknown.pop(texts[0], None)
+    if isinstance(picks, _Lines) and texts[0].casefold() in headers:
+        if unknown.pop(texts[0], None) is None:
+            raise InputError("The first line could be a header, or an id.", "Remove it, or move it further down.")
+        if len(texts) == 1:
+            raise InputError("The file has a header, and picks no rows.")
     if unknown:
         first = printable(repr(next(iter(unknown))[:80]))
         raise InputError(f"No table has the id {first}{f', nor {len(unknown) - 1:,} more' * (len(unknown) > 1)}.")

@@ -19,7 +19,7 @@ from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, S
 from cipherpool_core.protocols.select import CATALOGUE, SELECT, client
 from cipherpool_core.protocols.select.catalogue import ENQUIRY, LISTING, TITLE, Listing
 from cipherpool_core.protocols.select.messages import PLEDGE, work_of
-from cipherpool_core.protocols.select.query import NEEDS, Query, Scheme
+from cipherpool_core.protocols.select.query import NEEDS, Query, Scheme, Work
 from cipherpool_core.runtime.explain import Explanation
 from cipherpool_core.runtime.lifecycle import APPROVAL, CANCEL, Note
 from cipherpool_core.runtime.protocol import HOST, Status
@@ -168,19 +168,26 @@ class HostedTables:
         self._confirm(log)
         asking.await_status(log, Status.PROPOSED, 0)
         with _cancelling(log):
-            log.say(*[PLEDGE(selection.pledge)] * PLEDGE.used(log.scope), APPROVAL(Note()))
-            keys: client.Keys
-            if work.query.scheme == "bfv":
-                keys = client.BfvKeys(work)
-            else:
-                wanted = sum(len(piece.rows) for piece in work.pieces[log.me])
-                pool = Pool(self._client.home, self._session.identity, work.query.key_bits, wanted)
-                keys = client.PaillierKeys(pool.key, pool.take)
+            log.say(*([PLEDGE(selection.pledge)] if PLEDGE.used(log.scope) else []), APPROVAL(Note()))
+            keys = self._keys(work)
             asking.await_status(log, Status.COLLECTING, max(wait, 1))
             asking.check_pledges(log, selection)
             drafts = asking.ahead(client.upload(log.scope, log.me, keys, selection))
             asking.send(log, drafts, stage(progress, "Sending"))
-            return Result.of(asking.collect(log, keys, selection, max(wait, 1)), tuple(work.hosts), ())
+            asking.await_status(log, Status.EVALUATING, max(wait, 1))
+        # What follows can fail by what was picked, so the gateway must not hear of it.
+        return Result.of(asking.collect(log, keys, selection, wait), tuple(work.hosts), ())
+
+    def _keys(self, work: Work) -> client.Keys:
+        """Partners see what this client decrypts. Under a lasting key, a host could make that an earlier selection."""
+        wanted = sum(len(piece.rows) for piece in work.pieces[self._client.name])
+        if work.query.scheme == "bfv":
+            return client.BfvKeys(work)
+        if len(work.clients) > 1:
+            key = paillier.SecretKey.generate(work.query.key_bits)
+            return client.PaillierKeys(key, lambda count: key.noises(count, wanted))
+        pool = Pool(self._client.home, self._session.identity, work.query.key_bits, wanted)
+        return client.PaillierKeys(pool.key, pool.take)
 
     def _confirm(self, log: StudyLog) -> None:
         roster.check_named(self._session, self._client.home, log.scope, roster.to_confirm(log.scope))

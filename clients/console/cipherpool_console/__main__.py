@@ -1,0 +1,52 @@
+"""`cipherpool console` hands over to this."""
+
+import socket
+import threading
+import webbrowser
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+import uvicorn
+
+from cipherpool import Client
+from cipherpool._internal import cli
+from cipherpool._internal.cli import terminal
+from cipherpool_console.app import application
+from cipherpool_console.guard import Guard
+from cipherpool_core.errors import InputError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+def console(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On loopback. 0 picks a free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open it in your browser.")] = True,
+) -> None:
+    """Open the web console, as your identity, until Ctrl-C. Each link that it prints works once."""
+    with Client(passphrase=terminal.ask_passphrase, patience=5) as client:
+        try:
+            listener = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            raise InputError(f"Cannot listen on port {port}: {error.strerror}.") from None
+        guard = Guard(listener.getsockname()[1], lambda link: print(link, flush=True))
+        terminal.say(f"The console of {client.name} runs until Ctrl-C. Each link below opens it once.")
+        link = guard.new_link()
+        if browser:
+            threading.Thread(target=webbrowser.open, args=(link,), daemon=True).start()
+        # A log of requests would hold the names of files, and the secret part of the address.
+        config = uvicorn.Config(
+            guard.around(application(client, guard.root)),
+            log_level="critical",
+            proxy_headers=False,
+            server_header=False,
+            lifespan="off",
+            timeout_graceful_shutdown=2,
+        )
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+if __name__ == "__main__":
+    cli.run(app, "cipherpool console")

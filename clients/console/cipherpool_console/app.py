@@ -1,0 +1,40 @@
+"""The console's routes, and how a failure is shown."""
+
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.staticfiles import StaticFiles
+
+from cipherpool import Client
+from cipherpool_console.desk import Desk
+from cipherpool_console.pages import custody, drafting, people, results, studies, tables
+from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError
+from cipherpool_core.text import printable
+
+
+def application(client: Client, root: str) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.desk = desk = Desk(client, root)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for pages in (studies, results, drafting, custody, tables, people):
+        app.include_router(pages.router)
+
+    def failed(request: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            error = NotFoundError("There is no such page.")
+        elif isinstance(error, RequestValidationError):
+            error = InputError(f"The field {error.errors()[0]['loc'][-1]} is missing, or is not valid.")
+        elif not isinstance(error, CipherpoolError):  # Its text could quote a row.
+            error = CipherpoolError(f"The console failed, with {type(error).__name__}.", "Try the command line.")
+        code = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, InputError) else 502
+        message = error.message.replace(f"{getattr(request.state, 'folder', chr(0))}/", "")
+        if request.method == "GET":
+            return desk.page("failure", code, message=message, hint=error.hint)
+        return JSONResponse({"error": printable(message), "hint": printable(error.hint or "")}, code)
+
+    for kind in (CipherpoolError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, failed)
+    return app

@@ -1,0 +1,179 @@
+"""The list of studies, one study with all that a member can do to it, and what its servers saw."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Response
+from fastapi import Path as InPath
+
+from cipherpool import Budgets, ReadSettings, Report, StudyState, check
+from cipherpool_console.desk import AtDesk, Desk, Reply, Text, Upload, download
+from cipherpool_core.api.messages import StudySummary
+from cipherpool_core.errors import CipherpoolError, NotFoundError
+from cipherpool_core.protocols.select.catalogue import TITLE
+from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
+from cipherpool_core.study.model import CHARTERS
+from cipherpool_core.text import printable
+
+router = APIRouter()
+
+StudyId = Annotated[str, InPath(pattern="^[0-9a-f]{64}$")]
+"""The whole id, so that what is signed is what the page showed."""
+
+NOT_STUDIES = (*CHARTERS, "outsourced")
+MOST_MESSAGES = 300
+
+
+def protocol_of(desk: Desk, summary: StudySummary) -> str:
+    """Empty for a study. Only a scope that is named like a table, a secret or a query needs to be opened."""
+    if summary.name == TITLE:
+        return "catalogue"
+    if summary.name.startswith(("table ", "secret ", "select ")) and summary.id not in desk.protocols:
+        try:
+            desk.protocols[summary.id] = desk.client.show(summary.id).study.protocol
+        except CipherpoolError:
+            return ""
+    return protocol if (protocol := desk.protocols.get(summary.id, "")) in NOT_STUDIES else ""
+
+
+@router.get("/")
+def listing(desk: AtDesk) -> Response:
+    return desk.page("studies", studies=[x for x in desk.client.studies() if not protocol_of(desk, x)])
+
+
+def confirmed(desk: Desk) -> dict[str, str]:
+    """With the user's own key, and the gateway's, for which the invite vouched."""
+    home = desk.client.home
+    profile = home.profile()
+    return home.trusted() | {desk.client.name.lower(): home.fingerprint, GATEWAY: profile.gateway if profile else ""}
+
+
+@router.get("/studies/{study_id}")
+def one(desk: AtDesk, study_id: StudyId) -> Response:
+    client = desk.client
+    state = client.show(study_id)
+    study, waiting = state.study, [x for x in state.questions if x.status == "waiting for approval"]
+    try:
+        asked = client.explain(study_id, question=waiting[0]) if waiting else None
+    except CipherpoolError:  # A question that cannot be answered must not hide the study.
+        asked = None
+    return desk.page(
+        "study",
+        state=state,
+        study=study,
+        is_study=study.protocol not in NOT_STUDIES,
+        options=study.model_extra or {},
+        custodians=[card.operator for card in state.cards if card.role == HOLDER],
+        explanation=client.explain(study_id),
+        question=waiting[0] if waiting else None,
+        asked=asked,
+        confirmed=confirmed(desk),
+        obstacle=client.obstacle(study_id),
+        budgets=Budgets(client.home).list(),
+        activity=desk.activity.get(study_id, ""),
+        most=MOST_MESSAGES,
+    )
+
+
+@router.get("/studies/{study_id}/servers")
+def servers(desk: AtDesk, study_id: StudyId) -> Response:
+    state, events = desk.client.show(study_id), list(enumerate(desk.client.messages(study_id), 1))
+    views = [
+        (card, [(at, x) for at, x in events if card.role == GATEWAY or card.name in (x.sender, *x.readers)])
+        for card in state.cards
+        if card.operator
+    ]
+    return desk.page("servers", state=state, views=views, most=MOST_MESSAGES)
+
+
+@router.get("/studies/{study_id}/audit")
+def audit(desk: AtDesk, study_id: StudyId) -> Response:
+    with tempfile.TemporaryDirectory() as folder:
+        desk.client.export_audit(study_id, path := Path(folder) / "log")
+        return download(path.read_bytes(), f"audit-{study_id[:12]}", "jsonl")
+
+
+def _now(state: StudyState) -> Reply:
+    return {"notice": printable(f"The study is {state.status}: {state.detail}.")}
+
+
+@router.post("/studies/{study_id}/approve")
+def approve(desk: AtDesk, study_id: StudyId) -> Reply:
+    return _now(desk.client.approve(study_id))
+
+
+@router.post("/studies/{study_id}/decline")
+def decline(desk: AtDesk, study_id: StudyId, reason: Text = "") -> Reply:
+    return _now(desk.client.cancel(study_id, reason))
+
+
+@router.post("/studies/{study_id}/withdraw")
+def withdraw(desk: AtDesk, study_id: StudyId) -> Reply:
+    return _now(desk.client.withdraw(study_id))
+
+
+@router.post("/studies/{study_id}/close")
+def close(desk: AtDesk, study_id: StudyId) -> Reply:
+    return _now(desk.client.close(study_id))
+
+
+@router.post("/studies/{study_id}/repeat")
+def repeat(desk: AtDesk, study_id: StudyId) -> Reply:
+    return desk.go(f"/studies/{desk.client.repeat(study_id)}")
+
+
+@router.post("/studies/{study_id}/release")
+def release(desk: AtDesk, study_id: StudyId, contributors: Text) -> Reply:
+    return _now(desk.client.approve_release(study_id, contributors=contributors.split()))
+
+
+@router.post("/studies/{study_id}/veto")
+def veto(desk: AtDesk, study_id: StudyId, reason: Text = "") -> Reply:
+    return _now(desk.client.deny_release(study_id, reason))
+
+
+@router.post("/studies/{study_id}/ask")
+def ask(desk: AtDesk, study_id: StudyId, sql: Text) -> Reply:
+    return {"notice": f"That is question {desk.client.ask(study_id, sql)}."}
+
+
+@router.post("/studies/{study_id}/questions/{number}")
+def consent(desk: AtDesk, study_id: StudyId, number: int) -> Reply:
+    """A question's text is signed under its number, and so cannot have changed since it was shown."""
+    for asked in desk.client.show(study_id).questions:
+        if asked.number == number:
+            return _now(desk.client.approve(study_id, question=asked))
+    raise NotFoundError(f"The study has no question {number}.")
+
+
+def _mapping(text: str) -> ReadSettings | None:
+    return ReadSettings.parse(text.encode(), "the reading settings") if text.strip() else None
+
+
+def _found(report: Report) -> str:
+    empty = [f"{name} has {count:,} empty." for name, count in report.nulls.items() if count]
+    return printable(" ".join([str(report), *empty]))
+
+
+@router.post("/studies/{study_id}/check")
+def check_file(desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "") -> Reply:
+    report = check(desk.client.show(study_id).study, file, mapping=_mapping(mapping), party=desk.client.name)
+    return {"notice": f"No problems. {_found(report)} Nothing has been sent."}
+
+
+@router.post("/studies/{study_id}/contribute")
+def contribute(desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "", dataset: str = "") -> Reply:
+    """`dataset` is a budget's name after a colon, or `none`."""
+
+    def progress(stage: str, fraction: float) -> None:
+        desk.activity[study_id] = f"{stage}: {fraction:.0%}"
+
+    try:
+        budget = dataset.removeprefix(":") or None
+        report = desk.client.contribute(
+            study_id, file, mapping=_mapping(mapping), progress=progress, dataset=False if dataset == "none" else budget
+        )
+    finally:
+        desk.activity.pop(study_id, None)
+    return {"notice": f"Encrypted and sent: {_found(report)}"}

@@ -1,0 +1,26 @@
+"""PREFHE-AES: parties upload plain AES, which the evaluator decrypts under encryption (the paper's section 3.2)."""
+
+from cipherpool_core.protocols.prefhe import PREFHE
+from cipherpool_core.protocols.prefhe_aes import evaluator, keyserver, members, messages
+from cipherpool_core.protocols.prefhe_aes.admission import admit, explain
+from cipherpool_core.protocols.prefhe_aes.characters import ROUNDS
+from cipherpool_core.runtime.protocol import Protocol
+
+PREFHE_AES = Protocol(
+    name="prefhe-aes",
+    servers=PREFHE.servers,
+    kinds=messages.KINDS,
+    steps=(
+        *(keyserver.make_deep_key, keyserver.make_evaluation_key, members.enrol, members.encrypt_with_aes),
+        *(*evaluator.AES_ROUNDS, evaluator.aes_round_10),
+        *(keyserver.decrypt_round, members.unmask),
+        *(members.make_recipient_key, keyserver.make_reencryption_key, members.decrypt),
+        *(keyserver.destroy_key, evaluator.end_series),
+    ),
+    admit=admit,
+    explain=explain,
+    must_approve=lambda terms: terms.study.recipients if messages.RESULT.used(terms) else (),
+    check_party=PREFHE.check_party,
+    rounds=lambda terms: messages.parameters_of(terms).rounds,
+    stages=ROUNDS,
+)

@@ -1,0 +1,172 @@
+"""What a party's bytes mean, and what the evaluator makes of them once AES is off.
+
+The result is some pages, in which each slot belongs to one output or to none. An output is the sum of its slots. The
+evaluator masks every slot and reveals only the sums of its masks, so adding up needs no rotation.
+"""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan.circuit import Bounds, Rows
+from cipherpool_core.plan.plan import Plan
+from cipherpool_core.protocols.prefhe_aes.characters import Table
+from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Grid, Vector
+from cipherpool_core.protocols.prefhe_aes.seating import Seating
+
+CHECKS = 8
+"""Slots of each page that must be zero. After an overflow of noise, all are by chance once in 2^156."""
+
+NONE = -1
+
+
+def nonzero(prime: int) -> int:
+    return 1 + secrets.randbelow(prime - 1)
+
+
+def in_blocks(by_bit: Table, otherwise: int) -> Table:
+    """From one entry for each bit of a contribution, the lowest of each byte first, to block, bit and byte."""
+    whole = np.pad(by_bit, (0, -len(by_bit) % 128), constant_values=otherwise)
+    return whole.reshape(-1, 16, 8).transpose(0, 2, 1)
+
+
+def bits_of(data: bytes) -> Table:
+    return np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").astype(np.int64)
+
+
+def within(value: int, bounds: Bounds) -> int:
+    if not bounds.low <= value <= bounds.high:
+        raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
+    return value
+
+
+@dataclass(frozen=True)
+class Encoding(ABC):
+    plan: Plan
+    grid: Grid
+
+    @property
+    @abstractmethod
+    def seating(self) -> Seating: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int: ...
+
+    @abstractmethod
+    def pack(self, party: str, rows: Rows) -> bytes: ...
+
+    @abstractmethod
+    def owners(self) -> list[Table]:
+        """For each page, the output of each slot."""
+
+    @abstractmethod
+    def evaluate(self, last_round: "LastRound", ciphertexts: Mapping[str, bytes]) -> tuple[list[Vector], Table]:
+        """The pages, and a number to add to each output."""
+
+    @abstractmethod
+    def totals(self, outputs: Sequence[int]) -> list[int]: ...
+
+    @cached_property
+    def sums(self) -> int:
+        return self.outputs + CHECKS * len(self.owners())
+
+    def add_up(self, pages: Sequence[Table]) -> Table:
+        """The outputs, and then the check slots."""
+        outputs, checks = np.zeros(self.outputs + 1, np.int64), []
+        for page, owners in zip(pages, self.owners(), strict=True):
+            np.add.at(outputs, owners, page)
+            checks.append(page[owners == NONE][-CHECKS:])
+        return np.asarray(np.concatenate([outputs[:-1], *checks]) % self.grid.prime)
+
+    def unmask(self, masked: Table, mask: Table) -> list[int]:
+        if not len(masked) == len(mask) == self.sums:
+            raise VerificationError("A half of the result has the wrong length.")
+        plain = (masked - mask) % self.grid.prime
+        if plain[self.outputs :].any():
+            raise VerificationError("The result fails its check: a key or an enrolment was malformed.")
+        return self.totals(plain[: self.outputs].tolist())
+
+
+@dataclass(frozen=True)
+class LastRound:
+    circuit: Circuit
+    seating: Seating
+    states: Sequence[Vector]
+    keys: Sequence[Vector]
+
+    def weighed(self, ciphertexts: Mapping[str, bytes], weights: Mapping[str, Table]) -> Iterator[Vector]:
+        """For each batch: slots that add up, for each bit b of the plaintext, to (b - 1/2) times its weight."""
+        prime, factors = self.circuit.grid.prime, {}
+        for party, data in ciphertexts.items():
+            factors[party] = in_blocks((2 * bits_of(data) - 1) * weights[party] * ((prime + 1) // 2) % prime, 0)
+        for batch, pair in enumerate(zip(self.states, self.keys, strict=True)):
+            yield self.circuit.last_round(*pair, self.seating.arrange(batch, factors, 0))
+
+
+@dataclass(frozen=True)
+class Sums(Encoding):
+    """A pooled vector, bit after bit. A wide total is cut into limbs, whose sums over the parties fit a slot."""
+
+    @cached_property
+    def limb_bits(self) -> int:
+        return ((self.grid.prime - 1) // len(self.plan.parties) + 1).bit_length() - 1
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """Of the slots of one group."""
+        return [(slot.bounds.high - slot.bounds.low).bit_length() for slot in self.plan.circuit.group_slots]
+
+    @property
+    def length(self) -> int:
+        return -(-sum(self.widths) * self.plan.circuit.groups // 8)
+
+    @cached_property
+    def seating(self) -> Seating:
+        return Seating(self.grid, dict.fromkeys(self.plan.parties, self.length))
+
+    @cached_property
+    def _limbs(self) -> list[tuple[int, int, int]]:
+        """Each one's place in the vector, its lowest bit there, and its width."""
+        widths, most = self.widths * self.plan.circuit.groups, self.limb_bits
+        return [(at, low, min(most, width - low)) for at, width in enumerate(widths) for low in range(0, width, most)]
+
+    @property
+    def outputs(self) -> int:
+        return len(self._limbs)
+
+    def pack(self, party: str, rows: Rows) -> bytes:
+        packed = used = 0
+        slots = zip(self.plan.circuit.group_slots, self.widths, strict=True)
+        for entry, (slot, width) in zip(rows.vector, list(slots) * self.plan.circuit.groups, strict=True):
+            packed |= within(entry, slot.bounds) - slot.bounds.low << used
+            used += width
+        return packed.to_bytes(self.length, "little")
+
+    def owners(self) -> list[Table]:
+        by_bit = in_blocks(np.repeat(np.arange(self.outputs), [width for *_, width in self._limbs]), NONE)
+        everyone, batches = dict.fromkeys(self.plan.parties, by_bit), range(len(self.seating.batches))
+        return [self.grid.of_bits(self.seating.arrange(batch, everyone, NONE), NONE) for batch in batches]
+
+    def evaluate(self, last_round: LastRound, ciphertexts: Mapping[str, bytes]) -> tuple[list[Vector], Table]:
+        """A secret factor turns any count of parties but zero into a uniform number."""
+        prime, slots = self.grid.prime, self.plan.circuit.group_slots
+        factors = [nonzero(prime) if slots[at % len(slots)].zero_test else 1 for at, *_ in self._limbs]
+        limbs = [factor << np.arange(width) for factor, (*_, width) in zip(factors, self._limbs, strict=True)]
+        weights = np.pad(joined := np.concatenate(limbs), (0, 8 * self.length - len(joined)))
+        halves = np.array([limb.sum() * len(ciphertexts) % prime * ((prime + 1) // 2) for limb in limbs])
+        return list(last_round.weighed(ciphertexts, dict.fromkeys(ciphertexts, weights))), halves
+
+    def totals(self, outputs: Sequence[int]) -> list[int]:
+        slots, parties = self.plan.circuit.group_slots * self.plan.circuit.groups, len(self.plan.parties)
+        totals = [slot.bounds.low * parties for slot in slots]
+        for (at, low, width), limb in zip(self._limbs, outputs, strict=True):
+            totals[at] += (
+                bool(limb) if slots[at].zero_test else within(limb, Bounds(0, parties * (2**width - 1))) << low
+            )
+        return totals

@@ -1,0 +1,145 @@
+"""The evaluator's steps: 5, 6 and 8 of the paper. Each round of AES is a job, so a crash repeats only one."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from cipherpool_core import bfv
+from cipherpool_core.deep_bfv import DeepContext
+from cipherpool_core.errors import VerificationError, blame
+from cipherpool_core.protocols.prefhe.layout import exactly
+from cipherpool_core.protocols.prefhe.messages import EVALUATOR, Ciphertexts
+from cipherpool_core.protocols.prefhe_aes.characters import ROUNDS
+from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Vector
+from cipherpool_core.protocols.prefhe_aes.encoding import LastRound, Sums
+from cipherpool_core.protocols.prefhe_aes.messages import (
+    COMMON_KEY,
+    CONTRIBUTION,
+    ENROLMENT,
+    EVALUATION_KEY,
+    MASK,
+    MASKED_RESULT,
+    RECIPIENT_KEY,
+    REENCRYPTION_KEY,
+    RESULT,
+    Half,
+    Upload,
+    context_of,
+    parameters_of,
+)
+from cipherpool_core.record import Record
+from cipherpool_core.runtime.lifecycle import PROGRESS, Note
+from cipherpool_core.runtime.protocol import Draft, Need, Needs, Outcome, Per, Status, Step, Turn, step
+
+_KEYS: Needs = {COMMON_KEY: Need.ONE, EVALUATION_KEY: Need.PARTS, ENROLMENT: Need.EACH}
+
+
+class Work(Record):
+    states: list[bytes]
+    """One for each batch."""
+
+    uploads: dict[str, Upload]
+
+
+class Bench:
+    """What a job works with."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn, self.encoding = turn, parameters_of(turn.scope).encoding
+        self.context: DeepContext = context_of(turn)
+        self.common = self.context.load_public_key(turn.one(COMMON_KEY).blob)
+        # Sums need no product after AES, and so have a tower to spare.
+        unused = self.context.suite.tower_bits * isinstance(self.encoding, Sums)
+        self.circuit = Circuit(self.context, self.encoding.grid, unused)
+        if self.context.installed != (wanted := turn.digests[EVALUATION_KEY.name]):
+            self.context.forget_keys()
+            for part, name in enumerate(self.encoding.grid.keys):
+                self.context.install_key(name, turn.cited(EVALUATION_KEY, part).blob, self.common)
+            self.context.installed = wanted
+
+    def round_keys(self, round: int) -> Iterator[Vector]:
+        """For each batch."""
+        grid, seating = self.encoding.grid, self.encoding.seating
+
+        def enrolled(party: str) -> tuple[int, Vector]:
+            with blame(f"enrolment of {party}"):
+                pages = exactly(grid.enrolled_vectors, self.turn.all(ENROLMENT)[party].pages)
+                return seating.last_seat(party), self.context.load_fresh(pages[round // grid.blocks], self.common)
+
+        @cache
+        def shared_by(parties: tuple[str, ...]) -> Vector:
+            return self.circuit.round_key(round, map(enrolled, parties), seating.run)
+
+        return (shared_by(tuple(run.party for run in runs)) for runs in seating.batches)
+
+    def begin(self, uploads: dict[str, Upload]) -> Iterator[Vector]:
+        seating, counters = self.encoding.seating, {}
+        for party, upload in uploads.items():
+            if len(upload.ciphertext) != seating.lengths[party]:
+                raise VerificationError(f"The contribution from {party} has the wrong length.")
+            if upload.commitment != self.turn.all(ENROLMENT)[party].commitment:
+                raise VerificationError(f"{party} encrypted under another AES key than the one that it enrolled.")
+            blocks = b"".join(upload.nonce + at.to_bytes(4, "big") for at in range(-(-len(upload.ciphertext) // 16)))
+            counters[party] = np.frombuffer(blocks, np.uint8).reshape(-1, 16).astype(np.int64)
+        for batch, key in enumerate(self.round_keys(0)):
+            yield self.circuit.begin(key, seating.arrange(batch, counters, 0))
+
+    def resume(self, before: Step) -> tuple[list[Vector], dict[str, Upload]]:
+        work = self.turn.state(before, Work)
+        return [self.context.load_own(blob, self.common) for blob in work.states], work.uploads
+
+
+def _aes_round(round: int, before: Step | None, turn: Turn) -> Outcome:
+    bench, uploads = Bench(turn), {} if before else dict(turn.all(CONTRIBUTION))
+    states, uploads = bench.resume(before) if before else (list(bench.begin(uploads)), uploads)
+    done = [bfv.dump(bench.circuit.round(round, *pair)) for pair in zip(states, bench.round_keys(round), strict=True)]
+    return Outcome([PROGRESS(Note(), part=round)], keep=Work(states=done, uploads=uploads))
+
+
+def _chain() -> list[Step]:
+    chain: list[Step] = []
+    for round in range(1, ROUNDS):
+        run, after = partial(_aes_round, round, chain[-1] if chain else None), tuple(chain[-1:])
+        needs = _KEYS if chain else {**_KEYS, CONTRIBUTION: Need.QUORUM}
+        name = f"aes_round_{round}"
+        chain.append(Step(name, EVALUATOR, Status.COLLECTING, run, needs, after, (PROGRESS,), Per.ROUND, heavy=True))
+    return chain
+
+
+AES_ROUNDS = _chain()
+
+
+def _reencrypted(bench: Bench, pages: Sequence[Vector]) -> Iterator[Draft]:
+    """Flooding comes last, so that it covers the noise of re-encryption too."""
+    turn, context = bench.turn, bench.context
+    for part, name in enumerate(turn.scope.study.recipients):
+        target = context.load_public_key(turn.all(RECIPIENT_KEY)[name].blob)
+        rekey = context.load_rekey(turn.cited(REENCRYPTION_KEY, part).blob, target)
+        theirs = (context.shrink(context.flood(context.reencrypt(page, rekey), target)) for page in pages)
+        yield RESULT(Ciphertexts(pages=list(map(bfv.dump, theirs))), name)
+
+
+@step(
+    EVALUATOR, Status.COLLECTING, {**_KEYS, RECIPIENT_KEY: Need.EACH, REENCRYPTION_KEY: Need.PARTS}, (AES_ROUNDS[-1],),
+    (MASK, MASKED_RESULT, RESULT), Per.ROUND, when=lambda terms: True, heavy=True,
+)  # fmt: skip
+def aes_round_10(turn: Turn) -> Outcome:
+    """With the plan and the release. Every slot is masked, and recipients get only each output's sum of masks."""
+    bench = Bench(turn)
+    context, encoding, (states, uploads) = bench.context, bench.encoding, bench.resume(AES_ROUNDS[-1])
+    last = LastRound(bench.circuit, encoding.seating, states, list(bench.round_keys(ROUNDS)))
+    pages, addends = encoding.evaluate(last, {party: upload.ciphertext for party, upload in uploads.items()})
+    masks = [context.uniform(encoding.grid.ring) for _ in pages]
+    pages, mask = list(map(context.add_plain, pages, masks)), encoding.add_up(masks)
+    mask[: encoding.outputs] -= addends
+    told = MASK(Half.of(mask % context.prime))
+    if RESULT.used(turn.scope):
+        return Outcome([told, *_reencrypted(bench, pages)])
+    shrunk = [bfv.dump(context.shrink(context.flood(page, bench.common))) for page in pages]
+    return Outcome([told, MASKED_RESULT(Ciphertexts(pages=shrunk))])
+
+
+@step(EVALUATOR, Status.EVALUATING, after=(aes_round_10,), last=True)
+def end_series(turn: Turn) -> Outcome:
+    return Outcome()

@@ -1,0 +1,148 @@
+"""What the roles of PREFHE-AES send to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from cipherpool_core import deep_bfv
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.protocols.prefhe.messages import EVALUATOR, KEYSERVER, Ciphertexts, Release
+from cipherpool_core.protocols.prefhe_aes.characters import Table
+from cipherpool_core.protocols.prefhe_aes.encoding import Encoding
+from cipherpool_core.record import Bytes32, Record
+from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status, Turn
+from cipherpool_core.runtime.terms import Terms
+
+NONCE_BYTES = 12
+
+
+@dataclass(frozen=True)
+class Parameters:
+    release: Release
+    rounds: int
+    suite: deep_bfv.DeepSuite
+    encoding: Encoding
+
+
+def parameters_of(terms: Terms) -> Parameters:
+    parameters: Parameters = terms.parameters
+    return parameters
+
+
+def context_of(turn: Turn) -> deep_bfv.DeepContext:
+    return deep_bfv.context(parameters_of(turn.scope).suite)
+
+
+class Key(Record):
+    blob: bytes
+
+
+class Enrolment(Ciphertexts):
+    commitment: Bytes32
+
+
+class Upload(Record):
+    nonce: Annotated[bytes, Field(min_length=NONCE_BYTES, max_length=NONCE_BYTES)]
+    """The first counter block is this, and then four zero bytes."""
+
+    ciphertext: bytes
+    commitment: Bytes32
+    """To the AES key. Under another than the enrolled one, the totals would be noise."""
+
+
+class Half(Record):
+    """A number for each output, as little-endian 32-bit residues."""
+
+    sums: bytes
+
+    @classmethod
+    def of(cls, sums: Table) -> "Half":
+        return cls(sums=sums.astype("<u4").tobytes())
+
+    @property
+    def values(self) -> Table:
+        if len(self.sums) % 4:
+            raise VerificationError("A half of the result has the wrong length.")
+        return np.frombuffer(self.sums, "<u4").astype(np.int64)
+
+
+def _under(release: Release) -> Callable[[Terms], bool]:
+    return lambda terms: parameters_of(terms).release == release
+
+
+def enrolment_bytes(terms: Terms) -> int:
+    return parameters_of(terms).encoding.grid.enrolled_vectors * parameters_of(terms).suite.ciphertext_bytes
+
+
+def upload_bytes(terms: Terms) -> int:
+    return max(parameters_of(terms).encoding.seating.lengths.values())
+
+
+def _public_key_bytes(terms: Terms) -> int:
+    return parameters_of(terms).suite.public_key_bytes
+
+
+def _switching_key_bytes(terms: Terms) -> int:
+    return parameters_of(terms).suite.switching_key_bytes
+
+
+def _result_bytes(terms: Terms) -> int:
+    return len(parameters_of(terms).encoding.seating.batches) * parameters_of(terms).suite.shrunk_bytes
+
+
+def _half_bytes(terms: Terms) -> int:
+    return 4 * parameters_of(terms).encoding.sums + 64
+
+
+COMMON_KEY = Kind(
+    "common-key", Key, (KEYSERVER,), (PARTY, EVALUATOR), (Status.COLLECTING,), "the study's public key",
+    max_bytes=_public_key_bytes, bulky=True,
+)  # fmt: skip
+EVALUATION_KEY = Kind(
+    "evaluation-key", Key, (KEYSERVER,), (EVALUATOR,), UNDER_WAY, "public keys for multiplying and rotating",
+    max_bytes=_switching_key_bytes, per=Per.STAGE, bulky=True,
+    slices=lambda terms: len(parameters_of(terms).encoding.grid.keys),
+)  # fmt: skip
+ENROLMENT = Kind(
+    "enrolment", Enrolment, (PARTY,), (EVALUATOR,), (Status.COLLECTING,),
+    "each party's AES round keys, encrypted under a key that it does not have",
+    sealed=True, max_bytes=enrolment_bytes, bulky=True,
+)  # fmt: skip
+CONTRIBUTION = Kind(
+    "contribution", Upload, (PARTY,), (EVALUATOR,), (Status.COLLECTING,), "each party's input, under AES",
+    sealed=True, max_bytes=lambda terms: upload_bytes(terms) + 128, contribution=True, per=Per.ROUND,
+)  # fmt: skip
+MASK = Kind(
+    "mask", Half, (EVALUATOR,), (RECIPIENT,), UNDER_WAY, "the mask", sealed=True, max_bytes=_half_bytes, per=Per.ROUND
+)
+MASKED_RESULT = Kind(
+    "masked-result", Ciphertexts, (EVALUATOR,), (KEYSERVER,), UNDER_WAY,
+    "the result plus a random mask, which it decrypts to uniform noise",
+    sealed=True, used=_under("masked"), max_bytes=_result_bytes, per=Per.ROUND,
+)  # fmt: skip
+MASKED_TOTALS = Kind(
+    "masked-totals", Half, (KEYSERVER,), (RECIPIENT,), UNDER_WAY, "the result plus the mask",
+    sealed=True, used=_under("masked"), max_bytes=_half_bytes, per=Per.ROUND,
+)  # fmt: skip
+RECIPIENT_KEY = Kind(
+    "recipient-key", Key, (RECIPIENT,), (KEYSERVER, EVALUATOR), OPEN, "each recipient's public key",
+    used=_under("reencrypt"), max_bytes=_public_key_bytes, bulky=True, with_approval=True,
+)  # fmt: skip
+REENCRYPTION_KEY = Kind(
+    "reencryption-key", Key, (KEYSERVER,), (EVALUATOR,), UNDER_WAY,
+    "a key that re-encrypts to each recipient, which only that recipient's secret key could open",
+    sealed=True, used=_under("reencrypt"), max_bytes=_switching_key_bytes, per=Per.STAGE, bulky=True,
+    slices=lambda terms: len(terms.study.recipients),
+)  # fmt: skip
+RESULT = Kind(
+    "result", Ciphertexts, (EVALUATOR,), (RECIPIENT,), UNDER_WAY, "the result plus the mask, under its own key",
+    sealed=True, used=_under("reencrypt"), max_bytes=_result_bytes, per=Per.ROUND,
+)  # fmt: skip
+
+KINDS = (
+    *(COMMON_KEY, EVALUATION_KEY, ENROLMENT, CONTRIBUTION, MASK),
+    *(MASKED_RESULT, MASKED_TOTALS, RECIPIENT_KEY, REENCRYPTION_KEY, RESULT),
+)

@@ -1,0 +1,69 @@
+"""The pool for steps that take minutes and gigabytes, so that they hold up no other study.
+
+It polls for work, since a second's delay is nothing here. A worker and its spool last only while there is some.
+"""
+
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import UnavailableError
+from cipherpool_core.files import write_private
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_service.ledger import Ledger
+from cipherpool_service.worker import Worker
+
+LINGER = 30.0
+
+
+class Spool:
+    """The bulky bodies of one study, on disk as they came. A worker checks each again as it reads it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._scope = session, ""
+        self._folder = tempfile.TemporaryDirectory(prefix="cipherpool-spool-")
+
+    def stow(self, message: Message) -> Callable[[], bytes]:
+        folder, envelope = Path(self._folder.name), message.envelope
+        for old in folder.iterdir() if envelope.scope != self._scope else ():
+            old.unlink()
+        self._scope, path = envelope.scope, folder / envelope.id.hex()
+        try:
+            if not path.exists():
+                write_private(path, self._session.chunks(message))
+        except OSError as error:
+            raise UnavailableError(f"the spool cannot be written: {error.strerror}") from None
+        return path.read_bytes
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+
+class HeavyHand:
+    """One of the pool."""
+
+    def __init__(
+        self, ledger: Ledger, session: Session, new_worker: Callable[[], Worker], run: Callable[[Worker, Spool], bool]
+    ) -> None:
+        self._ledger, self._session, self._new_worker, self._run = ledger, session, new_worker, run
+        self._held: tuple[Worker, Spool] | None = None
+        self._worked = 0.0
+
+    def work(self) -> bool:
+        if not self._ledger.due(time.time(), 1, heavy=True):
+            if time.monotonic() - self._worked > LINGER:
+                self.stop()
+            return False
+        self._held = self._held or (self._new_worker(), Spool(self._session))
+        try:
+            return self._run(*self._held)
+        finally:
+            self._worked = time.monotonic()
+
+    def stop(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            held[0].stop()
+            held[1].close()
