@@ -33,7 +33,7 @@ test-integration: setup ## Run the service tests on real PostgreSQL and Redis, w
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --integration --durations 15 \
 		tests/integration $(addprefix tests/services/test_,$(addsuffix .py,ledger collection login))
 
-test-slow: setup ## Run a study under prefhe-aes at full security, through a crash: 10 minutes, 10 GB of memory
+test-slow: setup ## Run studies under prefhe-aes at full security, through a crash: 15 minutes, 10 GB of memory
 	$(BIN)/pytest -s --slow tests/slow
 
 chaos: setup ## Run the fault test at length; FAULTS=200 and SEED=0 by default

@@ -42,6 +42,9 @@ class Suite:
     packs_slots: bool = True
     """If not, a vector is a polynomial's coefficients, and a product is a convolution."""
 
+    def build(self, prime: int) -> "Context":
+        return Context(prime, self)
+
     def polynomials(self, count: int, towers: int | None = None) -> int:
         """The most bytes that an object of this many takes."""
         return count * self.ring * (towers or self.towers) * 8 + _HEADER
@@ -258,7 +261,8 @@ class Context:
 
 @cache
 def context(prime: int, suite: Suite = POOLED) -> Context:
-    return Context(prime, suite)
+    """One cache for every kind, since a foreign blob voids them all."""
+    return suite.build(prime)
 
 
 def dump(item: Ciphertext | PublicKey | ReKey) -> bytes:

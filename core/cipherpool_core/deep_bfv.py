@@ -6,8 +6,8 @@ With bfv.py, this is all that calls OpenFHE. Evaluation keys live in maps that t
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
-from typing import Any
+from functools import reduce
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,6 +32,9 @@ class DeepSuite(bfv.Suite):
     digits: int = 9
     special_towers: int = 3
     """Key switching's own, which count towards the modulus for security."""
+
+    def build(self, prime: int) -> "DeepContext":
+        return DeepContext(self)
 
     @property
     def switching_key_bytes(self) -> int:
@@ -179,6 +182,5 @@ def _level(ciphertext: Any) -> int:
     return int(ciphertext.GetLevel())
 
 
-@cache
 def context(suite: DeepSuite) -> DeepContext:
-    return DeepContext(suite)
+    return cast(DeepContext, bfv.context(suite.prime, suite))

@@ -4,14 +4,15 @@ import random
 import shutil
 import subprocess
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from cipherpool._internal.recurring import check_round
 from cipherpool_core import bfv, deep_bfv
-from cipherpool_core.errors import ForbiddenError, StateError, StudyError, VerificationError
-from cipherpool_core.protocols.prefhe.messages import Ciphertexts
+from cipherpool_core.errors import ForbiddenError, InputError, StateError, StudyError, VerificationError
 from cipherpool_core.protocols.prefhe_aes import messages
 from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Grid
 from cipherpool_core.protocols.prefhe_aes.encoding import LastRound
@@ -216,7 +217,7 @@ QUERY = "SELECT COUNT(*), SUM(x) FROM t"
 
 
 def test_one_enrolment_serves_two_rounds_each_of_which_counts_its_last_uploads(series):
-    play = series(rounds=2, release="reencrypt", recipients=["north"])
+    play = series(rounds=3, release="reencrypt", recipients=["north"])
     for party, rows in (
         ("north", [("a", 1)]),
         ("north", ROWS["north"]),
@@ -228,10 +229,29 @@ def test_one_enrolment_serves_two_rounds_each_of_which_counts_its_last_uploads(s
     play.contribute("north", rows_of(play, "north", [("a", -1000)]))
     assert play.progress.status is Status.COLLECTING
     play.contribute("south", rows_of(play, "south", [("a", 10**6), ("a", 3)]))
+    play.say("north", lifecycle.CLOSE)
     assert [play.scope.decode(play.release(round=at).totals).rows for at in (0, 1)] == [((5, 7874),), ((3, 999_003),)]
     assert play.progress.status is Status.RELEASED
     assert [m.envelope.kind for m in play.log].count("enrolment") == 2
     assert [keyring.scopes() for keyring in play.keyrings.values()] == [[], []]
+    play.progress = play.progress.but(closed=play.progress.closed[::-1])  # As if the evaluator had seen another log.
+    with pytest.raises(VerificationError, match="did not use the contributions"):
+        play.release()
+
+
+def test_a_foreign_blob_in_another_study_does_no_harm(monkeypatch):
+    blob = bfv.dump_secret_key(use_toy(monkeypatch).key_pair()[1])
+    with pytest.raises(VerificationError):
+        bfv.context(bfv.PRIMES[0]).load_public_key(b"junk")
+    assert bfv.dump_secret_key(use_toy(monkeypatch).load_secret_key(blob))
+
+
+def test_a_table_goes_only_into_the_round_that_it_is_for():
+    log = SimpleNamespace(scope=SimpleNamespace(rounds=3), progress=lifecycle.Progress(round=1))
+    check_round(log, 2)
+    for round, words in ((None, "Say which round"), (1, "has closed"), (3, "not open")):
+        with pytest.raises(InputError, match=words):
+            check_round(log, round)
 
 
 def test_an_upload_is_standard_aes_with_a_fresh_counter_and_cheats_are_refused(series):
@@ -248,7 +268,9 @@ def test_an_upload_is_standard_aes_with_a_fresh_counter_and_cheats_are_refused(s
     with pytest.raises(StateError, match="for another"):
         play.post(*play.parcels("north", messages.CONTRIBUTION(uploads[0]), Unit(1))[0])
     with pytest.raises(ForbiddenError, match="open round"):
-        play.post(*play.parcels("evaluator", messages.MASKED_RESULT(Ciphertexts(pages=[])))[0])
+        play.post(
+            *play.parcels("evaluator", messages.MASKED_RESULT(messages.MaskedResult(pages=[], inputs=bytes(32))))[0]
+        )
     play.rewrite(messages.CONTRIBUTION, lambda upload: upload.model_copy(update={"commitment": bytes(32)}))
     play.contribute("south", rows_of(play, "south", ROWS["south"]))
     with pytest.raises(VerificationError, match="south encrypted under another AES key"):

@@ -181,7 +181,7 @@ def test_two_parties_from_proposal_to_chart(consoles, members, tmp_path):
     north.sees("0 of 2 parties have approved")
     south.open(page.url.removeprefix(north.root)).get_by_label("Reason").fill(MARKUP)
     south.press("Decline")
-    north.sees(f"South says: {MARKUP}")
+    north.sees(f"south says: {MARKUP}")
     north.look("study-cancelled")
 
 
@@ -216,7 +216,7 @@ def test_a_custodian_approves_a_recovery(consoles, members):
     for button, words in (("Deny", "denied"), ("Approve", "Your secret")):
         north.open("custody").get_by_label("Reason").fill(MARKUP)
         north.press("Ask to recover it")
-        north.sees("0 of the 1 approvals")
+        north.sees("Approvals: 0 of 1")
         custodian.open("custody")
         custodian.look("custody")
         custodian.press("Recover north/vault", "link")

@@ -7,6 +7,7 @@ import time
 import psutil
 
 from bench.measure import largest_server
+from cipherpool import run
 from cipherpool._internal.stack import Stack, every_seat
 from support import COMMAND, ROWS, expected, pool, study, wait_for
 from support.inside import down, entries
@@ -50,3 +51,13 @@ def test_the_exact_answer_with_no_round_of_aes_done_twice(tmp_path, files):
         assert done()[:10] == [f"aes_round_{number}" for number in range(1, 11)]
         assert peak < 8 * 2**30 / 1e6
         print(f"\n{time.monotonic() - started:.0f} s in all. The largest process took {peak:,.0f} MB.")
+
+
+def test_a_product_that_is_reencrypted():
+    def table(party, name):
+        return {"from": [party], "max_rows": 1, "columns": {name: {"type": "integer", "min": -600, "max": 600}}}
+
+    tables = {"a": table("north", "x"), "b": table("south", "y")}
+    product = study(parties=["north", "south"], recipients=["north"], tables=tables, query="SELECT x * y FROM a, b")
+    product |= {"protocol": "prefhe-aes", "release": "reencrypt"}
+    assert run(product, {"north": [{"x": -599}], "south": [{"y": 600}]}).rows == ((-359_400,),)

@@ -36,8 +36,7 @@ class Clear:
         return vector % self._grid.prime
 
 
-def use_toy(monkeypatch):
-    choose = deep_bfv.DeepContext._choose
+def use_toy(monkeypatch, choose=deep_bfv.DeepContext._choose):
 
     def insecure(context, wanted):
         choose(context, wanted)

@@ -14,6 +14,12 @@ from cipherpool_console.pages import custody, drafting, people, results, studies
 from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError
 from cipherpool_core.text import printable
 
+_IN_THE_CONSOLE = {
+    "run: cipherpool trust add NAME FINGERPRINT --replace": "confirm it beside its name.",
+    "run: cipherpool trust add NAME FINGERPRINT": "confirm it beside its name.",
+    "in a mapping file (--mapping FILE)": "under Reading settings",
+}
+
 
 def application(client: Client, root: str) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
@@ -31,9 +37,12 @@ def application(client: Client, root: str) -> FastAPI:
             error = CipherpoolError(f"The console failed, with {type(error).__name__}.", "Try the command line.")
         code = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, InputError) else 502
         message = error.message.replace(f"{getattr(request.state, 'folder', chr(0))}/", "")
+        hint = error.hint or ""
+        for command, here in _IN_THE_CONSOLE.items():
+            hint = hint.replace(command, here)
         if request.method == "GET":
-            return desk.page("failure", code, message=message, hint=error.hint)
-        return JSONResponse({"error": printable(message), "hint": printable(error.hint or "")}, code)
+            return desk.page("failure", code, message=message, hint=hint)
+        return JSONResponse({"error": printable(message), "hint": printable(hint)}, code)
 
     for kind in (CipherpoolError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, failed)

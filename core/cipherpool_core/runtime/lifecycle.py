@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from cipherpool_core.errors import ForbiddenError, InputError, LimitError, StateError
-from cipherpool_core.identity import SEAL_OVERHEAD
+from cipherpool_core.identity import SEAL_OVERHEAD, digest
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.enclave import EVIDENCE_BYTES, VOUCHER, Evidence
 from cipherpool_core.runtime.envelope import Envelope
@@ -146,6 +146,9 @@ class Progress(Record):
     granted: tuple[int, ...] = ()
     """The rounds whose questions may be answered, or to which every party has contributed."""
 
+    closed: tuple[bytes, ...] = ()
+    """Where parties contribute to each round: a digest of the revisions that counted in it."""
+
     digests: dict[str, bytes] = Field(default_factory=dict)
     """Under custody, of each party's last contribution."""
 
@@ -206,7 +209,10 @@ def _contribute(scope: Scope, progress: Progress, envelope: Envelope) -> Progres
         if envelope.round != progress.round:
             raise StateError(f"The study is at round {progress.round + 1}, and the {envelope} is for another.")
         if len(counted) == len(scope.study.parties):
-            progress = progress.but(round=progress.round + 1, granted=(*progress.granted, progress.round))
+            closed = (*progress.closed, digest("round", *(x for pair in sorted(counted.items()) for x in pair)))
+            progress = progress.but(
+                round=progress.round + 1, granted=(*progress.granted, progress.round), closed=closed
+            )
             counted = counted if progress.round == scope.rounds else {}
     closes = _closes(scope) and not scope.takes_questions and len(counted) == len(scope.study.parties)
     status = Status.EVALUATING if closes else Status.COLLECTING
@@ -222,6 +228,8 @@ def _withdraw(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
 
 
 def _enough(scope: Scope, progress: Progress) -> bool:
+    if scope.rounds:
+        return bool(progress.granted)
     return progress.status is Status.COLLECTING if scope.series else len(progress.counted) >= scope.study.quorum
 
 

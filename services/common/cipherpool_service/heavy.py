@@ -3,9 +3,13 @@
 It polls for work, since a second's delay is nothing here. A worker and its spool last only while there is some.
 """
 
+import fcntl
+import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from cipherpool_core.api.session import Session
@@ -16,6 +20,27 @@ from cipherpool_service.ledger import Ledger
 from cipherpool_service.worker import Worker
 
 LINGER = 30.0
+_PREFIX = "cipherpool-spool-"
+
+
+def _lock(folder: Path) -> int:
+    """It lasts until the descriptor is closed, or this process dies."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def sweep_spools() -> None:
+    """Those that a crash has left. An empty one may be about to get its lock."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if any(folder.iterdir()):
+                os.close(_lock(folder))
+                shutil.rmtree(folder)
 
 
 class Spool:
@@ -23,7 +48,8 @@ class Spool:
 
     def __init__(self, session: Session) -> None:
         self._session, self._scope = session, ""
-        self._folder = tempfile.TemporaryDirectory(prefix="cipherpool-spool-")
+        self._folder = tempfile.TemporaryDirectory(prefix=_PREFIX)
+        self._lock = _lock(Path(self._folder.name))
 
     def stow(self, message: Message) -> Callable[[], bytes]:
         folder, envelope = Path(self._folder.name), message.envelope
@@ -39,6 +65,7 @@ class Spool:
 
     def close(self) -> None:
         self._folder.cleanup()
+        os.close(self._lock)
 
 
 class HeavyHand:
@@ -50,6 +77,7 @@ class HeavyHand:
         self._ledger, self._session, self._new_worker, self._run = ledger, session, new_worker, run
         self._held: tuple[Worker, Spool] | None = None
         self._worked = 0.0
+        sweep_spools()
 
     def work(self) -> bool:
         if not self._ledger.due(time.time(), 1, heavy=True):

@@ -37,12 +37,14 @@ def ask(desk: AtDesk, secret: Text, reason: Text) -> Reply:
 
 @router.post("/requests/{request_id}/approve")
 def approve(desk: AtDesk, request_id: StudyId) -> Reply:
-    return {"notice": f"You have approved. The request is {desk.client.secrets.approve(request_id).status}."}
+    desk.client.secrets.approve(request_id)
+    return {"notice": "You have approved the request."}
 
 
 @router.post("/requests/{request_id}/deny")
 def deny(desk: AtDesk, request_id: StudyId, reason: Text = "") -> Reply:
-    return {"notice": f"You have said no. The request is {desk.client.secrets.deny(request_id, reason).status}."}
+    desk.client.secrets.deny(request_id, reason)
+    return {"notice": "You have said no to the request."}
 
 
 @router.post("/requests/{request_id}/recover")

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from cipherpool import Study, draft_study
 from cipherpool_console.desk import AtDesk, Reply, Upload, download
-from cipherpool_console.pages.studies import NOT_STUDIES
+from cipherpool_console.pages.studies import NOT_STUDIES, settings_from
 from cipherpool_core.errors import InputError
 from cipherpool_core.identity import MEMBER
 from cipherpool_core.protocols import PROTOCOLS
@@ -28,8 +28,8 @@ def blank(desk: AtDesk) -> Response:
 
 
 @router.post("/sample")
-def from_sample(desk: AtDesk, file: Upload) -> Response:
-    draft = draft_study(file)
+def from_sample(desk: AtDesk, file: Upload, mapping: str = "") -> Response:
+    draft = draft_study(file, mapping=settings_from(mapping))
     left_out = [line.strip(" #") for line in draft.text.splitlines() if line.startswith("      # ")]
     warnings = [warning.replace(f"{file.parent}/", "") for warning in draft.warnings]
     return desk.page("sample", study=draft.study, table=draft.study.tables["records"], notes=[*warnings, *left_out])

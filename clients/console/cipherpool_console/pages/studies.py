@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from fastapi import Path as InPath
 
-from cipherpool import Budgets, ReadSettings, Report, StudyState, check
+from cipherpool import Budgets, ReadSettings, Report, check
 from cipherpool_console.desk import AtDesk, Desk, Reply, Text, Upload, download
 from cipherpool_core.api.messages import StudySummary
 from cipherpool_core.errors import CipherpoolError, NotFoundError
@@ -94,28 +94,28 @@ def audit(desk: AtDesk, study_id: StudyId) -> Response:
         return download(path.read_bytes(), f"audit-{study_id[:12]}", "jsonl")
 
 
-def _now(state: StudyState) -> Reply:
-    return {"notice": printable(f"The study is {state.status}: {state.detail}.")}
-
-
 @router.post("/studies/{study_id}/approve")
 def approve(desk: AtDesk, study_id: StudyId) -> Reply:
-    return _now(desk.client.approve(study_id))
+    desk.client.approve(study_id)
+    return {"notice": "You have approved the study."}
 
 
 @router.post("/studies/{study_id}/decline")
 def decline(desk: AtDesk, study_id: StudyId, reason: Text = "") -> Reply:
-    return _now(desk.client.cancel(study_id, reason))
+    desk.client.cancel(study_id, reason)
+    return {"notice": "You have ended the study."}
 
 
 @router.post("/studies/{study_id}/withdraw")
 def withdraw(desk: AtDesk, study_id: StudyId) -> Reply:
-    return _now(desk.client.withdraw(study_id))
+    desk.client.withdraw(study_id)
+    return {"notice": "You have withdrawn your contribution."}
 
 
 @router.post("/studies/{study_id}/close")
 def close(desk: AtDesk, study_id: StudyId) -> Reply:
-    return _now(desk.client.close(study_id))
+    desk.client.close(study_id)
+    return {"notice": "You have closed the study."}
 
 
 @router.post("/studies/{study_id}/repeat")
@@ -125,12 +125,14 @@ def repeat(desk: AtDesk, study_id: StudyId) -> Reply:
 
 @router.post("/studies/{study_id}/release")
 def release(desk: AtDesk, study_id: StudyId, contributors: Text) -> Reply:
-    return _now(desk.client.approve_release(study_id, contributors=contributors.split()))
+    desk.client.approve_release(study_id, contributors=contributors.split())
+    return {"notice": "You have approved the release."}
 
 
 @router.post("/studies/{study_id}/veto")
 def veto(desk: AtDesk, study_id: StudyId, reason: Text = "") -> Reply:
-    return _now(desk.client.deny_release(study_id, reason))
+    desk.client.deny_release(study_id, reason)
+    return {"notice": "You have said no to the release."}
 
 
 @router.post("/studies/{study_id}/ask")
@@ -143,11 +145,12 @@ def consent(desk: AtDesk, study_id: StudyId, number: int) -> Reply:
     """A question's text is signed under its number, and so cannot have changed since it was shown."""
     for asked in desk.client.show(study_id).questions:
         if asked.number == number:
-            return _now(desk.client.approve(study_id, question=asked))
+            desk.client.approve(study_id, question=asked)
+            return {"notice": f"You have approved question {number}."}
     raise NotFoundError(f"The study has no question {number}.")
 
 
-def _mapping(text: str) -> ReadSettings | None:
+def settings_from(text: str) -> ReadSettings | None:
     return ReadSettings.parse(text.encode(), "the reading settings") if text.strip() else None
 
 
@@ -158,12 +161,14 @@ def _found(report: Report) -> str:
 
 @router.post("/studies/{study_id}/check")
 def check_file(desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "") -> Reply:
-    report = check(desk.client.show(study_id).study, file, mapping=_mapping(mapping), party=desk.client.name)
+    report = check(desk.client.show(study_id).study, file, mapping=settings_from(mapping), party=desk.client.name)
     return {"notice": f"No problems. {_found(report)} Nothing has been sent."}
 
 
 @router.post("/studies/{study_id}/contribute")
-def contribute(desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "", dataset: str = "") -> Reply:
+def contribute(
+    desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "", dataset: str = "", round: int | None = None
+) -> Reply:
     """`dataset` is a budget's name after a colon, or `none`."""
 
     def progress(stage: str, fraction: float) -> None:
@@ -172,7 +177,12 @@ def contribute(desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "",
     try:
         budget = dataset.removeprefix(":") or None
         report = desk.client.contribute(
-            study_id, file, mapping=_mapping(mapping), progress=progress, dataset=False if dataset == "none" else budget
+            study_id,
+            file,
+            mapping=settings_from(mapping),
+            progress=progress,
+            round=round,
+            dataset=False if dataset == "none" else budget,
         )
     finally:
         desk.activity.pop(study_id, None)

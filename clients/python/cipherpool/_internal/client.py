@@ -217,7 +217,11 @@ class Client:
                 return found
 
     def show(self, study_id: str) -> StudyState:
-        return self._open(study_id).state()
+        log = self._open(study_id)
+        if log.scope.rounds and log.progress.status not in OPEN:  # A party's AES key has served.
+            for step in steps.steps_of(log.scope, self.name, Status.COLLECTING):
+                self.home.drop(log.scope.id, step.name)
+        return log.state()
 
     def messages(self, study_id: str) -> tuple[Event, ...]:
         """The whole log, with what `show` leaves out."""
@@ -280,11 +284,13 @@ class Client:
         wait: float = 0,
         progress: OnProgress | None = None,
         dataset: str | Literal[False] | None = None,
+        round: int | None = None,
     ) -> "Report":
         """Checks a file or data frame, encrypts it and sends it, in place of any earlier one.
 
         `wait` is how many seconds to wait for the others to approve. The report says how the table was read.
         If you have set `Budgets`, that of `dataset` is debited first: by default the table's name, or none if False.
+        A study with several `rounds` needs the `round`, counted from 1.
         """
         log = self._study(study_id)
         scope = log.scope
@@ -300,6 +306,7 @@ class Client:
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
         self._expect(log, "contribute to", Status.COLLECTING)
         lifecycle.check_revisable(log.progress)
+        recurring.check_round(log, round)
         rows, report = read_rows(scope, self.name, data, mapping, progress)
         Budgets(self.home).debit(scope, self.name, dataset)
         for step in steps.steps_of(scope, self.name, Status.COLLECTING):
@@ -400,7 +407,7 @@ class Client:
         if scope.rounds:
             found = recurring.result(log, self._player(log), wait, progress)
             if log.progress.status.ended:
-                self.home.forget(scope.id, *(before.name for before in log.opening_step.after))
+                self.home.forget(scope.id, *map(self._player(log).totals_name, range(scope.rounds)))
             return found
 
         def rounds() -> list[int]:

@@ -37,7 +37,7 @@ from cipherpool_core.runtime.lifecycle import checked_reason
 from cipherpool_core.runtime.protocol import CUSTODIAN, HOLDER, OPEN, PARTY, RECIPIENT, Status
 from cipherpool_core.runtime.scope import Scope, open_scope, sign_study
 from cipherpool_core.study import Study, document
-from cipherpool_core.text import listing, printable, size, stamp, suggestion
+from cipherpool_core.text import counted, listing, printable, size, stamp, suggestion
 
 if TYPE_CHECKING:
     from cipherpool._internal.client import Client
@@ -175,7 +175,7 @@ class Secrets:
             f"The reason given: {' '.join(asked.reason.split())}",
             "Nobody learns the secret, and it then rests on the terms below."
             if new
-            else f"With {asked.threshold} approvals, {asked.asker} has the secret for good.",
+            else f"With {counted(asked.threshold, 'approval')}, {asked.asker} has the secret for good.",
         ]
         return asked, Explanation({"The request": lines, **(explain(new).sections if new else {})}, 0)
 

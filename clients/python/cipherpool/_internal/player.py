@@ -47,7 +47,11 @@ class Player:
         if rows and any(kind.contribution for kind in step.emits) and not self._log.scope.protocol.by_row:
             return self._upload(step, rows, progress)
         once = {kind.name for kind in step.emits if kind.per is Per.STUDY and not kind.contribution}
-        if any(m.envelope.kind in once and m.envelope.sender == self._session.card.name for m in self._log.messages):
+        me = self._session.card.name
+        if sent := {m.envelope.id for m in self._log.messages if m.envelope.kind in once and m.envelope.sender == me}:
+            kept = self._home.kept(*self._place, step.name)
+            if kept and not any(envelope.id in sent for envelope, _ in _Made.unpack(kept).outbox):
+                self._home.drop(self._log.scope.id, step.name)  # Another machine's try is the one that counts.
             return None
         done = self.play(step, rows)
         outbox = done.outbox
@@ -79,17 +83,22 @@ class Player:
     def release(self, round: int = 0) -> Release:
         """A key that opens a single release serves once. The totals are then kept in its place."""
         step = self._log.opening_step
-        once = bool(step.after) and step.per is Per.STUDY
-        packed = self._home.kept(*self._place, step.name) if once else None
+        once = bool(step.after) and (step.per is Per.STUDY or bool(self._log.scope.rounds))
+        name = self.totals_name(round)
+        packed = self._home.kept(*self._place, name) if once else None
         if packed is None:
             release = self._run(step, Unit(round)).release
             assert release is not None
             if not once:
                 return release
             totals = _Totals(hexadecimal=list(map(hex, release.totals or ())))
-            packed = self._home.keep(*self._place, step.name, totals.pack())
-        self._home.forget(self._log.scope.id, step.name, PINNED)
+            packed = self._home.keep(*self._place, name, totals.pack())
+        if step.per is Per.STUDY:
+            self._home.forget(self._log.scope.id, name, PINNED)
         return Release([int(total, 16) for total in _Totals.unpack(packed).hexadecimal])
+
+    def totals_name(self, round: int) -> str:
+        return self._log.opening_step.name + f"-{round}" * bool(round)
 
     def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> steps.Done:
         inbox = [(message.envelope, self._session.download(message)) for message in self._await_inbox(step, unit)]

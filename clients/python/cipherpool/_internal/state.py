@@ -63,6 +63,9 @@ class StudyState:
     cleared: tuple[str, ...] = ()
     """The custodians who have approved the release."""
 
+    round: int | None = None
+    """In a study with several `rounds`, the one that is open, counted from 1."""
+
     def __repr__(self) -> str:
         return f"StudyState({self.id[:12]}, {self.study.name!r}, {self.status})"
 
@@ -251,6 +254,7 @@ class StudyLog:
             events=tuple(map(self._event, self.messages)),
             questions=tuple(map(self.question, range(progress.asked))),
             cleared=tuple(scope.custodians[holder] for holder in progress.cleared),
+            round=progress.round + 1 if scope.rounds > 1 and progress.status is Status.COLLECTING else None,
         )
 
     def _event(self, message: Message) -> Event:

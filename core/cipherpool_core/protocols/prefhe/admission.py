@@ -180,6 +180,11 @@ def evaluator_warnings(terms: Terms) -> list[str]:
     ]
 
 
+def unknown_operators(terms: Terms) -> list[str]:
+    unknown = any(seat.operator is None for seat in terms.seats)
+    return ["The file does not say who operates every server. Approval shows the operators."] * unknown
+
+
 def account(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], more: str = "") -> Account:
     if custody := terms.custody:
         conditions = [
@@ -189,8 +194,7 @@ def account(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], mo
             f"No {custody.threshold} share holders may collude with the evaluator's operator: together they could "
             "decrypt every input.",
         ]
-    if any(seat.operator is None for seat in terms.seats):
-        warnings = [*warnings, "The file does not say who operates every server. Approval shows the operators."]
+    warnings = [*warnings, *unknown_operators(terms)]
     ending = (
         "The key server decrypts the result once, under a mask that only the recipients can remove."
         if terms.parameters.release == "masked"

@@ -88,11 +88,12 @@ def explain(terms: Terms) -> Account:
         f"{size(upload_bytes(terms))} of AES, or about {size(each)} as a message. "
         f"Over {counted(own.rounds, 'round')} it uploads {size(once + own.rounds * each)}, against "
         f"{size(own.rounds * plain)} under prefhe.",
-        f"The servers exchange {size(keys)} of keys, in about {SETUP_MINUTES} minutes. A round then takes about "
+        f"The servers exchange {size(keys)} of keys, in about {SETUP_MINUTES} minutes, and the evaluator fetches them "
+        "again after a pause. A round takes about "
         f"{BATCH_MINUTES * batches} minutes on two cores ({counted(batches, 'batch', 'batches')}), against seconds "
         "under prefhe.",
     ]
-    warnings = admission.evaluator_warnings(terms)
+    warnings = [*admission.evaluator_warnings(terms), *admission.unknown_operators(terms)]
     if own.rounds < pays:
         warnings.append(
             f"This protocol does not pay here: prefhe uploads less, up to {counted(pays - 1, 'round')}. It helps only "
@@ -105,6 +106,7 @@ def explain(terms: Terms) -> Account:
         "with the party's encrypted key, works out the totals unread, and masks and floods them."
     )
     conditions = [admission.APART, *admission.evaluator_conditions(terms), admission.HONEST_KEY]
+    conditions.append("So must each party its enrolment, and each recipient its key: their noise goes into the batch.")
     return Account(
         summary, each, conditions, warnings, " in each round", _limbs(own.encoding), {"What it costs": costs}
     )

@@ -24,6 +24,7 @@ from cipherpool_core.protocols.prefhe_aes.messages import (
     REENCRYPTION_KEY,
     RESULT,
     Half,
+    MaskedResult,
     Upload,
     context_of,
     parameters_of,
@@ -133,11 +134,11 @@ def aes_round_10(turn: Turn) -> Outcome:
     masks = [context.uniform(encoding.grid.ring) for _ in pages]
     pages, mask = list(map(context.add_plain, pages, masks)), encoding.add_up(masks)
     mask[: encoding.outputs] -= addends
-    told = MASK(Half.of(mask % context.prime))
+    told = MASK(Half.of(turn, mask % context.prime))
     if RESULT.used(turn.scope):
         return Outcome([told, *_reencrypted(bench, pages)])
     shrunk = [bfv.dump(context.shrink(context.flood(page, bench.common))) for page in pages]
-    return Outcome([told, MASKED_RESULT(Ciphertexts(pages=shrunk))])
+    return Outcome([told, MASKED_RESULT(MaskedResult(pages=shrunk, inputs=turn.progress.closed[turn.round]))])
 
 
 @step(EVALUATOR, Status.EVALUATING, after=(aes_round_10,), last=True)

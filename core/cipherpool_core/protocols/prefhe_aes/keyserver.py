@@ -54,9 +54,8 @@ def make_reencryption_key(turn: Turn) -> Outcome:
 @step(KEYSERVER, Status.COLLECTING, {MASKED_RESULT: Need.ONE}, (make_deep_key,), (MASKED_TOTALS,), Per.ROUND)
 def decrypt_round(turn: Turn) -> Outcome:
     """Once for each round to which every party has contributed."""
-    return Outcome(
-        [MASKED_TOTALS(Half.of(decrypt_sums(turn, turn.state(make_deep_key, Key), turn.one(MASKED_RESULT))))]
-    )
+    (result := turn.one(MASKED_RESULT)).check(turn)
+    return Outcome([MASKED_TOTALS(Half.of(turn, decrypt_sums(turn, turn.state(make_deep_key, Key), result)))])
 
 
 @step(KEYSERVER, Status.EVALUATING, after=(make_evaluation_key, make_reencryption_key, decrypt_round), last=True)

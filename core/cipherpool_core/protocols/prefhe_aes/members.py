@@ -57,8 +57,8 @@ def decrypt_sums(turn: Turn, secret: Key, result: Ciphertexts) -> Table:
 
 
 def _release(turn: Turn, masked: Table) -> Outcome:
-    totals = parameters_of(turn.scope).encoding.unmask(masked, turn.one(MASK).values)
-    return Outcome(release=Release(totals, parties=turn.scope.study.parties))
+    (mask := turn.one(MASK)).check(turn)
+    return Outcome(release=Release(parameters_of(turn.scope).encoding.unmask(masked, mask.values)))
 
 
 @step(RECIPIENT, Status.RELEASED, {MASK: Need.ONE, MASKED_TOTALS: Need.ONE}, per=Per.ROUND)

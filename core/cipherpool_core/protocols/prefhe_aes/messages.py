@@ -53,14 +53,27 @@ class Upload(Record):
     """To the AES key. Under another than the enrolled one, the totals would be noise."""
 
 
-class Half(Record):
+class OfRound(Record):
+    inputs: Bytes32
+    """Which contributions its sender counted. The gateway could have shown it another log."""
+
+    def check(self, turn: Turn) -> None:
+        if self.inputs != turn.progress.closed[turn.round]:
+            raise VerificationError("The servers did not use the contributions that the parties signed.")
+
+
+class MaskedResult(OfRound, Ciphertexts):
+    pass
+
+
+class Half(OfRound):
     """A number for each output, as little-endian 32-bit residues."""
 
     sums: bytes
 
     @classmethod
-    def of(cls, sums: Table) -> "Half":
-        return cls(sums=sums.astype("<u4").tobytes())
+    def of(cls, turn: Turn, sums: Table) -> "Half":
+        return cls(inputs=turn.progress.closed[turn.round], sums=sums.astype("<u4").tobytes())
 
     @property
     def values(self) -> Table:
@@ -94,7 +107,7 @@ def _result_bytes(terms: Terms) -> int:
 
 
 def _half_bytes(terms: Terms) -> int:
-    return 4 * parameters_of(terms).encoding.sums + 64
+    return 4 * parameters_of(terms).encoding.sums + 128
 
 
 COMMON_KEY = Kind(
@@ -119,7 +132,7 @@ MASK = Kind(
     "mask", Half, (EVALUATOR,), (RECIPIENT,), UNDER_WAY, "the mask", sealed=True, max_bytes=_half_bytes, per=Per.ROUND
 )
 MASKED_RESULT = Kind(
-    "masked-result", Ciphertexts, (EVALUATOR,), (KEYSERVER,), UNDER_WAY,
+    "masked-result", MaskedResult, (EVALUATOR,), (KEYSERVER,), UNDER_WAY,
     "the result plus a random mask, which it decrypts to uniform noise",
     sealed=True, used=_under("masked"), max_bytes=_result_bytes, per=Per.ROUND,
 )  # fmt: skip

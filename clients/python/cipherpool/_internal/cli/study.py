@@ -180,6 +180,7 @@ def contribute(
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the others to approve.")] = False,
     dataset: DatasetOption = None,
     no_budget: NoBudgetOption = False,
+    round: Annotated[int | None, typer.Option(metavar="N", help="In a study with several rounds: which.")] = None,
 ) -> None:
     """Check your table, encrypt it and send it. Doing so again replaces it."""
     with terminal.client() as client:
@@ -191,6 +192,7 @@ def contribute(
                 wait=math.inf if wait else 0,
                 progress=progress,
                 dataset=_dataset(dataset, no_budget),
+                round=round,
             )
         say(f"Contributed {report}")
         _report(state := client.show(study_id))

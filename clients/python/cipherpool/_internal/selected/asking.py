@@ -18,7 +18,7 @@ from cipherpool_core.text import listing
 def await_status(log: StudyLog, status: Status, seconds: float) -> None:
     log.wait_while(lambda: not log.progress.status.has_reached(status), seconds)
     if log.progress.status.ended and log.progress.status is not Status.RELEASED:
-        raise StudyFailedError(f"The query is {log.progress.status}: {log.detail()}")
+        raise StudyFailedError(f"There is no answer. {log.detail()}")
     if not log.progress.status.has_reached(status):
         error = UnavailableError if log.progress.status is Status.EVALUATING else StateError
         raise error(f"The query took too long: {log.detail()}.", "See: cipherpool status")
