@@ -78,3 +78,9 @@ def files(tmp_path):
 @pytest.fixture
 def new_database(backends, tmp_path):
     return backends.postgres.new_database if backends else lambda: f"sqlite:///{tmp_path}/db{next(_serial)}"
+
+
+@pytest.fixture
+def unshrunk(monkeypatch):
+    """Shrinking adds noise of its own, which would hide a missing flood."""
+    monkeypatch.setattr("cipherpool_core.bfv.Context.shrink", lambda context, ciphertext: ciphertext)

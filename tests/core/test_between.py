@@ -134,6 +134,7 @@ def _received(data, tables):
     ("name", "release"),
     [*((name, "reencrypt") for name in TWINS), ("inner product", "masked")],
 )
+@pytest.mark.usefixtures("unshrunk")
 def test_nothing_that_a_recipient_receives_tells_two_inputs_with_one_answer_apart(name, release):
     """A slot is either the same for both inputs, or fresh each time and far from any value that the data has."""
     data, first, second = TWINS[name]

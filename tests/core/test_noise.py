@@ -121,5 +121,6 @@ def _plain(play, outbox):
     (key,), (context,) = SecretKeys.unpack(play.kept["keyserver"]["make_common_key"][0]).load(layout), layout.contexts
     mask = np.frombuffer(bodies[0].pages[0], "<u4")
     return (
-        (context.decrypt(key, context.load_ciphertext(bodies[1].pages[0], key))[: len(mask)] - mask) % context.prime
+        (context.decrypt(key, context.load_ciphertext(bodies[1].pages[0], key, shrunk=True))[: len(mask)] - mask)
+        % context.prime
     ).tolist()

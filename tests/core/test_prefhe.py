@@ -59,7 +59,7 @@ def test_a_recipient_decrypts_no_count_behind_a_zero_test_and_no_spare_slot():
 def _decrypt(play, holder, step, blob):
     layout = layout_of(play.scope)
     key, context = SecretKeys.unpack(play.kept[holder][step][0]).load(layout)[0], layout.contexts[0]
-    return context.decrypt(key, context.load_ciphertext(blob, key))
+    return context.decrypt(key, context.load_ciphertext(blob, key, shrunk=True))
 
 
 def _with_junk_in_spare_slots(play, body):
@@ -78,7 +78,15 @@ def test_the_key_server_decrypts_only_noise():
 
 
 @RELEASES
-def test_whoever_decrypts_sees_flooded_noise(release):
+def test_a_released_ciphertext_is_shrunk_to_one_tower(release):
+    play = summing(release=release)
+    play.pool(VECTORS)
+    sizes = [m.envelope.size for m in play.log if m.envelope.kind in (kinds.MASKED_RESULT.name, kinds.RESULT.name)]
+    assert 0 < max(sizes) < len(layout_of(play.scope).pages) * (2 * 16384 * 8 + 8192)
+
+
+@RELEASES
+def test_whoever_decrypts_sees_flooded_noise(release, unshrunk):
     play = summing(release=release)
     play.pool(VECTORS)
     kind, holder, step = {
