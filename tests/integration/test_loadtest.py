@@ -2,11 +2,10 @@
 
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 
 from loadtest.__main__ import main
-from loadtest.plan import SCHEMES, USERS, Step
+from loadtest.plan import USERS, Step
 
 CHEATING = """
 import itertools
@@ -28,9 +27,10 @@ def steps(folder):
 
 def test_every_kind_of_user_gets_right_answers(tmp_path):
     command = [sys.executable, "-m", "loadtest", "--seconds", "0.3", "--users", "1", "--reports", tmp_path]
+    command += ["--transport", "gRPC"]  # The next test goes over REST.
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert [(step.scenario, step.transport) for step in steps(tmp_path)] == list(product(USERS, SCHEMES))
+    assert [(step.scenario, step.transport) for step in steps(tmp_path)] == [(scenario, "gRPC") for scenario in USERS]
     html = (tmp_path / "report.html").read_text()
     for step in steps(tmp_path):
         assert step.operations >= 1
