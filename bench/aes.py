@@ -9,6 +9,7 @@ import secrets
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from unittest import mock
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -20,6 +21,7 @@ from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Grid
 SUITE = deep_bfv.DEEP
 KEYS = [secrets.token_bytes(16) for _ in range(2)]
 COUNTERS = [secrets.token_bytes(16) for _ in range(16)]
+Figures = tuple[float, float, float, float]
 
 
 def keystream() -> list[list[int]]:
@@ -28,27 +30,28 @@ def keystream() -> list[list[int]]:
     return [list(ciphers[at // 8].update(block)) for at, block in enumerate(COUNTERS)]
 
 
-def ours() -> tuple[float, float, float]:
-    """Seconds, CPU seconds and megabytes. They include unpacking the parties' keys, which the peer's do not."""
+def ours() -> Figures:
     context, grid = deep_bfv.context(SUITE), Grid(SUITE.ring, SUITE.prime)
     public, secret = context.key_pair()
     blobs = {name: context.make_key(secret, name) for name in grid.keys}
     for name in grid.keys:
         context.install_key(name, blobs.pop(name), public)
     enrolled = [(x, context.encrypt(public, grid.enrolment(key, x)[0])) for x, key in zip((7, 15), KEYS, strict=True)]
-    circuit, started, used = Circuit(context, grid, SUITE.tower_bits), time.perf_counter(), time.process_time()
-    state = circuit.begin(circuit.round_key(0, enrolled, 8), np.array(list(map(list, COUNTERS))))
+    circuit, unpacking = Circuit(context, grid, SUITE.tower_bits), time.perf_counter()
+    keys = [circuit.round_key(round, enrolled, 8) for round in range(11)]
+    started, used = time.perf_counter(), time.process_time()
+    state = circuit.begin(keys[0], np.array(list(map(list, COUNTERS))))
     for round in range(1, 10):
-        state = circuit.round(round, state, circuit.round_key(round, enrolled, 8))
-    state = circuit.last_round(state, circuit.round_key(10, enrolled, 8), np.ones((16, 8, 16), np.int64))
-    spent = (time.perf_counter() - started, time.process_time() - used, peak_megabytes())
+        state = circuit.round(round, state, keys[round])
+    state = circuit.last_round(state, keys[10], np.ones((16, 8, 16), np.int64))
+    spent = (time.perf_counter() - started, time.process_time() - used, started - unpacking, peak_megabytes())
     signs = np.zeros(16 * 128 + 1, np.int64)
     np.add.at(signs, grid.of_bits(np.arange(16 * 128).reshape(16, 8, 16), -1), context.decrypt(secret, state))
     assert np.packbits(signs[:-1].reshape(16, 8, 16) % grid.prime != 1, 1, "little")[:, 0].tolist() == keystream()
     return spent
 
 
-def peer(path: str) -> tuple[float, float, float]:
+def peer(path: str) -> Figures:
     os.environ["OMP_NUM_THREADS"] = "1"
     spec = importlib.util.spec_from_file_location("peer", path)
     assert spec
@@ -57,21 +60,26 @@ def peer(path: str) -> tuple[float, float, float]:
     backend = module.BFV(SUITE.ring, SUITE.prime, SUITE.depth, SUITE.digits, True, SUITE.tower_bits)
     cipher = module.AES(backend)
     backend.keygen(cipher.steps)
+    unpacking = time.perf_counter()
     keys = [cipher.unpack([backend.enc(slots) for slots in cipher.key_slots(key)]) for key in KEYS]
     started, used = time.perf_counter(), time.process_time()
     state = cipher.decrypt([(keys[at // 8], block, bytes(16)) for at, block in enumerate(COUNTERS)])
-    spent = (time.perf_counter() - started, time.process_time() - used, peak_megabytes())
+    spent = (time.perf_counter() - started, time.process_time() - used, started - unpacking, peak_megabytes())
     assert cipher.read(backend.dec(state)).tolist() == keystream()
     return spent
 
 
 def main() -> None:
     path, found = os.environ.get("AES_PEER"), {}
-    with ProcessPoolExecutor(1, get_context("spawn")) as own:
+    with mock.patch.dict(os.environ, deep_bfv.ENVIRONMENT), ProcessPoolExecutor(1, get_context("spawn")) as own:
         found["Cipherpool, on every core"] = mine = own.submit(ours).result()
     if path:
         with ProcessPoolExecutor(1, get_context("spawn")) as own:
             found["The peer, on one thread"] = theirs = own.submit(peer, path).result()
     rows = [(name, *(f"{x:,.0f}" for x in figures)) for name, figures in found.items()]
     ratio = verdict(mine[0] / theirs[0], 0.5) if path else "unknown, without AES_PEER"
-    table(f"16 blocks of AES under encryption. Ratio: {ratio}", ("", "Seconds", "CPU seconds", "Peak MB"), rows)
+    table(
+        f"16 blocks of AES under encryption. Ratio: {ratio}",
+        ("", "Seconds", "CPU seconds", "Unpacking keys, s", "Peak MB"),
+        rows,
+    )

@@ -19,6 +19,9 @@ SWAP, SQUARE = "swap", "square"
 KeyName = int | str
 """An evaluation key: a rotation by so many slots, the swap of the two halves, or that for products."""
 
+ENVIRONMENT = {"GOMP_SPINCOUNT": "500000", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""For a process that does only this, from its start: threads that wait a little before they sleep, and huge pages."""
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLOOR_BITS = 16
 """The noise that dropping a tower leaves, with some to spare."""

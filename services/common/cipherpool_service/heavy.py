@@ -12,12 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from cipherpool_core import deep_bfv
 from cipherpool_core.api.session import Session
 from cipherpool_core.errors import UnavailableError
 from cipherpool_core.files import write_private
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_service.ledger import Ledger
-from cipherpool_service.worker import Worker
+from cipherpool_service.worker import ChildWorker, Worker
 
 LINGER = 30.0
 _PREFIX = "cipherpool-spool-"
@@ -71,10 +72,8 @@ class Spool:
 class HeavyHand:
     """One of the pool."""
 
-    def __init__(
-        self, ledger: Ledger, session: Session, new_worker: Callable[[], Worker], run: Callable[[Worker, Spool], bool]
-    ) -> None:
-        self._ledger, self._session, self._new_worker, self._run = ledger, session, new_worker, run
+    def __init__(self, ledger: Ledger, session: Session, run: Callable[[Worker, Spool], bool]) -> None:
+        self._ledger, self._session, self._run = ledger, session, run
         self._held: tuple[Worker, Spool] | None = None
         self._worked = 0.0
         sweep_spools()
@@ -84,7 +83,7 @@ class HeavyHand:
             if time.monotonic() - self._worked > LINGER:
                 self.stop()
             return False
-        self._held = self._held or (self._new_worker(), Spool(self._session))
+        self._held = self._held or (ChildWorker(deep_bfv.ENVIRONMENT), Spool(self._session))
         try:
             return self._run(*self._held)
         finally:

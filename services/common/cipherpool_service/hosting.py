@@ -154,7 +154,7 @@ def running(
         cleanup.callback(health.stop, 0)
         heavy = Loops()
         count = settings.heavy_workers * (own.card.role in HEAVY_STEPS.values())
-        hands = [HeavyHand(ledger, session, new_worker, node.run_on) for _ in range(count)]
+        hands = [HeavyHand(ledger, session, node.run_on) for _ in range(count)]
         for hand in hands:
             cleanup.callback(hand.stop)
             heavy.repeat(hand.work)

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
@@ -39,7 +39,10 @@ class Worker:
 class ChildWorker(Worker):
     """One child, which is replaced when it dies and exits when its parent does."""
 
-    def __init__(self) -> None:
+    def __init__(self, defaults: Mapping[str, str] | None = None) -> None:
+        """`defaults` are for its environment."""
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("CIPHERPOOL_")}
+        self._environment = {**(defaults or {}), **inherited}
         self._start()
 
     def run(self, task: steps.Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> steps.Done:
@@ -70,7 +73,7 @@ class ChildWorker(Worker):
                 [sys.executable, "-c", f"import {__name__} as w; w.serve({theirs.fileno()})"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env={name: value for name, value in os.environ.items() if not name.startswith("CIPHERPOOL_")},
+                env=self._environment,
                 pass_fds=[theirs.fileno()],
                 cwd="/",
             )
