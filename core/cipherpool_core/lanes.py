@@ -31,13 +31,29 @@ def residues(values: NDArray[Any], prime: int) -> Slots:
     )
 
 
+def lift(values: NDArray[Any], found: Slots, lane: int) -> NDArray[Any]:
+    """One step of the Chinese remainder theorem by Garner's method, for values that start at their lower bound.
+
+    It makes them agree with the residues `found` in this lane, by adding a multiple of the lanes before it.
+    """
+    prime, stride = PRIMES[lane], math.prod(PRIMES[:lane])
+    lifted: NDArray[Any] = (
+        values + (found.astype(values.dtype) - values) % prime * pow(stride, -1, prime) % prime * stride
+    )
+    return lifted
+
+
 def combine(lanes: Sequence[Slots], bounds: Bounds) -> list[int]:
-    """The Chinese remainder theorem by Garner's method: each lane corrects by a multiple of those before it."""
+    """The values within `bounds` that have these residues."""
     kind: Any = np.int64 if len(lanes) <= 2 and abs(bounds.low) < 2**61 else object
-    values, stride = np.full(len(lanes[0]), bounds.low, kind), 1
-    for prime, lane in zip(PRIMES, lanes, strict=False):
-        values += (lane.astype(kind) - values) % prime * pow(stride, -1, prime) % prime * stride
-        stride *= prime
-    if (values > bounds.high).any():
-        raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
+    values = np.full(len(lanes[0]), bounds.low, kind)
+    for lane, found in enumerate(lanes):
+        values = lift(values, found, lane)
+    within(int(values.max(initial=bounds.low)), bounds)
     return list(values.tolist())
+
+
+def within(total: int, bounds: Bounds) -> int:
+    if not bounds.low <= total <= bounds.high:
+        raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
+    return total

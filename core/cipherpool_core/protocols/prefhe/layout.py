@@ -6,7 +6,6 @@ plaintext each. Every page starts with check slots, to which each party adds val
 derive: noise overflow, corruption or a wrong set of contributions then gives an error, never a number.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.identity import digest
 from cipherpool_core.lanes import CHECKS
 from cipherpool_core.plan.budget import Noise
-from cipherpool_core.plan.circuit import Bounds, Circuit, Slot
+from cipherpool_core.plan.circuit import Bounds, Circuit
 
 ROOM = bfv.RING - CHECKS
 
@@ -144,21 +143,9 @@ class Layout(Pages):
 
     def unpack(self, plaintexts: Sequence[bfv.Slots], scope: str, counted: Mapping[str, int]) -> list[int]:
         slots = self.circuit.group_slots * self.circuit.groups
-        totals = [bounds.low for bounds in self.bounds(self.parties)] * self.circuit.groups
+        totals = np.array([bounds.low for bounds in self.bounds(self.parties)] * self.circuit.groups, object)
         for page, plaintext in zip(self.pages, plaintexts, strict=True):
-            prime = bfv.PRIMES[page.lane]
             page.check(plaintext, scope, counted)
-            # Garner's method: each lane corrects the total by a multiple of the lanes before it.
-            stride = math.prod(bfv.PRIMES[: page.lane])
-            inverse = pow(stride, -1, prime)
-            for position, residue in zip(page.positions.tolist(), plaintext[CHECKS : page.used].tolist(), strict=True):
-                totals[position] += (residue - totals[position]) * inverse % prime * stride
-        return list(map(self._checked, slots, totals, self.bounds(len(counted)) * self.circuit.groups))
-
-    @staticmethod
-    def _checked(slot: Slot, total: int, bounds: Bounds) -> int:
-        if slot.zero_test:
-            return int(total != 0)
-        if not bounds.low <= total <= bounds.high:
-            raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
-        return total
+            totals[page.positions] = lanes.lift(totals[page.positions], plaintext[CHECKS : page.used], page.lane)
+        found = zip(slots, totals.tolist(), self.bounds(len(counted)) * self.circuit.groups, strict=True)
+        return [int(total != 0) if slot.zero_test else lanes.within(total, bounds) for slot, total, bounds in found]

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from cipherpool_core.errors import VerificationError
+from cipherpool_core.lanes import within
 from cipherpool_core.plan.circuit import Bounds, Rows
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.protocols.prefhe_aes.characters import Table
@@ -37,12 +38,6 @@ def in_blocks(by_bit: Table, otherwise: int) -> Table:
 
 def bits_of(data: bytes) -> Table:
     return np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").astype(np.int64)
-
-
-def within(value: int, bounds: Bounds) -> int:
-    if not bounds.low <= value <= bounds.high:
-        raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
-    return value
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,8 @@ from cipherpool_core.protocols.prefhe_aes.messages import (
     RECIPIENT_KEY,
     REENCRYPTION_KEY,
     RESULT,
-    Half,
     MaskedResult,
+    OutputSums,
     Upload,
     context_of,
     parameters_of,
@@ -134,7 +134,7 @@ def aes_round_10(turn: Turn) -> Outcome:
     masks = [context.uniform(encoding.grid.ring) for _ in pages]
     pages, mask = list(map(context.add_plain, pages, masks)), encoding.add_up(masks)
     mask[: encoding.outputs] -= addends
-    told = MASK(Half.of(turn, mask % context.prime))
+    told = MASK(OutputSums.of(turn, mask % context.prime))
     if RESULT.used(turn.scope):
         return Outcome([told, *_reencrypted(bench, pages)])
     shrunk = [bfv.dump(context.shrink(context.flood(page, bench.common))) for page in pages]

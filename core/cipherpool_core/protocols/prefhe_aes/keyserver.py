@@ -11,8 +11,8 @@ from cipherpool_core.protocols.prefhe_aes.messages import (
     MASKED_TOTALS,
     RECIPIENT_KEY,
     REENCRYPTION_KEY,
-    Half,
     Key,
+    OutputSums,
     context_of,
     parameters_of,
 )
@@ -55,7 +55,7 @@ def make_reencryption_key(turn: Turn) -> Outcome:
 def decrypt_round(turn: Turn) -> Outcome:
     """Once for each round to which every party has contributed."""
     (result := turn.one(MASKED_RESULT)).check(turn)
-    return Outcome([MASKED_TOTALS(Half.of(turn, decrypt_sums(turn, turn.state(make_deep_key, Key), result)))])
+    return Outcome([MASKED_TOTALS(OutputSums.of(turn, decrypt_sums(turn, turn.state(make_deep_key, Key), result)))])
 
 
 @step(KEYSERVER, Status.EVALUATING, after=(make_evaluation_key, make_reencryption_key, decrypt_round), last=True)

@@ -66,13 +66,13 @@ class MaskedResult(OfRound, Ciphertexts):
     pass
 
 
-class Half(OfRound):
-    """A number for each output, as little-endian 32-bit residues."""
+class OutputSums(OfRound):
+    """The mask, or the result plus the mask: a number for each output, as little-endian 32-bit residues."""
 
     sums: bytes
 
     @classmethod
-    def of(cls, turn: Turn, sums: Table) -> "Half":
+    def of(cls, turn: Turn, sums: Table) -> "OutputSums":
         return cls(inputs=turn.progress.closed[turn.round], sums=sums.astype("<u4").tobytes())
 
     @property
@@ -129,7 +129,15 @@ CONTRIBUTION = Kind(
     sealed=True, max_bytes=lambda terms: upload_bytes(terms) + 128, contribution=True, per=Per.ROUND,
 )  # fmt: skip
 MASK = Kind(
-    "mask", Half, (EVALUATOR,), (RECIPIENT,), UNDER_WAY, "the mask", sealed=True, max_bytes=_half_bytes, per=Per.ROUND
+    "mask",
+    OutputSums,
+    (EVALUATOR,),
+    (RECIPIENT,),
+    UNDER_WAY,
+    "the mask",
+    sealed=True,
+    max_bytes=_half_bytes,
+    per=Per.ROUND,
 )
 MASKED_RESULT = Kind(
     "masked-result", MaskedResult, (EVALUATOR,), (KEYSERVER,), UNDER_WAY,
@@ -137,7 +145,7 @@ MASKED_RESULT = Kind(
     sealed=True, used=_under("masked"), max_bytes=_result_bytes, per=Per.ROUND,
 )  # fmt: skip
 MASKED_TOTALS = Kind(
-    "masked-totals", Half, (KEYSERVER,), (RECIPIENT,), UNDER_WAY, "the result plus the mask",
+    "masked-totals", OutputSums, (KEYSERVER,), (RECIPIENT,), UNDER_WAY, "the result plus the mask",
     sealed=True, used=_under("masked"), max_bytes=_half_bytes, per=Per.ROUND,
 )  # fmt: skip
 RECIPIENT_KEY = Kind(

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cipherpool_core.lanes import within
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.plan.expression import Refusal
 from cipherpool_core.plan.program import Node, Program
 from cipherpool_core.protocols.prefhe_aes.characters import Table
 from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Vector
-from cipherpool_core.protocols.prefhe_aes.encoding import NONE, Encoding, LastRound, nonzero, within
+from cipherpool_core.protocols.prefhe_aes.encoding import NONE, Encoding, LastRound, nonzero
 from cipherpool_core.protocols.prefhe_aes.seating import Seating
 
 MAX_TERMS = 4000

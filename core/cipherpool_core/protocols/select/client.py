@@ -9,10 +9,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from cipherpool_core import bfv, paillier
+from cipherpool_core import bfv, lanes, paillier
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.paillier import from_bytes, to_bytes
 from cipherpool_core.plan.answer import Answer, Cell, CellKind
+from cipherpool_core.plan.circuit import Bounds
 from cipherpool_core.protocols.select.messages import CHUNK, KEY, Chunk, Key, Pledge, Reply, Residues, work_of
 from cipherpool_core.protocols.select.query import COUNT, SQUARES, SUM, WEIGHT, WEIGHTED_SUM, Statistic, Total, Work
 from cipherpool_core.protocols.select.schemes import TARGET, Values, counted_out
@@ -65,12 +66,11 @@ class BfvKeys:
         return Chunk(ciphertexts=ciphertexts, key=[])
 
     def decrypt(self, total: Total, reply: list[bytes]) -> int:
-        primes, modulus, value = self._work.primes(total), self._work.modulus(total), 0
+        primes, residues = self._work.primes(total), []
         for prime, blob in zip(primes, counted_out(reply, len(primes)), strict=True):
-            context, secret, others = bfv.context(prime, bfv.CONVOLVING), self._pairs[prime][1], modulus // prime
-            residue = int(context.decrypt(secret, context.load_ciphertext(blob, secret))[TARGET])
-            value += residue * others * pow(others, -1, prime)
-        return value
+            context, secret = bfv.context(prime, bfv.CONVOLVING), self._pairs[prime][1]
+            residues.append(context.decrypt(secret, context.load_ciphertext(blob, secret))[[TARGET]])
+        return lanes.combine(residues, Bounds(0, self._work.modulus(total) - 1))[0]
 
 
 Keys = PaillierKeys | BfvKeys
