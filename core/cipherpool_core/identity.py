@@ -14,9 +14,9 @@ from pydantic import Field
 
 from cipherpool_core import codes
 from cipherpool_core._native import SchnorrKey, schnorr_verify
-from cipherpool_core.errors import VerificationError
+from cipherpool_core.errors import InputError, VerificationError
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.study.fields import NAME_PATTERN
+from cipherpool_core.study.fields import NAME_PATTERN, check_name
 
 MEMBER = "member"
 """The role on the card of every party and recipient. Any other role is a server's."""
@@ -31,6 +31,13 @@ Fields = tuple[bytes | str | int, ...]
 
 _HPKE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 _sealer = lru_cache(maxsize=256)(X25519PublicKey.from_public_bytes)
+
+
+def checked_name(name: str) -> str:
+    try:
+        return check_name(name)
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
 
 
 def _statement(fields: Fields) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Small helpers for messages meant for people."""
+"""Small helpers for text that people read and write."""
 
 import difflib
 from collections.abc import Iterable
@@ -27,6 +27,13 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def printable(text: str) -> str:
     """Escapes what could steer a terminal or reorder a line. Others' text is shown through this."""
     return "".join(c if c.isprintable() or c in "\n\u00a0" else ascii(c)[1:-1] for c in text)
+
+
+def decoded(content: bytes) -> str:
+    """UTF-8, or what its byte order mark says: Windows editors write one, and PowerShell's `>` writes UTF-16."""
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return content.decode("utf-32" if content[2:4] == b"\0\0" else "utf-16")
+    return content.decode("utf-8-sig")
 
 
 def size(byte_count: int) -> str:

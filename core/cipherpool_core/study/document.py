@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, MappingNode, Node, ScalarNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from cipherpool_core.errors import StudyError
-from cipherpool_core.text import suggestion
+from cipherpool_core.text import decoded, suggestion
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 16
@@ -83,12 +83,8 @@ def _wording(problem: ErrorDetails) -> str:
 
 def decode(content: bytes, name: str) -> str:
     """The text of a YAML file, in any encoding that YAML allows or that Windows editors write."""
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        encoding = "utf-32" if content[2:4] == b"\0\0" else "utf-16"
-    else:
-        encoding = "utf-8-sig"
     try:
-        return content.decode(encoding)
+        return decoded(content)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise StudyError(f"{name}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None

@@ -8,10 +8,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from cipherpool_core.errors import CipherpoolError, InputError, TrustError
-from cipherpool_core.identity import fingerprint_bytes, fingerprint_text
+from cipherpool_core.identity import checked_name, fingerprint_bytes, fingerprint_text
 from cipherpool_core.protocols import ROLES, module_of
 from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.study.fields import check_name
 from cipherpool_core.text import suggestion
 from cipherpool_service import credentials, logs
 from cipherpool_service.credentials import Credentials
@@ -33,13 +32,6 @@ Replace = Annotated[bool, typer.Option("--replace", help="Accept that it has a n
 
 def _say(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-def _name(name: str) -> str:
-    try:
-        return check_name(name)
-    except ValueError as error:
-        raise InputError(f"{error}.") from None
 
 
 def _peers(directory: Path) -> Peers:
@@ -65,10 +57,10 @@ def init(
     """Make a server's keys and root certificate, and the secret if there is none. Prints the fingerprint."""
     if role not in (GATEWAY, *ROLES):
         raise InputError(f"There is no role {role}.", suggestion(role, [GATEWAY, *ROLES]))
-    name = _name(name or role)
+    name = checked_name(name or role)
     if (role == GATEWAY) != (name.lower() == GATEWAY) or (role == GATEWAY and name != GATEWAY):
         raise InputError(f"The gateway, and no other server, is named {GATEWAY}.")
-    if not credentials.create(directory, secret_file, role, name, _name(operator), host or ()):
+    if not credentials.create(directory, secret_file, role, name, checked_name(operator), host or ()):
         raise InputError(f"{directory} already holds a server.", "Its keys are never replaced. Choose another --dir.")
     print(Credentials(directory, secret_file).card.fingerprint)
     _say(f"Back up {directory / credentials.FILE}, and apart from it, {secret_file}. Next: cipherpool peer export")
@@ -132,7 +124,9 @@ def add(
 @peer.command()
 def allow(name: str, fingerprint: str, directory: Directory, replace: Replace = False) -> None:
     """Serve studies that NAME proposes, receives, or is another server of."""
-    _peers(directory).add(Peer(name=_name(name), fingerprint=fingerprint_text(fingerprint_bytes(fingerprint))), replace)
+    _peers(directory).add(
+        Peer(name=checked_name(name), fingerprint=fingerprint_text(fingerprint_bytes(fingerprint))), replace
+    )
     _say(f"Allowed {name}.")
 
 

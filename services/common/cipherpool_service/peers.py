@@ -12,7 +12,7 @@ from cipherpool_core.identity import Card, WireName, verify
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, PROPOSER, RECIPIENT, SERVER
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.text import listing
+from cipherpool_core.text import decoded, listing
 from cipherpool_service import pki
 from cipherpool_service.credentials import Credentials
 from cipherpool_service.logs import log
@@ -39,8 +39,7 @@ class Peer(Record):
     @classmethod
     def parse(cls, text: bytes, source: object) -> "Peer":
         try:
-            utf16 = text[:2] in (b"\xff\xfe", b"\xfe\xff")
-            peer = cls.model_validate_json(text.decode("utf-16" if utf16 else "utf-8-sig"))
+            peer = cls.model_validate_json(decoded(text))
         except (ValidationError, UnicodeError):
             raise InputError(f"{source} is not what cipherpool peer export writes.") from None
         if (peer.card or peer.certificate) and not peer._is_signed():

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
-from cipherpool._internal.home import Home, _File, checked_name
+from cipherpool._internal.home import Home, _File
 from cipherpool_core.errors import InputError, LimitError
+from cipherpool_core.identity import checked_name
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import listing, printable, suggestion

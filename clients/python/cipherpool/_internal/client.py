@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from cipherpool._internal import answers, auditing, questions, recurring, roster, transcripts, transport
 from cipherpool._internal.attesting import PINNED, verifier_for
 from cipherpool._internal.budgets import Budgets
-from cipherpool._internal.home import Home, Passphrase, Profile, checked_name
+from cipherpool._internal.home import Home, Passphrase, Profile
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
@@ -32,7 +32,7 @@ from cipherpool_core.errors import (
     UnavailableError,
     VerificationError,
 )
-from cipherpool_core.identity import MEMBER, Card
+from cipherpool_core.identity import MEMBER, Card, checked_name
 from cipherpool_core.login import Invite
 from cipherpool_core.protocols.prefhe.custody import COMPLAINT
 from cipherpool_core.runtime import lifecycle, steps

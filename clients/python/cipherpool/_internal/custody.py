@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cipherpool._internal import roster
-from cipherpool._internal.home import checked_name
 from cipherpool._internal.offline import read_document
 from cipherpool._internal.sharing import PREFIX, SecretRequest, SharedSecret
 from cipherpool._internal.state import StudyLog
@@ -28,6 +27,7 @@ from cipherpool_core.errors import (
     StateError,
     VerificationError,
 )
+from cipherpool_core.identity import checked_name
 from cipherpool_core.protocols.secret import SECRET, owner
 from cipherpool_core.protocols.secret.holder import successor_of
 from cipherpool_core.protocols.secret.messages import CIPHERTEXT, DEALT, MAX_BYTES, SHARING, Purpose, Request

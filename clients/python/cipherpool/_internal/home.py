@@ -14,9 +14,8 @@ from pydantic import Field, ValidationError
 
 from cipherpool_core.errors import InputError, TrustError
 from cipherpool_core.files import write_private
-from cipherpool_core.identity import Identity, digest, fingerprint, fingerprint_bytes, fingerprint_text
+from cipherpool_core.identity import Identity, checked_name, digest, fingerprint, fingerprint_bytes, fingerprint_text
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.study.fields import check_name
 
 Passphrase = str | Callable[[], str] | None
 
@@ -68,13 +67,6 @@ class _Trusted(_File):
 
 
 _NONCE = bytes(12)  # A fresh salt makes each key single-use.
-
-
-def checked_name(name: str) -> str:
-    try:
-        return check_name(name)
-    except ValueError as error:
-        raise InputError(f"{error}.") from None
 
 
 class Home:

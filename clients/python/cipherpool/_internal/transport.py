@@ -15,6 +15,7 @@ from cipherpool_core.api.operations import Operation, Reply, Request
 from cipherpool_core.api.problems import Problem
 from cipherpool_core.api.session import Transport
 from cipherpool_core.errors import InputError, UnavailableError
+from cipherpool_core.text import decoded
 
 CaLike = str | os.PathLike[str] | None
 
@@ -63,9 +64,7 @@ def read_root(ca: CaLike) -> str:
     if not (path := ca or os.environ.get("CIPHERPOOL_CA")):
         return ""
     try:
-        raw = Path(path).expanduser().read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        roots = x509.load_pem_x509_certificates(text.encode())
+        roots = x509.load_pem_x509_certificates(decoded(Path(path).expanduser().read_bytes()).encode())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError:

@@ -107,8 +107,8 @@ def up(
     host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run this table host too.")] = None,
 ) -> None:
     """Run all the servers on loopback, on SQLite, until Ctrl-C."""
-    from cipherpool._internal.home import checked_name
     from cipherpool._internal.stack import Stack, every_seat, holder_seats, host_seats
+    from cipherpool_core.identity import checked_name
 
     seats = [*every_seat(), *holder_seats(map(checked_name, holder or ())), *host_seats(map(checked_name, host or ()))]
     if len({seat.name.casefold() for seat in seats}) < len(seats):

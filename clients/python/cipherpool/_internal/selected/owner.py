@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cipherpool._internal.home import checked_name
 from cipherpool._internal.offline import MappingLike, OnProgress, load_mapping, stage
 from cipherpool_core.errors import DataError, InputError, NotFoundError
 from cipherpool_core.hosted import Folder, Grant
-from cipherpool_core.identity import fingerprint_bytes, fingerprint_text
+from cipherpool_core.identity import checked_name, fingerprint_bytes, fingerprint_text
 from cipherpool_core.runtime.shelf import MAX_ROWS, NULL, ColumnFacts, TableFacts
 from cipherpool_core.study import Table, document
 from cipherpool_core.study.columns import MAX_CODE

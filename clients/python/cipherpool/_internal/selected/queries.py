@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from cipherpool._internal import roster
-from cipherpool._internal.home import checked_name
 from cipherpool._internal.offline import OnProgress, stage
 from cipherpool._internal.result import Result
 from cipherpool._internal.selected import asking, picks
@@ -16,6 +15,7 @@ from cipherpool._internal.state import StudyLog
 from cipherpool_core import paillier
 from cipherpool_core.api.session import Session
 from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, StateError, VerificationError
+from cipherpool_core.identity import checked_name
 from cipherpool_core.protocols.select import CATALOGUE, SELECT, client
 from cipherpool_core.protocols.select.catalogue import ENQUIRY, LISTING, TITLE, Listing
 from cipherpool_core.protocols.select.messages import PLEDGE, work_of
