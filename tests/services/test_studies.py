@@ -7,6 +7,7 @@ import pytest
 
 import oracle
 from cipherpool import Client, Home, Status
+from cipherpool._internal.state import StudyLog
 from cipherpool.errors import (
     DataError,
     ForbiddenError,
@@ -18,6 +19,7 @@ from cipherpool.errors import (
     TrustError,
 )
 from cipherpool_core.protocols.prefhe import recipient
+from cipherpool_core.protocols.prefhe.messages import COMMON_KEY
 from support import ROWS, expected, study, write_csv
 
 
@@ -202,3 +204,12 @@ def test_an_owner_may_have_no_rows_or_only_nulls(members, tmp_path):
     for party in rows:
         members[party].contribute(study_id, write_csv(tmp_path / "rows.csv", rows[party]))
     assert members["north"].result(study_id).rows == (("a", 2, 4), ("b", 2, 5))
+
+
+def test_a_body_that_went_with_its_study_gives_the_reason(members):
+    study_id = approved(members)
+    log = StudyLog(members["north"]._session, study_id)
+    log.wait_while(lambda: not log.sent(COMMON_KEY), 60)
+    members["south"].cancel(study_id, "no budget")
+    with pytest.raises(StudyFailedError, match="cancelled: south says: no budget"):
+        log.read(log.sent(COMMON_KEY)["keyserver"], COMMON_KEY)

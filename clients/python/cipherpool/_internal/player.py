@@ -101,7 +101,7 @@ class Player:
         return self._log.opening_step.name + f"-{round}" * bool(round)
 
     def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> steps.Done:
-        inbox = [(message.envelope, self._session.download(message)) for message in self._await_inbox(step, unit)]
+        inbox = [(message.envelope, self._log.download(message)) for message in self._await_inbox(step, unit)]
         earlier = {before.name: self._home.kept(*self._place, before.name) for before in step.after}
         if step.per is Per.ROUND and not all(earlier.values()) and step.role == PARTY:
             raise StateError(

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from cipherpool_core.api.messages import MAX_WAIT
 from cipherpool_core.api.session import Session
-from cipherpool_core.errors import InputError, NotFoundError, VerificationError
+from cipherpool_core.errors import InputError, NotFoundError, StudyFailedError, VerificationError
 from cipherpool_core.identity import Card
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message
@@ -97,15 +97,26 @@ class StudyLog:
             self.messages.append(message)
             self._rounds[envelope.round].append(message)
 
+    def download(self, message: Message) -> bytes:
+        """The gateway deletes bodies as a study ends, so one that is gone may mean news that has not been fetched."""
+        try:
+            return self._session.download(message)
+        except NotFoundError:
+            self.refresh()
+            status = self.progress.status
+            if status.ended and status is not Status.RELEASED and message is not self.messages[-1]:
+                raise StudyFailedError(f"The study is {status}: {self.detail()}") from None
+            raise
+
     def read(self, message: Message, kind: Kind[Body]) -> Body:
-        body = steps.unwrap(self.scope, self._session.identity, (message.envelope, self._session.download(message)))
+        body = steps.unwrap(self.scope, self._session.identity, (message.envelope, self.download(message)))
         if not isinstance(body, kind.body):
             raise VerificationError(f"The {message.envelope} cannot be read.")
         return body
 
     def try_read(self, message: Message, kind: Kind[Body]) -> Body | None:
         """None if its sender signed nonsense. A body that the gateway has altered is still an error."""
-        message.envelope.check_body([content := self._session.download(message)])
+        message.envelope.check_body([content := self.download(message)])
         with suppress(VerificationError):
             if isinstance(
                 body := steps.unwrap(self.scope, self._session.identity, (message.envelope, content)), kind.body
