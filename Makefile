@@ -8,16 +8,18 @@ export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(P
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
-setup: .venv/built ## Install Python, the dependencies and the Rust module into .venv
+setup: .venv/built ## Install Python, the dependencies and the Rust module into .venv; PYTHON= picks the interpreter
 
 .venv/installed: requirements.txt
 	scripts/system-packages
-	test -x $(BIN)/python || "$(or $(PYTHON),$$(scripts/find-python))" -m venv .venv
+	@# A venv that is left half made would pass for a whole one next time.
+	@test -x $(BIN)/python || { python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv .venv; } || { rm -rf .venv; exit 1; }
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements.txt
 	@touch $@
 
 .venv/built: .venv/installed pyproject.toml $(NATIVE)
+	@echo "Building the Rust module, which takes a few minutes the first time"
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --reinstall --editable .
 	$(BIN)/python -m compileall -q -x /target/ core clients services
 	@touch $@
