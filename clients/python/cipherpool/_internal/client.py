@@ -307,6 +307,8 @@ class Client:
         self._expect(log, "contribute to", Status.COLLECTING)
         lifecycle.check_revisable(log.progress)
         recurring.check_round(log, round)
+        if not scope.rounds:  # A round needs less than its enrolment did.
+            scope.protocol.check_party()
         rows, report = read_rows(scope, self.name, data, mapping, progress)
         Budgets(self.home).debit(scope, self.name, dataset)
         for step in steps.steps_of(scope, self.name, Status.COLLECTING):
