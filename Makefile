@@ -14,7 +14,7 @@ setup: .venv/built ## Install Python, the dependencies and the Rust module into 
 	scripts/system-packages
 	@# A venv that is left half made would pass for a whole one next time.
 	@test -x $(BIN)/python || { python="$(or $(PYTHON),$$(scripts/find-python))" && "$$python" -m venv .venv; } || { rm -rf .venv; exit 1; }
-	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --require-hashes -r requirements.txt
 	@touch $@
 

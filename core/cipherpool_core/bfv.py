@@ -92,7 +92,8 @@ def library() -> Any:
         raise UnavailableError(
             f"OpenFHE does not load in Python {sys.version_info.major}.{sys.version_info.minor} here: {error}",
             "It needs Linux on x86-64 with libgomp, and Python 3.10 (glibc 2.35+) or 3.12 (glibc 2.38+). "
-            "Elsewhere, run the client from Cipherpool's container image, with the same identity folder.",
+            "The protocols prio and unlynx do without it. "
+            "For the others, run the client from Cipherpool's container image, with the same identity folder.",
         ) from None
     return openfhe
 

@@ -43,7 +43,25 @@ def data(files):
     return [f"--data={party}={file}" for party, file in files.items()]
 
 
-def test_the_demo_answers_its_example():
+@pytest.fixture
+def no_openfhe(tmp_path, monkeypatch):
+    """For the commands and their servers, it is installed and does not load, as on too old a glibc."""
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/openfhe.py").write_text("raise ImportError('GLIBC_2.38 not found')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"), prepend=os.pathsep)
+
+
+@pytest.mark.parametrize(
+    ("without", "story"),
+    [
+        (None, "Protocol prefhe.*could see.*auth: .*keyserver: .*evaluator: "),
+        ("no_openfhe", "GLIBC_2.38 not found.*runs under prio.*could see.*auth: .*aggregator-1: .*aggregator-2: "),
+    ],
+    ids=["prefhe", "prio"],
+)
+def test_the_demo_answers_its_example(request, without, story):
+    if without:
+        request.getfixturevalue(without)
     rows = [row for file in EXAMPLE.glob("*.csv") for row in csv.DictReader(file.read_text().splitlines())]
     treated = [row for row in rows if row["treatment"] == "drug" and int(row["age"]) >= 40]
     pressures = [int(row["systolic"]) for row in treated if row["systolic"]]
@@ -51,7 +69,16 @@ def test_the_demo_answers_its_example():
     line = next(line for line in shown.splitlines() if line.startswith("drug"))
     wanted = [len(treated), statistics.mean(pressures), statistics.stdev(pressures)]
     assert [float(cell) for cell in line.split()[1:]] == pytest.approx(wanted, rel=1e-10)
-    assert re.search(r"(?s)could see.*auth: .*keyserver: .*evaluator: ", shown)
+    assert re.search(story, shown, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("name", "way"), [("clinics", "add --protocol prio or --protocol unlynx"), ("vote", "neither prio nor unlynx")]
+)
+def test_run_without_openfhe_says_why_and_what_to_do(no_openfhe, name, way):
+    folder = EXAMPLE.parent / name
+    said = cli("run", folder / "study.yaml", *data({party: folder / f"{party}.csv" for party in ROWS}), status=1)
+    assert re.search(f"(?s)prefhe cannot run.*GLIBC_2.38 not found.*Python 3.10.*{way}", said)
 
 
 def test_run_prints_the_answer_and_leaves_nothing(study_file, files, scratch):
@@ -179,11 +206,19 @@ def test_the_telemetry_example_between_a_vendor_and_its_devices(stack, tmp_path)
     assert list(map(float, last[2:])) == pytest.approx(wanted)
 
 
-def test_approve_warns_where_openfhe_does_not_load(members, study_file, tmp_path):
-    (tmp_path / "openfhe.py").write_text("raise ImportError('no wheel')")
+def test_approve_warns_where_openfhe_does_not_load(members, study_file, no_openfhe):
     study_id, home = members["north"].propose(study_file), members["north"].home.path
     assert members["north"].obstacle(study_id) is None
-    command, env = [COMMAND, "--home", home, "study", "approve", study_id], {"PYTHONPATH": str(tmp_path)}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=True)
+    command = [COMMAND, "--home", home, "study", "approve", study_id]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=True)
     assert "will not be able to contribute" in done.stderr
     assert "container image" in done.stderr
+
+
+def test_contribute_without_openfhe_says_so_before_it_reads_the_table(members, study_file, no_openfhe):
+    study_id, home = members["north"].propose(study_file), members["north"].home.path
+    for party in ROWS:
+        members[party].approve(study_id)
+    assert "OpenFHE does not load" in cli(
+        "--home", home, "study", "contribute", study_id, "--data=absent.csv", status=1
+    )

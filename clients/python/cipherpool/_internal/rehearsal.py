@@ -1,5 +1,6 @@
 """A whole study on one machine: real servers, and every member played through the real client."""
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,9 +13,11 @@ from cipherpool._internal.result import Result
 from cipherpool._internal.stack import Stack, holder_seats
 from cipherpool._internal.state import StudyState
 from cipherpool_core.attestation import SIMULATED
-from cipherpool_core.errors import DataError, InputError
+from cipherpool_core.errors import DataError, InputError, StudyError, UnavailableError
 from cipherpool_core.protocols.outsourced.messages import storage_of
 from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
+from cipherpool_core.protocols.prio import PRIO
+from cipherpool_core.protocols.unlynx import UNLYNX
 from cipherpool_core.runtime.protocol import HOLDER
 from cipherpool_core.runtime.terms import Terms, admit, declared_seats
 from cipherpool_core.study import Study
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 
 
 _PATIENCE = 3600.0
+_NO_OTHER = "As it is written, this study runs under neither prio nor unlynx."
 
 
 def run(
@@ -64,6 +68,7 @@ def rehearse(
         tempfile.TemporaryDirectory(prefix="cipherpool-") as folder,
         Stack(Path(folder), terms.seats, simulate_enclave=simulate_enclave) as stack,
     ):
+        _check_machine(terms)
         _check_tables(terms, data, mappings, progress, narrate)
         stack.connect()
         narrate(f"Started {listing(stack.roles)}, each as its own process with its own database and key.")
@@ -136,6 +141,22 @@ def _check_parties(terms: Terms, data: Mapping[str, object], mappings: Mapping[s
     if len(data) < study.quorum and not terms.series:
         absent = [party for party in study.parties if party not in data]
         raise InputError(f"There is no data for {listing(absent)}.", f"Add --data {absent[0]}=FILE.")
+
+
+def _check_machine(terms: Terms) -> None:
+    """The servers run here too, and would wait for ever for a library that they lack."""
+    try:
+        terms.protocol.check_party()
+    except UnavailableError as error:
+        options = []
+        for protocol in (PRIO, UNLYNX):
+            with contextlib.suppress(StudyError):
+                admit(terms.study.changed({"protocol": protocol.name}))
+                options.append(f"--protocol {protocol.name}")
+        way = f"To run this study here, add {listing(options, 'or')}." if options else _NO_OTHER
+        raise UnavailableError(
+            f"The protocol {terms.protocol.name} cannot run on this machine. {error.message}", f"{error.hint}\n{way}"
+        ) from None
 
 
 def _check_tables(

@@ -12,7 +12,7 @@ import typer
 import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import ALONE, say
-from cipherpool_core.errors import InputError
+from cipherpool_core.errors import InputError, UnavailableError
 from cipherpool_core.text import counted, printable
 
 app = typer.Typer()
@@ -108,12 +108,17 @@ def up(
 ) -> None:
     """Run all the servers on loopback, on SQLite, until Ctrl-C."""
     from cipherpool._internal.stack import Stack, every_seat, holder_seats, host_seats
+    from cipherpool_core import bfv
     from cipherpool_core.identity import checked_name
 
     seats = [*every_seat(), *holder_seats(map(checked_name, holder or ())), *host_seats(map(checked_name, host or ()))]
     if len({seat.name.casefold() for seat in seats}) < len(seats):
         raise InputError("Each --holder and --host needs a name that no other server has.")
     with Stack(folder, seats, port, port and port + 1) as stack:
+        try:
+            bfv.library()
+        except UnavailableError as error:
+            say(f"Warning: these servers cannot run prefhe studies or store tables. {error}\n")
         stack.connect()
         enrolled = {card.name for card in stack.admin.identities()}
         codes = {name: stack.admin.invite(name) for name in invite or () if name not in enrolled}
