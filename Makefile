@@ -101,9 +101,9 @@ proto: setup ## Regenerate the Python side of proto/
 
 lock: ## Pin the dependencies of pyproject.toml in requirements.txt and bench/requirements.txt
 	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.10 \
-		--all-extras --group dev pyproject.toml -o requirements.txt
+		--extra pandas --group dev pyproject.toml -o requirements.txt
 	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.10 \
-		--group bench --constraint requirements.txt -o bench/requirements.txt
+		--extra bench pyproject.toml --constraint requirements.txt -o bench/requirements.txt
 
 clean: ## Remove all that make has built or installed
 	rm -rf .venv .tools build dist core/native/target core/cipherpool_core/*.so *.egg-info
