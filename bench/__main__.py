@@ -1,37 +1,52 @@
-"""python -m bench [NAME...] prints the tables of docs/performance.md."""
+"""python -m bench [NAME...] runs benchmarks, each of which rewrites its own tables in docs/performance.md."""
 
-import os
-import platform
+import subprocess
 import sys
-from importlib import import_module
-from pathlib import Path
+import time
+from collections.abc import Sequence
 
 NAMES = (
+    "uploads",
     "login",
-    "pooled",
-    "prio",
+    "custody",
     "proofs",
+    "rounds",
+    "multiplication",
+    "operations",
+    "libraries",
+    "sizes",
+    "stored",
+    "startup",
     "ranges",
+    "pooled",
+    "join",
+    "prio",
+    "memory",
     "comparison",
     "records",
-    "stored",
-    "custody",
     "selected",
     "aes",
-    "join",
-    "multiplication",
-    "libraries",
-    "memory",
 )
+"""The quickest first."""
+
+
+def run_all(modules: Sequence[str]) -> list[str]:
+    """Returns those that failed. Each has a process of its own, so that peaks and imports do not mix."""
+    failed = []
+    for module in modules:
+        print(f"{module}\n", flush=True)
+        started = time.monotonic()
+        if status := subprocess.call([sys.executable, "-c", f"import {module}; {module}.main()"]):
+            failed.append(module)
+        print(f"{module} {'failed after' if status else 'took'} {time.monotonic() - started:.0f} s\n", flush=True)
+    return failed
 
 
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(NAMES):
-        sys.exit(f"There is no benchmark {', '.join(unknown)}. The choices are {', '.join(NAMES)}.")
-    models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
-    print(f"{os.cpu_count()} cores of {models[0].partition(': ')[2]}, Python {platform.python_version()}\n")
-    for name in names or NAMES:
-        import_module(f"bench.{name}").main()
+        sys.exit(f"There is no benchmark {', '.join(sorted(unknown))}. The choices are {', '.join(NAMES)}.")
+    if failed := run_all([f"bench.{name}" for name in names or NAMES]):
+        sys.exit(f"These failed, and the tables that they did not reach are as they were: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

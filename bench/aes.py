@@ -14,7 +14,8 @@ from unittest import mock
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from bench.measure import peak_megabytes, table, verdict
+from bench.measure import peak_megabytes
+from bench.page import Row, report, verdict
 from cipherpool_core import deep_bfv
 from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Grid
 
@@ -69,17 +70,22 @@ def peer(path: str) -> Figures:
     return spent
 
 
+def cells(figures: Figures) -> list[str]:
+    *times, megabytes = figures
+    return [*(f"{x:,.0f} s" for x in times), f"{megabytes / 1e3:.1f} GB"]
+
+
 def main() -> None:
-    path, found = os.environ.get("AES_PEER"), {}
     with mock.patch.dict(os.environ, deep_bfv.ENVIRONMENT), ProcessPoolExecutor(1, get_context("spawn")) as own:
-        found["Cipherpool, on every core"] = mine = own.submit(ours).result()
-    if path:
+        mine = own.submit(ours).result()
+    ratio: Row = ("unknown", "")
+    theirs: Row = ("not run, without `AES_PEER`", "", "", "")
+    if path := os.environ.get("AES_PEER"):
         with ProcessPoolExecutor(1, get_context("spawn")) as own:
-            found["The peer, on one thread"] = theirs = own.submit(peer, path).result()
-    rows = [(name, *(f"{x:,.0f}" for x in figures)) for name, figures in found.items()]
-    ratio = verdict(mine[0] / theirs[0], 0.5) if path else "unknown, without AES_PEER"
-    table(
-        f"16 blocks of AES under encryption. Ratio: {ratio}",
-        ("", "Seconds", "CPU seconds", "Unpacking keys, s", "Peak MB"),
-        rows,
+            found = own.submit(peer, path).result()
+        ratio, theirs = verdict(mine[0] / found[0], 0.5), cells(found)
+    report(
+        "aes",
+        ("", "Ten rounds", "CPU time", "Unpacking both parties' keys", "Peak memory", "Ratio", "Target"),
+        [("Cipherpool, on every core", *cells(mine), *ratio), ("The peer, on one thread", *theirs, "", "")],
     )

@@ -12,7 +12,8 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from bench.measure import on_one_core, table
+from bench.measure import on_one_core
+from bench.page import report
 from bench.plot import lines
 from bench.solo import Solo
 from cipherpool._internal.offline import read_rows
@@ -45,7 +46,7 @@ class Work(NamedTuple):
     aggregator: float
 
 
-BY_PROVIDERS = [Size(providers, 5) for providers in (10, 100, 500)]
+BY_PROVIDERS = [Size(providers, 5) for providers in (3, 10, 100, 500)]
 BY_SERVERS = [Size(10, servers) for servers in (3, 5, 10, 30)]
 ON_SERVERS = BY_SERVERS[:3]
 
@@ -142,16 +143,17 @@ def by_role() -> None:
         for size in dict.fromkeys(BY_PROVIDERS + BY_SERVERS)
     }
     rows = [
-        (*size, *(f"{x.provider * 1e3:,.1f} / {x.aggregator * 1e3:,.0f}" for x in own.values()))
+        (*size, *(f"{x.provider * 1e3:,.0f} / {x.aggregator * 1e3:,.0f}" for x in own.values()))
         for size, own in work.items()
     ]
-    table("In one process. ms: one provider / one aggregator", HEADER, rows)
+    report("comparison", HEADER, rows)
     draw("providers", BY_PROVIDERS, "5 servers", work)
     draw("servers", BY_SERVERS, "10 providers", work)
 
 
 def end_to_end() -> None:
-    table("On real servers", HEADER, [(*size, *(f"{x:.1f} s" for x in on_servers(size))) for size in ON_SERVERS])
+    rows = [(size.servers, *(f"{x:.1f} s" for x in on_servers(size))) for size in ON_SERVERS]
+    report("comparison/servers", HEADER[1:], rows)
 
 
 def main() -> None:

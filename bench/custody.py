@@ -3,7 +3,8 @@
 import secrets
 from functools import partial
 
-from bench.measure import medians, table
+from bench.measure import medians
+from bench.page import figure, report
 from cipherpool_core import shamir
 
 PRIME = 2**127 - 1
@@ -43,11 +44,11 @@ def row(threshold: int, count: int) -> list[object]:
         check,
         repeat=3,
     )
-    figures = (split * 1e3, split / plain, opened * 1e3, opened / plainly, checked * 1e3)
-    return [threshold, count, *(f"{x:.2f}" for x in figures)]
+    times = [f"{figure(x * 1e3)} ms" for x in (split, opened, checked)]
+    return [threshold, count, times[0], figure(split / plain), times[1], figure(opened / plainly), times[2]]
 
 
 def main() -> None:
-    header = ("k", "n", "Split, ms", "÷ plain", "Recover, ms", "÷ plain", "Check k shares, ms")
-    sizes = [*((k, 100) for k in (3, 10, 30, 100)), *((3, n) for n in (5, 10, 30))]
-    table("Custody, by threshold and by share count", header, [row(*size) for size in sizes])
+    header = ("k", "n", "Split", "÷ plain", "Recover", "÷ plain", "Check k shares")
+    sizes = [*((3, n) for n in (5, 10, 30)), *((k, 100) for k in (3, 10, 30, 100))]
+    report("custody", header, [row(*size) for size in sizes])

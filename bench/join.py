@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from pyarrow import csv
 
-from bench.measure import largest_server, medians, peak_megabytes, table, verdict
+from bench.measure import largest_server, medians, peak_megabytes
+from bench.page import report, target, verdict
 from bench.pooled import contribute
 from cipherpool._internal.stack import Stack, every_seat
 
@@ -24,7 +25,7 @@ COLUMNS = {"a": "x", "b": "y"}
 """Each party has a table of its own name, with a key and this column."""
 
 LOOPBACK = "127.0.0.1"
-LIMIT_MEGABYTES = 2**31 / 1e6
+LIMIT_MEGABYTES = 2**31 // 10**6
 
 
 def study(rows: int, query: str) -> dict[str, Any]:
@@ -82,6 +83,7 @@ def peer_product(path: str | None) -> tuple[int, float]:
 
 def main() -> None:
     peaks: dict[str, float] = {}
+    studies: list[str] = []
     with ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
         stack = held.enter_context(Stack(folder, every_seat()))
@@ -105,6 +107,7 @@ def main() -> None:
             assert clients[0].result(study_id).rows == ((wanted,),)
             peaks["client"] = max(peak, peaks.get("client", 0))
             peaks["server"] = max(largest_server(stack), peaks.get("server", 0))
+            studies.append(study_id)
 
         def theirs() -> None:
             running = [peer.submit(peer_product, path) for peer, path in zip(peers, [*paths, None], strict=True)]
@@ -112,18 +115,14 @@ def main() -> None:
             assert set(answers) == {wanted}
             peaks["peer"] = max(memory)
 
-        seconds, peer_seconds = medians(ours, theirs, rounds=3)
-    table(
-        f"An inner product of {ROWS:,} rows",
-        ("Cipherpool", "MPyC", "Ratio"),
-        [(f"{seconds:.2f} s", f"{peer_seconds:.2f} s", verdict(seconds / peer_seconds, 3))],
+        seconds, peer_seconds = medians(ours, theirs, rounds=3, warm=False)
+        upload = sum(event.size for event in clients[0].show(studies[-1]).events if event.sender == clients[0].name)
+    report(
+        "join",
+        ("Cipherpool", "MPyC", "Ratio", "Target", "A party uploads"),
+        [(f"{seconds:.1f} s", f"{peer_seconds:.1f} s", *verdict(seconds / peer_seconds, 1), f"{upload / 1e6:,.0f} MB")],
     )
-    names = {"client": "A Cipherpool party", "server": "A Cipherpool server", "peer": "An MPyC party"}
-    table(
-        "Its largest processes",
-        ("Process", "Peak", "Of 2 GiB"),
-        [
-            (name, f"{peaks[key]:,.0f} MB", "" if key == "peer" else verdict(peaks[key] / LIMIT_MEGABYTES, 1))
-            for key, name in names.items()
-        ],
-    )
+    limit = target(max(peaks["client"], peaks["server"]), LIMIT_MEGABYTES, unit="MB")
+    party, server, mpyc = (f"{peaks[key]:,.0f} MB" for key in ("client", "server", "peer"))
+    header = ("Party's peak", "Largest server process", "Target, 2 GiB", "MPyC party's peak")
+    report("join/memory", header, [(party, server, limit, mpyc)])

@@ -11,7 +11,8 @@ from unittest.mock import patch
 
 from tenseal import sealapi
 
-from bench.measure import medians, table
+from bench.measure import medians
+from bench.page import report
 from cipherpool_core import bfv
 
 SIZES = (500, 1500, 2500, 3500, 4500)
@@ -142,4 +143,4 @@ def main() -> None:
     # SEAL has one thread. OpenFHE reads its number when it loads, so this takes a new process.
     with patch.dict("os.environ", OMP_NUM_THREADS="1"), ProcessPoolExecutor(1, get_context("spawn")) as process:
         rows = process.submit(measure).result()
-    table("Milliseconds in one thread, as OpenFHE / SEAL (ratio)", ("Values", "Encrypt", "Decrypt", *OPERATIONS), rows)
+    report("libraries", ("Values", "Encrypt", "Decrypt", *OPERATIONS), rows)

@@ -4,7 +4,8 @@ import secrets
 
 import jwt
 
-from bench.measure import medians, table, verdict
+from bench.measure import medians
+from bench.page import report, verdict
 from cipherpool_core import login
 from cipherpool_core.identity import Identity, verify
 
@@ -21,5 +22,5 @@ def main() -> None:
         assert jwt.decode(jwt.encode(claims, key), key, ["HS256"], audience="challenge") == claims
 
     ours, theirs = medians(proof, token, repeat=2000)
-    row = (f"{ours * 1e6:.0f} µs", f"{theirs * 1e6:.0f} µs", verdict(ours / theirs, 5))
-    table("Login", ("Schnorr proof", "HS256 JWT (PyJWT)", "Ratio"), [row])
+    row = (f"{ours * 1e6:.0f} µs", f"{theirs * 1e6:.0f} µs", *verdict(ours / theirs, 5))
+    report("login", ("Schnorr proof", "HS256 JWT (PyJWT)", "Ratio", "Target"), [row])

@@ -1,4 +1,4 @@
-"""Timing, memory and tables."""
+"""Timing and memory."""
 
 import os
 import statistics
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from bench.page import Row, markdown
 from cipherpool._internal.stack import Stack
 
 NATIVE = Path(__file__).parents[1] / "core/native"
@@ -57,13 +58,6 @@ def largest_server(stack: Stack) -> float:
     return max(peak_megabytes(process.pid) for parent in parents for process in (parent, *parent.children()))
 
 
-def verdict(ratio: float, target: float, at_least: bool = False) -> str:
-    met = ratio >= target if at_least else ratio <= target
-    return f"{ratio:.2f} (target {target:g}: {'met' if met else 'MISSED'})"
-
-
-def table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    print(f"{title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
-    print(flush=True)
+def table(title: str, header: Sequence[str], rows: Sequence[Row]) -> None:
+    """For the terminal alone."""
+    print(f"{title}\n\n{markdown(header, rows)}\n", flush=True)

@@ -2,20 +2,20 @@
 
 import random
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 
-from bench.measure import table, verdict
+from bench.page import Row, report, verdict
 from cipherpool import Client
 from cipherpool._internal.stack import Stack, every_seat
 from cipherpool_core.protocols import PROTOCOLS
-from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.study.model import CHARTERS
 from harness.backends import Backends
 
 FEW, MANY = 20, 200
+MEASURED = ("prefhe", "prio")
 
 
 def run_study(client: Client, protocol: str, number: int) -> None:
@@ -25,7 +25,6 @@ def run_study(client: Client, protocol: str, number: int) -> None:
         {
             "name": f"study-{number}",
             "protocol": protocol,
-            **({"enclave": {"simulated": True}} if protocol == PREFHE_SGX.name else {}),
             "parties": [client.name],
             "tables": {"t": {"columns": columns}},
             "query": "SELECT COUNT(*), SUM(x) FROM t",
@@ -48,12 +47,12 @@ def resident(stack: Stack) -> dict[str, float]:
     return megabytes
 
 
-def measure(protocol: str) -> None:
+def measure(protocol: str) -> list[Row]:
     seats = [seat for seat in every_seat() if seat.role in (GATEWAY, *PROTOCOLS[protocol].servers)]
     with (
         Backends() as backends,
         tempfile.TemporaryDirectory() as name,
-        Stack(Path(name), seats, settings=backends.settings, simulate_enclave=protocol == PREFHE_SGX.name) as stack,
+        Stack(Path(name), seats, settings=backends.settings) as stack,
     ):
         stack.connect()
         client, samples = stack.enrol(["owner"])["owner"], []
@@ -62,11 +61,13 @@ def measure(protocol: str) -> None:
             if number + 1 in (FEW, MANY):
                 samples.append(resident(stack))
     few, many = samples
-    rows = [(name, f"{few[name]:.0f} MB", f"{many[name]:.0f} MB", verdict(many[name] / few[name], 1.2)) for name in few]
-    table(f"Memory after so many studies under {protocol}", ("Process", str(FEW), str(MANY), "Ratio"), rows)
+    return [
+        (f"`{protocol}`", name, f"{few[name]:.0f} MB", f"{many[name]:.0f} MB", *verdict(many[name] / few[name], 1.2))
+        for name in few
+    ]
 
 
 def main() -> None:
-    for name, protocol in PROTOCOLS.items():
-        if not (protocol.stores or protocol.stages or name in CHARTERS):  # Those never end, or take minutes each.
-            measure(name)
+    with ThreadPoolExecutor() as stacks:  # Nothing is timed, so they may share the cores.
+        rows = [row for own in stacks.map(measure, MEASURED) for row in own]
+    report("memory", ("Protocol", "Process", f"After {FEW}", f"After {MANY}", "Ratio", "Target"), rows)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from bench.join import COLUMNS, study
-from bench.measure import table, verdict
+from bench.page import report, verdict
 from bench.solo import Solo
 from cipherpool._internal.offline import read_rows
 from cipherpool_core import bfv
@@ -24,7 +24,11 @@ from cipherpool_core.protocols.prefhe.layout import ROOM
 from cipherpool_core.protocols.prefhe.messages import EVALUATOR, KEYSERVER, schedule_of
 
 ROUNDS = 21
-PAPER = {"a": ("Client", 24.9), EVALUATOR: ("Server 1 (evaluator)", 19.2), KEYSERVER: ("Server 2 (key server)", 27.7)}
+PAPER = {
+    "a": ("Client", 24.9),
+    EVALUATOR: ("Server 1, the evaluator", 19.2),
+    KEYSERVER: ("Server 2, the key server", 27.7),
+}
 
 
 class Clock:
@@ -124,6 +128,5 @@ def main() -> None:
     lines = []
     for role, (label, paper) in PAPER.items():
         ours, bare = (statistics.median(x.seconds[role] for x in side) * 1e3 for side in zip(*runs[1:], strict=True))
-        lines.append((label, f"{ours:.1f} ms", f"{bare:.1f} ms", verdict(ours / bare, 1.5), f"{paper} ms"))
-    title = f"One multiplication, at degree {context.suite.ring:,} with {context.suite.towers} towers"
-    table(title, ("Role", "Cipherpool", "Bare OpenFHE", "Ratio", "The paper"), lines)
+        lines.append((label, f"{ours:.1f} ms", f"{bare:.1f} ms", *verdict(ours / bare, 1.5), f"{paper} ms"))
+    report("multiplication", ("Role", "Cipherpool", "Bare OpenFHE", "Ratio", "Target", "The paper"), lines)

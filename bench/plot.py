@@ -1,12 +1,11 @@
 """The plots of docs/performance.md."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-DOCS = Path(__file__).parents[1] / "docs"
+from bench.page import PAGE
 
 
 def lines(file: str, across: str, xs: Sequence[int], panels: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
@@ -23,4 +22,4 @@ def lines(file: str, across: str, xs: Sequence[int], panels: Mapping[str, Mappin
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     # Text stays text, which keeps the file small, and the same figures give the same file.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": file}):
-        figure.savefig(DOCS / file, metadata={"Date": None, "Creator": None})
+        figure.savefig(PAGE.with_name(file), metadata={"Date": None, "Creator": None})

@@ -9,7 +9,8 @@ from typing import Any
 
 import duckdb
 
-from bench.measure import largest_server, medians, peak_megabytes, table, verdict
+from bench.measure import largest_server, medians, peak_megabytes
+from bench.page import figure, report, verdict
 from cipherpool import Client
 from cipherpool._internal.stack import Stack, every_seat
 
@@ -84,21 +85,18 @@ def main() -> None:
             paths = write_files(Path(name), rows)
             ours, plain, client = measure(clients, paths, rows)
             results.append((rows, ours, plain, client, largest_server(stack)))
-    table(
-        "A pooled study under prefhe",
-        ("Rows per party", "Cipherpool", "DuckDB", "Ratio", "Client's peak", "Largest server process"),
+    report(
+        "pooled",
+        ("Rows per party", "Cipherpool", "DuckDB", "Ratio", "Target", "Client's peak", "Largest server process"),
         [
-            (
-                f"{rows:,}",
-                f"{ours:.2f} s",
-                f"{plain:.2f} s",
-                verdict(ours / plain, 5),
-                f"{client:.0f} MB",
-                f"{server:.0f} MB",
-            )
-            for rows, ours, plain, client, server in results
+            (f"{rows:,}", f"{ours:.2f} s", f"{plain:.2f} s", *verdict(ours / plain, 2), *(f"{x:.0f} MB" for x in peaks))
+            for rows, ours, plain, *peaks in results
         ],
     )
-    small, large = results
-    growth = (verdict(large[1] / small[1], 11), verdict(large[3] / small[3], 2))
-    table("Ten times the rows", ("Time", "Client's peak memory"), [growth])
+    (few, short, _, small, _), (many, long, _, large, _) = results
+    fixed = short - (long - short) * few / (many - few)
+    report(
+        "pooled/growth",
+        ("Ten times the rows: time", "Target", "Client's peak", "Target", "Time that does not depend on the rows"),
+        [(*verdict(long / short, 11), *verdict(large / small, 2), f"{figure(fixed)} s")],
+    )

@@ -6,12 +6,14 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import pyarrow as pa
 
-from bench.measure import example, largest_server, medians, table, verdict
+from bench.measure import example, largest_server, medians
+from bench.page import figure, report, verdict
 from cipherpool import Client, Device
 from cipherpool._internal.stack import Stack
 from cipherpool_core.runtime.terms import Seat, declared_seats
@@ -19,7 +21,7 @@ from cipherpool_core.study import Study
 from harness.backends import Backends
 
 BINS = 100
-SIZES = (25_000, 100_000)
+WARM_UP, SIZES = 2_000, (25_000, 100_000)
 CORES = len(os.sched_getaffinity(0))
 STUDY = {
     "name": "bench",
@@ -35,48 +37,47 @@ def bins(reports: int) -> list[int]:
     return [number * number % BINS for number in range(reports)]
 
 
-def report(url: str, token: str, values: list[int]) -> None:
+def submit(url: str, token: str, values: list[int]) -> None:
     """Runs in a process of its own."""
     with Device(url, token) as device:
         device.submit(pa.table({"bin": values}))
 
 
-def measure(client: Client, url: str, reports: int) -> list[float]:
+def collect(client: Client, url: str, devices: ProcessPoolExecutor, reports: int) -> None:
     """From the proposal to the decoded answer. The devices' work is included, as it is in the peer."""
-    values, program = bins(reports), example("bare_prio")
+    values, study_id = bins(reports), client.propose(STUDY)
+    client.approve(study_id)
+    token = client.submission_token(study_id)
+    list(devices.map(submit, [url] * CORES, [token] * CORES, [values[at::CORES] for at in range(CORES)]))
+    client.close(study_id)
+    assert [row[1:] for row in client.result(study_id).rows] == sorted(Counter(values).items())
 
-    def ours() -> None:
-        study_id = client.propose(STUDY)
-        client.approve(study_id)
-        token = client.submission_token(study_id)
-        list(devices.map(report, [url] * CORES, [token] * CORES, [values[at::CORES] for at in range(CORES)]))
-        client.close(study_id)
-        assert [row[1:] for row in client.result(study_id).rows] == sorted(Counter(values).items())
 
-    def bare() -> None:
-        subprocess.run([program, str(reports), str(CORES)], check=True, stdout=subprocess.DEVNULL)
-
-    with ProcessPoolExecutor(CORES, get_context("spawn")) as devices:
-        return medians(ours, bare, rounds=1, warm=reports == SIZES[0])
+@cache
+def bare_seconds(reports: int) -> float:
+    """The peer has no database, so one run stands beside both of ours."""
+    command = [str(example("bare_prio")), str(reports), str(CORES)]
+    return medians(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL), rounds=1, warm=False)[0]
 
 
 def series(label: str, settings: Callable[[Seat], Mapping[str, str]]) -> Iterator[tuple[str, ...]]:
     seats = declared_seats(Study.from_data(STUDY))
-    with tempfile.TemporaryDirectory() as name, Stack(Path(name), seats, settings=settings) as stack:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        Stack(Path(name), seats, settings=settings) as stack,
+        ProcessPoolExecutor(CORES, get_context("spawn")) as devices,
+    ):
         stack.connect()
-        client = stack.enrol(["vendor"])["vendor"]
+        run = partial(collect, stack.enrol(["vendor"])["vendor"], stack.urls["grpc"], devices)
+        run(WARM_UP)
         for reports in SIZES:
-            ours, bare = measure(client, stack.urls["grpc"], reports)
-            share = verdict(bare / ours, 0.4, at_least=True) if reports == SIZES[-1] else f"{bare / ours:.2f}"
+            (ours,), bare = medians(partial(run, reports), rounds=1, warm=False), bare_seconds(reports)
+            share = verdict(bare / ours, 0.4, at_least=True) if reports == SIZES[-1] else (figure(bare / ours), "")
             rates = (f"{reports / seconds:,.0f}/s" for seconds in (ours, bare))
-            yield (label, f"{reports:,}", *rates, share, f"{largest_server(stack):.0f} MB")
+            yield (label, f"{reports:,}", *rates, *share, f"{largest_server(stack):.0f} MB")
 
 
 def main() -> None:
     with Backends(fsync=True) as backends:
         rows = [*series("SQLite", lambda seat: {}), *series("PostgreSQL and Redis", backends.settings)]
-    table(
-        "Histogram(100) reports",
-        ("On", "Reports", "Cipherpool", "Bare crates", "Ratio", "Largest server process"),
-        rows,
-    )
+    report("prio", ("On", "Reports", "Cipherpool", "Bare crates", "Ratio", "Target", "Largest server process"), rows)

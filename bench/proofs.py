@@ -2,7 +2,8 @@
 
 import os
 
-from bench.measure import medians, table
+from bench.measure import medians
+from bench.page import report
 from cipherpool_core._native import Prio
 from cipherpool_core.protocols.prio.validity import Range
 
@@ -52,5 +53,5 @@ def main() -> None:
         for servers, printed in PAPER.items()
         for bits, (a, b) in printed.items()
     ]
-    header = ("Servers", "Bits", "snip µs", "snip bytes", "prio3 µs", "prio3 bytes", "The paper's µs")
-    table("One number. µs: prove / verify / add. Bytes: from the client / from one server", header, rows)
+    header = ("Servers", "Bits", "`snip` µs", "`snip` bytes", "`prio3` µs", "`prio3` bytes", "The report's µs")
+    report("proofs", header, rows)

@@ -6,7 +6,8 @@ import subprocess
 from functools import partial
 from typing import NamedTuple
 
-from bench.measure import example, medians, on_one_core, table, verdict
+from bench.measure import example, medians, on_one_core
+from bench.page import figure, report, verdict
 from cipherpool_core._native import ElGamal
 
 HERE = b"bench"
@@ -66,31 +67,34 @@ def race(peer: "subprocess.Popen[str]", name: str, count: int, rounds: int) -> R
 
 
 def ms(*seconds: float) -> str:
-    return " / ".join(f"{x * 1e3:,.1f}" for x in seconds)
+    return " / ".join(figure(x * 1e3) for x in seconds)
 
 
 def beside_peers(program: str) -> None:
     with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
         one = race(peer, "printed", 1, 31)
         batches = {count: race(peer, "bulletproofs", count, rounds) for count, rounds in ((8, 15), (64, 7), (512, 3))}
-    table(
-        "[0, 16^16) by pairings, for one signer",
-        ("Step", "Cipherpool / as printed, ms", "Times faster"),
+    prove, peer_prove, verify, peer_verify = (
+        f"{ms(x)} ms" for x in (one.prove, one.peer_prove, one.verify, one.peer_verify)
+    )
+    report(
+        "ranges/pairing",
+        ("Step", "Cipherpool", "As printed", "Times faster", "Target"),
         [
-            ("Prove", ms(one.prove, one.peer_prove), f"{one.peer_prove / one.prove:.2f}"),
-            ("Verify", ms(one.verify, one.peer_verify), verdict(one.peer_verify / one.verify, 5, at_least=True)),
+            ("Prove", prove, peer_prove, figure(one.peer_prove / one.prove), ""),
+            ("Verify", verify, peer_verify, *verdict(one.peer_verify / one.verify, 5, at_least=True)),
         ],
     )
-    table(
-        "64-bit values by Bulletproofs+, as Cipherpool / the bare crate",
-        ("Values", "Prove, ms", "Ratio", "Verify, ms", "Ratio", "Generators, ms"),
+    report(
+        "ranges/bulletproofs",
+        ("Values", "Prove", "Ratio", "Target", "Verify", "Ratio", "Target", "Generators"),
         [
             (
                 count,
                 ms(x.prove, x.peer_prove),
-                verdict(x.prove / x.peer_prove, 1.3),
+                *verdict(x.prove / x.peer_prove, 1.3),
                 ms(x.verify, x.peer_verify),
-                verdict(x.verify / x.peer_verify, 1.3),
+                *verdict(x.verify / x.peer_verify, 1.3),
                 ms(x.peer_set_up),
             )
             for count, x in batches.items()
@@ -138,17 +142,14 @@ def authority_row(servers: int) -> tuple[object, ...]:
 def measure(program: str) -> None:
     beside_peers(program)
     rows = [digit_row(signers, digits) for signers, sizes in PAPER_BYTES.items() for digits in sizes]
-    table("Tables 2 and 3, the report's in brackets", ("Signers", "Digits", "Prove, ms", "Verify, ms", "Bytes"), rows)
+    report("ranges/digits", ("Signers", "Digits", "Prove, ms", "Verify, ms", "Bytes"), rows)
     rows = [authority_row(servers) for servers in PAPER_ADD_AND_SWITCH]
-    table(f"{ADDENDS} ciphertexts", ("Servers", "Aggregation, ms", "Key switch, ms"), rows)
+    report("ranges/authority", ("Servers", "Aggregation, ms", "Key switch, ms"), rows)
     group = ElGamal(True)
     published = group.sign_digits()
     assert group.check_signer(published)
-    table(
-        "One server's signatures",
-        ("ms", "Bytes"),
-        [(f"{medians(group.sign_digits)[0] * 1e3:.1f}", len(published))],
-    )
+    row = (f"{ms(*medians(group.sign_digits))} ms", f"{len(published):,}")
+    report("ranges/signatures", ("A server signs the 16 digits in", "Bytes that it publishes"), [row])
 
 
 def main() -> None:

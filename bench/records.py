@@ -9,7 +9,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench.measure import largest_server, medians, table
+from bench.measure import largest_server, medians
+from bench.page import report
 from bench.pooled import contribute
 from bench.ranges import Claim
 from cipherpool._internal.stack import Stack
@@ -18,7 +19,7 @@ from cipherpool_core.runtime.terms import admit, declared_seats
 from cipherpool_core.study import Study
 
 PARTIES = ("north", "south")
-SIZES = (12_500, 25_000, 100_000)
+SIZES = (12_500, 100_000)
 PROVEN = 1_000
 TOWNS = 20
 COLUMNS = {
@@ -61,9 +62,9 @@ def write_file(path: Path, rows: int) -> Counter[str]:
     return sums
 
 
-def measure(rows: int, proof: str) -> Cost:
+def measure(rows: int) -> Cost:
     """On new processes, so that the peaks are of this size alone. The parties upload at the same time."""
-    data, wanted = study(rows, proof), Counter[str]()
+    data, wanted = study(rows, "none"), Counter[str]()
     with tempfile.TemporaryDirectory() as name, Stack(Path(name), declared_seats(Study.from_data(data))) as stack:
         paths = [Path(name, f"{party}.csv") for party in PARTIES]
         for path in paths:
@@ -96,16 +97,16 @@ def per_value() -> None:
     highs = [high - low for low, high in parameters.ranges] * (PROVEN // len(PARTIES))
     claim = Claim(False, highs)
     seconds = medians(claim.prove, claim.verify, rounds=3, warm=False, clock=time.process_time)
-    table(
-        f"Per value. A record has {parameters.cells.width} ciphertexts and the ranges {parameters.ranges}",
-        ("Prove", "Verify", "Bytes"),
-        [(*(f"{x / len(highs) * 1e3:.2f} ms" for x in seconds), f"{len(claim.proof) / len(highs):.0f}")],
+    each = [x / len(highs) for x in seconds]
+    scaled = (f"{x * len(parameters.ranges) * SIZES[-1]:,.0f} s" for x in each)
+    report(
+        "records/proofs",
+        ("Prove a value", "Verify it", "Its bytes", f"Scaled to {SIZES[-1]:,} rows: all parties", "Each aggregator"),
+        [(*(f"{x * 1e3:.2f} ms" for x in each), f"{len(claim.proof) / len(highs):.0f}", *scaled)],
     )
 
 
 def main() -> None:
-    header = ("Rows", "Upload", "Question", "Question, per row", "Party's peak", "Largest server process")
-    table("Records, without range proofs", header, [cells(rows, measure(rows, "none")) for rows in SIZES])
-
-    table("With Bulletproofs", header, [cells(PROVEN, measure(PROVEN, "bulletproofs"))])
     per_value()
+    header = ("Rows", "Upload", "Question", "Question, per row", "Party's peak", "Largest server process")
+    report("records", header, [cells(rows, measure(rows)) for rows in SIZES])

@@ -1,15 +1,14 @@
 """The selected sum of the paper, 100,000 rows of 32 bits, through real servers, beside python-paillier with gmpy2."""
 
+import io
 import json
 import random
-import resource
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -18,11 +17,13 @@ import numpy as np
 import phe
 import pyarrow as pa
 
-from bench.measure import largest_server, table, verdict
+from bench.measure import largest_server, peak_megabytes
+from bench.page import Row, figure, report, verdict
 from cipherpool import Client, TableHost
 from cipherpool._internal.selected import asking
 from cipherpool._internal.stack import Stack, every_seat, host_seats
 from cipherpool._internal.state import StudyLog
+from cipherpool_core import paillier
 from cipherpool_core.protocols.select import client
 
 ROWS, SAMPLE, BITS, MODEM = 100_000, 100, 3072, 56_000
@@ -62,6 +63,19 @@ def timed(spent: Counter[str]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def recorded(noises: io.BytesIO) -> Iterator[None]:
+    """Keeps the encryptions of zero that a cold query makes."""
+    make = paillier.SecretKey.noises
+
+    def keep(*arguments: Any) -> bytes:
+        noises.write(made := make(*arguments))
+        return made
+
+    with mock.patch.object(paillier.SecretKey, "noises", keep):
+        yield
+
+
 class Bench:
     def __init__(self, stack: Stack, rows: int) -> None:
         stack.connect()
@@ -74,6 +88,12 @@ class Bench:
         for member in self.clients:
             host.allow(member.name, member.home.fingerprint, 100, bfv=True)
         self.clients[0].hosted.select("warm", "x", [1], scheme="bfv")
+
+    def stock(self, noises: io.BytesIO) -> None:
+        """Fills the real pool from a recording, since that is not timed and would take as long as a cold query."""
+        noises.seek(0)
+        with mock.patch.object(paillier.SecretKey, "noises", lambda key, n, total: noises.read(n * key.public.width)):
+            assert self.clients[0].hosted.precompute(ROWS) == ROWS
 
     def run(self, scheme: str = "paillier", streamed: bool = True, clients: int = 1) -> tuple[float, list[str]]:
         """The seconds in all, and the cells of the breakdown."""
@@ -100,8 +120,8 @@ class Bench:
         entries = map(json.loads, self.stack.roles["host"].log.read_text().splitlines())
         spent["host"] = sum(1000 * entry.get("seconds", 0) for entry in entries if entry.get("scope") == ids[0])
         sent = _sent(lead, ids[0])
-        parts = (f"{spent[name] / 1000:.2f}" for name in ("encrypt", "transfer", "host", "decrypt"))
-        return seconds, [f"{seconds:.1f}", *parts, f"{sent / 1e6:.1f}", f"{8 * sent / MODEM / 60:.0f}"]
+        parts = (seconds, *(spent[name] / 1000 for name in ("encrypt", "transfer", "host", "decrypt")))
+        return seconds, [*(f"{figure(x)} s" for x in parts), f"{sent / 1e6:.0f} MB", f"{8 * sent / MODEM / 60:.0f} min"]
 
 
 def _sent(member: Client, query_id: str) -> int:
@@ -116,30 +136,31 @@ def started(rows: int) -> Iterator[Bench]:
 
 
 def memory() -> None:
-    rows: list[Sequence[object]] = []
+    rows: list[Row] = []
     for count in (ROWS * 3, ROWS * 10):
         with started(count) as bench:
             seconds, _ = bench.run("bfv")
-            own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-            rows.append((f"{count:,}", f"{seconds:.1f}", f"{largest_server(bench.stack):.0f}", f"{own:.0f}"))
-    table("A selected sum under BFV", ("Rows", "Seconds", "Largest server, MB", "Client, MB"), rows)
+            peaks = (f"{x:.0f} MB" for x in (largest_server(bench.stack), peak_megabytes()))
+            rows.append((f"{count:,}", f"{seconds:.1f} s", *peaks))
+    report("selected/memory", ("Rows, under BFV", "In all", "Largest server process", "Client's peak"), rows)
 
 
 def main() -> None:
     memory()
-    peer, rows = peer_seconds(), []
+    peer, noises = peer_seconds(), io.BytesIO()
+    rows: list[Row] = [("python-paillier, scaled", f"{figure(peer)} s", *[""] * 8)]
+
+    def add(name: str, target: int, seconds: float, cells: list[str]) -> None:
+        rows.append((name, *cells, *verdict(peer / seconds, target, at_least=True)))
+
     with started(ROWS) as bench:
-        for name, run, stock, target in (
-            ("BFV", partial(bench.run, "bfv"), False, 1000),
-            ("Paillier, no optimisation", partial(bench.run, streamed=False), False, 15),
-            ("Streamed", bench.run, False, 15),
-            ("Precomputed", partial(bench.run, streamed=False), True, 150),
-            ("Both", bench.run, True, 150),
-            ("Three clients, streamed", partial(bench.run, clients=3), False, 15),
-        ):
-            if stock:
-                bench.clients[0].hosted.precompute(ROWS)
-            seconds, cells = run()
-            rows.append((name, *cells, verdict(peer / seconds, target, at_least=True)))
-    header = ("", "In all, s", "Encrypt", "Transfer", "Host", "Decrypt", "MB", "At 56 kbit/s, min", "Times faster")
-    table(f"A selected sum. python-paillier, scaled from {SAMPLE} rows: {peer:,.0f} s", header, rows)
+        with recorded(noises):
+            add("Paillier, in turn", 15, *bench.run(streamed=False))
+        add("Streamed", 15, *bench.run())
+        for name, streamed in (("Precomputed", False), ("Both", True)):
+            bench.stock(noises)
+            add(name, 150, *bench.run(streamed=streamed))
+        add("Three clients", 15, *bench.run(clients=3))
+        add("BFV", 1000, *bench.run("bfv"))
+    header = ("", "In all", "Encrypt", "Transfer", "Host", "Decrypt", "Bytes", "At 56 kbit/s", "Times faster", "Target")
+    report("selected", header, rows)

@@ -10,7 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 import tenseal
 
-from bench.measure import medians, table, verdict
+from bench.measure import medians
+from bench.page import figure, report, verdict
 from bench.solo import Solo
 from cipherpool._internal.offline import read_rows
 from cipherpool._internal.stack import Stack, every_seat
@@ -75,25 +76,18 @@ def main() -> None:
             assert tables.query(QUERY).rows == ((wanted,),)
 
         paper, alone, tuned, served = medians(as_in_the_paper, ours, adding_first, through_servers, rounds=9)
-    table(
-        f"The sum of {ROWS:,} stored values",
-        ("How", "Time", "Times faster than the first"),
-        [
-            ("TenSEAL in one process, sum() on each batch", f"{paper * 1e3:.1f} ms", ""),
-            ("Cipherpool in one process", f"{alone * 1e3:.1f} ms", verdict(paper / alone, 20, at_least=True)),
-            ("TenSEAL in one process, batches added before one sum()", f"{tuned * 1e3:.1f} ms", f"{paper / tuned:.2f}"),
-            ("Cipherpool end to end, through servers", f"{served * 1e3:.1f} ms", f"{paper / served:.2f}"),
-        ],
-    )
+    rows = [
+        ("TenSEAL in one process, as in the paper", paper, "", ""),
+        ("Cipherpool in one process", alone, *verdict(paper / alone, 20, at_least=True)),
+        ("TenSEAL in one process, adding the batches before one `sum()`", tuned, figure(paper / tuned), ""),
+        ("Cipherpool end to end", served, figure(paper / served), ""),
+    ]
+    header = ("How", "Time", "Times faster than the first", "Target")
+    report("stored", header, [(how, f"{time * 1e3:,.0f} ms", gain, goal) for how, time, gain, goal in rows])
     peer_bytes = len(context.serialize())
-    table(
-        "Its keys",
-        ("Cipherpool's secret key", "TenSEAL's public context", "Times smaller"),
-        [
-            (
-                f"{key_bytes / 1e6:.2f} MB",
-                f"{peer_bytes / 1e6:.1f} MB",
-                verdict(peer_bytes / key_bytes, 10, at_least=True),
-            )
-        ],
+    sizes = (f"{figure(x / 1e6)} MB" for x in (key_bytes, peer_bytes))
+    report(
+        "stored/keys",
+        ("Cipherpool's secret key", "TenSEAL's public context", "Times smaller", "Target"),
+        [(*sizes, *verdict(peer_bytes / key_bytes, 10, at_least=True))],
     )
