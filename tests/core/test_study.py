@@ -26,6 +26,17 @@ def test_scalars_stay_as_written():
     assert column.categories == ("NO", "yes", "1.10", "007", "é")
 
 
+def test_a_pair_of_escapes_is_one_character_as_in_json():
+    study = Study.parse(TEXT.replace("é", r'"\ud842\udfb7"'))
+    assert study.tables["t"].columns["land"].categories[-1] == "\U00020bb7"
+
+
+@pytest.mark.parametrize("text", [r'name: "\U99999999"', r'name: "\U00110000"', "%YAML 1.3\n---\nname: trial"])
+def test_numbers_out_of_range_in_the_yaml_itself(text):
+    with pytest.raises(StudyError, match=r"not valid YAML: .* out of range"):
+        Study.parse(text)
+
+
 def test_defaults():
     study = Study.parse(TEXT)
     assert (study.protocol, study.recipients, study.quorum) == ("prefhe", ("north", "south"), 2)
@@ -68,6 +79,8 @@ def test_files_as_editors_save_them(encoding, newline):
         ("      x:", "      party:", 6, "built in"),
         ("007, é", "007, NULL", 7, "put it in quotes"),
         ("007, é", "007, NO", 7, "appears twice"),
+        ("007, é", r'007, "\ud800"', 7, "half of a character"),
+        ("      x:", r'      "\udc00":', 6, "half of a character"),
         ("SUM(x)", "SUM(y)", 10, "y"),
     ],
 )

@@ -104,6 +104,13 @@ def parse(text: str, name: str) -> tuple[Any, Source]:
     def refuse(node: Node, problem: str) -> StudyError:
         return StudyError(f"{name}, line {node.start_mark.line + 1}: {problem}")
 
+    def text_of(node: ScalarNode) -> str:
+        """JSON, which is YAML too, writes a character past U+FFFF as two escapes."""
+        try:
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise refuse(node, "a \\u escape stands for half of a character") from None
+
     def convert(node: Node, path: Path) -> Any:
         if len(path) > MAX_DEPTH or len(lines) > MAX_NODES:
             raise refuse(node, f"past the limit of {MAX_DEPTH} levels or {MAX_NODES:,} values")
@@ -113,18 +120,18 @@ def parse(text: str, name: str) -> tuple[Any, Source]:
                 blocks[path] = node.start_mark.line + 2
             if node.style is None and node.value in _NULLS:
                 return None
-            return int(node.value) if node.style is None and _WHOLE_NUMBER.fullmatch(node.value) else node.value
+            return int(node.value) if node.style is None and _WHOLE_NUMBER.fullmatch(node.value) else text_of(node)
         if not isinstance(node, MappingNode):
             return [convert(item, (*path, index)) for index, item in enumerate(node.value)]
         mapping: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise refuse(key, "a key must be plain text")
-            if key.value in mapping:
-                raise refuse(key, f"the key {key.value} appears twice")
-            child = (*path, key.value)
+            if (word := text_of(key)) in mapping:
+                raise refuse(key, f"the key {word} appears twice")
+            child = (*path, word)
             lines[child] = key.start_mark.line + 1
-            mapping[key.value] = convert(value, child)
+            mapping[word] = convert(value, child)
         return mapping
 
     reader = YAML(typ="base", pure=True)
@@ -141,4 +148,6 @@ def parse(text: str, name: str) -> tuple[Any, Source]:
         ) from None
     except (YAMLError, RecursionError) as error:
         raise StudyError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except (ValueError, OverflowError, AssertionError):  # The reader does not check these two before it uses them.
+        raise StudyError(f"{name}: not valid YAML: a \\U escape or the %YAML version is out of range") from None
     return (convert(root, ()) if root is not None else None), Source(name, lines, blocks)
