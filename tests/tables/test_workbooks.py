@@ -134,6 +134,15 @@ def test_a_bomb_or_a_broken_sheet_is_refused(reader, before, after, message):
     assert message in reader.error(workbook(TABLE, sheet1=(before, after)), X)
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA], ids=["bzip2", "lzma"])
+def test_a_compression_that_no_workbook_uses_is_never_unpacked(reader, method):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w", method) as zipped:
+        zipped.writestr("_rels/.rels", "<Relationships/>" * 9)
+    content = archive.getvalue()
+    assert "is a damaged" in reader.error(content, X)
+    assert "is a damaged" in reader.error(content[:50] + b"\xff" * 8 + content[58:], X)
+
+
 def test_what_is_not_a_workbook(reader):
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as zipped:
         zipped.writestr("data.csv", "x\n1\n")

@@ -200,7 +200,9 @@ class Workbook:
     def _elements(self, path: str, held: bool = True) -> Iterator[_Element]:
         """Each element of a part, as it closes."""
         member = self._members[path]
-        # zipfile never yields more than the size that a member declares.
+        # A workbook uses no other method, and only with these does zipfile stop at the size that a member declares.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError
         limit = max(_SMALL_BYTES, MAX_EXPANSION * member.compress_size)
         if member.file_size > (min(limit, MAX_HELD_BYTES) if held else limit):
             raise DataError(f"{self._name} unpacks to too much to be read safely.", "Save the table as CSV.")
