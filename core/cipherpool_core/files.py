@@ -2,8 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from cipherpool_core.errors import InputError
 
 
 def write_private(path: Path, content: bytes | Iterable[bytes], replace: bool = True) -> bool:
@@ -22,6 +25,15 @@ def write_private(path: Path, content: bytes | Iterable[bytes], replace: bool = 
         Path(draft).unlink(missing_ok=True)
     sync_folder(path.parent)
     return True
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """A full disk or a wrong permission is for the folder's owner to mend."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from None
 
 
 def sync_folder(path: Path) -> None:

@@ -1,11 +1,10 @@
 """An owner's ledger of how much privacy each of its datasets has spent. It lives in the owner's folder alone."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
-from cipherpool._internal.home import Home, _File
+from cipherpool._internal.home import Home
+from cipherpool._internal.store import File, Store
 from cipherpool_core.errors import InputError, LimitError
 from cipherpool_core.identity import checked_name
 from cipherpool_core.record import Record
@@ -21,7 +20,7 @@ class _Debit(Record):
     delta: float
 
 
-class _Ledger(_File):
+class _Ledger(File):
     name: str
     total: Decimal
     debits: dict[str, _Debit]
@@ -50,7 +49,7 @@ def _summary(ledger: _Ledger) -> DatasetBudget:
 
 class Budgets:
     def __init__(self, home: Home) -> None:
-        self._home = home
+        self._store = Store(home.path)
 
     def set(self, dataset: str, epsilon: float | str | Decimal) -> DatasetBudget:
         """Sets the total for all of a dataset's studies. What it has spent stays spent."""
@@ -61,19 +60,12 @@ class Budgets:
             valid = False
         if not valid:
             raise InputError("A budget is a number from 0 to 1,000,000, with at most 9 decimal places.")
-        with self._locked():
+        with self._store.locked("budgets"):
             old = self._read(checked_name(dataset))
             return self._write(_Ledger(name=dataset, total=total, debits=old.debits if old else {}))
 
     def list(self) -> tuple[DatasetBudget, ...]:
-        folder = self._home.path / "budgets"
-        try:  # A glob would take a folder that cannot be read for one with no budgets.
-            names = sorted(path.stem for path in folder.iterdir() if path.suffix == ".json")
-        except FileNotFoundError:
-            names = []
-        except OSError as error:
-            raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
-        ledgers = map(self._read, names)
+        ledgers = map(self._read, self._store.names("budgets"))
         return tuple(_summary(ledger) for ledger in ledgers if ledger)
 
     def debit(self, scope: Scope, party: str, dataset: str | bool | None) -> None:
@@ -96,7 +88,7 @@ class Budgets:
             raise LimitError(
                 f"{name} has a privacy budget, and this study's answer is exact.", "Ask for privacy: {epsilon: ...}."
             )
-        with self._locked():
+        with self._store.locked("budgets"):
             ledger = self._read(name)
             assert ledger is not None
             debit = _Debit(study=scope.study.name, epsilon=scope.study.privacy["epsilon"], delta=scope.noise.delta)
@@ -107,22 +99,9 @@ class Budgets:
                 )
             self._write(ledger.model_copy(update={"debits": ledger.debits | {scope.id: debit}}))
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        import fcntl
-
-        try:
-            self._home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self._home.path / "budgets.lock").open("w")
-        except OSError as error:
-            raise InputError(f"Cannot write in {self._home.path}: {error.strerror}.") from None
-        with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-
     def _read(self, name: str) -> _Ledger | None:
-        return self._home._read(f"budgets/{name.lower()}.json", _Ledger)
+        return self._store.read(f"budgets/{name.lower()}.json", _Ledger)
 
     def _write(self, ledger: _Ledger) -> DatasetBudget:
-        self._home._write(f"budgets/{ledger.name.lower()}.json", ledger)
+        self._store.write(f"budgets/{ledger.name.lower()}.json", ledger)
         return _summary(ledger)

@@ -5,26 +5,19 @@ import secrets
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
-from pydantic import Field, ValidationError
+from pydantic import Field
 
+from cipherpool._internal.store import File, Store
 from cipherpool_core.errors import InputError, TrustError
-from cipherpool_core.files import write_private
 from cipherpool_core.identity import Identity, checked_name, digest, fingerprint, fingerprint_bytes, fingerprint_text
 from cipherpool_core.record import Bytes32, Record
 
 Passphrase = str | Callable[[], str] | None
-
-
-class _File(Record):
-    version: Literal[1] = 1
-
-
-Stored = TypeVar("Stored", bound=_File)
 
 
 class _Lock(Record):
@@ -39,13 +32,13 @@ class _Lock(Record):
         return AESGCM(kdf.derive(unicodedata.normalize("NFC", passphrase).encode(errors="surrogateescape")))
 
 
-class _IdentityFile(_File):
+class _IdentityFile(File):
     root: Bytes32
     seed: bytes
     lock: _Lock | None = None
 
 
-class Profile(_File):
+class Profile(File):
     url: str
     name: str
     gateway: str
@@ -53,15 +46,15 @@ class Profile(_File):
     """The certificate under which the gateway issues its own, if no public authority does."""
 
 
-class _Kept(_File):
+class _Kept(File):
     sealed: bytes
 
 
-class _Seen(_File):
+class _Seen(File):
     revision: int
 
 
-class _Trusted(_File):
+class _Trusted(File):
     name: str
     fingerprint: str
 
@@ -75,6 +68,7 @@ class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
         self.path = Path(path or os.environ.get("CIPHERPOOL_HOME") or config / "cipherpool").expanduser()
+        self._store = Store(self.path)
 
     def create_identity(self, passphrase: str | None = None) -> str:
         """Makes a random key, and returns its fingerprint. An existing key is never replaced."""
@@ -83,7 +77,9 @@ class Home:
         if passphrase:
             lock = _Lock(salt=secrets.token_bytes(32))
             seed = lock.cipher(passphrase).encrypt(_NONCE, seed, identity.root)
-        if not self._write("identity.json", _IdentityFile(root=identity.root, seed=seed, lock=lock), replace=False):
+        if not self._store.write(
+            "identity.json", _IdentityFile(root=identity.root, seed=seed, lock=lock), replace=False
+        ):
             raise InputError(f"{self.path} already holds an identity.", "For another one, choose another --home.")
         return fingerprint(identity.root)
 
@@ -103,11 +99,11 @@ class Home:
                 f"Another fingerprint is already confirmed for {name}.",
                 f"If {name} tells you that its key has changed, add --replace.",
             )
-        self._write(f"trust/{name.lower()}.json", entry)
+        self._store.write(f"trust/{name.lower()}.json", entry)
 
     def trusted(self) -> dict[str, str]:
         """Confirmed fingerprints, by name in lower case."""
-        entries = (self._read(f"trust/{path.name}", _Trusted) for path in sorted(self.path.glob("trust/*.json")))
+        entries = (self._store.read(f"trust/{path.name}", _Trusted) for path in sorted(self.path.glob("trust/*.json")))
         return {entry.name.lower(): entry.fingerprint for entry in entries if entry}
 
     def unlock(self, passphrase: Passphrase = None) -> Identity:
@@ -130,15 +126,15 @@ class Home:
         return identity
 
     def profile(self) -> Profile | None:
-        return self._read("profile.json", Profile)
+        return self._store.read("profile.json", Profile)
 
     def save_profile(self, profile: Profile) -> None:
-        self._write("profile.json", profile)
+        self._store.write("profile.json", profile)
 
     def keep(self, identity: Identity, scope: str, step: str, state: bytes) -> bytes:
         """Stores what a step made, sealed to the identity. The first to be stored stands, and is returned."""
         sealed = identity.card("self").seal(state, digest("kept", scope, step))
-        first = self._write(f"studies/{scope}/{step}.json", _Kept(sealed=sealed), replace=False)
+        first = self._store.write(f"studies/{scope}/{step}.json", _Kept(sealed=sealed), replace=False)
         return state if first else self.kept(identity, scope, step) or state
 
     def drop(self, scope: str, step: str) -> None:
@@ -150,40 +146,22 @@ class Home:
                 path.unlink(missing_ok=True)
 
     def kept(self, identity: Identity, scope: str, step: str) -> bytes | None:
-        stored = self._read(f"studies/{scope}/{step}.json", _Kept)
+        stored = self._store.read(f"studies/{scope}/{step}.json", _Kept)
         return identity.unseal(stored.sealed, digest("kept", scope, step)) if stored else None
 
     def revision(self, table: str) -> int:
         """The latest revision of a stored table that this machine has seen."""
-        seen = self._read(f"tables/{table}.json", _Seen)
+        seen = self._store.read(f"tables/{table}.json", _Seen)
         return seen.revision if seen else 0
 
     def note_revision(self, table: str, revision: int) -> None:
-        self._write(f"tables/{table}.json", _Seen(revision=revision))
+        self._store.write(f"tables/{table}.json", _Seen(revision=revision))
 
     def __repr__(self) -> str:
         return f"Home({str(self.path)!r})"
 
     def _identity_file(self) -> _IdentityFile:
-        stored = self._read("identity.json", _IdentityFile)
+        stored = self._store.read("identity.json", _IdentityFile)
         if stored is None:
             raise InputError(f"There is no identity in {self.path}.", "Make one with: cipherpool identity new")
         return stored
-
-    def _read(self, name: str, form: type[Stored]) -> Stored | None:
-        path = self.path / name
-        try:
-            return form.model_validate_json(path.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValidationError:
-            raise InputError(f"{path} is damaged, or was written by a newer release.") from None
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-
-    def _write(self, name: str, content: _File, replace: bool = True) -> bool:
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return write_private(self.path / name, f"{content.model_dump_json(indent=2)}\n".encode(), replace)
-        except OSError as error:
-            raise InputError(f"Cannot write in {self.path}: {error.strerror}.") from None

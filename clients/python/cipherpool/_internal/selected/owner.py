@@ -3,7 +3,6 @@
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from cipherpool._internal.offline import MappingLike, OnProgress, load_mapping, stage
 from cipherpool_core.errors import DataError, InputError, NotFoundError
+from cipherpool_core.files import writing_in
 from cipherpool_core.hosted import Folder, Grant
 from cipherpool_core.identity import checked_name, fingerprint_bytes, fingerprint_text
 from cipherpool_core.runtime.shelf import MAX_ROWS, NULL, ColumnFacts, TableFacts
@@ -82,7 +82,7 @@ class TableHost:
                 name=name, version=version, rows=reports[0].rows, columns=facts, id_column=id_column or ""
             ), ids
 
-        with self._writing():
+        with writing_in(self._folder.path):
             self._folder.put(name, blocks(), end)
         return reports[0]
 
@@ -97,7 +97,7 @@ class TableHost:
         if not 0 <= queries < 2**31:
             raise InputError("A budget is from 0 to 2,147,483,647 queries.")
         text = fingerprint_text(fingerprint_bytes(fingerprint))
-        with self._writing():
+        with writing_in(self._folder.path):
             self._folder.allow(Grant(name=checked_name(name), fingerprint=text, queries=queries, bfv=bfv))
 
     def disallow(self, name: str) -> None:
@@ -109,15 +109,8 @@ class TableHost:
     def _remove(self, path: Path, absent: str) -> None:
         if not path.exists():
             raise NotFoundError(absent)
-        with self._writing():
+        with writing_in(self._folder.path):
             path.unlink()
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"Cannot write in {self._folder.path}: {error.strerror}.") from None
 
 
 def _distinct(columns: Sequence[str], id_column: str | None) -> list[str]:

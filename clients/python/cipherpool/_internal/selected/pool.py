@@ -11,8 +11,8 @@ from pathlib import Path
 
 from cipherpool._internal.home import Home
 from cipherpool_core import paillier
-from cipherpool_core.errors import InputError, VerificationError
-from cipherpool_core.files import sync_folder, write_private
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.files import sync_folder, write_private, writing_in
 from cipherpool_core.identity import Identity, digest
 from cipherpool_core.record import Record
 
@@ -40,11 +40,9 @@ class Pool:
             size = min(BLOCK, count - done)
             path = self._folder / f"{secrets.token_hex(16)}-{size}.block"
             block = _Block(noises=self.key.noises(size, count)).pack()
-            try:
+            with writing_in(self._folder):
                 write_private(path, self._identity.card("self").seal(block, self._context(path)))
                 write_private(path.with_suffix(".born"), _birth(path))
-            except OSError as error:
-                raise InputError(f"Cannot write in {self._folder}: {error.strerror}.") from None
             if progress:
                 progress((done + size) / count)
 
