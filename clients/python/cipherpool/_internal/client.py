@@ -1,20 +1,28 @@
 """One member's side of a study."""
 
 import os
-import re
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from cipherpool._internal import answers, auditing, questions, recurring, roster, transcripts, transport
-from cipherpool._internal.attesting import PINNED, verifier_for
+from cipherpool._internal import (
+    auditing,
+    awaiting,
+    clearance,
+    lookup,
+    questions,
+    recurring,
+    roster,
+    transcripts,
+    transport,
+)
+from cipherpool._internal.attesting import verifier_for
 from cipherpool._internal.budgets import Budgets
 from cipherpool._internal.home import Home, Passphrase, Profile
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
-from cipherpool._internal.player import SERVER_WAIT, Player
+from cipherpool._internal.player import Player
 from cipherpool._internal.result import Result
 from cipherpool._internal.state import Asked, Event, StudyLog, StudyState
 from cipherpool._internal.transport import CaLike
@@ -25,28 +33,23 @@ from cipherpool_core.api.session import Session
 from cipherpool_core.errors import (
     ForbiddenError,
     InputError,
-    NotFoundError,
     StateError,
-    StudyFailedError,
     TrustError,
     UnavailableError,
     VerificationError,
 )
 from cipherpool_core.identity import MEMBER, Card, checked_name
 from cipherpool_core.login import Invite
-from cipherpool_core.protocols.prefhe.custody import COMPLAINT
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.audit import Audit
 from cipherpool_core.runtime.explain import Explanation, explain
-from cipherpool_core.runtime.lifecycle import Note, checked_reason
-from cipherpool_core.runtime.protocol import CUSTODIAN, HOST, OPEN, PARTY, RECIPIENT, Kind, Status
-from cipherpool_core.runtime.scope import seats_of, sign_study
+from cipherpool_core.runtime.protocol import HOST, OPEN, PARTY, RECIPIENT, Status
+from cipherpool_core.runtime.scope import Scope, seats_of, sign_study
 from cipherpool_core.runtime.series import SubmissionToken
 from cipherpool_core.runtime.terms import admit, protocol_of
 from cipherpool_core.runtime.transcript import Verification
 from cipherpool_core.study import Study
 from cipherpool_core.study.model import CHARTERS
-from cipherpool_core.text import listing
 
 if TYPE_CHECKING:
     from cipherpool._internal.custody import Secrets
@@ -209,30 +212,19 @@ class Client:
 
     def studies(self, prefix: str = "") -> list[m.StudySummary]:
         """The studies that name this identity, newest first."""
-        found: list[m.StudySummary] = []
-        while True:
-            page = self._session.call(op.LIST_STUDIES, m.ListRequest(prefix=prefix, offset=len(found)))
-            found += page.studies
-            if not (page.more and page.studies):
-                return found
+        return lookup.summaries(self._session, prefix)
 
     def show(self, study_id: str) -> StudyState:
-        log = self._open(study_id)
-        if log.scope.rounds and log.progress.status not in OPEN:  # A party's AES key has served.
-            for step in steps.steps_of(log.scope, self.name, Status.COLLECTING):
-                self.home.drop(log.scope.id, step.name)
-        return log.state()
+        return self._open(study_id).state()
 
     def messages(self, study_id: str) -> tuple[Event, ...]:
         """The whole log, with what `show` leaves out."""
-        return StudyLog(self._session, self._open(study_id).scope.id, brief=False).state().events
+        return StudyLog(self._session, self._scope(study_id).id, brief=False).state().events
 
     def explain(self, study_id: str, *, question: Asked | None = None) -> Explanation:
         """Who learns what under a proposed study, or one question to it, with its real servers and their operators."""
-        log = self._open(study_id)
-        if question is None:
-            return explain(log.scope)
-        return explain(questions.terms_of(log, question.number, question.sql))
+        scope = self._scope(study_id)
+        return explain(scope if question is None else questions.terms_of(scope, question.number, question.sql))
 
     def preview(self, study: StudyLike) -> Explanation:
         """The same for a study that has not been proposed, with the servers that it would get."""
@@ -241,11 +233,11 @@ class Client:
 
     def check_fingerprints(self, study_id: str) -> None:
         """Raises `TrustError` unless every key in the study is one that you have confirmed."""
-        self._check_trust(self._open(study_id))
+        self._check_trust(self._scope(study_id))
 
     def obstacle(self, study_id: str) -> str | None:
         """Why this machine will not be able to contribute, if this identity is a party and it will not."""
-        scope = self._open(study_id).scope
+        scope = self._scope(study_id)
         try:
             if scope.holds(self.name, PARTY):
                 scope.protocol.check_party()
@@ -266,13 +258,13 @@ class Client:
                 f"Once it has closed, run: cipherpool study release {log.scope.id[:12]}",
             )
         elif self.name not in log.progress.approved:
-            self._expect(log, "approve", *OPEN)
+            log.expect("approve", *OPEN)
             if (enclave := log.scope.enclave) and enclave.policy.simulated and not self._verifier.simulate:
                 raise TrustError(str(self._verifier.obstacle(enclave.policy)))
-            self._check_trust(log)
+            self._check_trust(log.scope)
             for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
                 self._player(log).run(step)
-            self._say(log, lifecycle.APPROVAL)
+            log.tell(lifecycle.APPROVAL)
         return log.state()
 
     def contribute(
@@ -304,7 +296,7 @@ class Client:
         if self.name not in log.progress.approved and log.progress.status in OPEN:
             raise StateError("You have not approved this study.", f"Run: cipherpool study approve {scope.id[:12]}")
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
-        self._expect(log, "contribute to", Status.COLLECTING)
+        log.expect("contribute to", Status.COLLECTING)
         lifecycle.check_revisable(log.progress)
         recurring.check_round(log, round)
         if not scope.rounds:  # A round needs less than its enrolment did.
@@ -321,7 +313,7 @@ class Client:
         if not (log.scope.rounds and log.scope.holds(self.name, PARTY) and self.name in log.progress.approved):
             raise StateError("Enrolment is for a party of a study under prefhe-aes, once it has approved.")
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
-        self._expect(log, "enrol in", Status.COLLECTING)
+        log.expect("enrol in", Status.COLLECTING)
         self._player(log).run(steps.steps_of(log.scope, self.name, Status.COLLECTING)[0], progress=progress)
         return log.state()
 
@@ -337,46 +329,41 @@ class Client:
 
         It debits a budget as `contribute` does, for sending each row once.
         """
-        scope = self._open(study_id).scope
-        scope_id = scope.id
-        code = self._session.call(op.GET_TOKEN, m.StudyRequest(scope=scope_id)).code
-        if SubmissionToken.parse(code).scope != scope_id:
+        scope = self._scope(study_id)
+        code = self._session.call(op.GET_TOKEN, m.StudyRequest(scope=scope.id)).code
+        if SubmissionToken.parse(code).scope != scope.id:
             raise VerificationError("The gateway gave the token of another study.")
         Budgets(self.home).debit(scope, self.name, dataset)
         return code
 
     def withdraw(self, study_id: str) -> StudyState:
         """Takes this party's contribution back, which is possible until the study closes."""
-        return self._say(self._study(study_id), lifecycle.WITHDRAWAL).state()
+        return self._study(study_id).tell(lifecycle.WITHDRAWAL).state()
 
     def close(self, study_id: str) -> StudyState:
         """For the proposer: ends collection now, if `min_parties` have contributed."""
         log = self._study(study_id)
         closed = log.progress.status in (Status.EVALUATING, Status.RELEASED)
-        return (log if closed else self._say(log, lifecycle.CLOSE)).state()
+        return (log if closed else log.tell(lifecycle.CLOSE)).state()
 
     def cancel(self, study_id: str, reason: str = "") -> StudyState:
         """Ends a study that has not closed. The servers delete its keys and ciphertexts."""
-        return self._say(self._study(study_id, or_query=True), lifecycle.CANCEL, reason).state()
+        return self._study(study_id, or_query=True).tell(lifecycle.CANCEL, reason).state()
 
     def approve_release(self, study_id: str, *, contributors: Collection[str] | None = None) -> StudyState:
         """For a custodian, once a study has closed: signs its set of contributions, for good.
 
         Give the `contributors` that you were shown, and it signs no other set.
         """
-        log = self._guarded(study_id)
-        if contributors is not None and set(contributors) != log.progress.counted.keys():
-            raise StateError(f"The study's contributors are {listing(log.progress.counted)}.")
-        if self.name not in log.sent(lifecycle.CLEARANCE):
-            self._expect(log, "release", Status.EVALUATING)
-            self._check_trust(log)
-            log.say(lifecycle.CLEARANCE(log.progress.inputs))
-            log.refresh()
+        log = self._study(study_id)
+        clearance.approve(log, contributors, self._check_trust)
         return log.state()
 
     def deny_release(self, study_id: str, reason: str = "") -> StudyState:
         """For a custodian. The study fails once too few are left to approve."""
-        return self._say(self._guarded(study_id), lifecycle.VETO, reason).state()
+        log = self._study(study_id)
+        clearance.deny(log, reason)
+        return log.state()
 
     def result(
         self,
@@ -394,55 +381,23 @@ class Client:
         those that have closed.
         """
         log = self._study(study_id)
-        scope, series = log.scope, log.scope.series
-        if not scope.holds(self.name, RECIPIENT):
+        if not log.scope.holds(self.name, RECIPIENT):
             raise ForbiddenError(f"{self.name} is not a recipient of this study.")
-        if since and not series:
+        if since and not log.scope.series:
             raise InputError("Only an open collection has windows to choose from.")
         if since and since.tzinfo is None:
             raise InputError("The time to start from needs its zone.", "Write it like 2026-01-31T17:00Z.")
         if self.name not in log.progress.approved:
-            self._check_trust(log)
-
-        if question is not None or scope.takes_questions:
-            return questions.result(log, self._player(log), question, wait)
-        if scope.rounds:
-            found = recurring.result(log, self._player(log), wait, progress)
-            if log.progress.status.ended:
-                self.home.forget(scope.id, *map(self._player(log).totals_name, range(scope.rounds)))
-            return found
-
-        def rounds() -> list[int]:
-            return [r for r in log.released_rounds() if not since or series.start(r) >= since] if series else []
-
-        log.wait_while(lambda: log.progress.status in OPEN and not rounds(), wait)
-        log.wait_while(lambda: bool(log.awaited_custodians()), wait)
-        if not log.awaited_custodians():
-            log.wait_while(lambda: log.progress.status is Status.EVALUATING, max(wait, SERVER_WAIT))
-        status, player = log.progress.status, self._player(log)
-        unfinished = f"The study is {status}: {log.detail()}" if status.ended and status is not Status.RELEASED else ""
-        if series and (rounds() or status is Status.RELEASED):
-            result = answers.of_windows(scope, series, {round: player.release(round) for round in rounds()})
-            return replace(result, notes=(*result.notes, unfinished)) if unfinished else result
-        if unfinished:
-            self.home.forget(scope.id, PINNED)  # The gateway could show this study as open again.
-            raise StudyFailedError(unfinished)
-        if series and status is Status.COLLECTING:
-            raise StateError("No window has been released yet.", "One is, soon after it ends, if it has reports.")
-        self._expect(log, "read the result of", Status.RELEASED)
-        result = answers.of_parties(scope, log.progress, player.release())
-        complaints = (log.read(message, COMPLAINT).reason for message in log.sent(COMPLAINT).values())
-        return replace(result, notes=(*result.notes, *complaints))
+            self._check_trust(log.scope)
+        return awaiting.result(log, self._player(log), self.home, wait, since, question, progress)
 
     def export_audit(self, study_id: str, path: str | os.PathLike[str]) -> Audit:
         """Writes the study's whole log as it stands, for `verify_audit`. A log that fails that check is not kept."""
-        return auditing.export(self._session, self._open(study_id).scope, Path(path))
+        return auditing.export(self._session, self._scope(study_id), Path(path))
 
     def verify(self, study_id: str, path: str | os.PathLike[str] | None = None) -> Verification:
         """Checks every proof of a study under `unlynx`. It saves the transcript at `path`, for `verify_transcript`."""
-        return transcripts.fetch_and_verify(
-            self._session, self._open(study_id).scope, None if path is None else Path(path)
-        )
+        return transcripts.fetch_and_verify(self._session, self._scope(study_id), None if path is None else Path(path))
 
     def _propose(self, study: Study, repeats: str = "") -> str:
         cards = roster.all_cards(study, self.identities())
@@ -450,50 +405,24 @@ class Client:
         self._session.call(op.PROPOSE, signed)
         return signed.id
 
+    def _scope(self, reference: str) -> Scope:
+        return lookup.scope(self._session, reference)
+
     def _open(self, reference: str) -> StudyLog:
-        if re.fullmatch("[0-9a-f]{64}", reference):
-            return StudyLog(self._session, reference)
-        found = self.studies(reference) if re.fullmatch("[0-9a-f]{6,63}", reference) else []
-        found = found or [summary for summary in self.studies() if summary.name == reference]
-        if not found:
-            raise NotFoundError(f"You are in no study called {reference}.", "See: cipherpool study list")
-        if len(found) > 1:
-            ids = listing((summary.id[:12] for summary in found), "or", most=5)
-            raise InputError(f"{len(found)} studies go by {reference}.", f"Name one by its id: {ids}.")
-        log = StudyLog(self._session, found[0].id)
-        if not log.scope.id.startswith(reference) and log.scope.study.name != reference:
-            raise NotFoundError(f"The gateway offered another study than {reference}.")
+        """A party's key must not outlast its use, so whichever call first sees that the study has closed drops it."""
+        log = lookup.log(self._session, reference)
+        recurring.drop_spent_key(self.home, log)
         return log
 
     def _study(self, reference: str, or_query: bool = False) -> StudyLog:
-        if (log := self._open(reference)).scope.protocol.stores:
-            what, command = ("secret", "secret") if log.scope.custody else ("stored table", "table")
-            raise InputError(f"{reference} is a {what}, and not a study.", f"See: cipherpool {command} --help")
-        if log.scope.names(HOST) and not or_query:
-            raise InputError(
-                f"{reference} is a query to a table host, and not a study.", "See: cipherpool select --help"
-            )
-        return log
-
-    def _guarded(self, reference: str) -> StudyLog:
-        if not (log := self._study(reference)).scope.holds(self.name, CUSTODIAN):
-            raise ForbiddenError(f"{self.name} is not a custodian of this study.")
+        lookup.check_is_study((log := self._open(reference)).scope, reference, or_query)
         return log
 
     def _player(self, log: StudyLog) -> Player:
         return Player(self._session, self.home, log, self._verifier)
 
-    def _check_trust(self, log: StudyLog) -> None:
-        roster.check_named(self._session, self.home, log.scope, roster.to_confirm(log.scope))
-
-    def _expect(self, log: StudyLog, action: str, *statuses: Status) -> None:
-        if log.progress.status not in statuses:
-            raise StateError(f"You cannot {action} a study that is {log.progress.status}: {log.detail()}.")
-
-    def _say(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyLog:
-        log.say(kind(Note(reason=checked_reason(reason))))
-        log.refresh()
-        return log
+    def _check_trust(self, scope: Scope) -> None:
+        roster.check_named(self._session, self.home, scope, roster.to_confirm(scope))
 
 
 def _session(home: Home, profile: Profile, passphrase: Passphrase, patience: float | None = None) -> Session:

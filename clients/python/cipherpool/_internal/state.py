@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, Literal
 
+from cipherpool._internal import situation
 from cipherpool_core.api.messages import MAX_WAIT
 from cipherpool_core.api.session import Session
-from cipherpool_core.errors import InputError, NotFoundError, StudyFailedError, VerificationError
+from cipherpool_core.errors import InputError, NotFoundError, StateError, StudyFailedError, VerificationError
 from cipherpool_core.identity import Card
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, PROGRESS, QUESTION, VETO, Progress
+from cipherpool_core.runtime.lifecycle import PROGRESS, QUESTION, Note, Progress
 from cipherpool_core.runtime.protocol import Body, Draft, Kind, Status, Step
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.study import Study
-from cipherpool_core.text import counted, duration, listing
+from cipherpool_core.text import counted
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class StudyLog:
             self.refresh()
             status = self.progress.status
             if status.ended and status is not Status.RELEASED and message is not self.messages[-1]:
-                raise StudyFailedError(f"The study is {status}: {self.detail()}") from None
+                raise StudyFailedError(self.summary()) from None
             raise
 
     def read(self, message: Message, kind: Kind[Body]) -> Body:
@@ -127,6 +128,16 @@ class StudyLog:
     def say(self, *drafts: Draft, round: int = 0) -> None:
         place = (self.scope, self._session.identity, self.progress)
         self._session.post(x for draft in drafts for x in steps.wrap(*place, draft, Unit(round)))
+
+    def tell(self, kind: Kind[Note], reason: str = "") -> "StudyLog":
+        """Sends a note, and reads the log again to see its effect."""
+        self.say(kind(Note(reason=lifecycle.checked_reason(reason))))
+        self.refresh()
+        return self
+
+    def expect(self, action: str, *statuses: Status) -> None:
+        if self.progress.status not in statuses:
+            raise StateError(f"You cannot {action} a study that is {self.progress.status}: {self.detail()}.")
 
     def next_batch(self, *kinds: Kind[Any]) -> int:
         own, names = self.scope.batches(self.me), [kind.name for kind in kinds if kind.opens_batch]
@@ -183,24 +194,14 @@ class StudyLog:
             kind.name for step in self.scope.protocol.steps if step.status is Status.RELEASED for kind in step.needs
         }
 
-    def _long_work(self) -> str:
-        scope, progress, stages = self.scope, self.progress, self.scope.protocol.stages
-        facts = []
-        if progress.status is Status.COLLECTING:
-            absent = listing((party for party in scope.study.parties if party not in progress.counted), most=10)
-            facts.append(f"waiting for {absent} to contribute{f' to round {progress.round + 1}' * (scope.rounds > 1)}")
-        if (done := self.stages_done()) < (due := stages * len(progress.granted)) or not facts:
-            facts.append(f"the servers have done {done} of {due} stages")
-        return ", and ".join(facts)
-
     def awaited_custodians(self) -> list[str]:
         """Those who have yet to decide, while too few have approved the release."""
         custody, progress = self.scope.custody, self.progress
         if not custody or progress.status is not Status.EVALUATING or len(progress.cleared) >= custody.threshold:
             return []
-        return self._undecided()
+        return self.undecided_custodians()
 
-    def _undecided(self) -> list[str]:
+    def undecided_custodians(self) -> list[str]:
         decided = self.progress.cleared + self.progress.lost
         return [who for holder, who in self.scope.custodians.items() if holder not in decided]
 
@@ -210,46 +211,10 @@ class StudyLog:
         return {m.envelope.sender: m for m in mine if part in (None, m.envelope.part)}
 
     def detail(self) -> str:
-        study, progress = self.scope.study, self.progress
-        if progress.status is Status.PROPOSED:
-            needed = dict.fromkeys([*study.parties, *self.scope.protocol.must_approve(self.scope)])
-            return f"waiting for approval from {listing((n for n in needed if n not in progress.approved), most=10)}"
-        if self.scope.rounds and not progress.status.ended:
-            return self._long_work()
-        if progress.status is Status.COLLECTING and self.scope.protocol.stores:
-            return "it is stored, until its owner drops it"
-        if progress.status is Status.COLLECTING and self.scope.series:
-            return f"it takes reports, and answers for each window of {duration(self.scope.series.window)}"
-        if progress.status is Status.COLLECTING and progress.asked > progress.round:
-            absent = listing((party for party in progress.counted if party not in progress.consents), most=10)
-            return f"question {progress.asked} is waiting for approval from {absent}"
-        if (
-            progress.status is Status.COLLECTING
-            and self.scope.takes_questions
-            and len(progress.counted) >= study.quorum
-        ):
-            return f"it holds the records of {listing(progress.counted, most=10)}, and takes questions"
-        if progress.status is Status.EXPIRED and self.scope.series:
-            return "it was not approved by its deadline"
-        if progress.status is Status.COLLECTING:
-            return (
-                f"waiting for {listing((p for p in study.parties if p not in progress.counted), most=10)} to contribute"
-            )
-        if progress.status is Status.EXPIRED:
-            return f"it had {len(progress.counted)} of the {study.quorum} contributions that it needed by its deadline"
-        if undecided := self.awaited_custodians():
-            assert self.scope.custody
-            more = counted(self.scope.custody.threshold - len(progress.cleared), "more custodian")
-            return f"its release needs the approval of {more}, among {listing(undecided, most=10)}"
-        if progress.status is Status.EVALUATING and (undecided := self._undecided()):
-            others = listing(undecided, "or", most=10)
-            return f"the servers are at work. If a holder is down or wrong, {others} can approve too"
-        last = self.messages[-1]
-        if progress.status.ended and last.envelope.kind in (CANCEL.name, FAILURE.name, VETO.name):
-            return f"{last.envelope.sender} says: {self.read(last, CANCEL).reason or 'no reason given'}"
-        return (
-            "the servers are at work" if progress.status is Status.EVALUATING else "its recipients can read the result"
-        )
+        return situation.describe(self)
+
+    def summary(self) -> str:
+        return f"The study is {self.progress.status}: {self.detail()}"
 
     def state(self) -> StudyState:
         scope, progress = self.scope, self.progress
