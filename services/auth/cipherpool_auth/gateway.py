@@ -5,7 +5,6 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ from cipherpool_core.api.operations import Access, Operation
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, LoginError, RateError, UnavailableError
 from cipherpool_core.identity import MEMBER
 from cipherpool_core.record import Record
-from cipherpool_service import blobs, metrics
+from cipherpool_service import blobs, metrics, shared_redis
 from cipherpool_service.credentials import Credentials
 from cipherpool_service.database import MAILBOX, Database
 from cipherpool_service.logs import describe, log
@@ -63,13 +62,8 @@ class Gateway:
         self.monitor = Monitor(
             database, lambda: self._loops.alive() and time.monotonic() - self._beat < 60, self._measure
         )
-        client = None
-        if settings.redis:
-            from cipherpool_service import shared_redis
-
-            client = shared_redis.connect(settings.redis.get_secret_value(), settings.plain_backends)
-            self.monitor.optional["redis"] = partial(shared_redis.ping, client)
-        self._rates, self._quotas = Rates(client, f"cipherpool-{own.card.root.hex()[:16]}"), Quotas(settings)
+        self._rates = Rates(shared_redis.watched(settings, self.monitor), shared_redis.namespace(own.card))
+        self._quotas = Quotas(settings)
         self._news, self._feed = News(database, asyncio.get_running_loop()), Feed(database)
         journal = Journal(database, own.identity, self._news)
         self._intake = Intake(database, own.identity, journal, self._quotas)

@@ -15,6 +15,7 @@ from cipherpool_core.runtime.protocol import GATEWAY, Status
 from cipherpool_core.text import size
 from cipherpool_service import blobs
 from cipherpool_service.schema import chunks, scopes
+from cipherpool_service.shared_redis import reachable
 
 if TYPE_CHECKING:
     import redis
@@ -43,8 +44,6 @@ class Rates:
 
     def _shared(self, key: str) -> int:
         if self._client and time.monotonic() >= self._retry:
-            from cipherpool_service.shared_redis import reachable
-
             with suppress(UnavailableError), reachable():
                 pipeline = self._client.pipeline(transaction=False)
                 pipeline.incr(key)

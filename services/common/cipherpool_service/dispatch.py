@@ -9,6 +9,7 @@ from cipherpool_core.errors import UnavailableError
 from cipherpool_service.ledger import Ledger
 from cipherpool_service.logs import describe, log
 from cipherpool_service.loops import IDLE, Loops
+from cipherpool_service.shared_redis import reachable
 
 if TYPE_CHECKING:
     import redis
@@ -70,8 +71,6 @@ class Queue:
             log.error("job left to the sweeper", reason=describe(error))
 
     def _announce(self, ready: Sequence[int]) -> None:
-        from cipherpool_service.shared_redis import reachable
-
         try:
             with reachable():
                 for job_id in ready if time.monotonic() >= self._retry else ():

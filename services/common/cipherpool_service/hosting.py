@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 
 import grpc
 
@@ -19,7 +18,7 @@ from cipherpool_core.protocols import HEAVY_STEPS
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.steps import steps_of
-from cipherpool_service import dispatch, metrics, process
+from cipherpool_service import dispatch, metrics, process, shared_redis
 from cipherpool_service.credentials import Credentials
 from cipherpool_service.database import Database
 from cipherpool_service.heavy import HeavyHand
@@ -84,7 +83,7 @@ def running(
     own: Credentials,
     check: Callable[[Scope], None] = lambda scope: None,
     new_worker: Callable[[], Worker] = ChildWorker,
-    tidy: Callable[[Ledger], None] = lambda ledger: None,
+    tidy: Callable[[Ledger], None] | None = None,
     database: Database | None = None,
 ) -> Iterator[Mapping[str, str]]:
     """`check` is a role's own reason to refuse a scope, and `tidy` its own chore, for every second.
@@ -138,12 +137,8 @@ def running(
         monitor.needs["key database"] = keyring.database.ping
         monitor.optional["gateway"] = transport.check
         jobs: dispatch.Polling | dispatch.Queue
-        if settings.redis and settings.workers:
-            from cipherpool_service import shared_redis
-
-            client = shared_redis.connect(settings.redis.get_secret_value(), settings.plain_backends)
-            monitor.optional["redis"] = partial(shared_redis.ping, client)
-            name = f"cipherpool-{own.card.root.hex()[:16]}"
+        if settings.workers and (client := shared_redis.watched(settings, monitor)):
+            name = shared_redis.namespace(own.card)
             jobs = dispatch.Queue(ledger, node.run_job, settings.workers, node.idle.qsize, client, name)
         else:
             jobs = dispatch.Polling(ledger, node.run_job, settings.workers)
@@ -161,7 +156,8 @@ def running(
         loops.repeat(node.receive)
         loops.repeat(node.renew_leases, rest=settings.lease_seconds / 3)
         loops.repeat(rotate)
-        loops.repeat(lambda: tidy(ledger))
+        if tidy:
+            loops.repeat(lambda: tidy(ledger))
         loops.repeat(lambda: ledger.sweep(time.time()), rest=60)
         loops.repeat(send, node.mail)
         yield facts

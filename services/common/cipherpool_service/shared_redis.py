@@ -1,36 +1,63 @@
-"""Redis, which holds nothing that cannot be lost: job ids, and counts of requests."""
+"""Redis, which holds nothing that cannot be lost: job ids, and counts of requests.
+
+Its library is imported on first use, so that a server without Redis starts sooner.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
-
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from cipherpool_core.api.address import is_loopback
 from cipherpool_core.errors import InputError, UnavailableError
+from cipherpool_core.identity import Card
+
+if TYPE_CHECKING:
+    import redis
+
+    from cipherpool_service.monitor import Monitor
+    from cipherpool_service.settings import Settings
 
 
-def connect(url: str, plain: bool) -> redis.Redis:
+def watched(settings: "Settings", monitor: "Monitor") -> "redis.Redis | None":
+    """The server's Redis, if it has one, with a check of it added to the monitor."""
+    if not settings.redis:
+        return None
+    client = connect(settings.redis.get_secret_value(), settings.plain_backends)
+
+    def ping() -> None:
+        with reachable():
+            client.ping()
+
+    monitor.optional["redis"] = ping
+    return client
+
+
+def namespace(server: Card) -> str:
+    """Replicas share it, and servers that share a Redis do not."""
+    return f"cipherpool-{server.root.hex()[:16]}"
+
+
+def connect(url: str, plain: bool) -> "redis.Redis":
     """Without retries, because every caller has something better to do than wait."""
+    from redis import Redis
+    from redis.backoff import NoBackoff
+    from redis.retry import Retry
+
     try:
         parts = urlsplit(url)
         if parts.scheme == "redis" and not plain and not is_loopback(parts.hostname or ""):
             raise InputError("The Redis URL is plain text to another machine.", "Use rediss://.")
-        return redis.Redis.from_url(url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 0))
+        return Redis.from_url(url, socket_timeout=1, socket_connect_timeout=1, retry=Retry(NoBackoff(), 0))
     except ValueError:
         raise InputError("The Redis URL must be rediss://HOST, redis://HOST or unix://PATH.") from None
 
 
 @contextmanager
 def reachable() -> Iterator[None]:
+    from redis import RedisError
+
     try:
         yield
-    except redis.RedisError as error:
+    except RedisError as error:
         raise UnavailableError(f"Redis is unavailable ({type(error).__name__})") from None
-
-
-def ping(client: redis.Redis) -> None:
-    with reachable():
-        client.ping()
