@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from cipherpool import Result, Study
 from cipherpool._internal.output import shown_text
+from cipherpool_core.plan.expression import NUMBERS
 
-NUMBERS = ("integer", "decimal", "ratio")
 MOST_BARS = 40
 MOST_POINTS = 1000
 

@@ -12,6 +12,9 @@ from cipherpool_core.record import Bytes32, Count, Record
 
 ScopeId = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
+MAX_MESSAGE = 500_000_000
+"""In bytes. A protocol refuses a study that would need a larger body."""
+
 
 class Address(Record):
     """A scope holds at most one message at each address."""

@@ -34,7 +34,7 @@ Label = Annotated[int | str, BeforeValidator(_label)]
 Blemish = Literal["case", "spaces", "punctuation", "leading zeros"]
 
 _RANGE = ("min", "max")
-_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # type: (required, optional)
+_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the required keys, and the optional ones.
     "integer": (_RANGE, ("clip", "round")),
     "decimal": ((*_RANGE, "places"), ("clip", "round")),
     "date": (_RANGE, ("clip",)),

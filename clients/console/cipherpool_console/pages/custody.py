@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from cipherpool_console.desk import AtDesk, Reply, Text, download
 from cipherpool_console.pages.studies import StudyId
 from cipherpool_core.errors import NotFoundError, TrustError
+from cipherpool_core.runtime.protocol import HOLDER
 
 router = APIRouter(prefix="/custody")
 
@@ -13,7 +14,7 @@ router = APIRouter(prefix="/custody")
 def listing(desk: AtDesk) -> Response:
     own = desk.client.secrets
     releases = (desk.client.show(summary.id) for summary in desk.client.studies() if summary.status == "evaluating")
-    mine = [x for x in releases if any(c.role == "share-holder" and c.operator == desk.client.name for c in x.cards)]
+    mine = [x for x in releases if any(c.role == HOLDER and c.operator == desk.client.name for c in x.cards)]
     return desk.page("custody", secrets=own.list(), requests=own.requests(), releases=mine)
 
 

@@ -10,6 +10,7 @@ from cipherpool_console import charts
 from cipherpool_console.desk import AtDesk, Desk, Shown, download
 from cipherpool_console.pages.studies import StudyId
 from cipherpool_core.errors import NotFoundError, StateError
+from cipherpool_core.plan.expression import NUMBERS
 
 router = APIRouter()
 
@@ -37,7 +38,7 @@ def kept(desk: AtDesk, key: str) -> Response:
     shown = _kept(desk, key)
     wide = shown.result.with_intervals()
     rows = [[shown_text(cell) for cell in row] for row in wide.rows[:MOST_ROWS]]
-    numbers = [kind in charts.NUMBERS for kind in wide.kinds]
+    numbers = [kind in NUMBERS for kind in wide.kinds]
     drawn = charts.draw(shown.result, shown.study)
     return desk.page("result", key=key, shown=shown, columns=wide.columns, rows=rows, numbers=numbers, charts=drawn)
 

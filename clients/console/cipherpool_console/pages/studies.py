@@ -11,6 +11,7 @@ from cipherpool import Budgets, ReadSettings, Report, check
 from cipherpool_console.desk import AtDesk, Desk, Reply, Text, Upload, download
 from cipherpool_core.api.messages import StudySummary
 from cipherpool_core.errors import CipherpoolError, NotFoundError
+from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.protocols.select.catalogue import TITLE
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
 from cipherpool_core.study.model import CHARTERS
@@ -21,7 +22,7 @@ router = APIRouter()
 StudyId = Annotated[str, InPath(pattern="^[0-9a-f]{64}$")]
 """The whole id, so that what is signed is what the page showed."""
 
-NOT_STUDIES = (*CHARTERS, "outsourced")
+NOT_STUDIES = {*CHARTERS, *(name for name, protocol in PROTOCOLS.items() if protocol.stores)}
 MOST_MESSAGES = 300
 
 

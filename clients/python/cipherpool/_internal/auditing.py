@@ -30,11 +30,16 @@ def drafted(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def export(session: Session, scope: Scope, path: Path) -> Audit:
+def fetch_lines(session: Session, scope: Scope) -> Iterator[str]:
     checkpoint = session.call(op.GET_CHECKPOINT, m.StudyRequest(scope=scope.id))
+    return audit.lines(scope.signed, checkpoint, session.fetch(scope.id, 0))
+
+
+def export(session: Session, scope: Scope, path: Path) -> Audit:
+    lines = fetch_lines(session, scope)
     with drafted(path) as draft:
         with draft.open("x", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in audit.lines(scope.signed, checkpoint, session.fetch(scope.id, 0)))
+            file.writelines(f"{line}\n" for line in lines)
         return verify_audit(draft, extends=_earlier_export(path, scope))
 
 

@@ -5,9 +5,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from cipherpool._internal.auditing import PathLike, drafted
-from cipherpool_core.api import messages as m
-from cipherpool_core.api import operations as op
+from cipherpool._internal.auditing import PathLike, drafted, fetch_lines
 from cipherpool_core.api.session import Session
 from cipherpool_core.errors import InputError, NotFoundError
 from cipherpool_core.runtime import audit, transcript
@@ -20,8 +18,7 @@ _LONGEST_LINE = 8 << 20
 
 
 def _save(session: Session, scope: Scope, path: Path) -> None:
-    checkpoint = session.call(op.GET_CHECKPOINT, m.StudyRequest(scope=scope.id))
-    lines = list(audit.lines(scope.signed, checkpoint, session.fetch(scope.id, 0)))
+    lines = list(fetch_lines(session, scope))
     log = audit.read_log(lines)
     with zipfile.ZipFile(path, "x") as archive:
         archive.writestr(_LOG, "".join(f"{line}\n" for line in lines))

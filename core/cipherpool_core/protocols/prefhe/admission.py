@@ -17,6 +17,7 @@ from cipherpool_core.protocols.prefhe.messages import (
     upload_bytes,
 )
 from cipherpool_core.protocols.prefhe.schedule import Schedule
+from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.lifecycle import MAX_STAGES
 from cipherpool_core.runtime.protocol import HOLDER, Account
 from cipherpool_core.runtime.terms import Seat, Terms
@@ -24,7 +25,6 @@ from cipherpool_core.study import Section, Study
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.text import counted, listing, size
 
-MAX_MESSAGE = 500_000_000
 MAX_STEP_BYTES = 2_000_000_000
 MAX_ENTRIES = 200_000_000
 

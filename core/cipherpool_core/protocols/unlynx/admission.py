@@ -12,8 +12,9 @@ from cipherpool_core.plan.plan import Plan
 from cipherpool_core.protocols.aggregators import admit_aggregators
 from cipherpool_core.protocols.unlynx.cells import TOTAL_BITS, Cells, Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs
-from cipherpool_core.protocols.unlynx.messages import MAX_MESSAGE, Parameters, RangeProof
+from cipherpool_core.protocols.unlynx.messages import Parameters, RangeProof
 from cipherpool_core.protocols.unlynx.obfuscation import lists_for
+from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.terms import Seat
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.fields import Flag

@@ -14,12 +14,12 @@ from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Cells, Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs, Range
 from cipherpool_core.protocols.unlynx.obfuscation import Coin
 from cipherpool_core.record import Count, Record
+from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status
 from cipherpool_core.runtime.terms import Terms
 
 RangeProof = Literal["bulletproofs", "pairing", "none"]
 SMALL_SET = 16
-MAX_MESSAGE = 500_000_000
 _FRAMING = 1024
 
 
