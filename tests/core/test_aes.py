@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from cipherpool._internal.recurring import check_round
+from cipherpool._internal.home import Home
+from cipherpool._internal.recurring import check_round, drop_spent_key
 from cipherpool_core import bfv, deep_bfv
 from cipherpool_core.errors import ForbiddenError, InputError, StateError, StudyError, VerificationError
 from cipherpool_core.protocols.prefhe_aes import messages
@@ -252,6 +253,15 @@ def test_a_table_goes_only_into_the_round_that_it_is_for():
     for round, words in ((None, "Say which round"), (1, "has closed"), (3, "not open")):
         with pytest.raises(InputError, match=words):
             check_round(log, round)
+
+
+def test_a_party_keeps_its_key_until_the_study_has_closed(series, tmp_path):
+    play, home = series(rounds=2), Home(tmp_path)
+    place = (play.keys["north"], play.scope.id, "enrol")
+    home.keep(*place, b"key")
+    for status, left in ((Status.COLLECTING, b"key"), (Status.EVALUATING, None)):
+        drop_spent_key(home, SimpleNamespace(scope=play.scope, me="north", progress=lifecycle.Progress(status=status)))
+        assert home.kept(*place) == left
 
 
 def test_an_upload_is_standard_aes_with_a_fresh_counter_and_cheats_are_refused(series):
