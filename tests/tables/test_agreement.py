@@ -1,11 +1,14 @@
-"""The shortcuts change nothing: not Arrow's parser, not the column-wise conversion, not where blocks end."""
+"""The shortcuts change nothing: not splitting whole blocks, not converting whole columns, not where blocks end."""
 
 import random
+from array import array
+from itertools import pairwise
 
 import pytest
 
 from cipherpool._internal.tables import convert, delimited, layout, lines
 from cipherpool._internal.tables.plain import Plain
+from cipherpool_core import _native
 from cipherpool_core.errors import DataError
 
 ODD_LINES = [
@@ -75,3 +78,20 @@ def test_every_path_gives_the_same_outcome(reader, monkeypatch, seed):
     monkeypatch.setattr(delimited, "_is_ordinary", lambda *_: False)
     monkeypatch.setattr(convert.Converter, "_plain", lambda _, cells: Plain.nothing(len(cells)))
     assert outcome(reader, arguments) == expected
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_bare_lines_are_split_as_python_splits_them(seed):
+    rng = random.Random(seed)
+    width, sizes = rng.randint(1, 5), [0, 0, 1, 7, 15, 16, 17, 64, 130]
+    letters = b"a1 \x0b\x2d\x8a\xac\xff"  # Some are one bit from a line feed or a comma.
+    rows = [[bytes(rng.choices(letters, k=rng.choice(sizes))) for _ in range(width)] for _ in range(rng.randint(2, 9))]
+    wanted = rng.sample(range(width), rng.randint(1, width))
+
+    def split():
+        return _native.split_lines(b"".join(b",".join(row) + b"\n" for row in rows), ord(","), width, wanted)
+
+    columns = [[data[a:b] for a, b in pairwise(array("i", offsets))] for offsets, data in split()]
+    assert columns == [[row[position] for row in rows] for position in wanted]
+    rows[0].append(rows[-1].pop())  # As many cells as before, in rows of the wrong widths.
+    assert split() is None

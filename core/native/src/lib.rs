@@ -1,8 +1,9 @@
-//! The protocols whose inner loops are too hot, or too delicate, for Python.
+//! The inner loops that are too hot, or too delicate, for Python.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+mod cells;
 mod noise;
 mod paillier;
 mod prio;
@@ -23,6 +24,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<schnorr::SchnorrKey>()?;
     module.add_class::<shamir::Shamir>()?;
     module.add_class::<unlynx::ElGamal>()?;
+    module.add_function(wrap_pyfunction!(cells::read_numbers, module)?)?;
+    module.add_function(wrap_pyfunction!(cells::split_lines, module)?)?;
     module.add_function(wrap_pyfunction!(noise::laplace, module)?)?;
     module.add_function(wrap_pyfunction!(schnorr::schnorr_verify, module)?)
 }

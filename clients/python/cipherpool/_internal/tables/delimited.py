@@ -1,6 +1,6 @@
 """CSV and its relatives as a source.
 
-Arrow parses a block that is provably one ordinary row to a line. Any other block goes through Python's
+A block that is provably one ordinary row to a line is split at once. Any other block goes through Python's
 strict parser a row at a time, so every position is the true line of the file.
 """
 
@@ -26,6 +26,7 @@ from cipherpool._internal.tables.lines import Lines
 from cipherpool._internal.tables.rows import RowJudge
 from cipherpool._internal.tables.settings import ReadSettings, setting
 from cipherpool._internal.tables.source import Batch, File
+from cipherpool_core import _native
 from cipherpool_core.errors import DataError
 
 _Rows = tuple[dict[str, pa.Array], arrays.Integers, list[str]]
@@ -104,10 +105,26 @@ def _is_ordinary(block: bytes, dialect: Dialect, suspect: str) -> bool:
 
 def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:
     """The declared columns, unless a row is ragged."""
+    spare, quote = range(len(layout.header), layout.width), layout.dialect.quote
+    wanted = [*{*layout.positions.values(), *spare}]
+    split = _split_quoted if quote and quote.encode() in block else _split_bare
+    columns = dict(zip(wanted, split(block, layout, wanted), strict=False))
+    if not columns or any(len(arrays.text_parts(columns[position])[1]) for position in spare):
+        return None
+    return {name: columns[position] for name, position in layout.positions.items()}
+
+
+def _split_bare(block: bytes, layout: Layout, positions: list[int]) -> list[pa.Array]:
+    columns = _native.split_lines(block, ord(layout.dialect.delimiter), layout.width, positions) or []
+    return [
+        pa.Array.from_buffers(pa.string(), len(offsets) // 4 - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+        for offsets, data in columns
+    ]
+
+
+def _split_quoted(block: bytes, layout: Layout, positions: list[int]) -> list[pa.Array]:
     delimiter, quote = layout.dialect
-    names = list(map(str, range(layout.width)))
-    spare = names[len(layout.header) :]
-    wanted = [*{names[position] for position in layout.positions.values()}, *spare]
+    names, wanted = list(map(str, range(layout.width))), list(map(str, positions))
     # Arrow's own thread may be the last to let go of the input. If freeing it needed the interpreter while that
     # is shutting down, the process would abort.
     copy = pa.BufferOutputStream()
@@ -117,16 +134,14 @@ def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:
         table = pyarrow.csv.open_csv(
             copy.getvalue(),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote or False, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
             ),
         ).read_all()
     except pa.ArrowInvalid:
-        return None
-    if table[0].num_chunks != 1 or any(len(arrays.text_parts(table[name].chunk(0))[1]) for name in spare):
-        return None
-    return {name: table[names[position]].chunk(0) for name, position in layout.positions.items()}
+        return []
+    return [table[name].chunk(0) for name in wanted] if table[0].num_chunks == 1 else []
 
 
 def _row_by_row(block: bytes, lines: Lines, layout: Layout, judge: RowJudge) -> _Rows:

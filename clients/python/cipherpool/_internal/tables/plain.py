@@ -8,16 +8,15 @@ from datetime import date
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from cipherpool._internal.tables import arrays
 from cipherpool._internal.tables.arrays import Integers, Mask
 from cipherpool._internal.tables.source import RawColumn
+from cipherpool_core import _native
 from cipherpool_core.study.columns import EPOCH
 
 _DIGITS = 18  # Any number of this many digits fits 64 bits.
 _POWERS = 10 ** np.arange(_DIGITS + 1, dtype=np.int64)
-_MARKS = {"point": ord("."), "comma": ord(",")}
 
 
 @dataclass(repr=False)
@@ -75,64 +74,12 @@ def _decimals(cells: pa.Array, places: int) -> Plain:
 
 
 def _written_numbers(cells: pa.Array, places: int) -> Plain:
-    """Reads an optional minus, digits and one mark, by parsing the cell with a zero in place of each sign."""
     offsets, data = arrays.text_parts(cells)
-    sizes = np.diff(offsets)
-    done = arrays.present(cells) & (sizes > 0)
-    if not len(data) or (data.min() >= ord("0") and data.max() <= ord("9")):
-        done &= sizes <= _DIGITS - places
-        return Plain.of(_integers(done, offsets, data) * _POWERS[places], done)
-
-    odd = np.flatnonzero(data - np.uint8(ord("0")) > 9)
-    rows: Integers = np.arange(len(cells))
-    if len(odd) != len(rows) or (odd < offsets[:-1]).any() or (odd >= offsets[1:]).any():
-        rows = np.repeat(rows.astype(np.int32), sizes)[odd].astype(np.int64)
-    signs = data[odd]
-    minus = (signs == ord("-")) & (odd == offsets[rows])
-    marked = (signs == _MARKS["point"]) | (signs == _MARKS["comma"])
-    done[rows[~(minus | marked)]] = False
-    negative, rows, at = rows[minus], rows[marked], odd[marked]
-    done[rows[1:][rows[1:] == rows[:-1]]] = False
-    sizes[negative] -= 1
-    done &= sizes <= _DIGITS
-    after = (offsets[1:][rows] - at - 1).astype(np.int32)
-    sizes[rows] -= after + 1
-    done[rows[after == 0]] = False
-    done &= (sizes > 0) & (sizes <= _DIGITS - places)
-
-    digits = data.copy()
-    digits[odd] = ord("0")
-    parsed = _integers(done, offsets, digits)
-    result = Plain.of(parsed * _POWERS[places], done)
-    # Dividing by one number is several times faster than dividing by an array.
-    for count in np.flatnonzero(np.bincount(after.clip(0, _DIGITS))[:_DIGITS]).tolist():
-        group = rows[after == count]
-        value = parsed[group]
-        whole = value // 10 ** (count + 1)
-        value -= whole * (9 * 10**count)  # Takes out the zero that stood for the mark.
-        if count > places:
-            unit = 10 ** (count - places)
-            codes = (value + unit // 2) // unit
-            error = np.abs(value - codes * unit)
-            result.codes[group], result.rounded[group] = codes, error > 0
-            # Telling float residue from a real last digit is left to the cell grammar.
-            done[group[(error > 0) & (error <= unit // 1000)]] = False
-        else:
-            result.codes[group] = value * 10 ** (places - count)
-        if count == 3:
-            leading = sizes[group].clip(1, 4)
-            result.two_way[group] = (leading < 4) & (whole >= _POWERS[leading - 1])
-    signs = signs[marked]
-    for mark, byte in _MARKS.items():
-        if len(group := rows[signs == byte]):
-            result.marks[mark] = np.zeros_like(done)
-            result.marks[mark][group] = True
-    result.codes[negative] *= -1
-    return result
-
-
-def _integers(valid: Mask, offsets: NDArray[np.int32], digits: NDArray[np.uint8]) -> Integers:
-    return arrays.values(arrays.build(pa.string(), valid, offsets, digits).cast(pa.int64()), np.int64)
+    codes, known = _native.read_numbers(offsets.tobytes(), data.tobytes(), places)
+    flags = np.frombuffer(known, np.uint8)
+    done, rounded, two_way, point, comma = ((flags & (1 << bit)) != 0 for bit in range(5))  # As in cells.rs.
+    marks = {mark: marked for mark, marked in (("point", point), ("comma", comma)) if marked.any()}
+    return Plain(np.frombuffer(codes, np.int64), done & arrays.present(cells), rounded, two_way, marks)
 
 
 def plain_dates(cells: RawColumn) -> Plain:
