@@ -114,7 +114,8 @@ def _compile(study: Study, own_rows: bool) -> Plan:
             hint="Use aggregates that are made of sums, such as COUNT, SUM, AVG, VARIANCE and CORR.",
         )
     groups = math.prod(len(key.codes) for key in enumerate_keys(list(grouped), 1))
-    layouts = lay_out(needed, groups, len(study.parties), bool(minimum or epsilon))
+    gated = bool(minimum or epsilon)
+    layouts = lay_out(needed, groups, len(study.parties), gated, sparing=bool(join) and not (grouped or gated))
     blocks = tuple(layout.block for layout in layouts)
     circuit = Circuit(groups, blocks, join.most_rows() if join else sources[0].declared.max_rows)
     keys = enumerate_keys(list(grouped), len(circuit.group_slots))

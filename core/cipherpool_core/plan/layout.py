@@ -109,8 +109,13 @@ def _sum_phrase(x: Expr) -> str:
     return f"the sum of {describe(x)}"
 
 
-def lay_out(formulas: Iterable[Expr], groups: int, parties: int, gated: bool) -> tuple[Layout, ...]:
-    """One block for each set of rows. The first sees every row, and tells whether a group exists."""
+def lay_out(
+    formulas: Iterable[Expr], groups: int, parties: int, gated: bool, sparing: bool = False
+) -> tuple[Layout, ...]:
+    """One block for each set of rows. The first sees every row, and tells whether a group exists.
+
+    `sparing` leaves that block out unless a formula needs it. In a join it costs a product over every key.
+    """
     totals = [node for node in walk(formulas) if node.op in TOTALS]
     needed = {(total.args, BINNED[total.op]) for total in totals if total.op in BINNED}
     sums: dict[tuple[Expr, ...], list[Expr]] = {(): []}
@@ -121,6 +126,8 @@ def lay_out(formulas: Iterable[Expr], groups: int, parties: int, gated: bool) ->
             binned.setdefault((total.args, form), []).append(total)
         elif total.op not in ARGUED:
             sums.setdefault(total.args[1:], []).append(total)
+    if sparing and len(sums) > 1 and not sums[()]:
+        del sums[()]
 
     layouts: list[Layout] = [Sums(conditions, tuple(leaves), gated) for conditions, leaves in sums.items()]
     room = MAX_SLOTS - sum(len(layout.block.slots(1)) for layout in layouts)
