@@ -3,7 +3,7 @@ CARGO := --manifest-path core/native/Cargo.toml
 NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
 
-.PHONY: help setup demo test test-integration test-slow chaos test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
+.PHONY: help setup demo test test-integration test-slow chaos fuzz test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -42,6 +42,14 @@ chaos: setup ## Run the fault test at length; FAULTS=200 and SEED=0 by default
 	scripts/backends
 	$(BIN)/pytest -s --integration --faults $(or $(FAULTS),200) --seed $(or $(SEED),0) tests/integration/test_chaos.py
 
+.venv/fuzzers: .venv/installed fuzz/requirements.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --require-hashes -r fuzz/requirements.txt
+	cargo install --quiet --locked --debug --root .venv cargo-fuzz@0.13.2
+	@touch $@
+
+fuzz: setup .venv/fuzzers ## Fuzz each parser for FUZZ_SECONDS=30; FUZZ=name picks some, and FINDING=file replays one
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(or $(FINDING),$(or $(FUZZ_SECONDS),30) $(FUZZ))
+
 test-cluster: setup ## Test the chart on the cluster that KUBECONFIG names, which must be able to run IMAGE
 	$(BIN)/pytest -x --durations 0 --cluster tests/cluster
 
@@ -74,7 +82,7 @@ lint: setup ## Run ruff, mypy, the import rules, rustfmt and clippy
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	cargo fmt $(CARGO) --check
-	cargo clippy $(CARGO) --locked --all-targets -- -D warnings
+	cargo clippy $(CARGO) --locked --all-targets --features libfuzzer-sys -- -D warnings
 
 format: setup ## Format the Python and the Rust
 	$(BIN)/ruff check --fix-only --quiet .
@@ -99,11 +107,13 @@ test-install: wheel ## Run the demo from the wheel, and from a git install of HE
 proto: setup ## Regenerate the Python side of proto/
 	$(BIN)/python -m grpc_tools.protoc -Icipherpool_core/api=proto/cipherpool/v1 --python_out=core proto/cipherpool/v1/gateway.proto
 
-lock: ## Pin the dependencies of pyproject.toml in requirements.txt and bench/requirements.txt
+lock: ## Pin the dependencies of pyproject.toml in requirements.txt, and in those of bench/ and fuzz/
 	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.10 \
 		--extra pandas --group dev pyproject.toml -o requirements.txt
 	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.10 \
 		--extra bench pyproject.toml --constraint requirements.txt -o bench/requirements.txt
+	uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.10 \
+		--group fuzz -o fuzz/requirements.txt
 
 clean: ## Remove all that make has built or installed
 	rm -rf .venv .tools build dist core/native/target core/cipherpool_core/*.so *.egg-info

@@ -6,6 +6,7 @@
 mod circuit;
 mod prio3;
 mod snip;
+mod system;
 
 use std::sync::Arc;
 
@@ -15,27 +16,11 @@ use pyo3::pybacked::PyBackedBytes;
 
 use crate::or_error;
 use circuit::{Circuit, F, FormSpec, Part, add_to, from_bytes, to_bytes};
+use system::{Key, Nonce, ProofSystem, SEED};
 
-const SEED: usize = 32;
-
-type Key = [u8; SEED];
-type Nonce = [u8; 16];
-/// What an aggregator keeps, and what it tells the others.
-type Turn = (Vec<u8>, Vec<u8>);
 /// A message from each aggregator, for each report.
 type Broadcast = Vec<Vec<PyBackedBytes>>;
 type Turns = (Vec<Vec<u8>>, Vec<Vec<u8>>);
-
-trait ProofSystem: Send + Sync {
-    fn share_bytes(&self, index: usize) -> usize;
-    fn message_bytes(&self) -> [usize; 2];
-    /// A share for each aggregator.
-    fn shard(&self, wires: Vec<F>, nonce: &Nonce, coins: &[u8]) -> Option<Vec<Vec<u8>>>;
-    fn query(&self, index: usize, key: &Key, nonce: &Nonce, share: &[u8]) -> Option<Turn>;
-    /// The state that this leaves is the share of the wires.
-    fn respond(&self, index: usize, state: &[u8], messages: &[&[u8]]) -> Option<Turn>;
-    fn decide(&self, messages: &[&[u8]]) -> bool;
-}
 
 #[pyclass(frozen)]
 pub struct Prio {

@@ -13,7 +13,7 @@ use prio::vdaf::xof::XofTurboShake128;
 use prio::vdaf::{Aggregator, VerifyTransition};
 
 use super::circuit::{Circuit, F};
-use super::{Key, Nonce, ProofSystem, SEED, Turn};
+use super::system::{Key, Nonce, ProofSystem, SEED, Turn};
 
 const HISTOGRAM: u32 = 4;
 const PRIVATE_USE: u32 = 0xFFFF_0000;
