@@ -39,12 +39,14 @@ class KeyedRows:
         for part in self._key:
             kept &= self._columns[part][1]
         for part, values in zip(self._key, plan.join.ranges or (), strict=False):
+            given = self._columns[part][0]
             if isinstance(values, range):
                 codes = np.arange(len(values)) + values.start
+                at = (given - values.start).clip(0, len(codes) - 1).astype(np.int64)
             else:
                 codes = np.array([plan.ranks.get(label, label) for label in values])
-            at = np.searchsorted(codes, self._columns[part][0]).clip(max=len(codes) - 1)
-            kept &= codes[at] == self._columns[part][0]
+                at = np.searchsorted(codes, given).clip(max=len(codes) - 1)
+            kept &= codes[at] == given
             index = index * len(codes) + at
         self._columns = {x: (values[kept], valid[kept]) for x, (values, valid) in self._columns.items()}
         self._index = index[kept]
@@ -102,6 +104,8 @@ class KeyedRows:
 
     def _count_repeats(self) -> Integers:
         """For each row, how many before it have its key."""
+        if np.bincount(self._index).max(initial=0) <= 1:
+            return np.zeros(len(self._index), np.int64)
         order = np.argsort(self._index, kind="stable")
         ordered = self._index[order]
         occurrence = np.empty(len(order), np.int64)
