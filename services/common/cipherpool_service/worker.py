@@ -1,13 +1,14 @@
 """Steps run in child processes: OpenFHE holds the GIL, and can abort on a bad blob."""
 
 import os
+import pickle
+import select
 import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from multiprocessing.connection import Connection
 from typing import Any
 
 from cipherpool_core.errors import CipherpoolError
@@ -18,6 +19,33 @@ from cipherpool_service.logs import describe
 
 class WorkerError(Exception):
     """The step did not refuse its input: it crashed, and may work on another try."""
+
+
+class _Pipe:
+    """Pickles straight to a socket. That of multiprocessing copies a message whole, and reads a large one slowly."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._end, self._reader = end, end.makefile("rb")
+
+    def send(self, item: object) -> None:
+        with self._end.makefile("wb") as writer:
+            pickle.dump(item, writer, pickle.HIGHEST_PROTOCOL)
+
+    def poll(self, seconds: float) -> bool:
+        """The two ends take turns, so nothing waits in the reader's buffer."""
+        waiting = select.poll()
+        waiting.register(self._end, select.POLLIN)
+        return bool(waiting.poll(seconds * 1000))
+
+    def recv(self) -> Any:
+        try:
+            return pickle.load(self._reader)
+        except pickle.UnpicklingError:
+            raise EOFError from None
+
+    def close(self) -> None:
+        self._reader.close()
+        self._end.close()
 
 
 class Worker:
@@ -77,7 +105,7 @@ class ChildWorker(Worker):
                 pass_fds=[theirs.fileno()],
                 cwd="/",
             )
-        self._pipe = Connection(ours.detach())
+        self._pipe = _Pipe(ours)
         self._stopped = False
 
     def _restart(self) -> None:
@@ -96,7 +124,7 @@ def serve(descriptor: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold keys.
     for number in (signal.SIGINT, signal.SIGTERM):  # The parent drains, and then ends this process.
         signal.signal(number, signal.SIG_IGN)
-    pipe = Connection(descriptor)
+    pipe = _Pipe(socket.socket(fileno=descriptor))
     try:
         while True:
             task, secrets = pipe.recv()
