@@ -14,6 +14,9 @@ from cipherpool_service.database import Database, insert
 from cipherpool_service.mailbox import Mailbox
 from cipherpool_service.schema import scopes
 
+_NEWS = sa.select(feeds).where(feeds.c.root == sa.bindparam("root")).limit(m.PAGE)
+_STORED = feeds.delete().where(*(column == sa.bindparam(column.name) for column in feeds.c))
+
 
 def announce(mailbox: Mailbox) -> None:
     scope = mailbox.scope
@@ -35,7 +38,7 @@ class Feed:
         if request.stored or request.resend:
             with self._database.write() as connection:
                 for cursor in sorted(request.stored, key=lambda cursor: cursor.scope):
-                    connection.execute(feeds.delete().filter_by(root=root, scope=cursor.scope, chain=cursor.chain))
+                    connection.execute(_STORED, {"root": root, "scope": cursor.scope, "chain": cursor.chain})
                 if request.resend:
                     theirs = sa.select(participants.c.root, scopes.c.id, scopes.c.chain).order_by(scopes.c.id)
                     theirs = theirs.where(participants.c.root == root, participants.c.scope == scopes.c.id, UNENDED)
@@ -43,7 +46,7 @@ class Feed:
                         insert(connection, feeds).from_select(feeds.c.keys(), theirs).on_conflict_do_nothing()
                     )
         with self._database.read() as connection:
-            rows = connection.execute(sa.select(feeds).filter_by(root=root).limit(m.PAGE))
+            rows = connection.execute(_NEWS, {"root": root})
             return m.Cursors(cursors=[m.Cursor(scope=row.scope, chain=row.chain) for row in rows])
 
     def servers(self) -> list[m.ServerStatus]:

@@ -14,7 +14,7 @@ from cipherpool_auth.identities import Caller, Identities
 from cipherpool_auth.intake import Intake
 from cipherpool_auth.journal import Journal
 from cipherpool_auth.limits import Quotas, Rates
-from cipherpool_auth.news import ANY_STUDY, News
+from cipherpool_auth.news import News, topic_of
 from cipherpool_auth.registry import Registry
 from cipherpool_auth.relay import Relay
 from cipherpool_auth.settings import GatewaySettings
@@ -98,14 +98,15 @@ class Gateway:
             request = parse()
             return caller, request, self._handlers[operation](caller, request)
 
-        code, started = "ok", time.monotonic()
+        code, started, heard = "ok", time.monotonic(), self._news.count
         try:
             try:
                 caller, request, reply = await asyncio.to_thread(attempt)
             finally:
                 metrics.REQUEST_SECONDS.labels(operation.name).observe(time.monotonic() - started)
             if getattr(request, "wait", 0) and _is_empty(reply):
-                return await self._await_news(operation, caller, request, started + request.wait)
+                empty = reply if self._news.count == heard else None
+                return await self._await_news(operation, caller, request, started + request.wait, empty)
             return reply
         except CipherpoolError as error:
             code = error.code
@@ -162,19 +163,21 @@ class Gateway:
         return caller
 
     async def _await_news(
-        self, operation: Operation[Any, Any], caller: Caller, request: Record, until: float
+        self, operation: Operation[Any, Any], caller: Caller, request: Record, until: float, reply: Record | None
     ) -> Record:
+        """`reply` is the empty one that the caller has just had, if there has been no news since."""
         if isinstance(request, m.FeedRequest):
             request = m.FeedRequest(stored=[])
         caller = replace(caller, seen=time.time())
         while True:
             # Listening starts before looking, so that news cannot slip in between.
-            with self._news.listening(getattr(request, "scope", ANY_STUDY)) as news:
-                reply = await asyncio.to_thread(self._handlers[operation], caller, request)
+            with self._news.listening(getattr(request, "scope", topic_of(caller.card))) as news:
+                reply = reply or await asyncio.to_thread(self._handlers[operation], caller, request)
                 if self.monitor.draining or (left := until - time.monotonic()) <= 0 or not _is_empty(reply):
                     return reply
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(news.wait(), min(left, _RECHECK))
+            reply = None
 
     def _status(self, caller: Caller, request: m.Empty) -> m.GatewayStatus:
         redis = "unused"

@@ -22,7 +22,7 @@ from cipherpool_core.runtime.terms import numbered
 from cipherpool_core.text import suggestion
 from cipherpool_service import pki
 from cipherpool_service.credentials import Credentials
-from cipherpool_service.database import Database
+from cipherpool_service.database import Database, matching
 from cipherpool_service.logs import log
 from cipherpool_service.peers import Peers
 
@@ -87,7 +87,7 @@ class Identities:
         """Looks the key up on every call, so that a revocation bites at once."""
         root = bytes.fromhex(self._claims("session", token)["sub"])
         with self._database.read() as connection:
-            caller = _caller(connection.execute(sa.select(identities).where(identities.c.root == root)).first())
+            caller = _caller(matching(connection, identities, root=root).first())
         self._check_certificate(caller.card, certificate)
         return caller
 

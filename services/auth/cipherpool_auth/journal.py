@@ -22,7 +22,7 @@ from cipherpool_service import blobs, claims, metrics
 from cipherpool_service.database import Database
 from cipherpool_service.logs import log
 from cipherpool_service.mailbox import Mailbox
-from cipherpool_service.schema import chunks, messages, scopes
+from cipherpool_service.schema import chunks, scopes
 
 
 class Journal:
@@ -44,9 +44,9 @@ class Journal:
             yield mailbox
             if mailbox.head > head:
                 feed.announce(mailbox)
-                self._news.on_commit(connection, scope_id)
+                self._news.on_commit(connection, mailbox.scope)
         if mailbox.head > head:
-            self._news.committed(scope_id)
+            self._news.committed(mailbox.scope)
             if mailbox.progress.status.ended and not before.ended:
                 metrics.ENDINGS.labels(mailbox.scope.protocol.name, mailbox.progress.status.value).inc()
 
@@ -92,7 +92,7 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
             message.envelope.id
             for kind in kinds.values()
             if kind.contribution and scope.rounds
-            for message in mailbox.of_kind(kind, None, messages.c.sender == envelope.sender)
+            for message in mailbox.of_kind(kind, None, sender=envelope.sender)
             if message.envelope.round
             < (envelope.round if kinds[envelope.kind].contribution else mailbox.progress.round)
         )
@@ -102,7 +102,7 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
     answered = [step for step in steps.steps_of(scope, envelope.sender) if kinds[envelope.kind] in step.emits]
     unit, gone = Unit(envelope.round, envelope.part), []
     for kind in (kind for step in answered for kind in step.needs if kind.sealed and kind.per is not Per.STUDY):
-        gone += [] if kind.bulky else mailbox.of_kind(kind, unit, messages.c.reader == envelope.sender)
+        gone += [] if kind.bulky else mailbox.of_kind(kind, unit, reader=envelope.sender)
     for kind in kinds.values():  # Whichever of the two comes last.
         if kind.discards and envelope.kind in (kind.name, *kind.discards) and mailbox.of_kind(kind, unit):
             gone += [message for name in kind.discards for message in mailbox.of_kind(kinds[name], unit)]

@@ -12,7 +12,7 @@ from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError
 from cipherpool_core.identity import Card
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
 from cipherpool_core.text import printable
-from cipherpool_service.database import Database
+from cipherpool_service.database import Database, matching
 from cipherpool_service.logs import log
 from cipherpool_service.mailbox import Mailbox
 from cipherpool_service.schema import scopes
@@ -20,8 +20,7 @@ from cipherpool_service.schema import scopes
 
 def check_participant(connection: sa.Connection, caller: Caller, scope_id: str) -> None:
     """A stranger cannot tell a study that is closed to it from one that does not exist."""
-    mine = (participants.c.root == caller.card.root, participants.c.scope == scope_id)
-    if not connection.execute(sa.select(participants).where(*mine)).first():
+    if not matching(connection, participants, root=caller.card.root, scope=scope_id).first():
         raise NotFoundError(f"No study {scope_id[:12]} names this identity.")
 
 

@@ -18,9 +18,16 @@ from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import OPEN, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service import blobs, metrics
-from cipherpool_service.database import Database
-from cipherpool_service.mailbox import Mailbox, read_log
+from cipherpool_service.database import Database, matching
+from cipherpool_service.mailbox import Mailbox, in_order
 from cipherpool_service.schema import chunks, messages, scopes
+
+_PAGE = (
+    sa.select(messages)
+    .where(messages.c.scope == sa.bindparam("scope"), messages.c.sequence > sa.bindparam("after"))
+    .order_by(messages.c.sequence)
+    .limit(m.PAGE + 1)
+)
 
 
 class _BadChunks(VerificationError):
@@ -74,18 +81,17 @@ class Relay:
         return m.Empty()
 
     def fetch(self, caller: Caller, request: m.FetchRequest) -> m.Messages:
-        wanted = messages.c.sequence > request.after
         with self._database.read() as connection:
             scope = mailbox_for(connection, caller, request.scope).scope
-            if request.brief:
-                wanted &= _brief(scope, caller.card.name)
-            found = read_log(connection, scope.id, wanted, limit=m.PAGE + 1)
+            brief = request.brief and lifecycle.batch_kinds(scope)
+            query = _PAGE.where(_brief(scope, caller.card.name)) if brief else _PAGE
+            found = in_order(connection.execute(query, {"scope": scope.id, "after": request.after}))
         return m.Messages(messages=found[: m.PAGE], more=len(found) > m.PAGE)
 
     def get_chunk(self, caller: Caller, request: m.GetChunkRequest) -> m.Chunk:
         with self._database.read() as connection:
             scope = mailbox_for(connection, caller, request.scope).scope
-            for message in read_log(connection, scope.id, messages.c.sequence == request.sequence):
+            for message in in_order(matching(connection, messages, scope=scope.id, sequence=request.sequence)):
                 if not lifecycle.may_read(scope, message.envelope, caller.card.name):
                     raise ForbiddenError(f"The {message.envelope} is not for {caller.card.name}.")
                 if data := blobs.get_chunk(connection, message.envelope, request.index):

@@ -14,7 +14,11 @@ from cipherpool_core.runtime.protocol import Need, Per, Step
 from cipherpool_core.runtime.steps import WHOLE, Unit
 from cipherpool_service.database import insert
 from cipherpool_service.mailbox import Mailbox
-from cipherpool_service.schema import jobs, messages
+from cipherpool_service.schema import jobs
+
+_WAITING = sa.select(jobs.c.id, jobs.c.round, jobs.c.part).where(
+    jobs.c.scope == sa.bindparam("scope"), jobs.c.step == sa.bindparam("step"), ~jobs.c.over, jobs.c.due.is_(None)
+)
 
 
 class Agenda:
@@ -40,8 +44,8 @@ class Agenda:
         awaited = {kind for step in self._steps.values() for kind, need in step.needs.items() if need is not Need.CITED}
         for kind, unit in opened:
             copies = len(self._scope.names(*kind.readers)) if kind.sealed and kind.dealt else 1
-            wanted = sa.true() if kind.dealt else messages.c.reader == self._name
-            if kind in awaited and len(self._mailbox.of_kind(kind, unit, wanted)) == copies:
+            wanted = {} if kind.dealt else {"reader": self._name}
+            if kind in awaited and len(self._mailbox.of_kind(kind, unit, **wanted)) == copies:
                 self._add(Per.BATCH, unit)
                 self._add(Per.ROUND, unit.within(Per.ROUND))
         for round in {envelope.round for envelope in envelopes}.intersection(self._mailbox.progress.granted):
@@ -53,17 +57,16 @@ class Agenda:
 
     def wake(self, parts: Collection[int] | None, request: str) -> list[int]:
         """Makes due the jobs that are ready, and returns them. Among batches it looks at `parts` only, if given."""
-        waiting = sa.select(jobs.c.id, jobs.c.round, jobs.c.part).where(self._here, ~jobs.c.over, jobs.c.due.is_(None))
         progress, ready = self._mailbox.progress, []
         for step in self._steps.values():
             if not progress.status.has_reached(step.status):
                 continue
             if step.gate and not step.gate(self._scope, progress, self._name):
                 continue
-            query = waiting.where(jobs.c.step == step.name)
+            query, values = _WAITING, {"scope": self._scope.id, "step": step.name}
             if step.per is Per.BATCH and parts is not None:
                 query = query.where(jobs.c.part.in_(parts))
-            for job, round, part in self._connection.execute(query).all():
+            for job, round, part in self._connection.execute(query, values).all():
                 if (step.per is not Per.ROUND or progress.has_closed(round)) and self._ready(step, Unit(round, part)):
                     ready.append(job)
         if ready:
@@ -71,12 +74,12 @@ class Agenda:
         return sorted(ready)
 
     def inbox(self, step: Step, unit: Unit, citable: bool = True) -> list[Message] | None:
-        mine = messages.c.reader.in_(["", self._name])
+        mine = ["", self._name]
         log = [
             message
             for kind, need in step.needs.items()
             if citable or need is not Need.CITED
-            for message in self._mailbox.of_kind(kind, None if need in (Need.CITED, Need.PARTS) else unit, mine)
+            for message in self._mailbox.of_kind(kind, None if need in (Need.CITED, Need.PARTS) else unit, reader=mine)
         ]
         return steps.select_inbox(self._scope, step, unit, self._name, self._mailbox.progress, log)
 

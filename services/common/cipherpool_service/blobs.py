@@ -7,17 +7,24 @@ import sqlalchemy as sa
 from cipherpool_core.api.messages import CHUNK, chunk_count
 from cipherpool_core.errors import InputError
 from cipherpool_core.runtime.envelope import Envelope
+from cipherpool_service.database import matching
 from cipherpool_service.schema import chunks
+
+_PUT = chunks.insert()
+_REPLACED = chunks.delete().where(
+    chunks.c.address == sa.bindparam("address"),
+    (chunks.c.envelope != sa.bindparam("envelope")) | (chunks.c.number == sa.bindparam("number")),
+)
+"""An address holds one body, so uploads that were abandoned do not pile up."""
 
 
 def put_chunk(connection: sa.Connection, envelope: Envelope, number: int, data: bytes) -> None:
     if not data or len(data) != min(CHUNK, envelope.size - number * CHUNK):
         raise InputError(f"Chunk {number} does not fit a message of {envelope.size:,} bytes.")
-    # An address holds one body, so uploads that were abandoned do not pile up.
-    address = envelope.seal_context
-    delete(connection, chunks.c.address == address, (chunks.c.envelope != envelope.id) | (chunks.c.number == number))
-    origin = {**envelope.model_dump(include={"scope", "kind", "sender"}), "address": address, "size": len(data)}
-    connection.execute(chunks.insert(), {"envelope": envelope.id, "number": number, "data": data, **origin})
+    place = {"address": envelope.seal_context, "envelope": envelope.id, "number": number}
+    connection.execute(_REPLACED, place)
+    origin = envelope.model_dump(include={"scope", "kind", "sender"})
+    connection.execute(_PUT, {**place, **origin, "size": len(data), "data": data})
 
 
 def put(connection: sa.Connection, envelope: Envelope, body: bytes) -> None:
@@ -26,9 +33,8 @@ def put(connection: sa.Connection, envelope: Envelope, body: bytes) -> None:
 
 
 def get_chunk(connection: sa.Connection, envelope: Envelope, number: int) -> bytes | None:
-    return connection.scalar(
-        sa.select(chunks.c.data).where(chunks.c.envelope == envelope.id, chunks.c.number == number)
-    )
+    row = matching(connection, chunks, envelope=envelope.id, number=number).first()
+    return row.data if row else None
 
 
 def read(connection: sa.Connection, envelope: Envelope) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,20 @@ def _engine(text: str, plain: bool) -> sa.Engine:
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     """One that takes ON CONFLICT."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def matching(connection: sa.Connection, table: sa.Table, *, lock: bool = False, **values: object) -> sa.Result[Any]:
+    """The rows that have these values, or any value of a list."""
+    lists = tuple(name for name, value in values.items() if isinstance(value, list))
+    return connection.execute(_matching(table, tuple(values), lists, lock), values)
+
+
+@cache
+def _matching(table: sa.Table, names: tuple[str, ...], lists: tuple[str, ...], lock: bool) -> sa.Select[Any]:
+    """Building a statement takes longer than running it, so the common ones are built once."""
+    tests = (table.c[x].in_(sa.bindparam(x)) if x in lists else table.c[x] == sa.bindparam(x) for x in names)
+    query = sa.select(table).where(*tests)
+    return query.with_for_update() if lock else query
 
 
 def _lock(connection: sa.Connection, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
@@ -15,7 +16,11 @@ from cipherpool_core.runtime.lifecycle import Progress
 from cipherpool_core.runtime.protocol import Kind, Per
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
 from cipherpool_core.runtime.steps import Unit
+from cipherpool_service.database import matching
 from cipherpool_service.schema import messages, scopes
+
+_APPEND = messages.insert()
+_SAVE = scopes.update().where(scopes.c.id == sa.bindparam("scope"))
 
 
 @dataclass
@@ -32,8 +37,7 @@ class Mailbox:
 
     @classmethod
     def find(cls, connection: sa.Connection, scope_id: str, lock: bool = False) -> "Mailbox | None":
-        query = sa.select(scopes).where(scopes.c.id == scope_id)
-        row = connection.execute(query.with_for_update() if lock else query).first()
+        row = matching(connection, scopes, lock=lock, id=scope_id).first()
         if row is None:
             return None
         scope = open_scope(SignedStudy.unpack(row.signed), scope_id)
@@ -54,8 +58,7 @@ class Mailbox:
 
     def sequence_of(self, envelope: Envelope) -> int | None:
         """Where this very message already stands. Another one at its address is refused."""
-        at = (messages.c[column] == value for column, value in _address(envelope).items())
-        row = self.connection.execute(sa.select(messages.c.sequence, messages.c.envelope).where(*at)).first()
+        row = matching(self.connection, messages, lock=False, **_address(envelope)).first()
         if row and Envelope.unpack(row.envelope).id != envelope.id:
             raise StateError(f"The study already has another {envelope}.")
         return row.sequence if row else None
@@ -70,34 +73,30 @@ class Mailbox:
         self.head += 1
         self.chain = link(self.chain, envelope, received)
         place = {"sequence": self.head, "received": received, "chain": self.chain, "request": request}
-        self.connection.execute(messages.insert(), {**_address(envelope), **place, "envelope": envelope.pack()})
+        self.connection.execute(_APPEND, {**_address(envelope), **place, "envelope": envelope.pack()})
         self._save()
 
     def count_release(self) -> None:
         self.releases += 1
         self._save()
 
-    def of_kind(self, kind: Kind[Any], unit: Unit | None, *where: sa.ColumnElement[bool]) -> list[Message]:
+    def of_kind(self, kind: Kind[Any], unit: Unit | None, **values: Any) -> list[Message]:
         """The messages of this unit, or of all. A kind that is sent once for the study belongs to every unit."""
         if unit is not None and kind.per is not Per.STUDY:
             round, part = unit.within(kind.per)
-            where = (*where, messages.c.round == round, sa.true() if kind.contribution else messages.c.part == part)
-        return read_log(self.connection, self.scope.id, messages.c.kind == kind.name, *where)
+            values |= {"round": round} if kind.contribution else {"round": round, "part": part}
+        return in_order(matching(self.connection, messages, scope=self.scope.id, kind=kind.name, **values))
 
     def _state(self) -> dict[str, object]:
         progress = {"progress": self.progress.pack(), "status": self.progress.status.value}
         return {**progress, "head": self.head, "chain": self.chain, "done": self.done, "releases": self.releases}
 
     def _save(self) -> None:
-        self.connection.execute(scopes.update().where(scopes.c.id == self.scope.id).values(self._state()))
+        self.connection.execute(_SAVE, {"scope": self.scope.id, **self._state()})
 
 
-def read_log(
-    connection: sa.Connection, scope_id: str, *where: sa.ColumnElement[bool], limit: int | None = None
-) -> list[Message]:
-    query = sa.select(messages).where(messages.c.scope == scope_id, *where)
-    # Asked for an order, SQLite walks the whole log in that order rather than use the index of addresses.
-    rows = connection.execute(query.order_by(messages.c.sequence).limit(limit) if limit else query)
+def in_order(rows: Iterable[sa.Row[Any]]) -> list[Message]:
+    """Asked for an order, SQLite would walk the whole log in that order rather than use the index of addresses."""
     return [
         Message.model_validate({**row._mapping, "envelope": Envelope.unpack(row.envelope)})
         for row in sorted(rows, key=lambda row: row.sequence)
