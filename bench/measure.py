@@ -4,14 +4,13 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
 
-from bench.page import Row, markdown
 from cipherpool._internal.stack import Stack
 
 NATIVE = Path(__file__).parents[1] / "core/native"
@@ -56,8 +55,3 @@ def largest_server(stack: Stack) -> float:
     """The peak memory of the largest process of any role, workers included."""
     parents = [psutil.Process(role.process.pid) for role in stack.roles.values()]
     return max(peak_megabytes(process.pid) for parent in parents for process in (parent, *parent.children()))
-
-
-def table(title: str, header: Sequence[str], rows: Sequence[Row]) -> None:
-    """For the terminal alone."""
-    print(f"{title}\n\n{markdown(header, rows)}\n", flush=True)
