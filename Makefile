@@ -53,9 +53,9 @@ fuzz: setup .venv/fuzzers ## Fuzz each parser for FUZZ_SECONDS=30; FUZZ=name pic
 test-cluster: setup ## Test the chart on the cluster that KUBECONFIG names, which must be able to run IMAGE
 	$(BIN)/pytest -x --durations 0 --cluster tests/cluster
 
-loadtest: setup ## Run Locust against loopback, and write HTML reports into loadtest/reports/
+loadtest: setup ## Run Locust against loopback, and write HTML reports into loadtest/reports/; LOAD=--help lists options
 	scripts/backends
-	$(BIN)/python -m loadtest
+	$(BIN)/python -m loadtest $(LOAD)
 
 image: ## Build the image, as IMAGE, with docker, podman or buildah
 	scripts/image

@@ -1,1 +1,1 @@
-"""Locust users that check their answers, and a runner that aims them at real servers on loopback."""
+"""Locust users that check their answers, and a runner that aims them at servers that it starts."""

@@ -1,31 +1,25 @@
-"""Starts PostgreSQL, Redis and the roles on loopback, runs Locust against them, and prints what they held."""
+"""Starts the servers on loopback or in a cluster, runs Locust against them, and prints what they held."""
 
 import argparse
 import math
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 
-import psutil
-import psycopg
-
-from bench.measure import table
-from cipherpool._internal.stack import Stack, every_seat, host_seats
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
-from cipherpool_core.runtime.terms import Seat
-from harness.backends import Backends
-from loadtest import workload
+from bench import page
+from bench.page import figure
+from cipherpool_core.runtime.protocol import GATEWAY
+from loadtest import cluster, loopback, workload
 from loadtest.plan import ON_REQUEST, PLAN_VARIABLE, SCHEMES, USERS, Plan, Step
+from loadtest.site import Site
 
 HERE = Path(__file__).parent
-UNLIMITED = {"rate": 10**6, "bulk_rate": 10**6, "open_studies": 10**6}
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -37,29 +31,25 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--users", nargs="+", type=int, help=f"a step for each number; default: {USERS}")
     parser.add_argument("--seconds", type=float, default=4, help="of each step; default: 4")
     parser.add_argument("--reports", type=Path, default=HERE / "reports", help="the folder for the HTML and the steps")
+    parser.add_argument("--cluster", action="store_true", help="install the chart in a new namespace, for this run")
+    parser.add_argument("--region", help="of docs/performance.md, to write the table into")
     options = parser.parse_args(arguments)
     if not 0 < options.seconds < math.inf or min(options.users or [1]) < 1:
         parser.error("--seconds and --users must be above 0")
     return options
 
 
-def make_plan(options: argparse.Namespace, stack: Stack, backends: Backends, results: Path) -> Plan:
+def make_plan(options: argparse.Namespace, site: Site, folder: Path, results: Path) -> Plan:
     users = {scenario: options.users or (USERS | ON_REQUEST)[scenario] for scenario in options.scenario}
-    stack.enrol(workload.PARTIES)
     guests = [f"guest{number}" for number in range(max(users.get("login", [0])))]
-    processes = defaultdict(list)
-    for role in stack.roles.values():
-        processes[role.seat.role].append(role.process.pid)
-    with psycopg.connect(backends.postgres.url()) as connection:
-        processes["PostgreSQL"] = [psutil.Process(connection.info.backend_pid).ppid()]
-    processes["Redis"] = [backends.redis.info()["process_id"]]
     return Plan(
         users=users,
         seconds=options.seconds,
-        urls={transport: stack.urls[SCHEMES[transport]] for transport in options.transport},
-        homes=stack.folder / "members",
-        guests={name: stack.enrol([name])[name].propose(workload.study("prio", [name])) for name in guests},
-        processes=processes,
+        urls={transport: site.urls[SCHEMES[transport]] for transport in options.transport},
+        ca=site.ca,
+        homes=folder / "members",
+        guests={name: site.enrol([name])[name].propose(workload.study("prio", [name])) for name in guests},
+        processes=site.processes,
         results=results,
     )
 
@@ -83,26 +73,27 @@ def run_locust(locustfile: Path, plan: Plan, html: Path) -> int:
             locust.wait()
 
 
-def figure(value: float) -> str:
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+def _costs(step: Step) -> str:
+    spent = dict(step.cpu_seconds)
+    if GATEWAY not in spent:
+        return "on other machines"
+    users, gateway, backends = spent.pop("Locust"), spent.pop(GATEWAY), spent.pop("postgres", 0) + spent.pop("redis", 0)
+    return " / ".join(figure(1000 * x / step.operations) for x in (gateway, sum(spent.values()), backends, users))
 
 
-def print_best(steps: Sequence[Step]) -> None:
-    names = list(steps[0].cpu_seconds)
-    header = ("Scenario", "Over", "Users", "Done", "Per second", "p50 ms", "p99 ms", "Cores busy", *names)
+def best_steps(steps: Sequence[Step]) -> str:
+    """A table of the steps with the highest rate and no error."""
+    header = ("Scenario", "Over", "Users", "Done", "Per second", "p50, ms", "p99, ms", "Errors in all steps", "CPU, ms")
     rows: list[Sequence[object]] = []
-    for key, tried in groupby(steps, lambda step: (step.scenario, step.transport)):
-        best = max(
-            (step for step in tried if step.operations and not step.failures), key=lambda s: s.rate, default=None
-        )
-        if best is None:
+    for key, group in groupby(steps, lambda step: (step.scenario, step.transport)):
+        tried = list(group)
+        if best := max((x for x in tried if x.operations and not x.failures), key=lambda x: x.rate, default=None):
+            figures = (f"{best.rate:.3g}", figure(best.p50_ms), figure(best.p99_ms))
+            errors = sum(x.failures for x in tried)
+            rows.append((*key, best.users, f"{best.operations:,}", *figures, errors, _costs(best)))
+        else:
             rows.append((*key, "every step failed", *[""] * (len(header) - 3)))
-            continue
-        costs = (1000 * best.cpu_seconds[name] / best.operations for name in names)
-        figures = map(figure, (best.rate, best.p50_ms, best.p99_ms, best.cores_busy, *costs))
-        rows.append((*key, best.users, f"{best.operations:,}", *figures))
-    title = f"The highest rate with no error, on {len(os.sched_getaffinity(0))} cores."
-    table(f"{title} From {names[0]} on: CPU ms for each operation, over all processes of that kind.", header, rows)
+    return page.markdown(header, rows)
 
 
 def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locustfile.py") -> int:
@@ -112,24 +103,15 @@ def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locu
     html, results = options.reports.resolve() / "report.html", options.reports.resolve() / "steps.jsonl"
     html.unlink(missing_ok=True)
     results.write_text("")
-
-    def settings(seat: Seat) -> dict[str, object]:
-        if seat.name == workload.ENCLAVE:
-            return {"simulate_enclave": True}
-        return {**backends.settings(seat), **(UNLIMITED if seat.role == GATEWAY else {})}
-
-    with ExitStack() as running:
-        backends = running.enter_context(Backends(fsync=True))
-        folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="loadtest")))
-        holders = [Seat(name, HOLDER, custodian) for name, custodian in workload.HOLDERS.items()]
-        seats = [*every_seat(), *holders * ("secret" in options.scenario)]
-        seats += [Seat(workload.ENCLAVE, "keyserver", workload.ENCLAVE)] * ("prefhe-sgx" in options.scenario)
-        seats += host_seats([workload.HOST]) * ("select" in options.scenario)
-        stack = running.enter_context(Stack(folder, seats, settings=settings))
-        stack.connect()
-        status = run_locust(locustfile, make_plan(options, stack, backends, results), html)
-    if steps := [Step.model_validate_json(line) for line in results.read_text().splitlines()]:
-        print_best(steps)
+    started = cluster.started if options.cluster else loopback.started
+    with tempfile.TemporaryDirectory(prefix="loadtest") as folder, started(Path(folder), options.scenario) as site:
+        status = run_locust(locustfile, make_plan(options, site, Path(folder), results), html)
+    table = best_steps([Step.model_validate_json(line) for line in results.read_text().splitlines()])
+    if options.region:
+        page.write(options.region, shlex.join(["python", "-m", "loadtest", *(arguments or sys.argv[1:])]), table)
+    else:
+        print(table)
+    print("CPU is for each operation: the gateway / other servers / PostgreSQL and Redis / the users.")
     print(f"{'The load test FAILED. ' if status else ''}See {html.parent}.", file=sys.stderr)
     return status
 

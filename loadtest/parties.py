@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from cipherpool import Client, TableHost
+from cipherpool import Client
 from loadtest import workload
 from loadtest.workload import GROUPS, HOLDERS, HOST, PARTIES, WAIT, Row, Totals
 
@@ -61,21 +61,15 @@ def _guarded(clients: Sequence[Client], rows: Sequence[Row]) -> Totals:
         own.drop(name)
 
 
-def _selected(client: Client, host: TableHost, rows: Sequence[Row]) -> Totals:
-    """The whole life of a hosted table, with a query for each group. The first is under Paillier."""
-    name = f"t{secrets.token_hex(8)}"
+def _selected(client: Client, rows: Sequence[Row]) -> Totals:
+    """A query of the host's table for each group. The first is under Paillier."""
     totals: Totals = {}
-    host.allow(client.name, client.home.fingerprint, 10**9, bfv=True)
-    host.put(name, workload.as_table(rows), ["x"])
-    try:
-        for group in GROUPS:
-            picked = [at for at, row in enumerate(rows, 1) if row[0] == group]
-            scheme = "bfv" if totals else "paillier"
-            result = client.hosted.select(f"{HOST}/{name}", "x", picked, statistics=["count", "sum"], scheme=scheme)
-            totals[group] = [int(str(cell)) for cell in result.rows[0]]
-        return totals
-    finally:
-        host.drop(name)
+    for group in GROUPS:
+        picked = [at for at, row in enumerate(rows, 1) if row[0] == group]
+        scheme = "bfv" if totals else "paillier"
+        result = client.hosted.select(f"{HOST}/t", "x", picked, statistics=["count", "sum"], scheme=scheme)
+        totals[group] = [int(str(cell)) for cell in result.rows[0]]
+    return totals
 
 
 def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]) -> Totals:
@@ -85,9 +79,7 @@ def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]
     if protocol == "secret":
         return _guarded(clients, [row for rows in tables for row in rows])
     if protocol == "select":
-        return _selected(
-            clients[0], TableHost(homes.parent / HOST / "tables"), [row for rows in tables for row in rows]
-        )
+        return _selected(clients[0], tables[0])
     study_id = clients[0].propose(workload.study(protocol))
     for client in clients:
         client.approve(study_id)

@@ -30,6 +30,7 @@ class Plan(BaseModel):
     urls: dict[str, str]
     """By transport."""
 
+    ca: Path | None
     homes: Path
     guests: dict[str, str]
     """The members who log in, each with the id of the only study that names it."""

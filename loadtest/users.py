@@ -95,7 +95,7 @@ class StudyUser(CheckingUser):
     @contextmanager
     def prepared(cls, environment: Environment, plan: Plan, users: int) -> Iterator[Sequence[Operation]]:
         def study(parties: Parties) -> None:
-            tables = [workload.random_rows(ROWS) for _ in PARTIES]
+            tables = [workload.HOSTED] if cls.scenario == "select" else [workload.random_rows(ROWS) for _ in PARTIES]
             wanted = workload.expected(row for rows in tables for row in rows)
             check(parties.run(plan.urls[cls.transport], cls.scenario, tables), wanted)
 
@@ -150,9 +150,11 @@ class ReportUser(CheckingUser):
             study_id = owner.propose(workload.collection())
             owner.approve(study_id)
             token = owner.submission_token(study_id)
-            sealer = stack.enter_context(Device(url, token, patience=WAIT))  # It waits for the aggregators' keys.
+            # It waits for the aggregators' keys.
+            sealer = stack.enter_context(Device(url, token, patience=WAIT, ca=plan.ca))
             sealed = _seal(sealer, workload.random_rows(users + math.ceil(SEALED_PER_SECOND * plan.seconds)))
-            yield [partial(send, stack.enter_context(Device(url, token, patience=0))) for _ in range(users)]
+            devices = [stack.enter_context(Device(url, token, patience=0, ca=plan.ca)) for _ in range(users)]
+            yield [partial(send, device) for device in devices]
             cls.record(environment, "reports, released totals", release)
 
 

@@ -52,6 +52,10 @@ def random_rows(count: int) -> list[Row]:
     return list(zip(random.choices(GROUPS, k=count), random.choices(range(LARGEST + 1), k=count), strict=True))
 
 
+HOSTED: list[Row] = [(GROUPS[at * at % 7 % len(GROUPS)], at * 7919 % (LARGEST + 1)) for at in range(ROWS)]
+"""The host's table, which every process can work out."""
+
+
 def as_table(rows: Sequence[Row]) -> Any:
     return pa.table({"g": [group for group, _ in rows], "x": [value for _, value in rows]})
 

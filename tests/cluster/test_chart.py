@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
-CHART = Path(__file__).parents[2] / "deploy/helm/cipherpool"
+from harness.cluster import CHART
+
 EVERYTHING = {
     "servers": {
         "auth": {"autoscaling": {"by": "cpu"}, "settings": {"STORAGE_BYTES": 50_000_000_000}},

@@ -46,7 +46,7 @@ def test_the_notes_lead_to_a_first_study_with_the_image_as_the_client(consortium
     consortium.start_client(
         {**files, "study.yaml": json.dumps(study(parties=PARTIES)), "ca.pem": consortium.export("auth.pem")}
     )
-    invite = consortium.kubectl("exec", "deploy/cipherpool-auth", "--", "cipherpool", "server", "admin-invite").strip()
+    invite = consortium.admin_invite()
     host, known = f"cipherpool-auth.{consortium.namespace}.svc", {}
     for name, url in {
         "admin": f"https://{host}:8470",

@@ -1,0 +1,36 @@
+"""The servers that a load test starts for itself, whichever way it runs them."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cipherpool import Client
+from cipherpool._internal.stack import every_seat, host_seats
+from cipherpool_core.runtime.protocol import HOLDER
+from cipherpool_core.runtime.terms import Seat
+from loadtest import workload
+
+UNLIMITED = {"rate": 10**6, "bulk_rate": 10**6, "open_studies": 10**6}
+"""The gateway's settings."""
+
+BUDGET = 10**9
+"""Of queries, at the table host."""
+
+
+@dataclass(frozen=True)
+class Site:
+    urls: dict[str, str]
+    """By scheme. The parties have enrolled, and the first may query the host's table."""
+
+    enrol: Callable[[Sequence[str]], dict[str, Client]]
+    processes: dict[str, list[int]]
+    ca: Path | None = None
+
+
+def seats(scenarios: Collection[str]) -> list[Seat]:
+    own = {
+        "secret": [Seat(name, HOLDER, custodian) for name, custodian in workload.HOLDERS.items()],
+        "prefhe-sgx": [Seat(workload.ENCLAVE, "keyserver", workload.ENCLAVE)],
+        "select": host_seats([workload.HOST]),
+    }
+    return [*every_seat(), *(seat for scenario in own if scenario in scenarios for seat in own[scenario])]
