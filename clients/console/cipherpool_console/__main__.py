@@ -16,7 +16,7 @@ from cipherpool_console.app import application
 from cipherpool_console.guard import Guard
 from cipherpool_core.errors import InputError
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
 @app.command(context_settings={"help_option_names": ["-h", "--help"]})

@@ -9,6 +9,7 @@ import typer
 
 from cipherpool_core.errors import CipherpoolError, InputError, TrustError
 from cipherpool_core.identity import checked_name, fingerprint_bytes, fingerprint_text
+from cipherpool_core.listing import group
 from cipherpool_core.protocols import ROLES, module_of
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.text import suggestion
@@ -18,10 +19,13 @@ from cipherpool_service.peers import Peer, Peers
 from cipherpool_service.settings import read_file
 
 app = typer.Typer(
-    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    rich_markup_mode=None,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-server = typer.Typer(help="Make and run one server.", no_args_is_help=True)
-peer = typer.Typer(help="Whom a server trusts and serves.", no_args_is_help=True)
+server = group("Make and run one server.")
+peer = group("Whom a server trusts and serves.")
 app.add_typer(server, name="server")
 app.add_typer(peer, name="peer")
 
@@ -52,7 +56,9 @@ def init(
     secret_file: Secret,
     operator: Annotated[str, typer.Option(help="The organisation that runs it. This cannot change.")],
     name: Annotated[str | None, typer.Option(help="Default: the role.")] = None,
-    host: Annotated[list[str] | None, typer.Option(help="A name by which it is reached. Default: loopback.")] = None,
+    host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="By which it is reached. Default: loopback.")
+    ] = None,
 ) -> None:
     """Make a server's keys and root certificate, and the secret if there is none. Prints the fingerprint."""
     if role not in (GATEWAY, *ROLES):

@@ -14,8 +14,11 @@ import typer
 
 from cipherpool._internal.cli import account, device, host, local, operator, secret, selected, study, table, terminal
 from cipherpool_core.errors import CipherpoolError, InputError
+from cipherpool_core.listing import Listing
 
 app = typer.Typer(
+    cls=Listing,
+    rich_markup_mode=None,
     help="Answer one SQL question over several organisations' tables, with nobody seeing anyone's rows.",
     no_args_is_help=True,
     add_completion=False,

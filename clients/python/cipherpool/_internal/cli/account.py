@@ -9,11 +9,12 @@ import typer
 import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import TOGETHER, say
+from cipherpool_core.listing import group
 
 app = typer.Typer()
-identity = typer.Typer(help="Your key.", no_args_is_help=True)
-trust = typer.Typer(help="The fingerprints that you have confirmed.", no_args_is_help=True)
-budget = typer.Typer(help="How much privacy your datasets may spend.", no_args_is_help=True)
+identity = group("Your key.")
+trust = group("The fingerprints that you have confirmed.")
+budget = group("How much privacy your datasets may spend.")
 app.add_typer(budget, name="budget", rich_help_panel=TOGETHER)
 app.add_typer(identity, name="identity", rich_help_panel=TOGETHER)
 app.add_typer(trust, name="trust", rich_help_panel=TOGETHER)

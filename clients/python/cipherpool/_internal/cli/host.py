@@ -8,9 +8,10 @@ import typer
 import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
+from cipherpool_core.listing import group
 from cipherpool_core.text import counted, listing
 
-app = typer.Typer(help="The tables and the allow-list of your table host.", no_args_is_help=True)
+app = group("The tables and the allow-list of your table host.")
 
 Tables = Annotated[
     Path,

@@ -12,13 +12,14 @@ import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.study import StudyId
 from cipherpool._internal.cli.terminal import say
+from cipherpool_core.listing import group
 from cipherpool_core.text import counted, listing, printable, size, stamp
 
 SILENT_SECONDS = 90
 SERVERS = "Running servers"
 
 app = typer.Typer()
-audit = typer.Typer(help="A study's hash-chained log.", no_args_is_help=True)
+audit = group("A study's hash-chained log.")
 app.add_typer(audit, name="audit", rich_help_panel=terminal.TOGETHER)
 
 

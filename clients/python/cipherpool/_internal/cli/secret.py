@@ -13,9 +13,10 @@ from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
 from cipherpool_core.errors import InputError
 from cipherpool_core.files import write_private
+from cipherpool_core.listing import group
 from cipherpool_core.text import listing, printable, size
 
-app = typer.Typer(help="Keep a file in the custody of share holders.", no_args_is_help=True)
+app = group("Keep a file in the custody of share holders.")
 
 Name = Annotated[str, typer.Argument(help="The secret, as NAME or OWNER/NAME.")]
 RequestId = Annotated[str, typer.Argument(metavar="REQUEST", help="Its id, from cipherpool secret list.")]

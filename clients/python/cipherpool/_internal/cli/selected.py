@@ -14,7 +14,6 @@ from cipherpool_core.text import counted, listing, printable
 app = typer.Typer()
 
 KeyBits = Annotated[int | None, typer.Option(metavar="N", help="Of the Paillier key. Default: 3072.")]
-_LOCAL = "With --local"
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -40,12 +39,12 @@ def select(
     partner: Annotated[list[str] | None, typer.Option("--with", metavar="NAME", help="A client that helps.")] = None,
     wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For the other clients.")] = 600,
     explain: Annotated[bool, typer.Option("--explain", help="Only say who would learn what.")] = False,
-    clients: Annotated[
-        int | None, typer.Option(metavar="K", help="How many cooperate.", rich_help_panel=_LOCAL)
+    clients: Annotated[int | None, typer.Option(metavar="K", help="With --local: how many cooperate.")] = None,
+    id_column: Annotated[str | None, typer.Option(metavar="NAME", help="With --local: the column of --ids.")] = None,
+    round_to: Annotated[
+        int | None, typer.Option("--round", metavar="PLACES", help="With --local: round the values.")
     ] = None,
-    id_column: Annotated[str | None, typer.Option(metavar="NAME", help="For --ids.", rich_help_panel=_LOCAL)] = None,
-    round_to: Annotated[int | None, typer.Option("--round", metavar="PLACES", rich_help_panel=_LOCAL)] = None,
-    mapping: Annotated[Path | None, typer.Option(metavar="FILE", rich_help_panel=_LOCAL)] = None,
+    mapping: Annotated[Path | None, typer.Option(metavar="FILE", help="With --local: the file's own formats.")] = None,
     form: terminal.FormatOption = None,
     output: terminal.OutputOption = None,
 ) -> None:

@@ -12,9 +12,10 @@ import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
 from cipherpool_core.errors import InputError
+from cipherpool_core.listing import group
 from cipherpool_core.text import counted, listing, printable, size
 
-app = typer.Typer(help="Take part in a study.", no_args_is_help=True)
+app = group("Take part in a study.")
 
 StudyId = Annotated[str, typer.Argument(metavar="ID", help="The study's id, the start of it, or its name.")]
 

@@ -7,9 +7,10 @@ import typer
 
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
+from cipherpool_core.listing import group
 from cipherpool_core.text import listing, size
 
-app = typer.Typer(help="Store your own table encrypted, and query it.", no_args_is_help=True)
+app = group("Store your own table encrypted, and query it.")
 
 Name = Annotated[str, typer.Argument(help="What queries call the table.")]
 
