@@ -41,7 +41,8 @@ def markdown(header: Sequence[str], rows: Iterable[Row]) -> str:
 def hardware() -> str:
     facts = dict(re.findall(r"^(.+?)\s*: *(.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     gigabytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9
-    machine = f"{len(os.sched_getaffinity(0))} cores of {facts.get('model name', platform.machine())}"
+    cores = len(os.sched_getaffinity(0))
+    machine = f"{cores} core{'s' * (cores > 1)} of {facts.get('model name', platform.machine())}"
     virtual = " (virtual)" if "hypervisor" in facts.get("flags", "").split() else ""
     return f"{machine}{virtual}, {gigabytes:.0f} GB, Python {platform.python_version()}"
 
