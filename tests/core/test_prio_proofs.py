@@ -112,6 +112,16 @@ def test_every_altered_part_of_a_share_is_refused(proof):
             assert verify(prio, [*shares[:index], bad, *shares[index + 1 :]])[1] == {False}
 
 
+@pytest.mark.parametrize("index", range(3))
+def test_the_part_of_a_share_that_prio3_ignores_cannot_change_the_sum(index):
+    prio, wires = Prio("prio3", 3, SQUARE, [], b"study"), [1, 0, 1, 9, 0, 0, 1]
+    shares = shard(prio, wires)
+    shares[index] = shares[index][: 32 * index] + bytes(32) + shares[index][32 * index + 32 :]
+    _, verdicts, sums = verify(prio, shares)
+    assert verdicts == {True}
+    assert [sum(column) % MODULUS for column in zip(*sums, strict=True)] == wires
+
+
 @pytest.mark.parametrize("proof", PROOFS)
 def test_a_proof_holds_for_its_own_study_and_report_only(proof):
     prio = Prio(proof, 2, SQUARE, [], b"study")

@@ -17,7 +17,7 @@ use std::sync::{Arc, LazyLock};
 use edits::edited;
 use prio::field::FieldElement;
 use product::circuit::{Circuit, F, Part, add_to, from_bytes};
-use product::system::{Key, Nonce, ProofSystem};
+use product::system::{Key, Nonce, ProofSystem, SEED};
 use product::{prio3::Prio3, snip::Snip};
 
 const KEY: Key = [7; 32];
@@ -27,6 +27,17 @@ struct Report {
     system: Box<dyn ProofSystem>,
     wires: Vec<F>,
     shares: Vec<Vec<u8>>,
+    /// The size of an aggregator's own part of the public share, which Prio3 works out again instead of reading.
+    own_part: usize,
+}
+
+impl Report {
+    fn reads_alike(&self, shares: &[Vec<u8>]) -> bool {
+        shares.iter().zip(&self.shares).enumerate().all(|(at, (sent, honest))| {
+            let (start, end) = (at * self.own_part, (at + 1) * self.own_part);
+            sent.get(..start) == honest.get(..start) && sent.get(end..) == honest.get(end..)
+        })
+    }
 }
 
 static REPORTS: LazyLock<Vec<Report>> = LazyLock::new(|| {
@@ -46,9 +57,9 @@ static REPORTS: LazyLock<Vec<Report>> = LazyLock::new(|| {
                 Box::new(Prio3::new(circuit.clone(), count, vec![], None).unwrap()),
                 Box::new(Snip::new(circuit.clone(), count, vec![]).unwrap()),
             ];
-            for system in systems {
+            for (system, own_part) in systems.into_iter().zip([SEED, 0]) {
                 let shares = system.shard(wires.clone(), &NONCE, &coins).unwrap();
-                reports.push(Report { system, wires: wires.clone(), shares });
+                reports.push(Report { system, wires: wires.clone(), shares, own_part });
             }
         }
     }
@@ -80,7 +91,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (report, stage, mut changed) = (&REPORTS[usize::from(*which) % REPORTS.len()], stage % 3, false);
     let sum = verify(report, |now, honest| {
         let sent = edited(honest, if now == stage { edits } else { &[] });
-        changed |= sent != honest;
+        changed |= if now == 0 { !report.reads_alike(&sent) } else { sent != honest };
         sent
     });
     match sum {
