@@ -311,7 +311,7 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
         for (name, home), scheme in zip(homes.items(), itertools.cycle(["grpc", "http"]))
     }
     assert ("evaluator", "step done", "add_slice") in moments(VARIANTS["sliced"])
-    gremlin, played, killed = Gremlin(stack, backends), Counter(), set()
+    gremlin, played, killed, missed = Gremlin(stack, backends), Counter(), set(), Counter()
 
     def propose(proposal):
         gremlin.study_id = clients["north"]._propose(proposal)
@@ -340,6 +340,9 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
                 check_released_once(stack, clients["north"], study_id, VARIANTS[name])
             played[name] += 1
             killed |= {(name, moment) for fault, moment in gremlin.struck[before:] if fault == "kill"}
+            missed.update({(name, moment) for moment in gremlin.plan} - killed)
+            print(f"{name}: killed at {len(killed)} of {len(EVERYWHERE)} moments; missed {gremlin.plan}", flush=True)
+            assert [moment for moment, tries in missed.items() if tries > 5] == [], "These moments never come."
             if (
                 len(gremlin.struck) >= wanted
                 and len(played) == len(VARIANTS)
