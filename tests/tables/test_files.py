@@ -136,7 +136,7 @@ def test_too_many_rows(reader):
     [
         (b"", "FILE is empty"),
         (b"\xef\xbb\xbf\r\n", "FILE is empty"),
-        (gzip.compress(b"PK\3\4"), "FILE is a compressed workbook"),
+        (gzip.compress(b"PK\3\4", mtime=0), "FILE is a compressed workbook"),
         (b"PK\3\4", "FILE is a damaged"),
         (CLEAN.encode() + b"\0\0", "FILE, line 5: this is not text"),
     ],

@@ -161,7 +161,7 @@ def test_a_file_cut_short_is_never_a_short_table(reader, form):
 
 
 def test_a_changed_byte_fails_the_checksum(reader):
-    content = gzip.compress(b"x\n123\n" + b"4\n" * 2_000_000, 0).replace(b"123", b"124", 1)
+    content = gzip.compress(b"x\n123\n" + b"4\n" * 2_000_000, 0, mtime=0).replace(b"123", b"124", 1)
     assert "is a damaged" in reader.error(content, NUMBER, "last_line: 2")
     content = parquet(pa.table({"x": ["123"]}), compression=None, write_page_checksum=True)
     assert "is a damaged" in reader.error(content.replace(b"123", b"124"), NUMBER)
