@@ -356,3 +356,4 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
             f"\n{len(gremlin.struck)} faults: {dict(Counter(fault for fault, _ in gremlin.struck))}, in {dict(played)}"
         )
         print(f"The last: {gremlin.struck[-7:]}. Not reached: {gremlin.plan}")
+        print([str(role.failure("has ended")) for role in stack.roles.values() if role.process.poll() is not None])

@@ -1,5 +1,6 @@
 """What an operator sees and does: metrics, health, logs, status, draining and crashes."""
 
+import itertools
 import os
 import signal
 import time
@@ -13,7 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 from cipherpool._internal.stack import Stack, every_seat
-from cipherpool.errors import InputError, NotFoundError, StudyFailedError
+from cipherpool.errors import InputError, NotFoundError, StudyFailedError, UnavailableError
 from cipherpool_core.api.tracing import traced
 from cipherpool_service import shared_redis
 from cipherpool_service.database import Database
@@ -188,3 +189,24 @@ def test_settings_that_would_lose_or_leak_something_are_refused(new_database, tm
     given = {"directory": tmp_path, "secret_file": tmp_path, "gateway": "", "database": "postgresql:///x"}
     with pytest.raises(InputError, match="KEY_DATABASE"):
         assert NodeSettings.load(given).key_database_url
+
+
+def test_a_starting_server_waits_for_its_database_at_every_point(new_database, monkeypatch):
+    transaction, tries = Database._transaction, itertools.count()
+
+    def every_other(*given):
+        if next(tries) % 2 == 0:
+            raise UnavailableError("the database is unavailable")
+        return transaction(*given)
+
+    url = new_database()
+    expected_id = Database(url).server_id()
+    monkeypatch.setattr(Database, "_transaction", every_other)
+    database = Database(url)
+    database.check_owner("first")
+    assert database.server_id() == expected_id
+    with pytest.raises(InputError, match="belongs to the server first"):
+        database.check_owner("second")
+    monkeypatch.setattr("cipherpool_service.database.START_SECONDS", -1)
+    with pytest.raises(UnavailableError):
+        database.check_owner("first")

@@ -22,7 +22,7 @@ from cipherpool_core.runtime.terms import numbered
 from cipherpool_core.text import suggestion
 from cipherpool_service import pki
 from cipherpool_service.credentials import Credentials
-from cipherpool_service.database import Database, matching
+from cipherpool_service.database import Database, matching, patient
 from cipherpool_service.logs import log
 from cipherpool_service.peers import Peers
 
@@ -108,12 +108,14 @@ class Identities:
         log.info("invited", name=request.name, invited_role=request.role, admin=request.admin, by=issuer)
         return m.InviteReply(code=invite.code)
 
+    @patient
     def admin_invite(self) -> str:
         """For whoever holds the gateway's keys. It has a name that is free, so a lost administrator can be replaced."""
         names = {card.name.lower() for card in self.directory().cards}
         name = next(n for n in (FIRST_ADMIN, *numbered(FIRST_ADMIN, len(names))) if n not in names)
         return self.invite(self._own.card.name, m.InviteRequest(name=name, admin=True, valid_seconds=86400)).code
 
+    @patient
     def has_admin(self) -> bool:
         with self._database.read() as connection:
             return bool(connection.execute(sa.select(identities.c.root).where(identities.c.admin)).first())

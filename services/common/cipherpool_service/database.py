@@ -3,11 +3,11 @@
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 from alembic import command
@@ -28,6 +28,27 @@ MEMORY = "sqlite://"
 """For an enclave, which can trust no disk. It has one connection, at which readers take turns too."""
 
 _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "tcp_user_timeout": 60_000}
+
+Given = ParamSpec("Given")
+Found = TypeVar("Found")
+
+
+def patient(action: Callable[Given, Found]) -> Callable[Given, Found]:
+    """For all that a server asks of its database as it starts, since no loop is there yet to try again."""
+
+    @wraps(action)
+    def waiting(*args: Given.args, **kwargs: Given.kwargs) -> Found:
+        give_up = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                return action(*args, **kwargs)
+            except UnavailableError as error:
+                if time.monotonic() > give_up:
+                    raise
+                log.warning("waiting for the database", reason=error.message)
+                time.sleep(1)
+
+    return waiting
 
 
 def _prepare_sqlite(connection: Any, record: object) -> None:
@@ -138,16 +159,7 @@ class Database:
         # SQLite's own wait for its one writer sleeps in long steps. A lock hands over at once.
         self._writer: AbstractContextManager[object] = nullcontext() if self.shared else threading.Lock()
         self.in_memory = url == MEMORY
-        give_up = time.monotonic() + START_SECONDS
-        while True:
-            try:
-                self._migrate(migrations)
-                break
-            except UnavailableError as error:
-                if time.monotonic() > give_up:
-                    raise
-                log.warning("waiting for the database", reason=error.message)
-                time.sleep(1)
+        self._migrate(migrations)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -170,6 +182,7 @@ class Database:
             _lock(connection, name)
             yield
 
+    @patient
     def check_owner(self, fingerprint: str) -> None:
         """The first server to use a database keeps it."""
         with self.write() as connection:
@@ -177,6 +190,7 @@ class Database:
             if (found := connection.scalar(sa.select(owner.c.fingerprint))) != fingerprint:
                 raise InputError(f"The database belongs to the server {found}.", "Give each server its own.")
 
+    @patient
     def server_id(self) -> int | None:
         """None under SQLite, or where the server does not tell."""
         with suppress(sa.exc.ProgrammingError), self.read() as connection:
@@ -205,6 +219,7 @@ class Database:
             log.warning("database error", reason=cause)
             raise UnavailableError("the database is unavailable") from None
 
+    @patient
     def _migrate(self, folders: Sequence[Path]) -> None:
         config = Config()
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
