@@ -18,7 +18,7 @@ from cipherpool_core.plan.syntax import line_of, only, unknown, unsupported
 from cipherpool_core.study import Column, Table
 from cipherpool_core.text import listing, printable, suggestion
 
-_MAX_WORK = 500_000
+_MAX_WORK = 2_000_000
 """Bounds the sizes of all subexpressions together, and with that the time to compile."""
 
 
@@ -65,11 +65,11 @@ _CASTS |= dict.fromkeys(("FLOAT", "DOUBLE"), "decimal")
 
 def matching(name: str, names: Iterable[str]) -> list[str]:
     """Case is ignored, unless there is an exact match."""
-    near = [known for known in names if _folded(known) == _folded(name)]
+    near = [known for known in names if folded(known) == folded(name)]
     return [name] if name in near else near
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 

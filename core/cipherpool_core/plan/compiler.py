@@ -1,17 +1,19 @@
 """From a study's query to its plan."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 from sqlglot import exp
 
 from cipherpool_core.plan import operators as ops
 from cipherpool_core.plan.aggregates import LEAST_SQUARES
 from cipherpool_core.plan.batch_sql import Statement
-from cipherpool_core.plan.binder import Binder, matching, of_a_row
+from cipherpool_core.plan.binder import Binder, folded, matching, of_a_row
 from cipherpool_core.plan.budget import split
 from cipherpool_core.plan.calls import called, is_aggregate, read_call
 from cipherpool_core.plan.circuit import Circuit
@@ -46,6 +48,19 @@ class _Output:
     aliased: bool
 
 
+class _Outputs(tuple[_Output, ...]):
+    def alike(self, name: str) -> dict[str, set[Expr]]:
+        """The outputs whose names differ from this one in case at most, each with all that it means."""
+        return self._by_name.get(folded(name), {})
+
+    @cached_property
+    def _by_name(self) -> dict[str, dict[str, set[Expr]]]:
+        found: dict[str, dict[str, set[Expr]]] = {}
+        for output in self:
+            found.setdefault(folded(output.name), {}).setdefault(output.name, set()).add(output.expression)
+        return found
+
+
 @contextmanager
 def about_the_query(study: Study) -> Iterator[None]:
     """Turns a refusal into an error that points into the study file."""
@@ -75,7 +90,7 @@ def _compile(study: Study, own_rows: bool) -> Plan:
         raise unsupported("a SELECT with no aggregate", hint=hint)
     if asks_for_rows and minimum:
         raise Refusal("a SELECT with no aggregate shows single rows, so min_group does not allow it")
-    outputs = [output for item in select.expressions for output in _outputs(item, binder)]
+    outputs = _Outputs(output for item in select.expressions for output in _outputs(item, binder))
 
     tests = [binder.bind_row(condition, "WHERE") for condition in conditions]
     ops.expect(("boolean",), "WHERE", *tests)
@@ -210,36 +225,36 @@ def _headers(outputs: Sequence[_Output]) -> tuple[str, ...]:
             if output.name in taken:
                 raise Refusal(f"two columns are named {output.name}", line=line_of(output.source))
             taken.add(output.name)
-    headers = []
+    headers, copies = [], Counter[str]()
     for output in outputs:
         header, source = output.name, output.source
         if not output.aliased:
             args = read_call(source).args if is_aggregate(source) else []
             header = "_".join([header, *(arg.name for arg in args if isinstance(arg, exp.Column))])
-            stem, copy = header, 1
+            stem = header
             while header in taken:
-                copy += 1
-                header = f"{stem}_{copy}"
+                copies[stem] += 1
+                header = f"{stem}_{copies[stem] + 1}"
             taken.add(header)
         headers.append(header)
     return tuple(headers)
 
 
-def _referenced(item: exp.Expr, clause: str, binder: Binder, outputs: Sequence[_Output]) -> Expr:
+def _referenced(item: exp.Expr, clause: str, binder: Binder, outputs: _Outputs) -> Expr:
     """A position, an output's name or an expression. As in PostgreSQL, a name that is both a column and
     an output means the column in GROUP BY, and the output in ORDER BY.
     """
     while isinstance(item, exp.Paren):
         item = item.this
     if isinstance(item, exp.Column) and not item.table and isinstance(item.this, exp.Identifier):
-        names = [output.name for output in outputs]
-        aliases, columns = matching(item.name, names), matching(item.name, binder.names)
+        alike = outputs.alike(item.name)
+        aliases, columns = matching(item.name, alike), matching(item.name, binder.names)
         prefer_column = clause == "GROUP BY"
         if item.this.quoted and (item.name in aliases) != (item.name in columns):
             prefer_column = item.name in columns
         if aliases and not (columns and prefer_column):
             only(item, ("this",))
-            meanings = {output.expression for output in outputs if output.name in aliases}
+            meanings = {expression for alias in aliases for expression in alike[alias]}
             if len(meanings) > 1:
                 raise Refusal(f"{clause} {item.name} is ambiguous", "Use distinct aliases.", line_of(item))
             return meanings.pop()

@@ -119,6 +119,10 @@ class Expr:
     def columns(self) -> frozenset["Expr"]:
         return frozenset([self]) if self.op == "column" else frozenset().union(*(arg.columns for arg in self.args))
 
+    @cached_property
+    def label_set(self) -> frozenset[int | str]:
+        return frozenset(self.labels)
+
     @property
     def opaque(self) -> bool:
         """Whether it is a text key, which can be matched and shown, and nothing else."""

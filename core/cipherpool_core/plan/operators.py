@@ -19,7 +19,7 @@ from cipherpool_core.study.columns import EPOCH, MAX_CODE, Column
 from cipherpool_core.text import suggestion
 
 MAX_DEPTH = 100
-MAX_SIZE = 10_000
+MAX_SIZE = 100_000
 MAX_BITS = 4096
 MAX_DIGITS = 40
 
@@ -269,9 +269,7 @@ def _check_declared(op: str, subject: Expr, other: Expr) -> None:
     if subject.kind != "text" and op not in ("=", "<>", "in"):
         return
     value = evaluate(other, {})
-    if isinstance(value, Fraction) and value.denominator == 1:
-        value = value.numerator  # Far quicker to look for among thousands of labels.
-    if value is not None and value not in subject.labels:
+    if value is not None and value not in subject.label_set:
         choices = [quoted(label) if isinstance(label, str) else str(label) for label in subject.labels]
         shown = describe(other)
         same = [choice for choice in choices if choice.casefold() == shown.casefold()]

@@ -1,5 +1,6 @@
 """Polynomials in atoms: numbers that one side of a query can work out from a row by itself."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
@@ -96,7 +97,12 @@ def sum_of(parts: Iterable[Polynomial]) -> Polynomial:
 
 
 def product_of(parts: Iterable[Polynomial]) -> Polynomial:
-    return reduce(Polynomial.__mul__, parts, ONE)
+    """The parts of one term are multiplied in one go, or a long chain of AND would take quadratic time."""
+    parts = list(parts)
+    terms = [part.terms[0] for part in parts if len(part.terms) == 1]
+    common = _times((), tuple(atom for monomial, _ in terms for atom in monomial))
+    first = ZERO if common is None else Polynomial.of([(common, math.prod(weight for _, weight in terms))])
+    return reduce(Polynomial.__mul__, (part for part in parts if len(part.terms) != 1), first)
 
 
 Factors = Mapping[str, Polynomial]

@@ -17,7 +17,7 @@ from cipherpool_core.plan.wording import describe
 
 BIGINT = 2**63 - 1
 HUGEINT = 2**127 - 1
-MAX_LENGTH = 400_000
+MAX_LENGTH = 4_000_000
 
 _PREDICATES = (*COMPARISONS, "in", "and", "or", "not", "is null", "is not null")
 

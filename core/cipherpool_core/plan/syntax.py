@@ -15,7 +15,7 @@ from cipherpool_core.plan.functions import FUNCTIONS
 from cipherpool_core.text import printable, suggestion
 
 MAX_NESTING = 20
-_MAX_NODES = 30_000
+_MAX_NODES = 300_000
 """Counts the nodes that the parser builds and discards too, so it bounds backtracking."""
 
 _FUNCTIONS = sorted((*AGGREGATES, LEAST_SQUARES, *FUNCTIONS, "CAST", "CEIL", "DATE_PART", "EXTRACT", "FLOOR"))

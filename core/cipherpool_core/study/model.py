@@ -19,7 +19,7 @@ from cipherpool_core.text import suggestion
 
 MAX_MEMBERS = 1000
 MAX_COLUMNS = 1000
-MAX_QUERY = 20_000
+MAX_QUERY = 200_000
 MAX_MIN_GROUP = 1000
 CHARTERS = ("secret", "catalogue", "select")
 """The protocols that ask no SQL question."""
@@ -97,13 +97,13 @@ class Study(Section):
     def to_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
 
-    def changed(self, settings: Mapping[str, object]) -> "Study":
+    def changed(self, settings: Mapping[str, object] | Mapping[Path, object]) -> "Study":
         """A copy with some keys set. A key may be a path, like `tables.patients.max_rows`."""
         data = self.to_data()
         lines = dict(self._source.lines)
         for key, value in settings.items():
-            path = tuple(key.split("."))
-            section = data
+            path = tuple(key.split(".")) if isinstance(key, str) else key
+            section: Any = data
             for step in path[:-1]:
                 section = section.setdefault(step, {})
                 if not isinstance(section, dict):
