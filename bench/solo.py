@@ -37,7 +37,7 @@ class Solo:
 
     def approve(self) -> None:
         for name in self.scope.study.members:
-            approval = lifecycle.APPROVAL(lifecycle.Note())
+            approval = lifecycle.APPROVAL(lifecycle.Approval())
             self._post(*steps.wrap(self.scope, self._keys[name], self._progress, approval))
 
     def run(self, name: str, step: Step, rows: Rows | None = None, part: int = 0) -> Release | None:

@@ -16,6 +16,7 @@ from bench.solo import Solo
 from cipherpool._internal.offline import read_rows
 from cipherpool._internal.stack import Stack, every_seat
 from cipherpool_core.protocols.outsourced import evaluator, owner
+from cipherpool_core.protocols.outsourced.admission import formulate
 from cipherpool_core.protocols.outsourced.inquiry import Inquiry
 from cipherpool_core.protocols.outsourced.messages import CONTENTS, EVALUATOR, PIECE, TABLE_KEY, storage_of
 
@@ -41,13 +42,15 @@ def in_process(data: pa.Table, wanted: int) -> tuple[Callable[[], None], int]:
     first_lane = list(solo.read(PIECE, EVALUATOR).items())[:: storage.lanes]
     pieces = {part: context.load_ciphertext(piece.ciphertext, None) for part, piece in first_lane}
 
+    asked = formulate(scope)
+
     def ask() -> None:
-        inquiry = Inquiry(scope.parameters, contents, keys)
+        inquiry = Inquiry(storage, asked, contents, keys)
         for errand in inquiry.errands:
             (query,) = errand.queries  # The sum fits the first lane. The others are for products.
             pages = ([pieces[part] for part in page] for page in query.pages)
             inquiry.take(errand, [evaluator.compute(context, query, pages)])
-        assert scope.parameters.plan.decode(inquiry.totals()).rows == ((wanted,),)
+        assert asked.plan.decode(inquiry.totals()).rows == ((wanted,),)
 
     return ask, len(table_key.pack())
 

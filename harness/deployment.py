@@ -47,9 +47,7 @@ class Deployment(Stack):
             self.peers(name).add(exports[GATEWAY])
         self.ca = self.folder / "ca.pem"
         self.ca.write_text(exports[GATEWAY].certificate)
-        self._balancers = {
-            scheme: Balancer(partial(self._gateway_ports, scheme)) for scheme in ("http", "grpc", "peer")
-        }
+        self.balancers = {scheme: Balancer(partial(self._gateway_ports, scheme)) for scheme in ("http", "grpc", "peer")}
         for seat in self._seats:
             own = (
                 {"http_port": 0, "peer_port": 0}
@@ -65,13 +63,13 @@ class Deployment(Stack):
 
     def __exit__(self, *error: object) -> None:
         super().__exit__()
-        for balancer in self._balancers.values():
+        for balancer in self.balancers.values():
             balancer.close()
 
     @property
     def urls(self) -> dict[str, str]:
         schemes = {"http": "https", "grpc": "grpcs", "peer": "grpcs"}
-        return {name: f"{schemes[name]}://localhost:{balancer.port}" for name, balancer in self._balancers.items()}
+        return {name: f"{schemes[name]}://localhost:{balancer.port}" for name, balancer in self.balancers.items()}
 
     def place(self, name: str) -> tuple[Path, Path]:
         return self.folder / name, self.folder / "secrets" / name

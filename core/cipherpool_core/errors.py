@@ -86,6 +86,12 @@ class RateError(UnavailableError):
     code = "too-many-requests"
 
 
+class ParkedError(UnavailableError):
+    """A role's release cannot open the study. Nothing of it is deleted, and it resumes under a release that can."""
+
+    code = "parked"
+
+
 @contextmanager
 def blame(what: str) -> Iterator[None]:
     """Says whose message it was that failed a check."""

@@ -3,18 +3,20 @@
 import csv
 import json
 import os
+import pty
 import re
 import signal
 import statistics
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import openpyxl
 import psutil
 import pytest
 
-from support import COMMAND, ROWS, cli, expected, study, wait_for, write_csv
+from support import COMMAND, ROWS, cli, expected, pool, study, wait_for, write_csv
 
 EXAMPLE = Path(__file__).parents[2] / "examples/clinics"
 ANSWER = "g,n,total\n" + "".join(f"{g},{n},{total}\n" for g, n, total in expected(ROWS))
@@ -94,6 +96,46 @@ def test_a_killed_run_leaves_no_server(study_file, files, scratch, how):
     process.send_signal(how)
     process.wait()
     wait_for(lambda: not running(scratch))
+
+
+@pytest.mark.parametrize("command", ["run", "demo", "select", "up"])
+def test_closing_the_terminal_leaves_no_server_and_no_key(study_file, files, scratch, tmp_path, command):
+    (tmp_path / "rows").write_text("1\n")
+    arguments = {
+        "run": [study_file, *data(files)],
+        "select": ["--local", files["north"], "--column", "x", "--rows", tmp_path / "rows"],
+        "up": ["--dir", tmp_path / "kept", "--port", "0"],
+    }
+    ours, terminal = pty.openpty()
+    process = subprocess.Popen(
+        ["setsid", "--ctty", COMMAND, command, *arguments.get(command, [])],
+        stdin=terminal,
+        stdout=terminal,
+        stderr=terminal,
+    )
+    os.close(terminal)
+    os.set_blocking(ours, False)
+
+    def has_keys():
+        with suppress(BlockingIOError):
+            os.read(ours, 1 << 16)
+        return list(tmp_path.rglob("secrets/auth"))
+
+    wait_for(has_keys)
+    os.close(ours)
+    assert process.wait() > 0  # It exits by itself, and is not killed by the signal.
+    assert (running(scratch), list(scratch.iterdir())) == ([], [])
+
+
+def test_an_answer_that_cannot_be_written_is_a_plain_error_and_can_be_read_again(members, files, tmp_path):
+    command = ["--home", members["south"].home.path, "study", "result", pool(members, files)]
+    for form in ("table", "csv"):
+        with open("/dev/full", "w") as full:
+            done = subprocess.run([COMMAND, *command, "--format", form], stdout=full, stderr=subprocess.PIPE, text=True)
+        assert (done.returncode, len(done.stderr.splitlines())) == (2, 2)
+        assert done.stderr.startswith("Error: Cannot write to standard output: No space left on device.")
+    assert "Cannot write /dev/full: No space left" in cli(*command, "--output", "/dev/full", status=2)
+    assert cli(*command, "--format", "csv") == ANSWER
 
 
 def test_run_reports_every_partys_problems(study_file, files):

@@ -9,6 +9,7 @@ from cipherpool_core.errors import ForbiddenError, StudyError, VerificationError
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.plan.stored import Wire
 from cipherpool_core.protocols.outsourced import messages as kinds
+from cipherpool_core.protocols.outsourced.admission import formulate
 from cipherpool_core.protocols.outsourced.inquiry import Inquiry
 from cipherpool_core.protocols.outsourced.storage import PAGE_ROWS, Page, Segment, checks
 from cipherpool_core.runtime import lifecycle
@@ -44,8 +45,8 @@ def latest(play, kind):
 
 def ask(play, change=lambda query: query):
     """The evaluator works on `change(query)`."""
-    parameters, owner = play.scope.parameters, play.scope.proposer
-    inquiry = Inquiry(parameters, latest(play, kinds.CONTENTS), latest(play, kinds.TABLE_KEY).load(parameters.storage))
+    storage, asked, owner = play.scope.parameters, formulate(play.scope), play.scope.proposer
+    inquiry = Inquiry(storage, asked, latest(play, kinds.CONTENTS), latest(play, kinds.TABLE_KEY).load(storage))
     for errand in inquiry.errands:
         answers = []
         for query in errand.queries:
@@ -53,13 +54,13 @@ def ask(play, change=lambda query: query):
             play.serve()
             answers.append(latest(play, kinds.ANSWER))
         inquiry.take(errand, answers)
-    return parameters.plan.decode(inquiry.totals())
+    return asked.plan.decode(inquiry.totals())
 
 
 def test_random_questions_agree_with_the_oracle_under_encryption():
     def small(case):
         try:
-            formulas = admit(Study.from_data(case.study)).parameters.formulas
+            formulas = formulate(admit(Study.from_data(case.study))).formulas
         except StudyError:
             return False
         return any(map(any, case.expected)) and sum(len(x.terms) for x in formulas) < 40
@@ -138,7 +139,7 @@ def test_no_server_can_read_the_key_or_end_the_table():
 
 
 def test_the_stored_format_stays_as_it_is():
-    storage = admit(Study.from_data(stored())).parameters.storage
+    storage = admit(Study.from_data(stored())).parameters
     categories = [Wire("is", "g", code) for code in (0, 1, None)]
     assert storage.wires == (Wire("present"), *categories, Wire("value", "x"), Wire("valid", "x"))
     page = Page(Segment(first=30, rows=9000, nonce=bytes(32)), 8187)

@@ -1,4 +1,4 @@
-"""Studies on two replicas of every role, under TLS, while processes are killed and the backends fail.
+"""Studies on two replicas of every role, under TLS, while processes are killed, and backends and links fail.
 
 The faults come from the protocols' tables: each server is killed as each of its steps starts and as it ends,
 and the gateway as each kind of message arrives. The seed fixes their order, though not their timing.
@@ -11,7 +11,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
@@ -101,7 +101,7 @@ def moments(data):
 
 
 OTHER_FAULTS = [
-    ["flush Redis", "flush Redis", "restart Redis"],
+    ["flush Redis", "flush Redis", "restart Redis", "partition the servers", "partition the members"],
     ["restart PostgreSQL"] * 3 + ["kill a worker", "kill both gateways"],
 ]
 EVERYWHERE = {(name, moment) for name, data in VARIANTS.items() for moment in moments(data)}
@@ -130,7 +130,7 @@ class Gremlin:
         self.stack, self.backends = stack, backends
         self.plan, self.study_id, self.struck, self.pending = {}, "", [], []
         self.pool, self.stop = ThreadPoolExecutor(16), threading.Event()
-        self.locks = {name: threading.Lock() for name in ("postgres", "redis", *stack.roles)}
+        self.locks = {name: threading.Lock() for name in ("postgres", "redis", "network", *stack.roles)}
         self.watcher = self.pool.submit(self.watch)
 
     def watch(self):
@@ -155,6 +155,8 @@ class Gremlin:
             with suppress(psutil.NoSuchProcess):
                 for worker in psutil.Process(role.process.pid).children():
                     worker.kill()
+        elif fault.startswith("partition"):
+            self.partition(["peer"] if fault.endswith("servers") else ["http", "grpc"])
         elif fault == "restart PostgreSQL":
             with self.locks["postgres"]:
                 self.backends.postgres.crash()
@@ -166,6 +168,13 @@ class Gremlin:
                     self.backends.kill_redis()
                     time.sleep(1)
                     self.backends.start_redis()
+
+    def partition(self, schemes):
+        """For longer than a lease, so that a replica which is cut off could be overtaken."""
+        with self.locks["network"], ExitStack() as cut:
+            for scheme in schemes:
+                cut.enter_context(self.stack.balancers[scheme].partitioned())
+            time.sleep(4)
 
     def kill(self, key):
         with self.locks[key]:

@@ -44,7 +44,7 @@ def mangled(wire, draw):
 
 def test_mangled_grpc_messages_are_refused_cleanly(own):
     session, draw, log = own.admin._session, random.Random(1), own.admin._open(own.study_id)
-    envelope, sizes = log.messages[0].envelope, log.scope.series.share_bytes
+    envelope, sizes = log.messages[0].envelope, log.scope.series.share_bytes(log.scope)
     challenge = session.call(op.CHALLENGE, m.ChallengeRequest(root=session.card.root)).challenge
     samples = [
         m.Empty(), m.ChallengeRequest(root=bytes(32)), m.InviteRequest(name="guest"), m.RevokeRequest(name="guest"),

@@ -6,12 +6,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from cipherpool_core.errors import StateError, StudyFailedError, UnavailableError, VerificationError
+from cipherpool_core.errors import ParkedError, StateError, StudyFailedError, UnavailableError, VerificationError
 from cipherpool_core.runtime import steps
 from cipherpool_service import claims
 from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring
 from cipherpool_service.ledger import Ledger
+from cipherpool_service.schema import jobs
 from support import study
 from support.play import Play
 
@@ -143,8 +144,42 @@ def test_an_outage_of_the_key_database_uses_up_no_attempt(ledger, keyring, play,
     assert ledger.claim(60).attempt == 1
 
 
-def test_a_stored_study_that_no_longer_opens_fails_and_holds_up_no_other(ledger, play, monkeypatch):
-    monkeypatch.setattr("cipherpool_service.mailbox.open_scope", Mock(side_effect=VerificationError("A new plan.")))
+@pytest.fixture
+def unreadable(monkeypatch):
+    """From when it is called, until the patch is undone."""
+    fault = Mock(side_effect=VerificationError("A new format."))
+    return lambda: monkeypatch.setattr("cipherpool_service.mailbox.open_scope", fault)
+
+
+def test_a_study_that_no_longer_opens_is_parked_and_resumes(ledger, keyring, play, unreadable, monkeypatch):
+    ledger.complete(ledger.claim(60), steps.Done([], b"common key", ()))
+    ledger.receive(play.scope.id, None, through(play, "masked-result"))
+    unreadable()
     assert ledger.claim(60) is None
-    assert [play.opened(parcel).reason for parcel in ledger.outgoing()[0].values()] == ["A new plan."]
-    assert ledger.open_scopes() == []
+    assert "A new format." in ledger.parking.reasons[play.scope.id]
+    with pytest.raises(ParkedError):
+        ledger.fail(play.scope.id, "It cannot be opened.")
+    ledger.sweep(time.time())
+    assert (ledger.outgoing()[0], ledger.backlog()[0], keyring.scopes()) == ({}, 0, [play.scope.id])
+
+    monkeypatch.undo()
+    ledger.parking.clear(play.scope.id)
+    job = ledger.claim(60)
+    assert (job.kept, job.attempt) == ({"make_common_key": {0: b"common key"}}, 1)
+
+
+def test_a_parked_study_holds_up_no_other(ledger, play):
+    other = Play(study(query="SELECT COUNT(*) FROM t"))
+    other.approve()
+    ledger.receive(other.scope.id, other.scope, other.log[:3])
+    with ledger._database.write() as connection:
+        connection.execute(jobs.update().where(jobs.c.scope == play.scope.id, jobs.c.due > 0).values(step="newer"))
+    assert ledger.claim(60).scope.id == other.scope.id
+    assert list(ledger.parking.reasons) == [play.scope.id]
+
+
+def test_a_parked_studys_key_still_expires(ledger, keyring, unreadable):
+    ledger.complete(ledger.claim(60), steps.Done([], b"common key", ()))
+    unreadable()
+    ledger.sweep(time.time() + 91 * 86400)
+    assert keyring.scopes() == []

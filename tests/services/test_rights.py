@@ -60,6 +60,7 @@ def test_every_route_refuses_whoever_has_no_right_to_it(stack, members, scheme):
     closed = {
         op.INVITE: (m.InviteRequest(name="friend"), ForbiddenError),
         op.REVOKE: (m.RevokeRequest(name="north"), ForbiddenError),
+        op.REINSTATE: (m.ReinstateRequest(name="north", fingerprint=north.home.fingerprint), ForbiddenError),
         op.FEED: (m.FeedRequest(stored=[], resend=True), ForbiddenError),
         op.PROPOSE: (north._open(study_id).scope.signed, ForbiddenError),
         op.GET_STUDY: (about, NotFoundError),

@@ -141,7 +141,7 @@ def test_a_stranger_finds_nothing_and_proposes_nothing(members):
     study_id = approved(members)
     with pytest.raises(NotFoundError):
         members["stranger"].show(study_id)
-    assert members["stranger"].studies() == []
+    assert study_id not in [summary.id for summary in members["stranger"].studies()]
     with pytest.raises(StudyError, match="without being a party or recipient"):
         members["stranger"].propose(study())
     with pytest.raises(StudyError, match="east is not enrolled"):

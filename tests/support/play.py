@@ -138,7 +138,7 @@ class Play:
         for name in names or self.scope.study.members:
             for step in steps.steps_of(self.scope, name, Status.PROPOSED):
                 self.run(name, step)
-            self.say(name, lifecycle.APPROVAL)
+            self.post(*self.parcels(name, lifecycle.APPROVAL(lifecycle.Approval()))[0])
         self.serve()
 
     def contribute(self, name, rows):

@@ -14,6 +14,7 @@ from cipherpool._internal.device import Device as Device
 from cipherpool._internal.device import submit as submit
 from cipherpool._internal.draft import Draft as Draft
 from cipherpool._internal.draft import draft_study as draft_study
+from cipherpool._internal.holdups import Holdup as Holdup
 from cipherpool._internal.home import Home as Home
 from cipherpool._internal.offline import check as check
 from cipherpool._internal.offline import explain as explain

@@ -6,18 +6,31 @@ from pydantic import Field
 
 from cipherpool_core.identity import MEMBER, Card, Signature, WireName
 from cipherpool_core.record import Bytes32, Count, Record
+from cipherpool_core.release import ReleaseName
 from cipherpool_core.runtime.envelope import Envelope, Message, ScopeId
 from cipherpool_core.runtime.scope import SignedStudy
 from cipherpool_core.runtime.series import Report
 
 CHUNK = 1 << 20
 MAX_REQUEST = 4 * CHUNK
+MAX_PUBLIC_REQUEST = 16 << 10
+"""Of a call that needs no login."""
+
 MAX_WAIT = 30
+HEARTBEAT = 3
+"""A server's call for work returns after at most this many seconds, so that it is soon missed if it stops."""
+
+MAX_DETAIL = 500
 PAGE = 500
 MAX_REPORTS = 1000
 
 Data = Annotated[bytes, Field(max_length=CHUNK)]
 Wait = Annotated[float, Field(ge=0, le=MAX_WAIT, description="Seconds to wait if there is nothing yet.")]
+Trouble = Annotated[
+    str, Field(max_length=20, description="revoked, silent, disk-full or parked. Empty if all is well.")
+]
+Moment = Annotated[float, Field(ge=0, lt=2**37, description="When the trouble began, or 0 if that is not known.")]
+REVOKED, SILENT, DISK_FULL, PARKED = "revoked", "silent", "disk-full", "parked"
 
 
 def chunk_count(size: int) -> int:
@@ -43,6 +56,7 @@ class LoginRequest(Record):
     host: Annotated[str, Field(max_length=255)]
     proof: Signature
     invite: Annotated[bytes, Field(max_length=64)] = b""
+    release: ReleaseName = ""
 
 
 class LoginReply(Record):
@@ -64,6 +78,11 @@ class InviteReply(Record):
 
 class RevokeRequest(Record):
     name: WireName
+
+
+class ReinstateRequest(Record):
+    name: WireName
+    fingerprint: Annotated[str, Field(max_length=100)]
 
 
 class Directory(Record):
@@ -119,11 +138,24 @@ class FetchRequest(Record):
     after: Count = 0
     wait: Wait = 0
     brief: Annotated[bool, Field(description="Leave out others' batches, and queries that are over.")] = False
+    standings: Annotated[bool, Field(description="Tell how each participant stands too.")] = False
+
+
+class Standing(Record):
+    """The gateway's word on one participant of a study."""
+
+    name: WireName
+    release: Annotated[ReleaseName, Field(description="As of its last login. Empty if the gateway does not know.")] = ""
+    behind: Annotated[bool, Field(description="It is a server, and has yet to read the study's last message.")] = False
+    trouble: Trouble = ""
+    since: Moment = 0
+    detail: Annotated[str, Field(max_length=MAX_DETAIL)] = ""
 
 
 class Messages(Record):
     messages: list[Message]
     more: bool
+    standings: list[Standing] = Field(default_factory=list)
 
 
 class GetChunkRequest(Record):
@@ -141,10 +173,18 @@ class Cursor(Record):
     chain: Bytes32
 
 
+class Parked(Record):
+    scope: ScopeId
+    reason: Annotated[str, Field(max_length=MAX_DETAIL)]
+
+
 class FeedRequest(Record):
     stored: Annotated[list[Cursor], Field(max_length=2 * PAGE, default_factory=list)]
     wait: Wait = 0
     resend: Annotated[bool, Field(description="List every study that has not ended, stored or not.")] = False
+    release: ReleaseName = ""
+    disk_full: bool = False
+    parked: Annotated[list[Parked], Field(max_length=PAGE, default_factory=list)]
 
 
 class Cursors(Record):
@@ -158,6 +198,7 @@ class TokenReply(Record):
 class Collection(Record):
     study: SignedStudy
     keys: list[Posting]
+    approvals: list[Envelope] = Field(default_factory=list)
 
 
 class SubmitRequest(Record):
@@ -173,8 +214,11 @@ class ServerStatus(Record):
     name: WireName
     role: WireName
     operator: WireName
-    silent_seconds: Annotated[float, Field(description="Since it last asked for work. It does twice a minute.")]
+    silent_seconds: Annotated[float, Field(description="Since it last called. It does every few seconds.")]
     backlog: Annotated[Count, Field(description="Studies with messages that it has yet to store.")]
+    release: ReleaseName = ""
+    trouble: Trouble = ""
+    parked: Annotated[Count, Field(description="Studies that its release cannot open.")] = 0
 
 
 class GatewayStatus(Record):
@@ -184,3 +228,5 @@ class GatewayStatus(Record):
     servers: list[ServerStatus]
     stored_bytes: Annotated[int, Field(description="What the caller has stored.")]
     storage_limit: int
+    trouble: Trouble = ""
+    parked: Count = 0

@@ -57,6 +57,10 @@ REVOKE = Operation(
     "Revoke", "POST /v1/revocations", m.RevokeRequest, m.Empty,
     "Shut out a name's key and void the invites to it and from it", Access.ADMIN,
 )  # fmt: skip
+REINSTATE = Operation(
+    "Reinstate", "POST /v1/reinstatements", m.ReinstateRequest, m.Empty,
+    "Let a key that was revoked by mistake in again", Access.ADMIN,
+)  # fmt: skip
 LIST_IDENTITIES = Operation(
     "ListIdentities", "GET /v1/identities", m.Empty, m.Directory,
     "List the cards of members and servers",
@@ -115,7 +119,7 @@ SUBMIT = Operation(
 )  # fmt: skip
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
-    *(CHALLENGE, LOGIN, INVITE, REVOKE, LIST_IDENTITIES, GET_STATUS),
+    *(CHALLENGE, LOGIN, INVITE, REVOKE, REINSTATE, LIST_IDENTITIES, GET_STATUS),
     *(PROPOSE, GET_STUDY, LIST_STUDIES),
     *(POST, PUT_CHUNK, FETCH, GET_CHUNK, FEED, GET_CHECKPOINT),
     *(GET_TOKEN, GET_COLLECTION, SUBMIT),

@@ -21,7 +21,15 @@ from cipherpool_core.record import Record
 
 SERVICE = gateway_pb2.DESCRIPTOR.services_by_name["Gateway"].full_name
 PROBLEM_TRAILER = "cipherpool-problem-bin"
+KEEPALIVE = (
+    # A connection that dies without a reset is otherwise noticed only when each call on it times out, and never closed.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),  # It is this one that ends the connection, by default after a minute.
+    ("grpc.http2.max_pings_without_data", 0),
+)
 _OPTIONS = (
+    *KEEPALIVE,
     # By default a channel waits up to two minutes before it looks again for a gateway that was down.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 2000),
@@ -62,6 +70,10 @@ class GrpcTransport:
                 raise Problem.model_validate_json(problem).error() from None
             if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in str(error.details()):
                 raise LimitError(str(error.details())) from None
+            if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                raise InputError(
+                    f"{self._url} has no {operation.name}: it is no gateway, or an older release."
+                ) from None
             if re.search("CERTIFICATE|Hostname Verification|not in peer certificate", str(error.details())):
                 raise UnavailableError("a TLS certificate was refused", CERTIFICATE_HINT) from None
             # Of a host with several addresses, gRPC tells only the last one's error, which may hide the handshake's.

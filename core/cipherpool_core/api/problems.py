@@ -17,6 +17,7 @@ _STATUSES: dict[type[errors.CipherpoolError], tuple[int, str]] = {
     errors.RateError: (429, "RESOURCE_EXHAUSTED"),
     errors.CipherpoolError: (500, "INTERNAL"),
     errors.UnavailableError: (503, "UNAVAILABLE"),
+    errors.ParkedError: (503, "UNAVAILABLE"),  # A server of release 0.1.0 would give the study up at any other.
 }
 _CLASSES = {error.code: error for error in _STATUSES}
 _PREFIX = "urn:cipherpool:"
@@ -44,7 +45,7 @@ class Problem(Record):
 
     def error(self) -> errors.CipherpoolError:
         """What a client raises. A gateway's own failure says nothing of the request, which may be repeated."""
-        if self.status >= 500:
+        if self.status >= 500 and self.title != errors.ParkedError.code:
             return errors.UnavailableError(self.detail, self.hint)
         return _CLASSES.get(self.type.removeprefix(_PREFIX), errors.InputError)(self.detail, self.hint)
 

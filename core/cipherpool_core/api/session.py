@@ -1,5 +1,6 @@
 """A logged-in conversation with a gateway, over any transport. Members and servers both use it."""
 
+import logging
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,12 +12,19 @@ from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Access, Operation, Reply, Request
 from cipherpool_core.api.tracing import traced
-from cipherpool_core.errors import LoginError, RateError, TrustError, UnavailableError, VerificationError
+from cipherpool_core.errors import LoginError, ParkedError, RateError, TrustError, UnavailableError, VerificationError
 from cipherpool_core.identity import Card, Identity
+from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.scope import Scope, open_scope
+from cipherpool_core.text import printable
 
 CALL_TIMEOUT = 60.0
+_QUIET_SECONDS = 8.0
+"""An outage that lasts longer is reported while the call goes on trying."""
+
+waiting = logging.getLogger("cipherpool")
+"""Says what a long wait is for. Unless a program configures logging, Python prints its warnings on standard error."""
 
 
 class Transport(Protocol):
@@ -37,20 +45,25 @@ def _postings(parcels: Sequence[Parcel]) -> Iterator[m.Posting]:
 
 def persist(attempt: Callable[[], Reply], url: GatewayUrl, patience: float) -> Reply:
     """Retries through an outage of up to `patience` seconds."""
-    give_up, pause = None, 0.05
+    began, pause, told = None, 0.05, False
     with traced():
         while True:
             try:
                 return attempt()
+            except ParkedError:
+                raise
             except UnavailableError as error:
-                give_up = give_up or time.monotonic() + patience
-                if time.monotonic() + pause > give_up:
-                    if isinstance(error, RateError):
-                        raise
-                    raise UnavailableError(
-                        f"The gateway at {url} does not answer ({error.message}).",
-                        error.hint or "Check the address, and that the gateway is running.",
-                    ) from None
+                began = began or time.monotonic()
+                outage = UnavailableError(
+                    f"The gateway at {url} does not answer ({error.message}).",
+                    error.hint or "Check the address, and that the gateway is running.",
+                )
+                outage = error if isinstance(error, RateError) else outage
+                if time.monotonic() + pause > began + patience:
+                    raise outage from None
+                if time.monotonic() - began > _QUIET_SECONDS and not told:
+                    waiting.warning("Still trying. %s", printable(str(outage)))
+                    told = True
                 time.sleep(pause * random.uniform(0.5, 1))  # Or all who lost the gateway would come back at once.
                 pause = min(2 * pause, 2)
 
@@ -117,6 +130,10 @@ class Session:
             if not (page.more and page.messages):
                 return
 
+    def standings(self, scope_id: str) -> list[m.Standing]:
+        """The gateway's word on each participant. One of release 0.1.0 gives none."""
+        return self.call(op.FETCH, m.FetchRequest(scope=scope_id, after=2**31 - 1, standings=True)).standings
+
     def post(self, parcels: Iterable[Parcel], progress: Callable[[float], None] | None = None) -> None:
         """Sends messages of one study, in order, with only the chunks that the gateway lacks."""
         held: list[Parcel] = []
@@ -163,7 +180,7 @@ class Session:
         invite = invite and offer.gateway.seal(invite, login.invite_context(self.identity.root))
         proof = self.identity.sign(*login.statement(self.gateway, self.url.host, offer.challenge, invite))
         request = m.LoginRequest(
-            card=self.card, challenge=offer.challenge, host=self.url.host, proof=proof, invite=invite
+            card=self.card, challenge=offer.challenge, host=self.url.host, proof=proof, invite=invite, release=RELEASE
         )
         reply = self.transport.call(op.LOGIN, request, "", CALL_TIMEOUT)
         self._token = reply.token

@@ -57,6 +57,10 @@ class Noise:
 
     delta: float = 0
 
+    def description(self) -> list[object]:
+        """Its part of the study's digest. `slack` and `delta` follow from the rest, and may differ in a last bit."""
+        return [list(map(str, self.scales)), self.draws, _TAIL]
+
     def widened(self, bounds: Bounds, slot: int) -> Bounds:
         """With room for the tails."""
         room = math.ceil(self.draws * _TAIL * self.scales[slot % len(self.scales)])

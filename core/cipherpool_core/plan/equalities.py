@@ -16,6 +16,7 @@ from cipherpool_core.plan.plan import Plan
 from cipherpool_core.plan.syntax import parse
 from cipherpool_core.plan.wording import describe
 from cipherpool_core.study import Column, Study
+from cipherpool_core.study.columns import MAX_CATEGORIES
 from cipherpool_core.text import printable
 
 Test = tuple[Expr, Datum]
@@ -35,6 +36,8 @@ def compile_with_text(study: Study) -> Plan:
     with about_the_query(study):
         literals = [x.this for x in parse(study.query).find_all(exp.Literal) if x.is_string]
     labels = dict.fromkeys(["a", "b", *(unicodedata.normalize("NFC", text).strip() for text in literals)])
+    if len(labels) > MAX_CATEGORIES:
+        raise study.error(("query",), f"a question to records may have at most {MAX_CATEGORIES - 2:,} different texts")
     texts = {key: Column(type="category", values=tuple(labels)) for key, x in table.columns.items() if not x.has_code}
     declared = study.model_copy(update={"tables": {name: table.model_copy(update={"columns": table.columns | texts})}})
     plan = replace(compile_plan(declared), undeclared=tuple(texts))
@@ -108,8 +111,15 @@ class Equalities:
 
     @cached_property
     def blocks(self) -> list[tuple[Sums, Expr | None]]:
-        columns = map(_column_of, self.plan.layouts)
-        return [(x, column) for x, column in zip(self.plan.layouts, columns, strict=True) if isinstance(x, Sums)]
+        """In the order in which the query first mentions each. A later question's plan is not signed, so where its
+        sums lie must follow from its text, and not from how a release lays out a vector.
+        """
+        plan = self.plan
+        formulas = [*plan.outputs, *(x.expression for x in plan.order), *filter(None, [plan.having])]
+        places = {node: place for place, node in enumerate(walk(formulas))}
+        columns = map(_column_of, plan.layouts)
+        blocks = [(x, column) for x, column in zip(plan.layouts, columns, strict=True) if isinstance(x, Sums)]
+        return sorted(blocks, key=lambda block: min(map(places.__getitem__, block[0].totals), default=0))
 
     def passes(self, holds: Callable[[Test], Any]) -> Any:
         """The filter, from whether each test holds: a truth value, or an array with one for each row."""

@@ -69,7 +69,7 @@ class Plan:
 
     @cached_property
     def digest(self) -> bytes:
-        """Of what each slot means. Releases that disagree on it must not add their vectors."""
+        """Of what each slot means, and no more. It is all that release 0.1.0 signs or checks of a plan."""
         return digest(
             [
                 "cipherpool plan 1",

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 
 from cipherpool_core.plan.plan import Plan
-from cipherpool_core.runtime.terms import Seat
+from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.study import Study
 
 AGGREGATOR = "aggregator"
 HOW_MANY = range(2, 33)
+
+
+def aggregator_names(terms: Terms) -> tuple[str, ...]:
+    return tuple(seat.name for seat in terms.seats if seat.role == AGGREGATOR)
 
 
 def admit_aggregators(study: Study, plan: Plan, seats: Sequence[Seat]) -> list[Seat]:

@@ -8,15 +8,15 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
-from cipherpool_core.errors import ForbiddenError, InputError, LimitError, StateError
+from cipherpool_core.errors import ForbiddenError, InputError, LimitError, ParkedError, StateError
 from cipherpool_core.identity import SEAL_OVERHEAD, digest
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.enclave import EVIDENCE_BYTES, VOUCHER, Evidence
-from cipherpool_core.runtime.envelope import Envelope
+from cipherpool_core.runtime.envelope import MAX_MESSAGE, Envelope
 from cipherpool_core.runtime.protocol import (
     CUSTODIAN,
     EVERYONE,
@@ -49,9 +49,19 @@ MAX_QUESTIONS = 200
 MAX_STAGES = 200
 MAX_REASON = 500
 
+Found = TypeVar("Found")
+
 
 class Note(Record):
     reason: Annotated[str, Field(max_length=MAX_REASON)] = ""
+
+
+class Approval(Note):
+    replanned: bool = True
+    """Its signer has planned the query itself, and found the plan that the study stores. Release 0.1.0 does not."""
+
+
+_REPLANNED = hashlib.sha256(Approval().pack()).digest()
 
 
 def checked_reason(reason: str) -> str:
@@ -126,6 +136,9 @@ VETO = Kind("veto", Note, (CUSTODIAN,), EVERYONE, (Status.EVALUATING,), "that a 
 class Progress(Record):
     status: Status = Status.PROPOSED
     approved: tuple[str, ...] = ()
+    replanned: tuple[str, ...] = ()
+    """Those of them who checked the stored plan."""
+
     revisions: dict[str, int] = Field(default_factory=dict)
     """The number of each party's last contribution or withdrawal."""
 
@@ -178,7 +191,21 @@ def _approve(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     approved = (*progress.approved, envelope.sender)
     quorum = len(set(approved) & set(scope.study.parties)) >= scope.study.quorum
     ready = quorum and set(scope.protocol.must_approve(scope)) <= set(approved)
-    return progress.but(approved=approved, status=Status.COLLECTING if ready else Status.PROPOSED)
+    replanned = (*progress.replanned, envelope.sender) if envelope.digest == _REPLANNED else progress.replanned
+    return progress.but(approved=approved, replanned=replanned, status=Status.COLLECTING if ready else Status.PROPOSED)
+
+
+def check_opens(scope: Scope, progress: Progress) -> None:
+    """A stored plan is trusted because those who approved the study checked it. Otherwise it is checked now."""
+    scope.check_opens(replan=not progress.approved or progress.replanned != progress.approved)
+
+
+def _unless_parked(rule: Callable[[Terms], Found], terms: Terms, otherwise: Found) -> Found:
+    """Without the plan, a log is held to all the rules that do not need it."""
+    try:
+        return rule(terms)
+    except ParkedError:
+        return otherwise
 
 
 def check_revisable(progress: Progress) -> None:
@@ -286,9 +313,8 @@ def _end_window(scope: Scope, progress: Progress, envelope: Envelope) -> Progres
 def _open_batch(scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
     if not scope.series:
         _check_approved(progress, envelope)
-        if scope.batches(envelope.sender).index(envelope.part) >= (
-            most := kinds(scope)[envelope.kind].most_batches(scope)
-        ):
+        most = _unless_parked(kinds(scope)[envelope.kind].most_batches, scope, 2**31)
+        if scope.batches(envelope.sender).index(envelope.part) >= most:
             raise LimitError(f"A party may send at most {most:,} batches in this study.")
     if progress.has_closed(envelope.round):
         raise StateError("That window is over, so it takes no more reports.")
@@ -369,7 +395,7 @@ _EFFECTS: dict[Kind[Any], Callable[[Scope, Progress, Envelope], Progress]] = {
 
 
 def kinds(terms: Terms) -> dict[str, Kind[Any]]:
-    return {kind.name: kind for kind in (*_EFFECTS, *terms.protocol.kinds) if kind.used(terms)}
+    return {kind.name: kind for kind in (*_EFFECTS, *terms.protocol.kinds) if _unless_parked(kind.used, terms, True)}
 
 
 def batch_kinds(terms: Terms) -> list[str]:
@@ -406,7 +432,8 @@ def authorise(scope: Scope, envelope: Envelope) -> Kind[Any]:
     envelope.check_signature(scope.cards[envelope.sender])
     if not (scope.holds(envelope.to, *kind.readers) if kind.sealed else envelope.to == ""):
         raise ForbiddenError(f"The {envelope} is addressed to someone who must not receive it.")
-    if envelope.size > (limit := kind.max_bytes(scope) + SEAL_OVERHEAD + VOUCHER * bool(scope.enclave)):
+    limit = _unless_parked(kind.max_bytes, scope, MAX_MESSAGE) + SEAL_OVERHEAD + VOUCHER * bool(scope.enclave)
+    if envelope.size > limit:
         raise LimitError(f"The {envelope} is larger than its limit of {limit:,} bytes.")
     return kind
 

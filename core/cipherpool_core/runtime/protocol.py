@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from cipherpool_core.errors import VerificationError
+from cipherpool_core.errors import ParkedError, VerificationError
 from cipherpool_core.record import Record
+from cipherpool_core.study import Section, Study
 
 if TYPE_CHECKING:
     from cipherpool_core.attestation import Policy
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
     from cipherpool_core.runtime.scope import Scope
     from cipherpool_core.runtime.series import Series
     from cipherpool_core.runtime.shelf import Shelf
-    from cipherpool_core.runtime.terms import Seat, Terms
-    from cipherpool_core.study import Study
+    from cipherpool_core.runtime.terms import Terms
     from cipherpool_core.study.custody import Custody
+    from cipherpool_core.study.document import Path
 
 PARTY = "party"
 RECIPIENT = "recipient"
@@ -252,7 +253,10 @@ class Turn:
                 f"{self.me} no longer has the keys that it made for this study.",
                 "They are kept out of backups on purpose. Propose the study again.",
             )
-        return form.unpack(state)
+        try:
+            return form.unpack(state)
+        except VerificationError:  # It was authenticated when it was unwrapped, so it is not an attacker's.
+            raise ParkedError(f"Another release wrote what {self.me} keeps for this study.") from None
 
 
 @dataclass(frozen=True, repr=False)
@@ -404,16 +408,34 @@ def _compile(study: Study) -> Plan:
 
 @dataclass(frozen=True)
 class Protocol:
+    """`must_approve`, `series`, `standing`, `custody`, `rounds` and `enclave` shape the log, and must not look at the
+    plan or the parameters: a release that cannot open those still has to follow the log.
+    """
+
     name: str
     servers: Mapping[str, range]
     """How many servers of each role take part, besides the gateway."""
 
     kinds: tuple[Kind[Any], ...]
     steps: tuple[Step, ...]
-    admit: Callable[[Study, Any, Sequence[Seat]], Any]
-    """Given the plan, derives the protocol's parameters, or refuses the study."""
+    admit: Callable[[Terms], None]
+    """Raises `StudyError` unless this release takes the study. It runs when a study is proposed or approved, and never
+    when one is loaded, so a release may tighten it."""
 
     explain: Callable[[Terms], Account]
+    options: type[Section] = Section
+    """The keys that the protocol adds to a study."""
+
+    implied: Callable[[Study], Mapping[Path, object]] = lambda study: {}
+    """What each of those keys means where a signed study leaves it out. This never changes, though a default may."""
+
+    derive: Callable[[Terms], Any] = lambda terms: None
+    """Gives the protocol's parameters. It runs at every load, so it holds no rule, and its result for a study that
+    has been signed never changes."""
+
+    agreed: Callable[[Terms], object] = lambda terms: None
+    """All of those parameters on which the roles must agree, as JSON, for the study's digest."""
+
     must_approve: Callable[[Terms], Sequence[str]] = lambda terms: ()
     """Members without whom collection cannot begin, even if there is a quorum."""
 

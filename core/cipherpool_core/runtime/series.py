@@ -47,10 +47,10 @@ class Series:
     """In seconds. A round's number is its start, in seconds since 1970, divided by this."""
 
     kind: Kind[Shares]
-    batch: int
+    batch: Callable[["Scope"], int]
     """The most reports in one batch."""
 
-    share_bytes: Sequence[int]
+    share_bytes: Callable[["Scope"], Sequence[int]]
     keys: Kind[Any]
     """What each server publishes for devices to seal to."""
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from cipherpool_core.errors import StudyFailedError, TrustError, VerificationError, blame
+from cipherpool_core.errors import ParkedError, StudyFailedError, TrustError, VerificationError, blame
 from cipherpool_core.identity import Identity
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.record import Record
+from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.enclave import Channel, Evidence, Platform, Verify, report_data
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
@@ -89,7 +90,10 @@ def steps_of(scope: Scope, name: str, status: Status | None = None) -> list[Step
 
 
 def step_named(scope: Scope, name: str) -> Step:
-    return next(step for step in scope.protocol.steps if step.name == name)
+    for step in scope.protocol.steps:
+        if step.name == name:
+            return step
+    raise ParkedError(f"Release {RELEASE} has no step {name}.")
 
 
 def select_inbox(
@@ -241,6 +245,7 @@ def open_channel(scope: Scope, name: str, task: Task) -> Channel | None:
 def run(task: Task, identity: Identity) -> Done:
     """The outbox is sealed and signed as it is read."""
     scope = open_scope(task.study, task.study.id)
+    lifecycle.check_opens(scope, task.progress)
     step, name = step_named(scope, task.step), scope.name_of(identity)
     channel = open_channel(scope, name, task)
     inbox = {kind.name: _Opened() for kind in step.needs}

@@ -1,14 +1,16 @@
-"""A study, compiled and admitted. It needs no keys, so `explain` and `check` work offline."""
+"""A study with its plan and parameters, and the rules that admit one. It needs no keys, so `explain` works offline."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from cipherpool_core.caching import cached_property
 from cipherpool_core.errors import InputError
 from cipherpool_core.plan.answer import Answer
 from cipherpool_core.plan.budget import Noise
 from cipherpool_core.plan.estimates import estimate
+from cipherpool_core.plan.expression import digest
 from cipherpool_core.plan.plan import Plan
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, HOST, Enclave, Protocol
 from cipherpool_core.runtime.series import Series
@@ -32,11 +34,29 @@ class Seat:
 
 @dataclass(frozen=True, repr=False)
 class Terms:
+    """What follows from a study and its servers. Each part is worked out on first use, and no rule is applied."""
+
     study: Study
-    compiled: Plan | None
     protocol: Protocol
     seats: tuple[Seat, ...]
-    parameters: Any
+    stored_plan: bytes
+    """The text of the plan that was signed. Where it is empty, today's planner makes one."""
+
+    @cached_property
+    def options(self) -> Any:
+        return self.study.options(self.protocol.options)
+
+    @cached_property
+    def compiled(self) -> Plan | None:
+        if not self.stored_plan:
+            return self.protocol.compile(self.study)
+        from cipherpool_core.plan import serial
+
+        return serial.load(self.stored_plan, self.study.tables)
+
+    @cached_property
+    def parameters(self) -> Any:
+        return self.protocol.derive(self)
 
     @property
     def plan(self) -> Plan:
@@ -44,9 +64,21 @@ class Terms:
             raise InputError(f"{printable(self.study.name)} asks no SQL question, and is not a study.")
         return self.compiled
 
-    @property
-    def plan_digest(self) -> bytes:
-        return self.compiled.digest if self.compiled else bytes(32)
+    @cached_property
+    def plan_text(self) -> bytes:
+        """The plan as it is signed. A stored table has none, since each query to it is planned when it is asked."""
+        if self.stored_plan or self.protocol.stores or self.compiled is None:
+            return self.stored_plan
+        from cipherpool_core.plan import serial
+
+        return serial.dump(self.compiled, self.study.tables)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Of all that the roles must agree on: the plan with its decoding, the noise, the parameters and the kinds."""
+        plan, noise = hashlib.sha256(self.plan_text).hexdigest(), self.noise and self.noise.description()
+        kinds = sorted(kind.name for kind in self.protocol.kinds if kind.used(self))
+        return digest(["cipherpool terms 1", self.protocol.name, plan, noise, self.protocol.agreed(self), kinds])
 
     @cached_property
     def custody(self) -> Custody | None:
@@ -86,8 +118,9 @@ class Terms:
         return estimate(self.plan, self.noise, totals) if self.noise else self.plan.decode(totals)
 
     def asking(self, sql: str, source: str = "the question") -> "Terms":
-        """The same terms, with another query."""
-        return admit(Study.from_data(self.study.to_data() | {"query": sql}, Source(source)), self.seats)
+        """The same terms with another query, which today's planner compiles."""
+        study = Study.from_data(self.study.to_data() | {"query": sql}, Source(source))
+        return Terms(study, self.protocol, self.seats, b"")
 
 
 def protocol_of(study: Study) -> Protocol:
@@ -161,7 +194,7 @@ def _check_noise(terms: Terms) -> None:
 
 
 def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
-    """Raises `StudyError` unless the question can be answered exactly and safely."""
+    """Plans a study afresh, and raises `StudyError` unless today's rules find that it is exact and safe."""
     protocol = protocol_of(study)
     seats = tuple(seats or declared_seats(study))
     known = dict.fromkeys(name for seat in seats for name in (seat.role, seat.name))
@@ -171,7 +204,9 @@ def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
     for seat in seats:
         if seat.name.casefold() in map(str.casefold, study.members):
             raise study.error(("parties",), f"{seat.name} is the name of a server")
-    plan = protocol.compile(study)
-    _check_noise(terms := Terms(study, plan, protocol, seats, protocol.admit(study, plan, seats)))
+    terms = Terms(study, protocol, seats, b"")
+    _ = terms.compiled, terms.options  # Each refuses what it cannot read.
+    protocol.admit(terms)
+    _check_noise(terms)
     _check_custodians(terms)
     return terms

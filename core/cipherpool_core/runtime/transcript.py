@@ -51,6 +51,7 @@ def evidence(scope: Scope, progress: Progress, log: Sequence[Message]) -> list[M
 
 
 def verify(log: Log, body_of: Callable[[Message], bytes]) -> Verification:
+    lifecycle.check_opens(log.scope, log.progress)
     scope, messages, kinds = log.scope, evidence(log.scope, log.progress, log.messages), lifecycle.kinds(log.scope)
 
     def turn(round: int) -> Turn:

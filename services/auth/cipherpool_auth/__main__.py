@@ -34,13 +34,12 @@ async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[
         return "\n".join([own.root_certificate, *(peer.certificate for peer in gateway.peers.all().values())]).encode()
 
     listener, grpc_server = listening.socket(settings.http_port), rpc.server(gateway)
-    facts = {
-        "http": listening.url("http", listener.getsockname()[1]),
-        "grpc": listening.url("grpc", listening.grpc_port(grpc_server, settings.grpc_port)),
-        "monitor": gateway.monitor.serve(listening, settings.monitor_port, settings.secure),
-    }
+    ports = {"http": listener.getsockname()[1], "grpc": listening.grpc_port(grpc_server, settings.grpc_port)}
     if settings.secure:
-        facts["peer"] = listening.url("grpc", listening.grpc_port(grpc_server, settings.peer_port, peer_roots))
+        ports["peer"] = listening.grpc_port(grpc_server, settings.peer_port, peer_roots)
+    gateway.connections.ports.update(ports.values())
+    facts = {name: listening.url("http" if name == "http" else "grpc", port) for name, port in ports.items()}
+    facts["monitor"] = gateway.monitor.serve(listening, settings.monitor_port, settings.secure)
     config = uvicorn.Config(
         rest.application(gateway),
         log_config=None,

@@ -1,17 +1,14 @@
-"""Tells each server which studies have messages that it has not stored, and keeps track of who is silent."""
-
-import time
+"""Tells each server which studies have messages that it has not stored."""
 
 import sqlalchemy as sa
 
 from cipherpool_auth.identities import Caller
-from cipherpool_auth.limits import UNENDED
-from cipherpool_auth.schema import feeds, identities, participants
+from cipherpool_auth.presence import Presence
+from cipherpool_auth.schema import feeds, participants
 from cipherpool_core.api import messages as m
-from cipherpool_core.identity import Card
 from cipherpool_core.runtime.protocol import SERVER
 from cipherpool_service.database import Database, insert
-from cipherpool_service.mailbox import Mailbox
+from cipherpool_service.mailbox import UNENDED, Mailbox
 from cipherpool_service.schema import scopes
 
 _NEWS = sa.select(feeds).where(feeds.c.root == sa.bindparam("root")).limit(m.PAGE)
@@ -27,14 +24,13 @@ def announce(mailbox: Mailbox) -> None:
 
 
 class Feed:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, presence: Presence) -> None:
+        self._database, self._presence = database, presence
 
     def read(self, caller: Caller, request: m.FeedRequest) -> m.Cursors:
         root = caller.card.root
-        if time.time() - (caller.seen or 0) > 10:
-            with self._database.write() as connection:
-                connection.execute(identities.update().where(identities.c.root == root).values(seen=time.time()))
+        # First, so that nobody finds a study acknowledged and not yet known to be parked.
+        self._presence.report(caller.card, request)
         if request.stored or request.resend:
             with self._database.write() as connection:
                 for cursor in sorted(request.stored, key=lambda cursor: cursor.scope):
@@ -48,17 +44,3 @@ class Feed:
         with self._database.read() as connection:
             rows = connection.execute(_NEWS, {"root": root})
             return m.Cursors(cursors=[m.Cursor(scope=row.scope, chain=row.chain) for row in rows])
-
-    def servers(self) -> list[m.ServerStatus]:
-        backlog = sa.select(sa.func.count()).where(feeds.c.root == identities.c.root).scalar_subquery()
-        query = sa.select(identities.c.card, identities.c.seen, backlog).order_by(identities.c.name)
-        with self._database.read() as connection:
-            rows = connection.execute(query.where(identities.c.name.is_not(None), identities.c.seen.is_not(None))).all()
-        return [
-            m.ServerStatus(
-                **Card.unpack(card).model_dump(include={"name", "role", "operator"}),
-                silent_seconds=max(0, time.time() - seen),
-                backlog=count,
-            )
-            for card, seen, count in rows
-        ]

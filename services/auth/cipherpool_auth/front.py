@@ -1,11 +1,11 @@
 """The gateway's one page. It has no login, so it shows only what the gateway tells anyone."""
 
 from html import escape
-from importlib.metadata import version
 
 from fastapi.responses import HTMLResponse
 
 from cipherpool_core.identity import Card
+from cipherpool_core.release import RELEASE
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -31,5 +31,5 @@ machine. With an invite from this gateway's administrator, run:
 
 
 def front_page(card: Card) -> HTMLResponse:
-    facts = {"operator": card.operator, "version": version("cipherpool"), "fingerprint": card.fingerprint}
+    facts = {"operator": card.operator, "version": RELEASE, "fingerprint": card.fingerprint}
     return HTMLResponse(_PAGE.format_map({name: escape(text) for name, text in facts.items()}), headers=_HEADERS)

@@ -3,20 +3,22 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from importlib.metadata import version
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cipherpool_auth.capacity import TRIM_SECONDS, Bodies, Connections, Places
 from cipherpool_auth.feed import Feed
 from cipherpool_auth.identities import Caller, Identities
 from cipherpool_auth.intake import Intake
 from cipherpool_auth.journal import Journal
 from cipherpool_auth.limits import Quotas, Rates
 from cipherpool_auth.news import News, topic_of
+from cipherpool_auth.presence import Presence
 from cipherpool_auth.registry import Registry
 from cipherpool_auth.relay import Relay
+from cipherpool_auth.schema import TRANSIENT
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -24,12 +26,14 @@ from cipherpool_core.api.operations import Access, Operation
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, LoginError, RateError, UnavailableError
 from cipherpool_core.identity import MEMBER
 from cipherpool_core.record import Record
+from cipherpool_core.release import RELEASE
 from cipherpool_service import blobs, metrics, shared_redis
 from cipherpool_service.credentials import Credentials
 from cipherpool_service.database import MAILBOX, Database
 from cipherpool_service.logs import describe, log
 from cipherpool_service.loops import Loops
 from cipherpool_service.monitor import Monitor
+from cipherpool_service.parking import SURVEY_SECONDS, Parking
 from cipherpool_service.peers import Peers
 
 MIGRATIONS = (MAILBOX, Path(__file__).parent / "migrations")
@@ -42,12 +46,13 @@ class Call:
 
     authorization: str = field(repr=False)
     address: str
+    port: int
     forwarded_for: str
     certificate: bytes = b""
 
 
 def open_database(settings: GatewaySettings, own: Credentials) -> Database:
-    database = Database(settings.database_url, MIGRATIONS, settings.plain_backends)
+    database = Database(settings.database_url, MIGRATIONS, settings.plain_backends, TRANSIENT)
     database.check_owner(own.card.fingerprint)
     return database
 
@@ -64,16 +69,21 @@ class Gateway:
         )
         self._rates = Rates(shared_redis.watched(settings, self.monitor), shared_redis.namespace(own.card))
         self._quotas = Quotas(settings)
-        self._news, self._feed = News(database, asyncio.get_running_loop()), Feed(database)
-        journal = Journal(database, own.identity, self._news)
+        self.connections, self._waits = Connections(settings.connections), Places("wait", settings.waiting_calls)
+        self.public_bodies, self._bodies = Bodies(64, seconds=10), Bodies(512, seconds=120)
+        self._parking = Parking(database)
+        self._presence = Presence(database, self._parking)
+        self._news, self._feed = News(database, asyncio.get_running_loop()), Feed(database, self._presence)
+        journal = Journal(database, own.identity, self._news, self._parking)
         self._intake = Intake(database, own.identity, journal, self._quotas)
-        self._relay = Relay(database, journal, self._intake, self._quotas)
+        self._relay = Relay(database, journal, self._intake, self._quotas, self._presence)
         registry = Registry(database, own.card, self._quotas)
         self._handlers: dict[Operation[Any, Any], Callable[[Any, Any], Record]] = {
             op.CHALLENGE: lambda call, request: self.identities.challenge(request),
             op.LOGIN: lambda call, request: self.identities.login(request, call.certificate),
             op.INVITE: lambda caller, request: self.identities.invite(caller.card.name, request),
             op.REVOKE: self.identities.revoke,
+            op.REINSTATE: self.identities.reinstate,
             op.LIST_IDENTITIES: lambda caller, request: self.identities.directory(),
             op.GET_STATUS: self._status,
             op.PROPOSE: registry.propose,
@@ -90,23 +100,35 @@ class Gateway:
             op.SUBMIT: self._intake.submit,
         }
 
-    async def handle(self, operation: Operation[Any, Any], call: Call, parse: Callable[[], Record]) -> Record:
-        """Raises nothing but `CipherpoolError`. The request is parsed only for a caller who may make it."""
+    async def handle(
+        self,
+        operation: Operation[Any, Any],
+        call: Call,
+        read: Callable[[int], Awaitable[bytes]] | None,
+        parse: Callable[[bytes], Record],
+    ) -> Record:
+        """Raises nothing but `CipherpoolError`. A body is `read`, up to a limit, only from a caller who may send it."""
 
-        def attempt() -> tuple[Any, Any, Record]:
-            caller = self._admit(operation, call)
-            request = parse()
+        def answer(caller: Call | Caller | str | None, body: bytes) -> tuple[Any, Any, Record]:
+            caller = caller or self._admit(operation, call)
+            request = parse(body)
             return caller, request, self._handlers[operation](caller, request)
 
-        code, started, heard = "ok", time.monotonic(), self._news.count
+        code, started, admitted, body = "ok", time.monotonic(), None, b""
         try:
             try:
-                caller, request, reply = await asyncio.to_thread(attempt)
+                if read:
+                    admitted = await asyncio.to_thread(self._admit, operation, call)
+                    checked = time.monotonic()
+                    body = await self._read(admitted, read)
+                    started += time.monotonic() - checked  # The caller's link is not the gateway's latency.
+                heard = self._news.count
+                caller, request, reply = await asyncio.to_thread(answer, admitted, body)
             finally:
                 metrics.REQUEST_SECONDS.labels(operation.name).observe(time.monotonic() - started)
             if getattr(request, "wait", 0) and _is_empty(reply):
                 empty = reply if self._news.count == heard else None
-                return await self._await_news(operation, caller, request, started + request.wait, empty)
+                return await self._await_news(operation, caller, request, started, empty)
             return reply
         except CipherpoolError as error:
             code = error.code
@@ -127,6 +149,9 @@ class Gateway:
         self._loops.repeat(self._intake.tick, rest=0.5)
         self._loops.repeat(lambda: self._relay.expire(time.time()), rest=60)
         self._loops.repeat(self.identities.sweep, rest=600)
+        self._loops.repeat(self._parking.survey, rest=SURVEY_SECONDS)
+        self._loops.repeat(self._database.shrink)
+        self._loops.repeat(self.connections.trim, rest=TRIM_SECONDS)
         if self._database.shared:
             self._loops.repeat(self._news.follow)
         while True:
@@ -142,42 +167,66 @@ class Gateway:
     def _admit(self, operation: Operation[Any, Any], call: Call) -> Call | Caller | str:
         """Who calls: anyone, an identity, or the id of the study whose token the caller holds."""
         rate, bulk_rate = self._settings.rate, self._settings.bulk_rate
-        address = (self._settings.behind_proxy and call.forwarded_for.rpartition(",")[2].strip()[:64]) or call.address
         if operation.access is Access.PUBLIC:
-            self._rates.spend(address, rate)
+            self._rates.spend(self._owner(call), rate)
             return call
         scheme, _, token = call.authorization.partition(" ")
         token = token if scheme.lower() == "bearer" else ""
         try:
             if operation.access is Access.TOKEN:
                 self._rates.spend(scope_id := self._intake.authenticate(token), bulk_rate)
+                self.connections.claim((call.address, call.port), scope_id)
                 return scope_id
             caller = self.identities.authenticate(token, call.certificate)
         except LoginError:
-            self._rates.spend(address, rate)
+            self._rates.spend(self._owner(call), rate)
             raise
         member = caller.card.role == MEMBER
+        self.connections.claim((call.address, call.port), caller.card.fingerprint)
         self._rates.spend(caller.card.fingerprint, rate if member else bulk_rate)
         if not {Access.ADMIN: caller.admin, Access.SERVER: not member}.get(operation.access, True):
             raise ForbiddenError(f"Only {operation.access.value} may call {operation.name}.")
+        if not member:
+            self._presence.heard(caller)
         return caller
 
+    def _owner(self, caller: Call | Caller | str) -> str:
+        """Whom a request is counted against: an address, a fingerprint, or the id of a token's study."""
+        if isinstance(caller, Call):
+            forwarded = caller.forwarded_for.rpartition(",")[2].strip()[:64]
+            return (self._settings.behind_proxy and forwarded) or caller.address
+        return caller if isinstance(caller, str) else caller.card.fingerprint
+
+    async def _read(self, caller: Call | Caller | str, read: Callable[[int], Awaitable[bytes]]) -> bytes:
+        if isinstance(caller, Call):
+            return await self.public_bodies.read(self._owner(caller), read(m.MAX_PUBLIC_REQUEST))
+        return await self._bodies.read(self._owner(caller), read(m.MAX_REQUEST))
+
     async def _await_news(
-        self, operation: Operation[Any, Any], caller: Caller, request: Record, until: float, reply: Record | None
+        self, operation: Operation[Any, Any], caller: Caller, request: Any, started: float, reply: Record | None
     ) -> Record:
         """`reply` is the empty one that the caller has just had, if there has been no news since."""
+        until = started + request.wait
         if isinstance(request, m.FeedRequest):
-            request = m.FeedRequest(stored=[])
-        caller = replace(caller, seen=time.time())
-        while True:
-            # Listening starts before looking, so that news cannot slip in between.
-            with self._news.listening(getattr(request, "scope", topic_of(caller.card))) as news:
-                reply = reply or await asyncio.to_thread(self._handlers[operation], caller, request)
-                if self.monitor.draining or (left := until - time.monotonic()) <= 0 or not _is_empty(reply):
-                    return reply
-                with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(news.wait(), min(left, _RECHECK))
-            reply = None
+            until = min(until, started + m.HEARTBEAT)
+            request = m.FeedRequest(stored=[], parked=[], release=request.release)
+        news = asyncio.Event()
+
+        def answer_now() -> None:
+            nonlocal until
+            until = 0
+            news.set()
+
+        with self._waits.hold(self._owner(caller), answer_now):
+            while True:
+                # Listening starts before looking, so that news cannot slip in between.
+                with self._news.listening(getattr(request, "scope", topic_of(caller.card))) as news:
+                    reply = reply or await asyncio.to_thread(self._handlers[operation], caller, request)
+                    if self.monitor.draining or (left := until - time.monotonic()) <= 0 or not _is_empty(reply):
+                        return reply
+                    with contextlib.suppress(asyncio.TimeoutError):
+                        await asyncio.wait_for(news.wait(), min(left, _RECHECK))
+                reply = None
 
     def _status(self, caller: Caller, request: m.Empty) -> m.GatewayStatus:
         redis = "unused"
@@ -189,17 +238,19 @@ class Gateway:
         with self._database.read() as connection:
             stored = blobs.stored_by(connection, caller.card.name)
         return m.GatewayStatus(
-            version=version("cipherpool"),
+            version=RELEASE,
             time=time.time(),
             redis=redis,
-            servers=self._feed.servers(),
+            servers=self._presence.servers(),
             stored_bytes=stored,
             storage_limit=self._quotas.most_bytes,
+            trouble=self._presence.trouble,
+            parked=len(self._parking.reasons),
         )
 
     def _measure(self) -> None:
         metrics.SILENCE.clear()
-        for server in sorted(self._feed.servers(), key=lambda server: server.silent_seconds):
+        for server in sorted(self._presence.servers(), key=lambda server: server.silent_seconds):
             metrics.SILENCE.labels(server.role).set(server.silent_seconds)
 
 

@@ -12,17 +12,18 @@ from typing import Any
 import jwt
 import sqlalchemy as sa
 
-from cipherpool_auth.schema import identities, invites, used_challenges
+from cipherpool_auth.schema import identities, invites, releases, troubles, used_challenges
 from cipherpool_core import login
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError, VerificationError
-from cipherpool_core.identity import MEMBER, Card, digest, verify
+from cipherpool_core.identity import MEMBER, Card, digest, fingerprint_bytes, verify
 from cipherpool_core.protocols import ROLES
+from cipherpool_core.release import FIRST_RELEASE
 from cipherpool_core.runtime.terms import numbered
 from cipherpool_core.text import suggestion
 from cipherpool_service import pki
 from cipherpool_service.credentials import Credentials
-from cipherpool_service.database import Database, matching, patient
+from cipherpool_service.database import Database, insert, matching, patient
 from cipherpool_service.logs import log
 from cipherpool_service.peers import Peers
 
@@ -80,6 +81,7 @@ class Identities:
                 admin = caller.admin
                 if caller.card.seal_key != card.seal_key:
                     connection.execute(identities.update().filter_by(root=card.root).values(card=card.pack()))
+            note_release(connection, card.root, request.release)
         token = self._issue("session", card.root, SESSION_SECONDS)
         return m.LoginReply(token=token, expires_in=SESSION_SECONDS, admin=admin)
 
@@ -125,12 +127,32 @@ class Identities:
         if name == caller.card.name.lower():
             raise InputError("An administrator cannot revoke itself.", "Have another administrator do it.")
         with self._database.write() as connection:
-            keys = connection.execute(identities.update().where(identities.c.name == name).values(name=None))
+            keys = connection.execute(
+                identities.update().where(identities.c.name == name).values(name=None, seen=time.time())
+            )
             theirs = (sa.func.lower(invites.c.name) == name) | (invites.c.issuer == name)
             codes = connection.execute(invites.delete().where(theirs))
         if not keys.rowcount + codes.rowcount:
             raise NotFoundError(f"Nobody is enrolled or invited as {request.name}.")
         log.info("revoked", name=request.name, by=caller.card.name)
+        return m.Empty()
+
+    def reinstate(self, caller: Caller, request: m.ReinstateRequest) -> m.Empty:
+        """Its studies go on. It is no administrator, whatever it was."""
+        wanted = (request.name.lower(), fingerprint_bytes(request.fingerprint))
+        with self._database.write() as connection:
+            self._check_free(connection, request.name)
+            revoked = map(
+                Card.unpack, connection.scalars(sa.select(identities.c.card).where(identities.c.name.is_(None)))
+            )
+            card = next(
+                (x for x in list(revoked) if (x.name.lower(), fingerprint_bytes(x.fingerprint)) == wanted), None
+            )
+            if card is None:
+                raise NotFoundError(f"No key of {request.name} with that fingerprint has been revoked.")
+            connection.execute(identities.delete().where(identities.c.root == card.root))
+            self._enrol(connection, card, admin=False)
+        log.info("reinstated", name=card.name, by=caller.card.name)
         return m.Empty()
 
     def directory(self) -> m.Directory:
@@ -193,7 +215,21 @@ class Identities:
             raise LoginError(f"The {purpose} token is missing, invalid or expired.", "Log in again.") from None
 
 
+def note_release(connection: sa.Connection, root: bytes, release: str) -> None:
+    """What another release of that server has reported no longer holds."""
+    release = release or FIRST_RELEASE
+    row = insert(connection, releases).values(root=root, release=release)
+    changed = row.on_conflict_do_update(
+        index_elements=["root"], set_={"release": release}, where=releases.c.release != release
+    )
+    if connection.execute(changed.returning(releases.c.root)).first():
+        connection.execute(troubles.delete().where(troubles.c.root == root))
+
+
 def _caller(row: sa.Row[Any] | None) -> Caller:
     if row is None or row.name is None:
-        raise LoginError("This key has been revoked.", "Make a new identity, and ask for a new invite.")
+        raise LoginError(
+            "This key has been revoked.",
+            "Make a new identity and ask for a new invite, or if it was a mistake, ask to be reinstated.",
+        )
     return Caller(Card.unpack(row.card), row.admin, row.seen)

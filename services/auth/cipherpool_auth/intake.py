@@ -24,7 +24,7 @@ from cipherpool_core.errors import (
 from cipherpool_core.identity import Identity
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_core.runtime.lifecycle import WINDOW, Note
+from cipherpool_core.runtime.lifecycle import APPROVAL, WINDOW, Note
 from cipherpool_core.runtime.protocol import GATEWAY, PARTY, Status
 from cipherpool_core.runtime.series import Report, Series, SubmissionToken, deal
 from cipherpool_core.runtime.steps import WHOLE, Unit
@@ -83,8 +83,9 @@ class Intake:
             if mailbox is None:
                 raise NotFoundError(f"There is no study {scope_id[:12]}.")
             envelopes = _keys(mailbox, _collecting(mailbox))
+            approvals = [message.envelope for message in mailbox.of_kind(APPROVAL, WHOLE)]
             keys = [m.Posting(envelope=e, body=b"".join(blobs.read(connection, e))) for e in envelopes]
-        return m.Collection(study=mailbox.scope.signed, keys=keys)
+        return m.Collection(study=mailbox.scope.signed, keys=keys, approvals=approvals)
 
     def submit(self, scope_id: str, request: m.SubmitRequest) -> m.SubmitReply:
         offered = {report.id: report for report in reversed(request.reports)}
@@ -120,8 +121,9 @@ class Intake:
 
     def _take(self, mailbox: Mailbox, series: Series, reports: list[Report]) -> None:
         scope, now = mailbox.scope, time.time()
-        if any([len(share) for share in report.shares] != list(series.share_bytes) for report in reports):
-            raise InputError(f"A report of this study has shares of {', '.join(map(str, series.share_bytes))} bytes.")
+        sizes, batch = list(series.share_bytes(scope)), series.batch(scope)
+        if any([len(share) for share in report.shares] != sizes for report in reports):
+            raise InputError(f"A report of this study has shares of {', '.join(map(str, sizes))} bytes.")
         place = {"scope": scope.id, "round": max(series.round_at(now), mailbox.progress.round)}
         row = mailbox.connection.execute(sa.select(windows).filter_by(**place)).first()
         if row is None:
@@ -137,12 +139,12 @@ class Intake:
                 f"A window takes at most max_rows reports, which is {most:,}.",
                 f"The next window begins at {end:%Y-%m-%d %H:%M:%S} UTC.",
             )
-        if not window.waiting or window.waiting + len(reports) >= series.batch:  # Once or twice for each batch.
+        if not window.waiting or window.waiting + len(reports) >= batch:  # Once or twice for each batch.
             self._quotas.check_backlog(mailbox.connection, scope.id)
         if not window.waiting:
             window.due = min(now + LINGER, end.timestamp())
         window.reports += len(reports)
-        if window.waiting + len(reports) >= series.batch:
+        if window.waiting + len(reports) >= batch:
             reports = self._deal(mailbox, series, window, reports, short=False)
         if reports:
             stored = {**place, "position": window.reports, "reports": _Waiting(reports=reports).pack()}
@@ -152,11 +154,11 @@ class Intake:
 
     def _deal(self, mailbox: Mailbox, series: Series, window: _Window, new: list[Report], short: bool) -> list[Report]:
         """Takes the reports that wait, and returns those that fill no batch, unless a batch may be `short`."""
-        scope = mailbox.scope
+        scope, size = mailbox.scope, series.batch(mailbox.scope)
         waiting = submissions.delete().filter_by(scope=scope.id, round=window.round).returning(submissions.c.reports)
         reports = [r for packed in mailbox.connection.scalars(waiting) for r in _Waiting.unpack(packed).reports] + new
-        while len(reports) >= (1 if short else series.batch):
-            batch, reports = reports[: series.batch], reports[series.batch :]
+        while len(reports) >= (1 if short else size):
+            batch, reports = reports[:size], reports[size:]
             part = scope.batches(GATEWAY)[window.batches]
             for draft in deal(series.kind, scope.names(*series.kind.readers), batch, part):
                 self._journal.say(mailbox, draft, Unit(window.round))

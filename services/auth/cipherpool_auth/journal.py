@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from cipherpool_auth import feed
 from cipherpool_auth.identities import Caller
@@ -11,7 +11,7 @@ from cipherpool_auth.registry import check_participant, mailbox_for
 from cipherpool_auth.schema import submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api.tracing import REQUEST_ID
-from cipherpool_core.errors import InputError, NotFoundError, VerificationError
+from cipherpool_core.errors import InputError, NotFoundError, ParkedError, VerificationError
 from cipherpool_core.identity import Identity
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.audit import Checkpoint
@@ -22,19 +22,21 @@ from cipherpool_service import blobs, claims, metrics
 from cipherpool_service.database import Database
 from cipherpool_service.logs import log
 from cipherpool_service.mailbox import Mailbox
+from cipherpool_service.parking import Parking
 from cipherpool_service.schema import chunks, scopes
 
 
 class Journal:
-    def __init__(self, database: Database, identity: Identity, news: News) -> None:
+    def __init__(self, database: Database, identity: Identity, news: News, parking: Parking) -> None:
         self._database = database
         self._identity = identity
         self._news = news
+        self._parking = parking
 
     @contextmanager
     def locked(self, scope_id: str, caller: Caller | None = None) -> Iterator[Mailbox]:
         """One transaction on one study."""
-        with self._database.write() as connection:
+        with self._parking.noting(scope_id), self._database.write() as connection:
             if caller:
                 check_participant(connection, caller, scope_id)
             mailbox = Mailbox.find(connection, scope_id, lock=True)
@@ -48,13 +50,14 @@ class Journal:
         if mailbox.head > head:
             self._news.committed(mailbox.scope)
             if mailbox.progress.status.ended and not before.ended:
+                self._parking.clear(scope_id)
                 metrics.ENDINGS.labels(mailbox.scope.protocol.name, mailbox.progress.status.value).inc()
 
     def tend(self, scope_ids: Iterable[str], chore: Callable[[Mailbox], None]) -> None:
         """A study that this release cannot open does not hold up the others."""
         for scope_id in scope_ids:
             try:
-                with self.locked(scope_id) as mailbox:
+                with suppress(ParkedError), self.locked(scope_id) as mailbox:
                     chore(mailbox)
             except (InputError, VerificationError) as error:
                 log.error("study skipped", scope=scope_id, reason=error.message)
@@ -99,7 +102,8 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
         blobs.delete(
             mailbox.connection, chunks.c.scope == scope.id, inputs, *older, chunks.c.envelope.not_in([*closed])
         )
-    answered = [step for step in steps.steps_of(scope, envelope.sender) if kinds[envelope.kind] in step.emits]
+    sending = (step for step in scope.protocol.steps if kinds[envelope.kind] in step.emits)
+    answered = [step for step in sending if scope.holds(envelope.sender, step.role) and step.used(scope)]
     unit, gone = Unit(envelope.round, envelope.part), []
     for kind in (kind for step in answered for kind in step.needs if kind.sealed and kind.per is not Per.STUDY):
         gone += [] if kind.bulky else mailbox.of_kind(kind, unit, reader=envelope.sender)

@@ -11,16 +11,20 @@ import sqlalchemy as sa
 from cipherpool_auth.schema import studies
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.errors import LimitError, RateError, UnavailableError
-from cipherpool_core.runtime.protocol import GATEWAY, Status
+from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.text import size
 from cipherpool_service import blobs
+from cipherpool_service.mailbox import UNENDED
 from cipherpool_service.schema import chunks, scopes
 from cipherpool_service.shared_redis import reachable
 
 if TYPE_CHECKING:
     import redis
 
-UNENDED = scopes.c.status.in_([status.value for status in Status if not status.ended])
+
+def check_size(length: int, limit: int) -> None:
+    if length > limit:
+        raise LimitError(f"This request may have at most {limit:,} bytes.", "A large message is sent in chunks.")
 
 
 class Rates:

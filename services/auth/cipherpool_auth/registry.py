@@ -8,8 +8,9 @@ from cipherpool_auth.identities import Caller
 from cipherpool_auth.limits import Quotas
 from cipherpool_auth.schema import identities, participants, studies
 from cipherpool_core.api import messages as m
-from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError
+from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, ParkedError, StudyError
 from cipherpool_core.identity import Card
+from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
 from cipherpool_core.text import printable
 from cipherpool_service.database import Database, matching
@@ -31,6 +32,20 @@ def mailbox_for(connection: sa.Connection, caller: Caller, scope_id: str) -> Mai
     return mailbox
 
 
+def _admitted(signed: SignedStudy, caller: Caller) -> Scope:
+    try:
+        scope = open_scope(signed, signed.id)
+        if scope.cards[scope.proposer].root != caller.card.root:
+            raise ForbiddenError("A study must be proposed by the member who signed it.")
+        scope.admit()
+    except (ParkedError, StudyError) as error:
+        problem = f"The gateway runs release {RELEASE}, and does not take this study. {error.message}"
+        raise InputError(
+            problem, error.hint if isinstance(error, StudyError) else "Upgrade the gateway first."
+        ) from None
+    return scope
+
+
 class Registry:
     def __init__(self, database: Database, card: Card, quotas: Quotas) -> None:
         self._database = database
@@ -38,17 +53,18 @@ class Registry:
         self._card = card
 
     def propose(self, caller: Caller, signed: SignedStudy) -> m.StudySummary:
-        scope = open_scope(signed, signed.id)
-        if scope.cards[scope.proposer].root != caller.card.root:
-            raise ForbiddenError("A study must be proposed by the member who signed it.")
-        with self._database.write() as connection:
-            if Mailbox.find(connection, scope.id) is None:
-                self._register(connection, scope)
-        return self.list(caller, m.ListRequest(prefix=scope.id)).studies[0]
+        """A study that is registered already is not admitted again."""
+        if not self.list(caller, m.ListRequest(prefix=signed.id)).studies:
+            scope = _admitted(signed, caller)
+            with self._database.write() as connection:
+                if Mailbox.find(connection, scope.id) is None:
+                    self._register(connection, scope)
+        return self.list(caller, m.ListRequest(prefix=signed.id)).studies[0]
 
     def get(self, caller: Caller, request: m.StudyRequest) -> SignedStudy:
         with self._database.read() as connection:
-            return mailbox_for(connection, caller, request.scope).scope.signed
+            check_participant(connection, caller, request.scope)
+            return SignedStudy.unpack(matching(connection, scopes, id=request.scope).one().signed)
 
     def list(self, caller: Caller, request: m.ListRequest) -> m.StudyList:
         query = (

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.intake import Intake
 from cipherpool_auth.journal import Journal
-from cipherpool_auth.limits import UNENDED, Quotas
+from cipherpool_auth.limits import Quotas
+from cipherpool_auth.presence import Presence
 from cipherpool_auth.registry import mailbox_for
 from cipherpool_auth.schema import studies
 from cipherpool_core.api import messages as m
@@ -19,7 +20,7 @@ from cipherpool_core.runtime.protocol import OPEN, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service import blobs, metrics
 from cipherpool_service.database import Database, matching
-from cipherpool_service.mailbox import Mailbox, in_order
+from cipherpool_service.mailbox import UNENDED, Mailbox, in_order
 from cipherpool_service.schema import chunks, messages, scopes
 
 _PAGE = (
@@ -47,11 +48,14 @@ def _brief(scope: Scope, name: str) -> sa.ColumnElement[bool]:
 
 
 class Relay:
-    def __init__(self, database: Database, journal: Journal, intake: Intake, quotas: Quotas) -> None:
+    def __init__(
+        self, database: Database, journal: Journal, intake: Intake, quotas: Quotas, presence: Presence
+    ) -> None:
         self._database = database
         self._journal = journal
         self._intake = intake
         self._quotas = quotas
+        self._presence = presence
 
     def post(self, caller: Caller, request: m.PostRequest) -> m.PostReply:
         sequences, missing = [], []
@@ -86,7 +90,8 @@ class Relay:
             brief = request.brief and lifecycle.batch_kinds(scope)
             query = _PAGE.where(_brief(scope, caller.card.name)) if brief else _PAGE
             found = in_order(connection.execute(query, {"scope": scope.id, "after": request.after}))
-        return m.Messages(messages=found[: m.PAGE], more=len(found) > m.PAGE)
+            standings = self._presence.standings(connection, scope) if request.standings else []
+        return m.Messages(messages=found[: m.PAGE], more=len(found) > m.PAGE, standings=standings)
 
     def get_chunk(self, caller: Caller, request: m.GetChunkRequest) -> m.Chunk:
         with self._database.read() as connection:
@@ -139,6 +144,8 @@ class Relay:
             raise ForbiddenError(f"{caller.card.name} cannot send a message as {envelope.sender} in this study.")
         if sequence := mailbox.sequence_of(envelope):
             return sequence
+        if envelope.kind != lifecycle.CANCEL.name:  # Its owner can end a study that is parked.
+            mailbox.scope.check_opens()
         mailbox.after(envelope)
         if not envelope.size:
             raise InputError(f"The {envelope} has no body.")

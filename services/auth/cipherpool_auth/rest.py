@@ -1,10 +1,8 @@
 """The operations over REST. Bytes are URL-safe base64 in JSON, and refusals follow RFC 9457."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from functools import cache
-from importlib.metadata import version
+from functools import cache, partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -15,15 +13,15 @@ from starlette.requests import ClientDisconnect
 
 from cipherpool_auth.front import front_page
 from cipherpool_auth.gateway import Call, Gateway
-from cipherpool_core.api.messages import MAX_REQUEST
+from cipherpool_auth.limits import check_size
 from cipherpool_core.api.operations import OPERATIONS, Access, Operation
 from cipherpool_core.api.problems import Problem, malformed
 from cipherpool_core.api.tracing import HEADER, traced
-from cipherpool_core.errors import CipherpoolError, InputError, LimitError, NotFoundError
+from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError
 from cipherpool_core.record import Record
+from cipherpool_core.release import RELEASE
 
 PROBLEM_JSON = "application/problem+json"
-BODY_SECONDS = 120
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
@@ -40,7 +38,7 @@ class _Schemas(GenerateJsonSchema):
 
 def application(gateway: Gateway) -> FastAPI:
     # The interactive pages are off because they load scripts from another host.
-    app = FastAPI(title="Cipherpool gateway", version=version("cipherpool"), docs_url=None, redoc_url=None)
+    app = FastAPI(title="Cipherpool gateway", version=RELEASE, docs_url=None, redoc_url=None)
     for operation in OPERATIONS:
         app.add_api_route(
             operation.path,
@@ -79,10 +77,10 @@ def application(gateway: Gateway) -> FastAPI:
 
 
 def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Request], Awaitable[Response]]:
-    """Parsing is left to the handler, which limits the size and checks the caller first."""
+    """Reading and parsing are left to the handler, which checks the caller first."""
 
     async def endpoint(request: Request) -> Response:
-        def parse() -> Record:
+        def parse(body: bytes) -> Record:
             form: type[Record] = operation.request
             try:
                 if operation.method == "GET":
@@ -91,12 +89,12 @@ def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Req
             except ValidationError as error:
                 raise malformed(error) from None
 
-        address, forwarded = request.client.host if request.client else "", request.headers.getlist("x-forwarded-for")
-        call = Call(request.headers.get("authorization", ""), address, ",".join(forwarded))
+        (address, port), forwarded = request.client or ("", 0), request.headers.getlist("x-forwarded-for")
+        call = Call(request.headers.get("authorization", ""), address, port, ",".join(forwarded))
+        read = None if operation.method == "GET" else partial(_body, request)
         with traced(request.headers.get(HEADER, "")) as request_id:
             try:
-                body = await _body(request)
-                reply = await gateway.handle(operation, call, parse)
+                reply = await gateway.handle(operation, call, read, parse)
             except CipherpoolError as error:
                 problem = Problem.of(error)
                 return _refusal(problem, {HEADER: request_id, **_ADVICE.get(problem.status, {})})
@@ -105,22 +103,14 @@ def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Req
     return endpoint
 
 
-async def _body(request: Request) -> bytes:
+async def _body(request: Request, limit: int) -> bytes:
     body = bytearray()
-
-    def check(size: int) -> None:
-        if size > MAX_REQUEST:
-            raise LimitError(f"A request may have at most {MAX_REQUEST:,} bytes.", "Send a large body in chunks.")
-
-    async def read() -> None:
+    check_size(int(request.headers.get("content-length", 0)), limit)
+    try:
         async for piece in request.stream():
             body.extend(piece)
-            check(len(body))
-
-    check(int(request.headers.get("content-length", 0)))
-    try:
-        await asyncio.wait_for(read(), BODY_SECONDS)
-    except (ClientDisconnect, asyncio.TimeoutError):
+            check_size(len(body), limit)
+    except ClientDisconnect:
         raise InputError("The request was cut short.") from None
     return bytes(body)
 

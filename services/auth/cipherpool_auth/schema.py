@@ -10,7 +10,7 @@ identities = Table(
     Column("root", LargeBinary, primary_key=True),
     Column("name", String, unique=True),  # In lower case. NULL once revoked, which frees the name.
     Column("card", LargeBinary, nullable=False),
-    Column("seen", Double),  # When a server last asked for work. NULL for a member.
+    Column("seen", Double),  # When a server last called, or any key was revoked. Otherwise NULL.
     Column("admin", Boolean, nullable=False),
 )
 
@@ -78,3 +78,24 @@ submissions = Table(
     Column("position", BigInteger, primary_key=True),
     Column("reports", LargeBinary, nullable=False),
 )
+
+# The two tables below are transient: they have no migration, and a gateway of any release may ignore or drop them.
+releases = Table(
+    "releases",
+    metadata,
+    Column("root", LargeBinary, primary_key=True),
+    Column("release", String, nullable=False),
+)
+
+# What each server has reported of itself. A row counts for as long as the server repeats it.
+troubles = Table(
+    "troubles",
+    metadata,
+    Column("root", LargeBinary, primary_key=True),
+    Column("scope", String, primary_key=True),  # The study that is parked, or empty for a full disk.
+    Column("detail", String, nullable=False),
+    Column("since", Double, nullable=False),
+    Column("reported", Double, nullable=False),
+)
+
+TRANSIENT = (releases, troubles)

@@ -20,5 +20,11 @@ class GatewaySettings(Settings):
     bulk_rate: int = Field(5000, ge=1)
     """The same from one server, or with one submission token."""
 
+    connections: int = Field(2048, ge=16)
+    """Open at one replica, over all its ports but the monitor's."""
+
+    waiting_calls: int = Field(512, ge=1)
+    """Calls that wait for news at one replica. It looks again for each every two seconds."""
+
     storage_bytes: int = Field(20 * 10**9, ge=1)
     open_studies: int = Field(1000, ge=1)

@@ -1,10 +1,12 @@
 """A role's own database, PostgreSQL or SQLite, and the migrations that bring it up to date."""
 
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import datetime, timezone
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -18,6 +20,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from cipherpool_core.api.address import is_loopback
 from cipherpool_core.errors import InputError, UnavailableError
 from cipherpool_core.identity import digest
+from cipherpool_core.text import stamp
 from cipherpool_service.logs import log
 from cipherpool_service.schema import owner
 
@@ -28,6 +31,14 @@ MEMORY = "sqlite://"
 """For an enclave, which can trust no disk. It has one connection, at which readers take turns too."""
 
 _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "tcp_user_timeout": 60_000}
+
+_PRAGMAS = ("page_size=16384", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "wal_autocheckpoint=256")
+_INCREMENTAL = 2
+_SHRINK_PAGES = 128
+_FULL = ("database or disk is full", "disk I/O error")  # SQLite gives the second for a quota, or a failing disk.
+_DISK_FULL = "53100"
+_FULL_SECONDS = 5.0
+"""A small write may succeed on a disk that is full, so it counts as full until nothing has failed for this long."""
 
 Given = ParamSpec("Given")
 Found = TypeVar("Found")
@@ -53,8 +64,11 @@ def patient(action: Callable[Given, Found]) -> Callable[Given, Found]:
 
 def _prepare_sqlite(connection: Any, record: object) -> None:
     connection.isolation_level = None  # Transactions are begun by hand, below.
-    for pragma in ("page_size=16384", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+    for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+    # Zeroing what is deleted would pass all of it through the log. Where `shrink` works, it leaves no free page.
+    shrinks = connection.execute("PRAGMA auto_vacuum").fetchone() == (_INCREMENTAL,)
+    connection.execute(f"PRAGMA secure_delete={'FAST' if shrinks else 'ON'}")
 
 
 def _prepare_postgres(connection: Any, record: object) -> None:
@@ -152,14 +166,37 @@ def _lock(connection: sa.Connection, name: str) -> None:
 class Database:
     """An outage, a deadlock or a lost race raises `UnavailableError`: the transaction can be run again."""
 
-    def __init__(self, url: str, migrations: Sequence[Path] = (MAILBOX,), plain: bool = False) -> None:
+    def __init__(
+        self, url: str, migrations: Sequence[Path] = (MAILBOX,), plain: bool = False, transient: Sequence[sa.Table] = ()
+    ) -> None:
+        """`transient` tables hold only what is learnt again. They have no migration, so older releases still start."""
         self.engine = _engine(url, plain)
         self.shared = self.engine.dialect.name == "postgresql"
         self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ") if self.shared else self.engine
         # SQLite's own wait for its one writer sleeps in long steps. A lock hands over at once.
         self._writer: AbstractContextManager[object] = nullcontext() if self.shared else threading.Lock()
         self.in_memory = url == MEMORY
-        self._migrate(migrations)
+        self._full_since = self._failed_at = 0.0
+        self._migrate(migrations, transient)
+        self._shrinks = MAILBOX in migrations and not (self.shared or self.in_memory) and self._make_shrinkable()
+
+    @property
+    def full_since(self) -> float:
+        """When its disk became full, or 0 if it has room."""
+        return self._full_since if time.time() - self._failed_at < _FULL_SECONDS else 0
+
+    def shrink(self) -> bool:
+        """Under SQLite, gives some free pages back to the file system, and says whether there may be more."""
+        if not self._shrinks:
+            return False
+        with self._writer, self._errors(), self.engine.connect() as connection:
+            if not (free := connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()):
+                return False
+            driver = connection.connection.driver_connection
+            assert driver
+            driver.executescript(f"PRAGMA incremental_vacuum({_SHRINK_PAGES})")  # `execute` would free only one.
+            driver.executescript(f"PRAGMA wal_checkpoint({'PASSIVE' if free > _SHRINK_PAGES else 'TRUNCATE'})")
+        return bool(free > _SHRINK_PAGES)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -204,23 +241,49 @@ class Database:
 
     @contextmanager
     def _transaction(self, engine: sa.Engine, begin: str) -> Iterator[sa.Connection]:
+        with self._errors(), engine.begin() as connection:
+            if not self.shared:
+                connection.exec_driver_sql(begin)
+            yield connection
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
         try:
-            with engine.begin() as connection:
-                if not self.shared:
-                    connection.exec_driver_sql(begin)
-                yield connection
+            yield
         except sa.exc.TimeoutError:
             raise UnavailableError("the database has no free connection") from None
+        except sqlite3.OperationalError as error:
+            raise self._outage(error, type(error).__name__) from None
         except sa.exc.DBAPIError as error:
             if not (error.connection_invalidated or isinstance(error, sa.exc.OperationalError | sa.exc.IntegrityError)):
                 raise
             # The driver's text may quote a value, unless there was no statement yet.
             cause = type(error.orig).__name__ if error.statement else str(error.orig).partition("\n")[0]
+            raise self._outage(error.orig, cause) from None
+
+    def _outage(self, error: BaseException | None, cause: str) -> UnavailableError:
+        if getattr(error, "sqlstate", "") != _DISK_FULL and str(error) not in _FULL:
             log.warning("database error", reason=cause)
-            raise UnavailableError("the database is unavailable") from None
+            return UnavailableError("the database is unavailable")
+        log.error("disk full")
+        self._full_since, self._failed_at = self.full_since or time.time(), time.time()
+        since = stamp(datetime.fromtimestamp(self._full_since, timezone.utc))
+        return UnavailableError(f"its disk has been full since {since}", "Its operator must free some space.")
+
+    def _make_shrinkable(self) -> bool:
+        """A new file, or one of release 0.1.0, is rewritten once. Without room for that, it stays as it is."""
+        with suppress(UnavailableError), self._errors():
+            with self.engine.connect() as connection:
+                if connection.exec_driver_sql("PRAGMA auto_vacuum").scalar() == _INCREMENTAL:
+                    return True
+                for statement in ("PRAGMA auto_vacuum=INCREMENTAL", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
+                    connection.exec_driver_sql(statement)
+            self.engine.dispose()  # Each connection chose how to delete when it was opened.
+            return True
+        return False
 
     @patient
-    def _migrate(self, folders: Sequence[Path]) -> None:
+    def _migrate(self, folders: Sequence[Path], transient: Sequence[sa.Table]) -> None:
         config = Config()
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         config.set_main_option("path_separator", "newline")
@@ -230,6 +293,8 @@ class Database:
             config.attributes["connection"] = connection.execution_options(reflects=True)
             try:
                 command.upgrade(config, "heads")
+                for table in transient:
+                    table.create(connection, checkfirst=True)
             except CommandError as error:
                 raise InputError(f"The database belongs to a newer release, or to another use: {error}") from None
             except sa.exc.ProgrammingError as error:

@@ -28,6 +28,7 @@ from cipherpool_service.listening import Listening
 from cipherpool_service.loops import Loops
 from cipherpool_service.monitor import Monitor
 from cipherpool_service.node import Node
+from cipherpool_service.parking import SURVEY_SECONDS
 from cipherpool_service.peers import Peer, Peers
 from cipherpool_service.settings import NodeSettings
 from cipherpool_service.worker import ChildWorker, Worker
@@ -159,6 +160,8 @@ def running(
         if tidy:
             loops.repeat(lambda: tidy(ledger))
         loops.repeat(lambda: ledger.sweep(time.time()), rest=60)
+        loops.repeat(ledger.parking.survey, rest=SURVEY_SECONDS)
+        loops.repeat(database.shrink)
         loops.repeat(send, node.mail)
         yield facts
 

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from cipherpool_core.api.messages import CHUNK, PAGE
 from cipherpool_core.api.tracing import REQUEST_ID
-from cipherpool_core.errors import InputError, StudyFailedError, VerificationError
+from cipherpool_core.errors import ParkedError, StudyFailedError, VerificationError
 from cipherpool_core.identity import Identity
 from cipherpool_core.protocols import HEAVY_STEPS
 from cipherpool_core.record import Record
-from cipherpool_core.runtime import steps
+from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
 from cipherpool_core.runtime.lifecycle import FAILURE, LIFETIME, MAX_REASON, REFUSAL, Note, Progress, holds_data
 from cipherpool_core.runtime.protocol import Per, Status, Step
@@ -24,6 +24,7 @@ from cipherpool_service.agenda import Agenda
 from cipherpool_service.database import Database
 from cipherpool_service.keyring import Keyring, unwrap, wrap
 from cipherpool_service.mailbox import Mailbox
+from cipherpool_service.parking import Parking
 from cipherpool_service.schema import chunks, jobs, messages, outbox, scopes
 
 FORKED = "The gateway's log is not the one that it gave before. It may have been restored from a backup."
@@ -64,20 +65,12 @@ class Job:
         return same & (jobs.c.fence == self.fence) & jobs.c.due.is_not(None)
 
 
-class _Unopenable(Exception):
-    """A stored study that this release does not admit, and why."""
-
-
 class _Ids(Record):
     ids: list[bytes]
 
 
 def _label(step: str, round: int, part: int) -> str:
     return f"{step}/{round}/{part}"
-
-
-def _in_pool(heavy: bool) -> sa.ColumnElement[bool]:
-    return jobs.c.step.in_(HEAVY_STEPS) if heavy else jobs.c.step.not_in(HEAVY_STEPS)
 
 
 def _page_end(connection: sa.Connection, where: sa.ColumnElement[bool]) -> int | None:
@@ -97,11 +90,12 @@ def _retire(connection: sa.Connection, scope_id: str) -> None:
 
 
 def _holds_data(connection: sa.Connection, scope_id: str) -> bool:
-    with suppress(InputError, VerificationError):
-        mailbox = Mailbox.find(connection, scope_id)
-        if mailbox and mailbox.scope.protocol.stores:
-            return holds_data(mailbox.scope, mailbox.progress) or _keeps(connection, scope_id)
-    return False
+    """Raises `ParkedError` if this release cannot open the study: it is then no judge of what may be destroyed."""
+    if (mailbox := Mailbox.find(connection, scope_id)) is None:
+        return False
+    lifecycle.check_opens(mailbox.scope, mailbox.progress)
+    stores = mailbox.scope.protocol.stores
+    return stores and (holds_data(mailbox.scope, mailbox.progress) or _keeps(connection, scope_id))
 
 
 def _keeps(connection: sa.Connection, scope_id: str) -> bool:
@@ -131,8 +125,13 @@ class Ledger:
         self._keyring = keyring
         self._identity = identity
         self._name = name
+        self.parking = Parking(database)
         self.announce: Callable[[Sequence[int]], None] = lambda ready: None
         """Is told of the jobs that have become due, once that is committed."""
+
+    @property
+    def disk_full(self) -> bool:
+        return bool(self._database.full_since or self._keyring.database.full_since)
 
     def tip(self, scope_id: str) -> tuple[int, bytes] | None:
         """The place and the chain value of the last message that is stored."""
@@ -145,7 +144,10 @@ class Ledger:
             return list(connection.scalars(sa.select(scopes.c.id).where(~scopes.c.done)))
 
     def receive(self, scope_id: str, new: Scope | None, messages: Sequence[Message]) -> None:
-        """Verifies and stores envelopes, and makes due the jobs that they make ready."""
+        """Verifies and stores envelopes, and makes due the jobs that they make ready.
+
+        Of a study that this release cannot open, it stores nothing unless these messages end it.
+        """
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, scope_id, lock=True)
             if mailbox is None:
@@ -165,13 +167,16 @@ class Ledger:
                 mailbox.done = True
                 _retire(connection, scope_id)
             if fresh and not mailbox.done:
+                lifecycle.check_opens(mailbox.scope, mailbox.progress)
                 ready = Agenda(mailbox, self._name).receive(fresh, messages[-1].request)
         self.announce(ready)
         if mailbox.done:
             self._keyring.destroy(scope_id)
+        if fresh:
+            self.parking.clear(scope_id)
 
     def due(self, before: float, most: int, heavy: bool = False) -> list[int]:
-        query = sa.select(jobs.c.id).where(jobs.c.due <= before, _in_pool(heavy)).order_by(jobs.c.id).limit(most)
+        query = sa.select(jobs.c.id).where(self._runnable(before, heavy)).order_by(jobs.c.id).limit(most)
         with self._database.read() as connection:
             return list(connection.scalars(query))
 
@@ -180,21 +185,25 @@ class Ledger:
         now = time.time()
         with self._database.read() as connection:
             count, oldest = connection.execute(
-                sa.select(sa.func.count(), sa.func.min(jobs.c.due)).where(jobs.c.due <= now)
+                sa.select(sa.func.count(), sa.func.min(jobs.c.due)).where(self._runnable(now))
             ).one()
             return count, now - (oldest or now), connection.scalar(sa.select(sa.func.count()).select_from(outbox)) or 0
 
     def claim(self, lease: float, job_id: int | None = None, heavy: bool = False) -> Job | None:
         """That job if it is due. By default the oldest, so that a batch is seen through before later ones."""
-        try:
-            return self._claim(lease, job_id, heavy)
-        except _Unopenable as fault:  # Or its job would be the oldest for ever.
-            self.fail(*fault.args)
-            return self.claim(lease, job_id, heavy)
+        while True:
+            with suppress(ParkedError):  # That study's jobs are left out of the next try.
+                return self._claim(lease, job_id, heavy)
+
+    def _runnable(self, at: float, heavy: bool | None = None) -> sa.ColumnElement[bool]:
+        where = jobs.c.due <= at
+        if heavy is not None:
+            where &= jobs.c.step.in_(HEAVY_STEPS) if heavy else jobs.c.step.not_in(HEAVY_STEPS)
+        return where & jobs.c.scope.not_in(parked) if (parked := list(self.parking.reasons)) else where
 
     def _claim(self, lease: float, job_id: int | None, heavy: bool) -> Job | None:
         chosen = sa.true() if job_id is None else jobs.c.id == job_id
-        due = sa.select(jobs).where(jobs.c.due <= time.time(), chosen, _in_pool(heavy)).order_by(jobs.c.id).limit(1)
+        due = sa.select(jobs).where(self._runnable(time.time(), heavy), chosen).order_by(jobs.c.id).limit(1)
         with self._database.write() as connection:
             row = connection.execute(due.with_for_update(skip_locked=True)).first()
             if row is None:
@@ -202,13 +211,12 @@ class Ledger:
             fence, attempt = row.fence + 1, row.attempts + 1
             lent = {"due": time.time() + lease, "fence": fence, "attempts": attempt}
             connection.execute(jobs.update().where(jobs.c.id == row.id).values(lent))
-            try:
+            with self.parking.noting(row.scope):
                 mailbox = Mailbox.find(connection, row.scope)
-            except (InputError, VerificationError) as error:
-                raise _Unopenable(row.scope, error.message) from None
-            assert mailbox is not None
+                assert mailbox is not None
+                lifecycle.check_opens(mailbox.scope, mailbox.progress)
+                step, unit = steps.step_named(mailbox.scope, row.step), Unit(row.round, row.part)
             scope, agenda = mailbox.scope, Agenda(mailbox, self._name)
-            step, unit = steps.step_named(scope, row.step), Unit(row.round, row.part)
             inbox = agenda.inbox(step, unit)
             assert inbox is not None
             earlier, page_end = [row] if row.kept else [], None
@@ -267,10 +275,11 @@ class Ledger:
         self.announce([job.id] if job.page_end else ready)
         return True
 
-    def fail(self, scope_id: str, reason: str, job: Job | None = None) -> bool:
+    def fail(self, scope_id: str, reason: str, job: Job | None = None, expired: bool = False) -> bool:
         """Gives a study up, unless the claim has lapsed. The reason replaces what was still to be sent.
 
         A stored table or a secret is never given up. One request to it is refused, or else its log is read afresh.
+        A study that this release cannot open raises `ParkedError`, unless it has `expired`, which those two never do.
         """
         body = Note(reason=reason[:MAX_REASON]).pack()
         address = Address(scope=scope_id, kind=FAILURE.name, sender=self._name)
@@ -278,7 +287,7 @@ class Ledger:
             connection.execute(sa.select(scopes.c.id).where(scopes.c.id == scope_id).with_for_update())
             if job and not connection.execute(sa.select(jobs.c.id).where(job.claimed)).first():
                 return False
-            table = _holds_data(connection, scope_id)
+            table = not expired and _holds_data(connection, scope_id)
             if table and job and job.step.per is Per.BATCH:
                 connection.execute(jobs.update().where(job.claimed).values(due=None, over=True))
                 address = address.model_copy(update={"kind": REFUSAL.name, "part": job.unit.part})
@@ -318,7 +327,7 @@ class Ledger:
         with self._database.read() as connection:
             overdue = connection.scalars(sa.select(scopes.c.id).where(~scopes.c.done, scopes.c.expires < now)).all()
         for scope_id in overdue:
-            self.fail(scope_id, "The study was not over in time, so its keys are destroyed.")
+            self.fail(scope_id, "The study was not over in time, so its keys are destroyed.", expired=True)
         for scope_id in self._keyring.scopes():
             self._settle_keys(scope_id)
         # A study that the database does not know is not given up at once: a restore may be under way.

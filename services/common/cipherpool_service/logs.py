@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import traceback
+from contextlib import suppress
 
 import structlog
 
@@ -18,6 +19,16 @@ class _Libraries(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         log.warning("library", logger=record.name, template=str(record.msg)[:200] if record.args else "")
+
+
+class _Lossy(structlog.WriteLogger):
+    """A line that cannot be written, as on a full disk, is dropped. An error here would end the loop that logs it."""
+
+    def msg(self, message: str) -> None:
+        with self._lock, suppress(OSError):
+            os.write(sys.stderr.fileno(), f"{message}\n".encode())
+
+    info = warning = error = msg
 
 
 def configure(role: str) -> None:
@@ -36,7 +47,7 @@ def configure(role: str) -> None:
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         cache_logger_on_first_use=True,
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *names: _Lossy(),
     )
 
 

@@ -9,16 +9,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cipherpool_core.errors import StateError
+from cipherpool_core.errors import InputError, ParkedError, StateError, VerificationError
+from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Envelope, Message, link
 from cipherpool_core.runtime.lifecycle import Progress
-from cipherpool_core.runtime.protocol import Kind, Per
+from cipherpool_core.runtime.protocol import Kind, Per, Status
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_service.database import matching
 from cipherpool_service.schema import messages, scopes
 
+UNENDED = scopes.c.status.in_([status.value for status in Status if not status.ended])
 _APPEND = messages.insert()
 _SAVE = scopes.update().where(scopes.c.id == sa.bindparam("scope"))
 
@@ -37,11 +39,15 @@ class Mailbox:
 
     @classmethod
     def find(cls, connection: sa.Connection, scope_id: str, lock: bool = False) -> "Mailbox | None":
+        """Raises `ParkedError` if what is stored cannot be read. It was checked when it came, so that is no refusal."""
         row = matching(connection, scopes, lock=lock, id=scope_id).first()
         if row is None:
             return None
-        scope = open_scope(SignedStudy.unpack(row.signed), scope_id)
-        return cls(connection, scope, Progress.unpack(row.progress), row.head, row.chain, row.done, row.releases)
+        try:
+            scope, progress = open_scope(SignedStudy.unpack(row.signed), scope_id), Progress.unpack(row.progress)
+        except (InputError, VerificationError) as error:
+            raise ParkedError(f"Release {RELEASE} cannot read what is stored of this study. {error.message}") from None
+        return cls(connection, scope, progress, row.head, row.chain, row.done, row.releases)
 
     @classmethod
     def create(cls, connection: sa.Connection, scope: Scope) -> "Mailbox":

@@ -8,6 +8,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 INFO = Gauge("cipherpool_info", "The role and the release", ["role", "version"])
 UP = Gauge("cipherpool_dependency_up", "Whether it answered just now", ["dependency"])
 STUDIES = Gauge("cipherpool_studies", "Studies in this role's database", ["status"])
+PARKED = Gauge("cipherpool_parked_studies", "Studies that this replica's release cannot open, and leaves alone")
 CERTIFICATE_EXPIRY = Gauge("cipherpool_certificate_expiry_seconds", "Of the operator's certificate", ["certificate"])
 MESSAGE_BYTES = Counter("cipherpool_message_bytes", "Bodies taken in and given out", ["kind", "direction"])
 REPORTS = Counter("cipherpool_reports", "Reports stored by the gateway, or judged by an aggregator", ["outcome"])
@@ -21,7 +22,9 @@ REQUEST_SECONDS = Histogram(
     "cipherpool_request_seconds", "Time to answer, less any wait for news", ["operation"], buckets=_SECONDS
 )
 ENDINGS = Counter("cipherpool_studies_ended", "Studies that have ended", ["protocol", "status"])
-SILENCE = Gauge("cipherpool_server_silence_seconds", "The longest time since a server asked for work", ["server_role"])
+CONNECTIONS = Gauge("cipherpool_connections", "Open connections to this replica of the gateway")
+DISPLACED = Counter("cipherpool_displaced", "Connections, bodies and waits that were ended to make room", ["what"])
+SILENCE = Gauge("cipherpool_server_silence_seconds", "The longest time since a server called", ["server_role"])
 
 # The other roles
 CALLS = Counter("cipherpool_calls", "Calls to the gateway", ["operation", "code"])

@@ -37,25 +37,22 @@ class Monitor:
             return [] if self._live() else ["stuck"]
         return ["draining"] if self.draining else self._failing(self.needs)
 
-    def grpc_handler(self, *services: str) -> Any:
-        """The service `liveness` is what it says. `readiness`, the empty name and `services` are readiness."""
+    def check(self, wire: bytes, context: Any, *services: str) -> bytes:
+        """gRPC's health check. The service `liveness` is what it says. `readiness`, the empty name and `services` are
+        readiness.
+        """
+        reply = health_pb2.HealthCheckResponse
+        with suppress(Exception):
+            name = health_pb2.HealthCheckRequest.FromString(wire).service
+            if name in ("", "liveness", "readiness", *services):
+                return bytes(
+                    reply(status=reply.NOT_SERVING if self.faults(name) else reply.SERVING).SerializeToString()
+                )
+        context.set_code(grpc.StatusCode.NOT_FOUND)
+        return b""
 
-        def check(wire: bytes, context: Any) -> bytes:
-            reply = health_pb2.HealthCheckResponse
-            with suppress(Exception):
-                if (name := health_pb2.HealthCheckRequest.FromString(wire).service) in (
-                    "",
-                    "liveness",
-                    "readiness",
-                    *services,
-                ):
-                    return bytes(
-                        reply(status=reply.NOT_SERVING if self.faults(name) else reply.SERVING).SerializeToString()
-                    )
-            context.set_code(grpc.StatusCode.NOT_FOUND)
-            return b""
-
-        return grpc.method_handlers_generic_handler(HEALTH, {"Check": grpc.unary_unary_rpc_method_handler(check)})
+    def grpc_handler(self) -> Any:
+        return grpc.method_handlers_generic_handler(HEALTH, {"Check": grpc.unary_unary_rpc_method_handler(self.check)})
 
     def serve(self, listening: Listening, port: int, secure: bool) -> str:
         """Until the process ends. Returns the address."""

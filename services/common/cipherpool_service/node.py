@@ -7,8 +7,9 @@ import itertools
 import queue
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -20,10 +21,12 @@ from cipherpool_core.errors import (
     LimitError,
     LoginError,
     NotFoundError,
+    ParkedError,
     TrustError,
     UnavailableError,
     VerificationError,
 )
+from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.lifecycle import FAILURE, kinds
@@ -47,6 +50,18 @@ _OUTAGES = (UnavailableError, LoginError, TrustError)
 _REFUSALS = (InputError, VerificationError)
 
 
+def _admit(scope: Scope) -> None:
+    """A study that this release would not take is parked, not failed: parties may have contributed to it already.
+
+    The rules for a stored table or a secret protect only its owner, and a server may first see one long after.
+    """
+    try:
+        if not scope.protocol.stores:
+            scope.admit()
+    except InputError as error:
+        raise ParkedError(f"Release {RELEASE} does not admit this study. {error.message}") from None
+
+
 class Node:
     def __init__(
         self,
@@ -66,6 +81,12 @@ class Node:
         self._resend = 0.0
         self._held: dict[tuple[int, int], Job] = {}
         self._renewing = threading.Lock()
+        self._excused = Counter[tuple[str, int]]()
+        """By study and job, the attempts that an outage cut short and that the database could not be told of."""
+
+        self._retrying: set[tuple[int, int]] = set()
+        """The jobs in hand that were claimed while the disk was full."""
+
         self.idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for worker in workers:
             self.idle.put(worker)
@@ -75,14 +96,24 @@ class Node:
     def receive(self) -> bool:
         if resend := time.monotonic() >= self._resend:
             self._behind = {**dict.fromkeys(self._ledger.open_scopes()), **self._behind}
+        parked = itertools.islice(self._ledger.parking.reasons.items(), m.PAGE)
         request = m.FeedRequest(
-            stored=self._stored[: 2 * m.PAGE], wait=0 if self._behind else m.MAX_WAIT, resend=resend
+            stored=self._stored[: 2 * m.PAGE],
+            wait=0 if self._behind else m.HEARTBEAT,
+            resend=resend,
+            release=RELEASE,
+            disk_full=self._ledger.disk_full or bool(self._retrying),
+            parked=[m.Parked(scope=scope_id, reason=reason[: m.MAX_DETAIL]) for scope_id, reason in parked],
         )
         self._behind |= {cursor.scope: cursor for cursor in self._session.call(op.FEED, request).cursors}
         self._stored, self._resend = [], time.monotonic() + RESEND if resend else self._resend
         for scope_id, announced in list(self._behind.items()):
             try:
                 self._stored += filter(None, {announced, self._sync(scope_id, announced)})
+                del self._behind[scope_id]
+            except ParkedError as error:  # It is looked at again at its next message, and at each resend.
+                self._ledger.parking.park(scope_id, error)
+                self._stored += filter(None, [announced])
                 del self._behind[scope_id]
             except _OUTAGES as error:
                 log.warning("study postponed", scope=scope_id, reason=error.message)
@@ -132,8 +163,10 @@ class Node:
                 if envelope.kind != FAILURE.name and isinstance(error, NotFoundError):
                     self._stuck.add(envelope.scope)
                     return True
-                if envelope.kind != FAILURE.name:
-                    self._fail(envelope.scope, f"The gateway refused a message from {envelope.sender}. {error.message}")
+                reason = f"The gateway refused a message from {envelope.sender}. {error.message}"
+                if envelope.kind != FAILURE.name and not self._fail_unless_parked(envelope.scope, reason):
+                    self._stuck.add(envelope.scope)
+                    return True
         self._ledger.discard(waiting)
         for envelope, _ in parcels:
             metrics.MESSAGE_BYTES.labels(envelope.kind, "out").inc(envelope.size)
@@ -149,10 +182,13 @@ class Node:
             if scope := self._session.scope(scope_id) if tip is None else None:
                 scope.check_names(self._session.card, self._session.identity)
                 self._check_served(scope)
+                _admit(scope)
             incoming = self._session.fetch(scope_id, max(head - 1, 0))
             if head and getattr(next(incoming, None), "chain", None) != chain:
                 raise VerificationError(FORKED)
-            while page := list(itertools.islice(incoming, m.PAGE)):
+            # A parked study is stored only if it has ended, which the last message tells.
+            size = None if scope_id in self._ledger.parking.reasons else m.PAGE
+            while page := list(itertools.islice(incoming, size)):
                 self._ledger.receive(scope_id, scope, page)
                 chain = page[-1].chain
         except _OUTAGES:
@@ -172,7 +208,7 @@ class Node:
         entry.info("step started")
         started = time.monotonic()
         try:
-            if job.attempt > MAX_ATTEMPTS:
+            if job.attempt - self._excused[job.scope.id, job.id] > MAX_ATTEMPTS:
                 raise CipherpoolError(f"The step {job.step.name} crashed {MAX_ATTEMPTS} times.")
             with self._holding(job):
                 done = self._execute(job, worker, spool)
@@ -180,11 +216,15 @@ class Node:
                 return "overtaken"
         except _OUTAGES as error:
             entry.warning("step postponed", reason=error.message)
-            self._ledger.postpone(job, IDLE, excused=True)
+            if isinstance(error, ParkedError):
+                self._ledger.parking.park(job.scope.id, error)
+            try:
+                self._ledger.postpone(job, IDLE, excused=True)
+            except UnavailableError:
+                self._excused[job.scope.id, job.id] += 1
             return "postponed"
         except CipherpoolError as error:
-            self._fail(job.scope.id, error.message, job)
-            return "failed"
+            return "failed" if self._fail_unless_parked(job.scope.id, error.message, job) else "postponed"
         except WorkerError as error:
             entry.error("step handed back" if self.draining else "step crashed", reason=str(error))
             self._ledger.postpone(job, 0 if self.draining else 0.1 * 2**job.attempt, excused=self.draining)
@@ -198,11 +238,14 @@ class Node:
     def _holding(self, job: Job) -> Iterator[None]:
         with self._renewing:
             self._held[job.id, job.fence] = job
+            if self._ledger.disk_full:  # Until this one is stored, nothing shows that there is room again.
+                self._retrying.add((job.id, job.fence))
         try:
             yield
         finally:
             with self._renewing:
                 del self._held[job.id, job.fence]
+                self._retrying.discard((job.id, job.fence))
 
     def _check_known(self, scope_id: str) -> None:
         """A gateway that was started on the wrong database must not cost every open study its keys."""
@@ -231,6 +274,12 @@ class Node:
             metrics.MESSAGE_BYTES.labels(envelope.kind, "in").inc(0 if callable(body) else envelope.size)
         with metrics.STEP_SECONDS.labels(job.scope.protocol.name, job.step.name).time():
             return worker.run(job.task(inbox), self._session.identity, check_time, IDLE)
+
+    def _fail_unless_parked(self, scope_id: str, reason: str, job: Job | None = None) -> bool:
+        with suppress(ParkedError), self._ledger.parking.noting(scope_id):
+            self._fail(scope_id, reason, job)
+            return True
+        return False
 
     def _fail(self, scope_id: str, reason: str, job: Job | None = None) -> None:
         if self._ledger.fail(scope_id, reason, job):

@@ -14,10 +14,10 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from importlib.metadata import version
 from typing import NoReturn, TypeVar
 
 from cipherpool_core.errors import CipherpoolError, InputError
+from cipherpool_core.release import RELEASE
 from cipherpool_service import credentials, logs, metrics
 from cipherpool_service.logs import log
 from cipherpool_service.settings import Settings
@@ -39,7 +39,7 @@ def main(role: str, form: type[Own], running: Running[Own]) -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 2)  # By default each thread's arena keeps the largest batch that it ever held.
     logs.configure(role)
-    metrics.INFO.labels(role, version("cipherpool")).set(1)
+    metrics.INFO.labels(role, RELEASE).set(1)
     stop = threading.Event()
 
     def watch_supervisor() -> None:

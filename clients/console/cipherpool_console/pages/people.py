@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
 
-from cipherpool._internal.cli.operator import SILENT_SECONDS
+from cipherpool._internal.holdups import server_faults, trouble_of
 from cipherpool_console.desk import AtDesk, Reply, Text
 from cipherpool_console.pages.studies import confirmed
 from cipherpool_core.errors import TrustError
@@ -44,9 +44,15 @@ def revoke(desk: AtDesk, name: Text) -> Reply:
     return {"notice": f"Revoked {name}."}
 
 
+@router.post("/people/reinstate")
+def reinstate(desk: AtDesk, name: Text, fingerprint: Text) -> Reply:
+    desk.client.reinstate(name.strip(), fingerprint)
+    return {"notice": f"Reinstated {name.strip()}."}
+
+
 @router.get("/health")
 def health(desk: AtDesk) -> Response:
     status = desk.client.status()
     heard = {server.name for server in status.servers}
     unheard = [card for card in desk.client.identities() if card.role in ROLES and card.name not in heard]
-    return desk.page("health", status=status, unheard=unheard, silent=SILENT_SECONDS)
+    return desk.page("health", status=status, unheard=unheard, trouble_of=trouble_of, faults=server_faults(status))

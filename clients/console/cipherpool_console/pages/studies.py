@@ -10,7 +10,7 @@ from fastapi import Path as InPath
 from cipherpool import Budgets, ReadSettings, Report, check
 from cipherpool_console.desk import AtDesk, Desk, Reply, Text, Upload, download
 from cipherpool_core.api.messages import StudySummary
-from cipherpool_core.errors import CipherpoolError, NotFoundError
+from cipherpool_core.errors import CipherpoolError, NotFoundError, ParkedError
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.protocols.select.catalogue import TITLE
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
@@ -59,14 +59,19 @@ def one(desk: AtDesk, study_id: StudyId) -> Response:
         asked = client.explain(study_id, question=waiting[0]) if waiting else None
     except CipherpoolError:  # A question that cannot be answered must not hide the study.
         asked = None
+    try:
+        explanation = client.explain(study_id)
+    except ParkedError:
+        explanation = None
     return desk.page(
         "study",
         state=state,
+        stage=state.detail.removesuffix("".join(f". {holdup}" for holdup in state.holdups)),
         study=study,
         is_study=study.protocol not in NOT_STUDIES,
         options=study.model_extra or {},
         custodians=[card.operator for card in state.cards if card.role == HOLDER],
-        explanation=client.explain(study_id),
+        explanation=explanation,
         question=waiting[0] if waiting else None,
         asked=asked,
         confirmed=confirmed(desk),

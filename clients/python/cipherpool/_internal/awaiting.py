@@ -13,6 +13,7 @@ from cipherpool._internal.result import Result
 from cipherpool._internal.state import StudyLog
 from cipherpool_core.errors import StateError, StudyFailedError
 from cipherpool_core.protocols.prefhe.custody import COMPLAINT
+from cipherpool_core.runtime.lifecycle import check_opens
 from cipherpool_core.runtime.protocol import OPEN, Status
 from cipherpool_core.runtime.series import Series
 
@@ -28,6 +29,7 @@ def result(
 ) -> Result:
     """`wait` is for other people. The servers are waited for unasked."""
     scope = log.scope
+    check_opens(scope, log.progress)
     if question is not None or scope.takes_questions:
         return _of_question(log, player, question, wait)
     if scope.rounds:

@@ -22,7 +22,7 @@ from cipherpool._internal.attesting import verifier_for
 from cipherpool._internal.budgets import Budgets
 from cipherpool._internal.home import Home, Passphrase, Profile
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
-from cipherpool._internal.player import Player
+from cipherpool._internal.player import SERVER_WAIT, Player
 from cipherpool._internal.result import Result
 from cipherpool._internal.state import Asked, Event, StudyLog, StudyState
 from cipherpool._internal.transport import CaLike
@@ -38,7 +38,7 @@ from cipherpool_core.errors import (
     UnavailableError,
     VerificationError,
 )
-from cipherpool_core.identity import MEMBER, Card, checked_name
+from cipherpool_core.identity import MEMBER, Card, checked_name, fingerprint_bytes, fingerprint_text
 from cipherpool_core.login import Invite
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.audit import Audit
@@ -179,6 +179,11 @@ class Client:
         """Shuts a key out at once, and frees its name."""
         self._session.call(op.REVOKE, m.RevokeRequest(name=checked_name(name)))
 
+    def reinstate(self, name: str, fingerprint: str) -> None:
+        """Lets a key that was revoked by mistake in again, so that its studies go on. Never do so for a stolen one."""
+        fingerprint = fingerprint_text(fingerprint_bytes(fingerprint))
+        self._session.call(op.REINSTATE, m.ReinstateRequest(name=checked_name(name), fingerprint=fingerprint))
+
     def identities(self) -> list[Card]:
         """The gateway's word on who is enrolled. Confirm a fingerprint with its owner before you trust it."""
         return self._session.call(op.LIST_IDENTITIES, m.Empty()).cards
@@ -259,12 +264,14 @@ class Client:
             )
         elif self.name not in log.progress.approved:
             log.expect("approve", *OPEN)
+            log.scope.admit()
             if (enclave := log.scope.enclave) and enclave.policy.simulated and not self._verifier.simulate:
                 raise TrustError(str(self._verifier.obstacle(enclave.policy)))
             self._check_trust(log.scope)
             for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
                 self._player(log).run(step)
-            log.tell(lifecycle.APPROVAL)
+            log.say(lifecycle.APPROVAL(lifecycle.Approval()))
+            log.refresh()
         return log.state()
 
     def contribute(
@@ -296,6 +303,7 @@ class Client:
         if self.name not in log.progress.approved and log.progress.status in OPEN:
             raise StateError("You have not approved this study.", f"Run: cipherpool study approve {scope.id[:12]}")
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
+        log.await_servers(max(wait, SERVER_WAIT))
         log.expect("contribute to", Status.COLLECTING)
         lifecycle.check_revisable(log.progress)
         recurring.check_round(log, round)
@@ -313,6 +321,7 @@ class Client:
         if not (log.scope.rounds and log.scope.holds(self.name, PARTY) and self.name in log.progress.approved):
             raise StateError("Enrolment is for a party of a study under prefhe-aes, once it has approved.")
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
+        log.await_servers(max(wait, SERVER_WAIT))
         log.expect("enrol in", Status.COLLECTING)
         self._player(log).run(steps.steps_of(log.scope, self.name, Status.COLLECTING)[0], progress=progress)
         return log.state()
@@ -329,7 +338,8 @@ class Client:
 
         It debits a budget as `contribute` does, for sending each row once.
         """
-        scope = self._scope(study_id)
+        scope = (log := self._open(study_id)).scope
+        log.await_servers(SERVER_WAIT)
         code = self._session.call(op.GET_TOKEN, m.StudyRequest(scope=scope.id)).code
         if SubmissionToken.parse(code).scope != scope.id:
             raise VerificationError("The gateway gave the token of another study.")

@@ -16,7 +16,6 @@ from cipherpool._internal.sharing import PREFIX, SecretRequest, SharedSecret
 from cipherpool._internal.state import StudyLog
 from cipherpool_core import shamir
 from cipherpool_core.api import operations as op
-from cipherpool_core.api.messages import MAX_WAIT
 from cipherpool_core.api.session import Session
 from cipherpool_core.errors import (
     CipherpoolError,
@@ -301,7 +300,7 @@ class Secrets:
         while (asked := secret.describe(message, request)).status == "waiting" and time.monotonic() < until:
             if secret.log.progress.status.ended:
                 raise StateError(f"{secret.name} has been refreshed or dropped since.")
-            secret.log.refresh(max(0, min(until - time.monotonic(), MAX_WAIT)))
+            secret.log.refresh(max(0, until - time.monotonic()))
         return asked
 
     def _decide(self, request_id: str, approved: bool, reason: str) -> SecretRequest:

@@ -1,6 +1,7 @@
 """A sender of reports to an open collection. It has no identity, only the study's submission token."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, Union
 
 from pydantic import ValidationError
@@ -15,7 +16,7 @@ from cipherpool_core.api.operations import Operation, Reply, Request
 from cipherpool_core.api.problems import malformed
 from cipherpool_core.api.session import CALL_TIMEOUT, persist
 from cipherpool_core.errors import CipherpoolError, VerificationError
-from cipherpool_core.runtime import steps
+from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.explain import Explanation, explain
 from cipherpool_core.runtime.scope import open_scope
 from cipherpool_core.runtime.series import SubmissionToken
@@ -89,6 +90,10 @@ class Device:
         self._scope = scope = open_scope(collection.study, self._token.scope)
         if scope.series is None:
             raise VerificationError("The token's study is not an open collection.")
+        progress = lifecycle.Progress()
+        for approval in collection.approvals:
+            progress = lifecycle.advance(scope, progress, approval, datetime.now(timezone.utc))
+        scope.check_opens(replan=not set(scope.study.parties) <= set(progress.replanned))
         self._series, kind = scope.series, scope.series.keys
         parcels = [
             (posting.envelope, posting.body) for posting in collection.keys if posting.envelope.kind == kind.name

@@ -24,9 +24,10 @@ from cipherpool_core.errors import (
 )
 from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.protocols.outsourced import messages as m
+from cipherpool_core.protocols.outsourced.admission import formulate
 from cipherpool_core.protocols.outsourced.inquiry import Errand, Inquiry
 from cipherpool_core.protocols.outsourced.owner import encrypt_rows
-from cipherpool_core.protocols.outsourced.storage import Contents
+from cipherpool_core.protocols.outsourced.storage import Contents, Storage
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.lifecycle import CANCEL, MAX_REVISIONS, REFUSAL, Note
 from cipherpool_core.runtime.protocol import Kind
@@ -42,8 +43,12 @@ _STALE = 24 * 3600
 class Holding:
     def __init__(self, session: Session, home: Home, log: StudyLog) -> None:
         self._session, self._home, self.log = session, home, log
-        self.id, self.name, self._owner = log.scope.id, log.scope.plan.table, session.card.name
-        self._storage = m.storage_of(log.scope)
+        self.id, self.name, self._owner = log.scope.id, m.table_name(log.scope), session.card.name
+
+    @property
+    def _storage(self) -> Storage:
+        """Not needed to drop the table, which its owner can do under any release."""
+        return m.storage_of(self.log.scope)
 
     @property
     def filled(self) -> bool:
@@ -102,9 +107,10 @@ class Holding:
         return self.log.scope.asking(sql, f"the table {self.name}")
 
     def ask(self, terms: Terms, progress: OnProgress | None) -> Result:
+        asked = formulate(terms)
         self._check_current()
         (key,) = self._of(m.TABLE_KEY)
-        inquiry = Inquiry(terms.parameters, self.contents(), self.log.read(key, m.TABLE_KEY).load(self._storage))
+        inquiry = Inquiry(self._storage, asked, self.contents(), self.log.read(key, m.TABLE_KEY).load(self._storage))
         report, errands = stage(progress, "Asking"), deque(inquiry.errands)
         away: deque[tuple[Errand, list[int]]] = deque()
         unsettled = {x.envelope.part for x in self._of(m.QUERY) if x.received < time.time() - _STALE}
@@ -121,7 +127,7 @@ class Holding:
         finally:
             with suppress(CipherpoolError):
                 self._settle(list(unsettled), unsettled)
-        return Result.of(terms.parameters.plan.decode(inquiry.totals()), (self._owner,), ())
+        return Result.of(asked.plan.decode(inquiry.totals()), (self._owner,), ())
 
     def _send(self, query: m.Query, unsettled: set[int], tries: int = 3) -> int:
         """Its number is drawn at random, so that several commands can ask at once."""

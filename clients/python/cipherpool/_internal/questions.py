@@ -1,11 +1,15 @@
 """Questions to a study's records: asking one, and approving one."""
 
+from cipherpool._internal.holdups import releases_text
 from cipherpool._internal.state import StudyLog
-from cipherpool_core.errors import ForbiddenError, InputError, VerificationError
+from cipherpool_core.errors import ForbiddenError, InputError, LimitError, VerificationError
+from cipherpool_core.release import FIRST_RELEASE
 from cipherpool_core.runtime.lifecycle import CONSENT, QUESTION, Question
 from cipherpool_core.runtime.protocol import RECIPIENT
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.runtime.terms import Terms, admit
+
+_FIRST_MAX_QUERY = 20_000
 
 
 def check_taken(scope: Scope) -> None:
@@ -17,7 +21,18 @@ def check_taken(scope: Scope) -> None:
 
 def terms_of(scope: Scope, number: int, sql: str) -> Terms:
     check_taken(scope)
-    return scope.asking(sql, f"question {number}")
+    return _admitted(scope.asking(sql, f"question {number}"))
+
+
+def _admitted(terms: Terms) -> Terms:
+    return admit(terms.study, terms.seats)
+
+
+def _check_length(log: StudyLog, sql: str) -> None:
+    """A server of the first release would give the whole study up at a question that it cannot take."""
+    if len(sql) > _FIRST_MAX_QUERY and FIRST_RELEASE in (releases := log.releases()).values():
+        problem = f"Release {FIRST_RELEASE} takes questions of at most {_FIRST_MAX_QUERY:,} characters"
+        raise LimitError(f"{problem}: {releases_text(releases)}.", "Shorten it, or have them upgrade.")
 
 
 def ask(log: StudyLog, name: str, sql: str | None) -> int:
@@ -25,7 +40,8 @@ def ask(log: StudyLog, name: str, sql: str | None) -> int:
     if not log.scope.holds(name, RECIPIENT):
         raise ForbiddenError(f"{name} is not a recipient of this study.")
     text, round = (log.scope.study.query if sql is None else sql).strip(), log.progress.asked
-    log.scope.asking(text)
+    _admitted(log.scope.asking(text))
+    _check_length(log, text)
     log.say(QUESTION(Question(sql=text)), round=round)
     log.refresh()
     if name in log.progress.counted:

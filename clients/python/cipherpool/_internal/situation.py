@@ -1,8 +1,9 @@
 """In words, what a study is waiting for, or why it ended."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from cipherpool._internal.holdups import Holdup, releases_text
 from cipherpool_core.runtime.lifecycle import CANCEL, FAILURE, VETO
 from cipherpool_core.runtime.protocol import Status
 from cipherpool_core.text import counted, duration, listing
@@ -11,12 +12,20 @@ if TYPE_CHECKING:
     from cipherpool._internal.state import StudyLog
 
 _MOST_NAMES = 10
+_AT_WORK = "the servers are at work"
 
 
-def describe(log: "StudyLog") -> str:
-    scope, progress = log.scope, log.progress
-    if progress.status.ended:
+def describe(log: "StudyLog", holdups: Sequence[Holdup], releases: Mapping[str, str]) -> str:
+    if log.progress.status is Status.FAILED and len(set(releases.values())) > 1:
+        return f"{_ended(log).rstrip('.')}. Its participants' releases differ: {releases_text(releases)}"
+    if log.progress.status.ended:
         return _ended(log)
+    stage = _stage(log)
+    return ". ".join(["it is held up" if holdups and stage == _AT_WORK else stage, *map(str, holdups)])
+
+
+def _stage(log: "StudyLog") -> str:
+    scope, progress = log.scope, log.progress
     if progress.status is Status.PROPOSED:
         needed = dict.fromkeys([*scope.study.parties, *scope.protocol.must_approve(scope)])
         return f"waiting for approval from {_absent(needed, progress.approved)}"
@@ -61,7 +70,7 @@ def _evaluating(log: "StudyLog") -> str:
     if undecided := log.undecided_custodians():
         others = listing(undecided, "or", most=_MOST_NAMES)
         return f"the servers are at work. If a holder is down or wrong, {others} can approve too"
-    return "the servers are at work"
+    return _AT_WORK
 
 
 def _ended(log: "StudyLog") -> str:

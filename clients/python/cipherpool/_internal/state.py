@@ -4,22 +4,35 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any, Literal
 
-from cipherpool._internal import situation
-from cipherpool_core.api.messages import MAX_WAIT
-from cipherpool_core.api.session import Session
-from cipherpool_core.errors import InputError, NotFoundError, StateError, StudyFailedError, VerificationError
+from cipherpool._internal import holdups, situation
+from cipherpool._internal.holdups import Holdup
+from cipherpool_core.api.messages import PARKED, Standing
+from cipherpool_core.api.session import Session, waiting
+from cipherpool_core.errors import (
+    InputError,
+    NotFoundError,
+    ParkedError,
+    StateError,
+    StudyFailedError,
+    UnavailableError,
+    VerificationError,
+)
 from cipherpool_core.identity import Card
+from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.lifecycle import PROGRESS, QUESTION, Note, Progress
 from cipherpool_core.runtime.protocol import Body, Draft, Kind, Status, Step
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.study import Study
-from cipherpool_core.text import counted
+from cipherpool_core.text import counted, listing
+
+_LOOK_SECONDS = 3.0
+"""How often a wait asks what the study is held up by."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,12 @@ class StudyState:
     round: int | None = None
     """In a study with several `rounds`, the one that is open, counted from 1."""
 
+    holdups: tuple[Holdup, ...] = ()
+    """The servers and keys that keep it from going on. `detail` tells of them too."""
+
+    releases: dict[str, str] = field(default_factory=dict)
+    """The release that each participant last logged in with, as far as the gateway knows."""
+
     def __repr__(self) -> str:
         return f"StudyState({self.id[:12]}, {self.study.name!r}, {self.status})"
 
@@ -82,11 +101,18 @@ class StudyLog:
         self.messages: list[Message] = []
         self._rounds: dict[int, list[Message]] = defaultdict(list)
         self._addresses: set[object] = set()
+        self._looked, self._told = time.monotonic(), set[tuple[str, str]]()
         self.refresh()
 
     def refresh(self, wait: float = 0) -> None:
+        """With `wait`, it returns after a few seconds at most, and logs a warning for each new hold-up."""
+        if wait and time.monotonic() - self._looked >= _LOOK_SECONDS:
+            self._looked, found = time.monotonic(), self._standing()[0]
+            for holdup in (x for x in found if (x.name, x.cause) not in self._told):
+                waiting.warning("Waiting: %s", holdup)
+            self._told = {(holdup.name, holdup.cause) for holdup in found}
         after = self.messages[-1].sequence if self.messages else 0
-        for message in self._session.fetch(self.scope.id, after, wait, brief=self._brief):
+        for message in self._session.fetch(self.scope.id, after, min(wait, _LOOK_SECONDS), brief=self._brief):
             envelope = message.envelope
             if envelope.fields in self._addresses:
                 raise VerificationError(f"The gateway's log holds the {envelope} twice.")
@@ -165,7 +191,7 @@ class StudyLog:
     def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         until = time.monotonic() + seconds
         while condition() and not self.progress.status.ended and (left := until - time.monotonic()) > 0:
-            self.refresh(min(left, MAX_WAIT))
+            self.refresh(left)
 
     @property
     def opening_step(self) -> Step:
@@ -210,19 +236,48 @@ class StudyLog:
         mine = (m for m in self.messages if m.envelope.kind == kind.name and m.envelope.to in ("", self.me))
         return {m.envelope.sender: m for m in mine if part in (None, m.envelope.part)}
 
+    def await_servers(self, seconds: float) -> None:
+        """Before a contribution: raises if a role cannot open the study.
+
+        A server of another release might not, so the first contribution waits until each such has read the study.
+        """
+        until, pause = time.monotonic() + seconds, 0.1
+        while not self.progress.status.ended:
+            standings = self._session.standings(self.scope.id)
+            found, releases = self._standing(standings)
+            if parked := next((holdup for holdup in found if holdup.cause == PARKED), None):
+                raise ParkedError(f"Nothing was sent. {parked.problem}.", f"{parked.advice}.")
+            unread = [x.name for x in standings if x.behind and x.release != RELEASE]
+            if self.progress.counted or not unread:
+                return
+            if time.monotonic() > until:
+                problem = f"Nothing was sent, since {listing(unread)} has yet to take the study up."
+                raise UnavailableError(problem, f"The releases differ: {holdups.releases_text(releases)}.")
+            self.refresh(pause := 2 * min(pause, _LOOK_SECONDS))
+
+    def releases(self) -> dict[str, str]:
+        return self._standing()[1]
+
+    def _standing(self, standings: list[Standing] | None = None) -> tuple[tuple[Holdup, ...], dict[str, str]]:
+        standings = self._session.standings(self.scope.id) if standings is None else standings
+        releases = {x.name: x.release for x in standings if x.release and x.name in self.scope.cards}
+        releases[self.me] = RELEASE
+        return tuple(holdups.find(self.scope, self.progress, self.me, standings, releases)), releases
+
     def detail(self) -> str:
-        return situation.describe(self)
+        return situation.describe(self, *self._standing())
 
     def summary(self) -> str:
         return f"The study is {self.progress.status}: {self.detail()}"
 
     def state(self) -> StudyState:
         scope, progress = self.scope, self.progress
+        held_up, releases = self._standing()
         return StudyState(
             id=scope.id,
             study=scope.study,
             status=progress.status,
-            detail=self.detail(),
+            detail=situation.describe(self, held_up, releases),
             proposer=scope.proposer,
             cards=tuple(scope.cards.values()),
             approved=progress.approved,
@@ -231,6 +286,8 @@ class StudyLog:
             questions=tuple(map(self.question, range(progress.asked))),
             cleared=tuple(scope.custodians[holder] for holder in progress.cleared),
             round=progress.round + 1 if scope.rounds > 1 and progress.status is Status.COLLECTING else None,
+            holdups=held_up,
+            releases=releases,
         )
 
     def _event(self, message: Message) -> Event:

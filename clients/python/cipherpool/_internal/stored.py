@@ -16,6 +16,7 @@ from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, S
 from cipherpool_core.plan.expression import Refusal
 from cipherpool_core.plan.sources import table_named_in
 from cipherpool_core.protocols.outsourced import OUTSOURCED
+from cipherpool_core.protocols.outsourced.admission import formulate
 from cipherpool_core.protocols.outsourced.messages import storage_of
 from cipherpool_core.runtime.explain import Explanation, explain
 from cipherpool_core.runtime.protocol import OPEN, Status
@@ -144,7 +145,8 @@ class Tables:
 
     def explain(self, sql: str) -> Explanation:
         """What the servers would see of a question, and what its answer rests on."""
-        return explain(self._asked(sql).terms_for(sql))
+        formulate(terms := self._asked(sql).terms_for(sql))
+        return explain(terms)
 
     def list(self) -> builtins.list[StoredTable]:
         found: dict[str, StoredTable] = {}

@@ -5,7 +5,7 @@ from functools import partial
 from cipherpool_core import bfv
 from cipherpool_core.plan.compiler import compile_plan
 from cipherpool_core.protocols.outsourced import evaluator, messages, owner
-from cipherpool_core.protocols.outsourced.admission import admit, explain
+from cipherpool_core.protocols.outsourced.admission import Options, admit, agreed, derive, explain
 from cipherpool_core.runtime.protocol import Protocol
 
 OUTSOURCED = Protocol(
@@ -15,6 +15,9 @@ OUTSOURCED = Protocol(
     steps=(owner.make_table_key, evaluator.accept_table, owner.encrypt_rows, evaluator.answer_query),
     admit=admit,
     explain=explain,
+    options=Options,
+    derive=derive,
+    agreed=agreed,
     check_party=lambda: bfv.context(bfv.PRIMES[0], bfv.STORED),
     compile=partial(compile_plan, own_rows=True),
     by_row=True,

@@ -1,6 +1,6 @@
 """Which tables and questions the protocol takes, and what it tells their owner."""
 
-from collections.abc import Sequence
+from dataclasses import astuple
 
 from pydantic import Field
 
@@ -8,10 +8,10 @@ from cipherpool_core import bfv
 from cipherpool_core.plan import stored
 from cipherpool_core.plan.compiler import about_the_query
 from cipherpool_core.plan.plan import Plan
-from cipherpool_core.protocols.outsourced.messages import MAX_WIRES, Parameters, storage_of
+from cipherpool_core.protocols.outsourced.messages import MAX_WIRES, Formulation, storage_of, table_name
 from cipherpool_core.protocols.outsourced.storage import PAGE_ROWS, Storage
 from cipherpool_core.runtime.protocol import Account
-from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study, Table
 from cipherpool_core.text import counted
 
@@ -43,18 +43,12 @@ def _check_shape(study: Study, plan: Plan) -> None:
             raise study.error(("tables", plan.table, "columns", name), "a stored table cannot hold a text key", hint)
 
 
-def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
-    given, table = study.options(Options).max_bits, study.tables[plan.table]
-    _check_shape(study, plan)
-    wires = tuple(stored.wires_of(table))
-    if len(wires) > MAX_WIRES:
-        raise study.error(
-            ("tables", plan.table, "columns"),
-            f"the table would be stored as {len(wires):,} vectors, and the limit is {MAX_WIRES}",
-            "A number takes two, and a category one for each value and one more.",
-        )
+def formulate(terms: Terms) -> Formulation:
+    """Turns the terms' query into formulas over the stored vectors, or refuses it. It asks nothing of the table."""
+    study, given = terms.study, terms.options.max_bits
+    table = study.tables[terms.plan.table]
     with about_the_query(study):
-        plan = stored.narrowed(plan, table, given or _for_two_columns(table))
+        plan = stored.narrowed(terms.plan, table, given or _for_two_columns(table))
         formulas = tuple(stored.formulas(plan, table))
     needed = stored.bits_of(formulas)
     if needed > (given or MOST_BITS):
@@ -63,8 +57,31 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
             f"a value could need {needed} bits, and the limit is {given or MOST_BITS}",
             f"Store the table with max_bits of {needed} or more." if needed <= MOST_BITS else None,
         )
-    storage = Storage(wires, given or max(needed, _for_two_columns(table)), len(seats) + 1)
-    return Parameters(storage, plan, formulas)
+    return Formulation(plan, formulas)
+
+
+def derive(terms: Terms) -> Storage:
+    """A table that has been stored is the only one of its study and states `max_bits`, so this needs no planner."""
+    table = terms.study.tables[table_name(terms)]
+    bits = terms.options.max_bits or max(stored.bits_of(formulate(terms).formulas), _for_two_columns(table))
+    return Storage(tuple(stored.wires_of(table)), bits, len(terms.seats) + 1)
+
+
+def agreed(terms: Terms) -> list[object]:
+    storage = storage_of(terms)
+    return [storage.wires, storage.stride, bfv.PRIMES[: storage.lanes], astuple(bfv.STORED), PAGE_ROWS]
+
+
+def admit(terms: Terms) -> None:
+    study, name = terms.study, terms.plan.table
+    _check_shape(study, terms.plan)
+    if (wires := len(stored.wires_of(study.tables[name]))) > MAX_WIRES:
+        raise study.error(
+            ("tables", name, "columns"),
+            f"the table would be stored as {wires:,} vectors, and the limit is {MAX_WIRES}",
+            "A number takes two, and a category one for each value and one more.",
+        )
+    formulate(terms)
 
 
 def explain(terms: Terms) -> Account:

@@ -9,8 +9,8 @@ import numpy as np
 from cipherpool_core import bfv, lanes
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.stored import MAX_DEGREE, PRESENT, Factor, Formula, Term
-from cipherpool_core.protocols.outsourced.messages import MAX_OUTPUTS, Answer, Parameters, Query
-from cipherpool_core.protocols.outsourced.storage import MAX_PAGES, Contents, Page, checks, lanes_for, pages_of
+from cipherpool_core.protocols.outsourced.messages import MAX_OUTPUTS, Answer, Formulation, Query
+from cipherpool_core.protocols.outsourced.storage import MAX_PAGES, Contents, Page, Storage, checks, lanes_for, pages_of
 
 _PIECES = 128
 _PRODUCTS = 2000
@@ -58,8 +58,8 @@ def _on_checks(query: Query, values: bfv.Slots) -> bfv.Slots:
 
 
 class Inquiry:
-    def __init__(self, parameters: Parameters, contents: Contents, keys: Sequence[bfv.SecretKey]) -> None:
-        self._storage, self._plan, self._formulas = parameters.storage, parameters.plan, parameters.formulas
+    def __init__(self, storage: Storage, asked: Formulation, contents: Contents, keys: Sequence[bfv.SecretKey]) -> None:
+        self._storage, self._plan, self._formulas = storage, asked.plan, asked.formulas
         self._keys, self._rows = keys, contents.rows
         self._totalled = self._plan.listing is None
         self._found: list[list[int]] = [[] for _ in self._formulas]

@@ -24,17 +24,23 @@ _STORED = (Status.COLLECTING,)
 
 
 @dataclass(frozen=True)
-class Parameters:
-    storage: Storage
+class Formulation:
+    """A query to the table."""
+
     plan: Plan
-    """The study's own, with the cells that the evaluator lists."""
+    """With the cells that the evaluator lists."""
 
     formulas: tuple[Formula, ...]
 
 
 def storage_of(terms: Terms) -> Storage:
-    parameters: Parameters = terms.parameters
-    return parameters.storage
+    storage: Storage = terms.parameters
+    return storage
+
+
+def table_name(terms: Terms) -> str:
+    first, *others = terms.study.tables
+    return terms.plan.table if others else first
 
 
 class TableKey(Record):

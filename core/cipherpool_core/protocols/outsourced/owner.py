@@ -17,6 +17,7 @@ from cipherpool_core.protocols.outsourced.messages import (
     Piece,
     TableKey,
     storage_of,
+    table_name,
 )
 from cipherpool_core.protocols.outsourced.storage import Contents, Page, Segment, checks, pages_of
 from cipherpool_core.runtime.lifecycle import MAX_REVISIONS
@@ -57,7 +58,7 @@ def encrypt_rows(turn: Turn) -> Outcome:
     storage, batches = storage_of(turn.scope), turn.rows.batches
     before = turn.one(CONTENTS) if turn.progress.counted else Contents()
     segment = Segment(first=turn.part, rows=sum(map(len, batches)), nonce=secrets.token_bytes(32))
-    if before.rows + segment.rows > (most := turn.scope.plan.circuit.max_rows):
+    if before.rows + segment.rows > (most := turn.scope.study.tables[table_name(turn.scope)].max_rows):
         raise LimitError(
             f"The table has {counted(before.rows, 'row')}, and {segment.rows:,} more would pass max_rows, {most:,}."
         )

@@ -15,7 +15,7 @@ from cipherpool_core.protocols.prefhe import (
     recipient,
     stages,
 )
-from cipherpool_core.protocols.prefhe.admission import Options, admit, explain, must_approve
+from cipherpool_core.protocols.prefhe.admission import Options, admit, agreed, derive, explain, implied, must_approve
 from cipherpool_core.runtime.protocol import Protocol
 
 PREFHE = Protocol(
@@ -55,6 +55,10 @@ PREFHE = Protocol(
     ),
     admit=admit,
     explain=explain,
+    options=Options,
+    implied=implied,
+    derive=derive,
+    agreed=agreed,
     must_approve=must_approve,
     noise=lambda terms: terms.parameters.noise,
     custody=lambda study: study.options(Options).custody,

@@ -12,6 +12,7 @@ from cipherpool_core.protocols.prefhe.messages import (
     Parameters,
     Release,
     is_staged,
+    layout_of,
     quotas_of,
     schedule_of,
     upload_bytes,
@@ -23,6 +24,7 @@ from cipherpool_core.runtime.protocol import HOLDER, Account
 from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.custody import Custody
+from cipherpool_core.study.document import Path
 from cipherpool_core.text import counted, listing, size
 
 MAX_STEP_BYTES = 2_000_000_000
@@ -68,21 +70,32 @@ def check_reencryption(study: Study, release: Release, exposed: Sequence[Seat]) 
             )
 
 
-def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
-    check_apart(study, seats)
-    return derive(study, plan, study.options(Options), [seat for seat in seats if seat.role != HOLDER])
+def implied(study: Study) -> dict[Path, object]:
+    return {("release",): "masked"}
 
 
-def derive(study: Study, plan: Plan, options: Options, exposed: Sequence[Seat]) -> Parameters:
-    """The operators of the `exposed` servers can read their memory."""
-    release = options.release
-    check_reencryption(study, release, exposed)
-    _check_operators(study, plan, exposed)
-    _check_custody(study, options)
+def derive(terms: Terms) -> Parameters:
+    plan = terms.plan
     noise = Noise(plan.budget, plan.budget.scales, draws=2) if plan.budget else None
-    layout = Schedule(plan.program) if plan.program else Layout(plan.circuit, len(study.parties), noise)
-    _check_size(study, plan, layout, release)
-    return Parameters(release, layout, noise)
+    return Parameters(Schedule(plan.program) if plan.program else Layout(plan.circuit, len(plan.parties), noise), noise)
+
+
+def agreed(terms: Terms) -> list[object]:
+    return [terms.options.release, layout_of(terms).description()]
+
+
+def admit(terms: Terms) -> None:
+    check_apart(terms.study, terms.seats)
+    admit_exposed(terms, [seat for seat in terms.seats if seat.role != HOLDER])
+
+
+def admit_exposed(terms: Terms, exposed: Sequence[Seat]) -> None:
+    """The rules that hold with or without an enclave. The operators of the `exposed` servers can read their memory."""
+    study, release = terms.study, terms.options.release
+    check_reencryption(study, release, exposed)
+    _check_operators(study, terms.plan, exposed)
+    _check_custody(study, terms.options)
+    _check_size(study, terms.plan, layout_of(terms), release)
 
 
 def _check_custody(study: Study, options: Options) -> None:
@@ -146,7 +159,7 @@ def _check_size(study: Study, plan: Plan, layout: Pages, release: Release) -> No
 
 def must_approve(terms: Terms) -> Sequence[str]:
     """A recipient sends its key when it approves."""
-    return terms.study.named_recipients or () if terms.parameters.release == "reencrypt" else ()
+    return terms.study.named_recipients or () if terms.options.release == "reencrypt" else ()
 
 
 def evaluator_conditions(terms: Terms) -> list[str]:
@@ -154,7 +167,7 @@ def evaluator_conditions(terms: Terms) -> list[str]:
     conditions = [
         "The evaluator must follow the plan. If it departs from it in league with a recipient, that "
         "recipient can learn any party's input: the key server cannot tell what it decrypts."
-        if terms.parameters.release == "masked"
+        if terms.options.release == "masked"
         else "No recipient may collude with the evaluator, or read its memory: a re-encryption key and the "
         "recipient's own key together open every party's input.",
         "No party that is a recipient, or in league with one, may read the evaluator's key and the gateway's "
@@ -197,7 +210,7 @@ def account(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], mo
     warnings = [*warnings, *unknown_operators(terms)]
     ending = (
         "The key server decrypts the result once, under a mask that only the recipients can remove."
-        if terms.parameters.release == "masked"
+        if terms.options.release == "masked"
         else "The result is then re-encrypted to each recipient."
     )
     upload = upload_bytes(terms) + PSEUDONYM_BYTES * max(quotas_of(terms).values(), default=0)

@@ -8,7 +8,7 @@ derive: noise overflow, corruption or a wrong set of contributions then gives an
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -71,6 +71,11 @@ class Pages(ABC):
     def unpack(self, plaintexts: Sequence[bfv.Slots], scope: str, counted: Mapping[str, int]) -> list[int]:
         """The totals, with 0 or 1 for each zero test."""
 
+    def description(self) -> list[object]:
+        """Its part of the study's digest."""
+        pages = [(page.lane, page.used) for page in self.pages]
+        return [bfv.PRIMES[: self.lanes], list(map(astuple, self.suites)), CHECKS, pages]
+
     @property
     def lanes(self) -> int:
         return len(self.suites)
@@ -129,6 +134,9 @@ class Layout(Pages):
     @cached_property
     def zero_tests(self) -> np.typing.NDArray[np.bool_]:
         return np.tile([slot.zero_test for slot in self.circuit.group_slots], self.circuit.groups)
+
+    def description(self) -> list[object]:
+        return [*super().description(), self.widths]
 
     def upload_bytes(self, party: str) -> int:
         return self.result_bytes

@@ -24,7 +24,6 @@ Release = Literal["masked", "reencrypt"]
 
 @dataclass(frozen=True)
 class Parameters:
-    release: Release
     layout: Pages
     noise: Noise | None
 
@@ -117,7 +116,7 @@ class ReKeys(Record):
 
 
 def _under(release: Release) -> Callable[[Terms], bool]:
-    return lambda terms: bool(terms.parameters.release == release)
+    return lambda terms: bool(terms.options.release == release)
 
 
 def _slices(terms: Terms) -> int:

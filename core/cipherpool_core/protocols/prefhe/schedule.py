@@ -10,7 +10,7 @@ holds an additive share. Moving and adding is then free, and each layer of produ
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -163,6 +163,14 @@ class Schedule(Pages):
         places = [(lane, used) for lane, sheets in enumerate(self.results) for sheet in sheets for used in sheet.used]
         everything, suites = np.arange(ROOM), self.suites
         return [Page(number, lane, everything[:used], suites[lane]) for number, (lane, used) in enumerate(places)]
+
+    def description(self) -> list[object]:
+        def numbers(bundles: Iterable[Bundle]) -> list[list[int]]:
+            return [[node.number for node in bundle] for bundle in bundles]
+
+        sheets = [numbers(sheet.nodes for sheet in (*lane.front, *lane.layers)) for lane in self.by_lane]
+        uploads = [{party: numbers(own) for party, own in lane.uploads.items()} for lane in self.by_lane]
+        return [*super().description(), self.direct, self._widths, sheets, uploads]
 
     def upload_bytes(self, party: str) -> int:
         return sum(x.suite.ciphertext_bytes * sum(map(pages_for, x.uploads.get(party, ()))) for x in self.by_lane)

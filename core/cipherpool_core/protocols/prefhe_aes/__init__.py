@@ -2,7 +2,7 @@
 
 from cipherpool_core.protocols.prefhe import PREFHE
 from cipherpool_core.protocols.prefhe_aes import evaluator, keyserver, members, messages
-from cipherpool_core.protocols.prefhe_aes.admission import admit, explain
+from cipherpool_core.protocols.prefhe_aes.admission import Options, admit, agreed, derive, explain, implied
 from cipherpool_core.protocols.prefhe_aes.characters import ROUNDS
 from cipherpool_core.runtime.protocol import Protocol
 
@@ -19,8 +19,12 @@ PREFHE_AES = Protocol(
     ),
     admit=admit,
     explain=explain,
+    options=Options,
+    implied=implied,
+    derive=derive,
+    agreed=agreed,
     must_approve=lambda terms: terms.study.recipients if messages.RESULT.used(terms) else (),
     check_party=PREFHE.check_party,
-    rounds=lambda terms: messages.parameters_of(terms).rounds,
+    rounds=lambda terms: terms.options.rounds,
     stages=ROUNDS,
 )

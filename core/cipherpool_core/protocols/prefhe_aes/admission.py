@@ -1,23 +1,23 @@
 """Which studies PREFHE-AES takes, what they cost, and whether that pays."""
 
-from collections.abc import Sequence
+from dataclasses import astuple
 
 from pydantic import Field
 
 from cipherpool_core import deep_bfv
 from cipherpool_core.plan.expression import Refusal
-from cipherpool_core.plan.plan import Plan
 from cipherpool_core.protocols.prefhe import admission
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.messages import Release
 from cipherpool_core.protocols.prefhe.schedule import Schedule
 from cipherpool_core.protocols.prefhe_aes.circuit import Grid
-from cipherpool_core.protocols.prefhe_aes.encoding import Encoding, Sums
+from cipherpool_core.protocols.prefhe_aes.encoding import CHECKS, Encoding, Sums
 from cipherpool_core.protocols.prefhe_aes.messages import Parameters, enrolment_bytes, parameters_of, upload_bytes
 from cipherpool_core.protocols.prefhe_aes.products import Products
 from cipherpool_core.runtime.protocol import Account
-from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study
+from cipherpool_core.study.document import Path
 from cipherpool_core.text import counted, size
 
 MAX_BATCHES = 8
@@ -36,12 +36,28 @@ class Options(Section):
     rounds: int = Field(1, ge=1, le=MAX_ROUNDS)
 
 
-def _encoding(study: Study, plan: Plan, grid: Grid) -> Encoding:
-    encoding = Products(plan, grid) if plan.program else Sums(plan, grid)
-    room = 16 * grid.blocks * MAX_BATCHES
+def implied(study: Study) -> dict[Path, object]:
+    return admission.implied(study) | {("rounds",): 1}
+
+
+def derive(terms: Terms) -> Parameters:
+    suite, encoding = deep_bfv.DEEP, Products if terms.plan.program else Sums
+    return Parameters(
+        terms.options.release, terms.options.rounds, suite, encoding(terms.plan, Grid(suite.ring, suite.prime))
+    )
+
+
+def agreed(terms: Terms) -> list[object]:
+    own = parameters_of(terms)
+    seating = own.encoding.seating
+    return [own.release, own.rounds, astuple(own.suite), CHECKS, own.encoding.outputs, seating.lengths, seating.run]
+
+
+def _check_size(study: Study, encoding: Encoding) -> None:
+    room = 16 * encoding.grid.blocks * MAX_BATCHES
     try:
         if max(encoding.seating.lengths.values()) <= room and len(encoding.seating.batches) <= MAX_BATCHES:
-            return encoding
+            return
     except Refusal as refusal:
         raise study.error(("query",), refusal.message, refusal.hint) from None
     raise study.error(
@@ -51,8 +67,8 @@ def _encoding(study: Study, plan: Plan, grid: Grid) -> Encoding:
     )
 
 
-def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
-    options, suite = study.options(Options), deep_bfv.DEEP
+def admit(terms: Terms) -> None:
+    study, options, seats, suite = terms.study, terms.options, terms.seats, deep_bfv.DEEP
     admission.check_apart(study, seats)
     admission.check_reencryption(study, options.release, seats)
     if study.privacy:
@@ -62,7 +78,7 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
     if options.release == "reencrypt" and len(study.recipients) > MAX_REENCRYPTED:
         problem = f"each would need a key of {size(suite.switching_key_bytes)}, and the limit is {MAX_REENCRYPTED}"
         raise study.error(("recipients",), problem, "Use release: masked.")
-    return Parameters(options.release, options.rounds, suite, _encoding(study, plan, Grid(suite.ring, suite.prime)))
+    _check_size(study, parameters_of(terms).encoding)
 
 
 def _limbs(encoding: Encoding) -> list[str]:

@@ -83,7 +83,7 @@ class OutputSums(OfRound):
 
 
 def _under(release: Release) -> Callable[[Terms], bool]:
-    return lambda terms: parameters_of(terms).release == release
+    return lambda terms: bool(terms.options.release == release)
 
 
 def enrolment_bytes(terms: Terms) -> int:

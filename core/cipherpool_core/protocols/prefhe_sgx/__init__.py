@@ -6,7 +6,7 @@ The steps are those of `prefhe`. The runtime seals to the enclave's attested key
 from dataclasses import replace
 
 from cipherpool_core.protocols.prefhe import PREFHE
-from cipherpool_core.protocols.prefhe_sgx.admission import Options, admit, explain
+from cipherpool_core.protocols.prefhe_sgx.admission import Options, admit, agreed, enclave, explain, implied
 from cipherpool_core.protocols.prefhe_sgx.keyserver import adapt
 
 PREFHE_SGX = replace(
@@ -15,6 +15,9 @@ PREFHE_SGX = replace(
     steps=tuple(map(adapt, PREFHE.steps)),
     admit=admit,
     explain=explain,
+    options=Options,
+    implied=implied,
+    agreed=agreed,
     custody=lambda study: study.options(Options).custody,
-    enclave=lambda terms: terms.parameters.enclave,
+    enclave=enclave,
 )

@@ -1,17 +1,17 @@
 """Which studies an enclave takes, and what then rests on whom."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from cipherpool_core.attestation import SIMULATED, Policy
 from cipherpool_core.plan.plan import Plan
-from cipherpool_core.protocols.prefhe import admission, messages
+from cipherpool_core.protocols.prefhe import admission
 from cipherpool_core.protocols.prefhe.messages import EVALUATOR
 from cipherpool_core.runtime.protocol import HOLDER, Account, Enclave
 from cipherpool_core.runtime.terms import Seat, Terms
 from cipherpool_core.study import Study
 from cipherpool_core.study.custody import Custody
+from cipherpool_core.study.document import Path
 from cipherpool_core.text import counted, listing
 
 
@@ -20,9 +20,23 @@ class Options(admission.Options):
     evaluate: Literal["enclave", "evaluator"] | None = None
 
 
-@dataclass(frozen=True)
-class Parameters(messages.Parameters):
-    enclave: Enclave
+def implied(study: Study) -> dict[Path, object]:
+    return admission.implied(study) | {("enclave", "tcb"): ["UpToDate"], ("enclave", "simulated"): False}
+
+
+def _evaluates_inside(terms: Terms) -> bool:
+    """What `evaluate` means where it is left out is part of the signed format."""
+    keyserver, others = admission.sides(terms.seats)
+    interested = any(seat.operated_by(terms.study.members) for seat in (keyserver, *others))
+    return bool(terms.options.evaluate == "enclave" if terms.options.evaluate else interested)
+
+
+def enclave(terms: Terms) -> Enclave:
+    return Enclave(admission.sides(terms.seats)[0].name, terms.options.enclave, (EVALUATOR,) * _evaluates_inside(terms))
+
+
+def agreed(terms: Terms) -> list[object]:
+    return [*admission.agreed(terms), _evaluates_inside(terms)]
 
 
 def _overlap(custody: Custody) -> int:
@@ -47,10 +61,8 @@ def _check_custody(study: Study, plan: Plan, custody: Custody, seats: Sequence[S
         )
 
 
-def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
-    options, (keyserver, others) = study.options(Options), admission.sides(seats)
-    interested = any(seat.operated_by(study.members) for seat in (keyserver, *others))
-    inside = options.evaluate == "enclave" if options.evaluate else interested
+def admit(terms: Terms) -> None:
+    study, options, inside = terms.study, terms.options, _evaluates_inside(terms)
     if options.enclave.simulated and options.enclave.measurement:
         raise study.error(("enclave", "simulated"), "a simulated enclave has no attestation, and so no measurement")
     if inside and options.release == "reencrypt":
@@ -68,10 +80,8 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
             "Leave it out, or add custody.",
         )
     if options.custody:
-        _check_custody(study, plan, options.custody, seats, inside)
-    derived = admission.derive(study, plan, options, [] if inside else others)
-    enclave = Enclave(keyserver.name, options.enclave, (EVALUATOR,) * inside)
-    return Parameters(derived.release, derived.layout, derived.noise, enclave)
+        _check_custody(study, terms.plan, options.custody, terms.seats, inside)
+    admission.admit_exposed(terms, [] if inside else admission.sides(terms.seats)[1])
 
 
 def explain(terms: Terms) -> Account:

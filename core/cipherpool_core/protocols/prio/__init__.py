@@ -5,7 +5,7 @@ Section numbers in this folder are those of the report on Prio and UnLynx. The p
 
 from cipherpool_core.protocols.aggregators import AGGREGATOR, HOW_MANY
 from cipherpool_core.protocols.prio import aggregator, client, messages, recipient
-from cipherpool_core.protocols.prio.admission import admit, explain, series
+from cipherpool_core.protocols.prio.admission import Options, admit, agreed, derive, explain, implied, series
 from cipherpool_core.runtime.protocol import Protocol
 
 PRIO = Protocol(
@@ -29,6 +29,10 @@ PRIO = Protocol(
     ),
     admit=admit,
     explain=explain,
+    options=Options,
+    implied=implied,
+    derive=derive,
+    agreed=agreed,
     by_row=True,
     series=series,
     noise=lambda terms: messages.parameters_of(terms).noise,

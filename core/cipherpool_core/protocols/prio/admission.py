@@ -1,14 +1,14 @@
 """Which studies Prio takes, and what it tells those who are asked to sign one."""
 
 import re
-from collections.abc import Sequence
+from dataclasses import astuple
 
 from pydantic import Field, field_validator
 
 from cipherpool_core.plan.budget import Noise
-from cipherpool_core.plan.circuit import Bins, Circuit, Moments
+from cipherpool_core.plan.circuit import Bins, Moments
 from cipherpool_core.plan.plan import Plan
-from cipherpool_core.protocols.aggregators import AGGREGATOR, admit_aggregators
+from cipherpool_core.protocols.aggregators import AGGREGATOR, admit_aggregators, aggregator_names
 from cipherpool_core.protocols.prio.client import make_reports
 from cipherpool_core.protocols.prio.messages import (
     MODULUS,
@@ -21,8 +21,9 @@ from cipherpool_core.protocols.prio.messages import (
 from cipherpool_core.protocols.prio.validity import Validity, free_factors
 from cipherpool_core.runtime.protocol import GATEWAY, Account
 from cipherpool_core.runtime.series import Series
-from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study
+from cipherpool_core.study.document import Path
 from cipherpool_core.text import UNITS, counted
 
 MAX_WIRES = 50_000
@@ -54,11 +55,33 @@ class Open(Section):
 class Options(Section):
     proof: Proof = "prio3"
     open: Open | None = None
-    min_batch: int | None = Field(None, ge=1, le=10**15)
+    min_batch: int = Field(default_factory=lambda given: OPEN_MIN_BATCH if given.get("open") else 1, ge=1, le=10**15)
     max_rejected: int | None = Field(None, ge=0, le=10**15)
 
 
-def _check_size(study: Study, circuit: Circuit, noise: Noise | None) -> Validity:
+def implied(study: Study) -> dict[Path, object]:
+    return {("proof",): "prio3", ("min_batch",): 100 if study.options(Options).open else 1}
+
+
+def _noise(terms: Terms) -> Noise | None:
+    budget = terms.plan.budget
+    return Noise(budget, budget.scales, len(aggregator_names(terms))) if budget else None
+
+
+def derive(terms: Terms) -> Parameters:
+    options: Options = terms.options
+    validity, names = Validity(terms.plan.circuit), aggregator_names(terms)
+    return Parameters(options.proof, validity, names, options.min_batch, options.max_rejected, _noise(terms))
+
+
+def agreed(terms: Terms) -> list[object]:
+    own = parameters_of(terms)
+    circuit = [[astuple(part) for part in own.validity.parts], own.validity.zeros, own.validity.outputs]
+    return [own.proof, MODULUS, circuit, own.share_bytes, own.batch, own.min_batch, own.max_rejected]
+
+
+def _check_size(terms: Terms) -> None:
+    study, circuit, noise = terms.study, terms.plan.circuit, _noise(terms)
     factors = [b for block in circuit.blocks if isinstance(block, Moments) for b in free_factors(block).values()]
     if any(bounds.high - bounds.low >= 2**64 for bounds in factors):
         raise study.error(("query",), "under prio, a value that is summed must span at most 64 bits", _USE_PREFHE)
@@ -68,7 +91,7 @@ def _check_size(study: Study, circuit: Circuit, noise: Noise | None) -> Validity
         raise study.error(
             ("query",), "a total could overflow Prio's 128-bit field", f"Narrow the bounds or max_rows. {_USE_PREFHE}"
         )
-    if len(circuit) > MAX_WIRES or (validity := Validity(circuit)).wires > MAX_WIRES:
+    if len(circuit) > MAX_WIRES or parameters_of(terms).validity.wires > MAX_WIRES:
         raise study.error(
             ("query",),
             f"each row would be a report of more than {MAX_WIRES:,} numbers",
@@ -76,17 +99,15 @@ def _check_size(study: Study, circuit: Circuit, noise: Noise | None) -> Validity
         )
     if len(circuit) * len(study.parties) > MAX_TOTALS:
         raise study.error(("query",), f"the parties would have more than {MAX_TOTALS:,} totals in all", _USE_PREFHE)
-    return validity
 
 
 def _hides_counts(plan: Plan) -> bool:
     return any(slot.zero_test for slot in plan.circuit.group_slots)
 
 
-def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
-    options = study.options(Options)
-    aggregators = admit_aggregators(study, plan, seats)
-    for seat in aggregators:
+def admit(terms: Terms) -> None:
+    study, plan, options = terms.study, terms.plan, terms.options
+    for seat in admit_aggregators(study, plan, terms.seats):
         if seat.operated_by(study.recipients) and _hides_counts(plan):
             raise study.error(
                 ("servers",),
@@ -98,21 +119,22 @@ def admit(study: Study, plan: Plan, seats: Sequence[Seat]) -> Parameters:
         raise study.error(("query",), "in open collection a report belongs to no party, so party has no value")
     if options.open and any(isinstance(block, Bins) and block.form == "lacking" for block in plan.circuit.blocks):
         raise study.error(("query",), "SET_INTERSECTION compares parties' tables, and open collection has none")
-    min_batch = options.min_batch or (OPEN_MIN_BATCH if options.open else 1)
-    if min_batch > plan.circuit.max_rows * (1 if options.open else len(study.parties)):
-        raise study.error(("min_batch",), f"{min_batch:,} reports are more than max_rows allows")
-    names = tuple(seat.name for seat in aggregators)
-    window = options.open.window if options.open else None
-    noise = Noise(plan.budget, plan.budget.scales, len(names)) if plan.budget else None
-    validity = _check_size(study, plan.circuit, noise)
-    return Parameters(options.proof, validity, names, min_batch, options.max_rejected, window, noise)
+    if options.min_batch > plan.circuit.max_rows * (1 if options.open else len(study.parties)):
+        raise study.error(("min_batch",), f"{options.min_batch:,} reports are more than max_rows allows")
+    _check_size(terms)
 
 
 def series(terms: Terms) -> Series | None:
-    parameters = parameters_of(terms)
-    if parameters.window is None:
+    if terms.options.open is None:
         return None
-    return Series(parameters.window, REPORTS, parameters.batch, parameters.share_bytes, STUDY_KEY, make_reports)
+    return Series(
+        window=terms.options.open.window,
+        kind=REPORTS,
+        batch=lambda scope: parameters_of(scope).batch,
+        share_bytes=lambda scope: parameters_of(scope).share_bytes,
+        keys=STUDY_KEY,
+        report=make_reports,
+    )
 
 
 def explain(terms: Terms) -> Account:

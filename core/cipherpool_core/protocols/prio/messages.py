@@ -37,7 +37,6 @@ class Parameters:
     aggregators: tuple[str, ...]
     min_batch: int
     max_rejected: int | None
-    window: int | None
     noise: Noise | None
 
     @lru_cache(maxsize=16)  # noqa: B019 - the bound is the point: it holds the studies in hand

@@ -14,6 +14,7 @@ SECRET = Protocol(
     steps=(holder.check_share, holder.answer_request),
     admit=admit,
     explain=explain,
+    options=Options,
     compile=lambda study: None,
     stores=True,
     custody=lambda study: study.options(Options).custody,

@@ -1,11 +1,9 @@
 """Which secrets are taken, and who learns what of one."""
 
-from collections.abc import Sequence
-
 from cipherpool_core.protocols.secret.messages import MAX_BYTES
 from cipherpool_core.runtime.protocol import Account
-from cipherpool_core.runtime.terms import Seat, Terms
-from cipherpool_core.study import Section, Study
+from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.study import Section
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.text import counted, listing
 
@@ -14,7 +12,8 @@ class Options(Section):
     custody: Custody
 
 
-def admit(study: Study, plan: None, seats: Sequence[Seat]) -> None:
+def admit(terms: Terms) -> None:
+    study = terms.study
     if len(study.parties) > 1 or study.deadline or study.privacy:
         raise study.error(("parties",), "a secret has one owner, no deadline and no privacy settings")
 

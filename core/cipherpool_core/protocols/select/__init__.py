@@ -11,6 +11,10 @@ SELECT = Protocol(
     steps=(host.deal_blinds, host.fold_chunk, host.add_chunks, host.reply),
     admit=admission.admit,
     explain=admission.explain,
+    options=Query,
+    implied=admission.implied,
+    derive=admission.derive,
+    agreed=admission.agreed,
     compile=lambda study: None,
     hosts=lambda study: [table.host for table in study.options(Query).hosted],
 )
@@ -22,6 +26,7 @@ CATALOGUE = Protocol(
     steps=(catalogue.list_tables,),
     admit=catalogue.admit,
     explain=catalogue.explain,
+    options=catalogue.Options,
     compile=lambda study: None,
     hosts=lambda study: [study.options(catalogue.Options).host],
 )

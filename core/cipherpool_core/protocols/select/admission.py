@@ -1,14 +1,15 @@
 """Which queries are taken, and who learns what from one."""
 
-from collections.abc import Sequence
+from dataclasses import astuple
 
-from cipherpool_core import lanes
+from cipherpool_core import bfv, lanes
 from cipherpool_core.protocols.select.messages import work_of
-from cipherpool_core.protocols.select.query import COUNT, MAX_CLIENTS, SQUARES, SUM, WEIGHT, WEIGHTED_SUM, Query, Work
+from cipherpool_core.protocols.select.query import COUNT, MAX_CLIENTS, SQUARES, SUM, WEIGHT, WEIGHTED_SUM, Work
 from cipherpool_core.protocols.select.schemes import scheme_of
 from cipherpool_core.runtime.protocol import Account
-from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Study
+from cipherpool_core.study.document import Path
 from cipherpool_core.text import counted, listing, size
 
 _WORDS = {
@@ -20,19 +21,32 @@ _WORDS = {
 }
 
 
-def admit(study: Study, plan: None, seats: Sequence[Seat]) -> Work:
+def implied(study: Study) -> dict[Path, object]:
+    return {("scheme",): "paillier", ("key_bits",): 3072}
+
+
+def derive(terms: Terms) -> Work:
+    return Work(terms.options, terms.study.parties)
+
+
+def agreed(terms: Terms) -> list[object]:
+    work = work_of(terms)
+    ring = astuple(bfv.CONVOLVING) if work.query.scheme == "bfv" else work.query.key_bits
+    return [work.query.scheme, ring, work.chunk_rows, [(total, work.primes(total)) for total in work.totals]]
+
+
+def admit(terms: Terms) -> None:
+    study, work, query = terms.study, work_of(terms), terms.options
     if study.named_recipients or study.min_parties or study.deadline or study.privacy:
         raise study.error(("parties",), "a selected sum goes to all its clients, and has no other settings")
     if len(study.parties) > MAX_CLIENTS:
         raise study.error(("parties",), f"at most {MAX_CLIENTS} clients can cooperate")
-    work = Work(query := study.options(Query), study.parties)
     if len({(table.host.lower(), table.table.lower()) for table in query.hosted}) < len(query.hosted):
         raise study.error(("hosted",), "a table is named twice")
     if len(set(query.statistics)) < len(query.statistics):
         raise study.error(("statistics",), "one is named twice")
     if any(work.bounds(total).high.bit_length() >= lanes.MOST_BITS for total in work.totals):
         raise study.error(("hosted",), f"a total could need more than {lanes.MOST_BITS} bits")
-    return work
 
 
 def explain(terms: Terms) -> Account:

@@ -1,13 +1,11 @@
 """A client asks one host what it has. A query is then signed with those facts in it."""
 
-from collections.abc import Sequence
-
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.lifecycle import Note
 from cipherpool_core.runtime.protocol import HOST, PARTY, RECIPIENT, Account, Kind, Outcome, Status, Turn, step
 from cipherpool_core.runtime.shelf import MAX_ID_BYTES, Allowance, TableFacts
-from cipherpool_core.runtime.terms import Seat, Terms
-from cipherpool_core.study import Section, Study
+from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.study import Section
 from cipherpool_core.study.fields import Name
 
 TITLE = "catalogue of a table host"
@@ -34,16 +32,16 @@ LISTING = Kind(
 @step(HOST, Status.EVALUATING, emits=(LISTING,), last=True)
 def list_tables(turn: Turn) -> Outcome:
     assert turn.shelf
-    tables, wanted = list(turn.shelf.tables()), (turn.scope.parameters.ids_of or "").lower()
+    tables, wanted = list(turn.shelf.tables()), (turn.scope.options.ids_of or "").lower()
     ids = next((turn.shelf.ids(table) for table in tables if table.name.lower() == wanted), [])
     return Outcome([LISTING(Listing(tables=tables, ids=ids, allowance=turn.shelf.allowance))])
 
 
-def admit(study: Study, plan: None, seats: Sequence[Seat]) -> Options:
+def admit(terms: Terms) -> None:
+    study = terms.study
     if len(study.members) > 1 or study.deadline or study.privacy:
         raise study.error(("parties",), "a catalogue has one client, no deadline and no privacy settings")
-    return study.options(Options)
 
 
 def explain(terms: Terms) -> Account:
-    return Account(f"{terms.parameters.host} tells {terms.study.parties[0]} which tables it has.", 0, [], [])
+    return Account(f"{terms.options.host} tells {terms.study.parties[0]} which tables it has.", 0, [], [])

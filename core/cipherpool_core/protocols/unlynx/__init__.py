@@ -34,9 +34,13 @@ UNLYNX = Protocol(
     ),
     admit=admission.admit,
     explain=explain,
+    options=admission.Options,
+    implied=admission.implied,
+    derive=admission.derive,
+    agreed=admission.agreed,
     must_approve=lambda terms: terms.study.named_recipients or (),  # A recipient sends its key when it approves.
     compile=admission.compile,
-    standing=lambda terms: list(messages.parameters_of(terms).standing or ()) or None,
+    standing=admission.standing,
     verify=verify,
     noise=lambda terms: messages.parameters_of(terms).noise,
 )

@@ -7,7 +7,7 @@ column also has its text, in points, and a number has its limbs. A row is all it
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -178,6 +178,11 @@ class Selection:
         """What is shuffled."""
         return [*self.tests, *dict.fromkeys(self.sums)] or [0]  # A bare COUNT(*) needs rows too.
 
+    def description(self) -> list[object]:
+        """Its part of the study's digest."""
+        fields = [(x.name, x.texts, x.limbs and astuple(x.limbs)) for x in self.cells.fields.values()]
+        return [CARRIED, fields, self.labels, self.sums, self.places]
+
     def pick(self, shuffled: bytes, places: Sequence[int]) -> bytes:
         return pick(shuffled, len(self.places), list(map(self.places.index, places)))
 
@@ -191,9 +196,11 @@ class Selection:
         """Each row's group, numbered in the order in which they first appear. None if the filter drops it."""
         columns = {place: np.frombuffer(own, f"V{POINT}") for place, own in zip(self.tests, tags, strict=True)}
 
+        places = {test: rows + at for tests in self.tests.values() for at, test in enumerate(tests)}
+
         def holds(test: Test) -> Any:
             column = columns[self._token(test)]
-            return column[:rows] == column[rows + self.tests[self._token(test)].index(test)]
+            return column[:rows] == column[places[test]]
 
         passes = np.broadcast_to(self.question.passes(holds), rows).tolist()
         numbers: dict[tuple[bytes, ...], int] = {}

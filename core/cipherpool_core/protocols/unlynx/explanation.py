@@ -2,6 +2,7 @@
 
 from cipherpool_core.plan.layout import Sums
 from cipherpool_core.plan.wording import describe
+from cipherpool_core.protocols.unlynx.admission import selection_for, standing
 from cipherpool_core.protocols.unlynx.cells import Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs
 from cipherpool_core.protocols.unlynx.messages import parameters_of
@@ -83,7 +84,7 @@ def explain(terms: Terms) -> Account:
         warnings += [_tags(selection), "Everyone in the study can tell how many rows each party has."]
         warnings += [
             "\n".join([f"Approving the study approves this query too: {sql}", _tags(other), *_of_records(other)[1:]])
-            for sql, other in list((parameters.standing or {}).items())[1:]
+            for sql, other in ((sql, selection_for(terms, sql)) for sql in (standing(terms) or [])[1:])
         ]
     summary = (
         f"each party encrypts {'each of its rows' if selection else 'its own totals'} under a key that the "

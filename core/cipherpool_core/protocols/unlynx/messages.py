@@ -1,6 +1,5 @@
 """What UnLynx's roles publish. Nothing is sealed: everyone in the study can read and check all of it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -17,6 +16,7 @@ from cipherpool_core.record import Count, Record
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status
 from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.study.model import MAX_QUERY
 
 RangeProof = Literal["bulletproofs", "pairing", "none"]
 SMALL_SET = 16
@@ -36,7 +36,6 @@ class Parameters:
     selection: Selection | None = None
     """Of the study's own query, where they do."""
 
-    standing: Mapping[str, Selection] | None = None
     max_rows: int = 0
     noise: Noise | None = None
     coins: tuple[tuple[Coin, ...], ...] = ()
@@ -91,7 +90,7 @@ def parameters_of(terms: Terms) -> Parameters:
 
 
 def has_records(terms: Terms) -> bool:
-    return parameters_of(terms).selection is not None
+    return bool(terms.options.records)
 
 
 def has_totals(terms: Terms) -> bool:
@@ -161,7 +160,7 @@ def _round_bytes(terms: Terms) -> int:
         return _vector_bytes(terms) + parameters_of(terms).noise_bytes
     parameters = parameters_of(terms)
     rows = parameters.max_rows * len(terms.study.parties)
-    constants = len(parameters.cells.fields) * _FRAMING + 20_000 * CIPHERTEXT
+    constants = len(parameters.cells.fields) * _FRAMING + MAX_QUERY * CIPHERTEXT
     return parameters.group.shuffle_bytes(rows, parameters.cells.width) + constants + _vector_bytes(terms)
 
 

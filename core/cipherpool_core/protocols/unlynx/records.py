@@ -11,6 +11,7 @@ import numpy as np
 
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.protocols.unlynx import messages as m
+from cipherpool_core.protocols.unlynx.admission import selection_for
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Selection
 from cipherpool_core.runtime.lifecycle import QUESTION
@@ -22,9 +23,7 @@ class RecordsBoard(Board):
     def selection(self) -> Selection:
         if not self.turn.all(QUESTION):
             raise VerificationError("The parties approved a question that cannot be read.")
-        selection = m.parameters_of(self.scope.asking(self.turn.one(QUESTION).sql)).selection
-        assert selection is not None
-        return selection
+        return selection_for(self.scope, self.turn.one(QUESTION).sql)
 
     def to_shuffle(self, name: str) -> bytes:
         """The records, or else what the aggregator before this one made of them."""

@@ -3,7 +3,6 @@
 Commands import the SDK when they run, so that `--help` need not load it.
 """
 
-import io
 import os
 import signal
 import sys
@@ -13,8 +12,11 @@ from typing import Annotated
 import typer
 
 from cipherpool._internal.cli import account, device, host, local, operator, secret, selected, study, table, terminal
+from cipherpool._internal.cli.stdout import checked_output
 from cipherpool_core.errors import CipherpoolError, InputError
 from cipherpool_core.listing import Listing
+
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 app = typer.Typer(
     cls=Listing,
@@ -38,9 +40,9 @@ app.add_typer(host.app, name="host", rich_help_panel=operator.SERVERS)
 
 def _version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
+        from cipherpool_core.release import RELEASE
 
-        print(f"cipherpool {version('cipherpool')}")
+        print(f"cipherpool {RELEASE}")
         raise typer.Exit
 
 
@@ -69,13 +71,23 @@ def main() -> None:
     run(app, "cipherpool")
 
 
+def _end(number: int, frame: object) -> None:
+    """As an exception, so that child processes and temporary folders are cleaned up, as after Ctrl-C.
+
+    A terminal that closes sends its signal twice, and the second must not cut the cleaning short.
+    """
+    for ending in _ENDINGS:
+        signal.signal(ending, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
 def run(commands: typer.Typer, name: str) -> None:
-    # As an exception, so that child processes and temporary folders are cleaned up.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may not hold a study's text.
+    for number in _ENDINGS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _end)
     try:
-        commands(prog_name=name)
+        with checked_output():
+            commands(prog_name=name)
     except CipherpoolError as error:
         terminal.say(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

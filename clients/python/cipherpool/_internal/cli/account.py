@@ -83,6 +83,14 @@ def revoke(name: str) -> None:
     say(f"Revoked {name}.")
 
 
+@app.command(rich_help_panel=TOGETHER)
+def reinstate(name: str, fingerprint: str) -> None:
+    """For an administrator: let a key that was revoked by mistake in again. Never do so for a stolen one."""
+    with terminal.client() as client:
+        client.reinstate(name, fingerprint)
+    say(f"Reinstated {name}.")
+
+
 @trust.command("add")
 def add_trust(
     name: str,

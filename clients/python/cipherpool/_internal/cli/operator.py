@@ -15,7 +15,6 @@ from cipherpool._internal.cli.terminal import say
 from cipherpool_core.listing import group
 from cipherpool_core.text import counted, listing, printable, size, stamp
 
-SILENT_SECONDS = 90
 SERVERS = "Running servers"
 
 app = typer.Typer()
@@ -37,13 +36,18 @@ for _name, _help in (("server", "Make and run one server."), ("peer", "Whom a se
 @app.command(rich_help_panel=SERVERS)
 def status() -> None:
     """Say whether the gateway and its servers are well. Exits 1 if not."""
+    from cipherpool._internal.holdups import server_faults
+
     with terminal.client() as client:
         gateway = client.status()
-    rows = [(s.name, s.role, s.operator, f"{s.silent_seconds:.0f} s ago", str(s.backlog)) for s in gateway.servers]
-    terminal.print_columns(("server", "role", "operator", "last seen", "studies behind"), rows)
+    rows = [
+        (s.name, s.role, s.operator, f"{s.silent_seconds:.0f} s ago", str(s.backlog), s.release or "unknown")
+        for s in gateway.servers
+    ]
+    terminal.print_columns(("server", "role", "operator", "last seen", "studies behind", "release"), rows)
     say(f"The gateway runs {printable(gateway.version)}. Its database is up, and Redis is {printable(gateway.redis)}.")
     say(f"You have stored {size(gateway.stored_bytes)} of {size(gateway.storage_limit)}.")
-    faults = [f"{server.name} is silent." for server in gateway.servers if server.silent_seconds > SILENT_SECONDS]
+    faults = server_faults(gateway)
     if abs(skew := gateway.time - time.time()) > 60:
         faults.append(f"The gateway's clock differs from this machine's by {skew:.0f} seconds.")
     if faults or gateway.redis == "down":

@@ -1,5 +1,6 @@
 """Commands for a client of table hosts."""
 
+import secrets
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ import cipherpool
 from cipherpool._internal.cli import host, terminal
 from cipherpool._internal.cli.terminal import TOGETHER, say
 from cipherpool_core.errors import CipherpoolError, InputError
+from cipherpool_core.files import write_private, writing_in
 from cipherpool_core.text import counted, listing, printable
 
 app = typer.Typer()
@@ -94,7 +96,13 @@ def select(
             result = client.hosted.select(
                 table or (), str(column), partners=partner or (), proposed=announce, **common, **terms
             )
-    return terminal.print_result(result, form, output)
+    try:
+        return terminal.print_result(result, form, output)
+    except InputError as error:  # To ask again would cost another query.
+        kept = client.home.path / "answers" / f"select-{secrets.token_hex(4)}.csv"
+        with writing_in(kept.parent):
+            write_private(kept, result.to_csv().encode())
+        raise InputError(error.message, f"The answer is in {kept}.") from None
 
 
 @app.command(rich_help_panel=TOGETHER)

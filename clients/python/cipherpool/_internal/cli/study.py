@@ -126,8 +126,8 @@ def show(
         done = {"approved the release": state.cleared, "contributed": state.contributed, "approved": state.approved}
         return next((what for what, names in done.items() if name in names), "")
 
-    rows = [(card.name, part(card), step(card.name), card.fingerprint) for card in state.cards]
-    terminal.print_columns(("name", "part", "so far", "fingerprint"), rows)
+    rows = [(x.name, part(x), step(x.name), state.releases.get(x.name, ""), x.fingerprint) for x in state.cards]
+    terminal.print_columns(("name", "part", "so far", "release", "fingerprint"), rows)
     if state.questions:
         print()
         asked = [(str(x.number), x.asker, x.status, " ".join(x.sql.split())) for x in state.questions]

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -127,10 +127,17 @@ def write(content: bytes, output: Path | None, replace: bool = True) -> None:
     if output is None:
         sys.stdout.flush()
         sys.stdout.buffer.write(content)
+        sys.stdout.flush()
         return
     try:
-        with output.open("wb" if replace else "xb") as file:
-            file.write(content)
+        with output.open("wb" if replace else "xb", buffering=0) as file:
+            try:
+                while content:
+                    content = content[file.write(content) :]
+            except OSError:
+                with suppress(OSError):
+                    file.truncate(0)  # The first rows of an answer would pass for all of it.
+                raise
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
 
@@ -144,7 +151,7 @@ def print_result(result: "cipherpool.Result", form: Format, output: Path | None)
     elif output:
         write(f"{result}\n".encode(), output)
     else:
-        print(result)
+        print(result, flush=True)
     for note in result.notes:
         say(note)
 

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cipherpool._internal.player import SERVER_WAIT
 from cipherpool._internal.state import StudyLog
-from cipherpool_core.api.messages import MAX_WAIT
 from cipherpool_core.errors import InputError, StateError, StudyFailedError, UnavailableError
 from cipherpool_core.plan.answer import Answer
 from cipherpool_core.protocols.select import client
@@ -68,5 +67,5 @@ def _exchange(log: StudyLog, own: Residues, wait: float) -> list[Residues]:
     while absent := [name for name in log.scope.study.parties if name not in log.sent(PARTIAL)]:
         if (left := until - time.monotonic()) <= 0:
             raise UnavailableError(f"No partial sum has come from {listing(absent)}.")
-        log.refresh(min(left, MAX_WAIT))
+        log.refresh(left)
     return [log.read(message, PARTIAL) for message in log.sent(PARTIAL).values()]

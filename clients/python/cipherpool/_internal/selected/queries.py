@@ -143,6 +143,7 @@ class HostedTables:
             raise InputError(f"{printable(query_id)} is not a query to a hosted table.")
         if log.me in log.progress.approved:
             raise StateError("You have taken part in this query already.", "Ask a new one.")
+        log.scope.admit()
         query = work_of(log.scope).query
         statistics_for(query.statistics, rows if ids is None else ids)
         return self._take_part(log, self._resolve(query, rows, ids), wait, progress)
@@ -171,6 +172,7 @@ class HostedTables:
             log.say(*([PLEDGE(selection.pledge)] if PLEDGE.used(log.scope) else []), APPROVAL(Note()))
             keys = self._keys(work)
             asking.await_status(log, Status.COLLECTING, max(wait, 1))
+            log.await_servers(HOST_WAIT)
             asking.check_pledges(log, selection)
             drafts = asking.ahead(client.upload(log.scope, log.me, keys, selection))
             asking.send(log, drafts, stage(progress, "Sending"))

@@ -1,0 +1,41 @@
+"""Standard output, made to fail as a plain error when it cannot be written."""
+
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cipherpool_core.errors import InputError
+
+
+class _Redirected(io.FileIO):
+    _failed = False
+
+    def write(self, data: Any) -> int:
+        """After a failure it drops the rest, or Python would try again as it exits, and print a traceback."""
+        if self._failed:
+            return len(data)
+        try:
+            return super().write(data)
+        except OSError as error:
+            self._failed = True
+            if isinstance(error, BrokenPipeError):  # Its reader has had enough, as `head` does.
+                sys.exit(1)
+            hint = "Run the command again, with its output somewhere else."
+            raise InputError(f"Cannot write to standard output: {error.strerror}.", hint) from None
+
+
+@contextmanager
+def checked_output() -> Iterator[None]:
+    if not isinstance(stream := sys.stdout, io.TextIOWrapper):
+        yield
+        return
+    if not stream.isatty():
+        raw = _Redirected(stream.fileno(), "w", closefd=False)
+        sys.stdout = stream = io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding)
+    stream.reconfigure(errors="backslashreplace")  # The locale may not hold a study's text.
+    try:
+        yield
+    finally:
+        stream.flush()

@@ -1,0 +1,134 @@
+"""A plan as bytes. A signed study holds them, so that a later release needs no planner to read it. A stored format.
+
+The text is a JSON list of parts, each after those that it refers to, and the last is the plan. A part is its tag and
+its fields by name, less those that have their default. So a new field needs a default that means what plans meant
+without it, and a tag or a field that has been stored keeps its name.
+"""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+from cipherpool_core.plan.binder import Source
+from cipherpool_core.plan.budget import Budget
+from cipherpool_core.plan.circuit import Bins, Bounds, Circuit, Entry, Moments
+from cipherpool_core.plan.contest import Contest
+from cipherpool_core.plan.expression import Expr
+from cipherpool_core.plan.groups import Key
+from cipherpool_core.plan.joining import Wire
+from cipherpool_core.plan.layout import Sums
+from cipherpool_core.plan.plan import Ordering, Plan
+from cipherpool_core.plan.polynomial import Atom, Polynomial
+from cipherpool_core.plan.pooling import Span
+from cipherpool_core.plan.program import Node, Output, Overlap, Program
+from cipherpool_core.plan.sources import Join
+from cipherpool_core.plan.tally import Tally
+from cipherpool_core.study import Table
+
+_PARTS: dict[str, type[Any]] = {
+    "plan": Plan,
+    "expression": Expr,
+    "key": Key,
+    "ordering": Ordering,
+    "budget": Budget,
+    "sums": Sums,
+    "tally": Tally,
+    "contest": Contest,
+    "join": Join,
+    "source": Source,
+    "circuit": Circuit,
+    "moments": Moments,
+    "bins": Bins,
+    "entry": Entry,
+    "bounds": Bounds,
+    "program": Program,
+    "node": Node,
+    "output": Output,
+    "overlap": Overlap,
+    "span": Span,
+    "wire": Wire,
+    "polynomial": Polynomial,
+    "atom": Atom,
+}
+_TAGS = {form: tag for tag, form in _PARTS.items()}
+_LONG_RUN = 16
+"""From this many whole numbers in a row, their differences are stored, which compress far better."""
+
+
+@cache
+def _defaults(form: type[Any]) -> dict[str, object]:
+    if dataclasses.is_dataclass(form):
+        return {field.name: field.default for field in dataclasses.fields(form)}
+    return {name: form._field_defaults.get(name, dataclasses.MISSING) for name in form._fields}
+
+
+class _Writer:
+    def __init__(self, tables: Mapping[str, Table]) -> None:
+        self.parts: dict[str, int] = {}
+        self._tables = tables
+        self._numbers: dict[int, int] = {}
+
+    def value(self, value: object) -> object:
+        if type(value) in _TAGS:
+            return {"part": self._part(value)}
+        if isinstance(value, tuple):
+            run = list(itertools.takewhile(lambda item: type(item) is int, value))
+            if len(run) < _LONG_RUN:
+                return list(map(self.value, value))
+            return {"run": [[b - a for a, b in itertools.pairwise([0, *run])], self.value(value[len(run) :])]}
+        if isinstance(value, Fraction):
+            return {"ratio": value.as_integer_ratio()}
+        if isinstance(value, Table):
+            return {"table": next(name for name, table in self._tables.items() if table is value)}
+        return {"map": value} if isinstance(value, dict) else value
+
+    def _part(self, part: Any) -> int:
+        """Equal parts get one number, so the text does not depend on which objects the planner happened to share."""
+        if id(part) not in self._numbers:
+            for node in part.nodes if isinstance(part, Program) else ():  # In order, or the recursion would be deep.
+                self._part(node)
+            given = (
+                (name, getattr(part, name), default) for name, default in sorted(_defaults(part.__class__).items())
+            )
+            fields = {name: self.value(value) for name, value, default in given if value != default}
+            text = json.dumps([_TAGS[type(part)], fields], separators=(",", ":"))
+            self._numbers[id(part)] = self.parts.setdefault(text, len(self.parts))
+        return self._numbers[id(part)]
+
+
+def dump(plan: Plan, tables: Mapping[str, Table]) -> bytes:
+    """`tables` are the study's. The text refers to them by name."""
+    writer = _Writer(tables)
+    writer.value(plan)
+    return f"[{','.join(writer.parts)}]".encode()
+
+
+def load(text: bytes, tables: Mapping[str, Table]) -> Plan:
+    """It builds only the classes above, and does not check that they make sense: admission does that."""
+    parts: list[Any] = []
+
+    def value(stored: Any) -> Any:
+        match stored:
+            case list():
+                return tuple(map(value, stored))
+            case {"part": number}:
+                return parts[number]
+            case {"run": [differences, rest]}:
+                return (*itertools.accumulate(differences), *value(rest))
+            case {"ratio": [numerator, denominator]}:
+                return Fraction(numerator, denominator)
+            case {"table": name}:
+                return tables[name]
+            case {"map": entries}:
+                return entries
+        return stored
+
+    for tag, fields in json.loads(text):
+        parts.append(_PARTS[tag](**{name: value(stored) for name, stored in fields.items()}))
+    if not isinstance(parts[-1], Plan):
+        raise ValueError("the last part is not a plan")
+    return parts[-1]

@@ -1,0 +1,43 @@
+"""A key that a signed study leaves out means what it meant in release 0.1.0, whatever today's default is.
+
+So a default that has changed since then is written into a study when it is signed, and the first meaning is written
+in when an older study is loaded.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cipherpool_core.runtime.terms import protocol_of
+from cipherpool_core.study import Study
+from cipherpool_core.study.document import Path
+
+
+def _implied(study: Study) -> dict[Path, object]:
+    """What the keys that all protocols share mean where they are left out."""
+    return {("protocol",): "prefhe", **{("tables", name, "max_rows"): 1_000_000 for name in study.tables}}
+
+
+def _at(data: Any, path: Path) -> Any:
+    for key in path:
+        data = (data or {}).get(key)
+    return data
+
+
+def _spelled_out(study: Study, signing: bool) -> Study:
+    def settle(implied: Mapping[Path, object], defaulted: dict[str, Any]) -> Study:
+        given = study.to_data()
+        differing = (path for path in implied if _at(given, path) is None and _at(defaulted, path) != implied[path])
+        changes = {path: _at(defaulted, path) if signing else implied[path] for path in differing}
+        return study.changed(changes) if changes else study
+
+    study = settle(_implied(study), study.model_dump(mode="json"))
+    protocol = protocol_of(study)
+    return settle(protocol.implied(study), study.options(protocol.options).model_dump(mode="json"))
+
+
+def to_sign(study: Study) -> dict[str, Any]:
+    return _spelled_out(study, signing=True).to_data()
+
+
+def as_signed(data: dict[str, Any]) -> Study:
+    return _spelled_out(Study.from_data(data), signing=False)

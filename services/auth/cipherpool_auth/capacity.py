@@ -1,0 +1,146 @@
+"""What callers may hold open at the gateway: connections, bodies on their way, and calls that wait for news.
+
+At a cap, room is made at the cost of whoever holds the most, oldest first. So a flood displaces itself, and a member
+who comes during one is served.
+"""
+
+import asyncio
+import ipaddress
+import itertools
+import os
+import resource
+import socket
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from cipherpool_core.errors import InputError, RateError
+from cipherpool_service import metrics
+
+Body = TypeVar("Body")
+Endpoint = tuple[str, int]
+
+TRIM_SECONDS = 0.2
+_DESCRIPTORS = 65536
+_NEWCOMERS = 8
+
+
+class Places:
+    """A number of places that callers share. It belongs to the event loop."""
+
+    def __init__(self, what: str, most: int) -> None:
+        self._what, self._most = what, most
+        self._held: dict[str, dict[object, Callable[[], object]]] = {}
+        self._count = 0
+
+    @contextmanager
+    def hold(self, owner: str, displace: Callable[[], object]) -> Iterator[None]:
+        """`displace` is called if the place is taken away."""
+        if self._count >= self._most:
+            greediest = max(self._held, key=lambda name: len(self._held[name]))
+            oldest, displaced = next(iter(self._held[greediest].items()))
+            self._leave(greediest, oldest)
+            displaced()
+            metrics.DISPLACED.labels(self._what).inc()
+        self._held.setdefault(owner, {})[place := object()] = displace
+        self._count += 1
+        try:
+            yield
+        finally:
+            self._leave(owner, place)
+
+    def _leave(self, owner: str, place: object) -> None:
+        if self._held.get(owner, {}).pop(place, None):
+            self._count -= 1
+            if not self._held[owner]:
+                del self._held[owner]
+
+
+class Bodies(Places):
+    def __init__(self, most: int, seconds: float) -> None:
+        super().__init__("body", most)
+        self._seconds = seconds
+
+    async def read(self, owner: str, coming: Awaitable[Body]) -> Body:
+        reading = asyncio.ensure_future(coming)
+        try:
+            with self.hold(owner, reading.cancel):
+                await asyncio.wait([reading], timeout=self._seconds)
+            if reading.cancelled():
+                raise RateError("Too many requests are on their way at once.", "Try again in a second.")
+            if not reading.done():
+                raise InputError(f"The request did not arrive within {self._seconds:g} seconds.")
+            return reading.result()
+        finally:
+            reading.cancel()
+
+
+def _plain(endpoint: Endpoint) -> Endpoint:
+    """gRPC's sockets give an IPv4 address in its IPv6 form."""
+    address = ipaddress.ip_address(endpoint[0].partition("%")[0])
+    return str(getattr(address, "ipv4_mapped", None) or address), endpoint[1]
+
+
+@contextmanager
+def _borrowed(descriptor: int) -> Iterator[socket.socket]:
+    """It is neither copied nor closed: closing any descriptor of a file would drop SQLite's locks on it."""
+    borrowed = socket.socket(fileno=descriptor)
+    try:
+        yield borrowed
+    finally:
+        borrowed.detach()
+
+
+class Connections:
+    """Neither gRPC nor uvicorn can close one connection to admit another, so this works on the process's sockets."""
+
+    def __init__(self, most: int) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):
+            wanted = max(soft, _DESCRIPTORS, 4 * most)
+            limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+        self.most = min(most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+        self.ports: set[int] = set()
+        self._owners: dict[Endpoint, str] = {}
+        self._arrivals: dict[Endpoint, int] = {}
+        self._serial = itertools.count()
+
+    def claim(self, remote: Endpoint, owner: str) -> None:
+        """Notes who has proved to be at the other end. Strangers' connections are closed before any such."""
+        with suppress(ValueError):
+            self._owners[_plain(remote)] = owner
+
+    def trim(self) -> None:
+        claimed, found = set(self._owners), self._open()
+        for remote in claimed - found.keys():
+            del self._owners[remote]
+        self._arrivals = {x: self._arrivals[x] if x in self._arrivals else next(self._serial) for x in found}
+        metrics.CONNECTIONS.set(len(found))
+        for remote in self._by_claim()[self.most :] if len(found) > self.most else ():
+            with suppress(OSError), _borrowed(found[remote]) as connection:
+                if _plain(connection.getpeername()) == remote:
+                    connection.shutdown(socket.SHUT_RDWR)  # Its server sees the end, and closes it.
+                    metrics.DISPLACED.labels("connection").inc()
+
+    def _by_claim(self) -> list[Endpoint]:
+        """The best claim first: each caller's newest connection, then each one's next, and so on, and strangers' last.
+
+        A few of the newest from each stranger's address come before that, or a caller that held every connection
+        would keep a member from logging in.
+        """
+        ranks, held = {}, defaultdict[str, int](int)
+        for remote in sorted(self._arrivals, key=self._arrivals.__getitem__, reverse=True):
+            held[owner := self._owners.get(remote, remote[0])] += 1
+            stranger = remote not in self._owners
+            ranks[remote] = (stranger and held[owner] > _NEWCOMERS, held[owner] + stranger * _NEWCOMERS)
+        return sorted(ranks, key=ranks.__getitem__)
+
+    def _open(self) -> dict[Endpoint, int]:
+        found = {}
+        for descriptor in sorted(map(int, os.listdir("/dev/fd"))):
+            with suppress(OSError), _borrowed(descriptor) as connection:
+                if connection.family in (socket.AF_INET, socket.AF_INET6) and connection.getsockname()[1] in self.ports:
+                    found[_plain(connection.getpeername())] = descriptor
+        return found

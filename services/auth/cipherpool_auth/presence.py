@@ -1,0 +1,119 @@
+"""Which release each participant runs, and what keeps it from its part: all that a stuck study has to say."""
+
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from cipherpool_auth.identities import Caller, note_release
+from cipherpool_auth.schema import feeds, identities, releases, troubles
+from cipherpool_core.api import messages as m
+from cipherpool_core.errors import ParkedError, UnavailableError
+from cipherpool_core.identity import MEMBER, Card
+from cipherpool_core.release import RELEASE
+from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_service.database import Database, insert
+from cipherpool_service.parking import Parking
+
+SILENT_SECONDS = 4 * m.HEARTBEAT
+_REPORT_SECONDS = 2.5 * m.HEARTBEAT
+"""A trouble is over once its server has gone on calling for this long without repeating it."""
+
+_PEOPLE = sa.select(identities, releases.c.release).outerjoin(releases, releases.c.root == identities.c.root)
+_CURRENT = (troubles.c.root == identities.c.root) & (troubles.c.reported > identities.c.seen - _REPORT_SECONDS)
+
+
+class Presence:
+    def __init__(self, database: Database, parking: Parking) -> None:
+        self._database, self._parking = database, parking
+        self._listening = time.time()
+        """Since when this replica could have heard and noted every call. Silence before that is not a server's."""
+
+        self._releases: dict[bytes, str] = {}
+
+    @property
+    def trouble(self) -> str:
+        """The gateway's own."""
+        return m.DISK_FULL if self._database.full_since else ""
+
+    def heard(self, server: Caller) -> None:
+        if time.time() - (server.seen or 0) > m.HEARTBEAT - 1:
+            own = identities.update().where(identities.c.root == server.card.root, identities.c.name.is_not(None))
+            try:
+                with self._database.write() as connection:
+                    connection.execute(own.values(seen=time.time()))
+            except UnavailableError:
+                self._listening = time.time()
+
+    def report(self, server: Card, request: m.FeedRequest) -> None:
+        details = {parked.scope: parked.reason for parked in request.parked} | ({"": ""} if request.disk_full else {})
+        if not details and self._releases.get(server.root) == request.release:
+            return
+        now = time.time()
+        rows = [{"scope": scope_id, "detail": detail.replace("\0", "")} for scope_id, detail in sorted(details.items())]
+        with self._database.write() as connection:
+            note_release(connection, server.root, request.release)
+            over = (troubles.c.root == server.root, troubles.c.reported < now - SILENT_SECONDS)
+            connection.execute(troubles.delete().where(*over))
+            if rows:
+                fresh = insert(connection, troubles).values(root=server.root, since=now, reported=now)
+                again = {"reported": now, "detail": fresh.excluded.detail}
+                connection.execute(fresh.on_conflict_do_update(index_elements=["root", "scope"], set_=again), rows)
+        self._releases[server.root] = request.release
+
+    def standings(self, connection: sa.Connection, scope: Scope) -> list[m.Standing]:
+        roots = [card.root for card in scope.cards.values()]
+        people = {row.root: row for row in connection.execute(_PEOPLE.where(identities.c.root.in_(roots)))}
+        behind = set(
+            connection.scalars(sa.select(feeds.c.root).where(feeds.c.root.in_(roots), feeds.c.scope == scope.id))
+        )
+        said = sa.select(troubles).where(_CURRENT, troubles.c.scope.in_(["", scope.id])).order_by(troubles.c.scope)
+        reported = {row.root: row for row in connection.execute(said)}  # That it is parked comes last, and stands.
+        found = []
+        for card in scope.cards.values():
+            if card.role == GATEWAY:
+                found.append(m.Standing(name=card.name, release=RELEASE, **self._own_trouble(scope)))
+            elif person := people.get(card.root):
+                trouble = self._trouble(card, person, reported.get(card.root))
+                found.append(
+                    m.Standing(name=card.name, release=person.release or "", behind=card.root in behind, **trouble)
+                )
+        return found
+
+    def servers(self) -> list[m.ServerStatus]:
+        backlog = sa.select(sa.func.count()).where(feeds.c.root == identities.c.root).scalar_subquery()
+        parked = sa.select(sa.func.count()).where(_CURRENT, troubles.c.scope != "").scalar_subquery()
+        query = _PEOPLE.add_columns(backlog.label("backlog"), parked.label("parked")).order_by(identities.c.name)
+        with self._database.read() as connection:
+            rows = connection.execute(query.where(identities.c.name.is_not(None), identities.c.seen.is_not(None))).all()
+            full = {x.root: x for x in connection.execute(sa.select(troubles).where(_CURRENT, troubles.c.scope == ""))}
+        return [
+            m.ServerStatus(
+                **card.model_dump(include={"name", "role", "operator"}),
+                silent_seconds=max(0, time.time() - row.seen),
+                backlog=row.backlog,
+                release=row.release or "",
+                trouble=self._trouble(card, row, full.get(row.root)).get("trouble", ""),
+                parked=row.parked,
+            )
+            for row in rows
+            if (card := Card.unpack(row.card)).role != MEMBER
+        ]
+
+    def _trouble(self, card: Card, person: sa.Row[Any], reported: sa.Row[Any] | None) -> dict[str, Any]:
+        if person.name is None:
+            return {"trouble": m.REVOKED, "since": person.seen or 0}
+        if reported and reported.scope:
+            return {"trouble": m.PARKED, "since": reported.since, "detail": reported.detail}
+        if card.role != MEMBER and time.time() - max(person.seen or 0, self._listening) > SILENT_SECONDS:
+            return {"trouble": m.SILENT, "since": person.seen or 0}
+        return {"trouble": m.DISK_FULL, "since": reported.since} if reported else {}
+
+    def _own_trouble(self, scope: Scope) -> dict[str, Any]:
+        try:
+            with self._parking.noting(scope.id):
+                scope.check_opens()
+        except ParkedError as error:
+            return {"trouble": m.PARKED, "detail": error.message[: m.MAX_DETAIL]}
+        return {"trouble": self.trouble, "since": self._database.full_since}

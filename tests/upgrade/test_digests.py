@@ -1,0 +1,70 @@
+"""What releases have signed stays what it was. A failure here means that stored studies would be parked.
+
+Do not rewrite a release's pins. Keep the old behaviour for the studies that it signed: see docs/architecture.md.
+"""
+
+import json
+import re
+
+import pytest
+
+from cipherpool_core.errors import StudyError
+from cipherpool_core.plan import serial
+from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.release import RELEASE
+from cipherpool_core.runtime.explain import explain
+from cipherpool_core.runtime.terms import Terms, admit
+from cipherpool_core.study import Study
+from oracle.products import joined_case
+from oracle.studies import cases
+from support.manual import ROOT
+from support.released import FIXTURES, SPREAD, digests
+
+PINS = {path.stem: json.loads(path.read_text()) for path in FIXTURES.glob("*.json")}
+
+
+def reloaded(terms):
+    return Terms(terms.study, terms.protocol, terms.seats, terms.plan_text)
+
+
+@pytest.mark.parametrize("name", SPREAD)
+def test_each_release_is_followed(name):
+    assert PINS.keys() >= {"0.1.0", RELEASE}
+    today = digests(SPREAD[name])
+    for release, pins in PINS.items():
+        assert pins[name].items() <= today.items(), release
+
+
+@pytest.mark.parametrize("name", SPREAD)
+def test_a_stored_plan_gives_the_same_terms(name):
+    terms = admit(Study.from_data(SPREAD[name]))
+    assert reloaded(terms).digest == terms.digest
+    assert reloaded(terms).plan.digest == terms.plan.digest
+    assert explain(reloaded(terms)) == explain(terms)
+
+
+def test_random_plans_come_back_as_they_were_stored():
+    checked = 0
+    for case in [*cases(19, 12), *cases(19, 8, joined_case)]:
+        try:
+            terms = admit(Study.from_data(case.study))
+        except StudyError:
+            continue
+        plan = reloaded(terms).plan
+        assert serial.dump(plan, terms.study.tables) == terms.plan_text
+        assert (plan.digest, plan.outputs, plan.circuit) == (terms.plan.digest, terms.plan.outputs, terms.plan.circuit)
+        checked += 1
+    assert checked > 15
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
+def test_each_default_of_a_protocol_has_a_fixed_meaning_in_a_signed_study(protocol):
+    study = Study.from_data(SPREAD["prio"] | ({"records": True} if protocol.name == "unlynx" else {}))
+    fields = protocol.options.model_fields
+    defaulted = {name for name, field in fields.items() if not field.is_required() and field.default not in (None, ())}
+    assert defaulted == {path[0] for path in protocol.implied(study)}
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "deploy/helm/cipherpool/Chart.yaml", "CHANGELOG.md"])
+def test_the_release_has_one_number(name):
+    assert re.search(r'(?m)^(?:version = "|appVersion: |## )([0-9.]+)', (ROOT / name).read_text())[1] == RELEASE
