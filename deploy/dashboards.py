@@ -180,7 +180,7 @@ def overview() -> Dashboard:
         ),
         Panel(
             "Server silence",
-            "The time since a server asked for work, whoever runs it. Up to 40 seconds is normal.",
+            "The time since a server called, whoever runs it. Up to 6 seconds is normal.",
             "s",
             {"{{server_role}}": f"max by (server_role) (cipherpool_server_silence_seconds{{{GATEWAY}}})"},
         ),
@@ -189,6 +189,26 @@ def overview() -> Dashboard:
             "1 if every replica reaches it, and otherwise 0.",
             "short",
             {"{{server}}: {{dependency}}": f"min by (server, dependency) (cipherpool_dependency_up{{{CHOSEN}}})"},
+        ),
+    ]
+    room = [
+        Panel(
+            "Parked studies",
+            "Studies that a server's release cannot open. Its log names them.",
+            "short",
+            {"{{server}}": f"max by (server) (cipherpool_parked_studies{{{CHOSEN}}})"},
+        ),
+        Panel(
+            "Connections",
+            "Open at each replica of the gateway, up to its cap.",
+            "short",
+            {"{{pod}}": f"max by (pod) (cipherpool_connections{{{GATEWAY}}})"},
+        ),
+        Panel(
+            "Displaced",
+            "Connections, bodies and waiting calls that the gateway ended to make room at a cap.",
+            "ops",
+            {"{{what}}": rate("cipherpool_displaced_total", GATEWAY, "what")},
         ),
     ]
     processes = [
@@ -211,7 +231,7 @@ def overview() -> Dashboard:
             {"{{server}} {{version}}": f"count by (server, version) (cipherpool_info{{{CHOSEN}}})"},
         ),
     ]
-    return Dashboard("Overview", "Health, requests and studies.", [health, load, latency, state, processes])
+    return Dashboard("Overview", "Health, requests and studies.", [health, load, latency, state, room, processes])
 
 
 def cryptography() -> Dashboard:

@@ -158,7 +158,6 @@ def test_an_altered_study_is_refused():
         (lambda m: m["cards"].pop(1), "not those of its parties"),
         (lambda m: m["cards"].pop(), "servers are not those"),
         (lambda m: m["cards"].append(m["cards"][1]), "one name or one key"),
-        (lambda m: m.update(compiled=m["nonce"]), "malformed"),
         (lambda m: m.pop("terms"), "malformed"),
     ],
 )

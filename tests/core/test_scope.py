@@ -8,9 +8,12 @@ from fractions import Fraction
 
 import pytest
 
+from cipherpool._internal.holdups import spare_holders
+from cipherpool._internal.offline import read_rows
 from cipherpool_core import bfv
+from cipherpool_core.api.messages import Standing
 from cipherpool_core.errors import ParkedError, StudyError
-from cipherpool_core.plan import budget
+from cipherpool_core.plan import budget, compiler, serial
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.protocols.prio import admission as prio
 from cipherpool_core.protocols.unlynx import admission as unlynx
@@ -20,7 +23,7 @@ from cipherpool_core.runtime.terms import Terms, admit
 from cipherpool_core.study import Study, Table
 from support.later import later_release, restarted
 from support.play import Play
-from support.released import ANSWER, QUERY, ROWS, study
+from support.released import ANSWER, QUERY, QUESTION, ROWS, study
 
 NOISY = {"privacy": {"epsilon": 1}, "query": "SELECT g, COUNT(*) FROM t GROUP BY g"}
 
@@ -38,7 +41,7 @@ def encoded(content):
 
 def with_plan(play, text):
     """A cheating proposer stores another plan than its query's, with the digest that goes with that."""
-    digest = Terms(play.scope.study, play.scope.protocol, play.scope.seats, text).digest
+    digest = Terms(play.scope.study, play.scope.protocol, play.scope.seats, zlib.compress(text)).digest
     return reopened(play, compiled=encoded(zlib.compress(text)), terms=encoded(digest))
 
 
@@ -123,6 +126,38 @@ def test_a_plan_that_cannot_be_read_parks_its_study(text):
     scope = reopened(Play(study()), compiled=encoded(zlib.compress(text)))
     with pytest.raises(ParkedError):
         _ = scope.plan
+
+
+def test_a_plan_that_is_missing_garbled_or_vast_is_neither_admitted_nor_opened():
+    play = Play(study())
+    vast = zlib.compress(play.scope.plan_text.replace(b'"groups":3', b'"groups":3000000000'))
+    for compiled in (b"", b"not zlib", vast):
+        scope = reopened(play, compiled=encoded(compiled))
+        with pytest.raises(StudyError, match="plans it differently"):
+            scope.admit()
+        with pytest.raises(ParkedError):
+            _ = scope.plan
+    with pytest.raises(ValueError, match="larger than any release"):
+        serial.load(zlib.decompress(vast), play.scope.study.tables)
+
+
+def test_a_question_that_a_later_planner_refuses_parks_the_records():
+    play = Play(study(protocol="unlynx", records=True, range_proof="none", queries=[QUESTION]))
+    play.approve()
+    for party, rows in ROWS.items():
+        play.contribute(party, read_rows(play.scope, party, rows, None, None)[0])
+    play.post(*play.parcels("north", lifecycle.QUESTION(lifecycle.Question(sql=QUESTION)))[0])
+    with restarted() as patch:
+        patch.setattr(compiler, "MAX_DECODING", 0)
+        with pytest.raises(ParkedError, match="cannot plan a question that was approved"):
+            play.serve()
+
+
+def test_a_holder_that_parks_a_study_stops_no_contribution_while_enough_others_can_open_it():
+    scope = Play(study(custody={"holders": ["h1", "h2", "h3"], "threshold": 2})).scope
+    parked, unread = Standing(name="h1", trouble="parked"), Standing(name="h2", behind=True, release="9.0.0")
+    assert spare_holders(scope, [parked, Standing(name="evaluator", trouble="parked")]) == {"h1"}
+    assert spare_holders(scope, [parked, unread]) == set()
 
 
 @pytest.mark.parametrize("changes", [{"version": 2}, {"study": study(protocol="newer")}, {"study": study(newer=1)}])

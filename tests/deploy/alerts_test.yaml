@@ -127,6 +127,20 @@ tests:
           - labels: '{alertname="CipherpoolServerSilent", severity="warning", namespace="a", server_role="keyserver"}'
             value: 1
 
+  - name: an upgrade parks a study, and going back resumes it
+    interval: 1m
+    input_series:
+      - series: 'cipherpool_parked_studies{namespace="a", server="keyserver", pod="0"}'
+        values: 0 1x10 0x5
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - labels: '{alertname="CipherpoolStudyParked", severity="warning", namespace="a", server="keyserver"}'
+            value: 1
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+
   - name: a certificate comes within 14 days of its end, and is renewed
     interval: 1m
     input_series:

@@ -14,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from cipherpool import TableHost
 from cipherpool._internal.stack import Stack, every_seat, holder_seats, host_seats
+from cipherpool_core.release import RELEASE
 from support import COMMAND, ROWS, study, write_csv
 from support.inside import down
 
@@ -281,6 +282,23 @@ def test_only_its_own_pages_are_answered(stack, consoles):
         front = http.get(stack.urls["http"]).text
     assert stack.roles["auth"].facts["fingerprint"] in front
     assert "north" not in front
+
+
+def test_a_study_says_which_key_it_waits_for_until_that_is_reinstated(consoles, members):
+    north, admin, fingerprint = consoles["north"], consoles["admin"], members["south"].home.fingerprint
+    study_id = members["north"].propose(study(parties=["north", "south"]))
+    page = north.open(f"studies/{study_id}")
+    north.sees(f"release {RELEASE}")
+    members["admin"].revoke("south")
+    north.sees("south's key has been revoked since 20")
+    north.sees(f"cipherpool reinstate south {fingerprint}")
+    north.look("held-up")
+    people = admin.open("people")
+    people.get_by_text("Reinstate a key").click()
+    people.get_by_label("Revoked name").fill("south")
+    people.get_by_label("Its fingerprint").fill(fingerprint)
+    admin.press("Reinstate")
+    expect(page.locator("main")).not_to_contain_text("revoked")
 
 
 def test_an_outage_is_shown(stack, consoles):

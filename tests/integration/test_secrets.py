@@ -14,6 +14,7 @@ from cipherpool.errors import (
     InputError,
     NotFoundError,
     StateError,
+    StudyError,
     StudyFailedError,
     TrustError,
     UnavailableError,
@@ -24,6 +25,7 @@ from cipherpool_core.runtime import steps
 from cipherpool_core.shamir import Share
 from support import ROWS, cli, expected, pool, wait_for
 from support.inside import down, everything, identity, keyring, session
+from support.later import later_release
 
 HOLDERS = ["h1", "h2", "h3", "h4"]
 CONTENT = b"\x00the vault's code is 31337\xff\r\n"
@@ -176,3 +178,10 @@ def test_a_holder_answers_to_no_other_key_under_its_custodians_name(cast, stack,
     stack._login(tmp_path, stack.admin.invite("h4-custodian"), "grpc")
     with pytest.raises(StateError, match="not the one that h4 answers to"):
         cast["north"].secrets.split("stolen", CONTENT, HOLDERS, 1)
+
+
+def test_a_custodian_approves_no_refresh_to_terms_that_its_release_would_refuse(cast):
+    cast["north"].secrets.split("ruled", b"content", HOLDERS[:2], 2)
+    request = cast["north"].secrets.refresh("ruled")
+    with later_release(servers=False), pytest.raises(StudyError, match="too short"):
+        approve(cast, request, HOLDERS[0])

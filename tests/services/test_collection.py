@@ -9,10 +9,11 @@ import pytest
 
 import cipherpool
 from cipherpool import Device, Status
-from cipherpool.errors import DataError, ForbiddenError, InputError, LimitError, LoginError, StateError
+from cipherpool.errors import DataError, ForbiddenError, InputError, LimitError, LoginError, StateError, StudyError
 from cipherpool_core.api import messages as m
 from cipherpool_core.runtime.series import SubmissionToken
 from support import ROWS, expected, open_collection, study
+from support.later import later_release
 
 ROW = {"g": "a", "x": 7}
 
@@ -101,3 +102,17 @@ def test_a_bad_row_a_misshapen_report_and_a_full_window_are_refused(members, url
         assert device.submit([ROW] * 99) == 99
         with pytest.raises(LimitError, match="next window"):
             device.submit(ROW)
+
+
+def test_a_device_applies_the_rules_itself_unless_every_party_has_approved(stack, members):
+    """Here the rules are those of a later release, which refuse both studies."""
+    north, south = members["north"], members["south"]
+    study_id, token = open_collection(north, parties=["north", "south"], min_parties=1)
+    with later_release(servers=False):
+        with pytest.raises(StudyError, match="too short"):
+            Device(stack.urls["grpc"], token)
+        with pytest.raises(StudyError, match="too short"):
+            south.submission_token(study_id)
+    south.approve(study_id)
+    with later_release(servers=False), Device(stack.urls["grpc"], token) as device:
+        assert device.submit({"g": "a", "x": 1}) == 1

@@ -5,6 +5,7 @@ Do not rewrite a release's pins. Keep the old behaviour for the studies that it 
 
 import json
 import re
+import zlib
 
 import pytest
 
@@ -24,7 +25,7 @@ PINS = {path.stem: json.loads(path.read_text()) for path in FIXTURES.glob("*.jso
 
 
 def reloaded(terms):
-    return Terms(terms.study, terms.protocol, terms.seats, terms.plan_text)
+    return Terms(terms.study, terms.protocol, terms.seats, terms.plan_text and zlib.compress(terms.plan_text))
 
 
 @pytest.mark.parametrize("name", SPREAD)

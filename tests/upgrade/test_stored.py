@@ -65,10 +65,10 @@ def finish(members, study_id):
     assert members["north"].result(study_id, wait=60).rows == ANSWER
 
 
-def check_exports(folder):
+def check_exports(folder, doubts=0):
     assert cipherpool.verify_audit(folder / "audit.jsonl").status is Status.RELEASED
     found = cipherpool.verify_transcript(folder / "transcript.zip")
-    assert (len(found.checked), found.findings) == (4, ())
+    assert (len(found.checked), found.findings, len(found.notes)) == (4, (), doubts)
 
 
 def test_the_files_of_a_member_open_with_no_server(folder):
@@ -97,7 +97,7 @@ def test_nothing_is_lost_to_an_upgrade_or_to_going_back(folder):
             north.propose(study())
         # What this release stored has its plan with it.
         check_results(members, new)
-        check_exports(folder / "new")
+        check_exports(folder / "new", doubts=1)
         finish(members, new["open"])
         north.cancel(doomed)
         # What 0.1.0 stored needs no plan, or else it is parked.

@@ -55,6 +55,7 @@ _PARTS: dict[str, type[Any]] = {
     "atom": Atom,
 }
 _TAGS = {form: tag for tag, form in _PARTS.items()}
+_MAX_SLOTS, _MAX_ENTRIES = 2_000_000, 1_000_000_000
 _LONG_RUN = 16
 """From this many whole numbers in a row, their differences are stored, which compress far better."""
 
@@ -108,7 +109,7 @@ def dump(plan: Plan, tables: Mapping[str, Table]) -> bytes:
 
 
 def load(text: bytes, tables: Mapping[str, Table]) -> Plan:
-    """It builds only the classes above, and does not check that they make sense: admission does that."""
+    """It builds only the classes above, and checks only their size. Admission checks that they make sense."""
     parts: list[Any] = []
 
     def value(stored: Any) -> Any:
@@ -131,4 +132,9 @@ def load(text: bytes, tables: Mapping[str, Table]) -> Plan:
         parts.append(_PARTS[tag](**{name: value(stored) for name, stored in fields.items()}))
     if not isinstance(parts[-1], Plan):
         raise ValueError("the last part is not a plan")
+    circuit = parts[-1].circuit
+    slots = circuit.groups * sum(block.size if isinstance(block, Bins) else 1 for block in circuit.blocks)
+    entries = sum(abs(part.size) for part in parts if isinstance(part, Node))
+    if not (0 < slots <= _MAX_SLOTS and len(circuit) <= _MAX_SLOTS and entries <= _MAX_ENTRIES):
+        raise ValueError("the plan is larger than any release makes one")
     return parts[-1]

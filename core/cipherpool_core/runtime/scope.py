@@ -31,11 +31,10 @@ from cipherpool_core.record import Bytes32, Record
 from cipherpool_core.release import FIRST_RELEASE, RELEASE, ReleaseName
 from cipherpool_core.runtime import defaults
 from cipherpool_core.runtime.protocol import CUSTODIAN, GATEWAY, HOLDER, PARTY, PROPOSER, RECIPIENT, SERVER
-from cipherpool_core.runtime.terms import Seat, Terms, admit, named_servers, protocol_of, server_counts
+from cipherpool_core.runtime.terms import MAX_PLAN, Seat, Terms, admit, named_servers, protocol_of, server_counts
 from cipherpool_core.study import Study
 
 MAX_MANIFEST = 3_000_000
-MAX_PLAN = 64_000_000
 MANIFEST_VERSION = 1
 """Release 0.1.0 takes part in a study of version 1, and plans it by itself. Raise this for a study whose plan or
 parameters are not the ones that 0.1.0 would find: it would notice only some such differences."""
@@ -94,6 +93,10 @@ class Scope(Terms):
         """The id of the study that this one repeats, if any."""
         return self.manifest.repeats
 
+    @property
+    def plan_text(self) -> bytes:
+        return super().plan_text if self.stored_plan else b""
+
     @cached_property
     def compiled(self) -> Plan | None:
         return self._checked().compiled
@@ -101,10 +104,6 @@ class Scope(Terms):
     @cached_property
     def parameters(self) -> Any:
         return self._checked().parameters
-
-    @property
-    def parked(self) -> bool:
-        return self._signed_terms is None
 
     def check_opens(self, replan: bool = False) -> None:
         """With `replan`, the stored plan is not taken on trust: it must be the one that today's planner makes."""
@@ -156,7 +155,7 @@ class Scope(Terms):
         terms = Terms(self.study, self.protocol, self.seats, self.stored_plan)
         try:
             if self.manifest.terms:
-                return terms if terms.digest == self.manifest.terms else None
+                return terms if (terms.digest, terms.plan_text) == (self.manifest.terms, self.plan_text) else None
             return terms if self.protocol.stores or _slots_digest(terms) == self.manifest.plan else None
         except Exception:  # Another release made the plan, or a cheat did, so reading it can fail in any way.
             return None
@@ -169,10 +168,12 @@ class Scope(Terms):
             return False
 
     def _is_what_was_signed(self, today: Terms) -> bool:
-        if self.manifest.terms and today.digest != self.manifest.terms:
+        try:
+            if self.manifest.terms and (self.manifest.terms, self.plan_text) != (today.digest, today.plan_text):
+                return False
+        except zlib.error:
             return False
-        plan = today.plan_text if self.manifest.terms else b""
-        return plan == self.stored_plan and (self.protocol.stores or _slots_digest(today) == self.manifest.plan)
+        return self.protocol.stores or _slots_digest(today) == self.manifest.plan
 
     @cached_property
     def _admitted(self) -> bool:
@@ -295,8 +296,7 @@ def open_scope(signed: SignedStudy, expected_id: str) -> Scope:
     return _open(signed)
 
 
-def _read(signed: SignedStudy) -> tuple[Manifest, bytes]:
-    """The manifest, and the text of its plan."""
+def _read(signed: SignedStudy) -> Manifest:
     try:
         if _Versioned.model_validate_json(signed.manifest).version > MANIFEST_VERSION:
             raise ParkedError(f"The study is in a newer format than release {RELEASE} reads.", _PARKED_HINT)
@@ -304,14 +304,14 @@ def _read(signed: SignedStudy) -> tuple[Manifest, bytes]:
         # With a repeated key, two readers could see two studies in one text.
         if _canonical(json.loads(signed.manifest)) != signed.manifest or (manifest.compiled and not manifest.terms):
             raise ValueError
-        return manifest, zlib.decompressobj().decompress(manifest.compiled, MAX_PLAN)
-    except (ValueError, zlib.error):
+        return manifest
+    except ValueError:
         raise VerificationError("The signed study is malformed.") from None
 
 
 @lru_cache(maxsize=64)
 def _open(signed: SignedStudy) -> Scope:
-    manifest, plan = _read(signed)
+    manifest = _read(signed)
     cards = {card.name: card for card in manifest.cards}
     proposer = cards.get(manifest.proposer)
     if proposer is None or not verify(proposer.root, signed.signature, "proposal", signed.manifest):
@@ -322,4 +322,5 @@ def _open(signed: SignedStudy) -> Scope:
         problem = f"Release {RELEASE} cannot read this study of {manifest.release}. {error.message}"
         raise ParkedError(problem, _PARKED_HINT) from None
     _check_cards(study, manifest.cards, manifest.proposer)
-    return Scope(study, protocol_of(study), tuple(seats_of(manifest.cards)), plan, signed.id, signed, manifest, cards)
+    seats = tuple(seats_of(manifest.cards))
+    return Scope(study, protocol_of(study), seats, manifest.compiled, signed.id, signed, manifest, cards)

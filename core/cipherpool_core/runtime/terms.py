@@ -1,6 +1,7 @@
 """A study with its plan and parameters, and the rules that admit one. It needs no keys, so `explain` works offline."""
 
 import hashlib
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from cipherpool_core.study import Study
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.study.document import Source
 from cipherpool_core.text import printable, suggestion
+
+MAX_PLAN = 64_000_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Terms:
     protocol: Protocol
     seats: tuple[Seat, ...]
     stored_plan: bytes
-    """The text of the plan that was signed. Where it is empty, today's planner makes one."""
+    """The text of the plan that was signed, compressed. Where it is empty, today's planner makes one."""
 
     @cached_property
     def options(self) -> Any:
@@ -52,7 +55,7 @@ class Terms:
             return self.protocol.compile(self.study)
         from cipherpool_core.plan import serial
 
-        return serial.load(self.stored_plan, self.study.tables)
+        return serial.load(self.plan_text, self.study.tables)
 
     @cached_property
     def parameters(self) -> Any:
@@ -64,11 +67,16 @@ class Terms:
             raise InputError(f"{printable(self.study.name)} asks no SQL question, and is not a study.")
         return self.compiled
 
-    @cached_property
+    @property
     def plan_text(self) -> bytes:
-        """The plan as it is signed. A stored table has none, since each query to it is planned when it is asked."""
-        if self.stored_plan or self.protocol.stores or self.compiled is None:
-            return self.stored_plan
+        """The plan as it is signed. A stored one is not kept expanded, since a small study could then fill memory."""
+        return zlib.decompressobj().decompress(self.stored_plan, MAX_PLAN) if self.stored_plan else self._fresh_text
+
+    @cached_property
+    def _fresh_text(self) -> bytes:
+        """A stored table has none, since each query to it is planned when it is asked."""
+        if self.protocol.stores or self.compiled is None:
+            return b""
         from cipherpool_core.plan import serial
 
         return serial.dump(self.compiled, self.study.tables)

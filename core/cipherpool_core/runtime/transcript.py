@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cipherpool_core.errors import InputError, VerificationError
+from cipherpool_core.errors import InputError, StudyError, VerificationError
 from cipherpool_core.record import Record
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.audit import Audit, Log
@@ -21,6 +21,9 @@ class Verification:
 
     findings: tuple[Finding, ...]
     """Nothing is checked past an aggregator's cheat, since all that follows rests on it."""
+
+    notes: tuple[str, ...] = ()
+    """Where the checks may mean less than they seem to."""
 
 
 class CheatError(VerificationError):
@@ -48,6 +51,15 @@ def evidence(scope: Scope, progress: Progress, log: Sequence[Message]) -> list[M
         if (kind := kinds.get(message.envelope.kind))
         and (not kind.contribution or progress.counted.get(message.envelope.sender) == message.envelope.part)
     ]
+
+
+def _doubts(scope: Scope) -> tuple[str, ...]:
+    """An outsider cannot tell a study of an earlier release from one whose members agreed to break the rules."""
+    try:
+        scope.admit()
+    except StudyError as error:
+        return (f"The work follows the plan that was signed, but this release would refuse the study. {error.message}",)
+    return ()
 
 
 def verify(log: Log, body_of: Callable[[Message], bytes]) -> Verification:
@@ -78,4 +90,4 @@ def verify(log: Log, body_of: Callable[[Message], bytes]) -> Verification:
     except CheatError as error:
         found.append(error.finding)
     checked, findings = (x for x in found if isinstance(x, str)), (x for x in found if isinstance(x, Finding))
-    return Verification(log.audit, tuple(checked), tuple(findings))
+    return Verification(log.audit, tuple(checked), tuple(findings), _doubts(scope))

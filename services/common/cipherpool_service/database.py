@@ -35,6 +35,7 @@ _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interva
 _PRAGMAS = ("page_size=16384", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "wal_autocheckpoint=256")
 _INCREMENTAL = 2
 _SHRINK_PAGES = 128
+_LOG_BYTES = 6 << 20
 _FULL = ("database or disk is full", "disk I/O error")  # SQLite gives the second for a quota, or a failing disk.
 _DISK_FULL = "53100"
 _FULL_SECONDS = 5.0
@@ -177,6 +178,7 @@ class Database:
         self._writer: AbstractContextManager[object] = nullcontext() if self.shared else threading.Lock()
         self.in_memory = url == MEMORY
         self._full_since = self._failed_at = 0.0
+        self._shrinks = False
         self._migrate(migrations, transient)
         self._shrinks = MAILBOX in migrations and not (self.shared or self.in_memory) and self._make_shrinkable()
 
@@ -206,8 +208,10 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        with self._writer, self._transaction(self.engine, "BEGIN IMMEDIATE") as connection:
-            yield connection
+        with self._writer:
+            with self._transaction(self.engine, "BEGIN IMMEDIATE") as connection:
+                yield connection
+            self._trim_log()
 
     @contextmanager
     def one_at_a_time(self, name: str) -> Iterator[None]:
@@ -260,6 +264,13 @@ class Database:
             # The driver's text may quote a value, unless there was no statement yet.
             cause = type(error.orig).__name__ if error.statement else str(error.orig).partition("\n")[0]
             raise self._outage(error.orig, cause) from None
+
+    def _trim_log(self) -> None:
+        """SQLite's log would keep the size of the largest transaction. That one is committed, whatever fails here."""
+        with suppress(OSError, UnavailableError):
+            if self._shrinks and os.path.getsize(f"{self.engine.url.database}-wal") > _LOG_BYTES:
+                with self._errors(), self.engine.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _outage(self, error: BaseException | None, cause: str) -> UnavailableError:
         if getattr(error, "sqlstate", "") != _DISK_FULL and str(error) not in _FULL:

@@ -126,7 +126,7 @@ def running(
 
         def send() -> bool:
             with database.one_at_a_time("send"):
-                return node.send()
+                return node.send() or database.shrink()
 
         def measure() -> None:
             gauges = (metrics.QUEUE_DEPTH, metrics.QUEUE_AGE, metrics.OUTBOX_DEPTH)
@@ -161,7 +161,6 @@ def running(
             loops.repeat(lambda: tidy(ledger))
         loops.repeat(lambda: ledger.sweep(time.time()), rest=60)
         loops.repeat(ledger.parking.survey, rest=SURVEY_SECONDS)
-        loops.repeat(database.shrink)
         loops.repeat(send, node.mail)
         yield facts
 

@@ -26,6 +26,9 @@ CONNECTIONS = Gauge("cipherpool_connections", "Open connections to this replica 
 DISPLACED = Counter("cipherpool_displaced", "Connections, bodies and waits that were ended to make room", ["what"])
 SILENCE = Gauge("cipherpool_server_silence_seconds", "The longest time since a server called", ["server_role"])
 
+for _what in ("connection", "body", "wait"):
+    DISPLACED.labels(_what)
+
 # The other roles
 CALLS = Counter("cipherpool_calls", "Calls to the gateway", ["operation", "code"])
 CALL_SECONDS = Histogram("cipherpool_call_seconds", "Time of a call to the gateway", ["operation"], buckets=_SECONDS)

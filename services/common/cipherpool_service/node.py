@@ -7,7 +7,6 @@ import itertools
 import queue
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -81,8 +80,8 @@ class Node:
         self._resend = 0.0
         self._held: dict[tuple[int, int], Job] = {}
         self._renewing = threading.Lock()
-        self._excused = Counter[tuple[str, int]]()
-        """By study and job, the attempts that an outage cut short and that the database could not be told of."""
+        self._excused: list[Job] = []
+        """The attempts that an outage cut short, until the database has been told that they do not count."""
 
         self._retrying: set[tuple[int, int]] = set()
         """The jobs in hand that were claimed while the disk was full."""
@@ -128,6 +127,7 @@ class Node:
 
     def run_on(self, worker: Worker, spool: Spool | None, job_id: int | None = None) -> bool:
         """With a spool, it takes a heavy job."""
+        self._excuse()  # First, or a disk that stays full would use up a job's attempts, and fail its study.
         job = None if self.draining else self._ledger.claim(self._settings.lease_seconds, job_id, spool is not None)
         if job:
             with traced(job.request), metrics.BUSY_WORKERS.track_inprogress():
@@ -141,6 +141,7 @@ class Node:
 
     def renew_leases(self) -> None:
         """On a thread of its own, because a job's thread may be waiting on a gateway that hangs."""
+        self._excuse()
         with self._renewing:
             for job in self._held.values():
                 self._ledger.postpone(job, self._settings.lease_seconds)
@@ -208,7 +209,7 @@ class Node:
         entry.info("step started")
         started = time.monotonic()
         try:
-            if job.attempt - self._excused[job.scope.id, job.id] > MAX_ATTEMPTS:
+            if job.attempt > MAX_ATTEMPTS:
                 raise CipherpoolError(f"The step {job.step.name} crashed {MAX_ATTEMPTS} times.")
             with self._holding(job):
                 done = self._execute(job, worker, spool)
@@ -218,10 +219,8 @@ class Node:
             entry.warning("step postponed", reason=error.message)
             if isinstance(error, ParkedError):
                 self._ledger.parking.park(job.scope.id, error)
-            try:
-                self._ledger.postpone(job, IDLE, excused=True)
-            except UnavailableError:
-                self._excused[job.scope.id, job.id] += 1
+            self._excused.append(job)
+            self._excuse()
             return "postponed"
         except CipherpoolError as error:
             return "failed" if self._fail_unless_parked(job.scope.id, error.message, job) else "postponed"
@@ -233,6 +232,12 @@ class Node:
         for valid, count in done.verdicts.items():
             metrics.REPORTS.labels("valid" if valid else "rejected").inc(count)
         return "done"
+
+    def _excuse(self) -> None:
+        for job in list(self._excused):
+            self._ledger.postpone(job, IDLE, excused=True)
+            with suppress(ValueError):  # Another thread has done it too, which does no harm.
+                self._excused.remove(job)
 
     @contextmanager
     def _holding(self, job: Job) -> Iterator[None]:

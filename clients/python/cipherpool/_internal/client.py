@@ -339,6 +339,8 @@ class Client:
         It debits a budget as `contribute` does, for sending each row once.
         """
         scope = (log := self._open(study_id)).scope
+        if self.name not in log.progress.approved:
+            scope.admit()
         log.await_servers(SERVER_WAIT)
         code = self._session.call(op.GET_TOKEN, m.StudyRequest(scope=scope.id)).code
         if SubmissionToken.parse(code).scope != scope.id:

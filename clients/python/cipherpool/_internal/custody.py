@@ -325,6 +325,7 @@ class Secrets:
         if request.purpose != "refresh":
             return None
         self._confirm(new := successor_of(secret.scope, asker, request), HOLDER)
+        new.admit()
         return new
 
     def _check_custodian(self, secret: SharedSecret) -> None:

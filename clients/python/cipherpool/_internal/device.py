@@ -93,7 +93,8 @@ class Device:
         progress = lifecycle.Progress()
         for approval in collection.approvals:
             progress = lifecycle.advance(scope, progress, approval, datetime.now(timezone.utc))
-        scope.check_opens(replan=not set(scope.study.parties) <= set(progress.replanned))
+        if not set(scope.study.parties) <= set(progress.replanned):  # The token's giver may not have checked it.
+            scope.admit()
         self._series, kind = scope.series, scope.series.keys
         parcels = [
             (posting.envelope, posting.body) for posting in collection.keys if posting.envelope.kind == kind.name

@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import ParkedError
 from cipherpool_core.identity import MEMBER
+from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.lifecycle import Progress
 from cipherpool_core.runtime.protocol import OPEN
@@ -49,6 +50,13 @@ def _needed(scope: Scope, progress: Progress) -> Collection[str]:
         needed.update(set(scope.study.parties).difference(finished))
         needed.update(set(scope.protocol.must_approve(scope)).difference(progress.approved))
     return needed
+
+
+def spare_holders(scope: Scope, standings: Sequence[m.Standing]) -> set[str]:
+    """The share holders that may not be able to take part, if enough others can."""
+    holders = (x for x in standings if x.name in scope.custodians)
+    doubtful = {x.name for x in holders if x.trouble == m.PARKED or (x.behind and x.release != RELEASE)}
+    return doubtful if scope.custody and len(scope.custodians) - len(doubtful) >= scope.custody.threshold else set()
 
 
 def _without_key(scope: Scope, name: str) -> str:

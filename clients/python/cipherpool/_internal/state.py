@@ -245,9 +245,10 @@ class StudyLog:
         while not self.progress.status.ended:
             standings = self._session.standings(self.scope.id)
             found, releases = self._standing(standings)
-            if parked := next((holdup for holdup in found if holdup.cause == PARKED), None):
+            spared = holdups.spare_holders(self.scope, standings)
+            if parked := next((x for x in found if x.cause == PARKED and x.name not in spared), None):
                 raise ParkedError(f"Nothing was sent. {parked.problem}.", f"{parked.advice}.")
-            unread = [x.name for x in standings if x.behind and x.release != RELEASE]
+            unread = [x.name for x in standings if x.behind and x.release != RELEASE and x.name not in spared]
             if self.progress.counted or not unread:
                 return
             if time.monotonic() > until:

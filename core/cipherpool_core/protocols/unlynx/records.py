@@ -9,11 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from cipherpool_core.errors import VerificationError
+from cipherpool_core.errors import ParkedError, StudyError, VerificationError
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.admission import selection_for
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Selection
+from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.lifecycle import QUESTION
 from cipherpool_core.runtime.transcript import CheatError
 
@@ -23,7 +24,10 @@ class RecordsBoard(Board):
     def selection(self) -> Selection:
         if not self.turn.all(QUESTION):
             raise VerificationError("The parties approved a question that cannot be read.")
-        return selection_for(self.scope, self.turn.one(QUESTION).sql)
+        try:
+            return selection_for(self.scope, self.turn.one(QUESTION).sql)
+        except StudyError as error:  # The parties could plan it, so the records must not be given up over it.
+            raise ParkedError(f"Release {RELEASE} cannot plan a question that was approved. {error.message}") from None
 
     def to_shuffle(self, name: str) -> bytes:
         """The records, or else what the aggregator before this one made of them."""

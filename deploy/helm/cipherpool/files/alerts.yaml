@@ -58,6 +58,16 @@ groups:
             Its studies wait. Run `cipherpool status` for its name, and tell its operator. If it is gone for good, run
             `cipherpool revoke NAME`.
 
+      - alert: CipherpoolStudyParked
+        expr: max by (namespace, server) (cipherpool_parked_studies) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} in {{ $labels.namespace }} cannot open a study."
+          description: >-
+            Nothing of it is deleted. Its log has the study's id and the reason after `study parked`. Run a release
+            that can open it, or have its proposer cancel it.
+
       - alert: CipherpoolCertificateExpiring
         expr: min by (namespace, server) (cipherpool_certificate_expiry_seconds) - time() < 14 * 86400
         for: 15m

@@ -291,6 +291,7 @@ def verify(
     print(printable(f"Study {found.audit.id} ({found.audit.name}) is {found.audit.status}."))
     print(f"Verified: the {counted(found.audit.messages, 'signed message')} of its log.")
     print("".join(f"Verified: {line}.\n" for line in found.checked))
+    print("".join(printable(f"Warning: {note}\n") for note in found.notes), end="")
     print("\n".join(map(str, found.findings)) or "Nobody cheated in any of that.")
     say("Anyone can make a valid transcript of a study of their own. Compare the id with yours.")
     if found.findings:
