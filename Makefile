@@ -3,7 +3,7 @@ CARGO := --manifest-path core/native/Cargo.toml
 NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
 
-.PHONY: help setup demo test test-integration test-slow chaos fuzz test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
+.PHONY: help setup demo test test-lengthy test-integration test-slow chaos fuzz test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -27,8 +27,11 @@ setup: .venv/built ## Install Python, the dependencies and the Rust module into 
 demo: setup ## Run a three-party study on synthetic files, step by step
 	@$(BIN)/cipherpool demo
 
-test: setup ## Run the tests
-	$(BIN)/pytest -n 2 --dist loadfile
+test: setup ## Run the tests, less the lengthy ones
+	$(BIN)/pytest -n 2 --dist loadfile -m "not lengthy"
+
+test-lengthy: setup ## Run the tests that take ten seconds or more each, among them the upgrade from each release
+	$(BIN)/pytest -n 2 --dist worksteal -m lengthy
 
 test-integration: setup ## Run the service tests on real PostgreSQL and Redis, with a short fault test
 	scripts/backends

@@ -169,6 +169,7 @@ def test_check_and_explain_work_offline(study_file, files):
     assert "the sum of x" in cli("explain", study_file)
 
 
+@pytest.mark.lengthy
 def test_two_organisations_in_their_own_terminals(tmp_path, study_file, files):
     def up(*options):
         process = subprocess.Popen(
@@ -212,6 +213,7 @@ def test_two_organisations_in_their_own_terminals(tmp_path, study_file, files):
         process.wait()
 
 
+@pytest.mark.lengthy
 def test_a_drafted_study_runs_and_saves_a_workbook(tmp_path):
     sample, drafted = EXAMPLE / "north.csv", tmp_path / "drafted.yaml"
     cli("study", "init", sample, "--party", "north", "-o", drafted)
@@ -221,6 +223,7 @@ def test_a_drafted_study_runs_and_saves_a_workbook(tmp_path):
     assert list(openpyxl.load_workbook(tmp_path / "answer.xlsx").active.values)[1][:2] == ("drug", treated)
 
 
+@pytest.mark.lengthy
 def test_the_notebook_runs(tmp_path):
     # Its last cell compares the answers with pandas on the pooled rows.
     done = subprocess.run(
@@ -230,6 +233,7 @@ def test_the_notebook_runs(tmp_path):
     assert "The answers match" in done.stdout
 
 
+@pytest.mark.lengthy
 def test_the_telemetry_example_between_a_vendor_and_its_devices(stack, tmp_path):
     folder, url, home = EXAMPLE.parent / "telemetry", stack.urls["http"], stack.enrol(["vendor"])["vendor"].home.path
     study_id = cli("--home", home, "study", "propose", folder / "study.yaml", "--set", "open.window=90 days").strip()

@@ -70,6 +70,7 @@ def test_the_standards_vectors_on_clear_vectors():
     check_vectors(Circuit(Clear(REAL), REAL), lambda x: x, lambda x: x)
 
 
+@pytest.mark.lengthy
 def test_the_standards_vectors_under_bfv_and_flooding(monkeypatch):
     context, grid = use_toy(monkeypatch), Grid(TOY.ring, TOY.prime)
     public, secret = context.key_pair()
@@ -217,6 +218,7 @@ def series(monkeypatch):
 QUERY = "SELECT COUNT(*), SUM(x) FROM t"
 
 
+@pytest.mark.lengthy
 def test_one_enrolment_serves_two_rounds_each_of_which_counts_its_last_uploads(series):
     play = series(rounds=3, release="reencrypt", recipients=["north"])
     for party, rows in (

@@ -55,6 +55,7 @@ def test_every_server_adds_full_noise_and_intervals_cover_at_their_rate(changes,
     assert not any(truth[(row[0] or 0) - 1] == 0 for row in answer.rows)
 
 
+@pytest.mark.lengthy
 def test_under_unlynx_each_total_gets_one_draw_from_each_of_its_lists():
     """The lists are tested exactly with the plan. Shuffles take their order from the system, so this has no seed,
     and fails by chance less than once in a million.

@@ -57,6 +57,7 @@ def ask(play, change=lambda query: query):
     return asked.plan.decode(inquiry.totals())
 
 
+@pytest.mark.lengthy
 def test_random_questions_agree_with_the_oracle_under_encryption():
     def small(case):
         try:

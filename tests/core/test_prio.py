@@ -314,6 +314,7 @@ class TestWindows:
 
 
 @pytest.mark.parametrize(("seed", "proof"), [(0, "prio3"), (1, "snip")])
+@pytest.mark.lengthy
 def test_random_studies_agree_with_the_oracle(seed, proof):
     ran = 0
     for case in cases(seed, 20):

@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
 from cipherpool._internal.stack import every_seat
@@ -24,6 +25,7 @@ def test_the_chart_and_the_compose_file_have_every_server():
     assert set(YAML().load(COMPOSE / "compose.yaml")["services"]) == {"init", *names}
 
 
+@pytest.mark.lengthy
 def test_the_compose_files_first_step_makes_the_servers_peers(tmp_path):
     path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(["sh", COMPOSE / "init.sh", tmp_path], env={"PATH": path}, check=True, capture_output=True)

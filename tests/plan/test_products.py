@@ -9,6 +9,7 @@ import pytest
 from cipherpool_core.errors import StudyError
 from cipherpool_core.plan.compiler import compile_plan
 from cipherpool_core.plan.stored import wires_of
+from cipherpool_core.protocols.outsourced.admission import formulate
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
 from oracle import cases
@@ -63,7 +64,8 @@ def _wire(wire, row):
 
 def test_random_questions_to_a_stored_table_agree_with_the_oracle():
     for case, study, terms in answered(list(cases(0, 150, stored_case)), admit):
-        plan, formulas, (rows,) = terms.parameters.plan, terms.parameters.formulas, case.rows.values()
+        asked, (rows,) = formulate(terms), case.rows.values()
+        plan, formulas = asked.plan, asked.formulas
         table = []
         for row in (row for batch in batches(study, rows) for row in batch.to_pylist()):
             wires = [_wire(wire, row) for wire in wires_of(study.tables["t"])]

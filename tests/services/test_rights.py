@@ -84,6 +84,7 @@ def test_every_route_refuses_whoever_has_no_right_to_it(stack, members, scheme):
                 stranger.transport.call(operation, request, bearer, 10)
 
 
+@pytest.mark.lengthy
 def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
     """The servers that take part only by name are played here, since they must do nothing."""
     url, gateway, tried = GatewayUrl.parse(stack.urls["grpc"]), stack.roles["auth"].facts["fingerprint"], set()

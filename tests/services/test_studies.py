@@ -53,6 +53,7 @@ def test_members_visit_one_at_a_time(stack, members, files, scheme, release):
     assert (study_id, "released") in [(summary.id, summary.status) for summary in visit("west").studies()]
 
 
+@pytest.mark.lengthy
 def test_random_studies_match_the_oracle(stack, tmp_path):
     cases = list(oracle.cases(seed=2, count=8))
     members = stack.enrol(sorted({party for case in cases for party in case.rows}))
@@ -104,6 +105,7 @@ def test_a_party_replaces_or_withdraws_until_the_close(members, files, tmp_path)
         members["south"].withdraw(study_id)
 
 
+@pytest.mark.lengthy
 def test_at_the_deadline_a_study_closes_or_expires(members, files):
     deadline = (datetime.now(timezone.utc) + timedelta(seconds=8)).isoformat()
     closing, expiring = (approved(members, ["north", "south"], min_parties=n, deadline=deadline) for n in (1, 2))

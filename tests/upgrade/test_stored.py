@@ -81,6 +81,7 @@ def test_the_files_of_a_member_open_with_no_server(folder):
         assert cipherpool.verify_audit(exports / "audit.jsonl").contributed == tuple(ROWS)
 
 
+@pytest.mark.lengthy
 def test_nothing_is_lost_to_an_upgrade_or_to_going_back(folder):
     old = json.loads((folder / "ids.json").read_text())
     with running(folder) as (stack, members):

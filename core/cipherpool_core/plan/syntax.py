@@ -15,8 +15,8 @@ from cipherpool_core.plan.functions import FUNCTIONS
 from cipherpool_core.text import printable, suggestion
 
 MAX_NESTING = 20
-_MAX_NODES = 300_000
-"""Counts the nodes that the parser builds and discards too, so it bounds backtracking."""
+_NODES, _NODES_PER_TOKEN = 30_000, 3
+"""The parser's allowance. It counts the nodes that are built and discarded too, so it bounds backtracking."""
 
 _FUNCTIONS = sorted((*AGGREGATES, LEAST_SQUARES, *FUNCTIONS, "CAST", "CEIL", "DATE_PART", "EXTRACT", "FLOOR"))
 _BEFORE_A_BRACKET = {
@@ -135,7 +135,7 @@ def parse(sql: str) -> exp.Select:
             if token.token_type == TokenType.R_PAREN:
                 # Keeps each call as it is written. sqlglot's own builders drop the third argument of MOD(a, b, c).
                 token.comments = [exp.SQLGLOT_ANONYMOUS]
-        select = dialect.parser(max_nodes=_MAX_NODES).parse(tokens, sql)[0]
+        select = dialect.parser(max_nodes=_NODES + _NODES_PER_TOKEN * len(tokens)).parse(tokens, sql)[0]
     except TokenError:
         raise Refusal("not valid SQL: a quote or a comment is left open, or a literal is malformed") from None
     except ParseError as error:
