@@ -36,6 +36,7 @@ _MAPPINGS = [
     b"encoding: utf-8\ndelimiter: comma\nquote: double\nheader_line: 1\nlast_line: 3\ntotal_rows: skip\n",
     b"decimal_mark: point\ndate_format: '%Y-%m-%d'\nmissing: [NA]\nshort_rows: fill\nmultiline_cells: true\n",
     b"blank_rows: keep\ncolumns:\n  g: {source: g, codes: {a: b, b: null}}\n  d: {date_order: ymd}\n",
+    b"first_line: 3\ntotal_labels: [1]\ntimezone: Asia/Tokyo\ndate_cells: swap\nverbatim_keys: true\n",
 ]
 _CELLS = """
     NA NaN inf 1e999999999 1e-999999999 0e99999999999999999999 99999999999999999999 -0 (5) 5% $5 1,000 1'000 \u00b2

@@ -98,6 +98,7 @@ EXPRESSIONS = [
     ("MIN(seen + INTERVAL '1 month')", "whole days"),
     ("MIN(seen + INTERVAL '1' MONTH)", "whole days"),
     ("MIN(seen + INTERVAL '1 day ago')", "whole days"),
+    ("MIN(seen + INTERVAL '2 hours')", "whole days"),
     ("MIN(age + INTERVAL '1 day')", "needs a date"),
     ("MIN(seen + oldpeak)", "whole number of days"),
     ("COUNT(seen + big)", "outside the years"),

@@ -12,6 +12,7 @@ class Reader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.alone = True
 
     def arguments(self, data, columns, mapping="", max_rows=1_000_000):
         if isinstance(data, str | bytes):
@@ -22,11 +23,13 @@ class Reader:
         return data, table, ReadSettings.parse(mapping)
 
     def rows(self, *arguments):
-        batches = read_table(*self.arguments(*arguments))
+        data, table, settings = self.arguments(*arguments)
+        keys = [name for name, column in table.columns.items() if not column.has_code]
+        batches = read_table(data, table, settings, keys=keys, alone=self.alone)
         return [tuple(row.values()) for batch in batches for row in batch.to_pylist()]
 
     def report(self, *arguments):
-        return check_table(*self.arguments(*arguments))
+        return check_table(*self.arguments(*arguments), alone=self.alone)
 
     def error(self, *arguments):
         with pytest.raises(DataError) as raised:

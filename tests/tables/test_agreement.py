@@ -1,14 +1,12 @@
 """The shortcuts change nothing: not splitting whole blocks, not converting whole columns, not where blocks end."""
 
 import random
-from array import array
-from itertools import pairwise
 
+import pyarrow as pa
 import pytest
 
 from cipherpool._internal.tables import convert, delimited, layout, lines
 from cipherpool._internal.tables.plain import Plain
-from cipherpool_core import _native
 from cipherpool_core.errors import DataError
 
 ODD_LINES = [
@@ -16,6 +14,10 @@ ODD_LINES = [
     " ",
     "{0}{0}",
     "Total{0}1{0}",
+    "North total{0}1{0}",
+    '"Costs{0} mean_2026"{0}1{0}',
+    " {0}max:{0}",
+    "admin{0}1{0}",
     "id{0}x{0}d",
     '"a\nb"{0}1{0}',
     "a{0}1",
@@ -62,7 +64,7 @@ def case(rng):
 def outcome(reader, arguments):
     try:
         report = reader.report(*arguments)
-        return reader.rows(*arguments), report.nulls, report.clipped, report.rounded
+        return reader.rows(*arguments), report.null_spellings, report.clipped, report.rounded
     except DataError as error:
         return sorted(error.message.splitlines())
 
@@ -80,18 +82,17 @@ def test_every_path_gives_the_same_outcome(reader, monkeypatch, seed):
     assert outcome(reader, arguments) == expected
 
 
-@pytest.mark.parametrize("seed", range(100))
-def test_bare_lines_are_split_as_python_splits_them(seed):
-    rng = random.Random(seed)
-    width, sizes = rng.randint(1, 5), [0, 0, 1, 7, 15, 16, 17, 64, 130]
-    letters = b"a1 \x0b\x2d\x8a\xac\xff"  # Some are one bit from a line feed or a comma.
-    rows = [[bytes(rng.choices(letters, k=rng.choice(sizes))) for _ in range(width)] for _ in range(rng.randint(2, 9))]
-    wanted = rng.sample(range(width), rng.randint(1, width))
-
-    def split():
-        return _native.split_lines(b"".join(b",".join(row) + b"\n" for row in rows), ord(","), width, wanted)
-
-    columns = [[data[a:b] for a, b in pairwise(array("i", offsets))] for offsets, data in split()]
-    assert columns == [[row[position] for row in rows] for position in wanted]
-    rows[0].append(rows[-1].pop())  # As many cells as before, in rows of the wrong widths.
-    assert split() is None
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin", "America/Sao_Paulo", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("kind", ["date", "timestamp"])
+def test_whole_columns_of_times_agree_with_single_cells(reader, monkeypatch, kind, zone):
+    rng = random.Random(zone)
+    moments = [
+        rng.randrange(1_500_000_000, 1_560_000_000) // 1800 * 1800 * 1000 + rng.choice([0, 5]) for _ in range(300)
+    ]
+    column, mapping = f"x: {{type: {kind}, min: 2017-01-01, max: 2019-01-01, clip: true}}", f"timezone: {zone}"
+    tables = [pa.table({"x": pa.array(moments, pa.timestamp("ms", own))}) for own in (None, "Asia/Tokyo", "-03:30")]
+    tables += [table.cast(pa.schema({"x": pa.string()})) for table in tables]
+    cases = [(table, column, own) for table in tables for own in ("", mapping + "\nrepeated_hour: first")]
+    expected = [outcome(reader, arguments) for arguments in cases]
+    monkeypatch.setattr(convert.Converter, "_plain", lambda _, cells: Plain.nothing(len(cells)))
+    assert [outcome(reader, arguments) for arguments in cases] == expected

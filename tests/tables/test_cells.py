@@ -20,7 +20,12 @@ def day(text):
     ("column", "cells", "code"),
     [
         (INTEGER, ["63", "63.0", "+63", " 63 ", "063", "6.3e1", "63,00", "'63", '=""63""', "63."], 63),
-        (INTEGER, ["-5", "\u22125", "(5)", "5-", "-$5", "$-5", "($5.00)", "$(5)"], -5),
+        (INTEGER, ["-5", "\u22125", "(5)", "5-", "-$5", "$-5", "($5.00)", "$(5)", "-5.-", "5.00-"], -5),
+        (INTEGER, ["CHF 1'250.-", "CHF 1250.\u2013", "1.250,-", "1250.--", "1 250,\u2014 CHF"], 1250),
+        ("type: decimal, places: 1, min: 0, max: 400", ["72.099998", "72.09999847", "72.0999984741211"], 721),
+        (MONEY, ["1234.5601", "1234.56005859375"], 123456),
+        (MONEY + ", missing: [-99.9]", ["-99.900002"], None),
+        (MONEY + ", currency: CAD", ["$5", "C$5", "5 CAD", "5"], 500),
         (INTEGER, ["1,234,567", "1.234.567", "1'234'567", "1\u202f234\u202f567", "12,34,567"], 1234567),
         (INTEGER, ["1e+05", "1.00000E+05"], 100000),
         (INTEGER, ["", " ", "NA", "N/A", "#N/A", "NULL", "NaN", "?", "null", "n/a"], None),
@@ -39,7 +44,14 @@ def day(text):
         (CITY, ["N/A", ""], None),
         (
             DATE,
-            ["2026-04-03", "2026/4/3", "20260403", "2026-04-03 23:59:59", "2026-04-03T23:00-05:00"],
+            [
+                "2026-04-03",
+                "2026/4/3",
+                "20260403",
+                "2026-04-03 23:59:59",
+                "2026-04-03T13:00-05:00",
+                "2026-04-03T00:00+09",
+            ],
             20546,
         ),
         (DATE, ["3 April 2026", "Apr 3, 2026", "03-APR-26", "03APR2026", "Friday, April 3rd, 2026"], 20546),
@@ -65,6 +77,12 @@ def test_spellings_of_one_value(reader, column, cells, code):
         (INTEGER, "1,234", "can be read with a decimal mark or with a thousands separator"),
         ("type: integer, min: 0, max: 100", "1,000", "can be read with a decimal mark"),
         (FINE, "1.234", "can be read with a decimal mark"),
+        (MONEY, "72.099997", "has more than 2 decimal places"),
+        (MONEY, "100000.001", "has more than 2 decimal places"),
+        (MONEY + ", currency: EUR", "¥9000", "is not in EUR"),
+        ("type: category, values: [Na, K]", "NA", "may be a value, or a mark for a missing one"),
+        ("type: category, values: [DE, FR]", "NA", "may be a value, or a mark for a missing one"),
+        (DATE, "2026-04-03T23:00-05:00", "falls on another day in UTC"),
         (MONEY, "0.125", "has more than 2 decimal places"),
         (MONEY, "0.000000000001", "has more than 2 decimal places"),
         (CITY, "Bonn", 'is not "Köln", "New York" or "NA"'),
@@ -102,6 +120,11 @@ def test_a_cell_without_one_exact_code_is_refused(reader, column, cell, message)
         (DATE, ["03/04/2026"], "date_order: mdy", day("2026-03-04")),
         (DATE, ["25-Apr-26"], "date_order: ymd", day("2025-04-26")),
         (DATE, ["2026-03-04"], "columns: {x: {date_format: '%Y-%d-%m'}}", day("2026-04-03")),
+        (DATE, ["2026-04-03T23:00-05:00"], "timezone: UTC", day("2026-04-04")),
+        (DATE, ["2026-04-03T23:00Z"], "timezone: Asia/Tokyo", day("2026-04-04")),
+        (DATE, ["2026-04-03T23:00-05:00"], "timezone: as written", day("2026-04-03")),
+        ("type: category, values: [Na, K]", ["NA"], "missing: [NA]", None),
+        ("type: category, values: [K, Na]", ["NA"], "columns: {x: {codes: {NA: Na}}}", 1),
         (CITY, ["nyc"], "columns: {x: {codes: {NYC: New York}}}", 1),
         ("type: category, values: [0, 1]", ["1.0"], "columns: {x: {codes: {1: 0, 2: 1}}}", 0),
     ],
@@ -133,6 +156,32 @@ def test_a_cell_against_the_mapping_is_refused(reader):
 
 def test_currencies_do_not_mix(reader):
     assert 'line 3, column x: "€5" is not in $' in reader.refusal(["$5", "€5"], MONEY)
+
+
+def test_a_currency_sign_needs_a_declaration_if_other_rows_will_meet_these(reader):
+    reader.alone = False
+    assert "has a currency sign, but the column declares no currency" in reader.refusal(["€5"], MONEY)
+    assert reader.codes(["€5"], MONEY + ", currency: EUR") == [500]
+    assert "currency for x is not one" in reader.refusal(["€5"], MONEY, "columns: {x: {currency: EUR}}")
+
+
+def test_two_columns_in_different_currencies_need_declarations(reader):
+    assert '"$2" is not in €' in reader.error("x;y\n€1;$2\n", f"x: {{{MONEY}}}\ny: {{{MONEY}}}")
+    assert reader.rows("x;y\n€1;$2\n", f"x: {{{MONEY}}}\ny: {{{MONEY}, currency: USD}}") == [(100, 200)]
+
+
+def test_a_declared_na_is_in_doubt_where_the_file_uses_it_for_null(reader):
+    content, columns = "x,y\nNA,1\nKöln,NA\n", f"x: {{{CITY}}}\ny: {{{INTEGER}}}"
+    assert 'line 2, column x: "NA" may be a value' in reader.error(content, columns)
+    assert reader.rows(content, columns, "columns: {x: {codes: {NA: NA}}}") == [(2, 1), (0, None)]
+    assert reader.rows(content, columns, "missing: [NA]") == [(None, 1), (0, None)]
+
+
+def test_the_report_gives_nulls_by_spelling_and_loose_headers(reader):
+    report = reader.report("id,X\na,\nb,NA\nc,NA\nd,-99\ne,72.099998\n", f"x: {{{MONEY}, missing: [-99]}}")
+    assert report.null_spellings == {"x": {"": 1, "NA": 2, "-99": 1}}
+    assert 'x has 4 NULLs: 2 "NA", 1 empty and 1 "-99". 1 value of x rounded.' in str(report)
+    assert 'Read the column headed "X" as x.' in report.notes
 
 
 def test_the_report_counts_what_was_changed(reader):

@@ -22,7 +22,8 @@ def _block_size(request, monkeypatch):
 @pytest.mark.parametrize(
     "content",
     [
-        *[CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")],
+        *[CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")],
+        CLEAN.encode().replace(b"b,", b"\xe9,"),
         *[CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\r\r\n", "\n\n", ",\n", "\n,,\n", "\n \n")],
         *[CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", " , ")],
         CLEAN.rstrip(),
@@ -67,7 +68,11 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(reader, content):
             [],
         ),
         (CLEAN.replace(",", "~"), "none of the study's columns", "delimiter: '~'", []),
-        (CLEAN.encode("mac-roman"), "set `encoding: NAME`", "encoding: mac-roman", []),
+        (CLEAN.encode("cp1252"), 'line 3, column city: "K\ufffdln" has bytes', "encoding: windows-1252", []),
+        (CLEAN.encode("mac-roman"), "`encoding: NAME`", "encoding: mac-roman", []),
+        (CLEAN.encode("utf-16-le"), "`encoding: utf-16-le`", "encoding: utf-16-le", []),
+        (CLEAN.replace("age\n", "age\nId,City?,How old?\n"), "`first_line: 3`", "first_line: 3", []),
+        (CLEAN.replace("age\n", 'age\n,,\n"{""ImportId"":1}",,\n'), "`first_line: 4`", "first_line: 4", []),
         (
             CLEAN + "d,Bonn,9\n,,80\n",
             "line 6: the last row is the sum",
@@ -84,6 +89,57 @@ def test_a_doubtful_file_is_refused_until_a_setting_settles_it(reader, content, 
 def test_an_exact_header_wins_and_two_equal_matches_are_refused(reader):
     assert reader.rows("Age,age\n1,2\n", AGE) == [(2,)]
     assert "columns 1 and 2 both match" in reader.error("Age,AGE\n1,2\n", AGE)
+
+
+@pytest.mark.parametrize(
+    ("declared", "alike", "different"),
+    [
+        ("q1_1", ["Q1-1", "q1 1", "Q_1_1"], ["Q11", "q1.1"]),
+        ("patient_id", ["Patient ID", "PatientID", "patient-id"], ["_patient_id", "patien_tid"]),
+        ("is_land", ["IsLand"], ["island"]),
+        ("t1", ["T 1"], ["t-1", "t1-"]),
+    ],
+)
+def test_a_loose_header_keeps_every_break_between_words(reader, declared, alike, different):
+    column = AGE.replace("age", declared)
+    assert [reader.rows(f"n,{header}\n1,2\n", column) for header in alike] == [[(2,)]] * len(alike)
+    assert all(f'"{declared}"' in reader.error(f"n,{header}\n1,2\n", column) for header in different)
+
+
+def test_the_first_line_is_below_the_header(reader):
+    assert "first_line must be below the header, which is on line 2" in reader.error(
+        "T\n" + CLEAN, AGE, "first_line: 2"
+    )
+
+
+SITES = "site,age\nA,120\nB,340\n{}C,260\nD,80\n{}"
+
+
+@pytest.mark.parametrize(
+    ("middle", "foot"),
+    [
+        ("", "Total cost,800\n"),
+        ("", "Average,200\nMedian age,190\nMax,340\nMin,80\nCount,4\nAll,800\n"),
+        ("North total,460\n", "South total,340\nGrand total,800\n"),
+        ('"North, subtotal",460\n', "TOTAL_2026,800.00\n"),
+    ],
+)
+def test_a_row_labelled_as_a_summary_follows_total_rows(reader, middle, foot):
+    content = SITES.format(middle, foot)
+    assert "looks like a row of totals" in reader.error(content, AGE)
+    assert reader.rows(content, AGE, "total_rows: skip") == [(120,), (340,), (260,), (80,)]
+    assert len(reader.rows(content, AGE, "total_rows: keep")) == content.count("\n") - 1
+
+
+@pytest.mark.parametrize(("middle", "foot"), [("Total Recall,25\n", ""), ("", "Max,25\n"), ("Mean Girls,25\n", "")])
+def test_a_record_with_such_a_label_is_never_skipped(reader, middle, foot):
+    content = SITES.format(middle, foot + "Total,825\n")
+    assert "may be data, as its figures do not follow" in reader.error(content, AGE, "total_rows: skip")
+    assert sum(age for (age,) in reader.rows(content, AGE, "total_labels: [Total]")) == 825
+
+
+def test_a_listed_label_is_skipped(reader):
+    assert len(reader.rows(SITES.format("Nord (2),460\n", ""), AGE, "total_labels: [nord (2)]")) == 4
 
 
 def test_a_title_may_be_the_only_declared_header(reader):
@@ -136,7 +192,7 @@ def test_too_many_rows(reader):
     [
         (b"", "FILE is empty"),
         (b"\xef\xbb\xbf\r\n", "FILE is empty"),
-        (gzip.compress(b"PK\3\4", mtime=0), "FILE is a compressed workbook"),
+        (gzip.compress(b"PK\3\4", mtime=0), "none of the study's columns"),
         (b"PK\3\4", "FILE is a damaged"),
         (CLEAN.encode() + b"\0\0", "FILE, line 5: this is not text"),
     ],
@@ -147,16 +203,16 @@ def test_what_is_not_a_table(reader, content, message):
 
 def test_what_is_not_a_file(reader):
     assert "Cannot read FILE: No such file" in reader.error(reader.path, COLUMNS)
-    assert "is a folder" in reader.error(reader.path.parent, COLUMNS)
+    assert "is a folder with no Parquet file" in reader.error(reader.path.parent, COLUMNS)
     os.mkfifo(reader.path)
     assert "is not a regular file" in reader.error(reader.path, COLUMNS)
     assert "Cannot read a table from a set" in reader.error(set(), COLUMNS)
 
 
 def test_the_report_says_how_the_file_was_read(reader):
-    content = ("Title\n" + CLEAN + "\n").replace(",", ";").encode("cp1252")
+    content = ("Title\n" + CLEAN + "\n").replace(",", ";").encode("utf-16")
     assert set(reader.report(content, COLUMNS).notes) == {
-        "Read as Windows-1252 where it is not UTF-8.",
+        "Read as UTF-16.",
         "Skipped 1 line above the header.",
         "The delimiter is a semicolon.",
         "Skipped 1 blank row.",

@@ -2,15 +2,20 @@
 
 import gzip
 import io
+import tempfile
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 
 import openpyxl
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import pyreadstat
 import pytest
+import xlwt
 
 from cipherpool._internal.tables import read_sample
 
@@ -51,11 +56,36 @@ def xlsx(table):
     return written(openpyxl.Workbook.save, book)
 
 
+def xls(table):
+    book = xlwt.Workbook()
+    sheet, dates = book.add_sheet("Data"), xlwt.easyxf(num_format_str="YYYY-MM-DD")
+    for number, row in enumerate([table.column_names, *(row.values() for row in table.to_pylist())]):
+        for at, cell in enumerate(row):
+            sheet.write(number, at, cell, *[dates] * isinstance(cell, date))
+    return written(xlwt.Workbook.save, book)
+
+
+def ods(table):
+    return written(lambda frame, sink: frame.to_excel(sink, engine="odf", index=False), table.to_pandas())
+
+
+def statistical(write, table, **options):
+    """These formats have no booleans, and no spaces in names."""
+    frame = pl.from_arrow(table).rename(str.strip).cast({pl.Boolean: pl.Float64, pl.Null: pl.Float64})
+    with tempfile.NamedTemporaryFile() as file:
+        write(frame, file.name, **options)
+        return file.read()
+
+
 FORMATS = {
     "csv": lambda table: written(pyarrow.csv.write_csv, table),
     "gzip": lambda table: gzip.compress(FORMATS["csv"](table).decode().encode("utf-16")),
     "parquet": parquet,
     "xlsx": xlsx,
+    "xls": xls,
+    "ods": ods,
+    "sav": partial(statistical, pyreadstat.write_sav),
+    "dta": partial(statistical, pyreadstat.write_dta),
     "arrow": lambda table: pa.concat_tables([table[:1], table[1:]]),
     "pandas": pa.Table.to_pandas,
     "polars": pl.from_arrow,
@@ -120,8 +150,8 @@ def test_a_sample(reader, form):
         (NUMBER, pa.duration("ns"), 5, "is a type that cannot be read"),
         (NUMBER, pa.list_(pa.int8()), [1], "is a type that cannot be read"),
         (DATE, pa.timestamp("ns"), -1, -1),
-        (DATE, pa.timestamp("us", "America/New_York"), 3600 * 10**6, -1),
-        (DATE, pa.timestamp("ms", "Asia/Tokyo"), 23 * 3600 * 10**3, 1),
+        (DATE, pa.timestamp("us", "America/New_York"), 3600 * 10**6, "falls on another day in UTC"),
+        (DATE, pa.timestamp("ms", "Asia/Tokyo"), 15 * 3600 * 10**3, 1),
         (DATE, pa.timestamp("ms", "UTC"), 2**32 * 86_400_000, "is outside the years"),
         (DATE, pa.date32(), 2**31 - 1, "is outside the years"),
     ],
@@ -153,7 +183,7 @@ def test_a_lazy_frame_that_fails_quotes_no_cell(reader):
     assert "private" not in error
 
 
-@pytest.mark.parametrize("form", ["gzip", "parquet", "xlsx"], indirect=True)
+@pytest.mark.parametrize("form", ["gzip", "parquet", "xlsx", "ods", "sav"], indirect=True)
 def test_a_file_cut_short_is_never_a_short_table(reader, form):
     content = form(TABLE)
     for size in (10, len(content) // 2, len(content) - 1):
@@ -171,3 +201,50 @@ def test_a_key_that_chooses_rows_is_never_ignored(reader):
     assert "sets query, which does not apply" in reader.error("x\n1\n", NUMBER, "query: SELECT 1")
     for data in (TABLE, parquet(TABLE)):
         assert "sets last_line, which does not apply" in reader.error(data, COLUMNS, "last_line: 2")
+
+
+def test_what_a_statistical_file_declares_missing_is_null(reader):
+    table = pa.table({"x": [1.0, 99.0, -5.0, None]})
+    content = statistical(pyreadstat.write_sav, table, missing_ranges={"x": [99, {"lo": -9, "hi": -1}]})
+    assert reader.rows(content, NUMBER) == [(1000,), (None,), (None,), (None,)]
+    assert reader.rows(statistical(pyreadstat.write_xport, table), NUMBER) == [(1000,), (99000,), (-5000,), (None,)]
+    pyreadstat.write_dta(pd.DataFrame({"x": [1, "a"]}), reader.path, missing_user_values={"x": ["a"]})
+    assert reader.rows(reader.path, NUMBER) == [(1000,), (None,)]
+
+
+def test_a_float_of_stata_has_no_residue(reader):
+    pd.DataFrame({"x": [72.1]}, dtype="float32").to_stata(reader.path, write_index=False)
+    assert reader.rows(reader.path, NUMBER) == [(72100,)]
+
+
+def test_a_category_is_a_value_or_its_label(reader):
+    content = statistical(
+        pyreadstat.write_sav, pa.table({"x": [1, 2]}), variable_value_labels={"x": {1: "No", 2: "Yes"}}
+    )
+    assert reader.rows(content, "x: {type: category, values: ['Yes', 'No']}") == [(1,), (0,)]
+    assert reader.rows(content, "x: {type: category, values: [1, 2]}") == [(0,), (1,)]
+    assert "by its code, and another by its label" in reader.error(content, "x: {type: boolean}")
+    assert reader.rows(content, "x: {type: boolean}", "columns: {x: {codes: {1: 'no'}}}") == [(0,), (1,)]
+
+
+def test_a_folder_of_parquet_files(reader, tmp_path):
+    folder, columns = tmp_path / "export", NUMBER + "\nsite: {type: key}"
+    pyarrow.parquet.write_to_dataset(pa.table({"x": [1, 2, 3], "site": ["007", "a/b", None]}), folder, ["site"])
+    (folder / "_SUCCESS").touch()
+    (folder / ".part.crc").write_text("x")
+    assert set(reader.rows(folder, columns)) == {(1000, "007"), (2000, "a/b"), (3000, None)}
+
+    (folder / "site=z").mkdir()
+    (folder / "site=z/late").write_bytes(parquet(pa.table({"x": ["4", "five"]})))
+    assert 'site=z/late, row 2, column x: "five"' in reader.error(folder, columns)
+    (folder / "site=z/late").write_text("x\n4\n")
+    assert "site=z/late is a damaged" in reader.error(folder, columns)
+    (folder / "_delta_log").mkdir()
+    assert "is a Delta table" in reader.error(folder, columns)
+
+
+@pytest.mark.parametrize("form", ["parquet", "pandas", "polars"], indirect=True)
+def test_a_typed_table_that_ends_in_a_summary(reader, form):
+    data = form(pa.table({"site": ["a", "b", "mean"], "x": [1, 3, 2]}))
+    assert "row 3: this looks like a row of totals" in reader.error(data, NUMBER)
+    assert len(reader.rows(data, NUMBER, "total_rows: keep")) == 3

@@ -22,7 +22,7 @@ GRADE = "x: {type: category, values: [5, 7]}"
         (GRADE, [7, 5, None], "category", [1, 0, None]),
         ("x: {type: boolean}", [True, None, False], "boolean", [1, None, 0]),
         (DATE, ["1970-01-02 23:00", None], "datetime64[ns]", [1, None]),
-        (DATE, ["1970-01-02 23:00"], "datetime64[ns, America/New_York]", [1]),
+        (DATE, ["1970-01-02 13:00"], "datetime64[ns, America/New_York]", [1]),
         (DATE, [date(1970, 1, 2), "3 Jan 1970", pd.NaT], object, [1, 2, None]),
     ],
 )
@@ -56,4 +56,4 @@ def test_a_named_index_is_a_column(reader):
 def test_a_margin_of_totals_is_refused(reader):
     frame = pd.DataFrame({"x": [10, 20, 30]})
     frame.loc["Total"] = frame.sum()
-    assert "row 4: the last row is the sum" in reader.error(frame, NUMBER)
+    assert "row 4: this looks like a row of totals" in reader.error(frame, NUMBER)

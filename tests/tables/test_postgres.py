@@ -65,8 +65,8 @@ def test_a_column_of_any_type(reader, url, column, kind, cells, codes):
         (NUMBER, "float8", "Infinity", "is not a number"),
         (NUMBER, "numeric", 2**128 + 5, "is above the maximum"),
         (NUMBER, "int[]", "{1}", "is not a number"),
-        (DATE, "date", "infinity", "is outside the years"),
-        (DATE, "date", "1999-01-01 BC", "is outside the years"),
+        (DATE, "date", "infinity", "is not a date"),
+        (DATE, "date", "1999-01-01 BC", "is not a date"),
     ],
 )
 def test_a_problem_names_its_row(reader, url, column, kind, cell, message):
@@ -79,8 +79,9 @@ def test_the_servers_styles_do_not_change_a_value(reader, url):
     url += "?options=-cDateStyle%3DGerman%20-cextra_float_digits%3D-12%20-cTimeZone%3DAsia/Tokyo"
     assert reader.rows(values(url, "float8", "1234.567"), NUMBER)[0] == (1234567,)
     late = values(url, "timestamptz", "1970-01-02 23:00Z")
-    assert reader.rows(late, DATE)[0] == (2,)
-    assert "time zone Asia/Tokyo" in str(reader.report(late, DATE))
+    assert "falls on another day in UTC" in reader.error(late, DATE)
+    assert reader.rows(late, DATE, "timezone: as written")[0] == (2,)
+    assert reader.rows(late, "x: {type: timestamp, min: 1970-01-01, max: 1971-01-01}")[0] == (47 * 3600,)
 
 
 def test_a_url_takes_its_query_from_the_mapping(reader, url):

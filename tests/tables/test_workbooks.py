@@ -46,7 +46,14 @@ def test_a_gap_in_a_lone_column_needs_a_setting(reader):
     assert reader.rows(content, X, "blank_rows: skip") == ROWS
 
 
-@pytest.mark.parametrize("row", [["Total", 3.5], ["Bonn Ergebnis", "=SUBTOTAL(9,B2:B3)"], [None, "=SUM(B2:B3)"]])
+@pytest.mark.parametrize(
+    "row",
+    [
+        ["Total", 3.5],
+        *(["Bonn", f] for f in ("=SUBTOTAL(9,B2:B3)", "=ROUND(MEDIAN($B$2:B3),1)", "=B2+B3", "=MAX(Visits[x])")),
+        [None, '=COUNTIF(A2:B3,">1")'],
+    ],
+)
 def test_a_row_of_totals(reader, row):
     content = workbook([*TABLE, row])
     assert "row 4: this looks like a row of totals" in reader.error(content, X)
@@ -146,6 +153,68 @@ def test_a_compression_that_no_workbook_uses_is_never_unpacked(reader, method):
 def test_what_is_not_a_workbook(reader):
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as zipped:
         zipped.writestr("data.csv", "x\n1\n")
-    assert "is a zip archive, but not an xlsx workbook" in reader.error(archive.getvalue(), X)
-    assert "is an old .xls workbook" in reader.error(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", X)
+    assert "is a zip archive, but not a workbook" in reader.error(archive.getvalue(), X)
+    assert "is locked with a password" in reader.error(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", X)
     assert "FILE is empty" in reader.error(workbook([]), X)
+
+
+def computed(rows, value=7):
+    return workbook(rows, sheet1=("<v/>", f"<v>{value}</v>"))
+
+
+@pytest.mark.parametrize("formula", ["=B3+1", "=SUM(Other!B2:B3)", "=SUM(C4:D4)", "=LOG10(A2)", '=LEN("B2:B3")'])
+def test_another_formula_is_a_record(reader, formula):
+    assert reader.rows(computed([*TABLE, ["c", formula]]), X) == [*ROWS, (700,)]
+
+
+def test_a_running_number_does_not_make_its_row_a_summary_to_skip(reader):
+    content = computed([*TABLE, ["=COUNTA(A$2:A3)+1", 9]])
+    assert "may be data" in reader.error(content, X, "total_rows: skip")
+    assert reader.rows(content, X, "total_rows: keep") == [*ROWS, (900,)]
+
+
+def test_a_cell_with_an_inline_string_and_a_value_is_read_once(reader):
+    edit = ('t="n"><v>2.5</v>', 't="inlineStr"><v>2.5</v><is><t>2.5</t></is>')
+    assert reader.rows(workbook(TABLE, sheet1=edit), X) == ROWS
+
+
+def test_an_error_cell_can_be_listed_as_missing(reader):
+    assert reader.rows(workbook([*TABLE, ["c", "#NULL!"]]), X, "missing: ['#NULL!']") == [*ROWS, (None,)]
+
+
+def test_further_rows_of_headers(reader):
+    content = workbook([TABLE[0], ["Who?", "How much?"], *TABLE[1:]])
+    assert "`first_line: 3`" in reader.error(content, X)
+    assert reader.rows(content, X, "first_line: 3") == ROWS
+
+
+def test_date_cells_that_excel_may_have_swapped(reader):
+    rows = [["x"], [date(1970, 2, 1)], ["13/01/1970"]]
+    assert 'row 2, column x: "1970-02-01" is a date cell among' in reader.error(workbook(rows), DATE, "date_order: dmy")
+    assert reader.rows(workbook(rows), DATE, "date_cells: swap") == [(1,), (12,)]
+    assert reader.rows(workbook(rows), DATE, "date_cells: keep") == [(31,), (12,)]
+    assert reader.rows(workbook([*rows, [date(1970, 1, 14)]]), DATE) == [(31,), (12,), (13,)]
+
+
+def shown_as(code):
+    return workbook([["id", "x"], ["a", 123]], lambda sheet: setattr(sheet["B2"], "number_format", code))
+
+
+def test_a_key_is_what_its_format_shows(reader):
+    key = "x: {type: key}"
+    assert [reader.rows(shown_as(code), key) for code in ("000000", "0", "#,##0.00")] == [
+        [("000123",)],
+        *[[("123",)]] * 2,
+    ]
+    assert reader.rows(shown_as("000000"), X) == [(12300,)]
+    for code in ("000\\-00", '"ID"0'):
+        assert "may show as another key" in reader.error(shown_as(code), key)
+
+
+@pytest.mark.parametrize("code", ["[$€-407] 0", '#,##0.00\\ "€"', "[$EUR] 0"])
+def test_a_format_can_give_a_number_a_currency(reader, code):
+    reader.alone = False
+    assert "has a currency sign" in reader.error(shown_as(code), X)
+    assert "is not in JPY" in reader.error(shown_as(code), X.replace("}", ", currency: JPY}"))
+    assert reader.rows(shown_as(code), X.replace("}", ", currency: EUR}")) == [(12300,)]
+    assert reader.rows(shown_as("[$-409]0"), X) == [(12300,)]

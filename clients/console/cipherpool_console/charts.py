@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Literal
 
 from cipherpool import Result, Study
@@ -63,7 +63,11 @@ def draw(result: Result, study: Study | None) -> list[Chart]:
     if not labels and len(columns) > 1 and len({row[0] for row in result.rows}) == len(result.rows):
         labels = [0]
     cells = [row[labels[0]] for row in result.rows] if len(labels) == 1 else []
-    days = [cell.toordinal() for cell in cells if isinstance(cell, date)]
+    days = [
+        int(cell.timestamp()) if isinstance(cell, datetime) else cell.toordinal()
+        for cell in cells
+        if isinstance(cell, date)
+    ]
     if result.windows and len(cells) == len(set(cells)):
         days = list(range(len(cells)))
     if len(set(days)) == len(result.rows) <= MOST_POINTS:

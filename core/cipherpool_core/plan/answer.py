@@ -7,12 +7,13 @@ from fractions import Fraction
 from typing import Literal
 
 from cipherpool_core.plan.expression import Datum, Expr
+from cipherpool_core.study import clock
 from cipherpool_core.study.columns import EPOCH
 
 Cell = int | Decimal | Fraction | str | bool | date | tuple["Cell", ...] | None
 """A set is a tuple in ascending order, with no NULL."""
 
-CellKind = Literal["integer", "decimal", "ratio", "text", "boolean", "date", "set"]
+CellKind = Literal["integer", "decimal", "ratio", "text", "boolean", "date", "timestamp", "set"]
 
 
 @dataclass(frozen=True)
@@ -51,4 +52,6 @@ def cell(node: Expr, value: Datum) -> Cell:
         return Decimal(f"{int(value * 10**places)}e-{places}")
     if kind == "date":
         return EPOCH + timedelta(days=int(value))
+    if kind == "timestamp":
+        return clock.shown(int(value), node.zones[0] if len(node.zones) == 1 else clock.UTC)
     return Fraction(value) if kind == "ratio" else bool(value) if kind == "boolean" else int(value)

@@ -9,10 +9,11 @@ from typing import Any
 from sqlglot import exp
 
 from cipherpool_core.plan import operators as ops
+from cipherpool_core.plan import times
 from cipherpool_core.plan.aggregates import AGGREGATES, LEAST_SQUARES, WITH_DISTINCT, Rows, conjuncts, least_squares
 from cipherpool_core.plan.calls import Call, read_call
 from cipherpool_core.plan.expression import NUMBERS, Expr, Kind, Refusal
-from cipherpool_core.plan.functions import FUNCTIONS, additive, extract
+from cipherpool_core.plan.functions import FUNCTIONS, additive, extract, whole_constant
 from cipherpool_core.plan.plan import PARTY
 from cipherpool_core.plan.syntax import line_of, only, unknown, unsupported
 from cipherpool_core.study import Column, Table
@@ -60,6 +61,7 @@ _DIALECT_FLAGS = ("typed", "date_part", "uses_session_timezone", "zero_based_dow
 
 _CASTS: dict[str, Kind] = {"DECIMAL": "decimal", "DATE": "date", "BOOLEAN": "boolean", "TEXT": "text"}
 _CASTS |= dict.fromkeys(("SMALLINT", "INT", "BIGINT"), "integer")
+_CASTS |= dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ"), "timestamp")
 _CASTS |= dict.fromkeys(("FLOAT", "DOUBLE"), "decimal")
 
 
@@ -193,9 +195,13 @@ class Binder:
         if not isinstance(right, exp.Interval):
             return additive(op, self.bind(left), self.bind(right))
         only(right, ("this", "unit"))
-        if right.text("unit").upper() not in ("DAY", "DAYS") or not isinstance(right.this, exp.Literal):
-            raise unsupported("an INTERVAL other than whole days", hint="Write INTERVAL '30 days'.")
-        day = ops.read_as("date", self.bind(left))
+        day, unit = ops.read_as("date", self.bind(left)), right.text("unit").lower().removesuffix("s")
+        units = ["day", *(reversed(times.SECONDS) if day.kind == "timestamp" else ())]
+        if unit not in units or not isinstance(right.this, exp.Literal):
+            allowed = listing((f"{unit}s" for unit in units), "or")
+            raise unsupported(f"an INTERVAL other than whole {allowed}", hint="Write INTERVAL '30 days'.")
+        if day.kind == "timestamp":
+            return times.plus(day, op, whole_constant(ops.number(right.name), "an INTERVAL", -(10**12), 10**12), unit)
         ops.expect(("date",), "INTERVAL", day)
         return additive(op, ops.cast(day, "date"), ops.number(right.name))
 
@@ -269,7 +275,13 @@ class Binder:
         sizes = [size.name for size in node.to.expressions]
         if name not in _CASTS or len(sizes) > (2 if name == "DECIMAL" else 0) or not all(map(str.isdigit, sizes)):
             raise unsupported(f"a cast to {name.lower()}")
-        value = ops.cast(self.bind(node.this), _CASTS[name])
+        value = self.bind(node.this)
+        if _CASTS[name] == "timestamp":
+            columns = (column for source in self.sources for column in source.declared.columns.values())
+            value = ops.as_timestamp(value, (column.zone for column in columns if column.type == "timestamp"))
+        elif (value.kind, name) == ("timestamp", "DATE"):
+            value = times.date_of(value)
+        value = ops.cast(value, _CASTS[name])
         return ops.rounding("round", value, ops.number([*sizes, "0"][1])) if sizes else value
 
 

@@ -1,5 +1,6 @@
 """The exact value of an expression, in Python: for constants, group keys and the final answer."""
 
+import bisect
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -57,6 +58,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "sqrt": _root,
     "cast": operator.pos,
+    "written": lambda computed, subject: computed,
     "=": operator.eq,
     "<>": operator.ne,
     "<": operator.lt,
@@ -81,6 +83,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
 _WITH_A_VALUE: dict[str, Callable[[Any, Any], Any]] = {
     "date_trunc": lambda unit, days: dates.truncated(unit, int(days)),
     "date_part": lambda field, days: dates.extracted(field, int(days)),
+    "shift": lambda table, x: x + table[1][bisect.bisect_right(table[0], x)],
     "item": lambda at, fit: fit[at],
 }
 """These take the node's own `value`, and then its one argument."""

@@ -11,19 +11,19 @@ from typing import Literal
 
 from cipherpool_core.plan.circuit import Bounds, Form
 
-Kind = Literal["integer", "decimal", "ratio", "text", "boolean", "date", "set", "null"]
+Kind = Literal["integer", "decimal", "ratio", "text", "boolean", "date", "timestamp", "set", "null"]
 """An integer or a decimal has a constant denominator, and a ratio does not. A bare NULL fits any kind."""
 
 Number = int | Fraction
 Datum = Number | str | tuple["Datum", ...] | None
-"""What an expression is worth. A boolean is 0 or 1, and a date is its days since 1970."""
+"""What an expression is worth. A boolean is 0 or 1, a date is its days since 1970, and a timestamp its seconds."""
 
 NUMBERS = ("integer", "decimal", "ratio")
 COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 ROUNDINGS = ("round", "floor", "ceil", "trunc")
 STRICT = (
     *("+", "-", "*", "/", "quotient", "%", "negate", "abs", "sqrt", "cast", "not"),
-    *("date_trunc", "date_part", "width_bucket"),
+    *("date_trunc", "date_part", "width_bucket", "shift", "written"),
     *COMPARISONS,
     *ROUNDINGS,
 )
@@ -85,6 +85,9 @@ class Expr:
 
     table: str = ""
     """Of a column in a join: what the query calls its table."""
+
+    zones: tuple[str, ...] = ()
+    """Of a timestamp: the time zones of the columns that it may come from."""
 
     @cached_property
     def identity(self) -> str:

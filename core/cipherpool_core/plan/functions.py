@@ -1,11 +1,11 @@
 """The typing rules of the functions that are not aggregates, and of arithmetic on dates."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from cipherpool_core.plan import dates
+from cipherpool_core.plan import dates, times
 from cipherpool_core.plan import operators as ops
 from cipherpool_core.plan.evaluate import bucket
 from cipherpool_core.plan.expression import NUMBERS, Expr, Refusal
@@ -25,6 +25,9 @@ def whole_constant(node: Expr, what: str, low: int, high: int) -> int:
 
 def additive(op: str, a: Expr, b: Expr) -> Expr:
     """+ or -, on numbers or with a date."""
+    if "timestamp" in (a.kind, b.kind):
+        hint = "Write ts + INTERVAL '2 hours' or, for the seconds between two, subtract their EXTRACT(epoch FROM ts)."
+        raise Refusal(f"{op} takes a timestamp only with an INTERVAL", hint)
     if "date" not in (a.kind, b.kind):
         return ops.add(a, b, op)
     if op == "+" and b.kind == "date":
@@ -40,27 +43,39 @@ def additive(op: str, a: Expr, b: Expr) -> Expr:
     return ops.build(op, "date", (a, b), low=low, high=high)
 
 
-def _of_a_date(user: str, word: Expr, choices: Collection[str], day: Expr) -> tuple[str, Expr]:
+def _of_a_date(user: str, word: Expr, choices: Sequence[str], finer: Sequence[str], day: Expr) -> tuple[str, Expr]:
+    """`finer` are the further choices for a timestamp."""
+    choices = [*choices, *finer] if day.kind == "timestamp" else choices
     if word.op != "literal" or str(word.value).lower() not in choices:
         raise Refusal(f"{user} takes {listing(choices, 'or')}, not {describe(word)}")
     day = ops.read_as("date", day)
-    ops.expect(("date",), user, day)
+    ops.expect(("date", "timestamp"), user, day)
     return str(word.value).lower(), day
 
 
-def _date_trunc(word: Expr, day: Expr) -> Expr:
-    unit, day = _of_a_date("DATE_TRUNC", word, dates.UNITS, day)
+def _truncated(unit: str, day: Expr) -> Expr:
+    if day.kind == "timestamp":
+        return times.truncated(unit, day, _truncated)
     if unit == "day":
         return day
     low, high = (dates.truncated(unit, int(end)) for end in (day.low, day.high))
     return ops.build("date_trunc", "date", (day,), value=unit, low=low, high=high)
 
 
-def extract(word: Expr, day: Expr) -> Expr:
-    """A decimal, as in PostgreSQL, so that dividing it does not truncate."""
-    field, day = _of_a_date("EXTRACT", word, dates.FIELDS, day)
+def _date_trunc(word: Expr, day: Expr) -> Expr:
+    return _truncated(*_of_a_date("DATE_TRUNC", word, [*dates.UNITS], [*times.SECONDS], day))
+
+
+def _part(field: str, day: Expr) -> Expr:
+    if day.kind == "timestamp":
+        return times.part(field, day, _part)
     low, high = dates.FIELDS[field][1] or (dates.extracted(field, int(end)) for end in (day.low, day.high))
     return ops.build("date_part", "decimal", (day,), value=field, low=low, high=high)
+
+
+def extract(word: Expr, day: Expr) -> Expr:
+    """A decimal, as in PostgreSQL, so that dividing it does not truncate."""
+    return _part(*_of_a_date("EXTRACT", word, [*dates.FIELDS], times.FIELDS, day))
 
 
 def _extreme(op: str, *args: Expr) -> Expr:

@@ -48,6 +48,8 @@ class Search:
         everything = range(node.bounds.low, node.bounds.high + 1) if span <= MAX_SLOTS else None
         if span <= 2 or node.op == "column":
             return everything
+        if node.op == "written":
+            return self._numerators(node.args[0]) if node.kind == "timestamp" else everything
         if node.op == "date_trunc":
             return self._periods(node, span) or everything
         found = self._mapped(node, span) if node.op in STRICT else self._chosen(node)

@@ -5,7 +5,7 @@ The same rules serve expressions of a row and expressions of aggregates.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
@@ -15,6 +15,7 @@ from typing import Any
 from cipherpool_core.plan.evaluate import ROOT_SCALE, evaluate, rounded
 from cipherpool_core.plan.expression import NUMBERS, Expr, Kind, Number, Refusal
 from cipherpool_core.plan.wording import describe, quoted
+from cipherpool_core.study import clock
 from cipherpool_core.study.columns import EPOCH, MAX_CODE, Column
 from cipherpool_core.text import suggestion
 
@@ -27,7 +28,7 @@ NULL = Expr("literal", "null", nullable=True)
 TOO_DEEP = f"an expression is more than {MAX_DEPTH} operators deep"
 
 _NUMERAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,9})?")
-_NOUNS = {"text": "text", "boolean": "true or false", "date": "a date", "set": "a set"}
+_NOUNS = {"text": "text", "boolean": "true or false", "date": "a date", "timestamp": "a timestamp", "set": "a set"}
 _NOUNS |= dict.fromkeys(NUMBERS, "a number")
 
 
@@ -40,6 +41,8 @@ def computable(*args: Expr) -> None:
 def build(op: str, kind: Kind, args: Sequence[Expr], **facts: Any) -> Expr:
     computable(*args)
     facts.setdefault("nullable", any(arg.nullable for arg in args))
+    if kind == "timestamp":
+        facts.setdefault("zones", tuple(sorted({zone for arg in args for zone in arg.zones})))
     node = Expr(op, kind, tuple(args), **facts)
     if node.depth > MAX_DEPTH:
         raise Refusal(TOO_DEEP)
@@ -70,7 +73,8 @@ def column(name: str, declared: Column) -> Expr:
         return replace(category(name, declared.categories), nullable=True)
     kind: Kind = "integer" if declared.type == "key" else declared.type
     low, high = (Fraction(code, declared.scale) for code in (declared.low, declared.high))
-    return Expr("column", kind, (), name, low, high, declared.scale, nullable=True)
+    zones = (declared.zone,) if kind == "timestamp" else ()
+    return Expr("column", kind, (), name, low, high, declared.scale, nullable=True, zones=zones)
 
 
 def category(name: str, labels: tuple[int, ...] | tuple[str, ...]) -> Expr:
@@ -114,6 +118,59 @@ def day(written: str) -> Expr:
     raise Refusal(f"{quoted(written[:50])} is not a date like '2026-01-31'")
 
 
+def zone_of(zones: Iterable[str], what: Expr) -> str:
+    first, *others = sorted(set(zones)) or [clock.UTC]
+    if others:
+        hint = "Declare the columns with the same timezone."
+        raise Refusal(f"{describe(what)} could be in the time zone {first} or {others[0]}", hint)
+    return first
+
+
+def written(form: str, computed: Expr, subject: Expr, kind: Kind, **facts: Any) -> Expr:
+    """Has the value of `computed`, and is shown as `form` with `subject` in its braces."""
+    return build("written", kind, (computed, subject), value=form, **_span((computed.low, computed.high)) | facts)
+
+
+def zone_shift(node: Expr, zone: str, kind: Kind) -> Expr:
+    """From the seconds on a zone's clocks to a timestamp or, if `kind` is integer, the other way.
+
+    The changes of offset are written into the plan, so every party uses the same ones. A time that the clocks
+    repeat is the later one, as in PostgreSQL.
+    """
+    low, high = int(node.low) - clock.DAY, int(node.high) + clock.DAY
+    if low < clock.FIRST - clock.DAY or high > clock.LAST + clock.DAY:
+        raise Refusal("a timestamp could fall outside the years 1 to 9999")
+    if zone != clock.UTC and high - low > 2 * clock.MAX_SPAN:
+        raise Refusal(f"a timestamp in {zone} could range over too many years", "Narrow the declared bounds.")
+    changes, amounts = clock.offsets(low, high, zone)
+    if kind == "timestamp":
+        changes, amounts = tuple(map(sum, zip(changes, amounts[1:], strict=True))), tuple(-by for by in amounts)
+    span = _span((node.low + min(amounts), node.high + max(amounts)))
+    return build("shift", kind, (node,), value=(changes, amounts), **span)
+
+
+def midnight(days: Expr, zone: str) -> Expr:
+    seconds = build(
+        "*", "integer", (days, number(str(clock.DAY))), low=days.low * clock.DAY, high=days.high * clock.DAY
+    )
+    return zone_shift(seconds, zone, "timestamp")
+
+
+def as_timestamp(node: Expr, zones: Iterable[str]) -> Expr:
+    """A quoted literal or a date, read in the zone of the timestamps that it stands beside."""
+    if node.kind == "date":
+        zone = zone_of(zones, node)
+        return written("{}::timestamp", midnight(node, zone), node, "timestamp", zones=(zone,))
+    if node.op != "literal" or not isinstance(node.value, str):
+        return node
+    zone = zone_of(zones, node)
+    try:
+        seconds = clock.parse(node.value, zone)
+    except ValueError as error:
+        raise Refusal(str(error)) from None
+    return Expr("literal", "timestamp", (), seconds, seconds, seconds, zones=(zone,))
+
+
 def read_as(kind: Kind, node: Expr) -> Expr:
     """As in PostgreSQL, a quoted literal takes the type of what it stands beside."""
     if node.op != "literal" or not isinstance(node.value, str):
@@ -138,6 +195,9 @@ def unified(user: str, args: Sequence[Expr]) -> tuple[Kind, list[Expr]]:
         raise Refusal(f"{user} cannot take a set", "A set can only be a column of the answer.")
     if not typed:
         return "null", list(args)
+    if any(arg.kind == "timestamp" for arg in typed):
+        args = [as_timestamp(arg, (zone for other in typed for zone in other.zones)) for arg in args]
+        typed = [arg for arg in args if arg.kind != "null"]
     model = next((arg for arg in typed if (arg.op, arg.kind) != ("literal", "text")), typed[0])
     kind = _widest(typed) if model.kind in NUMBERS else model.kind
     read = [read_as(kind, arg) for arg in args]

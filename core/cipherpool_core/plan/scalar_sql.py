@@ -1,13 +1,15 @@
 """An expression of a row as DuckDB SQL that holds only integers and positional column names.
 
-A number is its numerator, a boolean 0 or 1, a date its day, and text its rank among all the labels in
-the plan. Every intermediate carries its largest magnitude, which picks its type, so nothing overflows.
+A number is its numerator, a boolean 0 or 1, a date its day, a timestamp its second, and text its rank among
+all the labels in the plan. Every intermediate carries its largest magnitude, which picks its type, so nothing
+overflows.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import cast
 
 from cipherpool_core.plan.evaluate import evaluate
 from cipherpool_core.plan.expression import COMPARISONS, ROUNDINGS, Expr, Refusal, walk
@@ -144,6 +146,13 @@ class Translator:
             return compute(template, magnitude, self.number(buckets_before(*args)), constant(int(args[3].low)))
         if op == "cast":
             return self.number(args[0])
+        if op == "written":
+            return compute("{}", magnitude, self.number(args[0]))
+        if op == "shift":
+            changes, (*amounts, last) = cast("tuple[tuple[int, ...], tuple[int, ...]]", node.value)
+            whens = "".join(f"WHEN {{0}} < {at} THEN {by} " for at, by in zip(changes, amounts, strict=True))
+            added = f"CASE {whens}ELSE {last} END" if whens else f"({last})"
+            return compute("{0} + " + added, magnitude, self.number(args[0]))
         if op == "/":
             factor = Fraction(node.denominator, args[0].denominator * args[1].low)
             return self.number(args[0]).times(int(factor))

@@ -63,7 +63,7 @@ _NAMES = {
     "nullsafeeq": "IS NOT DISTINCT FROM",
     "nullsafeneq": "IS DISTINCT FROM",
     "bytestring": "an E'...' string",
-    "interval": "an INTERVAL that is not added to a date or taken from one",
+    "interval": "an INTERVAL that is not added to a date or a timestamp, or taken from one",
     "distinct": "DISTINCT, except in COUNT and ARRAY_AGG,",
     "order": "ORDER BY inside an aggregate",
 }
@@ -112,8 +112,9 @@ def _screen(tokens: Sequence[Token]) -> None:
             raise unsupported(f"the function {printable(before.text[:50])}", before.line, suggestion(word, _FUNCTIONS))
         # sqlglot reads '1 day ago' as one day.
         interval = (before.token_type, kind) == (TokenType.INTERVAL, TokenType.STRING)
-        if interval and not re.fullmatch(r"-?[0-9]+( *days?)?", token.text, re.IGNORECASE):
-            raise unsupported("an INTERVAL other than whole days", token.line, "Write INTERVAL '30 days'.")
+        if interval and not re.fullmatch(r"-?[0-9]+( *(day|hour|minute|second)s?)?", token.text, re.IGNORECASE):
+            hint = "Write INTERVAL '30 days'."
+            raise unsupported("an INTERVAL other than whole days, hours, minutes or seconds", token.line, hint)
         if (before.token_type, kind) == (TokenType.ASC, TokenType.DESC):
             raise Refusal("not valid SQL: an order is either ASC or DESC", line=token.line)
         if before.token_type in _OPENERS and kind in _CLOSERS:

@@ -20,8 +20,8 @@ def _literal(node: Expr) -> str:
     value = cell(node, node.value)
     if value is None or node.kind == "boolean":
         return "NULL" if value is None else str(value).upper()
-    if node.kind in ("text", "date"):
-        return ("DATE " if node.kind == "date" else "") + quoted(str(value))
+    if node.kind in ("text", "date", "timestamp"):
+        return ("" if node.kind == "text" else f"{node.kind.upper()} ") + quoted(str(value))
     return f"{value:f}" if node.denominator > 1 else str(value)
 
 
@@ -35,6 +35,8 @@ def describe(node: Expr, context: int = 0) -> str:
     if op == "column":
         names = filter(None, [node.table, str(node.value)])
         return ".".join(name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name, '"') for name in names)
+    if op == "written":
+        return str(node.value).format(describe(args[1], _TIGHTEST if str(node.value).startswith("{") else 0))
     if op == "cast":
         return f"{describe(args[0], _TIGHTEST)}::{'int' if node.kind == 'integer' else 'numeric'}"
     if op == "case":

@@ -7,8 +7,9 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from cipherpool_core.study import clock
 from cipherpool_core.study.document import Misplaced
 from cipherpool_core.study.fields import Flag, Section
 
@@ -31,13 +32,21 @@ def _label(value: Any) -> Any:
 
 Label = Annotated[int | str, BeforeValidator(_label)]
 
+
+def _currency(code: str) -> str:
+    if not (len(code) == 3 and code.isascii() and code.isalpha() and code.isupper()):
+        raise ValueError("must be a currency's code of three capital letters, like EUR")
+    return code
+
+
 Blemish = Literal["case", "spaces", "punctuation", "leading zeros"]
 
 _RANGE = ("min", "max")
 _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the required keys, and the optional ones.
-    "integer": (_RANGE, ("clip", "round")),
-    "decimal": ((*_RANGE, "places"), ("clip", "round")),
+    "integer": (_RANGE, ("clip", "round", "currency")),
+    "decimal": ((*_RANGE, "places"), ("clip", "round", "currency")),
     "date": (_RANGE, ("clip",)),
+    "timestamp": (_RANGE, ("clip", "timezone")),
     "category": (("values",), ()),
     "boolean": ((), ()),
     "key": ((), (*_RANGE, "normalise")),
@@ -45,11 +54,11 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the re
 
 
 class Column(Section):
-    """Values travel as 64-bit codes: a number times 10^places, a date's days since 1970, a boolean's
-    0 or 1, a category's position in `values`. A key with no range is text, and has no code.
+    """Values travel as 64-bit codes: a number times 10^places, a date's days or a timestamp's seconds since 1970,
+    a boolean's 0 or 1, a category's position in `values`. A key with no range is text, and has no code.
     """
 
-    type: Literal["integer", "decimal", "category", "boolean", "date", "key"]
+    type: Literal["integer", "decimal", "category", "boolean", "date", "timestamp", "key"]
     min: Label | None = None
     max: Label | None = None
     places: Annotated[int, Field(ge=0, le=18)] | None = None
@@ -58,6 +67,8 @@ class Column(Section):
     source: str | None = None
     clip: Flag = False
     round: Flag = False
+    currency: Annotated[str, AfterValidator(_currency)] | None = None
+    timezone: Annotated[str, AfterValidator(clock.checked_zone)] | None = None
     normalise: Annotated[tuple[Blemish, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)] = ()
     """What does not tell two text keys apart."""
 
@@ -77,6 +88,8 @@ class Column(Section):
                 raise Misplaced((key,), f"does not apply to a column of type {self.type}")
         if self.has_code and self.low > self.high:
             raise Misplaced(("min",), f"{self.min} is above max, {self.max}")
+        if self.zone != clock.UTC and self.high - self.low > clock.MAX_SPAN:
+            raise Misplaced(("min",), "may be at most 400 years before max in a time zone other than UTC")
         seen = {str(code) for code in self.missing}
         for index, value in enumerate(self.values or ()):
             if str(value) in seen:
@@ -94,6 +107,10 @@ class Column(Section):
         values = self.values or ()
         numbers = tuple(value for value in values if isinstance(value, int))
         return numbers if len(numbers) == len(values) else tuple(map(str, values))
+
+    @property
+    def zone(self) -> str:
+        return self.timezone or clock.UTC
 
     @property
     def scale(self) -> int:
@@ -118,6 +135,8 @@ class Column(Section):
             return self.categories[code]
         if self.type == "date":
             return EPOCH + timedelta(days=code)
+        if self.type == "timestamp":
+            return clock.shown(code, self.zone)
         if self.type == "decimal":
             return Decimal(f"{code}e-{self.places}")
         return bool(code) if self.type == "boolean" else code
@@ -142,6 +161,11 @@ class Column(Section):
                 return (date(int(year), int(month), int(day)) - EPOCH).days
             except (ValueError, OverflowError):
                 raise Misplaced((key,), f"{text} is not a date like 2026-01-31") from None
+        if self.type == "timestamp":
+            try:
+                return clock.parse(text, self.zone)
+            except ValueError as error:
+                raise Misplaced((key,), str(error)) from None
         try:
             number = Decimal(text)
         except InvalidOperation:

@@ -1,4 +1,4 @@
-//! The two loops that see every byte of a party's text file.
+//! Reads the plain numbers of a party's text file, a column at a time.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
@@ -86,80 +86,4 @@ pub fn read_numbers<'py>(
     let read = py.detach(|| numbers(offsets, data, places.into()));
     let (codes, flags) = or_error(read, "the offsets do not fit the text")?;
     Ok((PyByteArray::new(py, &codes), PyBytes::new(py, &flags)))
-}
-
-/// The top bit of each byte of the word that is `byte`.
-fn matching(word: u64, byte: u8) -> u64 {
-    const LOW: u64 = u64::from_ne_bytes([0x7f; 8]);
-    let other = word ^ u64::from_ne_bytes([byte; 8]);
-    !((other & LOW).wrapping_add(LOW) | other | LOW)
-}
-
-/// Where the block starts, and then the place after each delimiter and each line feed.
-fn starts(block: &[u8], delimiter: u8) -> Vec<u32> {
-    let mut found = Vec::with_capacity(block.len() / 4);
-    found.push(0);
-    let (strides, rest) = block.as_chunks::<64>();
-    for (stride, first) in strides.iter().zip((1u32..).step_by(64)) {
-        let mut ends = 0u64;
-        for (word, shift) in stride.as_chunks::<8>().0.iter().copied().map(u64::from_le_bytes).zip((0..64).step_by(8)) {
-            let tops = matching(word, delimiter) | matching(word, b'\n');
-            ends |= (tops >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56 << shift; // Gathers the eight bits.
-        }
-        found.extend((0..ends.count_ones()).map(|_| {
-            let at = ends.trailing_zeros();
-            ends &= ends.wrapping_sub(1);
-            first.wrapping_add(at)
-        }));
-    }
-    let tail = rest.iter().zip(strides.len() as u32 * 64 + 1..);
-    found.extend(tail.filter(|&(&byte, _)| byte == delimiter || byte == b'\n').map(|(_, after)| after));
-    found
-}
-
-/// Arrow's offsets and bytes for one column.
-fn column(block: &[u8], starts: &[u32], width: usize, position: usize) -> (Vec<u8>, Vec<u8>) {
-    const SHORT: usize = 16;
-    let mut offsets = vec![[0; 4]; (starts.len() - 1) / width + 1];
-    let mut data = Vec::with_capacity(block.len() + SHORT);
-    for (pair, end) in starts[position..].windows(2).step_by(width).zip(&mut offsets[1..]) {
-        let (from, size) = (&block[pair[0] as usize..], (pair[1] - pair[0] - 1) as usize);
-        let filled = data.len() + size;
-        match from.first_chunk::<SHORT>() {
-            // A copy of a fixed size is one instruction, where any other is a call.
-            Some(short) if size <= SHORT => data.extend_from_slice(short),
-            _ => data.extend_from_slice(&from[..size]),
-        }
-        data.truncate(filled);
-        *end = (filled as u32).to_ne_bytes();
-    }
-    (offsets.into_flattened(), data)
-}
-
-fn split(block: &[u8], delimiter: u8, width: usize, wanted: &[usize]) -> Option<Vec<(Vec<u8>, Vec<u8>)>> {
-    if block.len() >= 1 << 31 || !block.ends_with(b"\n") || width == 0 || wanted.iter().any(|&at| at >= width) {
-        return None;
-    }
-    let starts = starts(block, delimiter);
-    let is_row = |row: &[u32]| {
-        row.len() == width
-            && row.iter().zip(1..).all(|(&after, place)| (block[after as usize - 1] == b'\n') == (place == width))
-    };
-    let regular = starts[1..].chunks(width).all(is_row);
-    regular.then(|| wanted.iter().map(|&position| column(block, &starts, width, position)).collect())
-}
-
-type Column<'py> = (Bound<'py, PyBytes>, Bound<'py, PyBytes>);
-
-/// The wanted columns of whole lines that have no quoted cell, unless some line has another width.
-#[pyfunction]
-pub fn split_lines<'py>(
-    py: Python<'py>,
-    block: &[u8],
-    delimiter: u8,
-    width: usize,
-    wanted: Vec<usize>,
-) -> Option<Vec<Column<'py>>> {
-    let columns = py.detach(|| split(block, delimiter, width, &wanted))?;
-    Some(columns.iter().map(|(offsets, data)| (PyBytes::new(py, offsets), PyBytes::new(py, data))).collect())
 }

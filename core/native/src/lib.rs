@@ -25,7 +25,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<shamir::Shamir>()?;
     module.add_class::<unlynx::ElGamal>()?;
     module.add_function(wrap_pyfunction!(cells::read_numbers, module)?)?;
-    module.add_function(wrap_pyfunction!(cells::split_lines, module)?)?;
     module.add_function(wrap_pyfunction!(noise::laplace, module)?)?;
     module.add_function(wrap_pyfunction!(schnorr::schnorr_verify, module)?)
 }

@@ -18,7 +18,12 @@ from cipherpool_core.study import document
 router = APIRouter(prefix="/draft")
 
 Form = dict[str, str]
-_FIELDS = {"integer": ("min", "max"), "decimal": ("min", "max", "places"), "date": ("min", "max")}
+_FIELDS = {
+    "integer": ("min", "max", "currency"),
+    "decimal": ("min", "max", "places", "currency"),
+    "date": ("min", "max"),
+    "timestamp": ("min", "max", "timezone"),
+}
 
 
 @router.get("")

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from fastapi import Path as InPath
 
-from cipherpool import Budgets, ReadSettings, Report, check
+from cipherpool import Budgets, ReadSettings, check
 from cipherpool_console.desk import AtDesk, Desk, Reply, Text, Upload, download
 from cipherpool_core.api.messages import StudySummary
 from cipherpool_core.errors import CipherpoolError, NotFoundError, ParkedError
@@ -15,7 +15,6 @@ from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.protocols.select.catalogue import TITLE
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
 from cipherpool_core.study.model import CHARTERS
-from cipherpool_core.text import printable
 
 router = APIRouter()
 
@@ -160,15 +159,10 @@ def settings_from(text: str) -> ReadSettings | None:
     return ReadSettings.parse(text.encode(), "the reading settings") if text.strip() else None
 
 
-def _found(report: Report) -> str:
-    empty = [f"{name} has {count:,} empty." for name, count in report.nulls.items() if count]
-    return printable(" ".join([str(report), *empty]))
-
-
 @router.post("/studies/{study_id}/check")
 def check_file(desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "") -> Reply:
     report = check(desk.client.show(study_id).study, file, mapping=settings_from(mapping), party=desk.client.name)
-    return {"notice": f"No problems. {_found(report)} Nothing has been sent."}
+    return {"notice": f"No problems. {report} Nothing has been sent."}
 
 
 @router.post("/studies/{study_id}/contribute")
@@ -192,4 +186,4 @@ def contribute(
         )
     finally:
         desk.activity.pop(study_id, None)
-    return {"notice": f"Encrypted and sent: {_found(report)}"}
+    return {"notice": f"Encrypted and sent: {report}"}

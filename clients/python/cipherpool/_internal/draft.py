@@ -19,14 +19,14 @@ from typing import Any, TypeGuard
 
 from cipherpool._internal.offline import MappingLike, load_mapping
 from cipherpool._internal.tables import Data, check_table, read_sample
-from cipherpool._internal.tables.cells import NULL_WORDS
 from cipherpool._internal.tables.dates import Day, read_date
-from cipherpool._internal.tables.labels import fold
-from cipherpool._internal.tables.numbers import read_number, scaled
+from cipherpool._internal.tables.labels import NULL_WORDS, fold
+from cipherpool._internal.tables.numbers import is_single, read_number, scaled
 from cipherpool_core.errors import DataError, StudyError
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
 from cipherpool_core.study.columns import MAX_CODE
+from cipherpool_core.study.currency import currencies
 from cipherpool_core.text import counted
 
 MAX_CATEGORIES = 50
@@ -38,7 +38,6 @@ PUBLIC = (
     "check that they give nothing away, and that the other parties' values fit them."
 )
 
-_NULLS = frozenset(map(fold, NULL_WORDS))
 _IDENTIFIER = re.compile(
     r"(^|_)(id|uuid|mrn|ssn|nhs|iban|phone|email|zip|postcode|surname|(first|last|full)_?name)($|_)"
 )
@@ -104,16 +103,17 @@ def draft_study(
 
 
 def not_null(cells: Sequence[object]) -> list[object]:
-    return [cell for cell in cells if cell is not None and fold(str(cell).strip()) not in _NULLS]
+    return [cell for cell in cells if cell is not None and fold(str(cell).strip()) not in NULL_WORDS]
 
 
 def places_of(values: Sequence[Decimal], most: int) -> int | None:
     """The fewest decimal places that hold all of these."""
-    return next((n for n in range(most + 1) if all(scaled(value, 10**n)[1] for value in values)), None)
+    fitting = (n for n in range(most + 1) if all(scaled(x, 10**n)[1] or is_single(x, 10**n) for x in values))
+    return next(fitting, None)
 
 
 def _is_file(data: Data) -> TypeGuard[str | Path]:
-    return isinstance(data, str | Path) and os.path.isfile(data)
+    return isinstance(data, str | Path) and os.path.exists(data)
 
 
 def _identifier(header: str, taken: Sequence[str]) -> str:
@@ -134,7 +134,9 @@ def _declare(name: str, cells: Sequence[object], warnings: list[str]) -> dict[st
         return {"type": "boolean"}
     padded = any(re.match(r"0\d+$", text) for text in counts)
     if not padded and (numbers := _agreed([read_number(text).readings for text in counts])):
-        return _numeric(numbers)
+        declared, signs = _numeric(numbers), {read_number(text).currency for text in counts} - {""}
+        currency, *others = {code for sign in signs for code in currencies(sign)} or [None]
+        return declared | ({"currency": currency} if currency and not others and "min" in declared else {})
     if days := _agreed([read_date(text) for text in counts]):
         return _dates(days)
     if len(counts) > MAX_CATEGORIES or (len(counts) == len(cells) > 1):
@@ -177,6 +179,8 @@ def _dates(days: Sequence[Day]) -> dict[str, Any]:
         raise _LeftOut("its years have two digits, so declare its bounds yourself")
     years = [day.year for day in days]
     first, last = max((min(years) - 1) // 10 * 10, 1), min((max(years) + 1) // 10 * 10 + 9, 9999)
+    if any(day.offset is not None and day.seconds for day in days) and 1 < first < last < 9999:
+        return {"type": "timestamp", "min": date(first, 1, 1), "max": date(last + 1, 1, 1)}
     return {"type": "date", "min": date(first, 1, 1), "max": date(last, 12, 31)}
 
 

@@ -66,11 +66,17 @@ def read_rows(
 
     table, keys = terms.study.tables[terms.plan.table_of(party)], terms.plan.text_keys(party)
     reports: list[Report] = []
-    batches = read_table(data, table, load_mapping(mapping), stage(progress, "Reading"), reports.append, keys)
+    reading = (stage(progress, "Reading"), reports.append, keys, _alone(terms))
+    batches = read_table(data, table, load_mapping(mapping), *reading)
     if terms.protocol.stores or terms.takes_questions:
         return Rows(batches=list(batches)), reports[0]
     rows = prepare(terms.plan, party, batches, terms.protocol.by_row)
     return _watched(rows, reports[0].rows, stage(progress, "Sending")), reports[0]
+
+
+def _alone(terms: Terms) -> bool:
+    """Whether one table, read once, is all that the answer is made of."""
+    return len(terms.study.parties) == 1 and not (terms.plan.join or terms.protocol.stores or terms.series)
 
 
 def _watched(rows: Rows, count: int, progress: Callable[[float], None] | None) -> Rows:
@@ -124,4 +130,5 @@ def check_rows(
 
     if terms.plan.join or terms.plan.undeclared:  # Its keys are checked too.
         return read_rows(terms, party, data, mapping, progress)[1]
-    return check_table(data, terms.study.tables[terms.plan.table], load_mapping(mapping), stage(progress, "Checking"))
+    table = terms.study.tables[terms.plan.table]
+    return check_table(data, table, load_mapping(mapping), stage(progress, "Checking"), _alone(terms))

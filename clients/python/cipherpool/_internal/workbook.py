@@ -2,7 +2,7 @@
 
 import io
 import re
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 from openpyxl import Workbook
@@ -51,4 +51,6 @@ def as_xlsx(result: Result) -> bytes:
 def _is_native(value: Cell) -> bool:
     if isinstance(value, int | Decimal):
         return len(Decimal(value).as_tuple().digits) <= MAX_DIGITS
+    if isinstance(value, datetime):  # Excel has no time zones, so the offset is kept in text.
+        return False
     return value >= FIRST_DATE if isinstance(value, date) else value is None or isinstance(value, float)

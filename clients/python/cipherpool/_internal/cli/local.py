@@ -84,8 +84,8 @@ def check(
         say(note)
     print(printable(f"{counted(report.rows, 'row')}, and no problems."))
     counts = (report.nulls, report.clipped, report.rounded)
-    rows = [(name, *(f"{count.get(name, 0):,}" for count in counts)) for name in report.nulls]
-    terminal.print_columns(("column", "NULL", "clipped", "rounded"), rows)
+    rows = [(name, *(f"{count.get(name, 0):,}" for count in counts), report.spelled(name)) for name in report.nulls]
+    terminal.print_columns(("column", "NULL", "clipped", "rounded", "NULL written as"), rows)
 
 
 def _is_proposed(reference: str) -> bool:

@@ -56,6 +56,9 @@ class TableHost:
         columns, keys, settings = _distinct(columns, id_column), [id_column] if id_column else [], load_mapping(mapping)
         places = _places(data, columns, settings) if round_to is None else dict.fromkeys(columns, round_to)
         declared = {x: _number(places[x], round_to is not None) for x in columns} | {x: {"type": "key"} for x in keys}
+        for column, own in settings.columns.items() if settings else ():
+            if own.currency and column in columns:
+                declared[column]["currency"] = own.currency
         inner = {x: "party." if x.casefold() == "party" else x for x in declared}  # A study reserves that name.
         named = {inner[x]: column | {"source": x} for x, column in declared.items()}
         table = document.Source("the table").validate(Table, {"max_rows": MAX_ROWS, "columns": named})

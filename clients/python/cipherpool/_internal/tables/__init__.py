@@ -1,7 +1,7 @@
 """Reads a party's own table into the study's codes, or says all that is wrong with it.
 
-A source (`delimited`, `sheets`, `parquet`, `postgres`, `frames`) finds the declared columns and yields their raw
-cells. The rest is shared: `convert` turns a column into codes, through `plain` where it can and otherwise `cells`.
+A source (`delimited`, `sheets`, `parquet`, `statistical`, `postgres`, `frames`) yields the declared columns' raw cells.
+The rest is shared: `convert` turns a column into codes, through `plain` where it can and otherwise `cells`.
 """
 
 from cipherpool._internal.tables.opening import Data, PostgresQuery

@@ -29,10 +29,7 @@ _NOTES = {
 
 class Conventions:
     def __init__(self, source: Source, fields: Mapping[str, Field], max_rows: int, findings: Findings) -> None:
-        self._source = source
-        self._fields = fields
-        self._max_rows = max_rows
-        self._findings = findings
+        self._source, self._fields, self._max_rows, self._findings = source, fields, max_rows, findings
         self.settled: dict[str, Clue] = {}
         self.assumed: set[str] = set()
         """Columns in which 1.234 was taken for a decimal without looking ahead. `review` checks them."""
@@ -114,7 +111,7 @@ class Conventions:
 def _first_clues(field: Field, cells: pa.Array) -> Iterator[tuple[int, Clue, object]]:
     if field.convention or not (is_text(cells) or isinstance(cells, list)):
         return
-    plain = plain_dates(cells) if field.is_date else plain_numbers(cells, 0)
+    plain = plain_dates(cells, field) if field.is_date else plain_numbers(cells, 0)
     # A missing code such as -99.9 is copied from a manual, so it says nothing about the file.
     if any("." in label or "," in label for label in field.labels.exact):
         plain.done[:] = False

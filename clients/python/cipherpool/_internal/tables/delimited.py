@@ -1,6 +1,6 @@
 """CSV and its relatives as a source.
 
-A block that is provably one ordinary row to a line is split at once. Any other block goes through Python's
+A block that is provably one ordinary row to a line is split by Arrow. Any other block goes through Python's
 strict parser a row at a time, so every position is the true line of the file.
 """
 
@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,23 +26,18 @@ from cipherpool._internal.tables.layout import NO_DELIMITER, Dialect, Layout, gu
 from cipherpool._internal.tables.lines import Lines
 from cipherpool._internal.tables.rows import RowJudge
 from cipherpool._internal.tables.settings import ReadSettings, setting
-from cipherpool._internal.tables.source import Batch, File
-from cipherpool_core import _native
+from cipherpool._internal.tables.source import Batch, File, Source
 from cipherpool_core.errors import DataError
 
 _Rows = tuple[dict[str, pa.Array], arrays.Integers, list[str]]
 """The declared columns, the line of each row, and the whole of the last row."""
 
 
-class DelimitedFile:
-    unit = "line"
+class DelimitedFile(Source):
+    unit, laid_out = "line", True
 
     def __init__(self, file: File, settings: ReadSettings, gzipped: bool) -> None:
-        self.name = file.name
-        self.favours_point = False
-        self._file = file
-        self._settings = settings
-        self._gzipped = gzipped
+        self.name, self._file, self._settings, self._gzipped = file.name, file, settings, gzipped
 
     def headers(self) -> list[str]:
         with self._lines(Findings(self.name, self.unit), to_the_end=False) as (lines, _):
@@ -54,20 +50,23 @@ class DelimitedFile:
             judge = RowJudge(layout, fields, self._settings, findings)
             for columns, positions, last in _blocks(lines, layout, judge, worker):
                 if len(positions):
-                    yield Batch(columns, positions, fraction(), judge.has_gap(last))
+                    yield Batch(columns, positions, fraction(), last[: len(layout.header)])
 
     @contextmanager
     def _lines(self, findings: Findings, to_the_end: bool = True) -> Iterator[tuple[Lines, Callable[[], float]]]:
         with self._file.open() as raw:
             size = os.fstat(raw.fileno()).st_size or 1
-            stream = gzip.GzipFile(fileobj=raw) if self._gzipped else raw
+            stream: Any = gzip.GzipFile(fileobj=raw) if self._gzipped else raw
             try:
-                yield Lines(stream, self.name, self._settings, findings), lambda: min(raw.tell() / size, 1.0)
+                lines = Lines(stream, self.name, self._settings, findings)
+                yield lines, lambda: min(raw.tell() / size, 1.0)
                 # The checksum is at the end, which `last_line` stops short of.
                 while self._gzipped and to_the_end and stream.read(1 << 20):
                     pass
             except (gzip.BadGzipFile, zlib.error, EOFError):
                 raise DataError(f"{self.name} is a damaged or incomplete gzip file.", "Copy it again.") from None
+            except UnicodeError:  # A few codecs raise even when they are told to replace.
+                raise DataError(f"{self.name} is not in the mapping's encoding.") from None
 
 
 def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> Iterator[_Rows]:
@@ -105,26 +104,9 @@ def _is_ordinary(block: bytes, dialect: Dialect, suspect: str) -> bool:
 
 def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:
     """The declared columns, unless a row is ragged."""
-    spare, quote = range(len(layout.header), layout.width), layout.dialect.quote
-    wanted = [*{*layout.positions.values(), *spare}]
-    split = _split_quoted if quote and quote.encode() in block else _split_bare
-    columns = dict(zip(wanted, split(block, layout, wanted), strict=False))
-    if not columns or any(len(arrays.text_parts(columns[position])[1]) for position in spare):
-        return None
-    return {name: columns[position] for name, position in layout.positions.items()}
-
-
-def _split_bare(block: bytes, layout: Layout, positions: list[int]) -> list[pa.Array]:
-    columns = _native.split_lines(block, ord(layout.dialect.delimiter), layout.width, positions) or []
-    return [
-        pa.Array.from_buffers(pa.string(), len(offsets) // 4 - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
-        for offsets, data in columns
-    ]
-
-
-def _split_quoted(block: bytes, layout: Layout, positions: list[int]) -> list[pa.Array]:
-    delimiter, quote = layout.dialect
-    names, wanted = list(map(str, range(layout.width))), list(map(str, positions))
+    spare, (delimiter, quote) = range(len(layout.header), layout.width), layout.dialect
+    names, wanted = list(map(str, range(layout.width))), list(map(str, {*layout.positions.values(), *spare}))
+    quoting = quote if quote and quote.encode() in block else False
     # Arrow's own thread may be the last to let go of the input. If freeing it needed the interpreter while that
     # is shutting down, the process would abort.
     copy = pa.BufferOutputStream()
@@ -134,14 +116,16 @@ def _split_quoted(block: bytes, layout: Layout, positions: list[int]) -> list[pa
         table = pyarrow.csv.open_csv(
             copy.getvalue(),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quoting, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
             ),
         ).read_all()
     except pa.ArrowInvalid:
-        return []
-    return [table[name].chunk(0) for name in wanted] if table[0].num_chunks == 1 else []
+        return None
+    if table[0].num_chunks != 1 or any(len(arrays.text_parts(table[str(at)].chunk(0))[1]) for at in spare):
+        return None
+    return {name: table[str(at)].chunk(0) for name, at in layout.positions.items()}
 
 
 def _row_by_row(block: bytes, lines: Lines, layout: Layout, judge: RowJudge) -> _Rows:

@@ -10,22 +10,36 @@ import pyarrow as pa
 
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings
-from cipherpool._internal.tables.rows import may_be_total
-from cipherpool._internal.tables.source import BATCH_ROWS, Batch, Part, RawColumn, locate, numbered
+from cipherpool._internal.tables.source import BATCH_ROWS, Batch, Part, RawColumn, Source, locate, numbered
 from cipherpool._internal.tables.typed import from_arrow
 from cipherpool_core.errors import DataError
 
 
-class _Frame:
+class ArrowTable(Source):
     name = "the data frame"
-    unit = "row"
-    favours_point = True
 
     def __init__(self, frame: Any) -> None:
         self._frame = frame
 
+    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
+        rows = len(self._frame)
+        located = locate(self.headers(), fields, self.name, findings) if rows or self.headers() else {}
+        return numbered((self._part(at, at + BATCH_ROWS, located) for at in range(0, rows, BATCH_ROWS)), rows)
 
-class PandasFrame(_Frame):
+    def _part(self, start: int, end: int, located: Mapping[str, int]) -> Part:
+        part = self._frame.slice(start, end - start)
+        return {name: from_arrow(part.column(at)) for name, at in located.items()}, last_row(part)
+
+    def headers(self) -> list[str]:
+        return list(self._frame.schema.names)
+
+
+def last_row(part: pa.Table | pa.RecordBatch) -> list[object]:
+    last = (from_arrow(column[-1:]) for column in part.columns)
+    return [cell for cells in last for cell in (cells if isinstance(cells, list) else cells.to_pylist())]
+
+
+class PandasFrame(ArrowTable):
     def __init__(self, frame: Any) -> None:
         levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
         super().__init__(frame.reset_index(levels) if levels else frame)
@@ -33,15 +47,12 @@ class PandasFrame(_Frame):
     def headers(self) -> list[str]:
         return list(map(str, self._frame.columns))
 
-    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
-        return numbered(self._parts(locate(self.headers(), fields, self.name)), len(self._frame))
-
-    def _parts(self, located: Mapping[str, int]) -> Iterator[Part]:
-        for start in range(0, len(self._frame), BATCH_ROWS):
-            part = self._frame.iloc[start : start + BATCH_ROWS]
-            last = part.iloc[-1]
-            columns = {name: _from_pandas(part.iloc[:, at]) for name, at in located.items()}
-            yield columns, last.hasnans or may_be_total([last.name, *last])
+    def _part(self, start: int, end: int, located: Mapping[str, int]) -> Part:
+        part = self._frame.iloc[start:end]
+        last = part.iloc[-1].astype(object)
+        label = [last.name] if isinstance(last.name, str) else []
+        cells = [*label, *last.where(last.notna(), None)]
+        return {name: _from_pandas(part.iloc[:, at]) for name, at in located.items()}, cells
 
 
 def _from_pandas(series: Any) -> RawColumn:
@@ -52,44 +63,24 @@ def _from_pandas(series: Any) -> RawColumn:
     return [None if absent else value for value, absent in zip(series, series.isna(), strict=True)]
 
 
-class Records(_Frame):
+class Records(ArrowTable):
     """One mapping for each row. A key that a row lacks is NULL there."""
 
     name = "the rows"
 
+    def __init__(self, rows: Sequence[Mapping[str, object]]) -> None:
+        super().__init__(rows)
+        self._keys = {str(key): key for row in rows for key in row}
+
     def headers(self) -> list[str]:
-        return list(dict.fromkeys(str(key) for row in self._frame for key in row))
+        return list(self._keys)
 
-    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
-        if not self._frame:
-            return iter(())
-        headers = self.headers()
-        keys = {name: headers[at] for name, at in locate(headers, fields, self.name).items()}
-        parts = (self._part(self._frame[at : at + BATCH_ROWS], keys) for at in range(0, len(self._frame), BATCH_ROWS))
-        return numbered(parts, len(self._frame))
-
-    def _part(self, rows: Sequence[Mapping[object, object]], keys: Mapping[str, str]) -> Part:
-        named = [{str(key): cell for key, cell in row.items()} for row in rows]
-        return {name: [row.get(key) for row in named] for name, key in keys.items()}, False
+    def _part(self, start: int, end: int, located: Mapping[str, int]) -> Part:
+        keys = list(self._keys.values())
+        return {name: [row.get(keys[at]) for row in self._frame[start:end]] for name, at in located.items()}, []
 
 
-class ArrowTable(_Frame):
-    def headers(self) -> list[str]:
-        return list(self._frame.schema.names)
-
-    def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
-        located = locate(self.headers(), fields, self.name)
-        parts = (self._frame.slice(start, BATCH_ROWS) for start in range(0, len(self._frame), BATCH_ROWS))
-        return numbered((arrow_part(part, located) for part in parts), len(self._frame))
-
-
-def arrow_part(part: pa.Table | pa.RecordBatch, located: Mapping[str, int]) -> Part:
-    last = (from_arrow(column[-1:]) for column in part.columns)
-    total = may_be_total(cell for cells in last for cell in (cells if isinstance(cells, list) else cells.to_pylist()))
-    return {name: from_arrow(part.column(at)) for name, at in located.items()}, total
-
-
-class PolarsFrame(_Frame):
+class PolarsFrame(ArrowTable):
     """A lazy frame is run once for each pass, on the declared columns only."""
 
     def headers(self) -> list[str]:
@@ -100,7 +91,7 @@ class PolarsFrame(_Frame):
 
     def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
         polars, frame = sys.modules["polars"], self._frame
-        located = locate(self.headers(), fields, self.name)
+        located = locate(self.headers(), fields, self.name, findings)
         try:
             if isinstance(frame, polars.DataFrame):
                 yield from numbered(_polars_parts(frame.iter_slices(BATCH_ROWS), located), len(frame))
@@ -121,10 +112,9 @@ def _failed(error: Exception) -> DataError:
 
 def _polars_parts(parts: Iterable[Any], located: Mapping[str, int]) -> Iterator[Part]:
     for part in filter(len, parts):
-        last = part.tail(1)
-        labels = (series[0] for series in last if str(series.dtype) == "String")
-        total = any(series.has_nulls() for series in last) or may_be_total(labels)
-        yield {name: _from_polars(part.to_series(at)) for name, at in located.items()}, total
+        columns = (_from_polars(series) for series in part.tail(1))
+        last = [cells[0] if isinstance(cells, list) else cells[0].as_py() for cells in columns]
+        yield {name: _from_polars(part.to_series(at)) for name, at in located.items()}, last
 
 
 def _from_polars(series: Any) -> RawColumn:

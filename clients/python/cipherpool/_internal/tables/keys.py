@@ -1,57 +1,105 @@
-"""Text keys. Two parties' keys match only if they come out of here the same."""
+"""Keys. Two parties' keys match only if they come out of here the same."""
 
 import re
+from datetime import datetime, time
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 
 from cipherpool._internal.tables import arrays
-from cipherpool._internal.tables.arrays import Integers
-from cipherpool._internal.tables.cells import Field, is_null_word, tidy
 from cipherpool._internal.tables.findings import Findings, Flawed, Unfit
-from cipherpool._internal.tables.settings import setting
-from cipherpool._internal.tables.source import RawColumn
+from cipherpool._internal.tables.labels import NULL_WORDS, fold, tidy
+from cipherpool._internal.tables.numbers import read_number
+from cipherpool._internal.tables.settings import ColumnSettings, setting
+from cipherpool_core.study import Column
 
 MAX_LENGTH = 1000
+KEPT_DIGITS = 15
+"""Of a number that has been through a spreadsheet or a float."""
 
-_AS_FLOAT = re.compile(r"(-?[0-9]+)\.0")
-_SHORTENED = re.compile(r"-?[0-9][.,][0-9]+[eE]\+[0-9]+|[0-9]E\+[0-9]{2}")
+UNDECODED = Unfit("has bytes that are not text in the file's encoding", "Set " + setting("encoding: NAME"))
+VERBATIM = "If every key is right as it stands, set " + setting("verbatim_keys: true")
+_LOST = "may have lost its last digits"
+_SCALED = re.compile(r"(-?[0-9]+)[.,]0+")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:(?:[,'][0-9]{3})+(?:\.0+)?|\.000)")
+_EXPONENT = re.compile(r"-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{1,3}")
+_OTHERS_NULL = re.compile(
+    r"[\W_]+|\.[a-z]|\\n|-9+|#[a-z/0]+[!?]|[(<\[]?(?:n\.?a\.?|null|none|nil|nat|missing|unknown|undefined|blank)[)>\]]?"
+)
+
+
+def canonical(cell: object, settings: ColumnSettings) -> str:
+    """The one spelling of a key, whatever its source and its type. Raises `Unfit`."""
+    if isinstance(cell, bytes):
+        raise Unfit("is not text", "Write the column as text, in the same way as the other parties.")
+    if isinstance(cell, datetime) and cell.time() == time():
+        return str(cell.date())
+    if isinstance(cell, float) and abs(cell) >= 10**KEPT_DIGITS:
+        raise Unfit("is too large for a float to hold exactly", "Keep the column as text.")
+    if isinstance(cell, float | Decimal):
+        digits = f"{Decimal(str(cell or 0)):f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    text = tidy(str(cell))
+    if settings.verbatim_keys or _GROUPED.fullmatch(text):
+        return text
+    if scaled := _SCALED.fullmatch(text):
+        if len(scaled[1]) > KEPT_DIGITS and text.endswith(".0"):  # As a float is written.
+            raise Unfit(_LOST, "Export the column as text.")
+        return scaled[1]
+    if not _EXPONENT.fullmatch(text):
+        return text
+    number = read_number(text)
+    digits = canonical(next(iter(number.readings.values())), settings)
+    # R writes an exponent only where that is exact and shorter.
+    if not settings.exact_exponents and (number.shortened or "E" in text or len(text) >= len(digits)):
+        raise Unfit(_LOST, "Export the column as text. If no digit is lost, set " + setting("exact_exponents: true"))
+    return digits
 
 
 class KeyConverter:
-    def __init__(self, field: Field, findings: Findings) -> None:
-        self.nulls = 0
-        self._field = field
-        self._findings = findings
-        self._codes = {str(own): key for own, key in field.settings.codes.items()}
-        self._missing = set(map(str, (*field.column.missing, *field.settings.missing)))
+    """For a text key."""
 
-    def convert(self, cells: RawColumn, positions: Integers) -> pa.Array:
+    def __init__(self, name: str, column: Column, settings: ColumnSettings, findings: Findings) -> None:
+        self._name, self._column, self._settings, self._findings = name, column, settings, findings
+        self._own = dict.fromkeys(map(str, (*column.missing, *settings.missing)))
+        self._own |= {str(own): key for own, key in settings.codes.items()}
+        self._long: dict[bool, list[tuple[int, object]]] = {True: [], False: []}
+        """The first few keys of more digits than a spreadsheet keeps, by whether the rest are zeros."""
+
+    def convert(self, cells: pa.Array | list[object], positions: arrays.Integers) -> pa.Array:
         values, index = arrays.distinct(cells, np.arange(len(cells)))
-        read = self._findings.each(self._field.name, self._read, values, index, positions)
+        read = self._findings.each(self._name, self._read, values, index, positions)
+        for number, key in enumerate(read if not self._long[False] else ()):
+            if key and len(key) > KEPT_DIGITS and key.isdecimal() and not self._settings.verbatim_keys:
+                alike = self._long[not key.lstrip("0")[KEPT_DIGITS:].strip("0") and len(key.lstrip("0")) > KEPT_DIGITS]
+                alike += [(int(positions[np.argmax(index == number)]), key)] if len(alike) < 3 else []
         keys = [key.encode(errors="replace") if key else None for key in read]
-        column = arrays.from_bytes([keys[number] for number in index.tolist()])
-        self.nulls += column.null_count
-        return column
+        return arrays.from_bytes([keys[number] for number in index.tolist()])
 
-    def _read(self, cell: object) -> str:
-        """Empty for NULL."""
-        if isinstance(cell, Flawed):
-            raise Unfit(cell.reason, cell.hint)
-        if isinstance(cell, float) and abs(cell) >= 2**53:
-            raise Unfit("is too large for a float to hold exactly", "Keep the column as text.")
-        if isinstance(cell, bytes):
-            raise Unfit("is not text", "Write the column as text, in the same way as the other parties.")
-        text = "" if cell is None else tidy(str(cell))
-        if whole := _AS_FLOAT.fullmatch(text):  # A column of whole numbers with a gap is often saved like this.
-            text = whole[1]
-        if text in self._codes:
-            text = "" if self._codes[text] is None else str(self._codes[text])
-        elif text in self._missing or is_null_word(text):
-            return ""
-        if _SHORTENED.fullmatch(text) and not self._field.settings.exact_exponents:
-            hint = "Export the column as text. If this is the key as it stands, set " + setting("exact_exponents: true")
-            raise Unfit("may have lost its last digits", hint)
+    def review(self) -> None:
+        if len(cut := self._long[True]) == 3 and not self._long[False]:
+            reason = f"{_LOST}, as every long key has only zeros after its first {KEPT_DIGITS}"
+            self._findings.cells(self._name, Unfit(reason, VERBATIM), len(cut), cut)
+
+    def _read(self, cell: object) -> str | None:
+        if cell is None or cell != cell:
+            return None
+        text = tidy(str(cell))
+        if text not in self._own:
+            if isinstance(cell, Flawed):
+                raise Unfit(cell.reason, cell.hint)
+            text = canonical(cell, self._settings)
+        if text in self._own:
+            text = "" if self._own[text] is None else str(self._own[text])
+        elif "\ufffd" in text:
+            raise Unfit(UNDECODED.reason, UNDECODED.hint)
+        elif text and not self._settings.verbatim_keys:
+            if _GROUPED.fullmatch(text) and isinstance(cell, str):
+                raise Unfit("may be a number with a thousands separator", f"Export the column without it. {VERBATIM}")
+            if len(text) < 12 and ((word := fold(text)) in NULL_WORDS or _OTHERS_NULL.fullmatch(word)):
+                hint = f"If it stands for no key, set {setting('missing: [VALUE]')}\n{VERBATIM}"
+                raise Unfit("may be a key, or a mark for a missing one", hint)
         if len(text) > MAX_LENGTH or "\0" in text:
             raise Unfit(f"is not a key of up to {MAX_LENGTH:,} characters")
-        return self._field.column.normalised(text)
+        return self._column.normalised(text) or None

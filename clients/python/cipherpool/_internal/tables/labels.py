@@ -1,12 +1,24 @@
 """Looks a cell up among declared spellings: categories, missing codes and a party's own codes."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_FOLDS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---", "\ufeff\u200b\u200e\u200f")
+NULL_WORDS = ("", "na", "n/a", "#n/a", "null", "nan", "?")
+"""As `fold` gives them."""
+
+_INVISIBLE = "\ufeff\u200b\u200e\u200f"
+_FOLDS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---", _INVISIBLE)
+_SPREADSHEET_TEXT = re.compile(r"=\"(.*)\"|'([-+0-9][^']*)")
+
+
+def tidy(text: str) -> str:
+    text = unicodedata.normalize("NFC", text).strip().strip(_INVISIBLE).strip()
+    wrapped = _SPREADSHEET_TEXT.fullmatch(text)
+    return (wrapped[1] or wrapped[2] or "") if wrapped else text
 
 
 def fold(text: str) -> str:

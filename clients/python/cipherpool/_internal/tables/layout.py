@@ -33,10 +33,7 @@ class Dialect(NamedTuple):
         # The limit is global, and its default is less than some real cells.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         if self.quote and self.delimiter != " ":
-            padded, padding = (
-                self.quote + " ",
-                re.compile(f"{self.quote} +(?=[{re.escape(self.delimiter)}\n])"),
-            )
+            padded, padding = self.quote + " ", re.compile(f"{self.quote} +(?=[{re.escape(self.delimiter)}\n])")
             lines = (padding.sub(padded[0], line) if padded in line else line for line in lines)
         return csv.reader(
             lines,
@@ -108,7 +105,7 @@ def read_layout(
     found = _search(sample, fields, settings)
     if not found.matched and not settings.header_line:
         raise no_header(name, fields, "delimiter, encoding and header_line")
-    positions = locate(found.cells, fields, f"{name}, line {before + found.line + 1}")
+    positions = locate(found.cells, fields, f"{name}, line {before + found.line + 1}", findings)
     dialect = found.dialect
     if len(found.cells) == 1 and not settings.delimiter:
         dialect = dialect._replace(delimiter=NO_DELIMITER)
@@ -118,10 +115,21 @@ def read_layout(
     header = [cell.strip() for cell in next(dialect.reader(lines))]
     if any(cell.count("\n") and dialect.delimiter in cell.rpartition("\n")[2] for cell in header[-1:]):
         findings.row(before + found.line + 1, "a quote that opens in the header runs on into the rows")
+    for _ in islice(lines, below_header(lines.number, name, settings, findings)):
+        pass
     if dialect.delimiter != NO_DELIMITER:
         names = {delimiter: f"a {word}" for word, delimiter in DELIMITERS.items()}
         findings.note(f"The delimiter is {names.get(dialect.delimiter, quoted(dialect.delimiter))}.")
     return Layout(dialect, header, positions, _width(header, dialect.reader(sample[lines.number - before :])))
+
+
+def below_header(header: int, name: str, settings: ReadSettings, findings: Findings) -> int:
+    """How many lines lie between the header's last one and the first row."""
+    if (count := (settings.first_line or header + 1) - header - 1) < 0:
+        raise DataError(f"{name}: the mapping's first_line must be below the header, which is on line {header}.")
+    if count:
+        findings.note(f"Skipped {counted(count, 'line')} below the header.")
+    return count
 
 
 def no_header(name: str, fields: Mapping[str, Field], keys: str) -> DataError:

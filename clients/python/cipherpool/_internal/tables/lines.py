@@ -3,9 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterator
-from typing import BinaryIO
-
-import numpy as np
+from typing import IO
 
 from cipherpool._internal.tables.findings import Findings
 from cipherpool._internal.tables.settings import ReadSettings, setting
@@ -16,52 +14,26 @@ BLOCK_BYTES = 1 << 21
 MAX_LINE_BYTES = 16_000_000
 
 _BOMS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
+    "UTF-8": (codecs.BOM_UTF8,),
+    "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
-_FORMATS = {
-    b"PK\3\4": "a compressed workbook or zip archive",
-    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one locked with a password",
-    b"\x1f\x8b": "compressed twice",
-    b"PAR1\x15": "a compressed Parquet file",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"%PDF-": "a PDF document",
-}
-_SAVE_AS_CSV = "Save the table as CSV."
-
-
-def _sniff(start: bytes, name: str) -> str | None:
-    """The encoding, if it is one in which ASCII does not stand for itself."""
-    for magic, kind in _FORMATS.items():
-        if start.startswith(magic):
-            raise DataError(f"{name} is {kind}.", "Save the table as CSV, xlsx or Parquet.")
-    for bom, encoding in _BOMS.items():
-        if start.startswith(bom):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) // 16, 8 * min(even, odd)):
-        return "UTF-16-BE" if even > odd else "UTF-16-LE"
-    return None
 
 
 class Lines:
-    def __init__(
-        self, file: BinaryIO | io.BufferedIOBase, name: str, settings: ReadSettings, findings: Findings
-    ) -> None:
+    def __init__(self, file: IO[bytes], name: str, settings: ReadSettings, findings: Findings) -> None:
         self.number = 0
         """How many lines have been taken."""
         self.latest = ""
-        self._file = file
-        self._name = name
-        self._findings = findings
-        self._last = settings.last_line
-        sniffed = _sniff(file.read(4096), name)
+        self._name, self._findings = name, findings
+        start = file.read(4)
         file.seek(0)
-        self._encoding = settings.encoding or sniffed
-        self._blocks = self._cut()
+        encoding = next((name for name, bom in _BOMS.items() if start.startswith(bom)), settings.encoding or "UTF-8")
+        if encoding != "UTF-8":
+            findings.note(f"Read as {encoding}.")
+        # Bytes that do not fit become U+FFFD, which is refused wherever it falls in a declared column.
+        self._text = io.TextIOWrapper(file, encoding, "replace")
+        self._blocks = self._cut(settings.last_line)
         self._buffer = io.BytesIO()
 
     def __iter__(self) -> Iterator[str]:
@@ -77,7 +49,7 @@ class Lines:
             block += more
             if b"\0" in more:
                 line = self.number + block.count(b"\n", 0, block.index(0)) + 1
-                hint = f"{_SAVE_AS_CSV} If it is UTF-16 text, set {setting('encoding: utf-16-le')}"
+                hint = f"Save the table as CSV. If it is UTF-16 text, set {setting('encoding: utf-16-le')}"
                 raise DataError(f"{self._name}, line {line}: this is not text, as it holds a NUL byte.", hint)
         self._buffer = io.BytesIO(block)
         return block
@@ -86,71 +58,17 @@ class Lines:
         self.number += lines
         self._buffer = io.BytesIO()
 
-    def _cut(self) -> Iterator[bytes]:
+    def _cut(self, last: int | None) -> Iterator[bytes]:
         """Blocks of whole lines."""
-        rest, count = b"", 0
-        for chunk in self._chunks():
-            text = rest + chunk if chunk else rest.rstrip(b"\x1a")
-            # A CR at the end may be half of a CRLF.
-            end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if chunk else len(text)
-            block, rest = text[:end], text[end:]
-            if len(rest) > MAX_LINE_BYTES:
-                raise DataError(f"{self._name} has a line longer than {size(MAX_LINE_BYTES)}.", _SAVE_AS_CSV)
-            if not block:
-                continue
-            block = self._as_utf8(_with_line_feeds(block))
-            if self._last:
-                wanted, count = self._last - count, count + block.count(b"\n")
-                if count >= self._last:
-                    self._findings.note(f"Read no further than line {self._last}.")
-                    yield b"\n".join(block.split(b"\n")[:wanted]) + b"\n"
+        count = 0
+        while start := self._text.read(BLOCK_BYTES):
+            if len(rest := self._text.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+                raise DataError(f"{self._name} has a line longer than {size(MAX_LINE_BYTES)}.")
+            # Files that were joined end to end have a byte order mark at each seam, and DOS ends a file with 0x1A.
+            if block := (start + rest).replace("\ufeff", "").rstrip("\x1a").encode(errors="replace"):
+                block += b"" if block.endswith(b"\n") else b"\n"
+                if last and (count := count + block.count(b"\n")) >= last:
+                    self._findings.note(f"Read no further than line {last}.")
+                    yield block.rsplit(b"\n", count - last + 1)[0] + b"\n"
                     return
-            yield block
-
-    def _chunks(self) -> Iterator[bytes]:
-        """The file's bytes, in UTF-8 if their encoding is known. Only the last chunk is empty."""
-        decoder = codecs.getincrementaldecoder(self._encoding)("replace") if self._encoding else None
-        while True:
-            chunk = raw = self._file.read(BLOCK_BYTES)
-            if decoder:
-                try:
-                    chunk = decoder.decode(raw, final=not raw).encode()
-                except UnicodeError:
-                    hint = "Save it as UTF-8, or set " + setting("encoding: NAME")
-                    raise DataError(f"{self._name} is not valid {self._encoding} text.", hint) from None
-            if chunk or not raw:
-                yield chunk
-            if not raw:
-                return
-
-    def _as_utf8(self, block: bytes) -> bytes:
-        """Reads each line as UTF-8 if it can, so a file that was appended to by two programs works too."""
-        if self._encoding:
-            self._findings.note(f"Read as {self._encoding}.")
-        if block.isascii():
-            return block
-        # Files that were joined end to end have a byte order mark at each seam.
-        block = block.replace(codecs.BOM_UTF8, b"")
-        if self._encoding or _is_utf8(block):
-            self._findings.note(f"Read as {self._encoding or 'UTF-8'}.")
-            return block
-        self._findings.note("Read as Windows-1252 where it is not UTF-8.")
-        parts = [block] if block.decode(errors="ignore").isascii() else block.split(b"\n")
-        return b"\n".join(part if _is_utf8(part) else part.decode("cp1252", "replace").encode() for part in parts)
-
-
-def _with_line_feeds(block: bytes) -> bytes:
-    if b"\r" in block:
-        # Replacing one byte is several times faster than replacing two.
-        data = np.frombuffer(block, np.uint8)
-        paired = (data.take(np.flatnonzero(data == ord("\r")) + 1, mode="clip") == ord("\n")).all()
-        block = block.replace(b"\r", b"") if paired else block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return block if block.endswith(b"\n") else block + b"\n"
-
-
-def _is_utf8(text: bytes) -> bool:
-    try:
-        text.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+                yield block

@@ -1,16 +1,20 @@
 """The ways that people write a number."""
 
+import math
 import re
+import struct
 import unicodedata
 from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-_CURRENCY = r"(?:US|R|[AC])?\$|[\u00a3\u00a5\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|SEK|NOK|DKK|kr\.?"
+from cipherpool_core.study.currency import SIGN
+
 _DRESSED = re.compile(
-    rf"([-+(]?) ?({_CURRENCY})? ?([-+(]?)([0-9.,](?:[0-9.,' ]*[0-9.,])?)([eE][-+]?[0-9]{{1,3}})?"
-    rf"([-)]?) ?({_CURRENCY})?(\)?)"
+    rf"([-+(]?) ?({SIGN})? ?([-+(]?)([0-9.,](?:[0-9.,' ]*[0-9.,])?)([eE][-+]?[0-9]{{1,3}})?"
+    rf"([-)]?) ?({SIGN})?(\)?)"
 )
+_NO_CENTS = re.compile(r"(?<=[0-9][.,])(?:--?|\u2014)(?![0-9])")
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
 _PUNCTUATION = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ")
 _FULL_WIDTH = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFF5F)}
@@ -37,7 +41,7 @@ class Number(NamedTuple):
 def read_number(text: str) -> Number:
     if not text.isascii():
         text = text.translate(_PUNCTUATION).translate(_FULL_WIDTH)
-    dressed = _DRESSED.fullmatch(text) if len(text) <= 400 else None
+    dressed = _DRESSED.fullmatch(_NO_CENTS.sub("00", text)) if len(text) <= 400 else None
     if not dressed:
         return Number({})
     first, before, second, body, power, third, after, fourth = dressed.groups("")
@@ -75,3 +79,12 @@ def scaled(value: Decimal, scale: int) -> tuple[int, bool]:
         # A double is good to about 15 digits. Subtraction leaves more, but still far below the last place.
         exact = Fraction(rest, denominator) <= max(Fraction(size, 10**14), Fraction(1, 10**9))
     return (-size if numerator < 0 else size), exact
+
+
+def is_single(value: Decimal, scale: int) -> bool:
+    """Whether these are the first 8 or more digits of the 32-bit float that is nearest to a code, as 72.099998 is."""
+    code, (_, digits, exponent) = scaled(value, scale)[0], value.as_tuple()
+    if len(digits) < 8 or abs(code) >= 2**24:
+        return False
+    (single,) = struct.unpack("f", struct.pack("f", code / scale))
+    return math.isclose(single, value, rel_tol=1e-14, abs_tol=0.501 * 10 ** int(exponent))

@@ -1,5 +1,6 @@
 """Picks the source for whatever a party gives as its data. A source's libraries are imported only when it is used."""
 
+import io
 import os
 import re
 import sys
@@ -18,6 +19,17 @@ from cipherpool_core.errors import DataError
 
 # Anything that may hold a password must not be taken for a path, since messages quote a path.
 _ADDRESS = re.compile(r"\s*(?:[a-z][\w+.:-]+://|postgres(?:ql)?:/|(?:.*\s)?password\s*=)", re.IGNORECASE)
+_FORMATS = {
+    # A text file may start with the letters PAR1, but not go on with a control character.
+    "Parquet": rb"PAR[1E](?![\t\n\r -\xff])",
+    "zip": rb"PK\x03\x04",
+    "xls": rb"\xd0\xcf\x11\xe0",
+    "sav": rb"\$FL[23]@",
+    "dta": rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01",
+    "sas7bdat": rb"\0{12}\xc2\xea\x81\x60",
+    "xport": rb"HEADER RECORD\*{7}LIB",
+}
+_LINES = ("first_line", "last_line")
 
 
 class DataFrame(Protocol):
@@ -44,18 +56,18 @@ def open_source(data: Data, settings: ReadSettings) -> AbstractContextManager[So
 
         if settings.query not in (None, data.query):
             raise DataError("The mapping has a query, and so has the PostgresQuery.", "Keep one of them.")
-        _refuse(settings, "last_line", "a query")
+        _refuse(settings, _LINES, "a query")
         return open_query(data.url, data.query)
-    _refuse(settings, "query", "a file or a data frame")
+    _refuse(settings, ["query"], "a file or a data frame")
     if isinstance(data, str | os.PathLike):
         return _open_file(File(data), settings)
-    _refuse(settings, "last_line", "a data frame")
+    _refuse(settings, _LINES, "a data frame")
     return nullcontext(_frame(data))
 
 
-def _refuse(settings: ReadSettings, key: str, what: str) -> None:
+def _refuse(settings: ReadSettings, keys: Sequence[str], what: str) -> None:
     """Ignoring a key that chooses rows would give an answer over other rows than the party meant."""
-    if getattr(settings, key):
+    for key in (key for key in keys if getattr(settings, key)):
         raise DataError(f"The mapping sets {key}, which does not apply to {what}.", "Remove the key.")
 
 
@@ -83,18 +95,23 @@ def _frame(data: object) -> Source:
 
 @contextmanager
 def _open_file(file: File, settings: ReadSettings) -> Iterator[Source]:
-    with file.open() as stream:
-        start = stream.read(5)
-        # A text file may start with the letters PAR1, but not go on with a control character.
-        if start.startswith((b"PAR1", b"PARE")) and start[4:] < b" " and start[4:] not in b"\t\n\r":
-            from cipherpool._internal.tables.parquet import ParquetFile
-
-            _refuse(settings, "last_line", "a Parquet file")
-            yield ParquetFile(file)
-        elif start.startswith(b"PK\3\4"):
-            from cipherpool._internal.tables.sheets import Sheets
-            from cipherpool._internal.tables.xlsx import open_workbook
-
-            yield Sheets(open_workbook(stream, file.name), file.name, settings)
-        else:
+    with nullcontext(io.BytesIO(b"PAR1")) if os.path.isdir(file.path) else file.open() as stream:
+        start = stream.read(32)
+        kind = next((kind for kind, signature in _FORMATS.items() if re.match(signature, start, re.DOTALL)), None)
+        if kind is None:
             yield DelimitedFile(file, settings, gzipped=start.startswith(b"\x1f\x8b"))
+        elif kind in ("zip", "xls"):
+            from cipherpool._internal.tables.sheets import Sheets
+            from cipherpool._internal.tables.workbooks import open_workbook
+
+            yield Sheets(open_workbook(stream, file.name, kind == "zip"), file.name, settings)
+        elif kind == "Parquet":
+            from cipherpool._internal.tables.parquet import Parquet
+
+            _refuse(settings, _LINES, "a Parquet file")
+            yield Parquet(file)
+        else:
+            from cipherpool._internal.tables.statistical import StatisticalFile
+
+            _refuse(settings, _LINES, f"a {kind} file")
+            yield StatisticalFile(file, kind, settings)

@@ -3,19 +3,22 @@
 This is only a shortcut. A cell that it leaves out goes to `Field.read`, with which it must agree on the rest.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import pyarrow as pa
 
 from cipherpool._internal.tables import arrays
 from cipherpool._internal.tables.arrays import Integers, Mask
+from cipherpool._internal.tables.cells import Field
+from cipherpool._internal.tables.settings import AS_WRITTEN
 from cipherpool._internal.tables.source import RawColumn
 from cipherpool_core import _native
-from cipherpool_core.study.columns import EPOCH
+from cipherpool_core.study import clock
 
 _DIGITS = 18  # Any number of this many digits fits 64 bits.
+_YEAR = 366 * clock.DAY
 _POWERS = 10 ** np.arange(_DIGITS + 1, dtype=np.int64)
 
 
@@ -82,20 +85,46 @@ def _written_numbers(cells: pa.Array, places: int) -> Plain:
     return Plain(np.frombuffer(codes, np.int64), done & arrays.present(cells), rounded, two_way, marks)
 
 
-def plain_dates(cells: RawColumn) -> Plain:
-    if isinstance(cells, list) or cells.type not in (pa.string(), pa.date32()):
+def plain_dates(cells: RawColumn, field: Field) -> Plain:
+    """For a date or a timestamp column."""
+    moments = None if isinstance(cells, list) else _parsed(cells, field.is_timestamp) if is_text(cells) else cells
+    if moments is not None and moments.type == pa.date32() and not field.is_timestamp:
+        return Plain.of(arrays.values(moments, np.int32).astype(np.int64), arrays.present(moments))
+    if moments is None or not pa.types.is_timestamp(moments.type):
         return Plain.nothing(len(cells))
-    done = arrays.present(cells)
-    if not is_text(cells):
-        return Plain.of(arrays.values(cells, np.int32).astype(np.int64), done)
+    seconds, fractions = np.divmod(arrays.values(moments, np.int64), 10**6)
+    done = arrays.present(moments) & (seconds >= clock.FIRST) & (seconds <= clock.LAST)
+    if field.is_timestamp:
+        ahead = 0 if moments.type.tz else _ahead(seconds, done, field.zone)
+        return Plain(seconds - ahead, done, fractions != 0, np.zeros_like(done), {})
+    if not moments.type.tz:
+        return Plain.of(seconds // clock.DAY, done)
+    asked = field.settings.timezone
+    local = seconds + _ahead(seconds, done, moments.type.tz if asked in (None, AS_WRITTEN) else asked)
+    plain = bool(asked) | (local // clock.DAY == seconds // clock.DAY) | (local % clock.DAY == 0)
+    return Plain.of(local // clock.DAY, done & plain)
+
+
+def _parsed(cells: pa.Array, with_offsets: bool) -> pa.Array | None:
     offsets, data = arrays.text_parts(cells)
     sizes = np.diff(offsets)
-    done &= (sizes == len("2026-01-31")) | (sizes >= len("2026-01-31 17:00"))
-    if done.any():
-        done &= data.take(offsets[:-1] + 4, mode="clip") == ord("-")
-    try:
-        moments = arrays.build(pa.string(), done, offsets, data).cast(pa.timestamp("us"))
-    except pa.ArrowInvalid:
-        return Plain.nothing(len(cells))
-    codes = arrays.values(moments, np.int64) // (86_400 * 10**6)
-    return Plain.of(codes, done & (codes >= (date.min - EPOCH).days))
+    likely = arrays.present(cells) & ((sizes == len("2026-01-31")) | (sizes >= len("2026-01-31 17:00")))
+    if likely.any():
+        likely &= data.take(offsets[:-1] + 4, mode="clip") == ord("-")
+    for zone in (None, clock.UTC) if with_offsets else (None,):
+        with suppress(pa.ArrowInvalid):
+            return arrays.build(pa.string(), likely, offsets, data).cast(pa.timestamp("us", zone))
+    return None
+
+
+def _ahead(seconds: Integers, done: Mask, zone: str) -> Integers | int:
+    """The zone's offset at each time. Times within a day of a change of offset are taken out of `done`."""
+    if zone == clock.UTC or not done.any() or not clock.is_zone(zone):
+        done &= zone == clock.UTC
+        return 0
+    low = (int(seconds[done].min()) // _YEAR - 1) * _YEAR
+    high = min((int(seconds[done].max()) // _YEAR + 2) * _YEAR, low + clock.MAX_SPAN)
+    changes, offsets = clock.offsets(low, high, zone)
+    before, after = (np.searchsorted([*changes, high], seconds + margin) for margin in (-clock.DAY, clock.DAY))
+    done &= (before == after) & (after <= len(changes))
+    return np.array(offsets).take(before, mode="clip")

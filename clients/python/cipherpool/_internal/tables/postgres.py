@@ -4,9 +4,8 @@ Every pass runs in one read-only snapshot. Values arrive as text, and only the d
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from datetime import date
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from itertools import count
 from typing import Any
@@ -18,10 +17,9 @@ from psycopg.pq.abc import PGresult
 
 from cipherpool._internal.tables import arrays
 from cipherpool._internal.tables.cells import Field
-from cipherpool._internal.tables.findings import Findings, Flawed
-from cipherpool._internal.tables.rows import may_be_total
-from cipherpool._internal.tables.source import Batch, Part, RawColumn, locate, numbered
-from cipherpool._internal.tables.typed import NO_SUCH_DAY, from_arrow, from_python
+from cipherpool._internal.tables.findings import Findings
+from cipherpool._internal.tables.source import Batch, Part, RawColumn, Source, locate, numbered
+from cipherpool._internal.tables.typed import from_arrow
 from cipherpool_core.errors import DataError
 from cipherpool_core.text import printable
 
@@ -85,22 +83,18 @@ def _failure(error: psycopg.Error) -> DataError:
     return DataError(problem, "The server's message may quote a cell. Run the query in psql to see it.")
 
 
-class Query:
+class Query(Source):
     name = "the PostgreSQL query"
-    unit = "row"
-    favours_point = True
 
     def __init__(self, connection: psycopg.Connection[Any], query: str) -> None:
-        self._connection = connection
-        self._query = query
-        self._passes = count()
+        self._connection, self._query, self._passes = connection, query, count()
 
     def headers(self) -> list[str]:
         return self._declare()[1]
 
     def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
         cursor, headers = self._declare()
-        return numbered(self._parts(cursor, locate(headers, fields, self.name), findings))
+        return numbered(self._parts(cursor, locate(headers, fields, self.name, findings)))
 
     def _declare(self) -> tuple[str, list[str]]:
         """Opens a cursor, which lasts as long as the connection."""
@@ -115,44 +109,33 @@ class Query:
         assert result is not None
         return result
 
-    def _parts(self, cursor: str, located: Mapping[str, int], findings: Findings) -> Iterator[Part]:
+    def _parts(self, cursor: str, located: Mapping[str, int]) -> Iterator[Part]:
         while (result := self._fetch(cursor, FETCHED_ROWS)).ntuples:
             columns = {}
             for name, at in located.items():
                 known = psycopg.postgres.types.get(result.ftype(at))
                 kind = known.name if known and known.oid == result.ftype(at) else "text"
                 columns[name] = _decoded(kind, [result.get_value(row, at) for row in range(result.ntuples)])
-                if kind == "timestamptz":
-                    zone = self._connection.info.parameter_status("TimeZone")
-                    findings.note(f"In {name}, dates are those of the time zone {zone}.")
             last = (result.get_value(result.ntuples - 1, at) for at in range(result.nfields))
-            yield columns, may_be_total(cell and cell.decode() for cell in last)
+            yield columns, [cell.decode() if cell else None for cell in last]
 
 
-def _day(text: str) -> date | Flawed:
-    try:
-        return NO_SUCH_DAY if text.endswith("BC") else date.fromisoformat(text[:10])
-    except ValueError:
-        return NO_SUCH_DAY
-
-
-_CAST = {"int2": pa.int64(), "int4": pa.int64(), "int8": pa.int64(), "float4": pa.float32(), "float8": pa.float64()}
-_PARSED: dict[str, Callable[[str], object]] = {
-    "numeric": Decimal,
-    "bool": "t".__eq__,
-    **dict.fromkeys(("date", "timestamp", "timestamptz"), _day),
-}
+_CAST = dict.fromkeys(("int2", "int4", "int8"), pa.int64()) | {"float4": pa.float32(), "float8": pa.float64()}
+_CAST |= {"date": pa.date32(), "timestamp": pa.timestamp("us")}
 
 
 def _decoded(kind: str, cells: list[bytes | None]) -> RawColumn:
+    """A timestamptz stays text, which keeps its offset, and so do dates among which is infinity or a year BC."""
     text = arrays.from_bytes(cells)
     if kind in _CAST:
-        return from_arrow(text.cast(_CAST[kind]))
-    if kind not in _PARSED:
+        with suppress(pa.ArrowInvalid):
+            return from_arrow(text.cast(_CAST[kind]))
+    if kind == "bool":
+        return [cell and cell == b"t" for cell in cells]
+    if kind != "numeric":
         return text
-    if kind == "numeric":
-        places = max(len(cell.partition(b".")[2]) if cell else 0 for cell in cells)
-        # Arrow's parser can wrap around on more digits than its type holds, and has no NaN.
-        if all(len(cell) + places <= 38 and cell[-1:].isdigit() for cell in cells if cell):
-            return text.cast(pa.decimal128(38, places))
-    return from_python([None if cell is None else _PARSED[kind](cell.decode()) for cell in cells])
+    places = max(len(cell.partition(b".")[2]) if cell else 0 for cell in cells)
+    # Arrow's parser can wrap around on more digits than its type holds, and has no NaN.
+    if all(len(cell) + places <= 38 and cell[-1:].isdigit() for cell in cells if cell):
+        return text.cast(pa.decimal128(38, places))
+    return [cell and Decimal(cell.decode()) for cell in cells]

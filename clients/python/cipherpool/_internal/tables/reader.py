@@ -1,25 +1,24 @@
 """One pass over a party's table, from any source."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 
 from cipherpool._internal.tables import arrays
-from cipherpool._internal.tables.arrays import Integers, Mask
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.conventions import Conventions
 from cipherpool._internal.tables.convert import Converter
-from cipherpool._internal.tables.findings import Findings
+from cipherpool._internal.tables.findings import Findings, quoted
 from cipherpool._internal.tables.keys import KeyConverter
 from cipherpool._internal.tables.opening import Data, open_source
-from cipherpool._internal.tables.rows import TOTAL_HINT
+from cipherpool._internal.tables.rows import further_headers
 from cipherpool._internal.tables.settings import ReadSettings
 from cipherpool._internal.tables.source import BATCH_ROWS, Source
+from cipherpool._internal.tables.totals import Totals
 from cipherpool_core.errors import DataError
 from cipherpool_core.study import Table
-from cipherpool_core.text import counted, printable, suggestion
+from cipherpool_core.text import counted, listing, printable, suggestion
 
 Progress = Callable[[float], None]
 
@@ -33,16 +32,18 @@ class Report:
     clipped: Mapping[str, int]
     rounded: Mapping[str, int]
     notes: tuple[str, ...]
+    null_spellings: Mapping[str, Mapping[str, int]] = field(default_factory=dict, repr=False)
+
+    def spelled(self, column: str) -> str:
+        """How the column's NULLs were written."""
+        spellings = sorted(self.null_spellings.get(column, {}).items(), key=lambda item: -item[1])
+        return listing((f"{count:,} {quoted(text) if text else 'empty'}" for text, count in spellings), most=20)
 
     def __str__(self) -> str:
-        changes = (("clipped", self.clipped), ("rounded", self.rounded))
-        changed = [
-            printable(f"{counted(count, 'value')} of {name} {verb}.")
-            for verb, counts in changes
-            for name, count in counts.items()
-            if count
-        ]
-        return " ".join([f"{counted(self.rows, 'row')}.", *self.notes, *changed])
+        changes = [f"{name} has {counted(n, 'NULL')}: {self.spelled(name)}." for name, n in self.nulls.items() if n]
+        for verb, counts in (("clipped", self.clipped), ("rounded", self.rounded)):
+            changes += [f"{counted(count, 'value')} of {name} {verb}." for name, count in counts.items() if count]
+        return " ".join([f"{counted(self.rows, 'row')}.", *self.notes, *map(printable, changes)])
 
 
 def read_table(
@@ -52,99 +53,85 @@ def read_table(
     progress: Progress | None = None,
     finished: Callable[[Report], None] | None = None,
     keys: Collection[str] = (),
+    alone: bool = False,
 ) -> Iterator[pa.Table]:
     """Yields batches with a nullable int64 column of codes for each declared column that has a code,
-    and a column of strings for each text key among `keys`.
+    and a column of strings for each text key among `keys`. `alone` says that no other rows will meet these.
 
     One `DataError` lists every problem at the end, so no batch may be trusted before the last is out.
     """
     settings = settings or ReadSettings()
+    for name in sorted(settings.columns.keys() - table.columns.keys()):
+        problem = f"The mapping has settings for {printable(name)}, which is not a column of the study."
+        raise DataError(problem, printable(suggestion(name, table.columns)))
+    signs: list[str] | None = [] if alone else None
+    fields = {name: Field(name, x, settings.of(name), name in keys, signs) for name, x in table.columns.items()}
     with open_source(data, settings) as source:
-        reading = _Reading(source, table, settings, keys)
+        reading = _Reading(source, fields, table.max_rows, settings)
         yield from reading.tables(progress)
     if finished:
         finished(reading.report())
 
 
 def check_table(
-    data: Data, table: Table, settings: ReadSettings | None = None, progress: Progress | None = None
+    data: Data,
+    table: Table,
+    settings: ReadSettings | None = None,
+    progress: Progress | None = None,
+    alone: bool = False,
 ) -> Report:
     """Reads the whole table as `read_table` does, and says what it found."""
     reports: list[Report] = []
-    for _ in read_table(data, table, settings, progress, reports.append):
+    for _ in read_table(data, table, settings, progress, reports.append, alone=alone):
         pass
     return reports[0]
 
 
-class _Total:
-    """Notices that a column's last value is the sum of those above it."""
-
-    def __init__(self) -> None:
-        self._sum = self._largest = self._terms = self._last = 0
-
-    def add(self, codes: Integers) -> None:
-        above = codes[:-1]
-        self._sum += self._last + int(above.sum())
-        self._terms += bool(self._last) + int(np.count_nonzero(above))
-        self._largest = max(self._largest, abs(self._last), int(np.abs(above).max(initial=0)))
-        self._last = int(codes[-1])
-
-    def found(self, likely: bool) -> bool:
-        # With few terms, or small ones, a true row matches by chance too often.
-        terms, least = (3, max(self._largest, 20)) if likely else (5, max(2 * self._largest, 100))
-        return self._last == self._sum and self._terms >= terms and abs(self._sum) > least
-
-
 class _Reading:
-    def __init__(self, source: Source, table: Table, settings: ReadSettings, keys: Collection[str]) -> None:
-        for name in sorted(settings.columns.keys() - table.columns.keys()):
-            problem = f"The mapping has settings for {printable(name)}, which is not a column of the study."
-            raise DataError(problem, printable(suggestion(name, table.columns)))
-        fields = {name: Field(name, column, settings.of(name), name in keys) for name, column in table.columns.items()}
-        self._rows = 0
-        self._max_rows = table.max_rows
-        self._source = source
-        self._fields = fields
-        self._findings = Findings(self._source.name, self._source.unit)
-        self._conventions = Conventions(self._source, fields, table.max_rows, self._findings)
+    def __init__(self, source: Source, fields: Mapping[str, Field], max_rows: int, settings: ReadSettings) -> None:
+        self._source, self._fields, self._max_rows, self._rows = source, fields, max_rows, 0
+        self._findings = findings = Findings(source.name, source.unit)
+        self._conventions = conventions = Conventions(source, fields, max_rows, findings)
         self._converters = {
-            name: Converter(field, self._conventions, self._findings)
-            for name, field in fields.items()
-            if field.column.has_code
+            name: Converter(x, conventions, findings) for name, x in fields.items() if x.column.has_code
         }
-        self._keys = {name: KeyConverter(fields[name], self._findings) for name in keys}
-        summed = [name for name, field in fields.items() if field.is_number and field.column.type != "key"]
-        self._totals = {name: _Total() for name in summed if settings.total_rows != "keep"}
+        keys = (x for x in fields.values() if x.is_read and not x.column.has_code)
+        self._keys = {x.name: KeyConverter(x.name, x.column, x.settings, findings) for x in keys}
+        self._totals = None if settings.total_rows == "keep" else Totals(fields, settings, findings)
 
     def tables(self, progress: Progress | None) -> Iterator[pa.Table]:
         findings = self._findings
         waiting: list[pa.Table] = []
+        top: list[int] = []
         batch = None
         for batch in self._source.batches(self._fields, findings):
-            self._rows += len(batch.positions)
+            self._rows += len(at := batch.positions)
+            top += at[: 5 - len(top)].tolist()
             if self._rows > self._max_rows:
                 reason = f"the table has more than the study's limit of {counted(self._max_rows, 'row')}"
-                hint = "The study's author can raise max_rows."
-                findings.row(int(batch.positions[self._max_rows - self._rows]), reason, hint)
+                findings.row(int(at[self._max_rows - self._rows]), reason, "The study's author can raise max_rows.")
                 raise findings.error()
-            columns = {
-                name: converter.convert(batch.columns[name], batch.positions)
-                for name, converter in self._converters.items()
-            }
-            keys = {name: key.convert(batch.columns[name], batch.positions) for name, key in self._keys.items()}
-            for name, total in self._totals.items():
-                total.add(columns[name][0])
+            columns = {name: converter.convert(batch.columns[name], at) for name, converter in self._converters.items()}
+            keys = {name: converter.convert(batch.columns[name], at) for name, converter in self._keys.items()}
+            if self._totals:
+                self._totals.add(columns, at)
             if progress:
                 progress(batch.fraction)
             if not findings.failed:
-                waiting.append(_table(columns, len(batch.positions), keys))
+                waiting.append(_table(columns, len(at), keys))
                 if sum(map(len, waiting)) >= BATCH_ROWS:
                     yield _joined(waiting)
                     waiting = []
         self._conventions.review()
-        if batch and any(total.found(batch.may_end_in_total) for total in self._totals.values()):
-            findings.row(int(batch.positions[-1]), "the last row is the sum of the rows above it", TOTAL_HINT)
+        for name in (*self._converters, *self._keys):
+            (self._converters.get(name) or self._keys[name]).review()
+        if self._totals:
+            ending, last = (batch.ending, int(batch.positions[-1])) if batch else ([], 0)
+            self._totals.review(ending, last, self._source.laid_out)
         if findings.failed:
+            fitting = [at for at in top if at not in findings.misfits()]
+            if self._source.laid_out and fitting and fitting[0] != top[0]:
+                findings.hints[further_headers(fitting[0])] = None
             raise findings.error()
         if progress:
             progress(1.0)
@@ -152,18 +139,21 @@ class _Reading:
             yield _joined(waiting)
 
     def report(self) -> Report:
-        converters = self._converters.items()
+        converters, nulls = self._converters.items(), self._findings.nulls
         skipped = [f"Skipped {counted(count, what)}." for what, count in self._findings.skipped.items()]
         return Report(
             self._rows,
-            nulls={name: x.nulls for name, x in converters} | {name: x.nulls for name, x in self._keys.items()},
+            nulls={name: nulls[name].total() for name in (*self._converters, *self._keys)},
             clipped={name: converter.clipped for name, converter in converters},
             rounded={name: converter.rounded for name, converter in converters},
             notes=tuple(map(printable, [*self._findings.notes, *skipped])),
+            null_spellings={name: dict(spellings) for name, spellings in nulls.items()},
         )
 
 
-def _table(columns: Mapping[str, tuple[Integers, Mask]], rows: int, keys: Mapping[str, pa.Array]) -> pa.Table:
+def _table(
+    columns: Mapping[str, tuple[arrays.Integers, arrays.Mask]], rows: int, keys: Mapping[str, pa.Array]
+) -> pa.Table:
     if not (columns or keys):  # The row count survives only if a column is dropped, not if there never was one.
         return pa.table({"": pa.nulls(rows)}).select([])
     coded = {name: arrays.build(pa.int64(), valid, codes) for name, (codes, valid) in columns.items()}

@@ -1,53 +1,51 @@
 """Tells a file's rows of data from what else is found among them: blanks, totals, notes and broken rows."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
+from cipherpool._internal.tables import totals
 from cipherpool._internal.tables.cells import Field
-from cipherpool._internal.tables.findings import Findings
+from cipherpool._internal.tables.findings import Findings, Summary
 from cipherpool._internal.tables.layout import Layout, filled
 from cipherpool._internal.tables.settings import ReadSettings, setting
 from cipherpool_core.text import counted
 
 # These patterns are read by both Python and RE2.
-_TOTAL = r"(?:(?:grand |sub[- ]?|overall )?total(?:s|e|es|t)?|sum|summe|gesamt|gesamtsumme|totaal) ?:?"
 _NOTE = r"(?:[#*] |(?:source|notes?) ?:|(?:generated|exported|printed|end of|copyright|\(c\)|©) )"
+_SURVEY = r'\{"+ImportId'
 _SPACE = r"\t\x0b\x0c\x1c-\x20\x85\p{Z}"
-_is_total_label = re.compile(_TOTAL, re.IGNORECASE).fullmatch
 _IS_NOTE = re.compile(_NOTE, re.IGNORECASE).match
 
-TOTAL_HINT = "Remove the row. If it is data, set " + setting("total_rows: keep")
 _END_HINT = "To leave out notes below the table, set " + setting("last_line: NUMBER")
 
 
-def may_be_total(cells: Iterable[object]) -> bool:
-    """Whether a typed row has an empty cell or a label, as a row of totals usually does."""
-    return any(cell is None or (isinstance(cell, str) and (not cell or _is_total_label(cell))) for cell in cells)
+def further_headers(first: int) -> str:
+    return "If the table has more than one row of headers, set " + setting(f"first_line: {first}")
 
 
 class RowJudge:
     def __init__(self, layout: Layout, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings) -> None:
-        self.findings = findings
+        self.findings, self._layout, self._settings = findings, layout, settings
         self.after_blank = 0
         """The first of the blank lines just passed, if any."""
-        self._layout = layout
-        self._settings = settings
         self._fields = {at: fields[name] for name, at in layout.positions.items() if fields[name].column.has_code}
         self._header = filled(layout.header)
         delimiter, quote = map(re.escape, (layout.dialect.delimiter, layout.dialect.quote or " "))
-        padding = f"[{_SPACE}{delimiter}{quote}]*"
         first = re.sub(r"[^ -~]|[\"']", "\0", self._header[0])
-        header = re.escape(first).replace("\0", r"[^\x00]{1,2}")
-        self.suspect = f"{padding}(?i:\n|{_NOTE}|(?:{_TOTAL}|{header})[{_SPACE}{quote}]*[{delimiter}\n])"
+        whole = [re.escape(first).replace("\0", r"[^\x00]{1,2}"), *(re.escape(str(x)) for x in settings.total_labels)]
+        starts = ["\n", _NOTE, _SURVEY]
+        if settings.total_rows != "keep":
+            whole.append(f"(?:{totals.ALONE}) ?:?")
+            label = rf"(?:{quote}[^{quote}\n]*|[^{delimiter}\n]*)"
+            starts.append(rf"(?:{label}[^0-9a-z{delimiter}\n])?(?:{totals.WORDS})[^0-9a-z]")
+        starts.append(f"(?:{'|'.join(whole)})[{_SPACE}{quote}]*[{delimiter}\n]")
+        self.suspect = f"[{_SPACE}{delimiter}{quote}]*(?i:{'|'.join(starts)})"
         """An RE2 pattern for the start of every well-formed line that `admits` might turn away."""
 
-    def has_gap(self, row: list[str]) -> bool:
-        return len(filled(row)) < len(self._header)
-
-    def admits(self, row: list[str], line: int, last_line: int, sums: bool = False) -> bool:
+    def admits(self, row: list[str], line: int, last_line: int, sums: bool | None = None) -> bool:
         """Whether a row is data, which is then left with the layout's width. Reports one that is wrong.
 
-        `sums` says that the source knows the row to hold totals, whatever its label.
+        `sums` says that the row has a formula over its own column: False if it has typed figures too, or else True.
         """
         width, cells = self._layout.width, filled(row)
         if not cells and not self._is_null_row(row):
@@ -79,22 +77,27 @@ class RowJudge:
             return keep or (len(row) == 1 and not self._settings.blank_rows)
         return keep and len(row) == self._layout.width
 
-    def _is_furniture(self, row: list[str], cells: list[str], line: int, after_blank: bool, sums: bool) -> bool:
-        first = cells[0]
-        repeated = cells == self._header
-        total = self._settings.total_rows != "keep" and (sums or _is_total_label(first))
-        note = len(cells) == 1 < self._layout.width and (_IS_NOTE(first) or (after_blank and " " in first))
-        if not (repeated or total or note):
-            return False
+    def _is_furniture(self, row: list[str], cells: list[str], line: int, after_blank: bool, sums: bool | None) -> bool:
+        first, settings = cells[0], self._settings
+        repeated, survey = cells == self._header, re.match(_SURVEY, first)
+        certain = None if settings.total_rows == "keep" else totals.labelled(cells, settings)
         field = self._fields.get([cell.strip() for cell in row].index(first))
-        if field and field.recognises(first) and not (repeated and len(cells) > 1) and not (total and sums):
+        note = len(cells) == 1 < self._layout.width and (_IS_NOTE(first) or (after_blank and " " in first))
+        suspect = repeated or survey or note or certain is not None
+        if settings.total_rows != "keep" and sums is not None and (sums or not settings.total_labels):
+            certain = certain or sums
+        elif not suspect or (field and field.recognises(first) and not (repeated and len(cells) > 1)):
             return False
         if repeated:
             self.findings.skipped["repeated header"] += 1
-        elif not total:
+        elif survey:
+            self.findings.row(line, "this looks like a further header, not a row", further_headers(line + 1))
+        elif certain is None:
             self.findings.row(line, "this looks like a note, not a row", _END_HINT)
-        elif self._settings.total_rows:
+        elif settings.total_rows or settings.total_labels:
             self.findings.skipped["total row"] += 1
+            own = {x.name: row[at] if at < len(row) else "" for at, x in self._fields.items()}
+            self.findings.summaries.append(Summary(line, first, own, certain))
         else:
             hint = "Set " + setting("total_rows: skip", "total_rows: keep")
             self.findings.row(line, "this looks like a row of totals", hint)

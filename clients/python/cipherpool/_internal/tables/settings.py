@@ -1,16 +1,17 @@
 """A party's private mapping: how its own file spells what the study declares."""
 
 import io
-from datetime import date, datetime
+from datetime import datetime, timezone
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from cipherpool_core.study import Section, document
+from cipherpool_core.study import Section, clock, document
 from cipherpool_core.study.columns import Label
 from cipherpool_core.study.fields import Flag
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+AS_WRITTEN = "as written"
 
 
 def setting(*choices: str) -> str:
@@ -19,9 +20,9 @@ def setting(*choices: str) -> str:
 
 
 def _date_format(pattern: str) -> str:
-    sample = date(2013, 11, 25)
+    sample = datetime(2013, 11, 25, tzinfo=timezone.utc)
     try:
-        if datetime.strptime(sample.strftime(pattern), pattern).date() == sample:  # noqa: DTZ007
+        if "%Z" not in pattern and datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date():  # noqa: DTZ007
             return pattern
     except Exception:  # A repeated directive raises re.error, an unknown one ValueError.
         pass
@@ -34,7 +35,11 @@ class _Spelling(Section):
     decimal_mark: Literal["point", "comma"] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     date_format: Annotated[str, AfterValidator(_date_format)] | None = None
+    date_cells: Literal["keep", "swap"] | None = None
+    timezone: Annotated[str, AfterValidator(lambda x: x if x == AS_WRITTEN else clock.checked_zone(x))] | None = None
+    repeated_hour: Literal["first", "second"] | None = None
     exact_exponents: Flag = False
+    verbatim_keys: Flag = False
     missing: tuple[Label, ...] = ()
 
     @field_validator("decimal_mark", mode="before")
@@ -45,6 +50,7 @@ class _Spelling(Section):
 
 class ColumnSettings(_Spelling):
     source: str | None = None
+    currency: str | None = None
     codes: dict[Label, Label | None] = Field(default_factory=dict)
 
 
@@ -55,9 +61,11 @@ class ReadSettings(_Spelling):
     delimiter: str | None = None
     quote: Literal["double", "single", "none"] = "double"
     header_line: int | None = Field(None, ge=1)
+    first_line: int | None = Field(None, ge=2)
     last_line: int | None = Field(None, ge=1)
     blank_rows: Literal["skip", "keep"] | None = None
     total_rows: Literal["skip", "keep"] | None = None
+    total_labels: tuple[Label, ...] = ()
     short_rows: Literal["fill"] | None = None
     multiline_cells: Flag = False
     columns: dict[str, ColumnSettings] = Field(default_factory=dict)

@@ -1,45 +1,37 @@
 """A workbook as a source: finds the sheet and its header, and has the rows judged as a file's are."""
 
-from array import array
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from itertools import islice, takewhile
 
 import numpy as np
 
+from cipherpool._internal.tables import layout as layouts
 from cipherpool._internal.tables.cells import Field
-from cipherpool._internal.tables.findings import Findings, quoted
+from cipherpool._internal.tables.findings import Findings, Flawed, Unfit, quoted
 from cipherpool._internal.tables.guess import guess_header
-from cipherpool._internal.tables.layout import (
-    NO_DELIMITER,
-    SEARCHED_LINES,
-    Dialect,
-    Layout,
-    filled,
-    header_rank,
-    no_header,
-    skip_titles,
-)
+from cipherpool._internal.tables.keys import VERBATIM
+from cipherpool._internal.tables.layout import NO_DELIMITER, Dialect, Layout, filled
 from cipherpool._internal.tables.rows import RowJudge
 from cipherpool._internal.tables.settings import ReadSettings, setting
-from cipherpool._internal.tables.source import Batch, locate
+from cipherpool._internal.tables.source import Batch, Source, locate
 from cipherpool._internal.tables.typed import from_python
-from cipherpool._internal.tables.xlsx import MAX_ROW, Extras, Row, Workbook
+from cipherpool._internal.tables.workbooks import MAX_ROW, Calamine, Merged, Row, Xlsx, unless_damaged
 from cipherpool_core.errors import DataError
+from cipherpool_core.study.currency import SIGN
 from cipherpool_core.text import counted, listing, printable, suggestion
 
 _BATCH_ROWS = 20_000
-_SHEET_HINT = "Set " + setting("sheet: NAME")
+_SIGN = re.compile(rf"(?<!\[)(?:{SIGN})").search
+_MASK = re.compile(r'^[^.E]*00|["\\]').search
 
 
-class Sheets:
-    unit = "row"
-    favours_point = False
+class Sheets(Source):
+    favours_point, laid_out = False, True
 
-    def __init__(self, workbook: Workbook, name: str, settings: ReadSettings) -> None:
-        self.name = name
-        self._workbook = workbook
-        self._settings = settings
+    def __init__(self, workbook: Xlsx | Calamine, name: str, settings: ReadSettings) -> None:
+        self.name, self._workbook, self._settings = name, workbook, settings
         sheets = list(workbook.sheets)
         if settings.sheet is not None:
             wanted = str(settings.sheet)
@@ -67,29 +59,43 @@ class Sheets:
         right = max(at for at, cell in enumerate(top[line], 1) if cell.strip())
         left = min(at for row in top[line:] for at, cell in enumerate(row) if cell.strip())
         header = [cell.strip() for cell in top[line][left:right]]
-        located = locate(top[line], fields, f"{self.name}, sheet {quoted(sheet)}, row {line_number}")
+        located = locate(top[line], fields, f"{self.name}, sheet {quoted(sheet)}, row {line_number}", findings)
         layout = Layout(Dialect(NO_DELIMITER, None), header, {n: at - left for n, at in located.items()}, len(header))
-        skip_titles([row[left:right] for row in top[:line]], layout.width, layout.positions, fields, findings)
+        layouts.skip_titles([row[left:right] for row in top[:line]], layout.width, layout.positions, fields, findings)
         judge = RowJudge(layout, fields, self._settings, findings)
 
-        extras, numbers, hidden = Extras(), array("q"), 0
-        rows = self._data(self._workbook.rows(sheet, extras), line_number, range(left, right), judge)
+        previous = line_number + layouts.below_header(line_number, self.name, self._settings, findings)
+        merged: Merged = []
+        numbers, hidden, span = [], 0, range(left, right)
+        figures = [at for name, at in located.items() if fields[name].is_number and fields[name].column.type != "key"]
+        rows = self._data(self._rows(sheet, merged), previous, span, figures, judge)
         while part := list(islice(rows, _BATCH_ROWS)):
-            positions = [row.number for row in part]
-            numbers.extend(positions)
+            numbers += [row.number for row in part]
             hidden += sum(row.hidden for row in part)
-            columns = {name: from_python([row.cells.get(at) for row in part]) for name, at in located.items()}
-            yield Batch(columns, np.array(positions, np.int64), 0.0, judge.has_gap(_text(part[-1], range(left, right))))
+            cells = {name: [_as_shown(row, at, fields[name], findings) for row in part] for name, at in located.items()}
+            columns = {name: own if fields[name].is_date else from_python(own) for name, own in cells.items()}
+            yield Batch(columns, np.array(numbers[-len(part) :], np.int64), 0.0, _text(part[-1], span))
         if hidden:
             findings.note(f"Included {counted(hidden, 'hidden or filtered row')}.")
+        if self._workbook.values_only:
+            findings.note("Only values can be read from this format, not formulas: a formula's error is NULL.")
         for name, at in located.items():
-            if at in extras.percentages and fields[name].is_number:
-                findings.note(f"In {name}, percentages are fractions: 5% is 0.05.")
-            for row in _merged_rows(extras, at, numbers) if fields[name].is_read else ():
+            for row in _merged_rows(merged, at, numbers) if fields[name].is_read else ():
                 reason = f"column {printable(name)} has a merged cell, which gives this row no value"
                 findings.row(row, reason, "Unmerge the cells, and fill each one.")
 
-    def _data(self, rows: Iterator[Row], previous: int, span: range, judge: RowJudge) -> Iterator[Row]:
+    def _rows(self, sheet: str, merged: Merged) -> Iterator[Row]:
+        rows = self._workbook.rows(sheet, merged)
+        while True:
+            with unless_damaged(self.name):
+                part = list(islice(rows, layouts.SEARCHED_LINES))
+            if not part:
+                return
+            yield from (row for row in part if row.cells)
+
+    def _data(
+        self, rows: Iterator[Row], previous: int, span: range, figures: list[int], judge: RowJudge
+    ) -> Iterator[Row]:
         last = self._settings.last_line or MAX_ROW
         if self._settings.last_line:
             judge.findings.note(f"Read no further than row {last}.")
@@ -99,15 +105,17 @@ class Sheets:
                 continue
             for number in range(previous + 1, row.number):
                 if judge.admits([""] * len(span) if len(span) > 1 else [], number, number):
-                    yield Row(number, {}, hidden=False, sums=False)
-            previous = row.number
-            if judge.admits(text, row.number, row.number, row.sums):
+                    yield Row(number, {}, {}, {})
+            previous, sums = row.number, None
+            if any(own and at in span for at, own in row.formulas.items()):
+                sums = all(at in row.formulas or not isinstance(row.cells.get(at), int | float) for at in figures)
+            if judge.admits(text, row.number, row.number, sums):
                 yield row
 
     def _top(self, sheet: str) -> list[list[str]]:
         """The rows among which the header must be, all of one width. There are none if they are all empty."""
         first = self._settings.header_line or 1
-        near = takewhile(lambda row: row.number < first + SEARCHED_LINES, self._workbook.rows(sheet, Extras()))
+        near = takewhile(lambda row: row.number < first + layouts.SEARCHED_LINES, self._rows(sheet, []))
         rows = {row.number: row for row in near if row.number >= first}
         span = range(max((max(row.cells) + 1 for row in rows.values()), default=0))
         top = [_text(rows[at], span) if at in rows else [""] * len(span) for at in range(first, max([0, *rows]) + 1)]
@@ -117,11 +125,11 @@ class Sheets:
         """The sheet with the most of the declared columns, and the index of its header."""
         found = {}
         for sheet, top in self._tops.items():
-            ranks = [header_rank(row, fields) for row in top[: 1 if self._settings.header_line else None]]
+            ranks = [layouts.header_rank(row, fields) for row in top[: 1 if self._settings.header_line else None]]
             found[sheet] = max(ranks)[0], ranks.index(max(ranks))
         most = max(matched for matched, _ in found.values())
         if not most:
-            raise no_header(self.name, fields, "sheet and header_line")
+            raise layouts.no_header(self.name, fields, "sheet and header_line")
         best = [sheet for sheet, (matched, _) in found.items() if matched == most]
         sheet = self._only(best, "the study's columns") if most == len(fields) else best[0]
         return sheet, found[sheet][1]
@@ -129,7 +137,7 @@ class Sheets:
     def _only(self, sheets: list[str], what: str) -> str:
         if len(sheets) > 1:
             names = listing(map(quoted, sheets), most=10)
-            raise DataError(f"{self.name}: the sheets {names} each hold {what}.", _SHEET_HINT)
+            raise DataError(f"{self.name}: the sheets {names} each hold {what}.", "Set " + setting("sheet: NAME"))
         return sheets[0]
 
 
@@ -137,10 +145,33 @@ def _text(row: Row, span: range) -> list[str]:
     return [str(row.cells.get(at, "")) for at in span]
 
 
-def _merged_rows(extras: Extras, column: int, numbers: "array[int]") -> Iterator[int]:
+def _as_shown(row: Row, at: int, field: Field, findings: Findings) -> object:
+    """A number's format may give it leading zeros, or a currency."""
+    cell, code = row.cells.get(at), row.formats.get(at, "").partition(";")[0]
+    if not isinstance(cell, int | float) or code == "General" or not field.is_read or cell in field.labels.by_value:
+        return cell
+    if field.is_number:
+        if "%" in code:
+            findings.note(f"In {field.name}, percentages are fractions: 5% is 0.05.")
+        try:
+            field.admit_currency(sign[0] if (sign := _SIGN(code)) else "")
+        except Unfit as unfit:
+            return Flawed(f"{cell} in the format {code}", unfit.reason, unfit.hint)
+    elif set(code) == {"0"} and type(cell) is int:
+        return str(cell).zfill(len(code))
+    elif not (field.column.has_code or field.settings.verbatim_keys) and (
+        _MASK(code) if code else "leading zeros" not in field.column.normalise
+    ):
+        return Flawed(
+            str(cell), "is a number that the workbook may show as another key", f"Save it as text. {VERBATIM}"
+        )
+    return cell
+
+
+def _merged_rows(merged: Merged, column: int, numbers: list[int]) -> Iterator[int]:
     """For each merged range, the first row of data that shows a value which is stored in another cell."""
-    for left, right, top, bottom in extras.merged:
-        if left <= column <= right:
-            first = bisect_left(numbers, top + (column == left))
-            if first < bisect_right(numbers, bottom):
-                yield numbers[first]
+    for left, right, top, bottom in merged:
+        if left <= column <= right and (first := bisect_left(numbers, top + (column == left))) < bisect_right(
+            numbers, bottom
+        ):
+            yield numbers[first]

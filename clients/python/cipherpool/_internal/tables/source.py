@@ -1,11 +1,14 @@
 """What a source of rows must offer, and how the declared columns are found among its headers."""
 
 import os
+import re
 import stat
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol, TypeAlias
+from functools import partial
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +16,7 @@ import pyarrow as pa
 from cipherpool._internal.tables.arrays import Integers
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings, quoted
+from cipherpool._internal.tables.keys import UNDECODED
 from cipherpool._internal.tables.labels import fold
 from cipherpool._internal.tables.settings import setting
 from cipherpool_core.errors import DataError
@@ -30,63 +34,68 @@ class Batch:
     positions: Integers
     fraction: float
     """How much of the source has been read, or 0 if that is unknown."""
-    may_end_in_total: bool = False
-    """The last row has an empty cell or a label, as a row of totals usually does."""
+    ending: Sequence[str]
+    """The whole of the last row."""
 
 
-class Source(Protocol):
+class Source(ABC):
     name: str
-    unit: str
+    unit = "row"
     """What a position counts: line or row."""
-    favours_point: bool
+    favours_point = True
     """The format itself suggests that a point is a decimal mark."""
+    laid_out = False
+    """It may have titles, notes and totals around its rows, which `batches` leaves out."""
 
+    @abstractmethod
     def headers(self) -> list[str]:
         """The header, as far as it can be told without a study."""
 
+    @abstractmethod
     def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
         """One pass, in batches that are never empty. Passes may overlap."""
 
 
-Part: TypeAlias = tuple[Mapping[str, RawColumn], bool]
-"""Some rows' declared columns, and whether the last row may be one of totals."""
+Part: TypeAlias = tuple[Mapping[str, RawColumn], Iterable[object]]
+"""Some rows' declared columns, and the whole of the last row."""
 
 
 def numbered(parts: Iterable[Part], rows: int = 0) -> Iterator[Batch]:
     """The batches of a source in which every row is data."""
     end = 0
-    for columns, may_end_in_total in parts:
+    for columns, last in parts:
         start, end = end, end + len(next(iter(columns.values())))
-        yield Batch(columns, np.arange(start + 1, end + 1), end / rows if rows else 0.0, may_end_in_total)
+        ending = ["" if cell is None else str(cell) for cell in last]
+        yield Batch(columns, np.arange(start + 1, end + 1), end / rows if rows else 0.0, ending)
 
 
 class File:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = printable(os.fspath(path))
-        self._path = path
+        self.path = path
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         try:
-            mode = os.stat(self._path).st_mode
-            if stat.S_ISDIR(mode):
-                raise DataError(f"{self.name} is a folder, not a file.")
-            if not stat.S_ISREG(mode):
+            if not stat.S_ISREG(os.stat(self.path).st_mode):
                 raise DataError(f"{self.name} is not a regular file.", "Save it first: it may be read twice.")
-            with open(self._path, "rb") as stream:
+            with open(self.path, "rb") as stream:
                 yield stream
         except OSError as error:
             raise DataError(f"Cannot read {self.name}: {error.strerror}.") from None
 
 
-def _loose(header: str) -> str:
-    return fold(header.replace("_", " ").replace("-", " ")).replace(" ", "")
+def _words(header: str, at_capitals: bool = False) -> str:
+    """Every break between words is kept, since q1_1 is not Q11, and so is a hyphen that may be a minus."""
+    text = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header) if at_capitals else header)
+    text = re.sub(r"(?<=[^\W_])(?:[ _]+(?=[^\W_])| ?- ?(?=[^\W\d_]))|(?<=\d)-(?=\d)", " ", text)
+    return re.sub(r"(?<=\d) (?=[^\W\d])|(?<=[^\W\d]) (?=\d)", "", text)
 
 
 def matches(found: Sequence[str], fields: Mapping[str, Field]) -> dict[str, list[int]]:
     """For each declared column, the positions of the headers that match it most closely."""
     result: dict[str, list[int]] = {name: [] for name in fields}
-    for key in (str.strip, fold, _loose):
+    for key in (str.strip, fold, _words, partial(_words, at_capitals=True)):
         index: dict[str, list[int]] = {}
         for position, header in enumerate(found):
             index.setdefault(key(header), []).append(position)
@@ -97,7 +106,7 @@ def matches(found: Sequence[str], fields: Mapping[str, Field]) -> dict[str, list
     return result
 
 
-def locate(found: Sequence[str], fields: Mapping[str, Field], place: str) -> dict[str, int]:
+def locate(found: Sequence[str], fields: Mapping[str, Field], place: str, findings: Findings) -> dict[str, int]:
     """The position of each declared column."""
     result = matches(found, fields)
     problems = []
@@ -108,7 +117,9 @@ def locate(found: Sequence[str], fields: Mapping[str, Field], place: str) -> dic
         elif len(positions) > 1:
             first, second = (position + 1 for position in positions[:2])
             problems.append(f"{place}: columns {first} and {second} both match the header {header}.")
+        elif found[positions[0]].strip() != fields[name].header:
+            findings.note(f"Read the column headed {quoted(found[positions[0]].strip())} as {name}.")
     if problems:
         hint = "Change the header, or set " + setting("columns: {NAME: {source: YOUR HEADER}}")
-        raise DataError("\n".join(problems), hint)
+        raise DataError("\n".join(problems), hint + (f"\n{UNDECODED.hint}" if "\ufffd" in "".join(found) else ""))
     return {name: positions[0] for name, positions in result.items()}

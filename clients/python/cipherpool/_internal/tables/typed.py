@@ -1,5 +1,6 @@
 """Brings typed values, from any source, to the few types that the conversion knows."""
 
+import re
 from contextlib import suppress
 from datetime import date
 
@@ -9,9 +10,8 @@ import pyarrow as pa
 from cipherpool._internal.tables import arrays
 from cipherpool._internal.tables.findings import Flawed
 from cipherpool._internal.tables.source import RawColumn
+from cipherpool_core.study import clock
 from cipherpool_core.study.columns import EPOCH
-
-NO_SUCH_DAY = Flawed("date", "is outside the years 1 to 9999")
 
 _DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 _FIRST, _LAST = (date.min - EPOCH).days, (date.max - EPOCH).days
@@ -36,7 +36,7 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> RawColumn:
     if pa.types.is_float32(kind):
         return _widened(array)
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return _days(array)
+        return _moments(array)
     if kind in _TEXT:
         with suppress(pa.ArrowInvalid):
             text = array.cast(pa.string())
@@ -52,12 +52,9 @@ def from_python(cells: list[object]) -> RawColumn:
     if kinds == {str}:
         return arrays.from_bytes([None if cell is None else str(cell).encode() for cell in cells])
     valid = np.array([cell is not None for cell in cells])
-    if kinds == {date}:
-        days = [(cell - EPOCH).days if isinstance(cell, date) else 0 for cell in cells]
-        return arrays.build(pa.date32(), valid, np.array(days, np.int32))
     if kinds <= {int, float}:
         numbers = np.array([cell or 0 for cell in cells], np.float64)
-        if not (np.abs(numbers) >= 2**53).any():
+        if not (np.abs(numbers) >= 10**15).any():
             array = arrays.build(pa.float64(), valid, numbers)
             return array if float in kinds else array.cast(pa.int64())
     return cells
@@ -72,23 +69,21 @@ def _widened(array: pa.Array) -> RawColumn:
     return [Flawed(str(cell), reason, hint) if cell and abs(cell) >= 2**24 else cell for cell in wide.to_pylist()]
 
 
-def _days(array: pa.Array) -> RawColumn:
-    """A timestamp gives its date in its own zone."""
-    valid = arrays.present(array)
-    if array.type == pa.date32():
-        days = arrays.values(array, np.int32).astype(np.int64)
+def _moments(array: pa.Array) -> RawColumn:
+    """Dates, or timestamps in microseconds."""
+    valid, zone, is_date = arrays.present(array), getattr(array.type, "tz", None), pa.types.is_date(array.type)
+    per_day = 1 if array.type == pa.date32() else _DAY[getattr(array.type, "unit", "ms")]
+    stored = arrays.values(array, np.int32 if per_day == 1 else np.int64)
+    days, margin = stored // per_day, bool(zone)
+    known = valid & (days >= _FIRST + margin) & (days <= _LAST - margin)
+    if is_date:
+        moments = arrays.build(pa.date32(), known, days.astype(np.int32))
     else:
-        days = arrays.values(array, np.int64) // _DAY[getattr(array.type, "unit", "ms")]
-    if getattr(array.type, "tz", None):
-        # Arrow's cast wraps around for the far dates that stand for infinity.
-        near = (days >= _FIRST - 1) & (days <= _LAST + 1)
-        try:
-            days = np.where(near, arrays.values(array.cast(pa.date32()), np.int32), days)
-        except pa.ArrowInvalid:
-            flaw = Flawed(array.type.tz, "is not a known time zone")
-            return [flaw if present else None for present in valid]
-    known = valid & (days >= _FIRST) & (days <= _LAST)
-    dates = arrays.build(pa.date32(), known, days.astype(np.int32))
-    if (known == valid).all():
-        return dates
-    return [day or (NO_SUCH_DAY if present else None) for day, present in zip(dates.to_pylist(), valid, strict=True)]
+        micro = stored // 1000 if per_day == _DAY["ns"] else stored * (_DAY["us"] // per_day)
+        moments = arrays.build(pa.timestamp("us", zone), known, micro)
+    flaw = Flawed("date", "is outside the years 1 to 9999")
+    if zone and not (clock.is_zone(zone) or re.fullmatch(r"[-+][01]\d:[0-5]\d", zone)):
+        flaw, moments = Flawed(zone, "is not a known time zone"), pa.nulls(len(array))
+    elif (known == valid).all():
+        return moments
+    return [cell or (flaw if present else None) for cell, present in zip(moments.to_pylist(), valid, strict=True)]

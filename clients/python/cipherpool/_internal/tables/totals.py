@@ -1,0 +1,101 @@
+"""Rows of totals: what their labels look like, and whether the rows above them add up to them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cipherpool._internal.tables.arrays import Integers, Mask
+from cipherpool._internal.tables.cells import Field
+from cipherpool._internal.tables.findings import Findings, quoted
+from cipherpool._internal.tables.labels import NULL_WORDS, fold
+from cipherpool._internal.tables.numbers import read_number, scaled
+from cipherpool._internal.tables.settings import ReadSettings, setting
+from cipherpool_core.study.columns import MAX_CODE
+
+# These patterns are read by both Python and RE2.
+_SUM = r"(?:grand |sub[- ]?|overall )?total(?:s|e|es|t)?|sum|(?:gesamt|zwischen)?summe|(?:ins)?gesamt|totaal|合[计計]"
+_STATISTIC = r"average|avg|mean|median|mittelwert|durchschnitt|moyenne|standard deviation|std|stdev|stddev|variance"
+WORDS = f"{_SUM}|{_STATISTIC}|(?:gesamt)?ergebnis"
+ALONE = r"all|overall|count|m(?:in|ax)(?:imum|\.)?"
+"""These mark a summary only as its whole label."""
+_is_bare = re.compile(f"(?:{_SUM}) ?:?", re.IGNORECASE).fullmatch
+_names_a_statistic = re.compile(rf"\b(?:{_STATISTIC})\b", re.IGNORECASE).search
+_may_label = re.compile(rf"\b(?:{WORDS})\b|^(?:{ALONE}) ?:?$", re.IGNORECASE).search
+_REMOVE = "Remove the row. If it is data, set " + setting("total_rows: keep")
+
+
+def labelled(cells: Sequence[str], settings: ReadSettings) -> bool | None:
+    """Whether a row's filled cells are certainly a summary. False if they may be, as `Total cost, 800` may."""
+    label, *rest = cells
+    if _is_bare(label) or any(label.casefold() == str(own).casefold() for own in settings.total_labels):
+        return True
+    if settings.total_labels or not _may_label(label.replace("_", " ")):
+        return None
+    words = (cell for cell in rest if any(map(str.isalnum, cell)) and fold(cell) not in NULL_WORDS)
+    return False if all(read_number(cell.rstrip("% ")).readings or _may_label(cell) for cell in words) else None
+
+
+@dataclass(repr=False)
+class _Running:
+    """Of a column's codes so far."""
+
+    total: int = 0
+    count: int = 0
+    low: int = MAX_CODE
+    high: int = -MAX_CODE
+
+    def plus(self, codes: Integers) -> "_Running":
+        low, high = int(codes.min(initial=self.low)), int(codes.max(initial=self.high))
+        return _Running(self.total + int(codes.sum()), self.count + len(codes), low, high)
+
+
+class Totals:
+    def __init__(self, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings) -> None:
+        self._fields, self._settings, self._findings = fields, settings, findings
+        self._all = {name: _Running() for name, x in fields.items() if x.is_number and x.column.type != "key"}
+        self._but_last, self._at_summary = dict(self._all), dict(self._all)
+
+    def add(self, columns: Mapping[str, tuple[Integers, Mask]], positions: Integers) -> None:
+        def over(state: Mapping[str, _Running], rows: slice) -> dict[str, _Running]:
+            return {name: x.plus(columns[name][0][rows][columns[name][1][rows]]) for name, x in state.items()}
+
+        state, start = self._all, 0
+        while self._findings.summaries and (line := self._findings.summaries[0].position) < positions[-1]:
+            state = over(state, slice(start, start := int(np.searchsorted(positions, line))))
+            self._confirm(state, at_the_foot=False)
+        self._but_last = over(state, slice(start, -1))
+        self._all = over(self._but_last, slice(-1, None))
+
+    def review(self, ending: Sequence[str], position: int, judged: bool) -> None:
+        """`ending` is the last row that was taken for data. `judged` says that its label has been looked at."""
+        while self._findings.summaries:
+            self._confirm(self._all, at_the_foot=True)
+        cells = [cell.strip() for cell in ending if cell.strip()]
+        declared = {fold(str(value)) for field in self._fields.values() for value in field.column.categories}
+        if not judged and cells and fold(cells[0]) not in declared and labelled(cells, self._settings) is not None:
+            return self._findings.row(position, "this looks like a row of totals", _REMOVE)
+        likely = len(cells) < len(ending) or any(map(_may_label, cells))
+        for name, above in self._but_last.items():
+            # With few terms, or small ones, a true row matches by chance too often.
+            largest = max(above.high, -above.low)
+            terms, least = (3, max(largest, 20)) if likely else (5, max(2 * largest, 100))
+            if self._all[name].total == 2 * above.total and above.count >= terms and abs(above.total) > least:
+                return self._findings.row(position, "the last row is the sum of the rows above it", _REMOVE)
+        return None
+
+    def _confirm(self, state: dict[str, _Running], at_the_foot: bool) -> None:
+        """A skipped row whose label could be a record's, such as Max or Total Recall, must follow from those above."""
+        row, fits = self._findings.summaries.popleft(), []
+        for name, x in state.items():
+            scale = self._fields[name].column.scale
+            figures = (x.total, x.total - self._at_summary[name].total, x.low, x.high, x.count * scale)
+            codes = (scaled(value, scale)[0] for value in read_number(row.cells[name].strip()).readings.values())
+            fits += [abs(code - figure) <= abs(figure) // 10_000 for code in codes for figure in figures]
+        self._at_summary = state
+        if not (row.certain or any(fits) or (at_the_foot and (not fits or _names_a_statistic(row.label)))):
+            reason = f"{quoted(row.label)} may be data, as its figures do not follow from the rows above"
+            self._findings.row(
+                row.position, reason, "To list the rows to skip, set " + setting("total_labels: [LABEL]")
+            )
