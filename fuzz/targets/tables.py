@@ -58,7 +58,7 @@ def _read(content: bytes, settings: ReadSettings | None = None) -> None:
 
 
 def csv() -> Target:
-    seeds = [_CSV.encode(), _EUROPEAN.encode(), _CSV.replace(",", "\t").encode("utf-16"), _CSV.encode("cp1252")]
+    seeds = [_CSV.encode(), _EUROPEAN.encode(), _CSV.replace(",", "\t").encode("utf-16")]
     return Target(_read, [*seeds, gzip.compress(_CSV.encode(), mtime=0)], _CELLS)
 
 

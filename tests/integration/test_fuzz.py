@@ -48,6 +48,7 @@ def test_mangled_grpc_messages_are_refused_cleanly(own):
     challenge = session.call(op.CHALLENGE, m.ChallengeRequest(root=session.card.root)).challenge
     samples = [
         m.Empty(), m.ChallengeRequest(root=bytes(32)), m.InviteRequest(name="guest"), m.RevokeRequest(name="guest"),
+        m.ReinstateRequest(name="guest", fingerprint="ab" * 16),
         m.LoginRequest(card=session.card, challenge=challenge, host="127.0.0.1", proof=envelope.signature),
         log.scope.signed, m.StudyRequest(scope=own.study_id), m.ListRequest(prefix="ab", offset=3),
         m.PostRequest(postings=[m.Posting(envelope=envelope, body=b"x")]),

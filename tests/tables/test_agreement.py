@@ -1,11 +1,12 @@
 """The shortcuts change nothing: not splitting whole blocks, not converting whole columns, not where blocks end."""
 
 import random
+import re
 
 import pyarrow as pa
 import pytest
 
-from cipherpool._internal.tables import convert, delimited, layout, lines
+from cipherpool._internal.tables import convert, delimited, layout, lines, totals
 from cipherpool._internal.tables.plain import Plain
 from cipherpool_core.errors import DataError
 
@@ -17,6 +18,7 @@ ODD_LINES = [
     "North total{0}1{0}",
     '"Costs{0} mean_2026"{0}1{0}',
     " {0}max:{0}",
+    "2026{0} total:{0}",
     "admin{0}1{0}",
     "id{0}x{0}d",
     '"a\nb"{0}1{0}',
@@ -96,3 +98,16 @@ def test_whole_columns_of_times_agree_with_single_cells(reader, monkeypatch, kin
     expected = [outcome(reader, arguments) for arguments in cases]
     monkeypatch.setattr(convert.Converter, "_plain", lambda _, cells: Plain.nothing(len(cells)))
     assert [outcome(reader, arguments) for arguments in cases] == expected
+
+
+def test_the_quick_look_at_a_block_misses_no_word_for_a_summary():
+    words = re.sub(r"\(\?:[^()]*\)\?", "", totals.WORDS).split("|")
+    assert [word for word in words if word.isascii() and not set(word.encode()) & set(totals.LETTERS)] == []
+
+
+@pytest.mark.parametrize("line", ["", ",", "# no,", "id,x", "All,3", "3,Sum", "3 avg,3"])
+def test_an_odd_line_among_figures_is_seen(reader, line):
+    content, column = f"id,x\n1,1\n2,2\n{line}\n4,4\n", "x: {type: integer, min: 0, max: 9}"
+    assert reader.rows(content, column, "total_labels: ['# no', All, Sum, 3 avg]") == [(1,), (2,), (4,)]
+    found = outcome(reader, (content, column))
+    assert "looks like" in found[0] or found[0] == [(1,), (2,), (4,)]

@@ -138,6 +138,18 @@ def test_a_record_with_such_a_label_is_never_skipped(reader, middle, foot):
     assert sum(age for (age,) in reader.rows(content, AGE, "total_labels: [Total]")) == 825
 
 
+def test_a_total_in_a_later_cell(reader):
+    content = "year,site,unit,age\n2025,A,EUR,10\n2025,B,EUR,20\n2025,Total,EUR,30\n2026,A,EUR,5\nTotal cost,,EUR,35\n"
+    assert "line 4: this looks like a row of totals" in reader.error(content, AGE)
+    assert reader.rows(content, AGE, "total_rows: skip") == [(10,), (20,), (5,)]
+    assert len(reader.rows("n,x\n1,Total\n", "x: {type: category, values: [Partial, Total]}")) == 1
+
+
+@pytest.mark.parametrize("content", ["n,age\na,50\nb,70\nTotal Recall,2\nc,9\n", "n,age\nMax,0\na,1\n"])
+def test_only_the_figure_that_a_label_names_confirms_it(reader, content):
+    assert "may be data" in reader.error(content, AGE, "total_rows: skip")
+
+
 def test_a_listed_label_is_skipped(reader):
     assert len(reader.rows(SITES.format("Nord (2),460\n", ""), AGE, "total_labels: [nord (2)]")) == 4
 

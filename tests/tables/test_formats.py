@@ -151,7 +151,7 @@ def test_a_sample(reader, form):
         (NUMBER, pa.list_(pa.int8()), [1], "is a type that cannot be read"),
         (DATE, pa.timestamp("ns"), -1, -1),
         (DATE, pa.timestamp("us", "America/New_York"), 3600 * 10**6, "falls on another day in UTC"),
-        (DATE, pa.timestamp("ms", "Asia/Tokyo"), 15 * 3600 * 10**3, 1),
+        (DATE, pa.timestamp("ms", "Asia/Tokyo"), 25 * 3600 * 10**3, 1),
         (DATE, pa.timestamp("ms", "UTC"), 2**32 * 86_400_000, "is outside the years"),
         (DATE, pa.date32(), 2**31 - 1, "is outside the years"),
     ],
@@ -208,6 +208,7 @@ def test_what_a_statistical_file_declares_missing_is_null(reader):
     content = statistical(pyreadstat.write_sav, table, missing_ranges={"x": [99, {"lo": -9, "hi": -1}]})
     assert reader.rows(content, NUMBER) == [(1000,), (None,), (None,), (None,)]
     assert reader.rows(statistical(pyreadstat.write_xport, table), NUMBER) == [(1000,), (99000,), (-5000,), (None,)]
+    assert "is a damaged" in reader.error(statistical(pyreadstat.write_xport, table)[:-70], NUMBER)
     pyreadstat.write_dta(pd.DataFrame({"x": [1, "a"]}), reader.path, missing_user_values={"x": ["a"]})
     assert reader.rows(reader.path, NUMBER) == [(1000,), (None,)]
 
@@ -243,7 +244,7 @@ def test_a_folder_of_parquet_files(reader, tmp_path):
     assert "is a Delta table" in reader.error(folder, columns)
 
 
-@pytest.mark.parametrize("form", ["parquet", "pandas", "polars"], indirect=True)
+@pytest.mark.parametrize("form", ["parquet", "pandas", "polars", "sav"], indirect=True)
 def test_a_typed_table_that_ends_in_a_summary(reader, form):
     data = form(pa.table({"site": ["a", "b", "mean"], "x": [1, 3, 2]}))
     assert "row 3: this looks like a row of totals" in reader.error(data, NUMBER)

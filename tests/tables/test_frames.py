@@ -1,6 +1,7 @@
 from datetime import date
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -57,3 +58,8 @@ def test_a_margin_of_totals_is_refused(reader):
     frame = pd.DataFrame({"x": [10, 20, 30]})
     frame.loc["Total"] = frame.sum()
     assert "row 4: this looks like a row of totals" in reader.error(frame, NUMBER)
+
+
+def test_records_that_came_from_a_frame(reader):
+    assert reader.rows([{"x": pd.NaT}, {"x": pd.NA}], DATE) == [(None,), (None,)]
+    assert "may have lost its last digits" in reader.error([{"x": np.float32(123456789)}], "x: {type: key}")

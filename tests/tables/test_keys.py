@@ -12,7 +12,7 @@ KEY = "type: key"
     ("cells", "key"),
     [
         (["100000", " 100000", "100000.0", "100000.0000000000", "100000,00", "1e+05", "'100000"], "100000"),
-        (["1.2e+07"], "12000000"),
+        (["1.2e+07", "1.2E7"], "12000000"),
         (["1e5"], "1e5"),
         (["007"], "007"),
         (["756.1234.5678.97"], "756.1234.5678.97"),
@@ -56,7 +56,9 @@ def test_long_keys_that_a_spreadsheet_has_cut(reader):
     assert reader.codes([*cut, "4012888888881881"], KEY)[:3] == cut
 
 
-@pytest.mark.parametrize("mark", [".", ".A", "-", "NA", "null", "NaN", "?", "None", "\\N", "<NA>", "#NULL!", "-99"])
+@pytest.mark.parametrize(
+    "mark", [".", ".A", "-", "NA", "null", "NaN", "?", "None", "\\N", "<NA>", "#NULL!", "#NV", "-99"]
+)
 def test_a_mark_for_a_missing_key_is_never_guessed(reader, mark):
     assert f'line 3, column x: "{mark}" may be a key, or a mark' in reader.refusal(["1001", mark], KEY)
     assert reader.codes(["1001", mark], KEY, f"missing: ['{mark}']") == ["1001", None]
@@ -64,7 +66,10 @@ def test_a_mark_for_a_missing_key_is_never_guessed(reader, mark):
 
 
 def test_a_key_with_a_thousands_separator_is_refused(reader):
-    assert all("thousands separator" in reader.refusal([cell], KEY) for cell in ("1,001", "1.000", "1'234'567"))
+    assert all(
+        "thousands separator" in reader.refusal([cell], KEY)
+        for cell in ("1,001", "1.000", "1.234.567", "1 234", "1'234'567")
+    )
 
 
 def test_keys_in_another_encoding(reader):

@@ -51,6 +51,7 @@ def test_a_gap_in_a_lone_column_needs_a_setting(reader):
     [
         ["Total", 3.5],
         *(["Bonn", f] for f in ("=SUBTOTAL(9,B2:B3)", "=ROUND(MEDIAN($B$2:B3),1)", "=B2+B3", "=MAX(Visits[x])")),
+        *(["Bonn", f] for f in ("=MEDIAN(Sheet!B2:B3)", "=MAX(T[x])-MIN(T[x])")),
         [None, '=COUNTIF(A2:B3,">1")'],
     ],
 )
@@ -211,10 +212,11 @@ def test_a_key_is_what_its_format_shows(reader):
         assert "may show as another key" in reader.error(shown_as(code), key)
 
 
-@pytest.mark.parametrize("code", ["[$€-407] 0", '#,##0.00\\ "€"', "[$EUR] 0"])
+@pytest.mark.parametrize("code", ["[$€-407] 0", '#,##0.00\\ "€"', "[$EUR] 0", "0\\E\\U\\R"])
 def test_a_format_can_give_a_number_a_currency(reader, code):
     reader.alone = False
     assert "has a currency sign" in reader.error(shown_as(code), X)
     assert "is not in JPY" in reader.error(shown_as(code), X.replace("}", ", currency: JPY}"))
     assert reader.rows(shown_as(code), X.replace("}", ", currency: EUR}")) == [(12300,)]
-    assert reader.rows(shown_as("[$-409]0"), X) == [(12300,)]
+    assert reader.rows(shown_as("[$-409]0\\ _€_-"), X) == [(12300,)]
+    assert "is not in EUR" in reader.error(shown_as("[$R-1C09] 0"), X.replace("}", ", currency: EUR}"))

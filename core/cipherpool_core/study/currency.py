@@ -13,11 +13,14 @@ _SIGNS = {
     "¥": "JPY CNY",
     "kr": "SEK NOK DKK ISK",
     "Fr": "CHF",
+    "円": "JPY",
+    "元": "CNY TWD",
+    "Ft": "HUF",
     "zł": "PLN",
     "Kč": "CZK",
     **dict(zip("₹₩₽₺₪₴₦₱₫", ("INR", "KRW", "RUB", "TRY", "ILS", "UAH", "NGN", "PHP", "VND"), strict=True)),
 }
-_CODES = (*" ".join(_SIGNS.values()).split(), "AED", "HUF", "IDR", "MYR", "RON", "SAR", "THB", "ZAR")
+_CODES = (*" ".join(_SIGNS.values()).split(), "AED", "IDR", "MYR", "RON", "SAR", "THB", "ZAR")
 
 SIGN = "|".join([r"kr\.|Fr\.", *map(re.escape, (*_SIGNS, *_CODES)), r"[\u20a0-\u20bf]"])
 """A pattern for any sign or code."""
@@ -25,3 +28,8 @@ SIGN = "|".join([r"kr\.|Fr\.", *map(re.escape, (*_SIGNS, *_CODES)), r"[\u20a0-\u
 
 def currencies(sign: str) -> list[str]:
     return _SIGNS.get(sign.rstrip("."), sign).split()
+
+
+def fits(sign: str, code: str) -> bool:
+    """A workbook's format can hold any sign. One that is not listed fits only a currency that has none listed."""
+    return code in currencies(sign) or not (re.fullmatch(SIGN, sign) or code in " ".join(_SIGNS.values()))

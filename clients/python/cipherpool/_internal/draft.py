@@ -20,6 +20,7 @@ from typing import Any, TypeGuard
 from cipherpool._internal.offline import MappingLike, load_mapping
 from cipherpool._internal.tables import Data, check_table, read_sample
 from cipherpool._internal.tables.dates import Day, read_date
+from cipherpool._internal.tables.keys import UNDECODED
 from cipherpool._internal.tables.labels import NULL_WORDS, fold
 from cipherpool._internal.tables.numbers import is_single, read_number, scaled
 from cipherpool_core.errors import DataError, StudyError
@@ -79,6 +80,8 @@ def draft_study(
             lines.append(f"      {column}: {_flow(columns[column])}")
         except _LeftOut as reason:
             lines.append(f"      # {column} is left out: {reason}.")
+    if "\ufffd" in "".join(lines):
+        raise DataError(f"{sample.name} {UNDECODED.reason}.", UNDECODED.hint)
     if not columns:
         raise DataError(f"No column of {sample.name} holds numbers, dates, booleans or a few repeated labels.")
 

@@ -15,7 +15,7 @@ from cipherpool._internal.tables.numbers import is_single, plain_value, read_num
 from cipherpool._internal.tables.settings import AS_WRITTEN, ColumnSettings, setting
 from cipherpool_core.errors import DataError
 from cipherpool_core.study import Column, clock
-from cipherpool_core.study.currency import currencies
+from cipherpool_core.study.currency import fits
 from cipherpool_core.text import counted, listing, printable
 
 _BOOLEANS = (
@@ -108,7 +108,7 @@ class Field:
 
     def admit_currency(self, sign: str) -> None:
         if sign and (declared := self.column.currency):
-            if declared not in currencies(sign):
+            if not fits(sign, declared):
                 raise Unfit(f"is not in {declared}, the column's currency", "Convert it first.")
         elif sign:
             if self._signs is None:

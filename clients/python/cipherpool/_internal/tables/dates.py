@@ -73,6 +73,7 @@ def read_date(text: str, pattern: str | None = None, year_first: bool = False) -
             day = Day.of(datetime.strptime(text, pattern))  # noqa: DTZ007
         except ValueError:
             return {}
+        day = day._replace(offset=0) if pattern.endswith(("Z", "UTC", "GMT")) else day
         return dict.fromkeys(ORDERS, day._replace(year=day.year % 100, short=True) if "%y" in pattern else day)
     if len(text) > 80:
         return {}
@@ -118,7 +119,7 @@ def local_day(day: Day, days: int, zone: str | None) -> int:
     if day.offset is None or zone == AS_WRITTEN:
         return days
     instant = days * clock.DAY + day.seconds - day.offset
-    if not zone and day.seconds and instant // clock.DAY != days:
+    if not zone and instant // clock.DAY != days:
         hint = "Agree on a zone with the other parties, and set " + setting("timezone: UTC", f"timezone: {AS_WRITTEN}")
         raise Unfit("falls on another day in UTC", hint)
     return (instant + clock.offset(instant, zone)) // clock.DAY if zone else days

@@ -75,7 +75,7 @@ def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> 
     while block := lines.peek():
         parsing = worker.submit(_parse, block, layout)
         yield from ready
-        ordinary = not judge.after_blank and _is_ordinary(block, layout.dialect, judge.suspect)
+        ordinary = not judge.after_blank and _is_ordinary(block, layout.dialect, judge)
         columns = parsing.result()
         if not ordinary or columns is None:
             ready = [_row_by_row(block, lines, layout, judge)]
@@ -87,19 +87,18 @@ def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> 
     yield from ready
 
 
-def _is_ordinary(block: bytes, dialect: Dialect, suspect: str) -> bool:
+def _is_ordinary(block: bytes, dialect: Dialect, judge: RowJudge) -> bool:
     """No line is suspect, and each quoted cell is well formed and within one line."""
-    text = arrays.from_bytes([b"\n" + block])
 
     def holds(pattern: str) -> bool:
-        return bool(pc.match_substring_regex(text, pattern)[0].as_py())
+        return bool(pc.match_substring_regex(arrays.from_bytes([b"\n" + block]), pattern)[0].as_py())
 
     quote, mark = dialect.quote, re.escape(dialect.delimiter)
     if quote and quote.encode() in block:
         cell = f"(?:{quote}(?:[^{quote}\n]|{quote}{quote})*{quote}|[^{quote}{mark}\n]*)"
         if not holds(f"^\n(?:{cell}[{mark}\n])*$"):
             return False
-    return not holds("\n" + suspect)
+    return judge.is_clear(block) or not holds("\n" + judge.suspect)
 
 
 def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from cipherpool._internal.tables.cells import Field
@@ -77,7 +78,17 @@ class Records(ArrowTable):
 
     def _part(self, start: int, end: int, located: Mapping[str, int]) -> Part:
         keys = list(self._keys.values())
-        return {name: [row.get(keys[at]) for row in self._frame[start:end]] for name, at in located.items()}, []
+        return {
+            name: [_from_record(row.get(keys[at])) for row in self._frame[start:end]] for name, at in located.items()
+        }, []
+
+
+def _from_record(cell: object) -> object:
+    """A record that was made from a data frame may hold its types."""
+    if isinstance(cell, np.float32):
+        widened = from_arrow(pa.array([cell]))
+        return widened[0] if isinstance(widened, list) else widened[0].as_py()
+    return None if type(cell).__name__ in ("NAType", "NaTType") else cell
 
 
 class PolarsFrame(ArrowTable):

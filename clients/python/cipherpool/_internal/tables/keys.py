@@ -22,10 +22,12 @@ UNDECODED = Unfit("has bytes that are not text in the file's encoding", "Set " +
 VERBATIM = "If every key is right as it stands, set " + setting("verbatim_keys: true")
 _LOST = "may have lost its last digits"
 _SCALED = re.compile(r"(-?[0-9]+)[.,]0+")
-_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:(?:[,'][0-9]{3})+(?:\.0+)?|\.000)")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:[.,' ][0-9]{3})+(?:[.,]0{1,2})?")
 _EXPONENT = re.compile(r"-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{1,3}")
+_AS_IN_JAVA = re.compile(r"-?[1-9]\.[0-9]+E[0-9]{1,2}")
 _OTHERS_NULL = re.compile(
-    r"[\W_]+|\.[a-z]|\\n|-9+|#[a-z/0]+[!?]|[(<\[]?(?:n\.?a\.?|null|none|nil|nat|missing|unknown|undefined|blank)[)>\]]?"
+    r"[\W_]+|\.[a-z]|\\n|-9+|#[a-z/0]+[!?]|#nv|#n/.*|k\. ?a\."
+    r"|[(<\[]?(?:n\.?a\.?|null|none|nil|nat|missing|unknown|undefined|blank|empty)[)>\]]?"
 )
 
 
@@ -48,7 +50,7 @@ def canonical(cell: object, settings: ColumnSettings) -> str:
             raise Unfit(_LOST, "Export the column as text.")
         return scaled[1]
     if not _EXPONENT.fullmatch(text):
-        return text
+        return canonical(float(text), settings) if _AS_IN_JAVA.fullmatch(text) else text
     number = read_number(text)
     digits = canonical(next(iter(number.readings.values())), settings)
     # R writes an exponent only where that is exact and shorter.
@@ -83,7 +85,7 @@ class KeyConverter:
             self._findings.cells(self._name, Unfit(reason, VERBATIM), len(cut), cut)
 
     def _read(self, cell: object) -> str | None:
-        if cell is None or cell != cell:
+        if cell is None or (isinstance(cell, float | Decimal) and Decimal(cell).is_nan()):
             return None
         text = tidy(str(cell))
         if text not in self._own:
@@ -95,7 +97,7 @@ class KeyConverter:
         elif "\ufffd" in text:
             raise Unfit(UNDECODED.reason, UNDECODED.hint)
         elif text and not self._settings.verbatim_keys:
-            if _GROUPED.fullmatch(text) and isinstance(cell, str):
+            if _GROUPED.fullmatch(text) and isinstance(cell, str) and not self._column.normalised(text).isdigit():
                 raise Unfit("may be a number with a thousands separator", f"Export the column without it. {VERBATIM}")
             if len(text) < 12 and ((word := fold(text)) in NULL_WORDS or _OTHERS_NULL.fullmatch(word)):
                 hint = f"If it stands for no key, set {setting('missing: [VALUE]')}\n{VERBATIM}"

@@ -101,7 +101,7 @@ def plain_dates(cells: RawColumn, field: Field) -> Plain:
         return Plain.of(seconds // clock.DAY, done)
     asked = field.settings.timezone
     local = seconds + _ahead(seconds, done, moments.type.tz if asked in (None, AS_WRITTEN) else asked)
-    plain = bool(asked) | (local // clock.DAY == seconds // clock.DAY) | (local % clock.DAY == 0)
+    plain = bool(asked) | (local // clock.DAY == seconds // clock.DAY)
     return Plain.of(local // clock.DAY, done & plain)
 
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+import numpy as np
+
 from cipherpool._internal.tables import totals
 from cipherpool._internal.tables.cells import Field
 from cipherpool._internal.tables.findings import Findings, Summary
@@ -29,18 +31,27 @@ class RowJudge:
         self.after_blank = 0
         """The first of the blank lines just passed, if any."""
         self._fields = {at: fields[name] for name, at in layout.positions.items() if fields[name].column.has_code}
-        self._header = filled(layout.header)
+        self._header, self._values = filled(layout.header), totals.declared_values(fields)
         delimiter, quote = map(re.escape, (layout.dialect.delimiter, layout.dialect.quote or " "))
         first = re.sub(r"[^ -~]|[\"']", "\0", self._header[0])
         whole = [re.escape(first).replace("\0", r"[^\x00]{1,2}"), *(re.escape(str(x)) for x in settings.total_labels)]
         starts = ["\n", _NOTE, _SURVEY]
         if settings.total_rows != "keep":
             whole.append(f"(?:{totals.ALONE}) ?:?")
+            whole.append(f"[^\n]*{delimiter}[{_SPACE}{quote}]*(?:{totals.SUM}) ?:?")
             label = rf"(?:{quote}[^{quote}\n]*|[^{delimiter}\n]*)"
             starts.append(rf"(?:{label}[^0-9a-z{delimiter}\n])?(?:{totals.WORDS})[^0-9a-z]")
         starts.append(f"(?:{'|'.join(whole)})[{_SPACE}{quote}]*[{delimiter}\n]")
         self.suspect = f"[{_SPACE}{delimiter}{quote}]*(?i:{'|'.join(starts)})"
         """An RE2 pattern for the start of every well-formed line that `admits` might turn away."""
+        self._numbered_are_data = not (settings.total_labels or self._header[0][0].isdigit())
+
+    def is_clear(self, block: bytes) -> bool:
+        """Quicker than `suspect`, for a table of figures: each line starts with a digit, and no summary is named."""
+        if not (self._numbered_are_data and block.isascii()) or any(letter in block for letter in totals.LETTERS):
+            return False
+        data = np.frombuffer(block, np.uint8)
+        return block[:1].isdigit() and not ((data[:-1] == ord("\n")) & (data[1:] - ord("0") > 9)).any()
 
     def admits(self, row: list[str], line: int, last_line: int, sums: bool | None = None) -> bool:
         """Whether a row is data, which is then left with the layout's width. Reports one that is wrong.
@@ -80,13 +91,14 @@ class RowJudge:
     def _is_furniture(self, row: list[str], cells: list[str], line: int, after_blank: bool, sums: bool | None) -> bool:
         first, settings = cells[0], self._settings
         repeated, survey = cells == self._header, re.match(_SURVEY, first)
-        certain = None if settings.total_rows == "keep" else totals.labelled(cells, settings)
-        field = self._fields.get([cell.strip() for cell in row].index(first))
+        found = settings.total_rows != "keep" and totals.labelled(cells, settings, self._values)
+        label, certain = found or (first, None)
+        field = self._fields.get([cell.strip() for cell in row].index(label))
         note = len(cells) == 1 < self._layout.width and (_IS_NOTE(first) or (after_blank and " " in first))
         suspect = repeated or survey or note or certain is not None
         if settings.total_rows != "keep" and sums is not None and (sums or not settings.total_labels):
             certain = certain or sums
-        elif not suspect or (field and field.recognises(first) and not (repeated and len(cells) > 1)):
+        elif not suspect or (field and field.recognises(label) and not (repeated and len(cells) > 1)):
             return False
         if repeated:
             self.findings.skipped["repeated header"] += 1
@@ -97,7 +109,7 @@ class RowJudge:
         elif settings.total_rows or settings.total_labels:
             self.findings.skipped["total row"] += 1
             own = {x.name: row[at] if at < len(row) else "" for at, x in self._fields.items()}
-            self.findings.summaries.append(Summary(line, first, own, certain))
+            self.findings.summaries.append(Summary(line, label, own, certain))
         else:
             hint = "Set " + setting("total_rows: skip", "total_rows: keep")
             self.findings.row(line, "this looks like a row of totals", hint)

@@ -26,7 +26,7 @@ def _date_format(pattern: str) -> str:
             return pattern
     except Exception:  # A repeated directive raises re.error, an unknown one ValueError.
         pass
-    raise ValueError('must give the day, the month and the year, like "%d/%m/%Y"')
+    raise ValueError('must give the day, the month and the year, like "%d/%m/%Y", and a zone only as %z')
 
 
 class _Spelling(Section):

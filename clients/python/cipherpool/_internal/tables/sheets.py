@@ -23,8 +23,9 @@ from cipherpool_core.study.currency import SIGN
 from cipherpool_core.text import counted, listing, printable, suggestion
 
 _BATCH_ROWS = 20_000
-_SIGN = re.compile(rf"(?<!\[)(?:{SIGN})").search
-_MASK = re.compile(r'^[^.E]*00|["\\]').search
+_SIGN = re.compile(rf"(?<=\[\$)[^\]-]+|(?<!\[)(?:{SIGN})").search
+_PADDING = re.compile(r"[_*].|\\")
+_MASK = re.compile(r'^[^.E]*0[- ]?0|["\\]').search
 
 
 class Sheets(Source):
@@ -154,7 +155,7 @@ def _as_shown(row: Row, at: int, field: Field, findings: Findings) -> object:
         if "%" in code:
             findings.note(f"In {field.name}, percentages are fractions: 5% is 0.05.")
         try:
-            field.admit_currency(sign[0] if (sign := _SIGN(code)) else "")
+            field.admit_currency(sign[0] if (sign := _SIGN(_PADDING.sub("", code))) else "")
         except Unfit as unfit:
             return Flawed(f"{cell} in the format {code}", unfit.reason, unfit.hint)
     elif set(code) == {"0"} and type(cell) is int:

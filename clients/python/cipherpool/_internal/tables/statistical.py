@@ -1,5 +1,6 @@
 """An SPSS, Stata or SAS file as a source. What the file itself declares to be missing is NULL."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -25,7 +26,7 @@ class StatisticalFile(Source):
     def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
         headers = self.headers()
         wanted = {name: headers[at] for name, at in locate(headers, fields, self.name, findings).items()}
-        data, facts = self._read(usecols=sorted(set(wanted.values())))
+        data, facts = self._read(usecols=sorted({headers[0], *wanted.values()}))
         columns = {name: _column(list(data[header]), header, facts, fields[name]) for name, header in wanted.items()}
         rows = len(next(iter(columns.values())))
         return numbered([(columns, [cells[-1] for cells in data.values()])] if rows else [], rows)
@@ -33,6 +34,8 @@ class StatisticalFile(Source):
     def _read(self, **options: Any) -> tuple[Any, Any]:
         with self._file.open() as stream:
             try:
+                if self._kind == "xport" and os.fstat(stream.fileno()).st_size % 80:  # It has no count of its rows.
+                    raise ValueError
                 read = getattr(pyreadstat, f"read_{self._kind}")
                 return tuple(read(stream, output_format="dict", encoding=self._encoding, **options))
             except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError):

@@ -1,7 +1,7 @@
 """Rows of totals: what their labels look like, and whether the rows above them add up to them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,28 +13,40 @@ from cipherpool._internal.tables.labels import NULL_WORDS, fold
 from cipherpool._internal.tables.numbers import read_number, scaled
 from cipherpool._internal.tables.settings import ReadSettings, setting
 from cipherpool_core.study.columns import MAX_CODE
+from cipherpool_core.study.currency import SIGN
 
 # These patterns are read by both Python and RE2.
-_SUM = r"(?:grand |sub[- ]?|overall )?total(?:s|e|es|t)?|sum|(?:gesamt|zwischen)?summe|(?:ins)?gesamt|totaal|合[计計]"
+SUM = r"(?:grand |sub[- ]?|overall )?total(?:s|e|es|t)?|sum|(?:gesamt|zwischen)?summe|(?:ins)?gesamt"
+SUM += "|totaal|somme|suma|[合总総][计計]|итого"
 _STATISTIC = r"average|avg|mean|median|mittelwert|durchschnitt|moyenne|standard deviation|std|stdev|stddev|variance"
-WORDS = f"{_SUM}|{_STATISTIC}|(?:gesamt)?ergebnis"
+WORDS = f"{SUM}|{_STATISTIC}|(?:gesamt)?ergebnis"
+LETTERS = b"tmvbTMVB"
+"""Each of those words that is ASCII has one of these."""
 ALONE = r"all|overall|count|m(?:in|ax)(?:imum|\.)?"
 """These mark a summary only as its whole label."""
-_is_bare = re.compile(f"(?:{_SUM}) ?:?", re.IGNORECASE).fullmatch
+_is_bare = re.compile(f"(?:{SUM}) ?:?", re.IGNORECASE).fullmatch
 _names_a_statistic = re.compile(rf"\b(?:{_STATISTIC})\b", re.IGNORECASE).search
 _may_label = re.compile(rf"\b(?:{WORDS})\b|^(?:{ALONE}) ?:?$", re.IGNORECASE).search
 _REMOVE = "Remove the row. If it is data, set " + setting("total_rows: keep")
 
 
-def labelled(cells: Sequence[str], settings: ReadSettings) -> bool | None:
-    """Whether a row's filled cells are certainly a summary. False if they may be, as `Total cost, 800` may."""
+def labelled(cells: Sequence[str], settings: ReadSettings, values: Collection[str]) -> tuple[str, bool] | None:
+    """The label that makes a summary of a row's filled cells, and whether that is certain. `Total cost, 800` and
+    `2026, Total, 800` could be records. `values` are the declared categories."""
     label, *rest = cells
     if _is_bare(label) or any(label.casefold() == str(own).casefold() for own in settings.total_labels):
-        return True
+        return label, True
+    if later := next((cell for cell in rest if _is_bare(cell) and fold(cell) not in values), None):
+        listed = any(later.casefold() == str(own).casefold() for own in settings.total_labels)
+        return (later, listed) if listed or not settings.total_labels else None
     if settings.total_labels or not _may_label(label.replace("_", " ")):
         return None
-    words = (cell for cell in rest if any(map(str.isalnum, cell)) and fold(cell) not in NULL_WORDS)
-    return False if all(read_number(cell.rstrip("% ")).readings or _may_label(cell) for cell in words) else None
+    words = (x for x in rest if any(map(str.isalnum, x)) and fold(x) not in NULL_WORDS and not re.fullmatch(SIGN, x))
+    return (label, False) if all(read_number(x.rstrip("% ")).readings or _may_label(x) for x in words) else None
+
+
+def declared_values(fields: Mapping[str, Field]) -> set[str]:
+    return {str(label) for field in fields.values() for label in field.labels.folded}
 
 
 @dataclass(repr=False)
@@ -73,8 +85,9 @@ class Totals:
         while self._findings.summaries:
             self._confirm(self._all, at_the_foot=True)
         cells = [cell.strip() for cell in ending if cell.strip()]
-        declared = {fold(str(value)) for field in self._fields.values() for value in field.column.categories}
-        if not judged and cells and fold(cells[0]) not in declared and labelled(cells, self._settings) is not None:
+        values = declared_values(self._fields)
+        found = cells and not judged and labelled(cells, self._settings, values)
+        if found and fold(found[0]) not in values and not re.fullmatch(ALONE, found[0], re.IGNORECASE):
             return self._findings.row(position, "this looks like a row of totals", _REMOVE)
         likely = len(cells) < len(ending) or any(map(_may_label, cells))
         for name, above in self._but_last.items():
@@ -90,7 +103,8 @@ class Totals:
         row, fits = self._findings.summaries.popleft(), []
         for name, x in state.items():
             scale = self._fields[name].column.scale
-            figures = (x.total, x.total - self._at_summary[name].total, x.low, x.high, x.count * scale)
+            named = {"max": [x.high], "min": [x.low], "cou": [x.count * scale]}.get(row.label[:3].lower())
+            figures = (named or [x.total, x.total - self._at_summary[name].total]) if x.count else [MAX_CODE]
             codes = (scaled(value, scale)[0] for value in read_number(row.cells[name].strip()).readings.values())
             fits += [abs(code - figure) <= abs(figure) // 10_000 for code in codes for figure in figures]
         self._at_summary = state

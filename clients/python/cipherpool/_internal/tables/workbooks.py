@@ -23,8 +23,8 @@ MAX_EXPANSION = 200
 """A real sheet shrinks 10 to 30 times when zipped."""
 
 _ASIAN_DATES = {*range(27, 32), *range(34, 37), *range(50, 59)}
-_REFERENCE = re.compile(r"(?<![\w!:$])\$?([A-Z]{1,3})\$?(\d*)(?::\$?([A-Z]{1,3})\$?(\d*))?(?![\w(!])")
-_OF_A_TABLE = re.compile(r"=[\w.]+\((?:\d+,)?\w*\[[^@#\]]+\]\)")
+_REFERENCE = re.compile(r"(?<![\w!:$])\$?([A-Z]{1,3})\$?(\d*)(?::\$?([A-Z]{1,3})\$?(\d*))?(?![\w(![\]])")
+_OF_A_TABLE = re.compile(r"(?!.*(?:@|#This Row)).*\[\D[^\]]*\]")
 _UNCOMPUTED = Flawed("=", "is a formula with no saved result", "Open the workbook, recalculate it and save it.")
 
 Merged = list[tuple[int, int, int, int]]
@@ -83,11 +83,11 @@ def _value(cell: object) -> object:
 
 
 def _over_own_column(formula: str, row: int, column: int) -> bool:
-    own = 0
-    for left, top, right, bottom in _REFERENCE.findall(re.sub(r'"[^"]*"', "", formula)):
+    own, references = 0, _REFERENCE.findall(formula := re.sub(r'"[^"]*"', "", formula))
+    for left, top, right, bottom in references:
         if (top or right) and column_index_from_string(left) <= column <= column_index_from_string(right or left):
             own += 2 if right and (top != bottom or not top) else int(top) != row
-    return own > 1 or bool(_OF_A_TABLE.fullmatch(formula))
+    return own > 1 or (not references and bool(_OF_A_TABLE.match(formula)))
 
 
 class _Parser(WorkSheetParser):
@@ -110,6 +110,7 @@ class Xlsx:
     def rows(self, name: str, merged: Merged) -> Iterator[Row]:
         """The sheet's stored dimensions are often wrong, and are not used."""
         book, sheet, previous = self._book, self.sheets[name], 0
+        own_name = re.compile(rf"(?<![\w ])'?{re.escape(name)}'?!")
         styles = range(len(book._cell_styles))
         codes = {at: ReadOnlyCell(sheet, 0, 0, None, style_id=at).number_format for at in styles}
         dates = {*book._date_formats, *(at for at in styles if book._cell_styles[at].numFmtId in _ASIAN_DATES)}
@@ -124,7 +125,7 @@ class Xlsx:
                         row.cells[at := cell["column"] - 1] = value
                         row.formats[at] = codes.get(cell["style_id"], "")
                         if cell["formula"]:
-                            row.formulas[at] = _over_own_column(str(cell["formula"]), number, at + 1)
+                            row.formulas[at] = _over_own_column(own_name.sub("", str(cell["formula"])), number, at + 1)
                 yield row
         ranges = parser.merged_cells.mergeCell if parser.merged_cells else ()
         merged += [(x.min_col - 1, x.max_col - 1, x.min_row, x.max_row) for x in ranges]
