@@ -59,13 +59,13 @@ def test_nothing_to_declare_is_an_error():
 def test_a_draft_declares_no_garbled_text(tmp_path):
     (path := tmp_path / "a.csv").write_bytes("city\nKöln\nKöln\n".encode("cp1252"))
     with pytest.raises(DataError, match="encoding: NAME"):
-        cipherpool.draft_study(path)
-    draft = cipherpool.draft_study(path, mapping={"encoding": "cp1252"})
+        draft_study(path)
+    draft = draft_study(path, mapping={"encoding": "cp1252"})
     assert draft.study.tables["records"].columns["city"].values == ("Köln",)
 
 
 def test_a_draft_declares_a_currency_and_a_time_with_an_offset():
     rows = [{"paid": "€5", "at": "2026-01-10T20:00-08:00"}, {"paid": "€7", "at": "2026-01-11T09:00Z"}]
-    draft = cipherpool.draft_study(rows)
+    draft = draft_study(rows)
     columns = draft.study.tables["records"].columns
     assert (columns["paid"].currency, columns["at"].type, len(draft.warnings)) == ("EUR", "timestamp", 1)
