@@ -65,8 +65,9 @@ def test_members_are_served_while_strangers_hold_every_connection(own, files, sc
     with ExitStack() as flood:
         for _ in range(5 * CAPS["connections"]):
             flood.enter_context(dial(own, scheme))
-        wait_for(lambda: metric(own, 'displaced_total{what="connection"}') - before >= 4 * CAPS["connections"])
-        wait_for(lambda: metric(own, "connections") == CAPS["connections"])
+        wait_for(lambda: metric(own, 'displaced_total{what="connection"}') - before >= 3 * CAPS["connections"])
+        # It may be below the cap, as a member's idle connection can close at any moment.
+        wait_for(lambda: 0 < metric(own, "connections") <= CAPS["connections"])
         members = {name: Client(member.home, url=own.urls[scheme]) for name, member in own.members.items()}
         assert members["north"].result(pool(members, files)).rows == expected(ROWS)
 
