@@ -66,23 +66,27 @@ class KeyConverter:
         self._name, self._column, self._settings, self._findings = name, column, settings, findings
         self._own = dict.fromkeys(map(str, (*column.missing, *settings.missing)))
         self._own |= {str(own): key for own, key in settings.codes.items()}
-        self._long: dict[bool, list[tuple[int, object]]] = {True: [], False: []}
-        """The first few keys of more digits than a spreadsheet keeps, by whether the rest are zeros."""
+        self._cut: list[tuple[int, object]] = []
+        """The first few keys that have only zeros after the digits that a spreadsheet keeps."""
+        self._uncut = settings.verbatim_keys
+        """The mapping, or another long key, shows that no digits are lost."""
 
     def convert(self, cells: pa.Array | list[object], positions: arrays.Integers) -> pa.Array:
         values, index = arrays.distinct(cells, np.arange(len(cells)))
         read = self._findings.each(self._name, self._read, values, index, positions)
-        for number, key in enumerate(read if not self._long[False] else ()):
-            if key and len(key) > KEPT_DIGITS and key.isdecimal() and not self._settings.verbatim_keys:
-                alike = self._long[not key.lstrip("0")[KEPT_DIGITS:].strip("0") and len(key.lstrip("0")) > KEPT_DIGITS]
-                alike += [(int(positions[np.argmax(index == number)]), key)] if len(alike) < 3 else []
+        for number, key in enumerate(() if self._uncut else read):
+            if key and len(key) > KEPT_DIGITS and key.isdecimal():
+                if set(key.lstrip("0")[KEPT_DIGITS:]) != {"0"}:
+                    self._uncut = True
+                elif len(self._cut) < 3:
+                    self._cut.append((int(positions[np.argmax(index == number)]), key))
         keys = [key.encode(errors="replace") if key else None for key in read]
         return arrays.from_bytes([keys[number] for number in index.tolist()])
 
     def review(self) -> None:
-        if len(cut := self._long[True]) == 3 and not self._long[False]:
+        if len(self._cut) == 3 and not self._uncut:
             reason = f"{_LOST}, as every long key has only zeros after its first {KEPT_DIGITS}"
-            self._findings.cells(self._name, Unfit(reason, VERBATIM), len(cut), cut)
+            self._findings.cells(self._name, Unfit(reason, VERBATIM), len(self._cut), self._cut)
 
     def _read(self, cell: object) -> str | None:
         if cell is None or (isinstance(cell, float | Decimal) and Decimal(cell).is_nan()):

@@ -34,10 +34,11 @@ def labelled(cells: Sequence[str], settings: ReadSettings, values: Collection[st
     """The label that makes a summary of a row's filled cells, and whether that is certain. `Total cost, 800` and
     `2026, Total, 800` could be records. `values` are the declared categories."""
     label, *rest = cells
-    if _is_bare(label) or any(label.casefold() == str(own).casefold() for own in settings.total_labels):
+    own = {str(listed).casefold() for listed in settings.total_labels}
+    if _is_bare(label) or label.casefold() in own:
         return label, True
     if later := next((cell for cell in rest if _is_bare(cell) and fold(cell) not in values), None):
-        listed = any(later.casefold() == str(own).casefold() for own in settings.total_labels)
+        listed = later.casefold() in own
         return (later, listed) if listed or not settings.total_labels else None
     if settings.total_labels or not _may_label(label.replace("_", " ")):
         return None
