@@ -36,7 +36,7 @@ test-lengthy: setup ## Run the tests that take ten seconds or more each, among t
 test-integration: setup ## Run the service tests on real PostgreSQL and Redis, with a short fault test
 	scripts/backends
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --integration --durations 15 \
-		tests/integration $(addprefix tests/services/test_,$(addsuffix .py,ledger collection login))
+		tests/integration $(addprefix tests/services/test_,$(addsuffix .py,job_store collection login))
 
 test-slow: setup ## Run studies under prefhe-aes at full security, through a crash: 15 minutes, 10 GB of memory
 	$(BIN)/pytest -s --slow tests/slow

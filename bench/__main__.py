@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 NAMES = (
     "uploads",
@@ -27,7 +28,9 @@ NAMES = (
     "selected",
     "aes",
 )
-"""The quickest first."""
+"""The benchmarks, with the quickest first."""
+
+MODULES = {path.stem: f"bench.{path.parent.name}.{path.stem}" for path in Path(__file__).parent.glob("*/*.py")}
 
 
 def run_all(modules: Sequence[str]) -> list[str]:
@@ -45,7 +48,7 @@ def run_all(modules: Sequence[str]) -> list[str]:
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(NAMES):
         sys.exit(f"There is no benchmark {', '.join(sorted(unknown))}. The choices are {', '.join(NAMES)}.")
-    if failed := run_all([f"bench.{name}" for name in names or NAMES]):
+    if failed := run_all([MODULES[name] for name in names or NAMES]):
         sys.exit(f"These failed, and the tables that they did not reach are as they were: {', '.join(failed)}.")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from cipherpool._internal.stack import Stack
+from cipherpool._internal.local.stack import Stack
 
 NATIVE = Path(__file__).parents[1] / "core/native"
 

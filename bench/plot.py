@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from bench.page import PAGE
+from harness.report import PAGE
 
 
 def lines(file: str, across: str, xs: Sequence[int], panels: Mapping[str, Mapping[str, Sequence[float]]]) -> None:

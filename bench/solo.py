@@ -5,23 +5,25 @@ from collections import defaultdict
 from datetime import datetime, timezone
 from typing import Any
 
-from cipherpool_core.identity import Identity
-from cipherpool_core.plan.circuit import Rows
+from cipherpool_core.crypto.identity import Identity
+from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.protocol import Kind, Per, Release, Step
 from cipherpool_core.runtime.scope import open_scope, sign_study
-from cipherpool_core.runtime.terms import declared_seats
+from cipherpool_core.runtime.terms import declared_servers
 from cipherpool_core.study import Study
 
 
 class Solo:
     def __init__(self, data: dict[str, Any]) -> None:
         study = Study.from_data(data)
-        seats, proposer = declared_seats(study), study.members[0]
-        self._keys = {name: Identity() for name in (*study.members, *(seat.name for seat in seats))}
+        servers, proposer = declared_servers(study), study.members[0]
+        self._keys = {name: Identity() for name in (*study.members, *(server.name for server in servers))}
         cards = [self._keys[name].card(name) for name in study.members]
-        cards += [self._keys[seat.name].card(seat.name, seat.role, f"{seat.name}-operator") for seat in seats]
+        cards += [
+            self._keys[server.name].card(server.name, server.role, f"{server.name}-operator") for server in servers
+        ]
         signed = sign_study(study, cards, proposer, self._keys[proposer])
         self.scope = open_scope(signed, signed.id)
         self.restart()

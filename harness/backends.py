@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import redis
 
 from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.runtime.terms import Seat
+from cipherpool_core.runtime.terms import ServerRef
 from harness.postgres import Postgres
 from harness.programs import find
 
@@ -45,7 +45,7 @@ class Backends:
         self._redis.kill()
         self._redis.wait()
 
-    def settings(self, seat: Seat) -> dict[str, str]:
+    def settings(self, server: ServerRef) -> dict[str, str]:
         """With new, empty databases."""
-        keys = {} if seat.role == GATEWAY else {"key_database": self.postgres.new_database(), "dumps_only": "true"}
+        keys = {} if server.role == GATEWAY else {"key_database": self.postgres.new_database(), "dumps_only": "true"}
         return {"database": self.postgres.new_database(), "redis": f"unix://{self._socket}", **keys}

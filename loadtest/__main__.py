@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from bench import page
-from bench.page import figure
 from cipherpool_core.runtime.protocol import GATEWAY
+from harness import report
+from harness.report import figure
 from loadtest import cluster, loopback, workload
 from loadtest.plan import ON_REQUEST, PLAN_VARIABLE, SCHEMES, USERS, Plan, Step
 from loadtest.site import Site
@@ -93,7 +93,7 @@ def best_steps(steps: Sequence[Step]) -> str:
             rows.append((*key, best.users, f"{best.operations:,}", *figures, errors, _costs(best)))
         else:
             rows.append((*key, "every step failed", *[""] * (len(header) - 3)))
-    return page.markdown(header, rows)
+    return report.markdown(header, rows)
 
 
 def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locustfile.py") -> int:
@@ -108,7 +108,7 @@ def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locu
         status = run_locust(locustfile, make_plan(options, site, Path(folder), results), html)
     table = best_steps([Step.model_validate_json(line) for line in results.read_text().splitlines()])
     if options.region:
-        page.write(options.region, shlex.join(["python", "-m", "loadtest", *(arguments or sys.argv[1:])]), table)
+        report.write(options.region, shlex.join(["python", "-m", "loadtest", *(arguments or sys.argv[1:])]), table)
     else:
         print(table)
     print("CPU is for each operation: the gateway / other servers / PostgreSQL and Redis / the users.")

@@ -12,32 +12,32 @@ import psutil
 
 from cipherpool import Client, Home
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, HOST
-from cipherpool_core.runtime.terms import Seat
+from cipherpool_core.runtime.terms import ServerRef
 from harness.cluster import SERVER_USER, Release, release
 from loadtest import workload
-from loadtest.site import BUDGET, UNLIMITED, Site, seats
+from loadtest.site import BUDGET, UNLIMITED, Site, servers_for
 
 _SMALL = {"resources": {"requests": {"cpu": "10m"}}}
 """So that one small node holds them all."""
 
 
-def _pod_name(seat: Seat) -> str:
-    return "auth" if seat.role == GATEWAY else seat.name
+def _pod_name(server: ServerRef) -> str:
+    return "auth" if server.role == GATEWAY else server.name
 
 
-def _values(seat: Seat, members: Mapping[str, str], heavy: bool) -> dict[str, Any]:
-    own: dict[str, Any] = {"operator": seat.operator or f"{seat.name}-operator", **_SMALL}
-    if seat.role == GATEWAY:
+def _values(server: ServerRef, members: Mapping[str, str], heavy: bool) -> dict[str, Any]:
+    own: dict[str, Any] = {"operator": server.operator or f"{server.name}-operator", **_SMALL}
+    if server.role == GATEWAY:
         return own | {"settings": {name.upper(): value for name, value in UNLIMITED.items()}}
-    if seat.role == HOLDER:
+    if server.role == HOLDER:
         own["custodian"] = members[own["operator"]]
-    if seat.role == HOST:
+    if server.role == HOST:
         own["tablesClaim"] = "tables"
-    if seat.role == "evaluator" and heavy:
+    if server.role == "evaluator" and heavy:
         own["heavy"] = {"replicas": 1, **_SMALL}
-    if seat.name == workload.ENCLAVE:
+    if server.name == workload.ENCLAVE:
         own["settings"] = {"SIMULATE_ENCLAVE": True}
-    return own | {"role": seat.role}
+    return own | {"role": server.role}
 
 
 def _fill_claim(own: Release, client: str, fingerprint: str) -> None:
@@ -70,14 +70,14 @@ def _processes(own: Release, roles: Mapping[str, str]) -> dict[str, list[int]]:
 
 @contextmanager
 def started(folder: Path, scenarios: Collection[str]) -> Iterator[Site]:
-    servers, ca = seats(scenarios), folder / "ca.pem"
+    servers, ca = servers_for(scenarios), folder / "ca.pem"
     members = {name: Home(folder / "members" / name).create_identity() for name in workload.PARTIES}
     with release() as own:
         addresses = own.get("nodes")["items"][0]["status"]["addresses"]
         node = next(x["address"] for x in addresses if x["type"] == "InternalIP")
         if "select" in scenarios:
             _fill_claim(own, workload.PARTIES[0], members[workload.PARTIES[0]])
-        values = {_pod_name(seat): _values(seat, members, "prefhe-aes" in scenarios) for seat in servers}
+        values = {_pod_name(server): _values(server, members, "prefhe-aes" in scenarios) for server in servers}
         own.apply(
             *(f"--set-json=servers.{name}={json.dumps(value)}" for name, value in values.items()),
             f"--set=gateway.serviceType=NodePort,gateway.hosts={{{node}}}",
@@ -104,5 +104,5 @@ def started(folder: Path, scenarios: Collection[str]) -> Iterator[Site]:
             if time.monotonic() > give_up:
                 raise TimeoutError(f"These have not reached the gateway: {', '.join(sorted(absent))}")
             time.sleep(1)
-        roles = {_pod_name(seat): seat.role for seat in servers}
+        roles = {_pod_name(server): server.role for server in servers}
         yield Site(urls, enrol, _processes(own, roles | {"postgres": "postgres", "redis": "redis"}), ca)

@@ -9,22 +9,22 @@ import psutil
 import psycopg
 
 from cipherpool import TableHost
-from cipherpool._internal.stack import Stack
+from cipherpool._internal.local.stack import Stack
 from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.runtime.terms import Seat
+from cipherpool_core.runtime.terms import ServerRef
 from harness.backends import Backends
 from loadtest import workload
-from loadtest.site import BUDGET, UNLIMITED, Site, seats
+from loadtest.site import BUDGET, UNLIMITED, Site, servers_for
 
 
 @contextmanager
 def started(folder: Path, scenarios: Collection[str]) -> Iterator[Site]:
-    def settings(seat: Seat) -> dict[str, object]:
-        if seat.name == workload.ENCLAVE:
+    def settings(server: ServerRef) -> dict[str, object]:
+        if server.name == workload.ENCLAVE:
             return {"simulate_enclave": True}
-        return {**backends.settings(seat), **(UNLIMITED if seat.role == GATEWAY else {})}
+        return {**backends.settings(server), **(UNLIMITED if server.role == GATEWAY else {})}
 
-    with Backends(fsync=True) as backends, Stack(folder, seats(scenarios), settings=settings) as stack:
+    with Backends(fsync=True) as backends, Stack(folder, servers_for(scenarios), settings=settings) as stack:
         stack.connect()
         first = stack.enrol(workload.PARTIES)[workload.PARTIES[0]]
         if "select" in scenarios:
@@ -33,7 +33,7 @@ def started(folder: Path, scenarios: Collection[str]) -> Iterator[Site]:
             host.allow(first.name, first.home.fingerprint, BUDGET, bfv=True)
         processes = defaultdict(list)
         for role in stack.roles.values():
-            processes[role.seat.role].append(role.process.pid)
+            processes[role.server.role].append(role.process.pid)
         with psycopg.connect(backends.postgres.url()) as connection:
             processes["postgres"] = [psutil.Process(connection.info.backend_pid).ppid()]
         processes["redis"] = [backends.redis.info()["process_id"]]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cipherpool import Client
-from cipherpool._internal.stack import every_seat, host_seats
+from cipherpool._internal.local.stack import every_server, host_servers
 from cipherpool_core.runtime.protocol import HOLDER
-from cipherpool_core.runtime.terms import Seat
+from cipherpool_core.runtime.terms import ServerRef
 from loadtest import workload
 
 UNLIMITED = {"rate": 10**6, "bulk_rate": 10**6, "open_studies": 10**6}
@@ -27,10 +27,10 @@ class Site:
     ca: Path | None = None
 
 
-def seats(scenarios: Collection[str]) -> list[Seat]:
+def servers_for(scenarios: Collection[str]) -> list[ServerRef]:
     own = {
-        "secret": [Seat(name, HOLDER, custodian) for name, custodian in workload.HOLDERS.items()],
-        "prefhe-sgx": [Seat(workload.ENCLAVE, "keyserver", workload.ENCLAVE)],
-        "select": host_seats([workload.HOST]),
+        "secret": [ServerRef(name, HOLDER, custodian) for name, custodian in workload.HOLDERS.items()],
+        "prefhe-sgx": [ServerRef(workload.ENCLAVE, "keyserver", workload.ENCLAVE)],
+        "select": host_servers([workload.HOST]),
     }
-    return [*every_seat(), *(seat for scenario in own if scenario in scenarios for seat in own[scenario])]
+    return [*every_server(), *(server for scenario in own if scenario in scenarios for server in own[scenario])]

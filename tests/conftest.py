@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from harness.backends import Backends
 from support import ROWS, write_csv
 
@@ -43,10 +43,10 @@ def settings(backends):
     """Makes the function that gives each role its settings."""
 
     def having(gateway=None, servers=None, **everyone):
-        return lambda seat: {
-            **(backends.settings(seat) if backends else {}),
+        return lambda server: {
+            **(backends.settings(server) if backends else {}),
             **everyone,
-            **((gateway if seat.role == "auth" else servers) or {}),
+            **((gateway if server.role == "auth" else servers) or {}),
         }
 
     return having
@@ -55,7 +55,7 @@ def settings(backends):
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory, settings):
     """Real servers, shared by the tests that do them no harm."""
-    with Stack(tmp_path_factory.mktemp("stack"), every_seat(), settings=settings(gateway={"rate": 5000})) as running:
+    with Stack(tmp_path_factory.mktemp("stack"), every_server(), settings=settings(gateway={"rate": 5000})) as running:
         running.connect()
         yield running
 
@@ -83,4 +83,4 @@ def new_database(backends, tmp_path):
 @pytest.fixture
 def unshrunk(monkeypatch):
     """Shrinking adds noise of its own, which would hide a missing flood."""
-    monkeypatch.setattr("cipherpool_core.bfv.Context.shrink", lambda context, ciphertext: ciphertext)
+    monkeypatch.setattr("cipherpool_core.crypto.bfv.Context.shrink", lambda context, ciphertext: ciphertext)

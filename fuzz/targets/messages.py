@@ -7,14 +7,13 @@ from unittest import mock
 
 import msgpack
 
-from cipherpool_core.identity import Identity
-from cipherpool_core.plan.circuit import Rows
-from cipherpool_core.plan.encode import prepare
-from cipherpool_core.runtime import audit as auditing
+from cipherpool_core.audit import audit_log as auditing
+from cipherpool_core.crypto.identity import Identity
+from cipherpool_core.explain.study import explain
+from cipherpool_core.plan.encode.rows import Rows, prepare
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime import steps as running
 from cipherpool_core.runtime.envelope import Envelope, Parcel
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.scope import SignedStudy, open_scope
 from fuzz.edits import NONE, edited

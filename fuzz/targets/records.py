@@ -5,14 +5,14 @@ from typing import Any
 
 import msgpack
 
-from cipherpool_core.identity import Card
+from cipherpool_core.crypto.identity import Card
+from cipherpool_core.crypto.shamir import Locked
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.record import FORMAT, Record
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.protocol import Kind
 from cipherpool_core.runtime.scope import SignedStudy
-from cipherpool_core.shamir import Locked
 from fuzz.edits import NONE, edited
 from fuzz.target import Target, split
 

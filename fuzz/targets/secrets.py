@@ -2,12 +2,12 @@
 
 import msgpack
 
-from cipherpool_core import codes as coding
-from cipherpool_core import shamir as sharing
+from cipherpool_core.crypto import codes as coding
+from cipherpool_core.crypto import shamir as sharing
+from cipherpool_core.crypto.identity import Identity, fingerprint, fingerprint_bytes, fingerprint_text, verify
+from cipherpool_core.crypto.login import Invite
+from cipherpool_core.crypto.paillier import PublicKey, SecretKey, from_bytes
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.identity import Identity, fingerprint, fingerprint_bytes, fingerprint_text, verify
-from cipherpool_core.login import Invite
-from cipherpool_core.paillier import PublicKey, SecretKey, from_bytes
 from cipherpool_core.runtime.series import SubmissionToken
 from fuzz.edits import NONE, edited
 from fuzz.target import Target, split

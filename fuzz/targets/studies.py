@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from cipherpool_core.plan.encode import prepare
-from cipherpool_core.runtime.explain import explain
+from cipherpool_core.explain.study import explain
+from cipherpool_core.plan.encode.rows import prepare
 from cipherpool_core.runtime.terms import Terms, admit
 from cipherpool_core.study import Study
 from fuzz.edits import NONE, edited

@@ -10,7 +10,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 
-from cipherpool._internal.tables import ReadSettings, read_sample, read_table
+from cipherpool._internal.readers import ReadSettings, read_sample, read_table
 from cipherpool_core.study import Table
 from fuzz.target import Target, split
 

@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 from cipherpool import Home, TableHost
-from cipherpool._internal.selected import picks, pool
-from cipherpool._internal.selected.pool import Pool
+from cipherpool._internal.hosted import picks, pool
+from cipherpool._internal.hosted.pool import Pool
 from cipherpool.errors import DataError, InputError
-from cipherpool_core.hosted import Folder
-from cipherpool_core.runtime.shelf import NULL
+from cipherpool_core.subjects.hosted.facts import NULL
+from cipherpool_core.subjects.hosted.folder import Folder
 
 
 def read(tmp_path, content, by_id=False, weighted=False):
@@ -105,7 +105,7 @@ def test_a_table_is_stored_exactly_or_not_at_all(tmp_path):
 CRASH = """
 import os, sys
 from cipherpool import Home
-from cipherpool._internal.selected.pool import Pool
+from cipherpool._internal.hosted.pool import Pool
 os.write(1, Pool(Home(sys.argv[1]), Home(sys.argv[1]).unlock(), 2048).take(3))
 os.kill(os.getpid(), 9)
 """

@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from cipherpool._internal.home import Home
-from cipherpool._internal.recurring import check_round, drop_spent_key
-from cipherpool_core import bfv, deep_bfv
+from cipherpool._internal.home.folder import Home
+from cipherpool._internal.studies.recurring import check_round, drop_spent_key
+from cipherpool_core.crypto import bfv, deep_bfv
 from cipherpool_core.errors import ForbiddenError, InputError, StateError, StudyError, VerificationError
+from cipherpool_core.explain.study import explain
 from cipherpool_core.protocols.prefhe_aes import messages
 from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Grid
 from cipherpool_core.protocols.prefhe_aes.encoding import LastRound
 from cipherpool_core.runtime import lifecycle
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.protocol import Status
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.runtime.terms import admit
@@ -42,7 +42,9 @@ def nine_rounds(circuit, enrolled, counters, run=1):
     """The state, and the last round's key."""
 
     def key(round):
-        return circuit.round_key(round, [(seat, x[round // circuit.grid.blocks]) for seat, x in enrolled.items()], run)
+        return circuit.round_key(
+            round, [(server, x[round // circuit.grid.blocks]) for server, x in enrolled.items()], run
+        )
 
     state = circuit.begin(key(0), counters)
     for round in range(1, 10):
@@ -51,15 +53,15 @@ def nine_rounds(circuit, enrolled, counters, run=1):
 
 
 def check_vectors(circuit, encrypt, decrypt):
-    grid, seats = circuit.grid, {0: FIPS, circuit.grid.blocks - 1: NIST}
+    grid, servers = circuit.grid, {0: FIPS, circuit.grid.blocks - 1: NIST}
     counters = np.zeros((grid.blocks, 16), np.int64)
-    counters[list(seats)] = [list(vector[1]) for vector in seats.values()]
-    enrolled = {seat: list(map(encrypt, grid.enrolment(vector[0], seat))) for seat, vector in seats.items()}
+    counters[list(servers)] = [list(vector[1]) for vector in servers.values()]
+    enrolled = {server: list(map(encrypt, grid.enrolment(vector[0], server))) for server, vector in servers.items()}
     result = circuit.last_round(*nine_rounds(circuit, enrolled, counters), np.ones((grid.blocks, 8, 16), np.int64))
     signs = np.zeros(grid.blocks * 128 + 1, np.int64)
     np.add.at(signs, grid.of_bits(np.arange(grid.blocks * 128).reshape(-1, 8, 16), -1), decrypt(result))
-    for seat, (_, _, ciphertext, plaintext) in seats.items():
-        own = signs[:-1].reshape(-1, 8, 16)[seat] % grid.prime
+    for server, (_, _, ciphertext, plaintext) in servers.items():
+        own = signs[:-1].reshape(-1, 8, 16)[server] % grid.prime
         assert set(own.ravel()) == {1, grid.prime - 1}
         stream = np.packbits(own != 1, axis=0, bitorder="little")[0]
         assert bytes(stream ^ np.frombuffer(ciphertext, np.uint8)) == plaintext
@@ -107,7 +109,7 @@ def in_the_clear(data, tables):
     """A whole study's encoding and circuit, with OpenSSL's AES."""
     terms = admit(Study.from_data({**data, "protocol": "prefhe-aes"}))
     encoding, draw = terms.parameters.encoding, random.Random(0)
-    seating, circuit = encoding.seating, Circuit(Clear(encoding.grid), encoding.grid)
+    packing, circuit = encoding.packing, Circuit(Clear(encoding.grid), encoding.grid)
     keys, sent, counters = {}, {}, {}
     for party, rows in tables.items():
         keys[party], nonce = draw.randbytes(16), draw.randbytes(12)
@@ -117,13 +119,13 @@ def in_the_clear(data, tables):
     ends = [
         nine_rounds(
             circuit,
-            {run.seats[-1]: encoding.grid.enrolment(keys[run.party], seating.last_seat(run.party)) for run in runs},
-            seating.arrange(batch, counters, 0),
-            seating.run,
+            {run.servers[-1]: encoding.grid.enrolment(keys[run.party], packing.last_seat(run.party)) for run in runs},
+            packing.arrange(batch, counters, 0),
+            packing.run,
         )
-        for batch, runs in enumerate(seating.batches)
+        for batch, runs in enumerate(packing.batches)
     ]
-    pages, addends = encoding.evaluate(LastRound(circuit, seating, *zip(*ends, strict=True)), sent)
+    pages, addends = encoding.evaluate(LastRound(circuit, packing, *zip(*ends, strict=True)), sent)
     mask = np.pad(-addends, (0, encoding.sums - len(addends)))
     return terms.decode(encoding.unmask(encoding.add_up(pages), mask)).rows, encoding
 
@@ -134,7 +136,7 @@ def test_wide_sums_over_several_blocks_and_batches():
     query = "SELECT g, COUNT(*), SUM(x), VAR_POP(x), BOOL_OR(x = 9) FROM t GROUP BY g ORDER BY g"
     tables = {party: [{"g": g, "x": x} for g, x in own] for party, own in rows.items()}
     found, encoding = in_the_clear(study(tables={"t": {"max_rows": 3, "columns": columns}}, query=query), tables)
-    assert (len(encoding.seating.batches), encoding.seating.run > 1) == (2, True)
+    assert (len(encoding.packing.batches), encoding.packing.run > 1) == (2, True)
     assert [row[:3] for row in found] == list(expected(rows))
     assert [row[3:] for row in found] == [(Fraction(3 * (2**125 + 1) - 1, 9), False), (4, True)]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from cipherpool_core.api.pccs import Verifier, fetch_collateral
-from cipherpool_core.attestation import Collateral, Policy, verify_quote
+from cipherpool_core.crypto.attestation import Collateral, Policy, verify_quote
 from cipherpool_core.errors import StudyFailedError, TrustError, UnavailableError, VerificationError
 from cipherpool_keyserver.enclave import Quoter
 from support import shared

@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 import pytest
 
-from cipherpool_core import bfv
+from cipherpool_core.crypto import bfv
+from cipherpool_core.crypto.lanes import CHECKS
 from cipherpool_core.errors import DataError, StudyError, VerificationError
-from cipherpool_core.lanes import CHECKS
-from cipherpool_core.plan.circuit import Rows
+from cipherpool_core.explain.study import explain
+from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.protocols.prefhe import messages as kinds
 from cipherpool_core.protocols.prefhe.messages import SecretKeys, layout_of
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.protocol import RECIPIENT
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study

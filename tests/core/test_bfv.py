@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 
-from cipherpool_core import bfv
+from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.plan.stored import MAX_DEGREE, MAX_TERMS
-from cipherpool_core.protocols.outsourced.evaluator import compute
-from cipherpool_core.protocols.outsourced.messages import MAX_WIRES, Query
-from cipherpool_core.protocols.outsourced.storage import MAX_PAGES
+from cipherpool_core.plan.lower.stored import MAX_DEGREE, MAX_TERMS
 from cipherpool_core.study.model import MAX_MEMBERS
+from cipherpool_core.subjects.table.evaluator import compute
+from cipherpool_core.subjects.table.messages import MAX_WIRES, Query
+from cipherpool_core.subjects.table.storage import MAX_PAGES
 from support.noise import doubled, spare_bits
 
 

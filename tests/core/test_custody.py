@@ -4,22 +4,22 @@ import time
 
 import pytest
 
-from cipherpool_core import shamir
+from cipherpool_core.crypto import shamir
+from cipherpool_core.crypto.shamir import Share
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, StateError, StudyError, VerificationError
+from cipherpool_core.explain.study import explain
 from cipherpool_core.protocols.prefhe import custody
 from cipherpool_core.protocols.prefhe.messages import MASKED_TOTALS
-from cipherpool_core.protocols.secret import messages as kinds
-from cipherpool_core.protocols.secret import owner
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.enclave import Evidence
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.protocol import Status
 from cipherpool_core.runtime.scope import open_scope, sign_study
 from cipherpool_core.runtime.terms import admit
-from cipherpool_core.shamir import Share
 from cipherpool_core.study import Study
-from cipherpool_service.database import MEMORY, Database
-from cipherpool_service.ledger import Ledger
+from cipherpool_core.subjects.secret import messages as kinds
+from cipherpool_core.subjects.secret import owner
+from cipherpool_service.jobs.store import JobStore
+from cipherpool_service.storage.database import MEMORY, Database
 from plan.pooling import prepared
 from support import ROWS, expected, study
 from support.play import Play
@@ -134,17 +134,17 @@ def test_a_refresh_names_an_old_holder_that_deals_wrongly():
 def test_a_holder_keeps_its_share_when_the_gateways_log_forks():
     play = dealt()
     play.serve()
-    ledger = play.ledgers["ethics"]
+    store = play.stores["ethics"]
     for _ in range(2):
-        ledger.fail(play.scope.id, "forked")
-        ledger.sweep(time.time())
-        assert ledger.tip(play.scope.id)[0] == 0
+        store.fail(play.scope.id, "forked")
+        store.sweep(time.time())
+        assert store.tip(play.scope.id)[0] == 0
     other = Play(SECRET | {"custody": CUSTODY})
     other.keys, other.scope = play.keys, play.scope
     other.say("auth", lifecycle.FAILURE)
     with pytest.raises(VerificationError, match="not the one that it gave before"):
-        ledger.receive(play.scope.id, None, other.log)
-    Ledger(Database(MEMORY), play.keyrings["ethics"], play.keys["ethics"], "ethics").sweep(time.time() + 10**9)
+        store.receive(play.scope.id, None, other.log)
+    JobStore(Database(MEMORY), play.keyrings["ethics"], play.keys["ethics"], "ethics").sweep(time.time() + 10**9)
     play.bodies |= {m.envelope.id: b"" for m in play.log if m.envelope.kind == kinds.DEALT.name}
     ask(play, "heir", "ethics", "legal")
     assert play.read(kinds.SHARING).commitments.fits(play.read(kinds.ANSWER, "heir", "ethics").share)

@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 
 from cipherpool_core._native import ElGamal
-from cipherpool_core.plan.circuit import Bounds
+from cipherpool_core.bounds import Bounds
 from cipherpool_core.protocols.unlynx.limbs import Limbs
 
 GROUPS = pytest.mark.parametrize("pairing", [False, True], ids=["ristretto255", "bls12-381"])

@@ -2,21 +2,21 @@
 
 import pytest
 
-from cipherpool._internal.attesting import pinning
-from cipherpool._internal.home import Home
+from cipherpool._internal.connection.attesting import pinning
+from cipherpool._internal.home.folder import Home
+from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import StudyError, StudyFailedError, TrustError, VerificationError
-from cipherpool_core.identity import Identity
+from cipherpool_core.explain.study import explain
 from cipherpool_core.protocols.prefhe import custody, messages
 from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.enclave import Channel, Evidence, Platform
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.lifecycle import ATTESTATION
 from cipherpool_core.runtime.protocol import Status
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
-from cipherpool_service.database import MEMORY, Database
-from cipherpool_service.keyring import Keyring
-from cipherpool_service.ledger import Ledger
+from cipherpool_service.jobs.store import JobStore
+from cipherpool_service.storage.database import MEMORY, Database
+from cipherpool_service.storage.keyring import Keyring
 from plan.pooling import prepared
 from support import ROWS, expected, study
 from support.dcap import MEASUREMENT, Dcap
@@ -36,7 +36,7 @@ def sgx(**changes):
 def boot(play, **quoting):
     """A new enclave, with nothing in its memory."""
     keys = play.keyrings["keyserver"] = Keyring(MEMORY, play.keys["keyserver"])
-    play.ledgers["keyserver"] = Ledger(Database(MEMORY), keys, play.keys["keyserver"], "keyserver")
+    play.stores["keyserver"] = JobStore(Database(MEMORY), keys, play.keys["keyserver"], "keyserver")
     play.equipment["keyserver"] = {"platform": Platform(lambda policy, data: DCAP.quote(data, **quoting))}
 
 
@@ -196,7 +196,7 @@ def test_under_custody_a_study_outlives_its_enclave_and_is_released_once():
     clear(play, "h3")
     boot(play)
     for holder in CUSTODY["holders"]:  # Even holders whose databases are rolled back too.
-        play.ledgers[holder] = Ledger(Database(MEMORY), play.keyrings[holder], play.keys[holder], holder)
+        play.stores[holder] = JobStore(Database(MEMORY), play.keyrings[holder], play.keys[holder], holder)
     for holder in ("h1", "h2"):
         with pytest.raises(StudyFailedError, match="finished with the study before"):
             play.work(holder)

@@ -2,9 +2,9 @@ import msgpack
 import pytest
 
 from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.crypto.identity import Card, Identity, fingerprint_bytes
+from cipherpool_core.crypto.login import Invite
 from cipherpool_core.errors import InputError, VerificationError
-from cipherpool_core.identity import Card, Identity, fingerprint_bytes
-from cipherpool_core.login import Invite
 
 ME = Identity()
 CARD = ME.card("keyserver", "keyserver", "notary")

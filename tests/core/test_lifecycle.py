@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
+from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import ForbiddenError, LimitError, StateError, StudyError, VerificationError
-from cipherpool_core.identity import Identity
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.lifecycle import APPROVAL, CANCEL, CLOSE, DEADLINE, WITHDRAWAL
 from cipherpool_core.runtime.protocol import Status

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.plan import budget
-from cipherpool_core.plan.circuit import DROPPED, Row, Rows
-from cipherpool_core.plan.intervals import half_width
+from cipherpool_core.plan.decode.intervals import half_width
+from cipherpool_core.plan.encode.rows import Rows
+from cipherpool_core.plan.model import budget
+from cipherpool_core.plan.model.circuit import DROPPED, Row
 from cipherpool_core.protocols.prefhe.messages import SecretKeys
 from cipherpool_core.protocols.unlynx import messages as unlynx
 from cipherpool_core.runtime import steps

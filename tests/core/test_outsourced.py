@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from cipherpool_core.errors import ForbiddenError, StudyError, VerificationError
-from cipherpool_core.plan.circuit import Rows
-from cipherpool_core.plan.stored import Wire
-from cipherpool_core.protocols.outsourced import messages as kinds
-from cipherpool_core.protocols.outsourced.admission import formulate
-from cipherpool_core.protocols.outsourced.inquiry import Inquiry
-from cipherpool_core.protocols.outsourced.storage import PAGE_ROWS, Page, Segment, checks
+from cipherpool_core.explain.study import explain
+from cipherpool_core.plan.encode.rows import Rows
+from cipherpool_core.plan.lower.stored import Wire
 from cipherpool_core.runtime import lifecycle
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
+from cipherpool_core.subjects.table import messages as kinds
+from cipherpool_core.subjects.table.admission import formulate
+from cipherpool_core.subjects.table.inquiry import Inquiry
+from cipherpool_core.subjects.table.storage import PAGE_ROWS, Page, Segment, checks
 from oracle import cases
 from oracle.products import stored_case
 from plan.pooling import batches
@@ -47,13 +47,13 @@ def ask(play, change=lambda query: query):
     """The evaluator works on `change(query)`."""
     storage, asked, owner = play.scope.parameters, formulate(play.scope), play.scope.proposer
     inquiry = Inquiry(storage, asked, latest(play, kinds.CONTENTS), latest(play, kinds.TABLE_KEY).load(storage))
-    for errand in inquiry.errands:
+    for chunk in inquiry.chunks:
         answers = []
-        for query in errand.queries:
+        for query in chunk.queries:
             play.post(*play.parcels(owner, kinds.QUERY(change(query), part=play.next_batch(owner)))[0])
             play.serve()
             answers.append(latest(play, kinds.ANSWER))
-        inquiry.take(errand, answers)
+        inquiry.take(chunk, answers)
     return asked.plan.decode(inquiry.totals())
 
 

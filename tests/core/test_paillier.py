@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from phe import paillier as phe
 
+from cipherpool_core.crypto.paillier import PublicKey, SecretKey, from_bytes
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.paillier import PublicKey, SecretKey, from_bytes
 
 EXTREMES = [0, 1, -1, 2**31 - 1, 1 - 2**31]
 

@@ -16,14 +16,14 @@ from cipherpool_core.errors import (
     StudyFailedError,
     VerificationError,
 )
-from cipherpool_core.plan.circuit import Row, Rows
-from cipherpool_core.plan.encode import prepare
+from cipherpool_core.explain.study import explain
+from cipherpool_core.plan.encode.rows import Rows, prepare
+from cipherpool_core.plan.model.circuit import Row
 from cipherpool_core.protocols.prio import client
 from cipherpool_core.protocols.prio import messages as prio
 from cipherpool_core.protocols.prio.messages import pack_elements, unpack_elements
 from cipherpool_core.protocols.prio.validity import Range
 from cipherpool_core.runtime import lifecycle
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.lifecycle import WINDOW, Note
 from cipherpool_core.runtime.series import Shares, deal
 from cipherpool_core.runtime.steps import Unit
@@ -171,12 +171,12 @@ def test_a_square_that_is_itself_a_factor_is_tied_to_its_root():
 
 
 def test_batches_are_added_up_a_page_at_a_time(monkeypatch):
-    monkeypatch.setattr("cipherpool_service.ledger.PAGE_BYTES", 700)
+    monkeypatch.setattr("cipherpool_service.jobs.store.PAGE_BYTES", 700)
     play = started()
     for _ in range(7):
         send(play, dealt(play, [report(play)]))
     assert outcome(play)[0][0][:3] == ("a", 9, 63)
-    with play.ledgers["aggregator-1"]._database.read() as connection:
+    with play.stores["aggregator-1"]._database.read() as connection:
         assert connection.exec_driver_sql("SELECT fence FROM jobs WHERE step = 'tally'").scalar() > 3
 
 
@@ -291,10 +291,8 @@ class TestWindows:
     def test_a_restored_aggregator_does_not_release_a_window_again(self, play):
         """In league with the gateway, which would deal the same reports but one."""
         reports, before = [report(play) for _ in range(3)], (list(play.log), play.progress)
-        backups = {name: sqlite3.connect(":memory:") for name in play.ledgers}
-        live = {
-            name: ledger._database.engine.raw_connection().driver_connection for name, ledger in play.ledgers.items()
-        }
+        backups = {name: sqlite3.connect(":memory:") for name in play.stores}
+        live = {name: store._database.engine.raw_connection().driver_connection for name, store in play.stores.items()}
         for name in live:
             live[name].backup(backups[name])
         self.window(play, 5, reports)

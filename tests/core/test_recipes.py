@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from cipherpool_core.errors import StudyError
-from cipherpool_core.plan import aggregates, syntax
+from cipherpool_core.explain.study import explain
 from cipherpool_core.plan.compiler import compile_plan
+from cipherpool_core.plan.expr import aggregates
+from cipherpool_core.plan.sql import syntax
 from cipherpool_core.protocols import PROTOCOLS
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.study import Study
 from plan.pooling import totals
 from support import ROWS, study

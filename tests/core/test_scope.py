@@ -8,12 +8,13 @@ from fractions import Fraction
 
 import pytest
 
-from cipherpool._internal.holdups import spare_holders
-from cipherpool._internal.offline import read_rows
-from cipherpool_core import bfv
+from cipherpool._internal.connection.holdups import spare_holders
+from cipherpool._internal.studies.offline import read_rows
 from cipherpool_core.api.messages import Standing
+from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import ParkedError, StudyError
-from cipherpool_core.plan import budget, compiler, serial
+from cipherpool_core.plan import compiler, serial
+from cipherpool_core.plan.model import budget
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.protocols.prio import admission as prio
 from cipherpool_core.protocols.unlynx import admission as unlynx
@@ -41,7 +42,7 @@ def encoded(content):
 
 def with_plan(play, text):
     """A cheating proposer stores another plan than its query's, with the digest that goes with that."""
-    digest = Terms(play.scope.study, play.scope.protocol, play.scope.seats, zlib.compress(text)).digest
+    digest = Terms(play.scope.study, play.scope.protocol, play.scope.servers, zlib.compress(text)).digest
     return reopened(play, compiled=encoded(zlib.compress(text)), terms=encoded(digest))
 
 

@@ -7,24 +7,24 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from cipherpool_core import bfv
+from cipherpool_core.crypto import bfv
+from cipherpool_core.crypto.paillier import SecretKey, from_bytes
 from cipherpool_core.errors import ForbiddenError, LimitError, StudyError, VerificationError
-from cipherpool_core.paillier import SecretKey, from_bytes
-from cipherpool_core.protocols.select import client
-from cipherpool_core.protocols.select.messages import CHUNK, KEY, REPLY, Chunk, Key, work_of
-from cipherpool_core.protocols.select.query import MAX_WEIGHT, NEEDS, SUM, Work
-from cipherpool_core.protocols.select.schemes import TARGET, scheme_of
-from cipherpool_core.runtime.shelf import MAX_ROWS, NULL
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
-from cipherpool_service import ledger
+from cipherpool_core.subjects.hosted import client
+from cipherpool_core.subjects.hosted.facts import MAX_ROWS, NULL
+from cipherpool_core.subjects.hosted.messages import CHUNK, KEY, REPLY, Chunk, Key, work_of
+from cipherpool_core.subjects.hosted.query import MAX_WEIGHT, NEEDS, SUM, Work
+from cipherpool_core.subjects.hosted.schemes import TARGET, scheme_of
+from cipherpool_service.jobs import store
 from support.noise import doubled, spare_bits
 from support.play import Play
 
 SECRETS = [SecretKey.generate(2048) for _ in range(2)]
 
 
-class Shelf:
+class TableReader:
     def __init__(self, tables):
         self._tables = tables
 
@@ -48,7 +48,7 @@ class Query(Play):
         super().__init__(charter(tables, clients, **changes))
         self.work_, rows = work_of(self.scope), sorted(weights)
         self.selection = client.Selection(np.array(rows, np.int64), np.array([weights[x] for x in rows], np.int64))
-        self.equipment |= {host: {"shelf": Shelf(tables)} for host in self.work_.hosts}
+        self.equipment |= {host: {"shelf": TableReader(tables)} for host in self.work_.hosts}
         self.own = {
             name: client.BfvKeys(self.work_) if changes.get("scheme") == "bfv" else client.PaillierKeys(key, key.noises)
             for name, key in zip(self.work_.clients, SECRETS * 2, strict=False)
@@ -99,7 +99,7 @@ def test_random_queries_agree_with_plain_sums(seed, scheme, monkeypatch):
     draw = random.Random(seed)
     if scheme == "paillier":
         monkeypatch.setattr(Work, "chunk_rows", 5)
-        monkeypatch.setattr(ledger, "PAGE_BYTES", 4000)
+        monkeypatch.setattr(store, "PAGE_BYTES", 4000)
     tables = [table() for _ in range(1 + seed % 3)]
     rows = range(sum(len(codes) for *_, codes in tables))
     picked = draw.sample(rows, draw.randint(bool(seed), len(rows)) if seed else 0)

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from cipherpool_core import codes, shamir
 from cipherpool_core._native import Shamir
+from cipherpool_core.crypto import codes, shamir
+from cipherpool_core.crypto.shamir import Commitments, Locked, Share
 from cipherpool_core.errors import InputError, VerificationError
-from cipherpool_core.shamir import Commitments, Locked, Share
 
 ORDER = 2**252 + 27742317777372353535851937790883648493
 

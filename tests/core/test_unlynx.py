@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from cipherpool_core.crypto.identity import digest
 from cipherpool_core.errors import (
     DataError,
     ForbiddenError,
@@ -13,13 +14,12 @@ from cipherpool_core.errors import (
     StudyFailedError,
     VerificationError,
 )
-from cipherpool_core.identity import digest
-from cipherpool_core.plan.circuit import Rows
+from cipherpool_core.explain.study import explain
+from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.protocols.unlynx import messages as kinds
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import Field
 from cipherpool_core.runtime import lifecycle
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.lifecycle import CONSENT, QUESTION, Question
 from cipherpool_core.runtime.steps import Unit
 from cipherpool_core.runtime.terms import admit
@@ -230,7 +230,7 @@ def test_other_lies_of_an_aggregator_are_named(lie):
 def test_an_aggregator_that_lets_a_bad_value_in_is_stopped_unless_it_is_trusted(verifiers, monkeypatch):
     play, is_proven = Play(totals(verifiers=verifiers)), Board.is_proven
     play.cheat("south", kinds.UPLOAD, inflated(play))
-    monkeypatch.setattr(Board, "is_proven", lambda board, x: board.turn.me == "aggregator-2" or is_proven(board, x))
+    monkeypatch.setattr(Board, "is_proven", lambda board, x: board.ctx.me == "aggregator-2" or is_proven(board, x))
     with pytest.raises(VerificationError, match="let in south" if verifiers == "all" else "outside the study's bounds"):
         play.pool(VECTORS)
     assert str(play.verified().findings[0]) == "aggregator-2 cheated: it let in south, whose proof fails."

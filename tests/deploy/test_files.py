@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from cipherpool._internal.stack import every_seat
-from cipherpool_service.peers import Peers
+from cipherpool._internal.local.stack import every_server
+from cipherpool_service.security.peers import Peers
 from deploy import chart_docs
 from support import COMMAND
 
@@ -20,7 +20,7 @@ def test_the_charts_generated_files_are_current():
 
 
 def test_the_chart_and_the_compose_file_have_every_server():
-    names = {seat.name for seat in every_seat()}
+    names = {server.name for server in every_server()}
     assert set(YAML().load(chart_docs.CHART / "values.yaml")["servers"]) == names
     assert set(YAML().load(COMPOSE / "compose.yaml")["services"]) == {"init", *names}
 
@@ -29,6 +29,6 @@ def test_the_chart_and_the_compose_file_have_every_server():
 def test_the_compose_files_first_step_makes_the_servers_peers(tmp_path):
     path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(["sh", COMPOSE / "init.sh", tmp_path], env={"PATH": path}, check=True, capture_output=True)
-    others = {seat.name for seat in every_seat()} - {"auth"}
+    others = {server.name for server in every_server()} - {"auth"}
     assert set(Peers(tmp_path / "auth/server/peers").all()) == others
     assert all(set(Peers(tmp_path / name / "server/peers").all()) == {"auth"} for name in others)

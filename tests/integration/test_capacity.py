@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from cipherpool import Client
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.over_grpc import SERVICE
@@ -21,7 +21,7 @@ CAPS = {"connections": 40, "waiting_calls": 12, "rate": 5000}
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory, settings):
-    with Stack(tmp_path_factory.mktemp("own"), every_seat(), settings=settings(gateway=CAPS)) as stack:
+    with Stack(tmp_path_factory.mktemp("own"), every_server(), settings=settings(gateway=CAPS)) as stack:
         stack.connect()
         stack.members = stack.enrol(list(ROWS))
         yield stack

@@ -17,11 +17,11 @@ import psutil
 import pytest
 
 from cipherpool import Client, Device, HostedTables, Secrets, Status, TableHost, Tables, load_study
-from cipherpool._internal.stack import holder_seats, host_seats
+from cipherpool._internal.local.stack import holder_servers, host_servers
 from cipherpool.errors import CipherpoolError
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.protocol import Per
-from cipherpool_core.runtime.terms import Seat, admit
+from cipherpool_core.runtime.terms import ServerRef, admit
 from cipherpool_core.study import Study
 from harness.deployment import Deployment, revive
 from support import expected, study, wait_for
@@ -33,7 +33,7 @@ HOLDERS = ["h1", "h2", "h3"]
 HOSTS = ["t1", "t2"]
 CUSTODY = {"custody": {"holders": HOLDERS, "threshold": 2}}
 
-ENCLAVE = Seat("enclave", "keyserver", "enclave")
+ENCLAVE = ServerRef("enclave", "keyserver", "enclave")
 KEYSERVER = {"servers": {"keyserver": {"operator": "keyserver-operator"}}}
 
 KEY = {"id": {"type": "key"}}
@@ -82,7 +82,7 @@ VARIANTS = {
 
 def durable(terms):
     """Killing an enclave fails its study, as test_sgx.py shows."""
-    return [seat for seat in terms.seats if not (terms.enclave and terms.enclave.server == seat.name)]
+    return [server for server in terms.servers if not (terms.enclave and terms.enclave.server == server.name)]
 
 
 def moments(data):
@@ -90,9 +90,9 @@ def moments(data):
     terms = admit(Study.from_data(data))
     steps = [step for step in terms.protocol.steps if step.used(terms) and step.parts(terms)]
     found = [
-        (seat.name, event, step.name)
-        for seat, step, event in itertools.product(durable(terms), steps, ("step started", "step done"))
-        if step.role == seat.role and seat.name != HOLDERS[-1]  # Its custodian never answers.
+        (server.name, event, step.name)
+        for server, step, event in itertools.product(durable(terms), steps, ("step started", "step done"))
+        if step.role == server.role and server.name != HOLDERS[-1]  # Its custodian never answers.
     ]
     never = NEVER_SENT ^ {"close", "contribution"} if terms.series else NEVER_SENT
     never = never - {"close"} if terms.takes_questions else never
@@ -119,8 +119,8 @@ def rounds(draw, killed, per_study):
             for plan in plans[name]:
                 others = draw.sample([moment for moment in every if moment not in plan], min(2, per_study))
                 plan.update(zip(others, map(draw.choice, draw.sample(OTHER_FAULTS, 2)), strict=False))
-        for turn in itertools.zip_longest(*plans.values()):
-            yield from ((name, plan) for name, plan in zip(plans, turn, strict=True) if plan)
+        for ctx in itertools.zip_longest(*plans.values()):
+            yield from ((name, plan) for name, plan in zip(plans, ctx, strict=True) if plan)
 
 
 class Gremlin:
@@ -140,7 +140,7 @@ class Gremlin:
             for key, file in logs.items():
                 *lines, unfinished[key] = (unfinished[key] + file.read()).split("\n")
                 for entry in map(json.loads, lines):
-                    moment = (self.stack.roles[key].seat.name, entry["event"], entry.get("step") or entry.get("kind"))
+                    moment = (self.stack.roles[key].server.name, entry["event"], entry.get("step") or entry.get("kind"))
                     if entry.get("scope") == self.study_id and moment in self.plan:
                         self.pending.append(self.pool.submit(self.strike, self.plan[moment], key))
                         self.struck.append((self.plan.pop(moment), moment))
@@ -292,22 +292,24 @@ def play(stack, clients, study_id, rows, draw):
 def check_released_once(stack, client, study_id, data):
     assert client.show(study_id).status is Status.RELEASED
     terms = admit(Study.from_data(data))
-    for seat in durable(terms)[1:]:
-        releasing = {s.name for s in terms.protocol.steps if s.role == seat.role and s.releases and s.used(terms)}
-        assert sql(stack, seat.name, "SELECT releases FROM scopes WHERE id = :id", id=study_id) == [(len(releasing),)]
-        logged = (entry for role in stack.roles.values() if role.seat.name == seat.name for entry in entries(role))
+    for server in durable(terms)[1:]:
+        releasing = {s.name for s in terms.protocol.steps if s.role == server.role and s.releases and s.used(terms)}
+        assert sql(stack, server.name, "SELECT releases FROM scopes WHERE id = :id", id=study_id) == [(len(releasing),)]
+        logged = (entry for role in stack.roles.values() if role.server.name == server.name for entry in entries(role))
         done = Counter(e["step"] for e in logged if (e["event"], e.get("scope")) == ("step done", study_id))
         assert all(done[step] <= 1 for step in releasing)
-        keys = keyring(stack, seat.name)
-        wait_for(lambda: keys.key(study_id) is None, 60 * (seat.name in HOLDERS))  # noqa: B023
+        keys = keyring(stack, server.name)
+        wait_for(lambda: keys.key(study_id) is None, 60 * (server.name in HOLDERS))  # noqa: B023
 
 
 @pytest.fixture
 def stack(tmp_path, settings):
-    def own(seat):
-        return {"simulate_enclave": True} if seat == ENCLAVE else settings(servers={"lease_seconds": 3})(seat)
+    def own(server):
+        return {"simulate_enclave": True} if server == ENCLAVE else settings(servers={"lease_seconds": 3})(server)
 
-    with Deployment(tmp_path, own, replicas=2, more=[*holder_seats(HOLDERS), *host_seats(HOSTS), ENCLAVE]) as running:
+    with Deployment(
+        tmp_path, own, replicas=2, more=[*holder_servers(HOLDERS), *host_servers(HOSTS), ENCLAVE]
+    ) as running:
         running.connect()
         yield running
 

@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from cipherpool import TableHost
-from cipherpool._internal.stack import Stack, every_seat, holder_seats, host_seats
+from cipherpool._internal.local.stack import Stack, every_server, holder_servers, host_servers
 from cipherpool_core.release import RELEASE
 from support import COMMAND, ROWS, study, write_csv
 from support.inside import down
@@ -77,8 +77,8 @@ class Console:
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    seats = [*(x for x in every_seat() if x.role != "aggregator"), *holder_seats(["h1"]), *host_seats(["bank"])]
-    with Stack(tmp_path_factory.mktemp("console"), seats) as running:
+    servers = [*(x for x in every_server() if x.role != "aggregator"), *holder_servers(["h1"]), *host_servers(["bank"])]
+    with Stack(tmp_path_factory.mktemp("console"), servers) as running:
         running.connect()
         yield running
 

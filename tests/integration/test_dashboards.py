@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 
 from cipherpool import Device
 from cipherpool.errors import NotFoundError, StudyFailedError
-from cipherpool_service import pki
+from cipherpool_service.security import pki
 from harness.deployment import Deployment, revive
 from harness.programs import find
 from support import ROWS, expected, open_collection, pool, study, wait_for, write_csv
@@ -99,8 +99,8 @@ def filled(query, variables):
 def scraping(stack, folder):
     jobs = []
     for pod, role in stack.roles.items():
-        (root := folder / f"{pod}.pem").write_text(stack.credentials(role.seat.name).root_certificate)
-        labels = {"namespace": NAMESPACE, "server": role.seat.name, "pod": pod}
+        (root := folder / f"{pod}.pem").write_text(stack.credentials(role.server.name).root_certificate)
+        labels = {"namespace": NAMESPACE, "server": role.server.name, "pod": pod}
         target = {"targets": [role.facts["monitor"].removeprefix("https://")], "labels": labels}
         jobs.append(
             {"job_name": pod, "scheme": "https", "tls_config": {"ca_file": str(root)}, "static_configs": [target]}

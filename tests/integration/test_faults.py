@@ -8,20 +8,22 @@ import psutil
 import pytest
 
 from cipherpool import Device, Status
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import StateError, StudyFailedError, VerificationError
 from cipherpool_core.api.messages import SubmitRequest
 from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, SecretKeys
 from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_service.keyring import unwrap
+from cipherpool_service.storage.keyring import unwrap
 from support import ROWS, expected, open_collection, study, wait_for, write_csv
 from support.inside import back_up, down, entries, everything, identity, keyring, restore, sql
 
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory, settings):
-    with Stack(tmp_path_factory.mktemp("own"), every_seat(), settings=settings(servers={"lease_seconds": 2})) as stack:
+    with Stack(
+        tmp_path_factory.mktemp("own"), every_server(), settings=settings(servers={"lease_seconds": 2})
+    ) as stack:
         stack.connect()
         stack.members = stack.enrol(list(ROWS))
         yield stack

@@ -10,7 +10,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import InputError, VerificationError
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -24,10 +24,10 @@ from support.inside import entries
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory, settings):
-    with Stack(tmp_path_factory.mktemp("own"), every_seat(), settings=settings(gateway={"rate": 10_000})) as stack:
+    with Stack(tmp_path_factory.mktemp("own"), every_server(), settings=settings(gateway={"rate": 10_000})) as stack:
         stack.connect()
         for role in stack.servers:
-            stack.admin.home.trust(role.seat.name, role.facts["fingerprint"])
+            stack.admin.home.trust(role.server.name, role.facts["fingerprint"])
         stack.study_id, stack.token = open_collection(stack.admin)
         yield stack
         assert stack.admin.status().version

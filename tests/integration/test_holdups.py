@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from cipherpool import Client, Home
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import LoginError, NotFoundError, StateError, UnavailableError
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -26,7 +26,7 @@ MOMENT = r"20\d\d-\d\d-\d\dT\d\d:\d\d:\d\dZ"
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
     """On SQLite, so that a limit on one process's files is a full disk to that server alone."""
-    with Stack(tmp_path_factory.mktemp("own"), every_seat()) as stack:
+    with Stack(tmp_path_factory.mktemp("own"), every_server()) as stack:
         stack.connect()
         stack.members = stack.enrol(list(ROWS))
         yield stack

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from cipherpool import PostgresQuery, TableHost
-from cipherpool._internal.stack import Stack, every_seat, host_seats
+from cipherpool._internal.local.stack import Stack, every_server, host_servers
 from cipherpool.errors import InputError, NotFoundError, StudyFailedError, TrustError
 from support import COMMAND, cli, write_csv
 from support.inside import down, everything
@@ -19,7 +19,7 @@ ACCOUNTS = [("k1", "918273.25"), ("k2", ""), ("k3", "-20.5"), ("k4", "7")]
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, settings):
     with Stack(
-        tmp_path_factory.mktemp("hosts"), [every_seat()[0], *host_seats(["h1", "h2"])], settings=settings()
+        tmp_path_factory.mktemp("hosts"), [every_server()[0], *host_servers(["h1", "h2"])], settings=settings()
     ) as own:
         own.connect()
         yield own

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from cipherpool import Client, Device
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import LimitError, RateError, UnavailableError
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -16,7 +16,7 @@ LOW = {"rate": 15, "storage_bytes": 2_000_000, "open_studies": 3}
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory, settings):
-    with Stack(tmp_path_factory.mktemp("own"), every_seat(), settings=settings(gateway=LOW)) as stack:
+    with Stack(tmp_path_factory.mktemp("own"), every_server(), settings=settings(gateway=LOW)) as stack:
         stack.connect()
         stack.members = stack.enrol([*ROWS, "vendor", "hasty"])
         yield stack

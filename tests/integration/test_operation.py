@@ -13,12 +13,12 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import InputError, NotFoundError, StudyFailedError, UnavailableError
 from cipherpool_core.api.tracing import traced
 from cipherpool_service import shared_redis
-from cipherpool_service.database import Database
 from cipherpool_service.settings import NodeSettings
+from cipherpool_service.storage.database import Database
 from harness.deployment import revive
 from support import ROWS, cli, expected, pool, study, wait_for
 from support.inside import down, entries, keyring, sql
@@ -26,7 +26,7 @@ from support.inside import down, entries, keyring, sql
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory, settings):
-    with Stack(tmp_path_factory.mktemp("own"), every_seat(), settings=settings()) as stack:
+    with Stack(tmp_path_factory.mktemp("own"), every_server(), settings=settings()) as stack:
         stack.connect()
         stack.members = stack.enrol(list(ROWS))
         yield stack
@@ -207,6 +207,6 @@ def test_a_starting_server_waits_for_its_database_at_every_point(new_database, m
     assert database.server_id() == expected_id
     with pytest.raises(InputError, match="belongs to the server first"):
         database.check_owner("second")
-    monkeypatch.setattr("cipherpool_service.database.START_SECONDS", -1)
+    monkeypatch.setattr("cipherpool_service.storage.database.START_SECONDS", -1)
     with pytest.raises(UnavailableError):
         database.check_owner("first")

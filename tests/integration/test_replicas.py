@@ -75,7 +75,7 @@ def test_without_postgresql_every_role_is_live_but_not_ready(own, backends, file
     def probe(path):
         answers = []
         for role in own.roles.values():
-            with http(own, role.seat.name) as client:
+            with http(own, role.server.name) as client:
                 answers.append(client.get(role.facts["monitor"] + path).status_code)
         return set(answers)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from cipherpool import SecretRequest
-from cipherpool._internal.sharing import SharedSecret
-from cipherpool._internal.stack import Stack, every_seat, holder_seats
+from cipherpool._internal.local.stack import Stack, every_server, holder_servers
+from cipherpool._internal.secrets.sharing import SharedSecret
 from cipherpool.errors import (
     ForbiddenError,
     InputError,
@@ -20,9 +20,9 @@ from cipherpool.errors import (
     UnavailableError,
     VerificationError,
 )
-from cipherpool_core.protocols.secret.messages import ANSWER, Answer
+from cipherpool_core.crypto.shamir import Share
 from cipherpool_core.runtime import steps
-from cipherpool_core.shamir import Share
+from cipherpool_core.subjects.secret.messages import ANSWER, Answer
 from support import ROWS, cli, expected, pool, wait_for
 from support.inside import down, everything, identity, keyring, session
 from support.later import later_release
@@ -33,8 +33,8 @@ CONTENT = b"\x00the vault's code is 31337\xff\r\n"
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory, settings):
-    seats = [*(seat for seat in every_seat() if seat.role != "aggregator"), *holder_seats(HOLDERS)]
-    with Stack(tmp_path_factory.mktemp("own"), seats, settings=settings(gateway={"rate": 5000})) as running:
+    servers = [*(server for server in every_server() if server.role != "aggregator"), *holder_servers(HOLDERS)]
+    with Stack(tmp_path_factory.mktemp("own"), servers, settings=settings(gateway={"rate": 5000})) as running:
         running.connect()
         yield running
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from cipherpool import Client, run
-from cipherpool._internal.stack import Stack, every_seat, stop
+from cipherpool._internal.local.stack import Stack, every_server, stop
 from cipherpool.errors import InputError, StudyFailedError, TrustError
 from harness.deployment import Deployment
 from support import ROWS, expected, pool, study, wait_for
@@ -27,8 +27,8 @@ def test_a_rehearsal_needs_the_flag():
 
 
 def test_an_enclave_keeps_nothing_on_the_host_and_its_loss_fails_a_study_clearly(tmp_path, settings, files):
-    seats = [seat for seat in every_seat() if seat.role != "aggregator"]
-    with Stack(tmp_path, seats, settings=settings(), simulate_enclave=True) as stack:
+    servers = [server for server in every_server() if server.role != "aggregator"]
+    with Stack(tmp_path, servers, settings=settings(), simulate_enclave=True) as stack:
         stack.connect()
         members = stack.enrol(list(ROWS))
         north = members["north"]
@@ -73,7 +73,7 @@ def test_the_manifest_signs_and_runs_a_whole_study_under_gramine(tmp_path, files
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
 
     with Deployment(
-        tmp_path / "stack", lambda seat: {"simulate_enclave": True} if seat.role == "keyserver" else {}
+        tmp_path / "stack", lambda server: {"simulate_enclave": True} if server.role == "keyserver" else {}
     ) as stack:
         stack.connect()
         members = {name: Client(member.home, simulate_enclave=True) for name, member in stack.enrol(list(ROWS)).items()}

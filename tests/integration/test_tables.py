@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cipherpool import Client, verify_audit
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import (
     DataError,
     InputError,
@@ -16,7 +16,7 @@ from cipherpool.errors import (
     StudyFailedError,
     VerificationError,
 )
-from cipherpool_core.protocols.outsourced import messages as kinds
+from cipherpool_core.subjects.table import messages as kinds
 from support import ROWS, cli, expected, study, write_csv
 from support.inside import back_up, down, everything, restore, sql
 
@@ -51,17 +51,17 @@ def test_an_owner_stores_appends_asks_and_drops_at_the_command_line(stack, owner
     declared.write_text(
         "columns:\n  g: {type: category, values: [a, b]}\n  x: {type: integer, min: -99, max: 999999}\n"
     )
-    table("put", "Ledger", "--data", files["north"], "--columns", declared)
+    table("put", "JobStore", "--data", files["north"], "--columns", declared)
     assert "--replace" in table("put", "ledger", "--data", files["north"], "--columns", declared, status=2)
     table("append", "ledger", "--data", files["west"])
     assert "x" in table("append", "ledger", "--data", write_csv(tmp_path / "bad.csv", [("a", -100)]), status=2)
     for path in files.values():
         path.unlink()
-    assert table("list").splitlines()[-1].split()[:2] == ["Ledger", "4"]
+    assert table("list").splitlines()[-1].split()[:2] == ["JobStore", "4"]
     asked = "SELECT g, SUM(2 * x + 1) AS y FROM ledger WHERE g IN ('a', 'b') GROUP BY g ORDER BY g"
     assert table("query", asked, "--format", "csv").split() == ["g,y", "a,14003", "b,1111138"]
     assert "evaluator" in table("query", asked, "--explain")
-    assert "Ledger" in table("query", "SELECT COUNT(*) FROM legder", status=2)
+    assert "JobStore" in table("query", "SELECT COUNT(*) FROM legder", status=2)
     assert "category" in table("query", "SELECT COUNT(*) FROM ledger WHERE x > 0", status=2)
     table("drop", "ledger")
     assert "no table" in table("query", asked, status=2)
@@ -144,8 +144,8 @@ def test_a_query_that_the_evaluator_refuses_leaves_the_table(owner):
 
 
 def test_a_table_outlives_restarts_quotas_and_restores_and_a_lost_append_is_noticed(tmp_path, settings, backends):
-    seats = [seat for seat in every_seat() if seat.role in ("auth", "evaluator")]
-    with Stack(tmp_path / "stack", seats, settings=settings(gateway={"storage_bytes": 16_000_000})) as stack:
+    servers = [server for server in every_server() if server.role in ("auth", "evaluator")]
+    with Stack(tmp_path / "stack", servers, settings=settings(gateway={"storage_bytes": 16_000_000})) as stack:
         stack.connect()
         owner = stack.enrol(["north"])["north"]
         with down(stack, "evaluator"):

@@ -16,9 +16,9 @@ from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl, Tls
 from cipherpool_core.api.over_grpc import GrpcTransport
 from cipherpool_core.api.session import Session
-from cipherpool_service import credentials, pki
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.peers import Peer
+from cipherpool_service.security import credentials, pki
+from cipherpool_service.security.credentials import Credentials
+from cipherpool_service.security.peers import Peer
 from harness.deployment import Deployment, revive
 from support import ROWS, cli, expected, pool, study, wait_for
 from support.inside import entries

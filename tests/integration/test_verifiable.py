@@ -6,14 +6,7 @@ from dataclasses import replace
 import pytest
 
 from cipherpool import Status, verify_transcript
-from cipherpool.errors import (
-    ForbiddenError,
-    InputError,
-    StateError,
-    StudyError,
-    StudyFailedError,
-    VerificationError,
-)
+from cipherpool.errors import ForbiddenError, InputError, StateError, StudyError, StudyFailedError, VerificationError
 from cipherpool_core._native import ElGamal
 from cipherpool_core.protocols.unlynx.board import Board
 from support import ROWS, cli, expected, pool, study, wait_for, write_csv

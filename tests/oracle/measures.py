@@ -42,7 +42,7 @@ class Measures(Grammar):
     def released(self, group: list[dict[str, object]]) -> bool:
         return True
 
-    def contest(self) -> Term:
+    def extremum(self) -> Term:
         """An extreme of a wide number, or what stands beside it. Of rows that tie, the least is shown."""
         name, pick = self.random.choice([("MAX", max), ("MIN", min)])
         ranked, shown = self.random.choice([column("x"), column("fine"), self.bucket()]), self.key()
@@ -106,7 +106,7 @@ class Measures(Grammar):
             *[lambda: aggregate(pick(list(OF_A_NUMBER)), self.wide())] * 2,
             *[lambda: aggregate(pick(list(OF_A_PAIR)), self.variable(), self.variable())] * 4,
             *[lambda: self.ranked(self.key(), False), lambda: self.ranked(self.bucket(), True), self.collection] * 2,
-            self.contest,
+            self.extremum,
         ]
         formulas = [
             lambda: arithmetic(pick("+-*"), self.exact(), self.exact()),

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cipherpool_core.plan.circuit import Rows
 from cipherpool_core.plan.compiler import compile_plan
-from cipherpool_core.plan.encode import prepare
-from cipherpool_core.plan.plan import Plan
-from cipherpool_core.plan.program import Program
+from cipherpool_core.plan.encode.rows import Rows, prepare
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.model.program import Program
 from cipherpool_core.study import Column, Study
 
 WIDEST = 2**63 - 1

@@ -5,8 +5,8 @@ from typing import Any
 
 import pytest
 
-from cipherpool_core.plan.answer import Answer
 from cipherpool_core.plan.compiler import compile_plan
+from cipherpool_core.plan.expr.answer import Answer
 from plan.pooling import WIDEST, study_of, totals
 
 ROWS: dict[str, list[dict[str, Any]]] = {

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from cipherpool_core.errors import StudyError
-from cipherpool_core.plan.budget import Noise
+from cipherpool_core.explain.study import explain
 from cipherpool_core.plan.compiler import compile_plan
-from cipherpool_core.plan.encode import encode
-from cipherpool_core.plan.intervals import half_width
+from cipherpool_core.plan.decode.intervals import half_width
+from cipherpool_core.plan.encode.vectors import encode
+from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.unlynx.obfuscation import digits
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
 from oracle import cases

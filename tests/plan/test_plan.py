@@ -4,10 +4,11 @@ import sys
 import pyarrow as pa
 import pytest
 
+from cipherpool_core.bounds import Bounds
 from cipherpool_core.errors import DataError, InputError, VerificationError
-from cipherpool_core.plan.batch_sql import MAX_BATCH, Statement
-from cipherpool_core.plan.circuit import Bins, Bounds, Moments
-from cipherpool_core.plan.encode import encode
+from cipherpool_core.plan.encode.batch_sql import MAX_BATCH, Statement
+from cipherpool_core.plan.encode.vectors import encode
+from cipherpool_core.plan.model.circuit import Bins, Moments
 from plan.pooling import WIDEST, plan_of
 
 HEART = "SELECT sex, COUNT(*), AVG(chol), STDDEV(chol), SUM(oldpeak) FROM t WHERE age >= 40 GROUP BY sex"
@@ -219,10 +220,10 @@ def test_totals_that_no_rows_can_give_are_not_decoded(totals: list[int]) -> None
 @pytest.mark.parametrize(
     ("program", "unwanted"),
     [
-        ("import cipherpool_core.plan.plan", {"sqlglot", "duckdb", "pyarrow"}),
+        ("import cipherpool_core.plan.model.plan", {"sqlglot", "duckdb", "pyarrow"}),
         ("import cipherpool_core.plan.compiler", {"duckdb", "pyarrow"}),
         (
-            "import pyarrow as pa; from plan.pooling import *; from cipherpool_core.plan.encode import encode;"
+            "import pyarrow as pa; from plan.pooling import *; from cipherpool_core.plan.encode.vectors import encode;"
             "rows = pa.Table.from_arrays([pa.nulls(1, pa.int64())], ['sex']);"
             "encode(plan_of('SELECT SUM(sex), MEDIAN(sex) FROM t'), 'east', [rows])",
             {"pandas"},
@@ -232,5 +233,5 @@ def test_totals_that_no_rows_can_give_are_not_decoded(totals: list[int]) -> None
 def test_heavy_modules_stay_out(program: str, unwanted: set[str], pytestconfig: pytest.Config) -> None:
     command = [sys.executable, "-c", f"{program}; import sys; print(*sys.modules)"]
     loaded = set(subprocess.check_output(command, cwd=pytestconfig.rootpath / "tests", text=True).split())
-    assert "cipherpool_core.plan.plan" in loaded
+    assert "cipherpool_core.plan.model.plan" in loaded
     assert not unwanted & loaded

@@ -8,10 +8,10 @@ import pytest
 
 from cipherpool_core.errors import StudyError
 from cipherpool_core.plan.compiler import compile_plan
-from cipherpool_core.plan.stored import wires_of
-from cipherpool_core.protocols.outsourced.admission import formulate
+from cipherpool_core.plan.lower.stored import wires_of
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
+from cipherpool_core.subjects.table.admission import formulate
 from oracle import cases
 from oracle.products import joined_case, protected_case, stored_case
 from plan.pooling import batches, totals

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from cipherpool_core.plan import dates
-from cipherpool_core.plan.aggregates import AGGREGATES, LEAST_SQUARES
 from cipherpool_core.plan.compiler import compile_plan
-from cipherpool_core.plan.functions import FUNCTIONS
+from cipherpool_core.plan.expr import dates
+from cipherpool_core.plan.expr.aggregates import AGGREGATES, LEAST_SQUARES
+from cipherpool_core.plan.expr.functions import FUNCTIONS
 from cipherpool_core.study import Study
 from oracle import cases
 from plan.pooling import totals

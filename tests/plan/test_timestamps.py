@@ -10,8 +10,8 @@ import pytest
 from cipherpool_core.errors import StudyError
 from cipherpool_core.plan import serial
 from cipherpool_core.plan.compiler import compile_plan
-from cipherpool_core.plan.encode import prepare
-from cipherpool_core.plan.wording import describe
+from cipherpool_core.plan.encode.rows import prepare
+from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.study import Study
 
 ZONES = ["UTC", "Europe/Berlin", "Asia/Kathmandu", "America/Santiago"]

@@ -28,8 +28,8 @@ from cipherpool_core.errors import (
     VerificationError,
 )
 from cipherpool_core.runtime.envelope import Address
-from cipherpool_service import schema
-from cipherpool_service.database import Database
+from cipherpool_service.storage import schema
+from cipherpool_service.storage.database import Database
 from support import ROWS, study
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import pytest
 
 from cipherpool import Status, verify_audit
 from cipherpool.errors import InputError, VerificationError
-from cipherpool_core.runtime import audit
+from cipherpool_core.audit import audit_log
 from cipherpool_core.runtime.envelope import Message, link
 from support import ROWS, cli, study
 from support.inside import identity
@@ -56,7 +56,7 @@ def test_every_change_to_an_export_is_caught(exports):
     assert len(forgeries) > 24
     for forgery in forgeries:
         with pytest.raises((VerificationError, InputError)):
-            audit.verify_log(forgery)
+            audit_log.verify_log(forgery)
 
 
 def test_the_gateway_can_neither_forge_a_message_nor_hide_a_second_history(exports, stack, members):
@@ -69,12 +69,14 @@ def test_the_gateway_can_neither_forge_a_message_nor_hide_a_second_history(expor
         for place, envelope in enumerate(envelopes, 1):
             chain = link(chain, envelope, 1)
             messages.append(Message(sequence=place, envelope=envelope, received=1, chain=chain))
-        return list(audit.lines(signed, audit.Checkpoint.signed(gateway, study_id, len(messages), chain, 1), messages))
+        return list(
+            audit_log.lines(signed, audit_log.Checkpoint.signed(gateway, study_id, len(messages), chain, 1), messages)
+        )
 
     first, second, *rest = (message.envelope for message in log)
-    assert audit.verify_log(retold([second, first, *rest])).status is Status.RELEASED
+    assert audit_log.verify_log(retold([second, first, *rest])).status is Status.RELEASED
     with pytest.raises(VerificationError, match="does not continue"):
-        audit.verify_log(retold([second, first, *rest]), verify_audit(early))
+        audit_log.verify_log(retold([second, first, *rest]), verify_audit(early))
     for forged, words in (([first.signed(gateway, b"")], "signature"), ([second, *rest], "proposed")):
         with pytest.raises(VerificationError, match=words):
-            audit.verify_log(retold(forged))
+            audit_log.verify_log(retold(forged))

@@ -5,13 +5,13 @@ import jwt
 import pytest
 
 from cipherpool import Client, Home
-from cipherpool._internal import transport
-from cipherpool_core import login
+from cipherpool._internal.connection import transport
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
+from cipherpool_core.crypto import login
+from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import ForbiddenError, InputError, LoginError, StateError, TrustError
-from cipherpool_core.identity import Identity
 from support.inside import identity
 
 

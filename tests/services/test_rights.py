@@ -3,15 +3,15 @@
 import pytest
 
 from cipherpool import Client, load_study
-from cipherpool._internal import transport
+from cipherpool._internal.connection import transport
 from cipherpool.errors import ForbiddenError, LoginError, NotFoundError
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Access
 from cipherpool_core.api.session import Session
-from cipherpool_core.identity import Identity
-from cipherpool_core.login import Invite
+from cipherpool_core.crypto.identity import Identity
+from cipherpool_core.crypto.login import Invite
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Address

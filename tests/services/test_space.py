@@ -8,11 +8,11 @@ import pytest
 import sqlalchemy as sa
 
 from cipherpool_core.api.messages import CHUNK
-from cipherpool_core.identity import Identity
+from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.runtime.envelope import Address
-from cipherpool_service import blobs
-from cipherpool_service.database import Database
-from cipherpool_service.schema import chunks
+from cipherpool_service.storage import blobs
+from cipherpool_service.storage.database import Database
+from cipherpool_service.storage.schema import chunks
 
 MEGABYTES = 40
 

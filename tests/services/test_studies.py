@@ -7,7 +7,7 @@ import pytest
 
 import oracle
 from cipherpool import Client, Home, Status
-from cipherpool._internal.state import StudyLog
+from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool.errors import (
     DataError,
     ForbiddenError,
@@ -182,7 +182,7 @@ def test_a_recipients_key_survives_a_rival_approval_and_is_deleted_after_use(mem
     stale = north._open(study_id)
     for name in ROWS:
         members[name].approve(study_id)
-    north._player(stale).run(recipient.make_recipient_key)
+    north._runner(stale).run(recipient.make_recipient_key)
     for name in ROWS:
         members[name].contribute(study_id, files[name])
     assert north.result(study_id).rows == north.result(study_id).rows == expected(ROWS)

@@ -8,7 +8,7 @@ import psutil
 
 from bench.measure import largest_server
 from cipherpool import run
-from cipherpool._internal.stack import Stack, every_seat
+from cipherpool._internal.local.stack import Stack, every_server
 from support import COMMAND, ROWS, expected, pool, study, wait_for
 from support.inside import down, entries
 
@@ -20,7 +20,7 @@ def test_the_exact_answer_with_no_round_of_aes_done_twice(tmp_path, files):
         return [x["step"] for x in entries(stack.roles["evaluator"]) if x["event"] == "step done" and x["scope"] == aes]
 
     (tmp_path / "openfhe.py").write_text(WITHOUT_OPENFHE)
-    with Stack(tmp_path / "stack", [seat for seat in every_seat() if seat.role != "aggregator"]) as stack:
+    with Stack(tmp_path / "stack", [server for server in every_server() if server.role != "aggregator"]) as stack:
         stack.connect()
         members, started = stack.enrol(list(ROWS)), time.monotonic()
         north = members["north"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cipherpool_core import bfv, deep_bfv
+from cipherpool_core.crypto import bfv, deep_bfv
 
 TOY = deep_bfv.DeepSuite(8192, 23, 58, 39, floods=False, prime=65537, digits=3, special_towers=8)
 

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from cipherpool_core.attestation import Collateral, verify_quote
+from cipherpool_core.crypto.attestation import Collateral, verify_quote
 
 MEASUREMENT = "5a" * 32
 _SGX = bytes.fromhex("2a864886f84d010d01")  # The object identifier 1.2.840.113741.1.13.1

@@ -8,12 +8,12 @@ from functools import cache
 import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 
-from cipherpool._internal import transport
+from cipherpool._internal.connection import transport
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.session import Session
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.keyring import Keyring
+from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.settings import NodeSettings, Settings
+from cipherpool_service.storage.keyring import Keyring
 from harness.deployment import revive
 
 

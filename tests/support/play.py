@@ -4,33 +4,34 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property
 
-from cipherpool_core.identity import Identity
-from cipherpool_core.plan.circuit import Rows
-from cipherpool_core.runtime import lifecycle, steps, transcript
-from cipherpool_core.runtime.audit import Log
+from cipherpool_core.audit import transcript
+from cipherpool_core.audit.audit_log import Log
+from cipherpool_core.crypto.identity import Identity
+from cipherpool_core.plan.encode.rows import Rows
+from cipherpool_core.runtime import lifecycle, steps
 from cipherpool_core.runtime.envelope import Address, Message, link
 from cipherpool_core.runtime.lifecycle import Note, Progress
 from cipherpool_core.runtime.protocol import HOLDER, SERVER, Status
 from cipherpool_core.runtime.scope import open_scope, sign_study
 from cipherpool_core.runtime.steps import WHOLE, Unit
-from cipherpool_core.runtime.terms import declared_seats
+from cipherpool_core.runtime.terms import declared_servers
 from cipherpool_core.study import Study
-from cipherpool_service.database import MEMORY, Database
-from cipherpool_service.keyring import Keyring
-from cipherpool_service.ledger import Ledger
+from cipherpool_service.jobs.store import JobStore
+from cipherpool_service.storage.database import MEMORY, Database
+from cipherpool_service.storage.keyring import Keyring
 from plan.pooling import prepared
 
 
 class Play:
     def __init__(self, data, aggregators=None):
         study = Study.from_data(data)
-        seats = declared_seats(study, aggregators)
+        servers = declared_servers(study, aggregators)
         members = dict.fromkeys(
-            [*study.members, *(s.operator or f"{s.name}-operator" for s in seats if s.role == HOLDER)]
+            [*study.members, *(s.operator or f"{s.name}-operator" for s in servers if s.role == HOLDER)]
         )
-        self.keys = {name: Identity() for name in (*members, *(seat.name for seat in seats))}
+        self.keys = {name: Identity() for name in (*members, *(server.name for server in servers))}
         self.cards = [self.keys[name].card(name) for name in members]
-        self.cards += [self.keys[s.name].card(s.name, s.role, s.operator or f"{s.name}-operator") for s in seats]
+        self.cards += [self.keys[s.name].card(s.name, s.role, s.operator or f"{s.name}-operator") for s in servers]
         signed = sign_study(study, self.cards, study.members[0], self.keys[study.members[0]])
         self.scope = open_scope(signed, signed.id)
         self.progress = Progress()
@@ -42,8 +43,8 @@ class Play:
         """More fields for each role's tasks."""
 
     @cached_property
-    def ledgers(self):
-        return {name: Ledger(Database(MEMORY), keys, self.keys[name], name) for name, keys in self.keyrings.items()}
+    def stores(self):
+        return {name: JobStore(Database(MEMORY), keys, self.keys[name], name) for name, keys in self.keyrings.items()}
 
     @cached_property
     def keyrings(self):
@@ -118,20 +119,20 @@ class Play:
 
     def work(self, name):
         """One job from the server's real ledger."""
-        ledger = self.ledgers[name]
-        ledger.receive(self.scope.id, self.scope, self.log)
-        if not (job := ledger.claim(60) or ledger.claim(60, heavy=True)):
+        store = self.stores[name]
+        store.receive(self.scope.id, self.scope, self.log)
+        if not (job := store.claim(60) or store.claim(60, heavy=True)):
             return False
         inbox = steps.fetch_inbox(
             self.scope, job.step, self.keys[name], job.inbox, lambda m: self.bodies[m.envelope.id]
         )
         done = steps.run(replace(job.task(inbox), **self.equipment[name]), self.keys[name])
         self.kept[name].setdefault(job.step.name, {})[job.unit.part] = done.keep
-        assert ledger.complete(job, done)
-        while waiting := ledger.outgoing()[0]:
+        assert store.complete(job, done)
+        while waiting := store.outgoing()[0]:
             for parcel in waiting.values():
                 self.post(*self.meddle(name, parcel))
-            ledger.discard(waiting)
+            store.discard(waiting)
         return True
 
     def approve(self, *names):

@@ -15,13 +15,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from cipherpool import Budgets, TableHost
-from cipherpool._internal.stack import Stack, every_seat, holder_seats, host_seats
+from cipherpool._internal.local.stack import Stack, every_server, holder_servers, host_servers
 from cipherpool_core.runtime.terms import admit
 from cipherpool_core.study import Study
 
 FIXTURES = Path(__file__).parents[1] / "upgrade" / "released"
 HOLDERS = ["ethics", "legal"]
-SEATS = [*every_seat(), *holder_seats(HOLDERS), *host_seats(["host"])]
+SERVERS = [*every_server(), *holder_servers(HOLDERS), *host_servers(["host"])]
 SECRET = bytes(range(256))
 
 ROWS = {
@@ -69,7 +69,7 @@ def store_studies(members, folder):
 
 
 def store_everything(folder):
-    with Stack(folder, SEATS) as stack:
+    with Stack(folder, SERVERS) as stack:
         stack.connect()
         members = stack.enrol([*ROWS, *stack.custodians])
         north, exports = members["north"], folder / "exports"

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from cipherpool._internal.tables import ReadSettings, check_table, read_table
+from cipherpool._internal.readers import ReadSettings, check_table, read_table
 from cipherpool_core.errors import DataError
 from cipherpool_core.study import Table, document
 

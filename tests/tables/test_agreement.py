@@ -6,8 +6,9 @@ import re
 import pyarrow as pa
 import pytest
 
-from cipherpool._internal.tables import convert, delimited, layout, lines, totals
-from cipherpool._internal.tables.plain import Plain
+from cipherpool._internal.readers.columns import convert, totals
+from cipherpool._internal.readers.columns.plain import Plain
+from cipherpool._internal.readers.formats import delimited, layout, lines
 from cipherpool_core.errors import DataError
 
 ODD_LINES = [

@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from cipherpool._internal.tables import ReadSettings
+from cipherpool._internal.readers import ReadSettings
 from cipherpool_core.errors import StudyError
 
 INTEGER = "type: integer, min: -1000000000000, max: 1000000000000"

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from cipherpool._internal.tables import lines, read_table
+from cipherpool._internal.readers import read_table
+from cipherpool._internal.readers.formats import lines
 
 COLUMNS = "city: {type: category, values: [Köln, Bonn]}\nage: {type: integer, min: 0, max: 1000}"
 AGE = "age: {type: integer, min: 0, max: 1000}"
@@ -16,7 +17,7 @@ ROWS = [(1, 30), (0, None), (1, 41)]
 @pytest.fixture(autouse=True, params=[7, lines.BLOCK_BYTES])
 def _block_size(request, monkeypatch):
     monkeypatch.setattr(lines, "BLOCK_BYTES", request.param)
-    monkeypatch.setattr("cipherpool._internal.tables.layout.SEARCHED_LINES", 5)
+    monkeypatch.setattr("cipherpool._internal.readers.formats.layout.SEARCHED_LINES", 5)
 
 
 @pytest.mark.parametrize(
@@ -241,7 +242,7 @@ def test_progress_rises_to_one(reader):
 def test_reading_a_file_imports_no_other_sources_library(reader):
     path, table, _ = reader.arguments(CLEAN + "\n", COLUMNS)
     script = (
-        "import sys; from cipherpool._internal.tables import check_table;"
+        "import sys; from cipherpool._internal.readers import check_table;"
         "from cipherpool_core.study import Table;"
         "check_table(sys.argv[1], Table.model_validate_json(sys.argv[2])); "
         "sys.exit(bool({'pandas', 'polars', 'openpyxl', 'psycopg', 'pyarrow.parquet'} & set(sys.modules)))"

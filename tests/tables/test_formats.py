@@ -17,7 +17,7 @@ import pyreadstat
 import pytest
 import xlwt
 
-from cipherpool._internal.tables import read_sample
+from cipherpool._internal.readers import read_sample
 
 COLUMNS = """
 city: {type: category, values: [Köln, Bonn]}

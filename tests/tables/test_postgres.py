@@ -8,7 +8,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from cipherpool._internal.tables import PostgresQuery, postgres, read_sample, read_table
+from cipherpool._internal.readers import PostgresQuery, read_sample, read_table
+from cipherpool._internal.readers.formats import postgres
 from cipherpool_core.errors import DataError
 from harness.postgres import PASSWORD, Postgres
 from harness.programs import NotInstalledError

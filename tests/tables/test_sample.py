@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from cipherpool._internal.tables import ReadSettings, read_sample
+from cipherpool._internal.readers import ReadSettings, read_sample
 
 TABLE = "city,age\nBonn,30\nKöln,\nBonn,41\n"
 COLUMNS = {"city": ["Bonn", "Köln", "Bonn"], "age": ["30", "", "41"]}

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 from openpyxl.utils.datetime import MAC_EPOCH
 
-from cipherpool._internal.tables import read_sample
+from cipherpool._internal.readers import read_sample
 from cipherpool_core.errors import DataError
 
 X = "x: {type: decimal, places: 2, min: 0, max: 100000}"

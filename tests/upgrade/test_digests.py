@@ -10,10 +10,10 @@ import zlib
 import pytest
 
 from cipherpool_core.errors import StudyError
+from cipherpool_core.explain.study import explain
 from cipherpool_core.plan import serial
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime.explain import explain
 from cipherpool_core.runtime.terms import Terms, admit
 from cipherpool_core.study import Study
 from oracle.products import joined_case
@@ -25,7 +25,7 @@ PINS = {path.stem: json.loads(path.read_text()) for path in FIXTURES.glob("*.jso
 
 
 def reloaded(terms):
-    return Terms(terms.study, terms.protocol, terms.seats, terms.plan_text and zlib.compress(terms.plan_text))
+    return Terms(terms.study, terms.protocol, terms.servers, terms.plan_text and zlib.compress(terms.plan_text))
 
 
 @pytest.mark.parametrize("name", SPREAD)

@@ -9,7 +9,7 @@ import pytest
 
 import cipherpool
 from cipherpool import Budgets, Client, Home, Status
-from cipherpool._internal.stack import Stack
+from cipherpool._internal.local.stack import Stack
 from cipherpool.errors import InputError, ParkedError, StudyError
 from cipherpool_core.release import RELEASE
 from support import cli, wait_for
@@ -22,8 +22,8 @@ from support.released import (
     ITS_ANSWER,
     RELEASED,
     ROWS,
-    SEATS,
     SECRET,
+    SERVERS,
     begin,
     store_studies,
     study,
@@ -39,7 +39,7 @@ def folder(tmp_path):
 
 @contextmanager
 def running(folder):
-    with Stack(folder, SEATS) as stack:
+    with Stack(folder, SERVERS) as stack:
         stack.connect()
         homes = (folder / "members").iterdir()
         yield stack, {home.name: Client(home, url=stack.urls["grpc"]) for home in homes}

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 
 from cipherpool import Client
-from cipherpool_console.desk import Desk
+from cipherpool_console.context import PageContext
 from cipherpool_console.pages import custody, drafting, people, results, studies, tables
 from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError
 from cipherpool_core.text import printable
@@ -23,7 +23,7 @@ _IN_THE_CONSOLE = {
 
 def application(client: Client, root: str) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.desk = desk = Desk(client, root)
+    app.state.ctx = ctx = PageContext(client, root)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for pages in (studies, results, drafting, custody, tables, people):
         app.include_router(pages.router)
@@ -41,7 +41,7 @@ def application(client: Client, root: str) -> FastAPI:
         for command, here in _IN_THE_CONSOLE.items():
             hint = hint.replace(command, here)
         if request.method == "GET":
-            return desk.page("failure", code, message=message, hint=hint)
+            return ctx.page("failure", code, message=message, hint=hint)
         return JSONResponse({"error": printable(message), "hint": printable(hint)}, code)
 
     for kind in (CipherpoolError, HTTPException, RequestValidationError, Exception):

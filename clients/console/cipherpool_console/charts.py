@@ -7,8 +7,8 @@ from datetime import date, datetime
 from typing import Any, Literal
 
 from cipherpool import Result, Study
-from cipherpool._internal.output import shown_text
-from cipherpool_core.plan.expression import NUMBERS
+from cipherpool._internal.results.output import shown_text
+from cipherpool_core.plan.expr.expression import NUMBERS
 
 MOST_BARS = 40
 MOST_POINTS = 1000

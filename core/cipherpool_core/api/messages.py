@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cipherpool_core.identity import MEMBER, Card, Signature, WireName
+from cipherpool_core.crypto.identity import MEMBER, Card, Signature, WireName
 from cipherpool_core.record import Bytes32, Count, Record
 from cipherpool_core.release import ReleaseName
 from cipherpool_core.runtime.envelope import Envelope, Message, ScopeId

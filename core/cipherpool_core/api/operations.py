@@ -5,8 +5,8 @@ from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from cipherpool_core.api import messages as m
+from cipherpool_core.audit.audit_log import Checkpoint
 from cipherpool_core.record import Record
-from cipherpool_core.runtime.audit import Checkpoint
 from cipherpool_core.runtime.scope import SignedStudy
 
 Request = TypeVar("Request", bound=Record)

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from cipherpool_core.attestation import Collateral, Policy, refusal, verify_quote
+from cipherpool_core.crypto.attestation import Collateral, Policy, refusal, verify_quote
 from cipherpool_core.errors import TrustError, UnavailableError
 
 TIMEOUT = 60

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
-from cipherpool_core import login
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Access, Operation, Reply, Request
 from cipherpool_core.api.tracing import traced
+from cipherpool_core.crypto import login
+from cipherpool_core.crypto.identity import Card, Identity
 from cipherpool_core.errors import LoginError, ParkedError, RateError, TrustError, UnavailableError, VerificationError
-from cipherpool_core.identity import Card, Identity
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.scope import Scope, open_scope

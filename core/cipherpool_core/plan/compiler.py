@@ -10,27 +10,27 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from cipherpool_core.plan import operators as ops
-from cipherpool_core.plan.aggregates import LEAST_SQUARES
-from cipherpool_core.plan.batch_sql import Statement
-from cipherpool_core.plan.binder import Binder, folded, matching, of_a_row
-from cipherpool_core.plan.budget import split
-from cipherpool_core.plan.calls import called, is_aggregate, read_call
-from cipherpool_core.plan.circuit import Circuit
-from cipherpool_core.plan.contest import Contest
-from cipherpool_core.plan.expression import ARGUED, BINNED, Expr, Refusal, walk
-from cipherpool_core.plan.functions import whole_constant
-from cipherpool_core.plan.groups import enumerate_keys
-from cipherpool_core.plan.joining import join_program
-from cipherpool_core.plan.layout import lay_out
-from cipherpool_core.plan.minimum import check_protected
-from cipherpool_core.plan.plan import Ordering, Plan
-from cipherpool_core.plan.pooling import pooled_program
-from cipherpool_core.plan.protectable import check_protectable
-from cipherpool_core.plan.scalar_sql import Translator, within_limit
-from cipherpool_core.plan.sources import read_join, read_sources
-from cipherpool_core.plan.syntax import line_of, only, parse, unsupported
-from cipherpool_core.plan.wording import describe
+from cipherpool_core.plan.encode.batch_sql import Statement
+from cipherpool_core.plan.encode.scalar_sql import Translator, within_limit
+from cipherpool_core.plan.expr import operators as ops
+from cipherpool_core.plan.expr.aggregates import LEAST_SQUARES
+from cipherpool_core.plan.expr.expression import ARGUED, BINNED, Expr, Refusal, walk
+from cipherpool_core.plan.expr.functions import whole_constant
+from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.lower.joining import join_program
+from cipherpool_core.plan.lower.pooling import pooled_program
+from cipherpool_core.plan.model.budget import split
+from cipherpool_core.plan.model.circuit import Circuit
+from cipherpool_core.plan.model.extrema import Extremum
+from cipherpool_core.plan.model.groups import enumerate_keys
+from cipherpool_core.plan.model.layout import lay_out
+from cipherpool_core.plan.model.plan import Ordering, Plan
+from cipherpool_core.plan.sql.binder import Binder, folded, matching, of_a_row
+from cipherpool_core.plan.sql.calls import called, is_aggregate, read_call
+from cipherpool_core.plan.sql.minimum import check_protected
+from cipherpool_core.plan.sql.protectable import check_protectable
+from cipherpool_core.plan.sql.sources import read_join, read_sources
+from cipherpool_core.plan.sql.syntax import line_of, only, parse, unsupported
 from cipherpool_core.study import Study
 from cipherpool_core.text import printable
 
@@ -169,8 +169,8 @@ def _with_program(plan: Plan, study: Study) -> Plan:
             within_limit("".join(x.sql for x in map(Translator(own, party, plan.ranks).number, own)))
         return replace(plan, program=program)
     Statement(plan, study.parties[0])
-    contested = any(isinstance(layout, Contest) for layout in plan.layouts)
-    return replace(plan, program=pooled_program(plan, study.recipients)) if plan.minimum or contested else plan
+    has_extrema = any(isinstance(layout, Extremum) for layout in plan.layouts)
+    return replace(plan, program=pooled_program(plan, study.recipients)) if plan.minimum or has_extrema else plan
 
 
 def _clause(select: exp.Select, name: str) -> list[exp.Expr]:

@@ -9,12 +9,12 @@ from typing import Any
 from sqlglot import exp
 
 from cipherpool_core.plan.compiler import about_the_query, compile_plan
-from cipherpool_core.plan.evaluate import evaluate
-from cipherpool_core.plan.expression import Datum, Expr, Refusal, walk
-from cipherpool_core.plan.layout import Layout, Sums
-from cipherpool_core.plan.plan import Plan
-from cipherpool_core.plan.syntax import parse
-from cipherpool_core.plan.wording import describe
+from cipherpool_core.plan.expr.evaluate import evaluate
+from cipherpool_core.plan.expr.expression import Datum, Expr, Refusal, walk
+from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.model.layout import Layout, Sums
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.sql.syntax import parse
 from cipherpool_core.study import Column, Study
 from cipherpool_core.study.columns import MAX_CATEGORIES
 from cipherpool_core.text import printable

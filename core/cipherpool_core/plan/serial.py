@@ -13,20 +13,20 @@ from fractions import Fraction
 from functools import cache
 from typing import Any
 
-from cipherpool_core.plan.binder import Source
-from cipherpool_core.plan.budget import Budget
-from cipherpool_core.plan.circuit import Bins, Bounds, Circuit, Entry, Moments
-from cipherpool_core.plan.contest import Contest
-from cipherpool_core.plan.expression import Expr
-from cipherpool_core.plan.groups import Key
-from cipherpool_core.plan.joining import Wire
-from cipherpool_core.plan.layout import Sums
-from cipherpool_core.plan.plan import Ordering, Plan
-from cipherpool_core.plan.polynomial import Atom, Polynomial
-from cipherpool_core.plan.pooling import Span
-from cipherpool_core.plan.program import Node, Output, Overlap, Program
-from cipherpool_core.plan.sources import Join
-from cipherpool_core.plan.tally import Tally
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.plan.expr.expression import Expr
+from cipherpool_core.plan.lower.joining import Wire
+from cipherpool_core.plan.lower.polynomial import Atom, Polynomial
+from cipherpool_core.plan.lower.pooling import Span
+from cipherpool_core.plan.model.budget import Budget
+from cipherpool_core.plan.model.circuit import Bins, Circuit, Entry, Moments
+from cipherpool_core.plan.model.extrema import Extremum
+from cipherpool_core.plan.model.groups import Key
+from cipherpool_core.plan.model.join import Join, Source
+from cipherpool_core.plan.model.layout import Sums
+from cipherpool_core.plan.model.plan import Ordering, Plan
+from cipherpool_core.plan.model.program import Node, Output, Overlap, Program
+from cipherpool_core.plan.model.tally import Tally
 from cipherpool_core.study import Table
 
 _PARTS: dict[str, type[Any]] = {
@@ -37,7 +37,7 @@ _PARTS: dict[str, type[Any]] = {
     "budget": Budget,
     "sums": Sums,
     "tally": Tally,
-    "contest": Contest,
+    "contest": Extremum,
     "join": Join,
     "source": Source,
     "circuit": Circuit,

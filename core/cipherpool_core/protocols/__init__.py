@@ -1,14 +1,14 @@
 """The registry. A new protocol is one folder here and one entry below."""
 
-from cipherpool_core.protocols.outsourced import OUTSOURCED
 from cipherpool_core.protocols.prefhe import PREFHE
 from cipherpool_core.protocols.prefhe_aes import PREFHE_AES
 from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.protocols.prio import PRIO
-from cipherpool_core.protocols.secret import SECRET
-from cipherpool_core.protocols.select import CATALOGUE, SELECT
 from cipherpool_core.protocols.unlynx import UNLYNX
 from cipherpool_core.runtime.protocol import HOLDER, HOST
+from cipherpool_core.subjects.hosted import CATALOGUE, SELECT
+from cipherpool_core.subjects.secret import SECRET
+from cipherpool_core.subjects.table import OUTSOURCED
 
 PROTOCOLS = {
     protocol.name: protocol

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from cipherpool_core.plan.plan import Plan
-from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.runtime.terms import ServerRef, Terms
 from cipherpool_core.study import Study
 
 AGGREGATOR = "aggregator"
@@ -11,10 +11,10 @@ HOW_MANY = range(2, 33)
 
 
 def aggregator_names(terms: Terms) -> tuple[str, ...]:
-    return tuple(seat.name for seat in terms.seats if seat.role == AGGREGATOR)
+    return tuple(server.name for server in terms.servers if server.role == AGGREGATOR)
 
 
-def admit_aggregators(study: Study, plan: Plan, seats: Sequence[Seat]) -> list[Seat]:
+def admit_aggregators(study: Study, plan: Plan, servers: Sequence[ServerRef]) -> list[ServerRef]:
     """They can only add, and hide nothing if they all have one operator."""
     if plan.minimum:
         raise study.error(("privacy", "min_group"), f"{study.protocol} cannot enforce this", "Use protocol: prefhe.")
@@ -23,8 +23,8 @@ def admit_aggregators(study: Study, plan: Plan, seats: Sequence[Seat]) -> list[S
         raise study.error(
             ("query",), f"{study.protocol} only adds, and so cannot answer {what}", "Use protocol: prefhe."
         )
-    aggregators = [seat for seat in seats if seat.role == AGGREGATOR]
-    if all(seat.operated_by([aggregators[0].operator]) for seat in aggregators):
+    aggregators = [server for server in servers if server.role == AGGREGATOR]
+    if all(server.operated_by([aggregators[0].operator]) for server in aggregators):
         raise study.error(
             ("servers",),
             f"{aggregators[0].operator} operates every aggregator, and so could read every input",

@@ -12,9 +12,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cipherpool_core.attestation import MAX_QUOTE, Policy
+from cipherpool_core.crypto.attestation import MAX_QUOTE, Policy
+from cipherpool_core.crypto.identity import Card, Identity, digest, verify
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.identity import Card, Identity, digest, verify
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Address
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from cipherpool_core.crypto.identity import Card, Fields, Identity, OptionalName, Signature, WireName, digest, verify
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.identity import Card, Fields, Identity, OptionalName, Signature, WireName, digest, verify
 from cipherpool_core.record import Bytes32, Count, Record
 
 ScopeId = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]

@@ -12,8 +12,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
+from cipherpool_core.crypto.identity import SEAL_OVERHEAD, digest
 from cipherpool_core.errors import ForbiddenError, InputError, LimitError, ParkedError, StateError
-from cipherpool_core.identity import SEAL_OVERHEAD, digest
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.enclave import EVIDENCE_BYTES, VOUCHER, Evidence
 from cipherpool_core.runtime.envelope import MAX_MESSAGE, Envelope

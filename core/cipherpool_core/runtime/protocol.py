@@ -12,20 +12,20 @@ from cipherpool_core.record import Record
 from cipherpool_core.study import Section, Study
 
 if TYPE_CHECKING:
-    from cipherpool_core.attestation import Policy
-    from cipherpool_core.identity import Identity
-    from cipherpool_core.plan.answer import Answer
-    from cipherpool_core.plan.budget import Noise
-    from cipherpool_core.plan.circuit import Rows
-    from cipherpool_core.plan.plan import Plan
+    from cipherpool_core.crypto.attestation import Policy
+    from cipherpool_core.crypto.identity import Identity
+    from cipherpool_core.plan.encode.rows import Rows
+    from cipherpool_core.plan.expr.answer import Answer
+    from cipherpool_core.plan.model.budget import Noise
+    from cipherpool_core.plan.model.plan import Plan
     from cipherpool_core.runtime.enclave import Platform
     from cipherpool_core.runtime.lifecycle import Progress
     from cipherpool_core.runtime.scope import Scope
     from cipherpool_core.runtime.series import Series
-    from cipherpool_core.runtime.shelf import Shelf
     from cipherpool_core.runtime.terms import Terms
     from cipherpool_core.study.custody import Custody
     from cipherpool_core.study.document import Path
+    from cipherpool_core.subjects.hosted.facts import TableReader
 
 PARTY = "party"
 RECIPIENT = "recipient"
@@ -181,7 +181,7 @@ Needs = Mapping[Kind[Any], Need]
 
 
 @dataclass(frozen=True, repr=False)
-class Turn:
+class StepContext:
     """All that a step may look at."""
 
     scope: Scope
@@ -213,7 +213,7 @@ class Turn:
     platform: Platform | None = None
     """Inside an enclave."""
 
-    shelf: Shelf | None = None
+    shelf: TableReader | None = None
     """At a table host."""
 
     def unseal(self, sealed: bytes, context: bytes) -> bytes:
@@ -294,7 +294,7 @@ class Outcome:
     """What has come is not enough. The step is run afresh when there is more."""
 
 
-Run = Callable[[Turn], Outcome]
+Run = Callable[[StepContext], Outcome]
 Gate = Callable[["Scope", "Progress", str], bool]
 
 
@@ -362,7 +362,7 @@ def step(
 
 
 @dataclass(frozen=True)
-class Account:
+class Disclosure:
     """A protocol's own part of `explain`."""
 
     summary: str
@@ -422,7 +422,7 @@ class Protocol:
     """Raises `StudyError` unless this release takes the study. It runs when a study is proposed or approved, and never
     when one is loaded, so a release may tighten it."""
 
-    explain: Callable[[Terms], Account]
+    explain: Callable[[Terms], Disclosure]
     options: type[Section] = Section
     """The keys that the protocol adds to a study."""
 
@@ -453,7 +453,7 @@ class Protocol:
     """Set where the parties upload whole rows once, and recipients then ask one question a round. It gives the
     queries that need no further consent."""
 
-    verify: Callable[[Callable[[int], Turn]], Iterable[str | Finding]] | None = None
+    verify: Callable[[Callable[[int], StepContext]], Iterable[str | Finding]] | None = None
     """Set where anyone can check the servers' work. From each round's messages, what it checked and what it found."""
 
     noise: Callable[[Terms], Noise | None] = lambda terms: None

@@ -15,8 +15,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from cipherpool_core.caching import cached_property
-from cipherpool_core.errors import InputError, ParkedError, StudyError, VerificationError
-from cipherpool_core.identity import (
+from cipherpool_core.crypto.identity import (
     MEMBER,
     Card,
     Identity,
@@ -26,12 +25,13 @@ from cipherpool_core.identity import (
     fingerprint_bytes,
     verify,
 )
-from cipherpool_core.plan.plan import Plan
+from cipherpool_core.errors import InputError, ParkedError, StudyError, VerificationError
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.record import Bytes32, Record
 from cipherpool_core.release import FIRST_RELEASE, RELEASE, ReleaseName
 from cipherpool_core.runtime import defaults
 from cipherpool_core.runtime.protocol import CUSTODIAN, GATEWAY, HOLDER, PARTY, PROPOSER, RECIPIENT, SERVER
-from cipherpool_core.runtime.terms import MAX_PLAN, Seat, Terms, admit, named_servers, protocol_of, server_counts
+from cipherpool_core.runtime.terms import MAX_PLAN, ServerRef, Terms, admit, named_servers, protocol_of, server_counts
 from cipherpool_core.study import Study
 
 MAX_MANIFEST = 3_000_000
@@ -152,7 +152,7 @@ class Scope(Terms):
 
     @cached_property
     def _signed_terms(self) -> Terms | None:
-        terms = Terms(self.study, self.protocol, self.seats, self.stored_plan)
+        terms = Terms(self.study, self.protocol, self.servers, self.stored_plan)
         try:
             if self.manifest.terms:
                 return terms if (terms.digest, terms.plan_text) == (self.manifest.terms, self.plan_text) else None
@@ -163,7 +163,7 @@ class Scope(Terms):
     @cached_property
     def _planner_agrees(self) -> bool:
         try:
-            return self._is_what_was_signed(Terms(self.study, self.protocol, self.seats, b""))
+            return self._is_what_was_signed(Terms(self.study, self.protocol, self.servers, b""))
         except StudyError:
             return False
 
@@ -188,13 +188,13 @@ class Scope(Terms):
     @cached_property
     def _holders(self) -> dict[str, Sequence[str]]:
         return {
-            **{seat.role: [s.name for s in self.seats if s.role == seat.role] for seat in self.seats},
+            **{server.role: [s.name for s in self.servers if s.role == server.role] for server in self.servers},
             **({role: [self.enclave.server] for role in self.enclave.takes_over} if self.enclave else {}),
             PARTY: self.study.parties,
             RECIPIENT: self.study.recipients,
             CUSTODIAN: list(self.custodians.values()),
             PROPOSER: [self.proposer],
-            SERVER: [seat.name for seat in self.seats if seat.role != GATEWAY],
+            SERVER: [server.name for server in self.servers if server.role != GATEWAY],
         }
 
 
@@ -206,8 +206,8 @@ def _slots_digest(terms: Terms) -> bytes:
     return terms.compiled.digest if terms.compiled else bytes(32)
 
 
-def seats_of(cards: Sequence[Card]) -> list[Seat]:
-    return [Seat(card.name, card.role, card.operator) for card in cards if card.role != MEMBER]
+def server_refs(cards: Sequence[Card]) -> list[ServerRef]:
+    return [ServerRef(card.name, card.role, card.operator) for card in cards if card.role != MEMBER]
 
 
 def check_pins(study: Study, card: Card) -> None:
@@ -256,7 +256,7 @@ def _admit_with(study: Study, cards: Sequence[Card]) -> Terms:
     for role, wanted in server_counts(study).items():
         if sum(card.role == role for card in cards) not in wanted:
             raise study.error(("servers",), f"the study takes from {wanted.start} to {wanted[-1]} of the role {role}")
-    terms = admit(study, seats_of(cards))
+    terms = admit(study, server_refs(cards))
     if terms.enclave and not (terms.enclave.policy.measurement or terms.enclave.policy.simulated):
         raise study.error(
             ("enclave", "measurement"),
@@ -322,5 +322,5 @@ def _open(signed: SignedStudy) -> Scope:
         problem = f"Release {RELEASE} cannot read this study of {manifest.release}. {error.message}"
         raise ParkedError(problem, _PARKED_HINT) from None
     _check_cards(study, manifest.cards, manifest.proposer)
-    seats = tuple(seats_of(manifest.cards))
-    return Scope(study, protocol_of(study), seats, manifest.compiled, signed.id, signed, manifest, cards)
+    servers = tuple(server_refs(manifest.cards))
+    return Scope(study, protocol_of(study), servers, manifest.compiled, signed.id, signed, manifest, cards)

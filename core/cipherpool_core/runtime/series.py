@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from cipherpool_core import codes
+from cipherpool_core.crypto import codes
 from cipherpool_core.errors import InputError
-from cipherpool_core.plan.circuit import Rows
+from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.protocol import Draft, Kind
 

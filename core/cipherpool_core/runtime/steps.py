@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import ParkedError, StudyFailedError, TrustError, VerificationError, blame
-from cipherpool_core.identity import Identity
-from cipherpool_core.plan.circuit import Rows
+from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.record import Record
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.enclave import Channel, Evidence, Platform, Verify, report_data
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
 from cipherpool_core.runtime.lifecycle import ATTESTATION, FINISHED, Note, Progress
-from cipherpool_core.runtime.protocol import Draft, Kind, Need, Per, Release, Status, Step, Turn
+from cipherpool_core.runtime.protocol import Draft, Kind, Need, Per, Release, Status, Step, StepContext
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
-from cipherpool_core.runtime.shelf import Shelf
+from cipherpool_core.subjects.hosted.facts import TableReader
 
 
 class Unit(NamedTuple):
@@ -71,7 +71,7 @@ class Task:
     now: float = 0
     platform: Platform | None = None
     verify: Verify | None = None
-    shelf: Shelf | None = None
+    shelf: TableReader | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -259,7 +259,7 @@ def run(task: Task, identity: Identity) -> Done:
         if (record := opening if envelope.kind in bulky else opening()) is not None:
             inbox[envelope.kind].bodies[key] = record
     given = (task.kept, task.replayed, *task.unit, task.rows, task.more, digests, task.now, identity)
-    outcome = step.run(Turn(scope, task.progress, name, inbox, *given, task.platform, task.shelf))
+    outcome = step.run(StepContext(scope, task.progress, name, inbox, *given, task.platform, task.shelf))
 
     def outbox() -> Iterator[Parcel]:
         for draft in itertools.chain(outcome.send, [FINISHED(Note())] if step.ends(scope) else []):

@@ -8,11 +8,11 @@ from typing import Any
 
 from cipherpool_core.caching import cached_property
 from cipherpool_core.errors import InputError
-from cipherpool_core.plan.answer import Answer
-from cipherpool_core.plan.budget import Noise
-from cipherpool_core.plan.estimates import estimate
-from cipherpool_core.plan.expression import digest
-from cipherpool_core.plan.plan import Plan
+from cipherpool_core.plan.decode.estimates import estimate
+from cipherpool_core.plan.expr.answer import Answer
+from cipherpool_core.plan.expr.expression import digest
+from cipherpool_core.plan.model.budget import Noise
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, HOST, Enclave, Protocol
 from cipherpool_core.runtime.series import Series
 from cipherpool_core.study import Study
@@ -24,7 +24,7 @@ MAX_PLAN = 64_000_000
 
 
 @dataclass(frozen=True)
-class Seat:
+class ServerRef:
     """A server's place in a study."""
 
     name: str
@@ -41,7 +41,7 @@ class Terms:
 
     study: Study
     protocol: Protocol
-    seats: tuple[Seat, ...]
+    servers: tuple[ServerRef, ...]
     stored_plan: bytes
     """The text of the plan that was signed, compressed. Where it is empty, today's planner makes one."""
 
@@ -99,7 +99,7 @@ class Terms:
     @cached_property
     def custodians(self) -> dict[str, str]:
         """By holder, as far as they are known."""
-        return {seat.name: seat.operator for seat in self.seats if seat.role == HOLDER and seat.operator}
+        return {server.name: server.operator for server in self.servers if server.role == HOLDER and server.operator}
 
     @cached_property
     def series(self) -> Series | None:
@@ -128,7 +128,7 @@ class Terms:
     def asking(self, sql: str, source: str = "the question") -> "Terms":
         """The same terms with another query, which today's planner compiles."""
         study = Study.from_data(self.study.to_data() | {"query": sql}, Source(source))
-        return Terms(study, self.protocol, self.seats, b"")
+        return Terms(study, self.protocol, self.servers, b"")
 
 
 def protocol_of(study: Study) -> Protocol:
@@ -154,11 +154,11 @@ def numbered(role: str, count: int) -> list[str]:
     return [f"{role}-{number}" for number in range(1, count + 1)]
 
 
-def declared_seats(study: Study, count: int | None = None) -> list[Seat]:
+def declared_servers(study: Study, count: int | None = None) -> list[ServerRef]:
     """The servers as far as the study file alone describes them. A role that has several gets `count`."""
     from cipherpool_core.protocols import ROLES
 
-    seats, counts = [], server_counts(study)
+    servers, counts = [], server_counts(study)
     if count is not None and all(len(wanted) == 1 for wanted in counts.values()):
         raise study.error(("protocol",), f"{study.protocol} has no aggregators to count")
     for role, wanted in counts.items():
@@ -172,15 +172,15 @@ def declared_seats(study: Study, count: int | None = None) -> list[Seat]:
             names = list(dict.fromkeys(named + numbered(role, total)))[:total]
         for name in names:
             declared = study.servers.get(name) or study.servers.get(role)
-            seats.append(Seat(name, role, declared.operator if declared else None))
+            servers.append(ServerRef(name, role, declared.operator if declared else None))
     for name, role in named_servers(study).items():
-        seats.append(Seat(name, role, pin.operator if (pin := study.servers.get(name)) else None))
-    return seats
+        servers.append(ServerRef(name, role, pin.operator if (pin := study.servers.get(name)) else None))
+    return servers
 
 
 def _check_custodians(terms: Terms) -> None:
-    taken = {seat.name.casefold(): f"{seat.name} is the name of a server" for seat in terms.seats}
-    if len(taken) < len(terms.seats):
+    taken = {server.name.casefold(): f"{server.name} is the name of a server" for server in terms.servers}
+    if len(taken) < len(terms.servers):
         raise terms.study.error(("custody", "holders"), "a holder has the name of another server")
     for holder, custodian in terms.custodians.items():
         if problem := taken.get(custodian.casefold()):
@@ -190,10 +190,10 @@ def _check_custodians(terms: Terms) -> None:
 
 def _check_noise(terms: Terms) -> None:
     """Whoever draws a server's noise could take it out again."""
-    study, computing = terms.study, [seat for seat in terms.seats if seat.role not in (GATEWAY, HOLDER)]
+    study, computing = terms.study, [server for server in terms.servers if server.role not in (GATEWAY, HOLDER)]
     if terms.enclave and terms.enclave.takes_over:
         return
-    if terms.compiled and terms.plan.budget and all(seat.operated_by(study.recipients) for seat in computing):
+    if terms.compiled and terms.plan.budget and all(server.operated_by(study.recipients) for server in computing):
         raise study.error(
             ("servers",),
             "recipients operate every server that adds noise, and so could remove it",
@@ -201,18 +201,18 @@ def _check_noise(terms: Terms) -> None:
         )
 
 
-def admit(study: Study, seats: Sequence[Seat] | None = None) -> Terms:
+def admit(study: Study, servers: Sequence[ServerRef] | None = None) -> Terms:
     """Plans a study afresh, and raises `StudyError` unless today's rules find that it is exact and safe."""
     protocol = protocol_of(study)
-    seats = tuple(seats or declared_seats(study))
-    known = dict.fromkeys(name for seat in seats for name in (seat.role, seat.name))
+    servers = tuple(servers or declared_servers(study))
+    known = dict.fromkeys(name for server in servers for name in (server.role, server.name))
     for key in study.servers:
         if key not in known:
             raise study.error(("servers", key), f"{protocol.name} uses no such server", suggestion(key, known))
-    for seat in seats:
-        if seat.name.casefold() in map(str.casefold, study.members):
-            raise study.error(("parties",), f"{seat.name} is the name of a server")
-    terms = Terms(study, protocol, seats, b"")
+    for server in servers:
+        if server.name.casefold() in map(str.casefold, study.members):
+            raise study.error(("parties",), f"{server.name} is the name of a server")
+    terms = Terms(study, protocol, servers, b"")
     _ = terms.compiled, terms.options  # Each refuses what it cannot read.
     protocol.admit(terms)
     _check_noise(terms)

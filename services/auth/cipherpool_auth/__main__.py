@@ -16,9 +16,10 @@ from cipherpool_auth.identities import Identities
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.errors import CipherpoolError
 from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_service import logs, process
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.listening import Listening
+from cipherpool_service import process
+from cipherpool_service.security.credentials import Credentials
+from cipherpool_service.security.listening import Listening
+from cipherpool_service.telemetry import logs
 
 THREADS = 16
 """Requests that wait for one busy study's lock must leave threads for the others."""

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from cipherpool_core.errors import InputError, RateError
-from cipherpool_service import metrics
+from cipherpool_service.telemetry import metrics
 
 Body = TypeVar("Body")
 Endpoint = tuple[str, int]

@@ -7,11 +7,11 @@ from cipherpool_auth.presence import Presence
 from cipherpool_auth.schema import feeds, participants
 from cipherpool_core.api import messages as m
 from cipherpool_core.runtime.protocol import SERVER
-from cipherpool_service.database import Database, insert
-from cipherpool_service.mailbox import UNENDED, Mailbox
-from cipherpool_service.schema import scopes
+from cipherpool_service.storage.database import Database, insert
+from cipherpool_service.storage.mailbox import UNENDED, Mailbox
+from cipherpool_service.storage.schema import scopes
 
-_NEWS = sa.select(feeds).where(feeds.c.root == sa.bindparam("root")).limit(m.PAGE)
+_PENDING = sa.select(feeds).where(feeds.c.root == sa.bindparam("root")).limit(m.PAGE)
 _STORED = feeds.delete().where(*(column == sa.bindparam(column.name) for column in feeds.c))
 
 
@@ -42,5 +42,5 @@ class Feed:
                         insert(connection, feeds).from_select(feeds.c.keys(), theirs).on_conflict_do_nothing()
                     )
         with self._database.read() as connection:
-            rows = connection.execute(_NEWS, {"root": root})
+            rows = connection.execute(_PENDING, {"root": root})
             return m.Cursors(cursors=[m.Cursor(scope=row.scope, chain=row.chain) for row in rows])

@@ -14,7 +14,7 @@ from cipherpool_auth.identities import Caller, Identities
 from cipherpool_auth.intake import Intake
 from cipherpool_auth.journal import Journal
 from cipherpool_auth.limits import Quotas, Rates
-from cipherpool_auth.news import News, topic_of
+from cipherpool_auth.notifier import Notifier, topic_of
 from cipherpool_auth.presence import Presence
 from cipherpool_auth.registry import Registry
 from cipherpool_auth.relay import Relay
@@ -23,18 +23,20 @@ from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.operations import Access, Operation
+from cipherpool_core.crypto.identity import MEMBER
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, LoginError, RateError, UnavailableError
-from cipherpool_core.identity import MEMBER
 from cipherpool_core.record import Record
 from cipherpool_core.release import RELEASE
-from cipherpool_service import blobs, metrics, shared_redis
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.database import MAILBOX, Database
-from cipherpool_service.logs import describe, log
+from cipherpool_service import shared_redis
+from cipherpool_service.jobs.parking import SURVEY_SECONDS, Parking
 from cipherpool_service.loops import Loops
 from cipherpool_service.monitor import Monitor
-from cipherpool_service.parking import SURVEY_SECONDS, Parking
-from cipherpool_service.peers import Peers
+from cipherpool_service.security.credentials import Credentials
+from cipherpool_service.security.peers import Peers
+from cipherpool_service.storage import blobs
+from cipherpool_service.storage.database import MAILBOX, Database
+from cipherpool_service.telemetry import metrics
+from cipherpool_service.telemetry.logs import describe, log
 
 MIGRATIONS = (MAILBOX, Path(__file__).parent / "migrations")
 _RECHECK = 2.0
@@ -73,8 +75,8 @@ class Gateway:
         self.public_bodies, self._bodies = Bodies(64, seconds=10), Bodies(512, seconds=120)
         self._parking = Parking(database)
         self._presence = Presence(database, self._parking)
-        self._news, self._feed = News(database, asyncio.get_running_loop()), Feed(database, self._presence)
-        journal = Journal(database, own.identity, self._news, self._parking)
+        self._notifier, self._feed = Notifier(database, asyncio.get_running_loop()), Feed(database, self._presence)
+        journal = Journal(database, own.identity, self._notifier, self._parking)
         self._intake = Intake(database, own.identity, journal, self._quotas)
         self._relay = Relay(database, journal, self._intake, self._quotas, self._presence)
         registry = Registry(database, own.card, self._quotas)
@@ -122,13 +124,13 @@ class Gateway:
                     checked = time.monotonic()
                     body = await self._read(admitted, read)
                     started += time.monotonic() - checked  # The caller's link is not the gateway's latency.
-                heard = self._news.count
+                heard = self._notifier.count
                 caller, request, reply = await asyncio.to_thread(answer, admitted, body)
             finally:
                 metrics.REQUEST_SECONDS.labels(operation.name).observe(time.monotonic() - started)
             if getattr(request, "wait", 0) and _is_empty(reply):
-                empty = reply if self._news.count == heard else None
-                return await self._await_news(operation, caller, request, started, empty)
+                empty = reply if self._notifier.count == heard else None
+                return await self._await_messages(operation, caller, request, started, empty)
             return reply
         except CipherpoolError as error:
             code = error.code
@@ -153,7 +155,7 @@ class Gateway:
         self._loops.repeat(self._database.shrink)
         self._loops.repeat(self.connections.trim, rest=TRIM_SECONDS)
         if self._database.shared:
-            self._loops.repeat(self._news.follow)
+            self._loops.repeat(self._notifier.follow)
         while True:
             self._beat = time.monotonic()
             await asyncio.sleep(1)
@@ -162,7 +164,7 @@ class Gateway:
         """Lets every waiting call return."""
         self.monitor.draining = True
         self._loops.stop()
-        self._news.wake_all()
+        self._notifier.wake_all()
 
     def _admit(self, operation: Operation[Any, Any], call: Call) -> Call | Caller | str:
         """Who calls: anyone, an identity, or the id of the study whose token the caller holds."""
@@ -202,7 +204,7 @@ class Gateway:
             return await self.public_bodies.read(self._owner(caller), read(m.MAX_PUBLIC_REQUEST))
         return await self._bodies.read(self._owner(caller), read(m.MAX_REQUEST))
 
-    async def _await_news(
+    async def _await_messages(
         self, operation: Operation[Any, Any], caller: Caller, request: Any, started: float, reply: Record | None
     ) -> Record:
         """`reply` is the empty one that the caller has just had, if there has been no news since."""
@@ -210,22 +212,22 @@ class Gateway:
         if isinstance(request, m.FeedRequest):
             until = min(until, started + m.HEARTBEAT)
             request = m.FeedRequest(stored=[], parked=[], release=request.release)
-        news = asyncio.Event()
+        notifier = asyncio.Event()
 
         def answer_now() -> None:
             nonlocal until
             until = 0
-            news.set()
+            notifier.set()
 
         with self._waits.hold(self._owner(caller), answer_now):
             while True:
                 # Listening starts before looking, so that news cannot slip in between.
-                with self._news.listening(getattr(request, "scope", topic_of(caller.card))) as news:
+                with self._notifier.listening(getattr(request, "scope", topic_of(caller.card))) as notifier:
                     reply = reply or await asyncio.to_thread(self._handlers[operation], caller, request)
                     if self.monitor.draining or (left := until - time.monotonic()) <= 0 or not _is_empty(reply):
                         return reply
                     with contextlib.suppress(asyncio.TimeoutError):
-                        await asyncio.wait_for(news.wait(), min(left, _RECHECK))
+                        await asyncio.wait_for(notifier.wait(), min(left, _RECHECK))
                 reply = None
 
     def _status(self, caller: Caller, request: m.Empty) -> m.GatewayStatus:

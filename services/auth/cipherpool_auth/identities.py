@@ -13,19 +13,19 @@ import jwt
 import sqlalchemy as sa
 
 from cipherpool_auth.schema import identities, invites, releases, troubles, used_challenges
-from cipherpool_core import login
 from cipherpool_core.api import messages as m
+from cipherpool_core.crypto import login
+from cipherpool_core.crypto.identity import MEMBER, Card, digest, fingerprint_bytes, verify
 from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError, VerificationError
-from cipherpool_core.identity import MEMBER, Card, digest, fingerprint_bytes, verify
 from cipherpool_core.protocols import ROLES
 from cipherpool_core.release import FIRST_RELEASE
 from cipherpool_core.runtime.terms import numbered
 from cipherpool_core.text import suggestion
-from cipherpool_service import pki
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.database import Database, insert, matching, patient
-from cipherpool_service.logs import log
-from cipherpool_service.peers import Peers
+from cipherpool_service.security import pki
+from cipherpool_service.security.credentials import Credentials
+from cipherpool_service.security.peers import Peers
+from cipherpool_service.storage.database import Database, insert, matching, patient
+from cipherpool_service.telemetry.logs import log
 
 CHALLENGE_SECONDS = 60
 SESSION_SECONDS = 900

@@ -12,6 +12,7 @@ from cipherpool_auth.limits import Quotas
 from cipherpool_auth.registry import mailbox_for
 from cipherpool_auth.schema import submissions, windows
 from cipherpool_core.api import messages as m
+from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import (
     ForbiddenError,
     InputError,
@@ -21,17 +22,17 @@ from cipherpool_core.errors import (
     StateError,
     UnavailableError,
 )
-from cipherpool_core.identity import Identity
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.lifecycle import APPROVAL, WINDOW, Note
 from cipherpool_core.runtime.protocol import GATEWAY, PARTY, Status
 from cipherpool_core.runtime.series import Report, Series, SubmissionToken, deal
 from cipherpool_core.runtime.steps import WHOLE, Unit
-from cipherpool_service import blobs, claims, metrics
-from cipherpool_service.database import Database
-from cipherpool_service.mailbox import Mailbox
-from cipherpool_service.schema import scopes
+from cipherpool_service.storage import blobs, claims
+from cipherpool_service.storage.database import Database
+from cipherpool_service.storage.mailbox import Mailbox
+from cipherpool_service.storage.schema import scopes
+from cipherpool_service.telemetry import metrics
 
 LINGER = 10.0
 """How many seconds a report waits for a batch to fill."""

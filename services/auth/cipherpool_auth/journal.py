@@ -6,31 +6,32 @@ from contextlib import contextmanager, suppress
 
 from cipherpool_auth import feed
 from cipherpool_auth.identities import Caller
-from cipherpool_auth.news import News
+from cipherpool_auth.notifier import Notifier
 from cipherpool_auth.registry import check_participant, mailbox_for
 from cipherpool_auth.schema import submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api.tracing import REQUEST_ID
+from cipherpool_core.audit.audit_log import Checkpoint
+from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import InputError, NotFoundError, ParkedError, VerificationError
-from cipherpool_core.identity import Identity
 from cipherpool_core.runtime import lifecycle, steps
-from cipherpool_core.runtime.audit import Checkpoint
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import RECIPIENT, Draft, Per, Status
 from cipherpool_core.runtime.steps import WHOLE, Unit
-from cipherpool_service import blobs, claims, metrics
-from cipherpool_service.database import Database
-from cipherpool_service.logs import log
-from cipherpool_service.mailbox import Mailbox
-from cipherpool_service.parking import Parking
-from cipherpool_service.schema import chunks, scopes
+from cipherpool_service.jobs.parking import Parking
+from cipherpool_service.storage import blobs, claims
+from cipherpool_service.storage.database import Database
+from cipherpool_service.storage.mailbox import Mailbox
+from cipherpool_service.storage.schema import chunks, scopes
+from cipherpool_service.telemetry import metrics
+from cipherpool_service.telemetry.logs import log
 
 
 class Journal:
-    def __init__(self, database: Database, identity: Identity, news: News, parking: Parking) -> None:
+    def __init__(self, database: Database, identity: Identity, notifier: Notifier, parking: Parking) -> None:
         self._database = database
         self._identity = identity
-        self._news = news
+        self._notifier = notifier
         self._parking = parking
 
     @contextmanager
@@ -46,9 +47,9 @@ class Journal:
             yield mailbox
             if mailbox.head > head:
                 feed.announce(mailbox)
-                self._news.on_commit(connection, mailbox.scope)
+                self._notifier.on_commit(connection, mailbox.scope)
         if mailbox.head > head:
-            self._news.committed(mailbox.scope)
+            self._notifier.committed(mailbox.scope)
             if mailbox.progress.status.ended and not before.ended:
                 self._parking.clear(scope_id)
                 metrics.ENDINGS.labels(mailbox.scope.protocol.name, mailbox.progress.status.value).inc()

@@ -13,10 +13,10 @@ from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.errors import LimitError, RateError, UnavailableError
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.text import size
-from cipherpool_service import blobs
-from cipherpool_service.mailbox import UNENDED
-from cipherpool_service.schema import chunks, scopes
 from cipherpool_service.shared_redis import reachable
+from cipherpool_service.storage import blobs
+from cipherpool_service.storage.mailbox import UNENDED
+from cipherpool_service.storage.schema import chunks, scopes
 
 if TYPE_CHECKING:
     import redis

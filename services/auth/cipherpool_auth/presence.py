@@ -8,13 +8,13 @@ import sqlalchemy as sa
 from cipherpool_auth.identities import Caller, note_release
 from cipherpool_auth.schema import feeds, identities, releases, troubles
 from cipherpool_core.api import messages as m
+from cipherpool_core.crypto.identity import MEMBER, Card
 from cipherpool_core.errors import ParkedError, UnavailableError
-from cipherpool_core.identity import MEMBER, Card
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_service.database import Database, insert
-from cipherpool_service.parking import Parking
+from cipherpool_service.jobs.parking import Parking
+from cipherpool_service.storage.database import Database, insert
 
 SILENT_SECONDS = 4 * m.HEARTBEAT
 _REPORT_SECONDS = 2.5 * m.HEARTBEAT

@@ -8,15 +8,15 @@ from cipherpool_auth.identities import Caller
 from cipherpool_auth.limits import Quotas
 from cipherpool_auth.schema import identities, participants, studies
 from cipherpool_core.api import messages as m
+from cipherpool_core.crypto.identity import Card
 from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, ParkedError, StudyError
-from cipherpool_core.identity import Card
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
 from cipherpool_core.text import printable
-from cipherpool_service.database import Database, matching
-from cipherpool_service.logs import log
-from cipherpool_service.mailbox import Mailbox
-from cipherpool_service.schema import scopes
+from cipherpool_service.storage.database import Database, matching
+from cipherpool_service.storage.mailbox import Mailbox
+from cipherpool_service.storage.schema import scopes
+from cipherpool_service.telemetry.logs import log
 
 
 def check_participant(connection: sa.Connection, caller: Caller, scope_id: str) -> None:

@@ -18,10 +18,11 @@ from cipherpool_core.runtime import lifecycle
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.protocol import OPEN, SERVER
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_service import blobs, metrics
-from cipherpool_service.database import Database, matching
-from cipherpool_service.mailbox import UNENDED, Mailbox, in_order
-from cipherpool_service.schema import chunks, messages, scopes
+from cipherpool_service.storage import blobs
+from cipherpool_service.storage.database import Database, matching
+from cipherpool_service.storage.mailbox import UNENDED, Mailbox, in_order
+from cipherpool_service.storage.schema import chunks, messages, scopes
+from cipherpool_service.telemetry import metrics
 
 _PAGE = (
     sa.select(messages)

@@ -11,8 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from cipherpool_auth.front import front_page
 from cipherpool_auth.gateway import Call, Gateway
+from cipherpool_auth.index_page import index_page
 from cipherpool_auth.limits import check_size
 from cipherpool_core.api.operations import OPERATIONS, Access, Operation
 from cipherpool_core.api.problems import Problem, malformed
@@ -50,7 +50,7 @@ def application(gateway: Gateway) -> FastAPI:
             openapi_extra=_description(operation),
         )
 
-    app.add_api_route("/", lambda: front_page(gateway.card), include_in_schema=False)
+    app.add_api_route("/", lambda: index_page(gateway.card), include_in_schema=False)
 
     @app.exception_handler(HTTPException)
     def no_such_route(request: Request, error: HTTPException) -> Response:

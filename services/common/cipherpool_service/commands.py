@@ -7,16 +7,17 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from cipherpool_core.command_help import group
+from cipherpool_core.crypto.identity import checked_name, fingerprint_bytes, fingerprint_text
 from cipherpool_core.errors import CipherpoolError, InputError, TrustError
-from cipherpool_core.identity import checked_name, fingerprint_bytes, fingerprint_text
-from cipherpool_core.listing import group
 from cipherpool_core.protocols import ROLES, module_of
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.text import suggestion
-from cipherpool_service import credentials, logs
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.peers import Peer, Peers
+from cipherpool_service.security import credentials
+from cipherpool_service.security.credentials import Credentials
+from cipherpool_service.security.peers import Peer, Peers
 from cipherpool_service.settings import read_file
+from cipherpool_service.telemetry import logs
 
 app = typer.Typer(
     rich_markup_mode=None,

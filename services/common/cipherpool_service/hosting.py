@@ -12,26 +12,28 @@ from cipherpool_core.api.address import GatewayUrl, Tls
 from cipherpool_core.api.operations import Operation, Reply, Request
 from cipherpool_core.api.over_grpc import GrpcTransport
 from cipherpool_core.api.session import Session
+from cipherpool_core.crypto.login import Invite
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, InputError, UnavailableError
-from cipherpool_core.login import Invite
 from cipherpool_core.protocols import HEAVY_STEPS
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.steps import steps_of
-from cipherpool_service import dispatch, metrics, process, shared_redis
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.database import Database
-from cipherpool_service.heavy import HeavyHand
-from cipherpool_service.keyring import Keyring
-from cipherpool_service.ledger import Ledger
-from cipherpool_service.listening import Listening
+from cipherpool_service import process, shared_redis
+from cipherpool_service.jobs import dispatch
+from cipherpool_service.jobs.heavy import HeavyWorker
+from cipherpool_service.jobs.node import Node
+from cipherpool_service.jobs.parking import SURVEY_SECONDS
+from cipherpool_service.jobs.store import JobStore
+from cipherpool_service.jobs.worker import ChildWorker, Worker
 from cipherpool_service.loops import Loops
 from cipherpool_service.monitor import Monitor
-from cipherpool_service.node import Node
-from cipherpool_service.parking import SURVEY_SECONDS
-from cipherpool_service.peers import Peer, Peers
+from cipherpool_service.security.credentials import Credentials
+from cipherpool_service.security.listening import Listening
+from cipherpool_service.security.peers import Peer, Peers
 from cipherpool_service.settings import NodeSettings
-from cipherpool_service.worker import ChildWorker, Worker
+from cipherpool_service.storage.database import Database
+from cipherpool_service.storage.keyring import Keyring
+from cipherpool_service.telemetry import metrics
 
 
 class _Measured(GrpcTransport):
@@ -84,7 +86,7 @@ def running(
     own: Credentials,
     check: Callable[[Scope], None] = lambda scope: None,
     new_worker: Callable[[], Worker] = ChildWorker,
-    tidy: Callable[[Ledger], None] | None = None,
+    tidy: Callable[[JobStore], None] | None = None,
     database: Database | None = None,
 ) -> Iterator[Mapping[str, str]]:
     """`check` is a role's own reason to refuse a scope, and `tidy` its own chore, for every second.
@@ -97,14 +99,14 @@ def running(
             cleanup.callback(worker.stop)
         keyring = Keyring(settings.key_database_url, own.identity, settings.plain_backends)
         database = database or Database(settings.database_url, plain=settings.plain_backends)
-        for store in (database, keyring.database):
-            store.check_owner(own.card.fingerprint)
+        for opened in (database, keyring.database):
+            opened.check_owner(own.card.fingerprint)
         if not settings.dumps_only and (server := database.server_id()) and server == keyring.database.server_id():
             raise InputError(
                 "Both databases are on one PostgreSQL server, whose backups would hold the study keys.",
                 "Move the key database. If that server is backed up only by pg_dump, set CIPHERPOOL_DUMPS_ONLY=true.",
             )
-        ledger = Ledger(database, keyring, own.identity, own.card.name)
+        store = JobStore(database, keyring, own.identity, own.card.name)
         peers, listening = Peers(settings.peer_folder), Listening(settings, own)
         session, transport = _connect(settings, own, peers, listening)
         cleanup.callback(transport.close)
@@ -130,19 +132,19 @@ def running(
 
         def measure() -> None:
             gauges = (metrics.QUEUE_DEPTH, metrics.QUEUE_AGE, metrics.OUTBOX_DEPTH)
-            for gauge, value in zip(gauges, ledger.backlog(), strict=True):
+            for gauge, value in zip(gauges, store.backlog(), strict=True):
                 gauge.set(value)
 
-        node, loops = Node(session, ledger, settings, workers, check_served), Loops()
+        node, loops = Node(session, store, settings, workers, check_served), Loops()
         monitor = Monitor(database, lambda: monitor.draining or (loops.alive() and jobs.alive()), measure)
         monitor.needs["key database"] = keyring.database.ping
         monitor.optional["gateway"] = transport.check
         jobs: dispatch.Polling | dispatch.Queue
         if settings.workers and (client := shared_redis.watched(settings, monitor)):
             name = shared_redis.namespace(own.card)
-            jobs = dispatch.Queue(ledger, node.run_job, settings.workers, node.idle.qsize, client, name)
+            jobs = dispatch.Queue(store, node.run_job, settings.workers, node.idle.qsize, client, name)
         else:
-            jobs = dispatch.Polling(ledger, node.run_job, settings.workers)
+            jobs = dispatch.Polling(store, node.run_job, settings.workers)
         health = grpc.server(ThreadPoolExecutor(2), [monitor.grpc_handler()], options=[("grpc.so_reuseport", 0)])
         facts = {"grpc": listening.url("grpc", listening.grpc_port(health, settings.grpc_port))}
         facts["monitor"] = monitor.serve(listening, settings.monitor_port, settings.secure)
@@ -150,17 +152,17 @@ def running(
         cleanup.callback(health.stop, 0)
         heavy = Loops()
         count = settings.heavy_workers * (own.card.role in HEAVY_STEPS.values())
-        hands = [HeavyHand(ledger, session, node.run_on) for _ in range(count)]
-        for hand in hands:
-            cleanup.callback(hand.stop)
-            heavy.repeat(hand.work)
+        heavy_workers = [HeavyWorker(store, session, node.run_on) for _ in range(count)]
+        for heavy_worker in heavy_workers:
+            cleanup.callback(heavy_worker.stop)
+            heavy.repeat(heavy_worker.work)
         loops.repeat(node.receive)
         loops.repeat(node.renew_leases, rest=settings.lease_seconds / 3)
         loops.repeat(rotate)
         if tidy:
-            loops.repeat(lambda: tidy(ledger))
-        loops.repeat(lambda: ledger.sweep(time.time()), rest=60)
-        loops.repeat(ledger.parking.survey, rest=SURVEY_SECONDS)
+            loops.repeat(lambda: tidy(store))
+        loops.repeat(lambda: store.sweep(time.time()), rest=60)
+        loops.repeat(store.parking.survey, rest=SURVEY_SECONDS)
         loops.repeat(send, node.mail)
         yield facts
 
@@ -169,13 +171,13 @@ def running(
         node.draining = monitor.draining = True
         jobs.stop(settings.drain_seconds)
         heavy.stop(until - time.monotonic())
-        for stop in (*(worker.stop for worker in workers), *(hand.stop for hand in hands)):
+        for stop in (*(worker.stop for worker in workers), *(heavy_worker.stop for heavy_worker in heavy_workers)):
             stop()
         handed_back = time.monotonic() + 2
         while node.busy and time.monotonic() < handed_back:
             time.sleep(0.02)
         with suppress(CipherpoolError):
-            while transport.answering and ledger.backlog()[2] and time.monotonic() < min(until, handed_back):
+            while transport.answering and store.backlog()[2] and time.monotonic() < min(until, handed_back):
                 time.sleep(0.05)
         loops.stop()
 

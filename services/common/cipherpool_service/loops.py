@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from cipherpool_service.logs import describe, log
+from cipherpool_service.telemetry.logs import describe, log
 
 IDLE = 1.0
 

@@ -13,10 +13,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from cipherpool_core.errors import CipherpoolError
 from cipherpool_core.runtime.protocol import Status
-from cipherpool_service import metrics
-from cipherpool_service.database import Database
-from cipherpool_service.listening import Listening
-from cipherpool_service.schema import scopes
+from cipherpool_service.security.listening import Listening
+from cipherpool_service.storage.database import Database
+from cipherpool_service.storage.schema import scopes
+from cipherpool_service.telemetry import metrics
 
 HEALTH = "grpc.health.v1.Health"
 Check = Callable[[], object]

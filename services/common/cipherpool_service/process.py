@@ -18,9 +18,10 @@ from typing import NoReturn, TypeVar
 
 from cipherpool_core.errors import CipherpoolError, InputError
 from cipherpool_core.release import RELEASE
-from cipherpool_service import credentials, logs, metrics
-from cipherpool_service.logs import log
+from cipherpool_service.security import credentials
 from cipherpool_service.settings import Settings
+from cipherpool_service.telemetry import logs, metrics
+from cipherpool_service.telemetry.logs import log
 
 _M_ARENA_MAX = -8
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from cipherpool_core.api.address import is_loopback
+from cipherpool_core.crypto.identity import Card
 from cipherpool_core.errors import InputError, UnavailableError
-from cipherpool_core.identity import Card
 
 if TYPE_CHECKING:
     import redis

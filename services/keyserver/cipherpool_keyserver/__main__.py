@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 from cipherpool_keyserver import enclave
 from cipherpool_service import hosting, process
-from cipherpool_service.credentials import Credentials
+from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.settings import NodeSettings
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from cipherpool_core.attestation import SIMULATED, Policy
+from cipherpool_core.crypto.attestation import SIMULATED, Policy
 from cipherpool_core.errors import StudyFailedError
 from cipherpool_core.runtime.enclave import Platform
 from cipherpool_service import hosting
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.database import MEMORY
-from cipherpool_service.logs import log
+from cipherpool_service.jobs.worker import Worker
+from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.settings import NodeSettings
-from cipherpool_service.worker import Worker
+from cipherpool_service.storage.database import MEMORY
+from cipherpool_service.telemetry.logs import log
 
 _quoting = threading.Lock()  # The report data belongs to the whole process.
 
@@ -52,5 +52,5 @@ def running(settings: NodeSettings, own: Credentials) -> AbstractContextManager[
         settings.model_copy(update={"database": memory, "key_database": memory, "redis": None, "workers": 1}),
         own,
         new_worker=partial(Worker, platform=platform),
-        tidy=lambda ledger: platform.keep_only(ledger.open_scopes),
+        tidy=lambda store: platform.keep_only(store.open_scopes),
     )

@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any
 
 from cipherpool_core.api.pccs import Verifier
+from cipherpool_core.crypto.identity import fingerprint_bytes
 from cipherpool_core.errors import ForbiddenError
-from cipherpool_core.identity import fingerprint_bytes
 from cipherpool_core.runtime.protocol import HOLDER
 from cipherpool_core.runtime.scope import Scope, open_scope
 from cipherpool_core.runtime.steps import Done, Task
 from cipherpool_service import hosting, process
-from cipherpool_service.credentials import Credentials
+from cipherpool_service.jobs.worker import Worker
+from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.settings import NodeSettings
-from cipherpool_service.worker import Worker
 
 
 class HolderSettings(NodeSettings):

@@ -5,17 +5,17 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from cipherpool_core.hosted import Folder, OpenShelf
-from cipherpool_core.identity import Identity
+from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.runtime.protocol import HOST
 from cipherpool_core.runtime.scope import Scope, open_scope
 from cipherpool_core.runtime.steps import Done, Task, step_named
+from cipherpool_core.subjects.hosted.folder import Folder, HostedFolder
 from cipherpool_service import hosting, process
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.database import MAILBOX, Database
+from cipherpool_service.jobs.worker import ChildWorker
+from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.settings import NodeSettings
-from cipherpool_service.worker import ChildWorker
-from cipherpool_table_host.door import MIGRATIONS, Door
+from cipherpool_service.storage.database import MAILBOX, Database
+from cipherpool_table_host.access import MIGRATIONS, Access
 
 
 class HostSettings(NodeSettings):
@@ -25,21 +25,21 @@ class HostSettings(NodeSettings):
 def running(settings: HostSettings, own: Credentials) -> AbstractContextManager[Mapping[str, str]]:
     database = Database(settings.database_url, [MAILBOX, MIGRATIONS], settings.plain_backends)
     database.check_owner(own.card.fingerprint)
-    door = Door(own.card.name, Folder(settings.tables or settings.directory / "tables"), database)
+    access = Access(own.card.name, Folder(settings.tables or settings.directory / "tables"), database)
 
     class Guarded(ChildWorker):
         """The door is checked before every step, and a reply is paid for before it can leave."""
 
         def run(self, task: Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> Done:
             scope = open_scope(task.study, task.study.id)
-            shelf = OpenShelf(door.folder.path, door.check(scope))
+            shelf = HostedFolder(access.folder.path, access.check(scope))
             done = super().run(replace(task, shelf=shelf), identity, heartbeat, interval)
             if step_named(scope, task.step).releases:
-                door.check(scope, debit=True)
+                access.check(scope, debit=True)
             return done
 
     def check(scope: Scope) -> None:
-        door.check(scope)
+        access.check(scope)
 
     # The allow-list takes the place of peers.
     return hosting.running(settings.model_copy(update={"serve": "anyone"}), own, check, Guarded, database=database)

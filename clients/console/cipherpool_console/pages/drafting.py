@@ -8,10 +8,10 @@ from fastapi import APIRouter, Response
 from ruamel.yaml import YAML
 
 from cipherpool import Study, draft_study
-from cipherpool_console.desk import AtDesk, Reply, Upload, download
+from cipherpool_console.context import Context, Reply, Upload, download
 from cipherpool_console.pages.studies import NOT_STUDIES, settings_from
+from cipherpool_core.crypto.identity import MEMBER
 from cipherpool_core.errors import InputError
-from cipherpool_core.identity import MEMBER
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.study import document
 
@@ -27,17 +27,17 @@ _FIELDS = {
 
 
 @router.get("")
-def blank(desk: AtDesk) -> Response:
-    members = [card.name for card in desk.client.identities() if card.role == MEMBER]
-    return desk.page("draft", members=members, protocols=[name for name in PROTOCOLS if name not in NOT_STUDIES])
+def blank(ctx: Context) -> Response:
+    members = [card.name for card in ctx.client.identities() if card.role == MEMBER]
+    return ctx.page("draft", members=members, protocols=[name for name in PROTOCOLS if name not in NOT_STUDIES])
 
 
 @router.post("/sample")
-def from_sample(desk: AtDesk, file: Upload, mapping: str = "") -> Response:
+def from_sample(ctx: Context, file: Upload, mapping: str = "") -> Response:
     draft = draft_study(file, mapping=settings_from(mapping))
     left_out = [line.strip(" #") for line in draft.text.splitlines() if line.startswith("      # ")]
     warnings = [warning.replace(f"{file.parent}/", "") for warning in draft.warnings]
-    return desk.page("sample", study=draft.study, table=draft.study.tables["records"], notes=[*warnings, *left_out])
+    return ctx.page("sample", study=draft.study, table=draft.study.tables["records"], notes=[*warnings, *left_out])
 
 
 def _ticked(form: Form, prefix: str) -> list[str]:
@@ -75,8 +75,8 @@ def _study(form: Form) -> Study:
 
 
 @router.post("/explain")
-def explain(desk: AtDesk, form: Form) -> Response:
-    return desk.page("preview", explanation=desk.client.preview(_study(form)))
+def explain(ctx: Context, form: Form) -> Response:
+    return ctx.page("preview", explanation=ctx.client.preview(_study(form)))
 
 
 @router.post("/file")
@@ -87,5 +87,5 @@ def save(form: Form) -> Response:
 
 
 @router.post("/propose")
-def propose(desk: AtDesk, form: Form) -> Reply:
-    return desk.go(f"/studies/{desk.client.propose(_study(form))}")
+def propose(ctx: Context, form: Form) -> Reply:
+    return ctx.go(f"/studies/{ctx.client.propose(_study(form))}")

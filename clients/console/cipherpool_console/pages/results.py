@@ -5,47 +5,47 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from cipherpool import Status
-from cipherpool._internal.output import shown_text
+from cipherpool._internal.results.output import shown_text
 from cipherpool_console import charts
-from cipherpool_console.desk import AtDesk, Desk, Shown, download
+from cipherpool_console.context import Context, PageContext, Shown, download
 from cipherpool_console.pages.studies import StudyId
 from cipherpool_core.errors import NotFoundError, StateError
-from cipherpool_core.plan.expression import NUMBERS
+from cipherpool_core.plan.expr.expression import NUMBERS
 
 router = APIRouter()
 
 MOST_ROWS = 1000
 
 
-def _kept(desk: Desk, key: str) -> Shown:
-    if key not in desk.results:
+def _kept(ctx: PageContext, key: str) -> Shown:
+    if key not in ctx.results:
         raise NotFoundError("The console no longer has that result.", "It keeps the last few, while it runs.")
-    return desk.results[key]
+    return ctx.results[key]
 
 
 @router.get("/studies/{study_id}/result")
-def of_study(desk: AtDesk, study_id: StudyId, question: int | None = None) -> Response:
-    state = desk.client.show(study_id)
+def of_study(ctx: Context, study_id: StudyId, question: int | None = None) -> Response:
+    state = ctx.client.show(study_id)
     if state.status is Status.EVALUATING and not state.questions:
         raise StateError(f"There is no answer yet: {state.detail}.")
-    result = desk.client.result(study_id, question=question)
+    result = ctx.client.result(study_id, question=question)
     query = state.questions[(question or 0) - 1].sql if state.questions else state.study.query
-    return kept(desk, desk.remember(Shown(state.study.name, result, query, state.study, study_id)))
+    return kept(ctx, ctx.remember(Shown(state.study.name, result, query, state.study, study_id)))
 
 
 @router.get("/results/{key}")
-def kept(desk: AtDesk, key: str) -> Response:
-    shown = _kept(desk, key)
+def kept(ctx: Context, key: str) -> Response:
+    shown = _kept(ctx, key)
     wide = shown.result.with_intervals()
     rows = [[shown_text(cell) for cell in row] for row in wide.rows[:MOST_ROWS]]
     numbers = [kind in NUMBERS for kind in wide.kinds]
     drawn = charts.draw(shown.result, shown.study)
-    return desk.page("result", key=key, shown=shown, columns=wide.columns, rows=rows, numbers=numbers, charts=drawn)
+    return ctx.page("result", key=key, shown=shown, columns=wide.columns, rows=rows, numbers=numbers, charts=drawn)
 
 
 @router.get("/results/{key}/{form}")
-def export(desk: AtDesk, key: str, form: Literal["csv", "json", "xlsx"]) -> Response:
-    shown = _kept(desk, key)
+def export(ctx: Context, key: str, form: Literal["csv", "json", "xlsx"]) -> Response:
+    shown = _kept(ctx, key)
     result = shown.result.with_intervals()
     content = result.to_xlsx() if form == "xlsx" else (result.to_csv() if form == "csv" else result.to_json()).encode()
     return download(content, shown.title, form)

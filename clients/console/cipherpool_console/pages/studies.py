@@ -8,13 +8,13 @@ from fastapi import APIRouter, Response
 from fastapi import Path as InPath
 
 from cipherpool import Budgets, ReadSettings, check
-from cipherpool_console.desk import AtDesk, Desk, Reply, Text, Upload, download
+from cipherpool_console.context import Context, PageContext, Reply, Text, Upload, download
 from cipherpool_core.api.messages import StudySummary
 from cipherpool_core.errors import CipherpoolError, NotFoundError, ParkedError
 from cipherpool_core.protocols import PROTOCOLS
-from cipherpool_core.protocols.select.catalogue import TITLE
 from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
 from cipherpool_core.study.model import CHARTERS
+from cipherpool_core.subjects.hosted.catalogue import TITLE
 
 router = APIRouter()
 
@@ -25,33 +25,33 @@ NOT_STUDIES = {*CHARTERS, *(name for name, protocol in PROTOCOLS.items() if prot
 MOST_MESSAGES = 300
 
 
-def protocol_of(desk: Desk, summary: StudySummary) -> str:
+def protocol_of(ctx: PageContext, summary: StudySummary) -> str:
     """Empty for a study. Only a scope that is named like a table, a secret or a query needs to be opened."""
     if summary.name == TITLE:
         return "catalogue"
-    if summary.name.startswith(("table ", "secret ", "select ")) and summary.id not in desk.protocols:
+    if summary.name.startswith(("table ", "secret ", "select ")) and summary.id not in ctx.protocols:
         try:
-            desk.protocols[summary.id] = desk.client.show(summary.id).study.protocol
+            ctx.protocols[summary.id] = ctx.client.show(summary.id).study.protocol
         except CipherpoolError:
             return ""
-    return protocol if (protocol := desk.protocols.get(summary.id, "")) in NOT_STUDIES else ""
+    return protocol if (protocol := ctx.protocols.get(summary.id, "")) in NOT_STUDIES else ""
 
 
 @router.get("/")
-def listing(desk: AtDesk) -> Response:
-    return desk.page("studies", studies=[x for x in desk.client.studies() if not protocol_of(desk, x)])
+def listing(ctx: Context) -> Response:
+    return ctx.page("studies", studies=[x for x in ctx.client.studies() if not protocol_of(ctx, x)])
 
 
-def confirmed(desk: Desk) -> dict[str, str]:
+def confirmed(ctx: PageContext) -> dict[str, str]:
     """With the user's own key, and the gateway's, for which the invite vouched."""
-    home = desk.client.home
+    home = ctx.client.home
     profile = home.profile()
-    return home.trusted() | {desk.client.name.lower(): home.fingerprint, GATEWAY: profile.gateway if profile else ""}
+    return home.trusted() | {ctx.client.name.lower(): home.fingerprint, GATEWAY: profile.gateway if profile else ""}
 
 
 @router.get("/studies/{study_id}")
-def one(desk: AtDesk, study_id: StudyId) -> Response:
-    client = desk.client
+def one(ctx: Context, study_id: StudyId) -> Response:
+    client = ctx.client
     state = client.show(study_id)
     study, waiting = state.study, [x for x in state.questions if x.status == "waiting for approval"]
     try:
@@ -62,7 +62,7 @@ def one(desk: AtDesk, study_id: StudyId) -> Response:
         explanation = client.explain(study_id)
     except ParkedError:
         explanation = None
-    return desk.page(
+    return ctx.page(
         "study",
         state=state,
         stage=state.detail.removesuffix("".join(f". {holdup}" for holdup in state.holdups)),
@@ -73,84 +73,84 @@ def one(desk: AtDesk, study_id: StudyId) -> Response:
         explanation=explanation,
         question=waiting[0] if waiting else None,
         asked=asked,
-        confirmed=confirmed(desk),
+        confirmed=confirmed(ctx),
         obstacle=client.obstacle(study_id),
         budgets=Budgets(client.home).list(),
-        activity=desk.activity.get(study_id, ""),
+        activity=ctx.activity.get(study_id, ""),
         most=MOST_MESSAGES,
     )
 
 
 @router.get("/studies/{study_id}/servers")
-def servers(desk: AtDesk, study_id: StudyId) -> Response:
-    state, events = desk.client.show(study_id), list(enumerate(desk.client.messages(study_id), 1))
+def servers(ctx: Context, study_id: StudyId) -> Response:
+    state, events = ctx.client.show(study_id), list(enumerate(ctx.client.messages(study_id), 1))
     views = [
         (card, [(at, x) for at, x in events if card.role == GATEWAY or card.name in (x.sender, *x.readers)])
         for card in state.cards
         if card.operator
     ]
-    return desk.page("servers", state=state, views=views, most=MOST_MESSAGES)
+    return ctx.page("servers", state=state, views=views, most=MOST_MESSAGES)
 
 
 @router.get("/studies/{study_id}/audit")
-def audit(desk: AtDesk, study_id: StudyId) -> Response:
+def audit(ctx: Context, study_id: StudyId) -> Response:
     with tempfile.TemporaryDirectory() as folder:
-        desk.client.export_audit(study_id, path := Path(folder) / "log")
+        ctx.client.export_audit(study_id, path := Path(folder) / "log")
         return download(path.read_bytes(), f"audit-{study_id[:12]}", "jsonl")
 
 
 @router.post("/studies/{study_id}/approve")
-def approve(desk: AtDesk, study_id: StudyId) -> Reply:
-    desk.client.approve(study_id)
+def approve(ctx: Context, study_id: StudyId) -> Reply:
+    ctx.client.approve(study_id)
     return {"notice": "You have approved the study."}
 
 
 @router.post("/studies/{study_id}/decline")
-def decline(desk: AtDesk, study_id: StudyId, reason: Text = "") -> Reply:
-    desk.client.cancel(study_id, reason)
+def decline(ctx: Context, study_id: StudyId, reason: Text = "") -> Reply:
+    ctx.client.cancel(study_id, reason)
     return {"notice": "You have ended the study."}
 
 
 @router.post("/studies/{study_id}/withdraw")
-def withdraw(desk: AtDesk, study_id: StudyId) -> Reply:
-    desk.client.withdraw(study_id)
+def withdraw(ctx: Context, study_id: StudyId) -> Reply:
+    ctx.client.withdraw(study_id)
     return {"notice": "You have withdrawn your contribution."}
 
 
 @router.post("/studies/{study_id}/close")
-def close(desk: AtDesk, study_id: StudyId) -> Reply:
-    desk.client.close(study_id)
+def close(ctx: Context, study_id: StudyId) -> Reply:
+    ctx.client.close(study_id)
     return {"notice": "You have closed the study."}
 
 
 @router.post("/studies/{study_id}/repeat")
-def repeat(desk: AtDesk, study_id: StudyId) -> Reply:
-    return desk.go(f"/studies/{desk.client.repeat(study_id)}")
+def repeat(ctx: Context, study_id: StudyId) -> Reply:
+    return ctx.go(f"/studies/{ctx.client.repeat(study_id)}")
 
 
 @router.post("/studies/{study_id}/release")
-def release(desk: AtDesk, study_id: StudyId, contributors: Text) -> Reply:
-    desk.client.approve_release(study_id, contributors=contributors.split())
+def release(ctx: Context, study_id: StudyId, contributors: Text) -> Reply:
+    ctx.client.approve_release(study_id, contributors=contributors.split())
     return {"notice": "You have approved the release."}
 
 
 @router.post("/studies/{study_id}/veto")
-def veto(desk: AtDesk, study_id: StudyId, reason: Text = "") -> Reply:
-    desk.client.deny_release(study_id, reason)
+def veto(ctx: Context, study_id: StudyId, reason: Text = "") -> Reply:
+    ctx.client.deny_release(study_id, reason)
     return {"notice": "You have said no to the release."}
 
 
 @router.post("/studies/{study_id}/ask")
-def ask(desk: AtDesk, study_id: StudyId, sql: Text) -> Reply:
-    return {"notice": f"That is question {desk.client.ask(study_id, sql)}."}
+def ask(ctx: Context, study_id: StudyId, sql: Text) -> Reply:
+    return {"notice": f"That is question {ctx.client.ask(study_id, sql)}."}
 
 
 @router.post("/studies/{study_id}/questions/{number}")
-def consent(desk: AtDesk, study_id: StudyId, number: int) -> Reply:
+def consent(ctx: Context, study_id: StudyId, number: int) -> Reply:
     """A question's text is signed under its number, and so cannot have changed since it was shown."""
-    for asked in desk.client.show(study_id).questions:
+    for asked in ctx.client.show(study_id).questions:
         if asked.number == number:
-            desk.client.approve(study_id, question=asked)
+            ctx.client.approve(study_id, question=asked)
             return {"notice": f"You have approved question {number}."}
     raise NotFoundError(f"The study has no question {number}.")
 
@@ -160,23 +160,23 @@ def settings_from(text: str) -> ReadSettings | None:
 
 
 @router.post("/studies/{study_id}/check")
-def check_file(desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "") -> Reply:
-    report = check(desk.client.show(study_id).study, file, mapping=settings_from(mapping), party=desk.client.name)
+def check_file(ctx: Context, study_id: StudyId, file: Upload, mapping: str = "") -> Reply:
+    report = check(ctx.client.show(study_id).study, file, mapping=settings_from(mapping), party=ctx.client.name)
     return {"notice": f"No problems. {report} Nothing has been sent."}
 
 
 @router.post("/studies/{study_id}/contribute")
 def contribute(
-    desk: AtDesk, study_id: StudyId, file: Upload, mapping: str = "", dataset: str = "", round: int | None = None
+    ctx: Context, study_id: StudyId, file: Upload, mapping: str = "", dataset: str = "", round: int | None = None
 ) -> Reply:
     """`dataset` is a budget's name after a colon, or `none`."""
 
     def progress(stage: str, fraction: float) -> None:
-        desk.activity[study_id] = f"{stage}: {fraction:.0%}"
+        ctx.activity[study_id] = f"{stage}: {fraction:.0%}"
 
     try:
         budget = dataset.removeprefix(":") or None
-        report = desk.client.contribute(
+        report = ctx.client.contribute(
             study_id,
             file,
             mapping=settings_from(mapping),
@@ -185,5 +185,5 @@ def contribute(
             dataset=False if dataset == "none" else budget,
         )
     finally:
-        desk.activity.pop(study_id, None)
+        ctx.activity.pop(study_id, None)
     return {"notice": f"Encrypted and sent: {report}"}

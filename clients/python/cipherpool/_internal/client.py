@@ -7,29 +7,24 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from cipherpool._internal import (
-    auditing,
-    awaiting,
-    clearance,
-    lookup,
-    questions,
-    recurring,
-    roster,
-    transcripts,
-    transport,
-)
-from cipherpool._internal.attesting import verifier_for
-from cipherpool._internal.budgets import Budgets
-from cipherpool._internal.home import Home, Passphrase, Profile
-from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
-from cipherpool._internal.player import SERVER_WAIT, Player
-from cipherpool._internal.result import Result
-from cipherpool._internal.state import Asked, Event, StudyLog, StudyState
-from cipherpool._internal.transport import CaLike
+from cipherpool._internal.connection import lookup, roster, transport
+from cipherpool._internal.connection.attesting import verifier_for
+from cipherpool._internal.connection.step_runner import SERVER_WAIT, StepRunner
+from cipherpool._internal.connection.study_log import Asked, Event, StudyLog, StudyState
+from cipherpool._internal.connection.transport import CaLike
+from cipherpool._internal.home.budgets import Budgets
+from cipherpool._internal.home.folder import Home, Passphrase, Profile
+from cipherpool._internal.results.result import Result
+from cipherpool._internal.studies import auditing, clearance, polling, questions, recurring, transcripts
+from cipherpool._internal.studies.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.session import Session
+from cipherpool_core.audit.audit_log import Audit
+from cipherpool_core.audit.transcript import Verification
+from cipherpool_core.crypto.identity import MEMBER, Card, checked_name, fingerprint_bytes, fingerprint_text
+from cipherpool_core.crypto.login import Invite
 from cipherpool_core.errors import (
     ForbiddenError,
     InputError,
@@ -38,24 +33,20 @@ from cipherpool_core.errors import (
     UnavailableError,
     VerificationError,
 )
-from cipherpool_core.identity import MEMBER, Card, checked_name, fingerprint_bytes, fingerprint_text
-from cipherpool_core.login import Invite
+from cipherpool_core.explain.study import Explanation, explain
 from cipherpool_core.runtime import lifecycle, steps
-from cipherpool_core.runtime.audit import Audit
-from cipherpool_core.runtime.explain import Explanation, explain
 from cipherpool_core.runtime.protocol import HOST, OPEN, PARTY, RECIPIENT, Status
-from cipherpool_core.runtime.scope import Scope, seats_of, sign_study
+from cipherpool_core.runtime.scope import Scope, server_refs, sign_study
 from cipherpool_core.runtime.series import SubmissionToken
 from cipherpool_core.runtime.terms import admit, protocol_of
-from cipherpool_core.runtime.transcript import Verification
 from cipherpool_core.study import Study
 from cipherpool_core.study.model import CHARTERS
 
 if TYPE_CHECKING:
-    from cipherpool._internal.custody import Secrets
-    from cipherpool._internal.selected.queries import HostedTables
-    from cipherpool._internal.stored import Tables
-    from cipherpool._internal.tables import Data, Report
+    from cipherpool._internal.hosted.collection import HostedTables
+    from cipherpool._internal.readers import Data, Report
+    from cipherpool._internal.secrets.collection import Secrets
+    from cipherpool._internal.stored.collection import Tables
 
 HomeLike = Home | str | os.PathLike[str] | None
 
@@ -133,21 +124,21 @@ class Client:
     @property
     def tables(self) -> "Tables":
         """This identity's encrypted tables."""
-        from cipherpool._internal.stored import Tables
+        from cipherpool._internal.stored.collection import Tables
 
         return Tables(self, self._session, self._propose)
 
     @property
     def secrets(self) -> "Secrets":
         """The secrets that this identity owns, guards or may ask for."""
-        from cipherpool._internal.custody import Secrets
+        from cipherpool._internal.secrets.collection import Secrets
 
         return Secrets(self, self._session, self._propose)
 
     @property
     def hosted(self) -> "HostedTables":
         """Others' tables, over which this identity may ask for selected sums."""
-        from cipherpool._internal.selected.queries import HostedTables
+        from cipherpool._internal.hosted.collection import HostedTables
 
         return HostedTables(self, self._session, self._propose)
 
@@ -234,7 +225,7 @@ class Client:
     def preview(self, study: StudyLike) -> Explanation:
         """The same for a study that has not been proposed, with the servers that it would get."""
         study = load_study(study)
-        return explain(admit(study, seats_of(roster.server_cards(study, self.identities()))))
+        return explain(admit(study, server_refs(roster.server_cards(study, self.identities()))))
 
     def check_fingerprints(self, study_id: str) -> None:
         """Raises `TrustError` unless every key in the study is one that you have confirmed."""
@@ -269,7 +260,7 @@ class Client:
                 raise TrustError(str(self._verifier.obstacle(enclave.policy)))
             self._check_trust(log.scope)
             for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
-                self._player(log).run(step)
+                self._runner(log).run(step)
             log.say(lifecycle.APPROVAL(lifecycle.Approval()))
             log.refresh()
         return log.state()
@@ -312,7 +303,7 @@ class Client:
         rows, report = read_rows(scope, self.name, data, mapping, progress)
         Budgets(self.home).debit(scope, self.name, dataset)
         for step in steps.steps_of(scope, self.name, Status.COLLECTING):
-            self._player(log).run(step, rows, progress)
+            self._runner(log).run(step, rows, progress)
         return report
 
     def enrol(self, study_id: str, *, wait: float = 0, progress: OnProgress | None = None) -> StudyState:
@@ -323,7 +314,7 @@ class Client:
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
         log.await_servers(max(wait, SERVER_WAIT))
         log.expect("enrol in", Status.COLLECTING)
-        self._player(log).run(steps.steps_of(log.scope, self.name, Status.COLLECTING)[0], progress=progress)
+        self._runner(log).run(steps.steps_of(log.scope, self.name, Status.COLLECTING)[0], progress=progress)
         return log.state()
 
     def ask(self, study_id: str, sql: str | None = None) -> int:
@@ -401,7 +392,7 @@ class Client:
             raise InputError("The time to start from needs its zone.", "Write it like 2026-01-31T17:00Z.")
         if self.name not in log.progress.approved:
             self._check_trust(log.scope)
-        return awaiting.result(log, self._player(log), self.home, wait, since, question, progress)
+        return polling.result(log, self._runner(log), self.home, wait, since, question, progress)
 
     def export_audit(self, study_id: str, path: str | os.PathLike[str]) -> Audit:
         """Writes the study's whole log as it stands, for `verify_audit`. A log that fails that check is not kept."""
@@ -430,8 +421,8 @@ class Client:
         lookup.check_is_study((log := self._open(reference)).scope, reference, or_query)
         return log
 
-    def _player(self, log: StudyLog) -> Player:
-        return Player(self._session, self.home, log, self._verifier)
+    def _runner(self, log: StudyLog) -> StepRunner:
+        return StepRunner(self._session, self.home, log, self._verifier)
 
     def _check_trust(self, scope: Scope) -> None:
         roster.check_named(self._session, self.home, scope, roster.to_confirm(scope))

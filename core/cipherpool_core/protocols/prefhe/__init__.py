@@ -3,7 +3,7 @@
 The key server is the paper's S2 and the evaluator its S1. Step numbers in this folder are the paper's.
 """
 
-from cipherpool_core import bfv
+from cipherpool_core.crypto import bfv
 from cipherpool_core.protocols.prefhe import (
     custody,
     evaluator,

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from cipherpool_core import bfv, lanes
-from cipherpool_core.plan.budget import Noise
-from cipherpool_core.plan.plan import Plan
+from cipherpool_core.crypto import bfv, lanes
+from cipherpool_core.plan.model.budget import Noise
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.protocols.prefhe.layout import Layout, Pages
 from cipherpool_core.protocols.prefhe.messages import (
     KEYSERVER,
@@ -20,8 +20,8 @@ from cipherpool_core.protocols.prefhe.messages import (
 from cipherpool_core.protocols.prefhe.schedule import Schedule
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.lifecycle import MAX_STAGES
-from cipherpool_core.runtime.protocol import HOLDER, Account
-from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.runtime.protocol import HOLDER, Disclosure
+from cipherpool_core.runtime.terms import ServerRef, Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.study.document import Path
@@ -42,29 +42,29 @@ class Options(Section):
     custody: Custody | None = None
 
 
-def sides(seats: Sequence[Seat]) -> tuple[Seat, list[Seat]]:
+def sides(servers: Sequence[ServerRef]) -> tuple[ServerRef, list[ServerRef]]:
     """The key server, and the others: the gateway orders what the evaluator adds, so they count as one."""
-    (keyserver,) = (seat for seat in seats if seat.role == KEYSERVER)
-    return keyserver, [seat for seat in seats if seat.role not in (KEYSERVER, HOLDER)]
+    (keyserver,) = (server for server in servers if server.role == KEYSERVER)
+    return keyserver, [server for server in servers if server.role not in (KEYSERVER, HOLDER)]
 
 
-def check_apart(study: Study, seats: Sequence[Seat]) -> None:
-    keyserver, others = sides(seats)
-    for seat in others:
-        if seat.operated_by([keyserver.operator]):
+def check_apart(study: Study, servers: Sequence[ServerRef]) -> None:
+    keyserver, others = sides(servers)
+    for server in others:
+        if server.operated_by([keyserver.operator]):
             raise study.error(
                 ("servers",),
-                f"{seat.operator} operates both {keyserver.name} and {seat.name}, and could decrypt every input",
+                f"{server.operator} operates both {keyserver.name} and {server.name}, and could decrypt every input",
                 "Have another organisation operate the key server.",
             )
 
 
-def check_reencryption(study: Study, release: Release, exposed: Sequence[Seat]) -> None:
-    for seat in exposed:
-        if release == "reencrypt" and seat.role != KEYSERVER and seat.operated_by(study.recipients):
+def check_reencryption(study: Study, release: Release, exposed: Sequence[ServerRef]) -> None:
+    for server in exposed:
+        if release == "reencrypt" and server.role != KEYSERVER and server.operated_by(study.recipients):
             raise study.error(
                 ("release",),
-                f"the recipient {seat.operator} operates {seat.name}. With its own key it could open its "
+                f"the recipient {server.operator} operates {server.name}. With its own key it could open its "
                 "re-encryption key, and so every input",
                 "Use release: masked.",
             )
@@ -85,11 +85,11 @@ def agreed(terms: Terms) -> list[object]:
 
 
 def admit(terms: Terms) -> None:
-    check_apart(terms.study, terms.seats)
-    admit_exposed(terms, [seat for seat in terms.seats if seat.role != HOLDER])
+    check_apart(terms.study, terms.servers)
+    admit_exposed(terms, [server for server in terms.servers if server.role != HOLDER])
 
 
-def admit_exposed(terms: Terms, exposed: Sequence[Seat]) -> None:
+def admit_exposed(terms: Terms, exposed: Sequence[ServerRef]) -> None:
     """The rules that hold with or without an enclave. The operators of the `exposed` servers can read their memory."""
     study, release = terms.study, terms.options.release
     check_reencryption(study, release, exposed)
@@ -111,15 +111,15 @@ def _check_custody(study: Study, options: Options) -> None:
         raise study.error(("release",), "a re-encryption key would escape the custody", "Use release: masked.")
 
 
-def _check_operators(study: Study, plan: Plan, seats: Sequence[Seat]) -> None:
-    for seat in seats if plan.program else ():
-        harm = ""
-        if plan.program and plan.program.quotas and seat.role != KEYSERVER and seat.operated_by(study.parties):
-            harm = f"the party {seat.operator} operates {seat.name}, and so could see which of its keys the others have"
-        elif plan.minimum and seat.operated_by(study.recipients):
-            harm = f"the recipient {seat.operator} operates {seat.name}, and so could open the groups below min_group"
-        elif plan.program and plan.program.shuffles and seat.operated_by(study.recipients):
-            harm = f"the recipient {seat.operator} operates {seat.name}, and so could see which key each row has"
+def _check_operators(study: Study, plan: Plan, servers: Sequence[ServerRef]) -> None:
+    for server in servers if plan.program else ():
+        harm, operates = "", f"{server.operator} operates {server.name}"
+        if plan.program and plan.program.quotas and server.role != KEYSERVER and server.operated_by(study.parties):
+            harm = f"the party {operates}, and so could see which of its keys the others have"
+        elif plan.minimum and server.operated_by(study.recipients):
+            harm = f"the recipient {operates}, and so could open the groups below min_group"
+        elif plan.program and plan.program.shuffles and server.operated_by(study.recipients):
+            harm = f"the recipient {operates}, and so could see which key each row has"
         if harm:
             raise study.error(("servers",), harm, "Have an organisation that is not in the study operate it.")
 
@@ -185,20 +185,20 @@ def evaluator_conditions(terms: Terms) -> list[str]:
 
 def evaluator_warnings(terms: Terms) -> list[str]:
     return [
-        f"{seat.operator} is a recipient and operates {seat.name}. By altering the software"
-        + (", or only its own contribution," if seat.operated_by(terms.study.parties) else "")
+        f"{server.operator} is a recipient and operates {server.name}. By altering the software"
+        + (", or only its own contribution," if server.operated_by(terms.study.parties) else "")
         + " it could learn another party's input, unnoticed."
-        for seat in sides(terms.seats)[1]
-        if seat.operated_by(terms.study.recipients)
+        for server in sides(terms.servers)[1]
+        if server.operated_by(terms.study.recipients)
     ]
 
 
 def unknown_operators(terms: Terms) -> list[str]:
-    unknown = any(seat.operator is None for seat in terms.seats)
+    unknown = any(server.operator is None for server in terms.servers)
     return ["The file does not say who operates every server. Approval shows the operators."] * unknown
 
 
-def account(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], more: str = "") -> Account:
+def disclosure(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], more: str = "") -> Disclosure:
     if custody := terms.custody:
         conditions = [
             *conditions,
@@ -215,11 +215,11 @@ def account(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], mo
     )
     upload = upload_bytes(terms) + PSEUDONYM_BYTES * max(quotas_of(terms).values(), default=0)
     summary = " ".join(filter(None, [_computation(terms), ending, more]))
-    return Account(summary, upload, conditions, warnings, " at most" if terms.plan.join else "")
+    return Disclosure(summary, upload, conditions, warnings, " at most" if terms.plan.join else "")
 
 
-def explain(terms: Terms) -> Account:
-    keyserver, warnings = sides(terms.seats)[0], evaluator_warnings(terms)
+def explain(terms: Terms) -> Disclosure:
+    keyserver, warnings = sides(terms.servers)[0], evaluator_warnings(terms)
     conditions = [APART, *evaluator_conditions(terms)]
     if is_staged(terms):
         conditions.append(
@@ -235,7 +235,7 @@ def explain(terms: Terms) -> Account:
         conditions.append(HONEST_KEY)
     if terms.custody:
         conditions.append("The key server is trusted to erase the key once it has split it, and after the release.")
-    return account(terms, conditions, warnings)
+    return disclosure(terms, conditions, warnings)
 
 
 def _computation(terms: Terms) -> str:

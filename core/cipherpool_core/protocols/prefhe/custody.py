@@ -5,17 +5,28 @@ Each holder answers once. With a threshold above half, only one set of contribut
 
 from contextlib import suppress
 
-from cipherpool_core import shamir
+from cipherpool_core.crypto import shamir
+from cipherpool_core.crypto.identity import Identity, digest
+from cipherpool_core.crypto.shamir import Commitments, Locked, Share
 from cipherpool_core.errors import StudyFailedError, VerificationError
-from cipherpool_core.identity import Identity, digest
 from cipherpool_core.protocols.prefhe.messages import KEYSERVER, SecretKeys, key_bytes
-from cipherpool_core.protocols.secret.holder import check_dealt
 from cipherpool_core.record import Bytes32, Record
 from cipherpool_core.runtime.enclave import EVIDENCE_BYTES, Evidence
 from cipherpool_core.runtime.lifecycle import Note, Progress, is_guarded
-from cipherpool_core.runtime.protocol import HOLDER, MEMBERS, UNDER_WAY, Draft, Kind, Need, Outcome, Status, Turn, step
+from cipherpool_core.runtime.protocol import (
+    HOLDER,
+    MEMBERS,
+    UNDER_WAY,
+    Draft,
+    Kind,
+    Need,
+    Outcome,
+    Status,
+    StepContext,
+    step,
+)
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.shamir import Commitments, Locked, Share
+from cipherpool_core.subjects.secret.holder import check_dealt
 from cipherpool_core.text import listing
 
 
@@ -62,17 +73,17 @@ COMPLAINT = Kind(
 KINDS = (LOCKED_KEY, KEY_SHARE, KEY_REQUEST, RETURNED_SHARE, COMPLAINT)
 
 
-def lost(turn: Turn) -> StudyFailedError:
-    what = "The enclave" if turn.scope.enclave else turn.me
+def lost(ctx: StepContext) -> StudyFailedError:
+    what = "The enclave" if ctx.scope.enclave else ctx.me
     return StudyFailedError(
         f"{what} has restarted, and lost this study's keys. To begin again: cipherpool study repeat"
     )
 
 
-def deposit(turn: Turn, secret: SecretKeys) -> list[Draft]:
-    custody = turn.scope.custody
+def deposit(ctx: StepContext, secret: SecretKeys) -> list[Draft]:
+    custody = ctx.scope.custody
     assert custody
-    inner = turn.platform.inner(turn.scope.id).export_secret_seed() if turn.platform and turn.scope.enclave else b""
+    inner = ctx.platform.inner(ctx.scope.id).export_secret_seed() if ctx.platform and ctx.scope.enclave else b""
     locked, shares = shamir.split(
         _Deposit(lanes=secret.lanes, inner=inner).pack(), custody.threshold, len(custody.holders)
     )
@@ -91,18 +102,18 @@ def _cleared(scope: Scope, progress: Progress, me: str) -> bool:
 
 
 @step(HOLDER, Status.COLLECTING, needs={KEY_SHARE: Need.ONE})
-def check_key_share(turn: Turn) -> Outcome:
-    dealt = turn.one(KEY_SHARE)
-    return Outcome(keep=check_dealt(turn, dealt.commitments, dealt.share))
+def check_key_share(ctx: StepContext) -> Outcome:
+    dealt = ctx.one(KEY_SHARE)
+    return Outcome(keep=check_dealt(ctx, dealt.commitments, dealt.share))
 
 
 @step(KEYSERVER, Status.EVALUATING, needs={KEY_REQUEST: Need.ALL}, emits=(KEY_REQUEST,), gate=_cleared)
-def request_key(turn: Turn) -> Outcome:
+def request_key(ctx: StepContext) -> Outcome:
     """With a key that serves once, so that the shares cannot be opened again after the release."""
-    if turn.all(KEY_REQUEST):
-        raise lost(turn)
+    if ctx.all(KEY_REQUEST):
+        raise lost(ctx)
     once = Identity()
-    return Outcome(send=[KEY_REQUEST(Evidence(card=once.card(turn.me)))], keep=_Seed(value=once.export_secret_seed()))
+    return Outcome(send=[KEY_REQUEST(Evidence(card=once.card(ctx.me)))], keep=_Seed(value=once.export_secret_seed()))
 
 
 @step(
@@ -114,9 +125,9 @@ def request_key(turn: Turn) -> Outcome:
     last=True,
     gate=_cleared,
 )
-def return_key_share(turn: Turn) -> Outcome:
-    sealed = turn.one(KEY_REQUEST).card.seal(
-        turn.state(check_key_share, Share).pack(), share_context(turn.scope, turn.progress, turn.me)
+def return_key_share(ctx: StepContext) -> Outcome:
+    sealed = ctx.one(KEY_REQUEST).card.seal(
+        ctx.state(check_key_share, Share).pack(), share_context(ctx.scope, ctx.progress, ctx.me)
     )
     return Outcome(send=[RETURNED_SHARE(Returned(sealed=sealed))])
 
@@ -128,24 +139,24 @@ def return_key_share(turn: Turn) -> Outcome:
     after=(request_key,),
     emits=(COMPLAINT,),
 )
-def recover_key(turn: Turn) -> Outcome:
-    custody, locked, once = turn.scope.custody, turn.one(LOCKED_KEY), Identity(turn.state(request_key, _Seed).value)
+def recover_key(ctx: StepContext) -> Outcome:
+    custody, locked, once = ctx.scope.custody, ctx.one(LOCKED_KEY), Identity(ctx.state(request_key, _Seed).value)
     assert custody
     if locked.commitments.threshold != custody.threshold:
         raise VerificationError("The locked key is not the one that was split.")
     shares = {}
-    for holder, returned in turn.all(RETURNED_SHARE).items():
+    for holder, returned in ctx.all(RETURNED_SHARE).items():
         with suppress(VerificationError):
-            share = Share.unpack(once.unseal(returned.sealed, share_context(turn.scope, turn.progress, holder)))
+            share = Share.unpack(once.unseal(returned.sealed, share_context(ctx.scope, ctx.progress, holder)))
             if share.index == custody.index(holder) and locked.commitments.fits(share):
                 shares[holder] = share
-    wrong = [holder for holder in turn.digests[RETURNED_SHARE.name] if holder not in shares]
+    wrong = [holder for holder in ctx.digests[RETURNED_SHARE.name] if holder not in shares]
     complaint = f"{listing(wrong, most=5)} returned a wrong share of the study's key."
     if len(shares) >= custody.threshold:
         secret = _Deposit.unpack(locked.open(list(shares.values())))
-        if turn.platform and secret.inner:
-            turn.platform.adopt(turn.scope.id, secret.inner)
+        if ctx.platform and secret.inner:
+            ctx.platform.adopt(ctx.scope.id, secret.inner)
         return Outcome(send=[COMPLAINT(Note(reason=complaint))] if wrong else [], keep=SecretKeys(lanes=secret.lanes))
-    if len(custody.holders) - len({*wrong, *turn.progress.lost} - shares.keys()) < custody.threshold:
+    if len(custody.holders) - len({*wrong, *ctx.progress.lost} - shares.keys()) < custody.threshold:
         raise VerificationError(f"{complaint} Too few holders are left.")
     return Outcome(again=True)

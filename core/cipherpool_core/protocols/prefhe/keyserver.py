@@ -4,7 +4,7 @@ The runtime starts a step only once this server's own fold of the signed envelop
 status. So it makes a key only for a study that its parties signed, and uses it only after they closed it.
 """
 
-from cipherpool_core import bfv
+from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import blame
 from cipherpool_core.protocols.prefhe.keys import KEYED, common_secret, make_common_key
 from cipherpool_core.protocols.prefhe.messages import (
@@ -18,7 +18,7 @@ from cipherpool_core.protocols.prefhe.messages import (
     layout_of,
 )
 from cipherpool_core.protocols.prefhe.stages import decrypt_shares
-from cipherpool_core.runtime.protocol import Need, Outcome, Status, Turn, step
+from cipherpool_core.runtime.protocol import Need, Outcome, Status, StepContext, step
 
 
 @step(
@@ -29,11 +29,11 @@ from cipherpool_core.runtime.protocol import Need, Outcome, Status, Turn, step
     emits=(MASKED_TOTALS,),
     last=True,
 )
-def decrypt_masked(turn: Turn) -> Outcome:
+def decrypt_masked(ctx: StepContext) -> Outcome:
     """In place of step 7: decrypt one masked result, for the recipients alone."""
-    layout, result = layout_of(turn.scope), turn.one(MASKED_RESULT)
-    result.check_counted(turn)
-    keys = common_secret(turn)
+    layout, result = layout_of(ctx.scope), ctx.one(MASKED_RESULT)
+    result.check_counted(ctx)
+    keys = common_secret(ctx)
     pages = []
     for page, blob in layout.each(result.pages):
         slots = page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane], shrunk=True))
@@ -49,13 +49,13 @@ def decrypt_masked(turn: Turn) -> Outcome:
     emits=(REENCRYPTION_KEYS,),
     last=True,
 )
-def make_reencryption_keys(turn: Turn) -> Outcome:
+def make_reencryption_keys(ctx: StepContext) -> Outcome:
     """Step 7, for the key of each recipient that signed the study."""
-    layout = layout_of(turn.scope)
-    common = common_secret(turn)
+    layout = layout_of(ctx.scope)
+    common = common_secret(ctx)
     recipients = {}
-    for name, keys in turn.all(RECIPIENT_KEY).items():
-        if name in turn.progress.approved:
+    for name, keys in ctx.all(RECIPIENT_KEY).items():
+        if name in ctx.progress.approved:
             with blame(f"key from {name}"):
                 lanes = zip(layout.contexts, common, keys.load(layout), strict=True)
             recipients[name] = [bfv.dump(context.rekey(source, target)) for context, source, target in lanes]

@@ -13,12 +13,13 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from cipherpool_core import bfv, lanes
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.crypto import bfv, lanes
+from cipherpool_core.crypto.identity import digest
+from cipherpool_core.crypto.lanes import CHECKS
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.identity import digest
-from cipherpool_core.lanes import CHECKS
-from cipherpool_core.plan.budget import Noise
-from cipherpool_core.plan.circuit import Bounds, Circuit
+from cipherpool_core.plan.model.budget import Noise
+from cipherpool_core.plan.model.circuit import Circuit
 
 ROOM = bfv.RING - CHECKS
 

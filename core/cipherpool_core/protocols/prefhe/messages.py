@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from cipherpool_core import bfv
+from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.plan.budget import Noise
+from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.prefhe.layout import Pages
 from cipherpool_core.protocols.prefhe.schedule import Schedule
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Need, Needs, Per, Status, Turn
+from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Need, Needs, Per, Status, StepContext
 from cipherpool_core.runtime.terms import Terms
 
 KEYSERVER = "keyserver"
@@ -82,8 +82,8 @@ class MaskedResult(Ciphertexts):
     counted: dict[str, int]
     """The contributions that went into it."""
 
-    def check_counted(self, turn: Turn) -> None:
-        if self.counted != turn.progress.counted:
+    def check_counted(self, ctx: StepContext) -> None:
+        if self.counted != ctx.progress.counted:
             raise VerificationError("The evaluator did not use the contributions that the parties signed.")
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cipherpool_core import bfv, lanes
-from cipherpool_core.plan.pooling import Integers
-from cipherpool_core.plan.program import Node
+from cipherpool_core.crypto import bfv, lanes
+from cipherpool_core.plan.lower.pooling import Integers
+from cipherpool_core.plan.model.program import Node
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.matching import own_slots
 from cipherpool_core.protocols.prefhe.messages import (
@@ -19,30 +19,30 @@ from cipherpool_core.protocols.prefhe.messages import (
     schedule_of,
 )
 from cipherpool_core.protocols.prefhe.schedule import cut
-from cipherpool_core.runtime.protocol import PARTY, Need, Outcome, Status, Turn, step
+from cipherpool_core.runtime.protocol import PARTY, Need, Outcome, Status, StepContext, step
 
 
-def _vector(turn: Turn, layout: Layout, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
+def _vector(ctx: StepContext, layout: Layout, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
     """The own key and its re-encryption key live for this call only. The key server could open the latter."""
     own = [context.key_pair() for context in layout.contexts]
     rekeys = [context.rekey(own[lane][1], common[lane]) for lane, context in enumerate(layout.contexts)]
-    vector, revision = turn.rows.vector, turn.progress.next_revision(turn.me)
+    vector, revision = ctx.rows.vector, ctx.progress.next_revision(ctx.me)
     for page in layout.pages:
-        slots = layout.pack(page, vector, turn.scope.id, turn.me, revision)
+        slots = layout.pack(page, vector, ctx.scope.id, ctx.me, revision)
         yield page.context.reencrypt(page.context.encrypt(own[page.lane][0], slots), rekeys[page.lane])
 
 
-def _wires(turn: Turn, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
+def _wires(ctx: StepContext, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
     """Straight to the common key. The paper's detour by an own key hides nothing more, and its noise costs a level."""
-    schedule, keyed = schedule_of(turn.scope), turn.rows.keyed
-    slots = own_slots(turn) if SLOTS.used(turn.scope) else None
-    vector = np.array(turn.rows.vector, object)
+    schedule, keyed = schedule_of(ctx.scope), ctx.rows.keyed
+    slots = own_slots(ctx) if SLOTS.used(ctx.scope) else None
+    vector = np.array(ctx.rows.vector, object)
 
     def values(node: Node) -> Integers:
         return keyed.wire(node.wire, slots) if keyed else node.wire.of(vector, schedule.program.groups)
 
     for lane, context, key in zip(schedule.by_lane, schedule.contexts, common, strict=True):
-        for bundle in lane.uploads.get(turn.me, ()):
+        for bundle in lane.uploads.get(ctx.me, ()):
             for plaintext in cut(np.concatenate([lanes.residues(values(node), context.prime) for node in bundle])):
                 yield context.encrypt(key, plaintext)
 
@@ -54,9 +54,9 @@ def _wires(turn: Turn, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
     emits=(CONTRIBUTION,),
     when=lambda terms: True,
 )
-def encrypt(turn: Turn) -> Outcome:
+def encrypt(ctx: StepContext) -> Outcome:
     """Steps 2 to 6: check the parameters, encrypt under an own key, re-encrypt to the common key."""
-    layout = layout_of(turn.scope)
-    common = turn.one(COMMON_KEY).load(layout)
-    ciphertexts = _vector(turn, layout, common) if isinstance(layout, Layout) else _wires(turn, common)
+    layout = layout_of(ctx.scope)
+    common = ctx.one(COMMON_KEY).load(layout)
+    ciphertexts = _vector(ctx, layout, common) if isinstance(layout, Layout) else _wires(ctx, common)
     return Outcome(send=[CONTRIBUTION(Ciphertexts(pages=list(map(bfv.dump, ciphertexts))))])

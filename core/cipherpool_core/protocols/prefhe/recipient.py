@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cipherpool_core import bfv
+from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.protocols.prefhe.layout import Pages
 from cipherpool_core.protocols.prefhe.messages import (
@@ -15,7 +15,7 @@ from cipherpool_core.protocols.prefhe.messages import (
     layout_of,
     make_keys,
 )
-from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Release, Status, Turn, step
+from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Release, Status, StepContext, step
 
 
 def _residues(layout: Pages, half: Half) -> list[bfv.Slots]:
@@ -25,28 +25,28 @@ def _residues(layout: Pages, half: Half) -> list[bfv.Slots]:
 
 
 @step(RECIPIENT, Status.RELEASED, needs={MASK: Need.ONE, MASKED_TOTALS: Need.ONE})
-def unmask(turn: Turn) -> Outcome:
+def unmask(ctx: StepContext) -> Outcome:
     """In place of step 9. It needs no OpenFHE."""
-    layout = layout_of(turn.scope)
-    halves = zip(_residues(layout, turn.one(MASKED_TOTALS)), _residues(layout, turn.one(MASK)), strict=True)
+    layout = layout_of(ctx.scope)
+    halves = zip(_residues(layout, ctx.one(MASKED_TOTALS)), _residues(layout, ctx.one(MASK)), strict=True)
     plaintexts = [masked - mask for masked, mask in halves]
-    return Outcome(release=Release(layout.unpack(plaintexts, turn.scope.id, turn.progress.counted)))
+    return Outcome(release=Release(layout.unpack(plaintexts, ctx.scope.id, ctx.progress.counted)))
 
 
 @step(RECIPIENT, Status.PROPOSED, emits=(RECIPIENT_KEY,))
-def make_recipient_key(turn: Turn) -> Outcome:
+def make_recipient_key(ctx: StepContext) -> Outcome:
     """Steps 3 and 4, with a key that is independent of the others' and serves this study alone."""
-    public, secret = make_keys(layout_of(turn.scope))
+    public, secret = make_keys(layout_of(ctx.scope))
     return Outcome(send=[RECIPIENT_KEY(public)], keep=secret)
 
 
 @step(RECIPIENT, Status.RELEASED, needs={RESULT: Need.ONE}, after=(make_recipient_key,))
-def decrypt(turn: Turn) -> Outcome:
+def decrypt(ctx: StepContext) -> Outcome:
     """Step 9."""
-    layout = layout_of(turn.scope)
-    keys = turn.state(make_recipient_key, SecretKeys).load(layout)
+    layout = layout_of(ctx.scope)
+    keys = ctx.state(make_recipient_key, SecretKeys).load(layout)
     plaintexts = [
         page.context.decrypt(keys[page.lane], page.context.load_ciphertext(blob, keys[page.lane], shrunk=True))
-        for page, blob in layout.each(turn.one(RESULT).pages)
+        for page, blob in layout.each(ctx.one(RESULT).pages)
     ]
-    return Outcome(release=Release(layout.unpack(plaintexts, turn.scope.id, turn.progress.counted)))
+    return Outcome(release=Release(layout.unpack(plaintexts, ctx.scope.id, ctx.progress.counted)))

@@ -16,9 +16,9 @@ from functools import cached_property
 
 import numpy as np
 
-from cipherpool_core import bfv, lanes
-from cipherpool_core.lanes import CHECKS
-from cipherpool_core.plan.program import Node, Output, Program, reachable
+from cipherpool_core.crypto import bfv, lanes
+from cipherpool_core.crypto.lanes import CHECKS
+from cipherpool_core.plan.model.program import Node, Output, Program, reachable
 from cipherpool_core.protocols.prefhe.layout import ROOM, Page, Pages
 
 MAX_DEPTH = max(bfv.BY_DEPTH) - 1
@@ -85,7 +85,7 @@ class Lane:
     """All that is computed modulo one prime."""
 
     roots: tuple[Node, ...]
-    front: tuple[Sheet, ...]
+    encrypted: tuple[Sheet, ...]
     """What the evaluator makes from the contributions alone."""
 
     layers: tuple[Sheet, ...]
@@ -95,12 +95,12 @@ class Lane:
 
     @cached_property
     def suite(self) -> bfv.Suite:
-        return bfv.BY_DEPTH[max(1, self.depth + any(any(sheet.blinded) for sheet in self.front))]
+        return bfv.BY_DEPTH[max(1, self.depth + any(any(sheet.blinded) for sheet in self.encrypted))]
 
     @cached_property
     def uploads(self) -> dict[str, list[Bundle]]:
         found: dict[str, list[Bundle]] = {}
-        seen, waiting = set(), [sheet.sources for sheet in reversed(self.front)]
+        seen, waiting = set(), [sheet.sources for sheet in reversed(self.encrypted)]
         while waiting:
             if (bundle := waiting.pop()) not in seen:
                 seen.add(bundle)
@@ -156,7 +156,7 @@ class Schedule(Pages):
     @cached_property
     def results(self) -> list[Sequence[Sheet]]:
         """By lane."""
-        return [lane.front if self.direct else [Sheet(lane.roots)] for lane in self.by_lane]
+        return [lane.encrypted if self.direct else [Sheet(lane.roots)] for lane in self.by_lane]
 
     @cached_property
     def pages(self) -> list[Page]:
@@ -168,7 +168,7 @@ class Schedule(Pages):
         def numbers(bundles: Iterable[Bundle]) -> list[list[int]]:
             return [[node.number for node in bundle] for bundle in bundles]
 
-        sheets = [numbers(sheet.nodes for sheet in (*lane.front, *lane.layers)) for lane in self.by_lane]
+        sheets = [numbers(sheet.nodes for sheet in (*lane.encrypted, *lane.layers)) for lane in self.by_lane]
         uploads = [{party: numbers(own) for party, own in lane.uploads.items()} for lane in self.by_lane]
         return [*super().description(), self.direct, self._widths, sheets, uploads]
 
@@ -180,7 +180,7 @@ class Schedule(Pages):
         """What the evaluator has the key server decrypt in each stage. It is sent twice as much for the next."""
         if self.direct:
             return []
-        stages = [[lane.front, *([lane.layer(stage)] for stage in range(self.stages))] for lane in self.by_lane]
+        stages = [[lane.encrypted, *([lane.layer(stage)] for stage in range(self.stages))] for lane in self.by_lane]
         sizes = [
             [suite.ciphertext_bytes * sum(len(sheet.used) for sheet in sheets) for sheets in own]
             for suite, own in zip(self.suites, stages, strict=True)
@@ -235,10 +235,10 @@ class Schedule(Pages):
         alike: dict[tuple[int, bool], list[Node]] = {}
         for node in sorted(needed, key=lambda node: node.number):
             alike.setdefault((self._forms[_source(node)], _source(node) is not node), []).append(node)
-        front = []
+        encrypted = []
         for (_, totalled), nodes in alike.items():
             side_by_side = max(1, ROOM // _source(nodes[0]).size)
-            front += [
+            encrypted += [
                 Sheet(tuple(nodes[at : at + side_by_side]), totalled) for at in range(0, len(nodes), side_by_side)
             ]
         stages: dict[Node, int] = {}
@@ -248,4 +248,4 @@ class Schedule(Pages):
             if node.op == "product":
                 layers.setdefault(stages[node], []).append(node)
         depth = max(self._depths[_source(node)] for node in needed)
-        return Lane(roots, tuple(front), tuple(Sheet(tuple(layers[stage])) for stage in sorted(layers)), depth)
+        return Lane(roots, tuple(encrypted), tuple(Sheet(tuple(layers[stage])) for stage in sorted(layers)), depth)

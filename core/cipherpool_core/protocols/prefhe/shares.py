@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from cipherpool_core import bfv
-from cipherpool_core.plan.program import Node, reachable
+from cipherpool_core.crypto import bfv
+from cipherpool_core.plan.model.program import Node, reachable
 from cipherpool_core.protocols.prefhe.schedule import Lane, Sheet
 from cipherpool_core.record import Record
 
@@ -35,7 +35,7 @@ def pack(values: Iterable[bfv.Slots]) -> bytes:
 
 def carried(lane: Lane, stage: int) -> Sequence[Sheet]:
     """What the key server decrypts in a stage."""
-    return [lane.layer(stage - 1)] if stage else lane.front
+    return [lane.layer(stage - 1)] if stage else lane.encrypted
 
 
 class Shares:

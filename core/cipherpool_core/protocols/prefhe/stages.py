@@ -12,9 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from cipherpool_core import bfv
-from cipherpool_core.lanes import CHECKS
-from cipherpool_core.protocols.prefhe.front import fronts
+from cipherpool_core.crypto import bfv
+from cipherpool_core.crypto.lanes import CHECKS
 from cipherpool_core.protocols.prefhe.keys import KEYED, common_secret
 from cipherpool_core.protocols.prefhe.layout import ROOM, exactly
 from cipherpool_core.protocols.prefhe.matching import order_slots
@@ -31,9 +30,10 @@ from cipherpool_core.protocols.prefhe.messages import (
     is_staged,
     schedule_of,
 )
+from cipherpool_core.protocols.prefhe.products import evaluations
 from cipherpool_core.protocols.prefhe.schedule import Sheet, cut, pages_for
 from cipherpool_core.protocols.prefhe.shares import Held, Shares, carried, pack
-from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, Turn, step
+from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, StepContext, step
 
 
 def _mask(
@@ -48,15 +48,19 @@ def _mask(
 
 
 @step(EVALUATOR, Status.EVALUATING, needs=INPUTS, after=(order_slots,), emits=(MASKED_VALUES,), when=is_staged)
-def share_inputs(turn: Turn) -> Outcome:
+def share_inputs(ctx: StepContext) -> Outcome:
     """Step 6, as far as it goes under encryption."""
     sent: list[bytes] = []
     kept = [
-        pack(x for sheet in lane.front for x in _mask(front.context, front.key, sheet, front.evaluate(sheet), sent))
-        for lane, front in fronts(turn)
+        pack(
+            x
+            for sheet in lane.encrypted
+            for x in _mask(evaluation.context, evaluation.key, sheet, evaluation.evaluate(sheet), sent)
+        )
+        for lane, evaluation in evaluations(ctx)
     ]
     seed = secrets.token_bytes(32)
-    message = MaskedValues(pages=sent, counted=turn.progress.counted, seed=seed)
+    message = MaskedValues(pages=sent, counted=ctx.progress.counted, seed=seed)
     return Outcome(send=[MASKED_VALUES(message, part=0)], keep=Held(lanes=kept, seed=seed))
 
 
@@ -70,17 +74,17 @@ def share_inputs(turn: Turn) -> Outcome:
     parts=lambda terms: range(schedule_of(terms).stages + 1),
     when=is_staged,
 )
-def decrypt_shares(turn: Turn) -> Outcome:
+def decrypt_shares(ctx: StepContext) -> Outcome:
     """Decrypts its shares of one layer, and encrypts those of the next layer's factors, or else of the result."""
-    schedule, stage, message = schedule_of(turn.scope), turn.part, turn.one(MASKED_VALUES)
-    message.check_counted(turn)
-    held, last = dict(turn.states(decrypt_shares, Held)), stage == schedule.stages
+    schedule, stage, message = schedule_of(ctx.scope), ctx.part, ctx.one(MASKED_VALUES)
+    message.check_counted(ctx)
+    held, last = dict(ctx.states(decrypt_shares, Held)), stage == schedule.stages
     seed = held[0].seed if stage else message.seed
     counts = [sum(len(sheet.used) for sheet in carried(lane, stage)) for lane in schedule.by_lane]
     blobs = iter(exactly(sum(counts), message.pages))
     kept, drifts, sent = [], [], []
     for number, (lane, context, key) in enumerate(
-        zip(schedule.by_lane, schedule.contexts, common_secret(turn), strict=True)
+        zip(schedule.by_lane, schedule.contexts, common_secret(ctx), strict=True)
     ):
         shares, prime = Shares(lane, number, context, False, held), context.prime
         pages = [context.decrypt(key, context.load_ciphertext(next(blobs), key)) for _ in range(counts[number])]
@@ -108,8 +112,8 @@ def decrypt_shares(turn: Turn) -> Outcome:
     )
 
 
-def _evaluators_shares(turn: Turn) -> dict[int, Held]:
-    return {0: turn.state(share_inputs, Held)} | {part + 1: held for part, held in turn.states(multiply_shares, Held)}
+def _evaluators_shares(ctx: StepContext) -> dict[int, Held]:
+    return {0: ctx.state(share_inputs, Held)} | {part + 1: held for part, held in ctx.states(multiply_shares, Held)}
 
 
 def _cross_terms(
@@ -133,27 +137,27 @@ def _cross_terms(
     per=Per.STAGE,
     parts=lambda terms: range(schedule_of(terms).stages),
 )
-def multiply_shares(turn: Turn) -> Outcome:
-    schedule, stage, held = schedule_of(turn.scope), turn.part, _evaluators_shares(turn)
+def multiply_shares(ctx: StepContext) -> Outcome:
+    schedule, stage, held = schedule_of(ctx.scope), ctx.part, _evaluators_shares(ctx)
     counts = [2 * pages_for(lane.layer(stage).nodes) for lane in schedule.by_lane]
-    blobs = iter(exactly(sum(counts), turn.one(OPERANDS).pages))
+    blobs = iter(exactly(sum(counts), ctx.one(OPERANDS).pages))
     sent: list[bytes] = []
     kept = []
-    lanes = zip(schedule.by_lane, schedule.contexts, turn.one(COMMON_KEY).load(schedule), strict=True)
+    lanes = zip(schedule.by_lane, schedule.contexts, ctx.one(COMMON_KEY).load(schedule), strict=True)
     for number, (lane, context, key) in enumerate(lanes):
         theirs = [context.load_ciphertext(next(blobs), key) for _ in range(counts[number])]
         products = _cross_terms(context, theirs, *Shares(lane, number, context, True, held).operands(lane.layer(stage)))
         kept.append(pack(_mask(context, key, lane.layer(stage), products, sent)))
-    message = MaskedValues(pages=sent, counted=turn.progress.counted)
+    message = MaskedValues(pages=sent, counted=ctx.progress.counted)
     return Outcome(send=[MASKED_VALUES(message, part=stage + 1)], keep=Held(lanes=kept, seed=held[0].seed))
 
 
-def rejoin(turn: Turn, common: Sequence[bfv.PublicKey]) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
+def rejoin(ctx: StepContext, common: Sequence[bfv.PublicKey]) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
     """Each page of the result, as the key server's encrypted share and the evaluator's plain one."""
-    schedule, held = schedule_of(turn.scope), _evaluators_shares(turn)
+    schedule, held = schedule_of(ctx.scope), _evaluators_shares(ctx)
     lanes = enumerate(zip(schedule.by_lane, schedule.contexts, strict=True))
     own = (
         x for number, (lane, context) in lanes for x in cut(Shares(lane, number, context, True, held).of(lane.roots))
     )
-    for (page, blob), share in zip(schedule.each(turn.one(SHARE).pages), own, strict=True):
+    for (page, blob), share in zip(schedule.each(ctx.one(SHARE).pages), own, strict=True):
         yield page.context.load_ciphertext(blob, common[page.lane]), share

@@ -4,8 +4,8 @@ from dataclasses import astuple
 
 from pydantic import Field
 
-from cipherpool_core import deep_bfv
-from cipherpool_core.plan.expression import Refusal
+from cipherpool_core.crypto import deep_bfv
+from cipherpool_core.plan.expr.expression import Refusal
 from cipherpool_core.protocols.prefhe import admission
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.messages import Release
@@ -14,7 +14,7 @@ from cipherpool_core.protocols.prefhe_aes.circuit import Grid
 from cipherpool_core.protocols.prefhe_aes.encoding import CHECKS, Encoding, Sums
 from cipherpool_core.protocols.prefhe_aes.messages import Parameters, enrolment_bytes, parameters_of, upload_bytes
 from cipherpool_core.protocols.prefhe_aes.products import Products
-from cipherpool_core.runtime.protocol import Account
+from cipherpool_core.runtime.protocol import Disclosure
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.document import Path
@@ -49,28 +49,28 @@ def derive(terms: Terms) -> Parameters:
 
 def agreed(terms: Terms) -> list[object]:
     own = parameters_of(terms)
-    seating = own.encoding.seating
-    return [own.release, own.rounds, astuple(own.suite), CHECKS, own.encoding.outputs, seating.lengths, seating.run]
+    packing = own.encoding.packing
+    return [own.release, own.rounds, astuple(own.suite), CHECKS, own.encoding.outputs, packing.lengths, packing.run]
 
 
 def _check_size(study: Study, encoding: Encoding) -> None:
     room = 16 * encoding.grid.blocks * MAX_BATCHES
     try:
-        if max(encoding.seating.lengths.values()) <= room and len(encoding.seating.batches) <= MAX_BATCHES:
+        if max(encoding.packing.lengths.values()) <= room and len(encoding.packing.batches) <= MAX_BATCHES:
             return
     except Refusal as refusal:
         raise study.error(("query",), refusal.message, refusal.hint) from None
     raise study.error(
         ("query",),
-        f"the parties' {sum(encoding.seating.lengths.values()):,} bytes need more than {MAX_BATCHES} batches of AES",
+        f"the parties' {sum(encoding.packing.lengths.values()):,} bytes need more than {MAX_BATCHES} batches of AES",
         "Use fewer groups or aggregates, narrower bounds or a lower max_rows, or else protocol: prefhe.",
     )
 
 
 def admit(terms: Terms) -> None:
-    study, options, seats, suite = terms.study, terms.options, terms.seats, deep_bfv.DEEP
-    admission.check_apart(study, seats)
-    admission.check_reencryption(study, options.release, seats)
+    study, options, servers, suite = terms.study, terms.options, terms.servers, deep_bfv.DEEP
+    admission.check_apart(study, servers)
+    admission.check_reencryption(study, options.release, servers)
     if study.privacy:
         raise study.error(("privacy",), "prefhe-aes cannot enforce this", "Use protocol: prefhe.")
     if study.quorum < len(study.parties) or len(study.parties) > MAX_PARTIES:
@@ -92,11 +92,11 @@ def _limbs(encoding: Encoding) -> list[str]:
     ]
 
 
-def explain(terms: Terms) -> Account:
+def explain(terms: Terms) -> Disclosure:
     own, plan = parameters_of(terms), terms.plan
     layout = Schedule(plan.program) if plan.program else Layout(plan.circuit, len(plan.parties))
     plain, each = max(map(layout.upload_bytes, plan.parties)), upload_bytes(terms) + ENVELOPE_BYTES
-    once, batches = enrolment_bytes(terms), len(own.encoding.seating.batches)
+    once, batches = enrolment_bytes(terms), len(own.encoding.packing.batches)
     pays = once // (plain - each) + 1
     keys = len(own.encoding.grid.keys) * own.suite.switching_key_bytes
     costs = [
@@ -123,6 +123,6 @@ def explain(terms: Terms) -> Account:
     )
     conditions = [admission.APART, *admission.evaluator_conditions(terms), admission.HONEST_KEY]
     conditions.append("So must each party its enrolment, and each recipient its key: their noise goes into the batch.")
-    return Account(
+    return Disclosure(
         summary, each, conditions, warnings, " in each round", _limbs(own.encoding), {"What it costs": costs}
     )

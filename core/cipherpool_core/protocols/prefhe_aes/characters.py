@@ -35,7 +35,7 @@ def _powers() -> Table:
 def sbox() -> Table:
     inverses = np.zeros(256, np.int64)
     inverses[_powers()] = _powers()[-np.arange(255)]
-    return np.asarray(reduce(xor, ((inverses * 0x101 >> 8 - turn) & 0xFF for turn in range(5))) ^ 0x63)
+    return np.asarray(reduce(xor, ((inverses * 0x101 >> 8 - ctx) & 0xFF for ctx in range(5))) ^ 0x63)
 
 
 @cache

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cipherpool_core.deep_bfv import SQUARE, SWAP, KeyName
+from cipherpool_core.crypto.deep_bfv import SQUARE, SWAP, KeyName
 from cipherpool_core.protocols.prefhe_aes import characters as aes
 from cipherpool_core.protocols.prefhe_aes.characters import LOG_OF_TWO, ROUNDS, Table
 

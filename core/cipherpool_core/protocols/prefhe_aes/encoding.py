@@ -12,13 +12,14 @@ from functools import cached_property
 
 import numpy as np
 
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.crypto.lanes import within
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.lanes import within
-from cipherpool_core.plan.circuit import Bounds, Rows
-from cipherpool_core.plan.plan import Plan
+from cipherpool_core.plan.encode.rows import Rows
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.protocols.prefhe_aes.characters import Table
 from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Grid, Vector
-from cipherpool_core.protocols.prefhe_aes.seating import Seating
+from cipherpool_core.protocols.prefhe_aes.packing import Packing
 
 CHECKS = 8
 """Slots of each page that must be zero. After an overflow of noise, all are by chance once in 2^156."""
@@ -47,7 +48,7 @@ class Encoding(ABC):
 
     @property
     @abstractmethod
-    def seating(self) -> Seating: ...
+    def packing(self) -> Packing: ...
 
     @property
     @abstractmethod
@@ -91,7 +92,7 @@ class Encoding(ABC):
 @dataclass(frozen=True)
 class LastRound:
     circuit: Circuit
-    seating: Seating
+    packing: Packing
     states: Sequence[Vector]
     keys: Sequence[Vector]
 
@@ -101,7 +102,7 @@ class LastRound:
         for party, data in ciphertexts.items():
             factors[party] = in_blocks((2 * bits_of(data) - 1) * weights[party] * ((prime + 1) // 2) % prime, 0)
         for batch, pair in enumerate(zip(self.states, self.keys, strict=True)):
-            yield self.circuit.last_round(*pair, self.seating.arrange(batch, factors, 0))
+            yield self.circuit.last_round(*pair, self.packing.arrange(batch, factors, 0))
 
 
 @dataclass(frozen=True)
@@ -122,8 +123,8 @@ class Sums(Encoding):
         return -(-sum(self.widths) * self.plan.circuit.groups // 8)
 
     @cached_property
-    def seating(self) -> Seating:
-        return Seating(self.grid, dict.fromkeys(self.plan.parties, self.length))
+    def packing(self) -> Packing:
+        return Packing(self.grid, dict.fromkeys(self.plan.parties, self.length))
 
     @cached_property
     def _limbs(self) -> list[tuple[int, int, int]]:
@@ -145,8 +146,8 @@ class Sums(Encoding):
 
     def owners(self) -> list[Table]:
         by_bit = in_blocks(np.repeat(np.arange(self.outputs), [width for *_, width in self._limbs]), NONE)
-        everyone, batches = dict.fromkeys(self.plan.parties, by_bit), range(len(self.seating.batches))
-        return [self.grid.of_bits(self.seating.arrange(batch, everyone, NONE), NONE) for batch in batches]
+        everyone, batches = dict.fromkeys(self.plan.parties, by_bit), range(len(self.packing.batches))
+        return [self.grid.of_bits(self.packing.arrange(batch, everyone, NONE), NONE) for batch in batches]
 
     def evaluate(self, last_round: LastRound, ciphertexts: Mapping[str, bytes]) -> tuple[list[Vector], Table]:
         """A secret factor turns any count of parties but zero into a uniform number."""

@@ -5,8 +5,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from cipherpool_core import bfv
-from cipherpool_core.deep_bfv import DeepContext
+from cipherpool_core.crypto import bfv
+from cipherpool_core.crypto.deep_bfv import DeepContext
 from cipherpool_core.errors import VerificationError, blame
 from cipherpool_core.protocols.prefhe.layout import exactly
 from cipherpool_core.protocols.prefhe.messages import EVALUATOR, Ciphertexts
@@ -31,7 +31,7 @@ from cipherpool_core.protocols.prefhe_aes.messages import (
 )
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.lifecycle import PROGRESS, Note
-from cipherpool_core.runtime.protocol import Draft, Need, Needs, Outcome, Per, Status, Step, Turn, step
+from cipherpool_core.runtime.protocol import Draft, Need, Needs, Outcome, Per, Status, Step, StepContext, step
 
 _KEYS: Needs = {COMMON_KEY: Need.ONE, EVALUATION_KEY: Need.PARTS, ENROLMENT: Need.EACH}
 
@@ -46,53 +46,53 @@ class Work(Record):
 class Bench:
     """What a job works with."""
 
-    def __init__(self, turn: Turn) -> None:
-        self.turn, self.encoding = turn, parameters_of(turn.scope).encoding
-        self.context: DeepContext = context_of(turn)
-        self.common = self.context.load_public_key(turn.one(COMMON_KEY).blob)
+    def __init__(self, ctx: StepContext) -> None:
+        self.ctx, self.encoding = ctx, parameters_of(ctx.scope).encoding
+        self.context: DeepContext = context_of(ctx)
+        self.common = self.context.load_public_key(ctx.one(COMMON_KEY).blob)
         # Sums need no product after AES, and so have a tower to spare.
         unused = self.context.suite.tower_bits * isinstance(self.encoding, Sums)
         self.circuit = Circuit(self.context, self.encoding.grid, unused)
-        if self.context.installed != (wanted := turn.digests[EVALUATION_KEY.name]):
+        if self.context.installed != (wanted := ctx.digests[EVALUATION_KEY.name]):
             self.context.forget_keys()
             for part, name in enumerate(self.encoding.grid.keys):
-                self.context.install_key(name, turn.cited(EVALUATION_KEY, part).blob, self.common)
+                self.context.install_key(name, ctx.cited(EVALUATION_KEY, part).blob, self.common)
             self.context.installed = wanted
 
     def round_keys(self, round: int) -> Iterator[Vector]:
         """For each batch."""
-        grid, seating = self.encoding.grid, self.encoding.seating
+        grid, packing = self.encoding.grid, self.encoding.packing
 
         def enrolled(party: str) -> tuple[int, Vector]:
             with blame(f"enrolment of {party}"):
-                pages = exactly(grid.enrolled_vectors, self.turn.all(ENROLMENT)[party].pages)
-                return seating.last_seat(party), self.context.load_fresh(pages[round // grid.blocks], self.common)
+                pages = exactly(grid.enrolled_vectors, self.ctx.all(ENROLMENT)[party].pages)
+                return packing.last_place(party), self.context.load_fresh(pages[round // grid.blocks], self.common)
 
         @cache
         def shared_by(parties: tuple[str, ...]) -> Vector:
-            return self.circuit.round_key(round, map(enrolled, parties), seating.run)
+            return self.circuit.round_key(round, map(enrolled, parties), packing.run)
 
-        return (shared_by(tuple(run.party for run in runs)) for runs in seating.batches)
+        return (shared_by(tuple(run.party for run in runs)) for runs in packing.batches)
 
     def begin(self, uploads: dict[str, Upload]) -> Iterator[Vector]:
-        seating, counters = self.encoding.seating, {}
+        packing, counters = self.encoding.packing, {}
         for party, upload in uploads.items():
-            if len(upload.ciphertext) != seating.lengths[party]:
+            if len(upload.ciphertext) != packing.lengths[party]:
                 raise VerificationError(f"The contribution from {party} has the wrong length.")
-            if upload.commitment != self.turn.all(ENROLMENT)[party].commitment:
+            if upload.commitment != self.ctx.all(ENROLMENT)[party].commitment:
                 raise VerificationError(f"{party} encrypted under another AES key than the one that it enrolled.")
             blocks = b"".join(upload.nonce + at.to_bytes(4, "big") for at in range(-(-len(upload.ciphertext) // 16)))
             counters[party] = np.frombuffer(blocks, np.uint8).reshape(-1, 16).astype(np.int64)
         for batch, key in enumerate(self.round_keys(0)):
-            yield self.circuit.begin(key, seating.arrange(batch, counters, 0))
+            yield self.circuit.begin(key, packing.arrange(batch, counters, 0))
 
     def resume(self, before: Step) -> tuple[list[Vector], dict[str, Upload]]:
-        work = self.turn.state(before, Work)
+        work = self.ctx.state(before, Work)
         return [self.context.load_own(blob, self.common) for blob in work.states], work.uploads
 
 
-def _aes_round(round: int, before: Step | None, turn: Turn) -> Outcome:
-    bench, uploads = Bench(turn), {} if before else dict(turn.all(CONTRIBUTION))
+def _aes_round(round: int, before: Step | None, ctx: StepContext) -> Outcome:
+    bench, uploads = Bench(ctx), {} if before else dict(ctx.all(CONTRIBUTION))
     states, uploads = bench.resume(before) if before else (list(bench.begin(uploads)), uploads)
     done = [bfv.dump(bench.circuit.round(round, *pair)) for pair in zip(states, bench.round_keys(round), strict=True)]
     return Outcome([PROGRESS(Note(), part=round)], keep=Work(states=done, uploads=uploads))
@@ -113,10 +113,10 @@ AES_ROUNDS = _chain()
 
 def _reencrypted(bench: Bench, pages: Sequence[Vector]) -> Iterator[Draft]:
     """Flooding comes last, so that it covers the noise of re-encryption too."""
-    turn, context = bench.turn, bench.context
-    for part, name in enumerate(turn.scope.study.recipients):
-        target = context.load_public_key(turn.all(RECIPIENT_KEY)[name].blob)
-        rekey = context.load_rekey(turn.cited(REENCRYPTION_KEY, part).blob, target)
+    ctx, context = bench.ctx, bench.context
+    for part, name in enumerate(ctx.scope.study.recipients):
+        target = context.load_public_key(ctx.all(RECIPIENT_KEY)[name].blob)
+        rekey = context.load_rekey(ctx.cited(REENCRYPTION_KEY, part).blob, target)
         theirs = (context.shrink(context.flood(context.reencrypt(page, rekey), target)) for page in pages)
         yield RESULT(Ciphertexts(pages=list(map(bfv.dump, theirs))), name)
 
@@ -125,22 +125,22 @@ def _reencrypted(bench: Bench, pages: Sequence[Vector]) -> Iterator[Draft]:
     EVALUATOR, Status.COLLECTING, {**_KEYS, RECIPIENT_KEY: Need.EACH, REENCRYPTION_KEY: Need.PARTS}, (AES_ROUNDS[-1],),
     (MASK, MASKED_RESULT, RESULT), Per.ROUND, when=lambda terms: True, heavy=True,
 )  # fmt: skip
-def aes_round_10(turn: Turn) -> Outcome:
+def aes_round_10(ctx: StepContext) -> Outcome:
     """With the plan and the release. Every slot is masked, and recipients get only each output's sum of masks."""
-    bench = Bench(turn)
+    bench = Bench(ctx)
     context, encoding, (states, uploads) = bench.context, bench.encoding, bench.resume(AES_ROUNDS[-1])
-    last = LastRound(bench.circuit, encoding.seating, states, list(bench.round_keys(ROUNDS)))
+    last = LastRound(bench.circuit, encoding.packing, states, list(bench.round_keys(ROUNDS)))
     pages, addends = encoding.evaluate(last, {party: upload.ciphertext for party, upload in uploads.items()})
     masks = [context.uniform(encoding.grid.ring) for _ in pages]
     pages, mask = list(map(context.add_plain, pages, masks)), encoding.add_up(masks)
     mask[: encoding.outputs] -= addends
-    told = MASK(OutputSums.of(turn, mask % context.prime))
-    if RESULT.used(turn.scope):
+    told = MASK(OutputSums.of(ctx, mask % context.prime))
+    if RESULT.used(ctx.scope):
         return Outcome([told, *_reencrypted(bench, pages)])
     shrunk = [bfv.dump(context.shrink(context.flood(page, bench.common))) for page in pages]
-    return Outcome([told, MASKED_RESULT(MaskedResult(pages=shrunk, inputs=turn.progress.closed[turn.round]))])
+    return Outcome([told, MASKED_RESULT(MaskedResult(pages=shrunk, inputs=ctx.progress.closed[ctx.round]))])
 
 
 @step(EVALUATOR, Status.EVALUATING, after=(aes_round_10,), last=True)
-def end_series(turn: Turn) -> Outcome:
+def end_series(ctx: StepContext) -> Outcome:
     return Outcome()

@@ -7,13 +7,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from cipherpool_core import deep_bfv
+from cipherpool_core.crypto import deep_bfv
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.protocols.prefhe.messages import EVALUATOR, KEYSERVER, Ciphertexts, Release
 from cipherpool_core.protocols.prefhe_aes.characters import Table
 from cipherpool_core.protocols.prefhe_aes.encoding import Encoding
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status, Turn
+from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status, StepContext
 from cipherpool_core.runtime.terms import Terms
 
 NONCE_BYTES = 12
@@ -32,8 +32,8 @@ def parameters_of(terms: Terms) -> Parameters:
     return parameters
 
 
-def context_of(turn: Turn) -> deep_bfv.DeepContext:
-    return deep_bfv.context(parameters_of(turn.scope).suite)
+def context_of(ctx: StepContext) -> deep_bfv.DeepContext:
+    return deep_bfv.context(parameters_of(ctx.scope).suite)
 
 
 class Key(Record):
@@ -57,8 +57,8 @@ class OfRound(Record):
     inputs: Bytes32
     """Which contributions its sender counted. The gateway could have shown it another log."""
 
-    def check(self, turn: Turn) -> None:
-        if self.inputs != turn.progress.closed[turn.round]:
+    def check(self, ctx: StepContext) -> None:
+        if self.inputs != ctx.progress.closed[ctx.round]:
             raise VerificationError("The servers did not use the contributions that the parties signed.")
 
 
@@ -72,8 +72,8 @@ class OutputSums(OfRound):
     sums: bytes
 
     @classmethod
-    def of(cls, turn: Turn, sums: Table) -> "OutputSums":
-        return cls(inputs=turn.progress.closed[turn.round], sums=sums.astype("<u4").tobytes())
+    def of(cls, ctx: StepContext, sums: Table) -> "OutputSums":
+        return cls(inputs=ctx.progress.closed[ctx.round], sums=sums.astype("<u4").tobytes())
 
     @property
     def values(self) -> Table:
@@ -91,7 +91,7 @@ def enrolment_bytes(terms: Terms) -> int:
 
 
 def upload_bytes(terms: Terms) -> int:
-    return max(parameters_of(terms).encoding.seating.lengths.values())
+    return max(parameters_of(terms).encoding.packing.lengths.values())
 
 
 def _public_key_bytes(terms: Terms) -> int:
@@ -103,7 +103,7 @@ def _switching_key_bytes(terms: Terms) -> int:
 
 
 def _result_bytes(terms: Terms) -> int:
-    return len(parameters_of(terms).encoding.seating.batches) * parameters_of(terms).suite.shrunk_bytes
+    return len(parameters_of(terms).encoding.packing.batches) * parameters_of(terms).suite.shrunk_bytes
 
 
 def _half_bytes(terms: Terms) -> int:

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cipherpool_core.lanes import within
-from cipherpool_core.plan.circuit import Rows
-from cipherpool_core.plan.expression import Refusal
-from cipherpool_core.plan.program import Node, Program
+from cipherpool_core.crypto.lanes import within
+from cipherpool_core.plan.encode.rows import Rows
+from cipherpool_core.plan.expr.expression import Refusal
+from cipherpool_core.plan.model.program import Node, Program
 from cipherpool_core.protocols.prefhe_aes.characters import Table
 from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Vector
 from cipherpool_core.protocols.prefhe_aes.encoding import NONE, Encoding, LastRound, nonzero
-from cipherpool_core.protocols.prefhe_aes.seating import Seating
+from cipherpool_core.protocols.prefhe_aes.packing import Packing
 
 MAX_TERMS = 4000
 _MAX_ENTRIES = 200_000
@@ -120,9 +120,9 @@ class Products(Encoding):
         return fields
 
     @cached_property
-    def seating(self) -> Seating:
+    def packing(self) -> Packing:
         lengths = dict.fromkeys(self.plan.parties, 1) | {x.party: max(1, x.places.stop) for x in self._fields.values()}
-        return Seating(self.grid, lengths)
+        return Packing(self.grid, lengths)
 
     @property
     def outputs(self) -> int:
@@ -136,7 +136,7 @@ class Products(Encoding):
             for (number, at), field in self._fields.items()
             if field.party == party
         )
-        return packed.ljust(self.seating.lengths[party], b"\0")
+        return packed.ljust(self.packing.lengths[party], b"\0")
 
     def owners(self) -> list[Table]:
         owners = np.full(self.grid.ring, NONE)
@@ -176,7 +176,7 @@ class Products(Encoding):
             field = self._fields[values[0]] if values else Field("", range(0), -1)
             constants[slot] = -weight * field.offset % grid.prime
             for power, byte in enumerate(field.places):
-                batch, half, place = self.seating.locate(field.party, byte)
+                batch, half, place = self.packing.locate(field.party, byte)
                 moves[batch, half][(place - slot) % grid.stride][slot] = weight * 256**power % grid.prime
         total = machine.multiply_plain(batches[0], np.zeros(grid.ring, np.int64))
         for (batch, half), by_offset in moves.items():

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from cipherpool_core.attestation import SIMULATED, Policy
-from cipherpool_core.plan.plan import Plan
+from cipherpool_core.crypto.attestation import SIMULATED, Policy
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.protocols.prefhe import admission
 from cipherpool_core.protocols.prefhe.messages import EVALUATOR
-from cipherpool_core.runtime.protocol import HOLDER, Account, Enclave
-from cipherpool_core.runtime.terms import Seat, Terms
+from cipherpool_core.runtime.protocol import HOLDER, Disclosure, Enclave
+from cipherpool_core.runtime.terms import ServerRef, Terms
 from cipherpool_core.study import Study
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.study.document import Path
@@ -26,13 +26,15 @@ def implied(study: Study) -> dict[Path, object]:
 
 def _evaluates_inside(terms: Terms) -> bool:
     """What `evaluate` means where it is left out is part of the signed format."""
-    keyserver, others = admission.sides(terms.seats)
-    interested = any(seat.operated_by(terms.study.members) for seat in (keyserver, *others))
+    keyserver, others = admission.sides(terms.servers)
+    interested = any(server.operated_by(terms.study.members) for server in (keyserver, *others))
     return bool(terms.options.evaluate == "enclave" if terms.options.evaluate else interested)
 
 
 def enclave(terms: Terms) -> Enclave:
-    return Enclave(admission.sides(terms.seats)[0].name, terms.options.enclave, (EVALUATOR,) * _evaluates_inside(terms))
+    return Enclave(
+        admission.sides(terms.servers)[0].name, terms.options.enclave, (EVALUATOR,) * _evaluates_inside(terms)
+    )
 
 
 def agreed(terms: Terms) -> list[object]:
@@ -44,15 +46,15 @@ def _overlap(custody: Custody) -> int:
     return 2 * custody.threshold - len(custody.holders)
 
 
-def _check_custody(study: Study, plan: Plan, custody: Custody, seats: Sequence[Seat], inside: bool) -> None:
+def _check_custody(study: Study, plan: Plan, custody: Custody, servers: Sequence[ServerRef], inside: bool) -> None:
     if inside and plan.program and plan.program.quotas:
         raise study.error(
             ("custody",),
             "a restarted enclave would match the text keys afresh, and get another answer",
             "Give the keys a range, or leave custody out.",
         )
-    operators = [seat.operator for seat in seats if seat.role != HOLDER]
-    theirs = [seat.name for seat in seats if seat.role == HOLDER and seat.operated_by(operators)]
+    operators = [server.operator for server in servers if server.role != HOLDER]
+    theirs = [server.name for server in servers if server.role == HOLDER and server.operated_by(operators)]
     if theirs and len(theirs) >= _overlap(custody):
         raise study.error(
             ("custody", "holders"),
@@ -80,11 +82,11 @@ def admit(terms: Terms) -> None:
             "Leave it out, or add custody.",
         )
     if options.custody:
-        _check_custody(study, terms.plan, options.custody, terms.seats, inside)
-    admission.admit_exposed(terms, [] if inside else admission.sides(terms.seats)[1])
+        _check_custody(study, terms.plan, options.custody, terms.servers, inside)
+    admission.admit_exposed(terms, [] if inside else admission.sides(terms.servers)[1])
 
 
-def explain(terms: Terms) -> Account:
+def explain(terms: Terms) -> Disclosure:
     assert terms.enclave
     policy, inside = terms.enclave.policy, bool(terms.enclave.takes_over)
     conditions = [
@@ -109,4 +111,4 @@ def explain(terms: Terms) -> Account:
         overlap = counted(_overlap(terms.custody), "holder")
         conditions.append(f"With {overlap} on its side, the operator could get two answers, and subtract them.")
     where = "Both run inside an SGX enclave." if inside else "The key server runs inside an SGX enclave."
-    return admission.account(terms, conditions, warnings, where)
+    return admission.disclosure(terms, conditions, warnings, where)

@@ -7,19 +7,19 @@ from cipherpool_core.protocols.prefhe.keys import make_common_key
 from cipherpool_core.protocols.prefhe.messages import EVALUATOR, KEYSERVER
 from cipherpool_core.runtime.enclave import Evidence
 from cipherpool_core.runtime.lifecycle import ATTESTATION
-from cipherpool_core.runtime.protocol import Need, Outcome, Status, Step, Turn
+from cipherpool_core.runtime.protocol import Need, Outcome, Status, Step, StepContext
 
 _INSIDE = {KEYSERVER, EVALUATOR}
 
 
-def _make_key_and_attest(turn: Turn) -> Outcome:
+def _make_key_and_attest(ctx: StepContext) -> Outcome:
     """The quote goes last, so one in the log means that an earlier enclave made the key, and sent all of it."""
-    if turn.all(ATTESTATION):
-        if turn.scope.custody is None:
-            raise lost(turn)
+    if ctx.all(ATTESTATION):
+        if ctx.scope.custody is None:
+            raise lost(ctx)
         return Outcome()
-    assert turn.platform
-    made, card = make_common_key.run(turn), turn.platform.inner(turn.scope.id).card(turn.me)
+    assert ctx.platform
+    made, card = make_common_key.run(ctx), ctx.platform.inner(ctx.scope.id).card(ctx.me)
     return replace(made, send=[*made.send, ATTESTATION(Evidence(card=card))])
 
 

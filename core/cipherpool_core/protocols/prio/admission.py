@@ -5,21 +5,14 @@ from dataclasses import astuple
 
 from pydantic import Field, field_validator
 
-from cipherpool_core.plan.budget import Noise
-from cipherpool_core.plan.circuit import Bins, Moments
-from cipherpool_core.plan.plan import Plan
+from cipherpool_core.plan.model.budget import Noise
+from cipherpool_core.plan.model.circuit import Bins, Moments
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.protocols.aggregators import AGGREGATOR, admit_aggregators, aggregator_names
 from cipherpool_core.protocols.prio.client import make_reports
-from cipherpool_core.protocols.prio.messages import (
-    MODULUS,
-    REPORTS,
-    STUDY_KEY,
-    Parameters,
-    Proof,
-    parameters_of,
-)
+from cipherpool_core.protocols.prio.messages import MODULUS, REPORTS, STUDY_KEY, Parameters, Proof, parameters_of
 from cipherpool_core.protocols.prio.validity import Validity, free_factors
-from cipherpool_core.runtime.protocol import GATEWAY, Account
+from cipherpool_core.runtime.protocol import GATEWAY, Disclosure
 from cipherpool_core.runtime.series import Series
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study
@@ -107,11 +100,11 @@ def _hides_counts(plan: Plan) -> bool:
 
 def admit(terms: Terms) -> None:
     study, plan, options = terms.study, terms.plan, terms.options
-    for seat in admit_aggregators(study, plan, terms.seats):
-        if seat.operated_by(study.recipients) and _hides_counts(plan):
+    for server in admit_aggregators(study, plan, terms.servers):
+        if server.operated_by(study.recipients) and _hides_counts(plan):
             raise study.error(
                 ("servers",),
-                f"the recipient {seat.operator} operates {seat.name}, and so could see counts of rows where the "
+                f"the recipient {server.operator} operates {server.name}, and so could see counts of rows where the "
                 "query reveals only whether there is one",
                 "Use aggregators that no recipient operates, or select COUNT(*) too and leave out extremes and sets.",
             )
@@ -137,9 +130,9 @@ def series(terms: Terms) -> Series | None:
     )
 
 
-def explain(terms: Terms) -> Account:
+def explain(terms: Terms) -> Disclosure:
     study, parameters = terms.study, parameters_of(terms)
-    aggregators = [seat for seat in terms.seats if seat.role == AGGREGATOR]
+    aggregators = [server for server in terms.servers if server.role == AGGREGATOR]
     conditions = [
         "At least one aggregator must keep its shares to itself. If all collude, they see every row.",
         "The answer is right only if every aggregator follows the protocol. A sender that lies moves each total "
@@ -150,16 +143,16 @@ def explain(terms: Terms) -> Account:
         "the answer to reports of its choice, as far as min_batch and max_rejected allow.",
     ]
     warnings = [
-        f"{seat.operator} is a party and operates {seat.name}. It knows where proofs are tested, and could pass "
+        f"{server.operator} is a party and operates {server.name}. It knows where proofs are tested, and could pass "
         "an invalid report."
-        for seat in aggregators
-        if seat.operated_by(study.parties)
+        for server in aggregators
+        if server.operated_by(study.parties)
     ]
     warnings += [
-        f"{seat.operator} is a recipient and operates {seat.name}. By having the others rejected, it could read "
+        f"{server.operator} is a recipient and operates {server.name}. By having the others rejected, it could read "
         "reports of its choice. Set max_rejected to prevent that."
-        for seat in aggregators
-        if seat.operated_by(study.recipients) and parameters.max_rejected is None
+        for server in aggregators
+        if server.operated_by(study.recipients) and parameters.max_rejected is None
     ]
     if _hides_counts(terms.plan):
         conditions.append("No aggregator may tell a recipient its secret: it would turn each 'whether' into a count.")
@@ -170,9 +163,9 @@ def explain(terms: Terms) -> Account:
             "with it then reads that report."
         )
         warnings += [
-            f"{seat.operator} is a recipient and operates the gateway, so it can do that alone."
-            for seat in terms.seats
-            if seat.role == GATEWAY and seat.operated_by(study.recipients)
+            f"{server.operator} is a recipient and operates the gateway, so it can do that alone."
+            for server in terms.servers
+            if server.role == GATEWAY and server.operated_by(study.recipients)
         ]
     summary = (
         f"each row becomes one report, split into {len(aggregators)} shares, with a proof ({parameters.proof}) that "
@@ -185,4 +178,4 @@ def explain(terms: Terms) -> Account:
         if terms.series
         else "Everyone can tell how many rows each party has."
     )
-    return Account(summary, sum(parameters.share_bytes), conditions, warnings, " for each row", [f"{counts} {who}"])
+    return Disclosure(summary, sum(parameters.share_bytes), conditions, warnings, " for each row", [f"{counts} {who}"])

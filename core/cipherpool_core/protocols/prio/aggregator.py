@@ -5,8 +5,8 @@ import itertools
 import secrets
 from collections.abc import Iterator, Mapping
 
+from cipherpool_core.crypto.identity import Identity, digest
 from cipherpool_core.errors import StudyFailedError, VerificationError
-from cipherpool_core.identity import Identity, digest
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.noise import drawing, drawn
 from cipherpool_core.protocols.prio.messages import (
@@ -34,7 +34,7 @@ from cipherpool_core.protocols.prio.messages import (
 )
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.lifecycle import Note
-from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, Turn, step
+from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, StepContext, step
 from cipherpool_core.text import counted, listing
 
 
@@ -75,20 +75,20 @@ draw_noise = drawing(AGGREGATOR, Per.ROUND)
 
 
 @step(AGGREGATOR, Status.COLLECTING, emits=(STUDY_KEY, SEED))
-def make_keys(turn: Turn) -> Outcome:
+def make_keys(ctx: StepContext) -> Outcome:
     """Shares are sealed to a key of this study alone. Once it is destroyed, no copy of them can be opened."""
     key = Identity()
     return Outcome(
-        send=[SEED(Seed(seed=secrets.token_bytes(32))), STUDY_KEY(StudyKey(card=key.card(turn.me)))],
+        send=[SEED(Seed(seed=secrets.token_bytes(32))), STUDY_KEY(StudyKey(card=key.card(ctx.me)))],
         keep=Seed(seed=key.export_secret_seed()),
     )
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs={SEED: Need.EACH})
-def agree_secret(turn: Turn) -> Outcome:
+def agree_secret(ctx: StepContext) -> Outcome:
     """The points at which proofs are tested derive from this, so no client may ever learn it."""
-    seeds = (turn.all(SEED)[name].seed for name in parameters_of(turn.scope).aggregators)
-    return Outcome(keep=Seed(seed=digest("prio-secret", turn.scope.id, *seeds)))
+    seeds = (ctx.all(SEED)[name].seed for name in parameters_of(ctx.scope).aggregators)
+    return Outcome(keep=Seed(seed=digest("prio-secret", ctx.scope.id, *seeds)))
 
 
 @step(
@@ -99,39 +99,39 @@ def agree_secret(turn: Turn) -> Outcome:
     emits=(QUERIES,),
     per=Per.BATCH,
 )
-def query(turn: Turn) -> Outcome:
+def query(ctx: StepContext) -> Outcome:
     """Sections 5.4.2 and 5.4.3: open this aggregator's shares, and evaluate them at a secret point."""
-    parameters, key = parameters_of(turn.scope), Identity(turn.state(make_keys, Seed).seed)
-    dealt = [pair for shares in turn.all(REPORTS).values() for pair in shares.reports][: parameters.batch]
+    parameters, key = parameters_of(ctx.scope), Identity(ctx.state(make_keys, Seed).seed)
+    dealt = [pair for shares in ctx.all(REPORTS).values() for pair in shares.reports][: parameters.batch]
     opened, ids = [], set()
     for report, sealed in dealt:
         try:
-            share = b"" if report in ids else key.unseal(sealed, share_context(turn.scope.id, report, turn.me))
+            share = b"" if report in ids else key.unseal(sealed, share_context(ctx.scope.id, report, ctx.me))
         except VerificationError:
             share = b""
         opened.append((report, share))
         ids.add(report)
-    verify_key = digest("prio-verify", turn.state(agree_secret, Seed).seed)
-    states, messages = parameters.prio(turn.scope.id).query(parameters.aggregators.index(turn.me), verify_key, opened)
+    verify_key = digest("prio-verify", ctx.state(agree_secret, Seed).seed)
+    states, messages = parameters.prio(ctx.scope.id).query(parameters.aggregators.index(ctx.me), verify_key, opened)
     kept = _States(ids=[report for report, _ in dealt], states=states)
     return Outcome(send=[QUERIES(_broadcast(kept, messages))], keep=kept, claims=list(ids))
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs={QUERIES: Need.EACH}, after=(query,), emits=(RESPONSES,), per=Per.BATCH)
-def respond(turn: Turn) -> Outcome:
+def respond(ctx: StepContext) -> Outcome:
     """Section 5.4.4. A report whose id this aggregator has seen in another batch is refused here."""
-    parameters, batch = parameters_of(turn.scope), turn.state(query, _States)
-    fresh = [b"" if report in turn.replayed else state for report, state in zip(batch.ids, batch.states, strict=True)]
-    heard = _about(turn, batch, turn.all(QUERIES))
-    states, messages = parameters.prio(turn.scope.id).respond(parameters.aggregators.index(turn.me), fresh, heard)
+    parameters, batch = parameters_of(ctx.scope), ctx.state(query, _States)
+    fresh = [b"" if report in ctx.replayed else state for report, state in zip(batch.ids, batch.states, strict=True)]
+    heard = _about(ctx, batch, ctx.all(QUERIES))
+    states, messages = parameters.prio(ctx.scope.id).respond(parameters.aggregators.index(ctx.me), fresh, heard)
     return Outcome(send=[RESPONSES(_broadcast(batch, messages))], keep=_States(ids=batch.ids, states=states))
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs={RESPONSES: Need.EACH}, after=(respond,), emits=(SUMMED,), per=Per.BATCH)
-def aggregate(turn: Turn) -> Outcome:
+def aggregate(ctx: StepContext) -> Outcome:
     """Section 5.4.5. From here on only the batch's sum is kept."""
-    parameters, batch, responses = parameters_of(turn.scope), turn.state(respond, _States), turn.all(RESPONSES)
-    verdicts, wires = parameters.prio(turn.scope.id).aggregate(batch.states, _about(turn, batch, responses))
+    parameters, batch, responses = parameters_of(ctx.scope), ctx.state(respond, _States), ctx.all(RESPONSES)
+    verdicts, wires = parameters.prio(ctx.scope.id).aggregate(batch.states, _about(ctx, batch, responses))
     valid = [report for report, verdict in zip(batch.ids, verdicts, strict=True) if verdict]
     dealt = {batch_checksum(report for report, _ in broadcast.reports) for broadcast in responses.values()}
     kept = _Sum(
@@ -145,18 +145,18 @@ def aggregate(turn: Turn) -> Outcome:
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs={UPLOAD: Need.QUORUM}, after=(aggregate,), emits=(TALLY,), per=Per.ROUND)
-def tally(turn: Turn) -> Outcome:
+def tally(ctx: StepContext) -> Outcome:
     """Adds up the batches that count. One that would take its sender past max_rows is rejected whole."""
-    scope, uploads, senders = turn.scope, turn.all(UPLOAD), list(turn.scope.cards)
-    sums = dict(turn.state(tally, _Sums).by_sender) if tally.name in turn.kept else {}
-    for part, batch in turn.states(aggregate, _Sum):
+    scope, uploads, senders = ctx.scope, ctx.all(UPLOAD), list(ctx.scope.cards)
+    sums = dict(ctx.state(tally, _Sums).by_sender) if tally.name in ctx.kept else {}
+    for part, batch in ctx.states(aggregate, _Sum):
         sender = senders[part % len(senders)]
         if scope.series or (sender in uploads and uploads[sender].first <= part <= uploads[sender].last):
             so_far = sums.get(sender, _Sum())
             if so_far.valid + batch.valid > scope.plan.circuit.max_rows:
                 batch = _Sum(rejected=batch.valid + batch.rejected, dealt=batch.dealt)
             sums[sender] = so_far.plus(batch)
-    if turn.more:
+    if ctx.more:
         return Outcome(keep=_Sums(by_sender=sums))
     # Were part of an upload enough, the gateway could hide all batches but one, and so single it out.
     parties = tuple(
@@ -165,7 +165,7 @@ def tally(turn: Turn) -> Outcome:
     total = _Sum()
     for sender, own in sorted(sums.items()):
         total = total.plus(own if scope.series or sender in parties else _Sum(rejected=own.valid + own.rejected))
-    checksum = digest("prio-tally", turn.round, total.checksum)
+    checksum = digest("prio-tally", ctx.round, total.checksum)
     counts = Tally(valid=total.valid, rejected=total.rejected, checksum=checksum, parties=parties)
     return Outcome(send=[TALLY(counts)], keep=Share(tally=counts, elements=total.elements))
 
@@ -178,21 +178,21 @@ def tally(turn: Turn) -> Outcome:
     emits=(AGGREGATE_SHARE,),
     per=Per.ROUND,
 )
-def release(turn: Turn) -> Outcome:
+def release(ctx: StepContext) -> Outcome:
     """Gives the recipients this aggregator's share, if all counted the same reports and there are enough."""
-    parameters, own = parameters_of(turn.scope), turn.state(tally, Share)
-    if any(theirs != own.tally for theirs in turn.all(TALLY).values()):
+    parameters, own = parameters_of(ctx.scope), ctx.state(tally, Share)
+    if any(theirs != own.tally for theirs in ctx.all(TALLY).values()):
         raise VerificationError("The aggregators disagree on which reports count.")
-    if objection := _objection(turn, own.tally):
-        if not turn.scope.series:
+    if objection := _objection(ctx, own.tally):
+        if not ctx.scope.series:
             raise StudyFailedError(objection)
         return Outcome(send=[AGGREGATE_SHARE(Share(tally=own.tally, elements=b""))])
-    circuit = turn.scope.plan.circuit
+    circuit = ctx.scope.plan.circuit
     slots = parameters.validity.slots(unpack_elements(own.elements))
     if parameters.noise:
-        noisy = zip(slots, drawn(turn, draw_noise), parameters.noise.budget.released, strict=True)
+        noisy = zip(slots, drawn(ctx, draw_noise), parameters.noise.budget.released, strict=True)
         slots = [(share + noise) * released for share, noise, released in noisy]
-    blinds = _blinds(digest("prio-blinds", turn.state(agree_secret, Seed).seed, turn.round), len(slots))
+    blinds = _blinds(digest("prio-blinds", ctx.state(agree_secret, Seed).seed, ctx.round), len(slots))
     hidden = (
         share * blind if slot.zero_test else share
         for share, blind, slot in zip(slots, blinds, circuit.group_slots * circuit.groups, strict=True)
@@ -201,14 +201,14 @@ def release(turn: Turn) -> Outcome:
 
 
 @step(AGGREGATOR, Status.EVALUATING, after=(make_keys, release), last=True)
-def finish(turn: Turn) -> Outcome:
+def finish(ctx: StepContext) -> Outcome:
     return Outcome()
 
 
-def _objection(turn: Turn, counts: Tally) -> str | None:
-    parameters, study = parameters_of(turn.scope), turn.scope.study
-    if not turn.scope.series and len(counts.parties) < study.quorum:
-        broken = listing((party for party in turn.progress.counted if party not in counts.parties), most=5)
+def _objection(ctx: StepContext, counts: Tally) -> str | None:
+    parameters, study = parameters_of(ctx.scope), ctx.scope.study
+    if not ctx.scope.series and len(counts.parties) < study.quorum:
+        broken = listing((party for party in ctx.progress.counted if party not in counts.parties), most=5)
         return f"The upload of {broken} did not reach every aggregator whole, which leaves too few parties."
     if counts.valid < parameters.min_batch:
         return f"The study has {counted(counts.valid, 'valid report')}, and its min_batch is {parameters.min_batch:,}."
@@ -221,9 +221,9 @@ def _broadcast(batch: _States, messages: list[bytes]) -> Broadcast:
     return Broadcast(reports=list(zip(batch.ids, messages, strict=True)))
 
 
-def _about(turn: Turn, batch: _States, broadcasts: Mapping[str, Broadcast]) -> list[list[bytes]]:
+def _about(ctx: StepContext, batch: _States, broadcasts: Mapping[str, Broadcast]) -> list[list[bytes]]:
     """Everyone's message about each report. An aggregator that has another id in that place has refused it."""
-    lists = [broadcasts[name].reports for name in parameters_of(turn.scope).aggregators]
+    lists = [broadcasts[name].reports for name in parameters_of(ctx.scope).aggregators]
     return [
         [said[at][1] if at < len(said) and said[at][0] == report else b"" for said in lists]
         for at, report in enumerate(batch.ids)

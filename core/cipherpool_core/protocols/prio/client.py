@@ -5,7 +5,8 @@ import os
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 
-from cipherpool_core.plan.circuit import DROPPED, Rows
+from cipherpool_core.plan.encode.rows import Rows
+from cipherpool_core.plan.model.circuit import DROPPED
 from cipherpool_core.protocols.prio.messages import (
     REPORTS,
     STUDY_KEY,
@@ -18,7 +19,7 @@ from cipherpool_core.protocols.prio.messages import (
     share_context,
 )
 from cipherpool_core.protocols.prio.validity import Place, Validity
-from cipherpool_core.runtime.protocol import PARTY, Draft, Need, Outcome, Status, Turn, step
+from cipherpool_core.runtime.protocol import PARTY, Draft, Need, Outcome, Status, StepContext, step
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.series import ID_BYTES, Report, deal
 
@@ -60,17 +61,17 @@ def make_reports(scope: Scope, keys: Mapping[str, StudyKey], rows: Rows) -> Iter
 
 
 @step(PARTY, Status.COLLECTING, needs={STUDY_KEY: Need.EACH}, emits=(REPORTS, UPLOAD))
-def upload(turn: Turn) -> Outcome:
+def upload(ctx: StepContext) -> Outcome:
     """No batch counts until the last message names it, so an upload that breaks off counts for nothing."""
-    scope = turn.scope
+    scope = ctx.scope
 
     def drafts() -> Iterator[Draft]:
-        parts, last, checksum = itertools.count(turn.part, scope.batches(turn.me).step), turn.part, b""
-        made = itertools.chain.from_iterable(make_reports(scope, turn.all(STUDY_KEY), turn.rows))
+        parts, last, checksum = itertools.count(ctx.part, scope.batches(ctx.me).step), ctx.part, b""
+        made = itertools.chain.from_iterable(make_reports(scope, ctx.all(STUDY_KEY), ctx.rows))
         while reports := list(itertools.islice(made, parameters_of(scope).batch)):
             last = next(parts)
             yield from deal(REPORTS, parameters_of(scope).aggregators, reports, last)
             checksum = chained(checksum, batch_checksum(report.id for report in reports))
-        yield UPLOAD(Upload(first=turn.part, last=last, checksum=checksum))
+        yield UPLOAD(Upload(first=ctx.part, last=last, checksum=checksum))
 
     return Outcome(send=drafts())

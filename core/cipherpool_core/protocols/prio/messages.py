@@ -6,8 +6,8 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from cipherpool_core._native import Prio
-from cipherpool_core.identity import SEAL_OVERHEAD, Card, digest
-from cipherpool_core.plan.budget import Noise
+from cipherpool_core.crypto.identity import SEAL_OVERHEAD, Card, digest
+from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.prio.validity import Validity
 from cipherpool_core.record import Bytes32, Count, Record

@@ -2,12 +2,12 @@
 
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.protocols.prio.messages import AGGREGATE_SHARE, ELEMENT, MODULUS, unpack_elements
-from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Per, Release, Status, Turn, step
+from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Per, Release, Status, StepContext, step
 
 
 @step(RECIPIENT, Status.RELEASED, needs={AGGREGATE_SHARE: Need.EACH}, per=Per.ROUND)
-def combine(turn: Turn) -> Outcome:
-    circuit, shares = turn.scope.plan.circuit, list(turn.all(AGGREGATE_SHARE).values())
+def combine(ctx: StepContext) -> Outcome:
+    circuit, shares = ctx.scope.plan.circuit, list(ctx.all(AGGREGATE_SHARE).values())
     tally, length = shares[0].tally, len(shares[0].elements)
     if length not in (0, ELEMENT * len(circuit)) or any((s.tally, len(s.elements)) != (tally, length) for s in shares):
         raise VerificationError("The aggregators' shares are not of the same reports.")

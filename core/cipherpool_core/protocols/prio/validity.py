@@ -9,7 +9,8 @@ import itertools
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
-from cipherpool_core.plan.circuit import Bins, Bounds, Circuit, Moments, Row
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.plan.model.circuit import Bins, Circuit, Moments, Row
 
 Form = tuple[int, Sequence[tuple[int, int]]]
 """A constant, and (wire, weight) pairs."""

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cipherpool_core.errors import StudyError
-from cipherpool_core.plan.budget import Budget
-from cipherpool_core.plan.plan import Plan
+from cipherpool_core.plan.model.budget import Budget
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.protocols.aggregators import admit_aggregators, aggregator_names
 from cipherpool_core.protocols.unlynx.cells import TOTAL_BITS, Cells, Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs
@@ -161,5 +161,5 @@ def _admit_totals(terms: Terms) -> None:
 
 
 def admit(terms: Terms) -> None:
-    admit_aggregators(terms.study, terms.plan, terms.seats)
+    admit_aggregators(terms.study, terms.plan, terms.servers)
     (_admit_records if terms.options.records else _admit_totals)(terms)

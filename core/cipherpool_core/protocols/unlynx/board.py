@@ -8,30 +8,30 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+from cipherpool_core.audit.transcript import CheatError
+from cipherpool_core.crypto.identity import digest
 from cipherpool_core.errors import StudyFailedError
-from cipherpool_core.identity import digest
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT
 from cipherpool_core.protocols.unlynx.limbs import Range
-from cipherpool_core.runtime.protocol import Draft, Kind, Turn
-from cipherpool_core.runtime.transcript import CheatError
+from cipherpool_core.runtime.protocol import Draft, Kind, StepContext
 from cipherpool_core.text import listing
 
 Body = TypeVar("Body", bound=m.Derived)
 
 
 class Board:
-    def __init__(self, turn: Turn) -> None:
-        self.turn, self.scope, self.parameters = turn, turn.scope, m.parameters_of(turn.scope)
+    def __init__(self, ctx: StepContext) -> None:
+        self.ctx, self.scope, self.parameters = ctx, ctx.scope, m.parameters_of(ctx.scope)
         self.group, self.aggregators = self.parameters.group, self.parameters.aggregators
-        self.others = [name for name in self.aggregators if name != turn.me]
+        self.others = [name for name in self.aggregators if name != ctx.me]
 
     def context(self, kind: Kind[m.Published] | Kind[m.Upload], name: str, revision: int = 0) -> bytes:
         """Ties a proof to its study, its step and its prover."""
         return digest("unlynx", self.scope.id, kind.name, name, revision)
 
     def in_round(self, kind: Kind[m.Made] | Kind[m.Switched], name: str) -> bytes:
-        return digest("unlynx", self.scope.id, kind.name, name, self.turn.round)
+        return digest("unlynx", self.scope.id, kind.name, name, self.ctx.round)
 
     def add(self, lists: Iterable[bytes], size: int) -> bytes:
         """The first `size` bytes of each."""
@@ -40,7 +40,7 @@ class Board:
     def basis(self, kind: Kind[Any], name: str) -> dict[str, bytes]:
         """What this machine has, of the messages from which `name` makes its own of this kind."""
         found: dict[str, bytes] = {}
-        for other, digests in self.turn.digests.items():
+        for other, digests in self.ctx.digests.items():
             if other == m.RECIPIENT_KEY.name:
                 found |= {f"{other} {sender}": own for sender, own in digests.items()}
                 continue
@@ -50,11 +50,11 @@ class Board:
         return found
 
     def signed(self, kind: Kind[Body], body: Body) -> Draft:
-        return kind(body.model_copy(update={"basis": self.basis(kind, self.turn.me)}))
+        return kind(body.model_copy(update={"basis": self.basis(kind, self.ctx.me)}))
 
     def said(self, kind: Kind[Body], name: str) -> Body:
         """An aggregator's message, once it is known to rest on the same history."""
-        body, own = self.turn.all(kind)[name], self.basis(kind, name)
+        body, own = self.ctx.all(kind)[name], self.basis(kind, name)
         if any(own.get(key, theirs) != theirs for key, theirs in body.basis.items()):
             raise CheatError.by(name, f"its {kind.name} message is made from others than the log has", certain=False)
         return body
@@ -65,7 +65,7 @@ class Board:
     def keys(self) -> dict[str, bytes]:
         """These are checked whenever they are used."""
         found = {}
-        for name, published in self.turn.all(m.KEY).items():
+        for name, published in self.ctx.all(m.KEY).items():
             if (key := self.group.check_key(published.key, self.context(m.KEY, name))) is None:
                 raise CheatError.by(name, "it does not prove that it has the secret of its key")
             if not self.group.check_signer(published.signatures):
@@ -80,14 +80,14 @@ class Board:
     @cached_property
     def targets(self) -> dict[str, bytes]:
         """The key of each recipient that signed the study and sent a good one."""
-        published = self.turn.all(m.RECIPIENT_KEY).items()
+        published = self.ctx.all(m.RECIPIENT_KEY).items()
         checked = {name: self.group.check_key(x.key, self.context(m.RECIPIENT_KEY, name)) for name, x in published}
-        return {name: key for name, key in checked.items() if key and name in self.turn.progress.approved}
+        return {name: key for name, key in checked.items() if key and name in self.ctx.progress.approved}
 
     @property
     def entitled(self) -> set[str]:
         """Those whose keys came before anything was computed. Another's may have been too late for some aggregators."""
-        return {*self.scope.protocol.must_approve(self.scope), *self.turn.progress.counted}
+        return {*self.scope.protocol.must_approve(self.scope), *self.ctx.progress.counted}
 
     # Contributions
 
@@ -96,14 +96,14 @@ class Board:
         parameters, ranges = self.parameters, self.parameters.ranges
         signers = [parameters.checker_of(self.scope.study.parties, party)] if parameters.trusted else self.aggregators
         rows = len(numbers) // (len(ranges) * CIPHERTEXT) if parameters.selection else 1
-        return self.key, numbers, ranges * rows, [self.turn.all(m.KEY)[name].signatures for name in signers]
+        return self.key, numbers, ranges * rows, [self.ctx.all(m.KEY)[name].signatures for name in signers]
 
     def is_proven(self, party: str) -> bool:
         if not self._is_its_own(party):
             return False
         upload, context = (
-            self.turn.all(m.UPLOAD)[party],
-            self.context(m.UPLOAD, party, self.turn.progress.counted[party]),
+            self.ctx.all(m.UPLOAD)[party],
+            self.context(m.UPLOAD, party, self.ctx.progress.counted[party]),
         )
         claims = self.claims(party, upload.numbers)
         return self.parameters.range_proof == "none" or self.group.check_ranges(claims, upload.ranges, context)
@@ -111,8 +111,8 @@ class Board:
     def _is_its_own(self, party: str) -> bool:
         """The cheap part, which even a trusted aggregator's peers check: copied records would show any column."""
         upload, context = (
-            self.turn.all(m.UPLOAD).get(party),
-            self.context(m.UPLOAD, party, self.turn.progress.counted[party]),
+            self.ctx.all(m.UPLOAD).get(party),
+            self.context(m.UPLOAD, party, self.ctx.progress.counted[party]),
         )
         if upload is None or not self._fits(upload):
             return False
@@ -121,12 +121,12 @@ class Board:
         )
 
     def charges_of(self, name: str) -> list[str]:
-        parties, counted = self.scope.study.parties, self.turn.progress.counted
+        parties, counted = self.scope.study.parties, self.ctx.progress.counted
         return [party for party in parties if party in counted and self.parameters.checker_of(parties, party) == name]
 
     def verdict(self, name: str, left_out: Iterable[str]) -> m.Verdict:
         """With the sum of the rest of this aggregator's parties."""
-        out, uploads = tuple(left_out), self.turn.all(m.UPLOAD)
+        out, uploads = tuple(left_out), self.ctx.all(m.UPLOAD)
         kept = [uploads[party].numbers for party in self.charges_of(name) if party not in out]
         return m.Verdict(left_out=out, total=self.add(kept, self.vector_bytes))
 
@@ -147,11 +147,11 @@ class Board:
 
     @cached_property
     def left_out(self) -> list[str]:
-        return [party for verdict in self.turn.all(m.VERDICT).values() for party in verdict.left_out]
+        return [party for verdict in self.ctx.all(m.VERDICT).values() for party in verdict.left_out]
 
     @cached_property
     def parties(self) -> tuple[str, ...]:
-        counted = self.turn.progress.counted
+        counted = self.ctx.progress.counted
         return tuple(party for party in self.scope.study.parties if party in counted and party not in self.left_out)
 
     def check_quorum(self) -> None:
@@ -182,7 +182,7 @@ class Board:
         raise NotImplementedError
 
     def blind(self) -> m.Made:
-        context, apart = self.in_round(m.BLINDED, self.turn.me), not self.parameters.selection
+        context, apart = self.in_round(m.BLINDED, self.ctx.me), not self.parameters.selection
         return m.Made(lists=[self.group.blind(given, apart, context) for given in self.to_blind])
 
     def check_blinded(self, names: Iterable[str]) -> None:
@@ -197,7 +197,7 @@ class Board:
 
     @cached_property
     def blinded(self) -> list[bytes]:
-        made = self.turn.all(m.BLINDED).values()
+        made = self.ctx.all(m.BLINDED).values()
         return [self.add((own.lists[at] for own in made), len(given)) for at, given in enumerate(self.to_blind)]
 
     # The key switch
@@ -207,7 +207,7 @@ class Board:
         raise NotImplementedError
 
     def switch(self, secret: bytes) -> m.Switched:
-        totals, context = self.totals, self.in_round(m.SWITCHED, self.turn.me)
+        totals, context = self.totals, self.in_round(m.SWITCHED, self.ctx.me)
         shares = {
             name: self.group.switch(secret, key, totals.ciphertexts, context) for name, key in self.targets.items()
         }

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cipherpool_core._native import ElGamal
+from cipherpool_core.bounds import Bounds
 from cipherpool_core.errors import DataError
-from cipherpool_core.plan.circuit import Bounds
 from cipherpool_core.plan.equalities import Equalities, Test
-from cipherpool_core.plan.expression import Datum, Expr
+from cipherpool_core.plan.expr.expression import Datum, Expr
 from cipherpool_core.protocols.unlynx.limbs import Limbs, Range
 from cipherpool_core.study import Column, Table
 from cipherpool_core.text import printable

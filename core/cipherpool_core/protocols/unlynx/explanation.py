@@ -1,12 +1,12 @@
 """What UnLynx tells those who are asked to sign a study."""
 
-from cipherpool_core.plan.layout import Sums
-from cipherpool_core.plan.wording import describe
+from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.model.layout import Sums
 from cipherpool_core.protocols.unlynx.admission import selection_for, standing
 from cipherpool_core.protocols.unlynx.cells import Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs
 from cipherpool_core.protocols.unlynx.messages import parameters_of
-from cipherpool_core.runtime.protocol import Account
+from cipherpool_core.runtime.protocol import Disclosure
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.text import listing
 
@@ -53,7 +53,7 @@ def _tags(selection: Selection) -> str:
     return text + "Whoever knows how common a value is, or sends rows of its own with it, can put a label to its group."
 
 
-def explain(terms: Terms) -> Account:
+def explain(terms: Terms) -> Disclosure:
     parameters, study = parameters_of(terms), terms.study
     selection = parameters.selection
     conditions = [
@@ -94,4 +94,4 @@ def explain(terms: Terms) -> Account:
         + "add the ciphertexts up, and switch the result to each recipient's key."
     )
     also = _of_records(selection) if selection else _of_totals(terms)
-    return Account(summary, parameters.upload_bytes, conditions, warnings, " at most" * bool(selection), also)
+    return Disclosure(summary, parameters.upload_bytes, conditions, warnings, " at most" * bool(selection), also)

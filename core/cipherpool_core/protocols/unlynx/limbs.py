@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cipherpool_core.plan.circuit import Bounds
+from cipherpool_core.bounds import Bounds
 
 Range = tuple[int, int]
 _WIDTHS = (32, 16, 8, 4, 2, 1)

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from cipherpool_core._native import ElGamal
-from cipherpool_core.plan.budget import Noise
+from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Cells, Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs, Range

@@ -15,7 +15,7 @@ from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
-from cipherpool_core.plan.budget import Budget, Noise
+from cipherpool_core.plan.model.budget import Budget, Noise
 
 _MOST_EPSILON = Fraction(2)
 """For one total. With more, the last digit would be so rare that its list grew long."""

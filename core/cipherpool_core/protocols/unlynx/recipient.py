@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple
 
 from cipherpool_core._native import ElGamal
+from cipherpool_core.bounds import Bounds
 from cipherpool_core.errors import StateError, VerificationError
-from cipherpool_core.plan.circuit import Bounds
-from cipherpool_core.plan.expression import Datum, Expr
+from cipherpool_core.plan.expr.expression import Datum, Expr
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import Selection
 from cipherpool_core.protocols.unlynx.limbs import Range
@@ -15,14 +15,14 @@ from cipherpool_core.protocols.unlynx.messages import KEY, RECIPIENT_KEY, SWITCH
 from cipherpool_core.protocols.unlynx.records import RecordsBoard
 from cipherpool_core.protocols.unlynx.totals import TotalsBoard
 from cipherpool_core.runtime.lifecycle import QUESTION
-from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Per, Release, Status, Turn, step
+from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Per, Release, Status, StepContext, step
 from cipherpool_core.text import counted, listing
 
 
 @step(RECIPIENT, Status.PROPOSED, emits=(RECIPIENT_KEY,))
-def make_recipient_key(turn: Turn) -> Outcome:
-    board = Board(turn)
-    secret, published = board.group.key_pair(board.context(RECIPIENT_KEY, turn.me))
+def make_recipient_key(ctx: StepContext) -> Outcome:
+    board = Board(ctx)
+    secret, published = board.group.key_pair(board.context(RECIPIENT_KEY, ctx.me))
     return Outcome(send=[RECIPIENT_KEY(Published(key=published))], keep=Secret(key=secret))
 
 
@@ -89,22 +89,22 @@ def _groups(board: RecordsBoard, points: Sequence[bytes], totals: Totals, notes:
     per=Per.ROUND,
     when=lambda terms: True,
 )
-def decrypt(turn: Turn) -> Outcome:
-    board, switched = Board(turn), list(turn.all(SWITCHED).values())
+def decrypt(ctx: StepContext) -> Outcome:
+    board, switched = Board(ctx), list(ctx.all(SWITCHED).values())
     totals, group = switched[0].totals, board.group
     if any(other.totals != totals for other in switched):
         raise VerificationError(
             "The aggregators disagree on the result.", "To see who cheated: cipherpool study verify"
         )
-    if turn.me not in board.targets or not (turn.me in board.entitled or all(turn.me in x.shares for x in switched)):
-        raise StateError(f"This result was not switched to {turn.me}.", "A recipient must approve before it is made.")
-    board.check_switched(board.aggregators, totals, {turn.me: board.targets[turn.me]})
-    shares = board.add((own.shares[turn.me] for own in switched), len(totals.ciphertexts))
-    opened, size = group.open(totals.ciphertexts, shares, turn.state(make_recipient_key, Secret).key), group.point_bytes
+    if ctx.me not in board.targets or not (ctx.me in board.entitled or all(ctx.me in x.shares for x in switched)):
+        raise StateError(f"This result was not switched to {ctx.me}.", "A recipient must approve before it is made.")
+    board.check_switched(board.aggregators, totals, {ctx.me: board.targets[ctx.me]})
+    shares = board.add((own.shares[ctx.me] for own in switched), len(totals.ciphertexts))
+    opened, size = group.open(totals.ciphertexts, shares, ctx.state(make_recipient_key, Secret).key), group.point_bytes
     points = [opened[at : at + size] for at in range(0, len(opened), size)]
-    left_out = [party for party in turn.progress.counted if party not in totals.parties]
+    left_out = [party for party in ctx.progress.counted if party not in totals.parties]
     notes = [f"The proof of {listing(left_out)} failed."] if left_out else []
     if board.parameters.selection:
-        return Outcome(release=_groups(RecordsBoard(turn), points, totals, notes))
-    vector = _vector(TotalsBoard(turn), points, len(totals.parties))
+        return Outcome(release=_groups(RecordsBoard(ctx), points, totals, notes))
+    vector = _vector(TotalsBoard(ctx), points, len(totals.parties))
     return Outcome(release=Release(vector, parties=totals.parties, notes=notes))

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cipherpool_core.audit.transcript import CheatError
 from cipherpool_core.errors import ParkedError, StudyError, VerificationError
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.admission import selection_for
@@ -16,16 +17,15 @@ from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Selection
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.lifecycle import QUESTION
-from cipherpool_core.runtime.transcript import CheatError
 
 
 class RecordsBoard(Board):
     @cached_property
     def selection(self) -> Selection:
-        if not self.turn.all(QUESTION):
+        if not self.ctx.all(QUESTION):
             raise VerificationError("The parties approved a question that cannot be read.")
         try:
-            return selection_for(self.scope, self.turn.one(QUESTION).sql)
+            return selection_for(self.scope, self.ctx.one(QUESTION).sql)
         except StudyError as error:  # The parties could plan it, so the records must not be given up over it.
             raise ParkedError(f"Release {RELEASE} cannot plan a question that was approved. {error.message}") from None
 
@@ -34,14 +34,14 @@ class RecordsBoard(Board):
         if at := self.aggregators.index(name):
             return self._rows_of(self.aggregators[at - 1])
         cells, kind, rows = self.parameters.cells, f"V{CIPHERTEXT}", []
-        for upload in map(self.turn.all(m.UPLOAD).__getitem__, self.parties):
+        for upload in map(self.ctx.all(m.UPLOAD).__getitem__, self.parties):
             points, numbers = np.frombuffer(upload.points, kind), np.frombuffer(upload.numbers, kind)
             whole = np.hstack([points.reshape(-1, cells.points), numbers.reshape(-1, len(cells.ranges))])
             rows.append(whole[:, self.selection.places].tobytes())
         return b"".join(rows)
 
     def shuffle(self) -> m.Made:
-        given, context = self.to_shuffle(self.turn.me), self.in_round(m.SHUFFLED, self.turn.me)
+        given, context = self.to_shuffle(self.ctx.me), self.in_round(m.SHUFFLED, self.ctx.me)
         made = self.group.shuffle(self.key, given, len(self.selection.places), context)
         return m.Made(lists=[made[: len(given)], made[len(given) :]])
 
@@ -57,7 +57,7 @@ class RecordsBoard(Board):
         return list(self.selection.to_tag(self._rows_of(self.aggregators[-1])))
 
     def open_tags(self, secret: bytes) -> m.Made:
-        context = self.in_round(m.OPENED, self.turn.me)
+        context = self.in_round(m.OPENED, self.ctx.me)
         return m.Made(lists=[self.group.switch(secret, None, given, context) for given in self.blinded])
 
     def check_opened(self, names: Iterable[str]) -> None:
@@ -71,7 +71,7 @@ class RecordsBoard(Board):
     @cached_property
     def totals(self) -> m.Totals:
         """For each group, the keys of its first row and the sums of all its rows."""
-        selection, shuffled, opened = self.selection, self._rows_of(self.aggregators[-1]), self.turn.all(m.OPENED)
+        selection, shuffled, opened = self.selection, self._rows_of(self.aggregators[-1]), self.ctx.all(m.OPENED)
         tags = [
             self.group.open(given, self.add((own.lists[at] for own in opened.values()), len(given) // 2), None)
             for at, given in enumerate(self.blinded)
@@ -93,4 +93,4 @@ class RecordsBoard(Board):
         return m.Totals(parties=self.parties, ciphertexts=b"".join(parts), sizes=tuple(sizes[x] for x in range(count)))
 
     def _rows_of(self, name: str) -> bytes:
-        return self.turn.all(m.SHUFFLED)[name].lists[0]
+        return self.ctx.all(m.SHUFFLED)[name].lists[0]

@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
+from cipherpool_core.audit.transcript import CheatError
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.board import Board
-from cipherpool_core.runtime.transcript import CheatError
 
 
 class TotalsBoard(Board):
     @cached_property
     def _total(self) -> "np.typing.NDArray[np.void]":
-        total = self.add((verdict.total for verdict in self.turn.all(m.VERDICT).values()), self.vector_bytes)
+        total = self.add((verdict.total for verdict in self.ctx.all(m.VERDICT).values()), self.vector_bytes)
         return np.frombuffer(total, f"V{self.parameters.ciphertext_bytes}")
 
     @cached_property
@@ -34,7 +34,7 @@ class TotalsBoard(Board):
         result = self._total.copy()
         result[self.zero_tests] = np.frombuffer(self.blinded[0], result.dtype)
         if noise := self.parameters.noise:
-            lists, size = iter(self.turn.all(m.SHUFFLED)[self.aggregators[-1]].lists), result.itemsize
+            lists, size = iter(self.ctx.all(m.SHUFFLED)[self.aggregators[-1]].lists), result.itemsize
             for at, (coins, released) in enumerate(zip(self.parameters.coins, noise.budget.released, strict=True)):
                 terms = [result[at].tobytes(), *itertools.islice(lists, len(coins))]
                 result[at] = self.add(terms if released else [], size)
@@ -43,14 +43,14 @@ class TotalsBoard(Board):
     def _to_shuffle(self, name: str) -> Iterator[tuple[bytes, bytes]]:
         """Each list of noise, with a context of its own: as everyone knows it, or as the aggregator before left it."""
         at, multiples = self.aggregators.index(name), self.group.multiples
-        before = self.turn.all(m.SHUFFLED)[self.aggregators[at - 1]].lists if at else None
+        before = self.ctx.all(m.SHUFFLED)[self.aggregators[at - 1]].lists if at else None
         for number, coin in enumerate(itertools.chain(*self.parameters.coins)):
             public = multiples([0, coin.value]) * coin.ones + multiples([0, 0]) * coin.zeros
             yield before[number][: len(public)] if before else public, self.in_round(m.SHUFFLED, name) + b"%d" % number
 
     def shuffle(self) -> m.Made:
         return m.Made(
-            lists=[self.group.shuffle(self.key, x, 1, context) for x, context in self._to_shuffle(self.turn.me)]
+            lists=[self.group.shuffle(self.key, x, 1, context) for x, context in self._to_shuffle(self.ctx.me)]
         )
 
     def check_shuffled(self, names: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.records import RecordsBoard
 from cipherpool_core.protocols.unlynx.totals import TotalsBoard
-from cipherpool_core.runtime.protocol import Finding, Kind, Turn
+from cipherpool_core.runtime.protocol import Finding, Kind, StepContext
 
 Stage = tuple[Kind[Any], Callable[[list[str]], None], str]
 
@@ -15,7 +15,7 @@ Stage = tuple[Kind[Any], Callable[[list[str]], None], str]
 def _in_order(board: Board, stages: list[Stage], prefix: str = "") -> Iterator[str]:
     """A step that some aggregator has not taken is checked as far as it goes, and ends the check."""
     for kind, check, what in stages:
-        names = [name for name in board.aggregators if name in board.turn.all(kind)]
+        names = [name for name in board.aggregators if name in board.ctx.all(kind)]
         if kind is m.SHUFFLED:  # Each is made from the one before.
             names = [name for name, due in zip(names, board.aggregators, strict=False) if name == due]
         check(names)
@@ -28,15 +28,15 @@ def _in_order(board: Board, stages: list[Stage], prefix: str = "") -> Iterator[s
 def _last_stages(board: Board) -> list[Stage]:
     def switched(names: list[str]) -> None:
         for name in names:
-            said = board.entitled | board.turn.all(m.SWITCHED)[name].shares.keys()
+            said = board.entitled | board.ctx.all(m.SWITCHED)[name].shares.keys()
             board.check_switched([name], board.totals, {x: key for x, key in board.targets.items() if x in said})
 
     return [(m.SWITCHED, switched, "the result, and its switch to each recipient's key")]
 
 
-def verify(turn_of: Callable[[int], Turn]) -> Iterator[str | Finding]:
-    board = TotalsBoard(turn_of(0))
-    progress, total = board.turn.progress, len(board.aggregators)
+def verify(context_of_round: Callable[[int], StepContext]) -> Iterator[str | Finding]:
+    board = TotalsBoard(context_of_round(0))
+    progress, total = board.ctx.progress, len(board.aggregators)
     yield f"the keys of {len(board.keys)} of the {total} aggregators"
     if len(board.keys) < total:
         return
@@ -45,22 +45,22 @@ def verify(turn_of: Callable[[int], Turn]) -> Iterator[str | Finding]:
     check = (m.VERDICT, lambda names: board.check_verdicts(names, proofs=True), "the parties' proofs, and their sums")
     yield from _in_order(board, [check])
     for party in board.left_out:
-        upload, keys = board.turn.all(m.UPLOAD).get(party), board.basis(m.UPLOAD, party)[m.KEY.name]
+        upload, keys = board.ctx.all(m.UPLOAD).get(party), board.basis(m.UPLOAD, party)[m.KEY.name]
         misled = upload is not None and upload.basis.get(m.KEY.name, keys) != keys
         yield Finding(party, "the proof that goes with its contribution fails", certain=not misled)
-    if len(board.turn.all(m.VERDICT)) < total:
+    if len(board.ctx.all(m.VERDICT)) < total:
         return
     if len(board.parties) < board.scope.study.quorum:
-        rounds = map(turn_of, progress.granted or [0])
-        went_on = {name for turn in rounds for name in turn.all(m.BLINDED)}
+        rounds = map(context_of_round, progress.granted or [0])
+        went_on = {name for ctx in rounds for name in ctx.all(m.BLINDED)}
         yield from (Finding(name, "it went on with fewer parties than the study needs") for name in sorted(went_on))
         return
-    if board.parameters.noise and len(board.turn.all(m.SHUFFLED)) < total:
+    if board.parameters.noise and len(board.ctx.all(m.SHUFFLED)) < total:
         return
     if not board.parameters.selection:
         yield from _in_order(board, [(m.BLINDED, board.check_blinded, "the blinding of counts"), *_last_stages(board)])
     for round in progress.granted:
-        own = RecordsBoard(turn_of(round))
+        own = RecordsBoard(context_of_round(round))
         stages: list[Stage] = [
             (m.SHUFFLED, own.check_shuffled, "the shuffle"),
             (m.BLINDED, own.check_blinded, "the blinding of tokens"),

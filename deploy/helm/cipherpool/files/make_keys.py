@@ -16,8 +16,8 @@ import httpx
 
 from cipherpool_core.api.address import host_and_port
 from cipherpool_core.errors import CipherpoolError, InputError
-from cipherpool_service import credentials
-from cipherpool_service.peers import Peer
+from cipherpool_service.security import credentials
+from cipherpool_service.security.peers import Peer
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 Data = dict[str, str]

@@ -17,14 +17,14 @@ from cipherpool_auth.gateway import open_database
 from cipherpool_auth.identities import Caller, Identities
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.api import messages as m
-from cipherpool_core.identity import Card
+from cipherpool_core.crypto.identity import Card
 from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.study.model import CHARTERS
-from cipherpool_service import logs
-from cipherpool_service.credentials import Credentials
-from cipherpool_service.peers import Peers
+from cipherpool_service.security.credentials import Credentials
+from cipherpool_service.security.peers import Peers
+from cipherpool_service.telemetry import logs
 
 PEERS = Path("/etc/cipherpool/peers")
 

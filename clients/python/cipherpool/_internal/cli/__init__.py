@@ -13,8 +13,8 @@ import typer
 
 from cipherpool._internal.cli import account, device, host, local, operator, secret, selected, study, table, terminal
 from cipherpool._internal.cli.stdout import checked_output
+from cipherpool_core.command_help import Listing
 from cipherpool_core.errors import CipherpoolError, InputError
-from cipherpool_core.listing import Listing
 
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 

@@ -9,7 +9,7 @@ import typer
 import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import TOGETHER, say
-from cipherpool_core.listing import group
+from cipherpool_core.command_help import group
 
 app = typer.Typer()
 identity = group("Your key.")

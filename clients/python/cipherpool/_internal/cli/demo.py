@@ -6,11 +6,11 @@ from collections import defaultdict
 from pathlib import Path
 
 import cipherpool
-from cipherpool._internal.rehearsal import rehearse
-from cipherpool._internal.state import Event, StudyState
-from cipherpool_core import bfv
+from cipherpool._internal.connection.study_log import Event, StudyState
+from cipherpool._internal.local.rehearsal import rehearse
+from cipherpool_core.crypto import bfv
+from cipherpool_core.crypto.identity import MEMBER
 from cipherpool_core.errors import UnavailableError
-from cipherpool_core.identity import MEMBER
 from cipherpool_core.runtime.protocol import GATEWAY
 from cipherpool_core.text import counted, listing, size
 

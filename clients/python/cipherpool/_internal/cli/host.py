@@ -8,7 +8,7 @@ import typer
 import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
-from cipherpool_core.listing import group
+from cipherpool_core.command_help import group
 from cipherpool_core.text import counted, listing
 
 app = group("The tables and the allow-list of your table host.")

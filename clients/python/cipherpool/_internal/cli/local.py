@@ -41,7 +41,7 @@ def run(
     output: terminal.OutputOption = None,
 ) -> None:
     """Rehearse a study: start the servers, play every party, print the answer."""
-    from cipherpool._internal.rehearsal import rehearse
+    from cipherpool._internal.local.rehearsal import rehearse
 
     loaded, form = terminal.study_from(study, protocol, settings), terminal.format_for(form, output)
     tables, mappings = terminal.pairs(data, "--data", "PARTY=FILE"), terminal.pairs(mapping, "--mapping", "PARTY=FILE")
@@ -107,14 +107,18 @@ def up(
     host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run this table host too.")] = None,
 ) -> None:
     """Run all the servers on loopback, on SQLite, until Ctrl-C."""
-    from cipherpool._internal.stack import Stack, every_seat, holder_seats, host_seats
-    from cipherpool_core import bfv
-    from cipherpool_core.identity import checked_name
+    from cipherpool._internal.local.stack import Stack, every_server, holder_servers, host_servers
+    from cipherpool_core.crypto import bfv
+    from cipherpool_core.crypto.identity import checked_name
 
-    seats = [*every_seat(), *holder_seats(map(checked_name, holder or ())), *host_seats(map(checked_name, host or ()))]
-    if len({seat.name.casefold() for seat in seats}) < len(seats):
+    servers = [
+        *every_server(),
+        *holder_servers(map(checked_name, holder or ())),
+        *host_servers(map(checked_name, host or ())),
+    ]
+    if len({server.name.casefold() for server in servers}) < len(servers):
         raise InputError("Each --holder and --host needs a name that no other server has.")
-    with Stack(folder, seats, port, port and port + 1) as stack:
+    with Stack(folder, servers, port, port and port + 1) as stack:
         try:
             bfv.library()
         except UnavailableError as error:
@@ -129,7 +133,7 @@ def up(
             "Each member, with its own --home, runs:",
         ]
         lines += ["  cipherpool identity new", f"  cipherpool login {stack.urls['http']} --invite CODE"]
-        lines += [f"  cipherpool trust add {role.seat.name} {role.facts['fingerprint']}" for role in stack.servers]
+        lines += [f"  cipherpool trust add {role.server.name} {role.facts['fingerprint']}" for role in stack.servers]
         lines += ["", "To get a CODE:", f"  cipherpool --home {shlex.quote(str(stack.admin.home.path))} invite NAME"]
         lines += [f"  {name}: {code}" for name, code in codes.items()]
         stack.enrol([name for name in stack.custodians if name not in enrolled])

@@ -12,7 +12,7 @@ import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.study import StudyId
 from cipherpool._internal.cli.terminal import say
-from cipherpool_core.listing import group
+from cipherpool_core.command_help import group
 from cipherpool_core.text import counted, listing, printable, size, stamp
 
 SERVERS = "Running servers"
@@ -36,7 +36,7 @@ for _name, _help in (("server", "Make and run one server."), ("peer", "Whom a se
 @app.command(rich_help_panel=SERVERS)
 def status() -> None:
     """Say whether the gateway and its servers are well. Exits 1 if not."""
-    from cipherpool._internal.holdups import server_faults
+    from cipherpool._internal.connection.holdups import server_faults
 
     with terminal.client() as client:
         gateway = client.status()

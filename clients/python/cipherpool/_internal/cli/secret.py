@@ -11,9 +11,9 @@ import typer
 import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
+from cipherpool_core.command_help import group
 from cipherpool_core.errors import InputError
 from cipherpool_core.files import write_private
-from cipherpool_core.listing import group
 from cipherpool_core.text import listing, printable, size
 
 app = group("Keep a file in the custody of share holders.")
@@ -184,11 +184,11 @@ def combine(
     ] = None,
 ) -> None:
     """Recover a secret from exported shares, with no server."""
-    from cipherpool._internal.offline import read_document
-    from cipherpool_core.protocols.secret.messages import MAX_BYTES
-    from cipherpool_core.shamir import find_shares
+    from cipherpool._internal.studies.offline import read_document
+    from cipherpool_core.crypto.shamir import find_shares
     from cipherpool_core.study.document import MAX_BYTES as MAX_TEXT
     from cipherpool_core.study.document import decode
+    from cipherpool_core.subjects.secret.messages import MAX_BYTES
 
     _check_free(output)
     content = read_document(locked, MAX_BYTES + MAX_TEXT)

@@ -51,8 +51,8 @@ def select(
     output: terminal.OutputOption = None,
 ) -> None:
     """Get the sum, mean or variance of rows that you pick from a hosted table. Its host does not learn which."""
-    from cipherpool._internal.selected.picks import read_picks
-    from cipherpool._internal.selected.queries import statistics_for
+    from cipherpool._internal.hosted.collection import statistics_for
+    from cipherpool._internal.hosted.picks import read_picks
 
     form = terminal.format_for(form, output)
     statistics = [name.strip() for names in stat for name in names.split(",")] if stat else None

@@ -11,8 +11,8 @@ import typer
 import cipherpool
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
+from cipherpool_core.command_help import group
 from cipherpool_core.errors import InputError
-from cipherpool_core.listing import group
 from cipherpool_core.text import counted, listing, printable, size
 
 app = group("Take part in a study.")
@@ -88,7 +88,7 @@ def repeat(study_id: StudyId, settings: terminal.SetOption = None) -> None:
 @app.command("list")
 def list_studies() -> None:
     """List your studies, newest first."""
-    from cipherpool_core.protocols.select.catalogue import TITLE
+    from cipherpool_core.subjects.hosted.catalogue import TITLE
 
     with terminal.client() as client:
         rows = [

@@ -7,7 +7,7 @@ import typer
 
 from cipherpool._internal.cli import terminal
 from cipherpool._internal.cli.terminal import say
-from cipherpool_core.listing import group
+from cipherpool_core.command_help import group
 from cipherpool_core.text import listing, size
 
 app = group("Store your own table encrypted, and query it.")

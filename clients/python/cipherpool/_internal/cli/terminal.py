@@ -15,7 +15,7 @@ from cipherpool_core.errors import InputError
 from cipherpool_core.text import printable
 
 if TYPE_CHECKING:
-    from cipherpool._internal.offline import OnProgress
+    from cipherpool._internal.studies.offline import OnProgress
 
 ALONE = "On this machine"
 TOGETHER = "Between organisations"
@@ -157,6 +157,6 @@ def print_result(result: "cipherpool.Result", form: Format, output: Path | None)
 
 
 def print_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    from cipherpool._internal.output import columns
+    from cipherpool._internal.results.output import columns
 
     print(columns(header, rows))

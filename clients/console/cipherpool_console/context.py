@@ -1,0 +1,110 @@
+"""What every page has to hand: the client, the templates, and what the console remembers while it runs."""
+
+import re
+import secrets
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Annotated, Any
+
+import jinja2
+from fastapi import Body, Depends, Request
+from fastapi.responses import HTMLResponse, Response
+from markupsafe import Markup
+
+from cipherpool import Client, Result, Study
+from cipherpool_core import text
+from cipherpool_core.errors import InputError, LimitError
+
+MAX_UPLOAD = 20 * 10**9
+_RESULTS = 20
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A result, kept in memory so that it can be exported without asking again."""
+
+    title: str
+    result: Result
+    query: str = ""
+    study: Study | None = None
+    study_id: str = ""
+
+
+def _visible(value: object) -> object:
+    """Autoescaping keeps markup out. This shows what could reorder or hide text."""
+    return text.printable(value.expandtabs()) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _when(moment: datetime | float) -> str:
+    moment = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, timezone.utc)
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+class PageContext:
+    def __init__(self, client: Client, root: str) -> None:
+        self.client, self.root = client, root
+        self.results: dict[str, Shown] = {}
+        self.activity: dict[str, str] = {}
+        """By study, how far this machine has come with a contribution."""
+
+        self.protocols: dict[str, str] = {}
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("cipherpool_console"),
+            autoescape=True,
+            finalize=_visible,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.globals.update(root=root, me=client.name)
+        self._templates.filters.update(size=text.size, counted=text.counted, listing=text.listing, when=_when)
+
+    def page(self, template: str, /, code: int = 200, **values: object) -> HTMLResponse:
+        return HTMLResponse(self._templates.get_template(f"{template}.html").render(values), code)
+
+    def go(self, path: str) -> dict[str, str]:
+        return {"go": f"{self.root}{path}"}
+
+    def remember(self, shown: Shown) -> str:
+        self.results = {**dict(list(self.results.items())[1 - _RESULTS :]), (key := secrets.token_hex(8)): shown}
+        return key
+
+
+def _context(request: Request) -> PageContext:
+    ctx: PageContext = request.app.state.ctx
+    return ctx
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w .()-]", "_", name)[-60:].strip(". ") or "table"
+
+
+async def _upload(request: Request, filename: str = "") -> AsyncIterator[Path]:
+    """The request's body, in a private folder on this machine, for as long as the request lasts."""
+    if int(request.headers.get("content-length", MAX_UPLOAD + 1)) > MAX_UPLOAD:
+        raise LimitError(f"The console takes files of up to {text.size(MAX_UPLOAD)}.", "Use the command line.")
+    with tempfile.TemporaryDirectory(prefix="cipherpool-") as folder:
+        request.state.folder, path = folder, Path(folder) / _file_name(filename)
+        try:
+            with path.open("wb") as file:
+                async for piece in request.stream():
+                    file.write(piece)
+        except OSError as error:
+            raise InputError(f"Cannot keep a temporary copy of the file: {error.strerror}.") from None
+        yield path
+
+
+def download(content: bytes, name: str, suffix: str) -> Response:
+    plain = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "cipherpool"
+    headers = {"Content-Disposition": f'attachment; filename="{plain}.{suffix}"'}
+    return Response(content, headers=headers, media_type="application/octet-stream")
+
+
+Context = Annotated[PageContext, Depends(_context)]
+Upload = Annotated[Path, Depends(_upload, scope="function")]
+Text = Annotated[str, Body(embed=True)]
+Reply = dict[str, Any]
+"""To a form: a `notice` to show, or where to `go`."""

@@ -1,0 +1,134 @@
+"""Runs a member's steps, as a server runs its own."""
+
+from cipherpool._internal.connection.attesting import PINNED, pinning
+from cipherpool._internal.connection.study_log import StudyLog
+from cipherpool._internal.home.folder import Home
+from cipherpool._internal.studies.offline import OnProgress, stage
+from cipherpool_core.api.pccs import Verifier
+from cipherpool_core.api.session import Session
+from cipherpool_core.crypto.identity import digest
+from cipherpool_core.errors import StateError, UnavailableError
+from cipherpool_core.plan.encode.rows import Rows
+from cipherpool_core.record import Record
+from cipherpool_core.runtime import steps
+from cipherpool_core.runtime.envelope import Message, Parcel
+from cipherpool_core.runtime.protocol import PARTY, Per, Release, Status, Step
+from cipherpool_core.runtime.steps import Unit
+from cipherpool_core.text import listing
+
+SERVER_WAIT = 600.0
+"""How long a call waits, unasked, for servers that have all that they need."""
+
+
+_STRICT = Verifier()
+
+
+class _Made(Record):
+    """A secret is stored with the messages that go with it, so no two runs can part them."""
+
+    keep: bytes
+    outbox: list[Parcel]
+
+
+class _Totals(Record):
+    hexadecimal: list[str]
+
+
+class StepRunner:
+    def __init__(self, session: Session, home: Home, log: StudyLog, verifier: Verifier = _STRICT) -> None:
+        self._verifier = verifier
+        self._session = session
+        self._home = home
+        self._log = log
+        self._place = (session.identity, log.scope.id)
+
+    def run(self, step: Step, rows: Rows | None = None, progress: OnProgress | None = None) -> None:
+        """A message that is sent once for the study is not sent again: an earlier try may have got this far."""
+        if rows and any(kind.contribution for kind in step.emits) and not self._log.scope.protocol.by_row:
+            return self._upload(step, rows, progress)
+        once = {kind.name for kind in step.emits if kind.per is Per.STUDY and not kind.contribution}
+        me = self._session.card.name
+        if sent := {m.envelope.id for m in self._log.messages if m.envelope.kind in once and m.envelope.sender == me}:
+            kept = self._home.kept(*self._place, step.name)
+            if kept and not any(envelope.id in sent for envelope, _ in _Made.unpack(kept).outbox):
+                self._home.drop(self._log.scope.id, step.name)  # Another machine's try is the one that counts.
+            return None
+        done = self.play(step, rows)
+        outbox = done.outbox
+        if done.keep is not None:
+            made = _Made(keep=done.keep, outbox=list(outbox))
+            outbox = _Made.unpack(self._home.keep(*self._place, step.name, made.pack())).outbox
+        return self._session.post(outbox, stage(progress, "Uploading") if done.keep else None)
+
+    def play(self, step: Step, rows: Rows | None = None) -> steps.Done:
+        """Runs a step, and leaves its outbox to the caller."""
+        return self._run(step, Unit(part=self.next_batch(step)), rows)
+
+    def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
+        """An upload that breaks off is kept, so that a later run with the same table sends only what is missing."""
+        scope_id, revision = self._log.scope.id, self._log.progress.next_revision(self._session.card.name)
+        round = self._log.progress.round
+        mark = digest("upload", revision, round, rows.mark)
+        packed = self._home.kept(*self._place, step.name)
+        if not packed or (made := _Made.unpack(packed)).keep != mark:
+            self._home.drop(scope_id, step.name)
+            made = _Made(keep=mark, outbox=list(self._run(step, Unit(round), rows).outbox))
+        try:
+            self._session.post(made.outbox, stage(progress, "Uploading"))
+        except (UnavailableError, KeyboardInterrupt, SystemExit):
+            self._home.keep(*self._place, step.name, made.pack())
+            raise
+        self._home.drop(scope_id, step.name)
+
+    def release(self, round: int = 0) -> Release:
+        """A key that opens a single release serves once. The totals are then kept in its place."""
+        step = self._log.opening_step
+        once = bool(step.after) and (step.per is Per.STUDY or bool(self._log.scope.rounds))
+        name = self.totals_name(round)
+        packed = self._home.kept(*self._place, name) if once else None
+        if packed is None:
+            release = self._run(step, Unit(round)).release
+            assert release is not None
+            if not once:
+                return release
+            totals = _Totals(hexadecimal=list(map(hex, release.totals or ())))
+            packed = self._home.keep(*self._place, name, totals.pack())
+        if step.per is Per.STUDY:
+            self._home.forget(self._log.scope.id, name, PINNED)
+        return Release([int(total, 16) for total in _Totals.unpack(packed).hexadecimal])
+
+    def totals_name(self, round: int) -> str:
+        return self._log.opening_step.name + f"-{round}" * bool(round)
+
+    def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> steps.Done:
+        inbox = [(message.envelope, self._log.download(message)) for message in self._await_inbox(step, unit)]
+        earlier = {before.name: self._home.kept(*self._place, before.name) for before in step.after}
+        if step.per is Per.ROUND and not all(earlier.values()) and step.role == PARTY:
+            raise StateError(
+                f"{self._home.path} lacks the key that was enrolled.", "Copy the whole folder that enrolled."
+            )
+        kept = {name: {0: _Made.unpack(made).keep} for name, made in earlier.items() if made}
+        verify = pinning(self._verifier, self._home, *self._place, reading=step.status is Status.RELEASED)
+        task = steps.Task(
+            self._log.scope.signed, step.name, unit, self._log.progress, inbox, kept, rows=rows, verify=verify
+        )
+        return steps.run(task, self._session.identity)
+
+    def next_batch(self, step: Step) -> int:
+        return self._log.next_batch(*step.emits)
+
+    def _await_inbox(self, step: Step, unit: Unit) -> list[Message]:
+        log, name = self._log, self._session.card.name
+
+        def needed() -> list[Message] | None:
+            return log.inbox(step, unit)
+
+        log.wait_while(lambda: needed() is None, SERVER_WAIT)
+        if (messages := needed()) is not None:
+            return messages
+        raise StateError(
+            f"The study is {log.progress.status}, and has no {listing(k.name for k in step.needs)} message for {name}.",
+            "Under release: reencrypt, a recipient must approve before the study closes."
+            if log.progress.status is Status.RELEASED
+            else f"See: cipherpool study show {log.scope.id[:12]}",
+        )

@@ -1,0 +1,107 @@
+"""An owner's ledger of how much privacy each of its datasets has spent. It lives in the owner's folder alone."""
+
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+
+from cipherpool._internal.home.folder import Home
+from cipherpool._internal.home.store import File, Store
+from cipherpool_core.crypto.identity import checked_name
+from cipherpool_core.errors import InputError, LimitError
+from cipherpool_core.record import Record
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.text import listing, printable, suggestion
+
+_CHOOSE = "Name the dataset with --dataset, or add --no-budget."
+
+
+class _Debit(Record):
+    study: str
+    epsilon: Decimal
+    delta: float
+
+
+class _Ledger(File):
+    name: str
+    total: Decimal
+    debits: dict[str, _Debit]
+
+
+@dataclass(frozen=True)
+class DatasetBudget:
+    name: str
+    total: Decimal
+    spent: Decimal
+    delta: float
+    """The sum over its studies. The budget does not limit it."""
+
+    studies: tuple[str, ...]
+
+    @property
+    def left(self) -> Decimal:
+        return max(self.total - self.spent, Decimal(0))
+
+
+def _summary(ledger: _Ledger) -> DatasetBudget:
+    debits = ledger.debits.values()
+    spent = sum((debit.epsilon for debit in debits), Decimal(0))
+    return DatasetBudget(ledger.name, ledger.total, spent, sum(x.delta for x in debits), tuple(ledger.debits))
+
+
+class Budgets:
+    def __init__(self, home: Home) -> None:
+        self._store = Store(home.path)
+
+    def set(self, dataset: str, epsilon: float | str | Decimal) -> DatasetBudget:
+        """Sets the total for all of a dataset's studies. What it has spent stays spent."""
+        try:
+            total = Decimal(str(epsilon))
+            valid = 0 <= total <= 10**6 and total == round(total, 9)
+        except InvalidOperation:
+            valid = False
+        if not valid:
+            raise InputError("A budget is a number from 0 to 1,000,000, with at most 9 decimal places.")
+        with self._store.locked("budgets"):
+            old = self._read(checked_name(dataset))
+            return self._write(_Ledger(name=dataset, total=total, debits=old.debits if old else {}))
+
+    def list(self) -> tuple[DatasetBudget, ...]:
+        ledgers = map(self._read, self._store.names("budgets"))
+        return tuple(_summary(ledger) for ledger in ledgers if ledger)
+
+    def debit(self, scope: Scope, party: str, dataset: str | bool | None) -> None:
+        """It is on the disk before anything is sent. A study has one release, so it is debited once however often
+        the upload is repeated or replaced. There is no refund, as only the gateway could vouch that none happened.
+        """
+        if dataset is False or not (dataset or self.list()):
+            return
+        known = {budget.name.lower(): budget.name for budget in self.list()}
+        if not dataset and len(known) > 1:  # The proposer names the table, and must not choose the budget.
+            raise InputError(f"You have budgets for {listing(known.values())}.", _CHOOSE)
+        name = dataset if isinstance(dataset, str) else scope.plan.table_of(party)
+        if name.lower() not in known:
+            hint = f"{suggestion(name, known.values())} " if known else ""
+            raise InputError(
+                printable(f"You have set no budget for {name}."),
+                printable(hint + _CHOOSE),
+            )
+        if scope.noise is None:
+            raise LimitError(
+                f"{name} has a privacy budget, and this study's answer is exact.", "Ask for privacy: {epsilon: ...}."
+            )
+        with self._store.locked("budgets"):
+            ledger = self._read(name)
+            assert ledger is not None
+            debit = _Debit(study=scope.study.name, epsilon=scope.study.privacy["epsilon"], delta=scope.noise.delta)
+            if scope.id not in ledger.debits and debit.epsilon > (left := _summary(ledger).left):
+                raise LimitError(
+                    f"This study takes epsilon {debit.epsilon:f}, and {name} has {left:f} of {ledger.total:f} left.",
+                    "Nothing was sent.",
+                )
+            self._write(ledger.model_copy(update={"debits": ledger.debits | {scope.id: debit}}))
+
+    def _read(self, name: str) -> _Ledger | None:
+        return self._store.read(f"budgets/{name.lower()}.json", _Ledger)
+
+    def _write(self, ledger: _Ledger) -> DatasetBudget:
+        self._store.write(f"budgets/{ledger.name.lower()}.json", ledger)
+        return _summary(ledger)

@@ -1,0 +1,174 @@
+"""One member's folder: its key, its gateway, the fingerprints it has confirmed, and its per-study keys."""
+
+import os
+import secrets
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
+from pydantic import Field
+
+from cipherpool._internal.home.store import File, Store
+from cipherpool_core.crypto.identity import (
+    Identity,
+    checked_name,
+    digest,
+    fingerprint,
+    fingerprint_bytes,
+    fingerprint_text,
+)
+from cipherpool_core.errors import InputError, TrustError
+from cipherpool_core.record import Bytes32, Record
+
+Passphrase = str | Callable[[], str] | None
+
+
+class _Lock(Record):
+    """Argon2id with the second setting that RFC 9106 recommends."""
+
+    salt: Bytes32
+    memory_kib: Annotated[int, Field(ge=32, le=1 << 22)] = 1 << 16
+    iterations: Annotated[int, Field(ge=1, le=100)] = 3
+
+    def cipher(self, passphrase: str) -> AESGCM:
+        kdf = Argon2id(salt=self.salt, length=32, iterations=self.iterations, lanes=4, memory_cost=self.memory_kib)
+        return AESGCM(kdf.derive(unicodedata.normalize("NFC", passphrase).encode(errors="surrogateescape")))
+
+
+class _IdentityFile(File):
+    root: Bytes32
+    seed: bytes
+    lock: _Lock | None = None
+
+
+class Profile(File):
+    url: str
+    name: str
+    gateway: str
+    root: str = ""
+    """The certificate under which the gateway issues its own, if no public authority does."""
+
+
+class _Kept(File):
+    sealed: bytes
+
+
+class _Seen(File):
+    revision: int
+
+
+class _Trusted(File):
+    name: str
+    fingerprint: str
+
+
+_NONCE = bytes(12)  # A fresh salt makes each key single-use.
+
+
+class Home:
+    """By default `$CIPHERPOOL_HOME`, or else `~/.config/cipherpool`."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        config = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
+        self.path = Path(path or os.environ.get("CIPHERPOOL_HOME") or config / "cipherpool").expanduser()
+        self._store = Store(self.path)
+
+    def create_identity(self, passphrase: str | None = None) -> str:
+        """Makes a random key, and returns its fingerprint. An existing key is never replaced."""
+        identity = Identity()
+        seed, lock = identity.export_secret_seed(), None
+        if passphrase:
+            lock = _Lock(salt=secrets.token_bytes(32))
+            seed = lock.cipher(passphrase).encrypt(_NONCE, seed, identity.root)
+        if not self._store.write(
+            "identity.json", _IdentityFile(root=identity.root, seed=seed, lock=lock), replace=False
+        ):
+            raise InputError(f"{self.path} already holds an identity.", "For another one, choose another --home.")
+        return fingerprint(identity.root)
+
+    @property
+    def has_identity(self) -> bool:
+        return (self.path / "identity.json").exists()
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self._identity_file().root)
+
+    def trust(self, name: str, fingerprint: str, replace: bool = False) -> None:
+        """Records that `name` has confirmed this fingerprint to you, by some way other than the gateway."""
+        entry = _Trusted(name=checked_name(name), fingerprint=fingerprint_text(fingerprint_bytes(fingerprint)))
+        if not replace and self.trusted().get(name.lower(), entry.fingerprint) != entry.fingerprint:
+            raise TrustError(
+                f"Another fingerprint is already confirmed for {name}.",
+                f"If {name} tells you that its key has changed, add --replace.",
+            )
+        self._store.write(f"trust/{name.lower()}.json", entry)
+
+    def trusted(self) -> dict[str, str]:
+        """Confirmed fingerprints, by name in lower case."""
+        entries = (self._store.read(f"trust/{path.name}", _Trusted) for path in sorted(self.path.glob("trust/*.json")))
+        return {entry.name.lower(): entry.fingerprint for entry in entries if entry}
+
+    def unlock(self, passphrase: Passphrase = None) -> Identity:
+        """The secret key. A function is asked for the passphrase only if nothing else gives it."""
+        stored = self._identity_file()
+        seed = stored.seed
+        if stored.lock:
+            text = passphrase if isinstance(passphrase, str) else os.environ.get("CIPHERPOOL_PASSPHRASE")
+            if not text and callable(passphrase):
+                text = passphrase()
+            if not text:
+                raise InputError("This identity is locked.", "Give its passphrase in CIPHERPOOL_PASSPHRASE.")
+            try:
+                seed = stored.lock.cipher(text).decrypt(_NONCE, seed, stored.root)
+            except InvalidTag:
+                raise InputError("The passphrase is wrong.") from None
+        identity = Identity(seed)
+        if identity.root != stored.root:
+            raise InputError(f"{self.path / 'identity.json'} is damaged.", "Restore it from a backup.")
+        return identity
+
+    def profile(self) -> Profile | None:
+        return self._store.read("profile.json", Profile)
+
+    def save_profile(self, profile: Profile) -> None:
+        self._store.write("profile.json", profile)
+
+    def keep(self, identity: Identity, scope: str, step: str, state: bytes) -> bytes:
+        """Stores what a step made, sealed to the identity. The first to be stored stands, and is returned."""
+        sealed = identity.card("self").seal(state, digest("kept", scope, step))
+        first = self._store.write(f"studies/{scope}/{step}.json", _Kept(sealed=sealed), replace=False)
+        return state if first else self.kept(identity, scope, step) or state
+
+    def drop(self, scope: str, step: str) -> None:
+        (self.path / f"studies/{scope}/{step}.json").unlink(missing_ok=True)
+
+    def forget(self, scope: str, *but: str) -> None:
+        for path in self.path.glob(f"studies/{scope}/*.json"):
+            if path.stem not in but:
+                path.unlink(missing_ok=True)
+
+    def kept(self, identity: Identity, scope: str, step: str) -> bytes | None:
+        stored = self._store.read(f"studies/{scope}/{step}.json", _Kept)
+        return identity.unseal(stored.sealed, digest("kept", scope, step)) if stored else None
+
+    def revision(self, table: str) -> int:
+        """The latest revision of a stored table that this machine has seen."""
+        seen = self._store.read(f"tables/{table}.json", _Seen)
+        return seen.revision if seen else 0
+
+    def note_revision(self, table: str, revision: int) -> None:
+        self._store.write(f"tables/{table}.json", _Seen(revision=revision))
+
+    def __repr__(self) -> str:
+        return f"Home({str(self.path)!r})"
+
+    def _identity_file(self) -> _IdentityFile:
+        stored = self._store.read("identity.json", _IdentityFile)
+        if stored is None:
+            raise InputError(f"There is no identity in {self.path}.", "Make one with: cipherpool identity new")
+        return stored

@@ -1,0 +1,1 @@
+"""The owner's side and the client's side of private selected sums."""

@@ -1,0 +1,71 @@
+"""One client's run through one query that has been proposed."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from cipherpool._internal.connection.step_runner import SERVER_WAIT
+from cipherpool._internal.connection.study_log import StudyLog
+from cipherpool_core.errors import InputError, StateError, StudyFailedError, UnavailableError
+from cipherpool_core.plan.expr.answer import Answer
+from cipherpool_core.runtime.protocol import Draft, Status
+from cipherpool_core.subjects.hosted import client
+from cipherpool_core.subjects.hosted.messages import PARTIAL, PLEDGE, REPLY, Residues, work_of
+from cipherpool_core.text import listing
+
+
+def await_status(log: StudyLog, status: Status, seconds: float) -> None:
+    log.wait_while(lambda: not log.progress.status.has_reached(status), seconds)
+    if log.progress.status.ended and log.progress.status is not Status.RELEASED:
+        raise StudyFailedError(f"There is no answer. {log.detail()}")
+    if not log.progress.status.has_reached(status):
+        error = UnavailableError if log.progress.status is Status.EVALUATING else StateError
+        raise error(f"The query took too long: {log.detail()}.", "See: cipherpool status")
+
+
+def ahead(drafts: Iterator[Draft]) -> Iterator[Draft]:
+    """The next chunk is encrypted while this one is sent, and the host works on the last (the paper's section 3.2)."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, drafts, None)
+        while draft := coming.result():
+            coming = pool.submit(next, drafts, None)
+            yield draft
+
+
+def send(log: StudyLog, drafts: Iterable[Draft], progress: Callable[[float], None] | None) -> None:
+    count = len(work_of(log.scope).pieces[log.me])
+    for done, draft in enumerate(drafts):
+        try:
+            log.say(draft)
+        except StateError:  # A host may have refused meanwhile.
+            log.refresh()
+            await_status(log, Status.COLLECTING, 0)
+            raise
+        if progress:
+            progress(done / max(1, count))
+
+
+def check_pledges(log: StudyLog, selection: client.Selection) -> None:
+    for other in log.scope.study.parties if PLEDGE.used(log.scope) else ():
+        if other not in (sent := log.sent(PLEDGE)) or log.read(sent[other], PLEDGE) != selection.pledge:
+            raise InputError(f"{other} has picked other rows or weights.", "All clients need the same selection.")
+
+
+def collect(log: StudyLog, keys: client.Keys, selection: client.Selection, wait: float) -> Answer:
+    work = work_of(log.scope)
+    await_status(log, Status.RELEASED, max(wait, SERVER_WAIT))
+    replies = log.sent(REPLY)
+    if absent := [host for host in work.hosts if host not in replies]:
+        raise StudyFailedError(f"There is no reply from {listing(absent)}.")
+    own = client.partial_sum(work, keys, (log.read(replies[host], REPLY) for host in work.hosts))
+    return client.answer(work, _exchange(log, own, wait) if PARTIAL.used(log.scope) else [own], len(selection.rows))
+
+
+def _exchange(log: StudyLog, own: Residues, wait: float) -> list[Residues]:
+    log.say(PARTIAL(own))
+    until = time.monotonic() + max(wait, 60)
+    while absent := [name for name in log.scope.study.parties if name not in log.sent(PARTIAL)]:
+        if (left := until - time.monotonic()) <= 0:
+            raise UnavailableError(f"No partial sum has come from {listing(absent)}.")
+        log.refresh(left)
+    return [log.read(message, PARTIAL) for message in log.sent(PARTIAL).values()]

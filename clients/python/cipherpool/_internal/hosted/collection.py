@@ -1,0 +1,270 @@
+"""A client of table hosts."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast, get_args
+
+from cipherpool._internal.connection import roster
+from cipherpool._internal.connection.study_log import StudyLog
+from cipherpool._internal.hosted import asking, picks
+from cipherpool._internal.hosted.picks import Picks
+from cipherpool._internal.hosted.pool import Pool
+from cipherpool._internal.results.result import Result
+from cipherpool._internal.studies.offline import OnProgress, stage
+from cipherpool_core.api.session import Session
+from cipherpool_core.crypto import paillier
+from cipherpool_core.crypto.identity import checked_name
+from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, StateError, VerificationError
+from cipherpool_core.explain.study import Explanation
+from cipherpool_core.runtime.lifecycle import APPROVAL, CANCEL, Note
+from cipherpool_core.runtime.protocol import HOST, Status
+from cipherpool_core.study import Study
+from cipherpool_core.study.document import Source
+from cipherpool_core.subjects.hosted import CATALOGUE, SELECT, client
+from cipherpool_core.subjects.hosted.catalogue import ENQUIRY, LISTING, TITLE, Listing
+from cipherpool_core.subjects.hosted.facts import TableFacts
+from cipherpool_core.subjects.hosted.messages import PLEDGE, work_of
+from cipherpool_core.subjects.hosted.query import NEEDS, Query, Scheme, Work
+from cipherpool_core.text import printable, suggestion
+
+if TYPE_CHECKING:
+    from cipherpool._internal.client import Client
+
+PARTNER_WAIT = 600.0
+HOST_WAIT = 60.0
+PLAIN = ("count", "sum", "mean", "variance")
+WEIGHTED = ("weighted_sum", "weighted_mean")
+MAX_PRECOMPUTED = 10**8
+
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What one host offers this client."""
+
+    host: str
+    tables: tuple[TableFacts, ...]
+    queries_left: int
+    allows_bfv: bool
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _bits(bits: int) -> paillier.Bits:
+    if bits not in get_args(paillier.Bits):
+        raise InputError("A Paillier key has 2048, 3072 or 4096 bits.")
+    return cast(paillier.Bits, bits)
+
+
+def statistics_for(statistics: Names | None, chosen: object, scheme: str = "paillier") -> list[str]:
+    """Weights that no statistic used would be dropped silently."""
+    weighted = isinstance(chosen, Mapping)
+    names = _listed(statistics or (WEIGHTED if weighted else PLAIN))
+    for what, name, known in (*(("statistic", x, NEEDS) for x in names), ("scheme", scheme, get_args(Scheme))):
+        if name not in known:
+            raise InputError(printable(f"There is no {what} {name}."), suggestion(name, known))
+    if chosen is not None and weighted != any(name in WEIGHTED for name in names):
+        raise InputError("Weights and the statistics weighted_sum and weighted_mean go together.")
+    return names
+
+
+class HostedTables:
+    """A table is named HOST/TABLE. Rows are counted from 1, and on through the tables in their order."""
+
+    def __init__(self, owner: "Client", session: Session, propose: Callable[[Study], str]) -> None:
+        self._client = owner
+        self._session = session
+        self._propose = propose
+
+    def hosts(self) -> list[str]:
+        """The gateway's word on which table hosts it has."""
+        return [card.name for card in self._client.identities() if card.role == HOST]
+
+    def catalogue(self, host: str) -> Catalogue:
+        found = self._enquire(host)
+        return Catalogue(host, tuple(found.tables), found.allowance.queries, found.allowance.bfv)
+
+    def ids(self, table: str) -> list[str]:
+        """In the order of the rows."""
+        return self._ids(*self._locate(table))[1]
+
+    def precompute(
+        self, count: int, *, key_bits: int = paillier.DEFAULT_BITS, progress: OnProgress | None = None
+    ) -> int:
+        """Encrypts ahead for this many more rows of Paillier queries, and returns for how many there is now stock."""
+        if not 0 <= count <= MAX_PRECOMPUTED:
+            raise InputError(f"Precompute for between 0 and {MAX_PRECOMPUTED:,} rows.")
+        pool = Pool(self._client.home, self._session.identity, _bits(key_bits))
+        pool.fill(count, stage(progress, "Encrypting"))
+        return len(pool)
+
+    def select(
+        self,
+        tables: Names,
+        column: str,
+        rows: Picks[int] | None = None,
+        *,
+        ids: Picks[str] | None = None,
+        statistics: Names | None = None,
+        scheme: str = "paillier",
+        key_bits: int = paillier.DEFAULT_BITS,
+        partners: Names = (),
+        proposed: Callable[[str], None] = lambda query_id: None,
+        wait: float = PARTNER_WAIT,
+        progress: OnProgress | None = None,
+    ) -> Result:
+        """Statistics of the picked rows. Give `rows` or `ids`, as a mapping to weights for the weighted ones.
+
+        `partners` share the work: `proposed` is told the id that they must `join`, within `wait` seconds.
+        """
+        wanted = statistics_for(statistics, rows if ids is None else ids, scheme)
+        charter = self._charter(tables, column, wanted, scheme, key_bits, partners)
+        selection = self._resolve(charter.options(Query), rows, ids)
+        log = StudyLog(self._session, self._propose(charter))
+        proposed(log.scope.id)
+        return self._take_part(log, selection, wait, progress)
+
+    def join(
+        self,
+        query_id: str,
+        rows: Picks[int] | None = None,
+        *,
+        ids: Picks[str] | None = None,
+        wait: float = PARTNER_WAIT,
+        progress: OnProgress | None = None,
+    ) -> Result:
+        """For a partner, with the same selection as the others."""
+        log = self._client._open(query_id)
+        if log.scope.protocol is not SELECT:
+            raise InputError(f"{printable(query_id)} is not a query to a hosted table.")
+        if log.me in log.progress.approved:
+            raise StateError("You have taken part in this query already.", "Ask a new one.")
+        log.scope.admit()
+        query = work_of(log.scope).query
+        statistics_for(query.statistics, rows if ids is None else ids)
+        return self._take_part(log, self._resolve(query, rows, ids), wait, progress)
+
+    def explain(
+        self,
+        tables: Names,
+        column: str,
+        *,
+        statistics: Names | None = None,
+        scheme: str = "paillier",
+        key_bits: int = paillier.DEFAULT_BITS,
+        partners: Names = (),
+    ) -> Explanation:
+        """Who would learn what. It spends nothing."""
+        wanted = statistics_for(statistics, None, scheme)
+        return self._client.preview(self._charter(tables, column, wanted, scheme, key_bits, partners))
+
+    def _take_part(
+        self, log: StudyLog, selection: client.Selection, wait: float, progress: OnProgress | None
+    ) -> Result:
+        work = work_of(log.scope)
+        self._confirm(log)
+        asking.await_status(log, Status.PROPOSED, 0)
+        with _cancelling(log):
+            log.say(*([PLEDGE(selection.pledge)] if PLEDGE.used(log.scope) else []), APPROVAL(Note()))
+            keys = self._keys(work)
+            asking.await_status(log, Status.COLLECTING, max(wait, 1))
+            log.await_servers(HOST_WAIT)
+            asking.check_pledges(log, selection)
+            drafts = asking.ahead(client.upload(log.scope, log.me, keys, selection))
+            asking.send(log, drafts, stage(progress, "Sending"))
+            asking.await_status(log, Status.EVALUATING, max(wait, 1))
+        # What follows can fail by what was picked, so the gateway must not hear of it.
+        return Result.of(asking.collect(log, keys, selection, wait), tuple(work.hosts), ())
+
+    def _keys(self, work: Work) -> client.Keys:
+        """Partners see what this client decrypts. Under a lasting key, a host could make that an earlier selection."""
+        wanted = sum(len(piece.rows) for piece in work.pieces[self._client.name])
+        if work.query.scheme == "bfv":
+            return client.BfvKeys(work)
+        if len(work.clients) > 1:
+            key = paillier.SecretKey.generate(work.query.key_bits)
+            return client.PaillierKeys(key, lambda count: key.noises(count, wanted))
+        pool = Pool(self._client.home, self._session.identity, work.query.key_bits, wanted)
+        return client.PaillierKeys(pool.key, pool.take)
+
+    def _confirm(self, log: StudyLog) -> None:
+        roster.check_named(self._session, self._client.home, log.scope, roster.to_confirm(log.scope))
+
+    def _charter(
+        self, tables: Names, column: str, statistics: Sequence[str], scheme: str, key_bits: int, partners: Names
+    ) -> Study:
+        places, hosted = list(map(self._locate, _listed(tables))), []
+        listings = {host: self._enquire(host) for host in dict(places)}
+        for host, name in places:
+            table = _named(listings[host].tables, host, name)
+            if column not in table.columns:
+                problem = f"{host}/{name} has no column {column}."
+                raise NotFoundError(printable(problem), printable(suggestion(column, table.columns)))
+            facts = table.model_dump(include={"version", "rows"}) | table.columns[column].model_dump()
+            hosted.append({"host": host, "table": table.name, **facts})
+        query = {"hosted": hosted, "column": column, "statistics": list(statistics), "scheme": scheme}
+        return self._written(SELECT.name, f"select {column}"[:200], partners, query | {"key_bits": _bits(key_bits)})
+
+    def _written(self, protocol: str, name: str, partners: Names, options: Mapping[str, Any]) -> Study:
+        parties = [self._client.name, *_listed(partners)]
+        return Study.from_data({"name": name, "protocol": protocol, "parties": parties, **options}, Source("the query"))
+
+    def _resolve(self, query: Query, rows: Picks[int] | None, ids: Picks[str] | None) -> client.Selection:
+        def ids_of(at: int) -> tuple[str, list[str]]:
+            table = query.hosted[at]
+            return self._ids(table.host, table.table, table.version)
+
+        if ids is not None and rows is None:
+            return picks.by_id(ids, [table.rows for table in query.hosted], ids_of)
+        if ids is None and rows is not None:
+            return picks.by_number(rows, sum(table.rows for table in query.hosted))
+        raise InputError("Pick the rows either by number or by id.")
+
+    def _locate(self, table: str) -> tuple[str, str]:
+        host, _, name = table.rpartition("/")
+        if not host and len(hosts := self.hosts()) != 1:
+            raise InputError(f"The gateway has {len(hosts)} table hosts.", "Name a table as HOST/TABLE.")
+        return checked_name(host or hosts[0]), checked_name(name)
+
+    def _ids(self, host: str, name: str, version: str | None = None) -> tuple[str, list[str]]:
+        found = self._enquire(host, name)
+        if version not in (None, (table := _named(found.tables, host, name)).version):
+            raise StateError(f"{host}/{name} has been replaced by a new version.", "Ask a new query.")
+        if not table.id_column:
+            raise InputError(f"{host}/{name} has no ids.", "Pick its rows by number.")
+        if len(found.ids) != table.rows:
+            raise VerificationError(f"{host} did not send one id for each row.")
+        return table.id_column, found.ids
+
+    def _enquire(self, host: str, ids_of: str | None = None) -> Listing:
+        charter = self._written(CATALOGUE.name, TITLE, (), {"host": checked_name(host), "ids_of": ids_of})
+        log = StudyLog(self._session, self._propose(charter))
+        with _cancelling(log):
+            self._confirm(log)
+            log.say(APPROVAL(Note()), ENQUIRY(Note()))
+        asking.await_status(log, Status.RELEASED, HOST_WAIT)
+        if host not in (sent := log.sent(LISTING)):
+            raise VerificationError(f"{host} sent no catalogue.")
+        return log.read(sent[host], LISTING)
+
+
+def _named(tables: Sequence[TableFacts], host: str, name: str) -> TableFacts:
+    for table in tables:
+        if table.name.lower() == name.lower():
+            return table
+    raise NotFoundError(f"{host} has no table {name}.", suggestion(name, [x.name for x in tables]) if tables else None)
+
+
+@contextmanager
+def _cancelling(log: StudyLog) -> Iterator[None]:
+    """So that the others stop waiting. The reason could name a row, and is not passed on."""
+    try:
+        yield
+    except BaseException:
+        with suppress(CipherpoolError):
+            log.say(CANCEL(Note(reason="It gave the query up.")))
+        raise

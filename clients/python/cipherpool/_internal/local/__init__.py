@@ -1,0 +1,1 @@
+"""Rehearsals on one machine, with real servers as child processes."""

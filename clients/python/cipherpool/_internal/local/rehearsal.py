@@ -1,0 +1,178 @@
+"""A whole study on one machine: real servers, and every member played through the real client."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cipherpool._internal.client import Client
+from cipherpool._internal.connection.study_log import StudyState
+from cipherpool._internal.local.stack import Stack, holder_servers
+from cipherpool._internal.results.result import Result
+from cipherpool._internal.studies.device import Device
+from cipherpool._internal.studies.offline import MappingLike, OnProgress, StudyLike, check_rows, load_study
+from cipherpool_core.crypto.attestation import SIMULATED
+from cipherpool_core.errors import DataError, InputError, StudyError, UnavailableError
+from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
+from cipherpool_core.protocols.prio import PRIO
+from cipherpool_core.protocols.unlynx import UNLYNX
+from cipherpool_core.runtime.protocol import HOLDER
+from cipherpool_core.runtime.terms import Terms, admit, declared_servers
+from cipherpool_core.study import Study
+from cipherpool_core.subjects.table.messages import storage_of
+from cipherpool_core.text import counted, listing, size, suggestion
+
+if TYPE_CHECKING:
+    from cipherpool._internal.readers import Data
+
+
+_PATIENCE = 3600.0
+_NO_OTHER = "As it is written, this study runs under neither prio nor unlynx."
+
+
+def run(
+    study: StudyLike,
+    data: "Mapping[str, Data]",
+    *,
+    mappings: "Mapping[str, MappingLike] | None" = None,
+    progress: OnProgress | None = None,
+    aggregators: int | None = None,
+    simulate_enclave: bool = False,
+) -> Result:
+    """Rehearses a study, with a file or data frame for each party, and leaves nothing behind."""
+    return rehearse(
+        load_study(study), data, mappings or {}, progress, lambda line: None, aggregators, simulate_enclave
+    )[0]
+
+
+def rehearse(
+    study: Study,
+    data: "Mapping[str, Data]",
+    mappings: "Mapping[str, MappingLike]",
+    progress: OnProgress | None,
+    narrate: Callable[[str], None],
+    aggregators: int | None = None,
+    simulate_enclave: bool = False,
+) -> tuple[Result, StudyState]:
+    # The rehearsal's servers have keys of their own, and it may be held after the deadline.
+    study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
+    if "rounds" in (study.model_extra or {}) and admit(study).rounds > 1:
+        narrate("A rehearsal plays only the first round.")
+        study = study.changed({"rounds": 1})
+    study = _simulated(study, simulate_enclave, narrate)
+    servers = declared_servers(study, aggregators)
+    terms = admit(study, [holder_servers([x.name])[0] if x.role == HOLDER and not x.operator else x for x in servers])
+    _check_parties(terms, data, mappings)
+    with (
+        tempfile.TemporaryDirectory(prefix="cipherpool-") as folder,
+        Stack(Path(folder), terms.servers, simulate_enclave=simulate_enclave) as stack,
+    ):
+        _check_machine(terms)
+        _check_tables(terms, data, mappings, progress, narrate)
+        stack.connect()
+        narrate(f"Started {listing(stack.roles)}, each as its own process with its own database and key.")
+        members = stack.enrol([*dict.fromkeys([*study.members, *stack.custodians])])
+        narrate(f"{listing(members, most=10)} logged in with Schnorr proofs, and confirmed the fingerprints.")
+        proposer = members[study.recipients[0]]
+        if terms.protocol.stores:
+            return _store_and_ask(terms, proposer, data[proposer.name], mappings.get(proposer.name), progress, narrate)
+        study_id = proposer.propose(study)
+        for name in study.members:
+            members[name].approve(study_id)
+        narrate(f"{proposer.name} proposed the study as {study_id[:12]}, and everyone signed it.")
+        for party, table in data.items():
+            if terms.series:
+                with Device(stack.urls["grpc"], members[party].submission_token(study_id)) as device:
+                    sent = device.submit(table, mapping=mappings.get(party), progress=progress)
+                narrate(f"{party}'s rows were sent with the submission token, as {counted(sent, 'report')}.")
+                continue
+            members[party].contribute(study_id, table, mapping=mappings.get(party), progress=progress)
+            narrate(f"{party} encrypted its contribution on its own side, and sent it.")
+        if terms.takes_questions:
+            proposer.ask(study_id)
+        proposer.close(study_id)
+        if terms.custody:
+            for name in (deciding := stack.custodians[: terms.custody.threshold]):
+                members[name].approve_release(study_id)
+            narrate(f"{listing(deciding)} approved the release, and their holders returned shares of the key.")
+        result = proposer.result(study_id, wait=_PATIENCE, progress=progress)
+        narrate(f"The servers released the answer to {listing(study.recipients, most=10)}, and destroyed their keys.")
+        return result, proposer.show(study_id)
+
+
+def _simulated(study: Study, wanted: bool, narrate: Callable[[str], None]) -> Study:
+    if (study.protocol == PREFHE_SGX.name) != wanted:
+        if wanted:
+            raise InputError(f"The protocol {study.protocol} has no enclave to simulate.")
+        raise InputError(
+            "A rehearsal has no SGX enclave, so the key server could give no attestation.",
+            "Add --simulate-enclave to try the protocol without one.",
+        )
+    if not wanted:
+        return study
+    narrate(SIMULATED)
+    admit(study)
+    return study.changed({"enclave": {"simulated": True}})
+
+
+def _store_and_ask(
+    terms: Terms,
+    owner: Client,
+    data: "Data",
+    mapping: "MappingLike | None",
+    progress: OnProgress | None,
+    narrate: Callable[[str], None],
+) -> tuple[Result, StudyState]:
+    name, bits = terms.plan.table, storage_of(terms).max_bits
+    owner.tables.put(name, data, terms.study, max_bits=bits, mapping=mapping, progress=progress)
+    (table,) = owner.tables.list()
+    narrate(f"{owner.name} encrypted its table under its own key, and stored it as {size(table.stored_bytes)}.")
+    result = owner.tables.query(terms.study.query, progress=progress)
+    narrate(f"The evaluator worked on it unread, and {owner.name} decrypted the answer.")
+    return result, owner.show(table.id)
+
+
+def _check_parties(terms: Terms, data: Mapping[str, object], mappings: Mapping[str, object]) -> None:
+    study = terms.study
+    for name in (*data, *mappings):
+        if name not in study.parties:
+            raise InputError(f"{name} is not a party of this study.", suggestion(name, study.parties))
+    if len(data) < study.quorum and not terms.series:
+        absent = [party for party in study.parties if party not in data]
+        raise InputError(f"There is no data for {listing(absent)}.", f"Add --data {absent[0]}=FILE.")
+
+
+def _check_machine(terms: Terms) -> None:
+    """The servers run here too, and would wait for ever for a library that they lack."""
+    try:
+        terms.protocol.check_party()
+    except UnavailableError as error:
+        options = []
+        for protocol in (PRIO, UNLYNX):
+            with contextlib.suppress(StudyError):
+                admit(terms.study.changed({"protocol": protocol.name}))
+                options.append(f"--protocol {protocol.name}")
+        way = f"To run this study here, add {listing(options, 'or')}." if options else _NO_OTHER
+        raise UnavailableError(
+            f"The protocol {terms.protocol.name} cannot run on this machine. {error.message}", f"{error.hint}\n{way}"
+        ) from None
+
+
+def _check_tables(
+    terms: Terms,
+    data: "Mapping[str, Data]",
+    mappings: "Mapping[str, MappingLike]",
+    progress: OnProgress | None,
+    narrate: Callable[[str], None],
+) -> None:
+    """Finds every party's problems in one go, while the servers start."""
+    problems = []
+    for party, source in data.items():
+        try:
+            report = check_rows(terms, party, source, mappings.get(party), progress)
+            narrate(f"{party} checked its table: {report}")
+        except DataError as error:
+            problems.append(error)
+    if problems:
+        raise problems[0] if len(problems) == 1 else DataError("\n\n".join(map(str, problems)))

@@ -1,0 +1,79 @@
+"""A selected sum on one machine: real hosts and a real gateway, and every client played through the real client."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cipherpool._internal.hosted.collection import Names, statistics_for
+from cipherpool._internal.hosted.owner import TableHost
+from cipherpool._internal.hosted.picks import Picks
+from cipherpool._internal.local.stack import Stack, host_servers
+from cipherpool._internal.results.result import Result
+from cipherpool._internal.studies.offline import MappingLike, OnProgress
+from cipherpool_core.crypto import paillier
+from cipherpool_core.errors import InputError
+from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.terms import ServerRef, numbered
+from cipherpool_core.subjects.hosted.query import MAX_CLIENTS, MAX_TABLES
+
+if TYPE_CHECKING:
+    from cipherpool._internal.readers import Data
+
+
+def run_select(
+    tables: "Sequence[Data]",
+    column: str,
+    rows: Picks[int] | None = None,
+    *,
+    ids: Picks[str] | None = None,
+    id_column: str | None = None,
+    statistics: Names | None = None,
+    scheme: str = "paillier",
+    key_bits: int = paillier.DEFAULT_BITS,
+    clients: int = 1,
+    round_to: int | None = None,
+    mapping: MappingLike | None = None,
+    progress: OnProgress | None = None,
+) -> Result:
+    """Rehearses `client.hosted.select`, with a host for each file or data frame, and leaves nothing behind."""
+    if isinstance(tables, str) or not (1 <= len(tables) <= MAX_TABLES and 1 <= clients <= MAX_CLIENTS):
+        raise InputError(f"A query takes a list of 1 to {MAX_TABLES} tables, and 1 to {MAX_CLIENTS} clients.")
+    if ids is not None and not id_column:
+        raise InputError("To pick by id, the table's ids are needed.", "Add --id-column.")
+    rows = list(rows) if isinstance(rows, Iterator) else rows
+    ids = list(ids) if isinstance(ids, Iterator) else ids
+    wanted, hosts = statistics_for(statistics, rows if ids is None else ids, scheme), numbered("host", len(tables))
+    with ExitStack() as running:
+        pool = running.enter_context(ThreadPoolExecutor(clients))
+        folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="cipherpool-")))
+        stack = running.enter_context(Stack(folder, [ServerRef(GATEWAY, GATEWAY, None), *host_servers(hosts)]))
+        shelves = [TableHost(stack.tables_of(host)) for host in hosts]
+        reports = [
+            shelf.put("t", data, [column], id_column=id_column, round_to=round_to, mapping=mapping, progress=progress)
+            for shelf, data in zip(shelves, tables, strict=True)
+        ]
+        stack.connect()
+        lead, *partners = members = list(stack.enrol(numbered("client", clients)).values())
+        for shelf in shelves:
+            for member in members:
+                shelf.allow(member.name, member.home.fingerprint, 2, bfv=True)
+        joining: list[Future[Result]] = []
+        result = lead.hosted.select(
+            [f"{host}/t" for host in hosts],
+            column,
+            rows,
+            ids=ids,
+            statistics=wanted,
+            scheme=scheme,
+            key_bits=key_bits,
+            partners=[partner.name for partner in partners],
+            proposed=lambda query: joining.extend(pool.submit(x.hosted.join, query, rows, ids=ids) for x in partners),
+            progress=progress,
+        )
+        for joined in joining:
+            joined.result()
+    notes = (f"{host} read {report}" for host, report in zip(hosts, reports, strict=True))
+    return Result(result.columns, result.kinds, result.rows, result.contributors, tuple(notes))

@@ -1,0 +1,1 @@
+"""Reads one cell as a number, date, label or key."""

@@ -1,0 +1,1 @@
+"""Converts whole columns, and settles what a single cell leaves open."""

@@ -1,0 +1,1 @@
+"""One source of rows for each kind of file, database and data frame."""

@@ -1,0 +1,1 @@
+"""An answer, and the formats in which it is written out."""

@@ -1,0 +1,120 @@
+"""A study's answer, as the SDK returns it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from decimal import Decimal
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from cipherpool_core.errors import UnavailableError
+from cipherpool_core.plan.expr.answer import Answer, CellKind
+
+if TYPE_CHECKING:
+    import pandas
+
+Scalar = int | Decimal | float | str | bool | date
+Cell = Scalar | tuple[Scalar, ...] | None
+
+
+def _with_floats(value: object) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_with_floats, value))
+    return float(value) if isinstance(value, Fraction) else value
+
+
+@dataclass(frozen=True)
+class Window:
+    """One round of an open collection."""
+
+    start: datetime
+    end: datetime
+    reports: int
+    rejected: int
+    withheld: bool
+    """It has no rows in the answer: it missed `min_batch` or `max_rejected`, or its totals failed a check."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """Integers and decimals are exact. A ratio is worked out exactly, then rounded once to a float."""
+
+    columns: tuple[str, ...]
+    kinds: tuple[CellKind, ...]
+    rows: tuple[tuple[Cell, ...], ...] = field(repr=False)
+    contributors: tuple[str, ...]
+    """The parties whose rows are in it."""
+
+    notes: tuple[str, ...] = ()
+    """What a reader should know before using it."""
+
+    reports: int | None = None
+    """Where each row is a report: how many valid ones are in the answer."""
+
+    rejected: int = 0
+    """How many reports failed their checks, and are left out."""
+
+    windows: tuple[Window, ...] = ()
+    intervals: tuple[tuple[tuple[float, float] | None, ...], ...] = field(default=(), repr=False)
+    """Under `epsilon`, a 95% confidence interval for each cell that is a noisy number. An end may be infinite."""
+
+    @classmethod
+    def of(cls, answer: Answer, contributors: tuple[str, ...], notes: tuple[str, ...]) -> "Result":
+        return cls(
+            answer.columns, answer.kinds, _with_floats(answer.rows), contributors, notes, intervals=answer.intervals
+        )
+
+    def with_intervals(self) -> "Result":
+        """With the columns NAME_low and NAME_high after each noisy one. An end that is unbounded is NULL."""
+        noisy = {at for row in self.intervals for at, interval in enumerate(row) if interval}
+        columns: list[str] = []
+        kinds: list[CellKind] = []
+        for at, (name, kind) in enumerate(zip(self.columns, self.kinds, strict=True)):
+            while {f"{name}_low", f"{name}_high"} & {*self.columns, *columns}:
+                name += "_"
+            columns += [self.columns[at], *[f"{name}_low", f"{name}_high"] * (at in noisy)]
+            kinds += [kind, "ratio", "ratio"] if at in noisy else [kind]
+
+        def cells(row: tuple[Cell, ...], intervals: tuple[tuple[float, float] | None, ...]) -> Iterator[Cell]:
+            for at, (cell, interval) in enumerate(zip(row, intervals, strict=True)):
+                yield cell
+                yield from (float(end) if math.isfinite(end) else None for end in interval or ()) if at in noisy else ()
+
+        rows = tuple(map(tuple, map(cells, self.rows, self.intervals))) if noisy else self.rows
+        return replace(self, columns=tuple(columns), kinds=tuple(kinds), rows=rows, intervals=())
+
+    def to_csv(self) -> str:
+        from cipherpool._internal.results import output
+
+        return output.as_csv(self)
+
+    def to_json(self) -> str:
+        from cipherpool._internal.results import output
+
+        return output.as_json(self)
+
+    def to_xlsx(self) -> bytes:
+        """A workbook. An exact number with more digits than Excel keeps is written as text."""
+        from cipherpool._internal.results import workbook
+
+        return workbook.as_xlsx(self)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Nothing is rounded: decimals, and integers past 64 bits, stay Python objects."""
+        try:
+            import pandas
+        except ImportError:
+            raise UnavailableError("pandas is not installed.", "Install it with: pip install pandas") from None
+        types = {"integer": "Int64", "ratio": "Float64", "boolean": "boolean", "text": "string"}
+        series = {}
+        for index, kind in enumerate(self.kinds):
+            cells = [row[index] for row in self.rows]
+            wide = any(isinstance(cell, int) and abs(cell) >= 2**63 for cell in cells)
+            series[index] = pandas.Series(cells, dtype=object if wide else types.get(kind, object))
+        return pandas.DataFrame(series).set_axis(self.columns, axis="columns")
+
+    def __str__(self) -> str:
+        from cipherpool._internal.results import output
+
+        return output.as_table(self)

@@ -1,0 +1,1 @@
+"""The client of secrets that share holders keep."""

@@ -1,0 +1,380 @@
+"""Secrets in the custody of share holders, by name."""
+
+import builtins
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cipherpool._internal.connection import roster
+from cipherpool._internal.connection.study_log import StudyLog
+from cipherpool._internal.secrets.sharing import PREFIX, SecretRequest, SharedSecret
+from cipherpool._internal.studies.offline import read_document
+from cipherpool_core.api import operations as op
+from cipherpool_core.api.session import Session
+from cipherpool_core.crypto import shamir
+from cipherpool_core.crypto.identity import checked_name
+from cipherpool_core.errors import (
+    CipherpoolError,
+    ForbiddenError,
+    InputError,
+    LimitError,
+    NotFoundError,
+    StateError,
+    VerificationError,
+)
+from cipherpool_core.explain.study import Explanation, explain
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_core.runtime.lifecycle import checked_reason
+from cipherpool_core.runtime.protocol import CUSTODIAN, HOLDER, OPEN, PARTY, RECIPIENT, Status
+from cipherpool_core.runtime.scope import Scope, open_scope, sign_study
+from cipherpool_core.study import Study, document
+from cipherpool_core.subjects.secret import SECRET, owner
+from cipherpool_core.subjects.secret.holder import successor_of
+from cipherpool_core.subjects.secret.messages import CIPHERTEXT, DEALT, MAX_BYTES, SHARING, Purpose, Request
+from cipherpool_core.text import counted, listing, printable, size, stamp, suggestion
+
+if TYPE_CHECKING:
+    from cipherpool._internal.client import Client
+
+HOLDER_WAIT = 60.0
+DAY = timedelta(days=1)
+MAX_VALIDITY = timedelta(days=90)
+
+
+@dataclass(frozen=True)
+class Secret:
+    name: str
+    id: str
+    """Of this sharing, whose log can be shown and audited as that of a study. A refresh changes it."""
+
+    owner: str
+    threshold: int
+    custodians: dict[str, str]
+    """By holder."""
+
+    askers: tuple[str, ...]
+    """Who may ask for it, besides the owner and the custodians."""
+
+    stored_bytes: int
+    dealt: datetime
+
+
+@dataclass(frozen=True)
+class Recovery:
+    content: bytes = field(repr=False)
+    holders: tuple[str, ...]
+    wrong: tuple[str, ...]
+    """The holders that returned a wrong share."""
+
+
+@dataclass(frozen=True, repr=False)
+class ExportedShare:
+    text: str
+    locked: bytes
+    """The encrypted file with its commitments. It is no secret, and `combine_shares` needs it."""
+
+
+def combine_shares(locked: bytes, shares: Sequence[str]) -> bytes:
+    """Recovers a secret from exported shares, with no server."""
+    try:
+        return shamir.combine(shamir.Locked.unpack(locked), shares)
+    except VerificationError:
+        raise InputError("The encrypted file is damaged, or is not one that secret export wrote.") from None
+
+
+def _charter(name: str, me: str, holders: Sequence[str], threshold: int, askers: Sequence[str]) -> Study:
+    data = {"name": PREFIX + checked_name(name), "protocol": SECRET.name, "parties": [me]}
+    terms = {"recipients": [*dict.fromkeys([me, *askers])], "custody": {"holders": [*holders], "threshold": threshold}}
+    return Study.from_data(data | terms, document.Source(f"the secret {name}"))
+
+
+def _request(purpose: Purpose, reason: str, valid_for: timedelta, new: Scope | None = None) -> Request:
+    if not timedelta(seconds=1) <= valid_for <= MAX_VALIDITY:
+        raise InputError(f"A request must be valid for between a second and {MAX_VALIDITY.days} days.")
+    if not reason.strip():
+        raise InputError("A request needs a reason, which the custodians read.")
+    until = int(time.time() + valid_for.total_seconds())
+    return Request(purpose=purpose, reason=checked_reason(reason), until=until, successor=new.signed if new else None)
+
+
+def _summary(secret: SharedSecret) -> Secret:
+    scope, stored = secret.scope, secret.log.sent(CIPHERTEXT)[secret.owner]
+    askers = tuple(name for name in scope.study.recipients if name != secret.owner)
+    facts = (secret.custody.threshold, scope.custodians, askers, stored.envelope.size)
+    return Secret(secret.name, scope.id, secret.owner, *facts, datetime.fromtimestamp(stored.received, timezone.utc))
+
+
+class Secrets:
+    """Get it as `Client.secrets`. Another's secret is named as OWNER/NAME where its name alone is ambiguous."""
+
+    def __init__(self, client: "Client", session: Session, propose: Callable[[Study], str]) -> None:
+        self._client, self._session, self._propose, self._me = client, session, propose, client.name
+
+    def split(
+        self,
+        name: str,
+        content: bytes | str | os.PathLike[str],
+        holders: Sequence[str],
+        threshold: int,
+        *,
+        askers: Sequence[str] = (),
+        wait: float = HOLDER_WAIT,
+    ) -> Secret:
+        """Encrypts bytes, or the file at a path, and deals out the key. It returns once every holder has its share."""
+        study = _charter(name, self._me, holders, threshold, askers)
+        content = content if isinstance(content, bytes) else read_document(Path(content), MAX_BYTES)
+        if len(content) > MAX_BYTES:
+            raise LimitError(f"A secret may have at most {size(MAX_BYTES)}.")
+        earlier = builtins.list(self._open(name, self._me))
+        if any(secret.whole for secret in earlier):
+            raise StateError(f"You have a secret {name} already.", "Choose another name, or drop that one.")
+        for unfinished in earlier:
+            unfinished.drop()
+        secret = self._load(self._propose(study))
+        try:
+            self._confirm(secret.scope, RECIPIENT, HOLDER)
+            drafts, ciphertext = owner.split(content, secret.custody)
+            secret.join()
+            secret.say(*drafts)
+            secret.commit(ciphertext, wait)
+        except (CipherpoolError, KeyboardInterrupt):
+            with suppress(CipherpoolError):
+                secret.drop()
+            raise
+        return _summary(secret)
+
+    def list(self) -> builtins.list[Secret]:
+        return sorted(map(_summary, self._current()), key=lambda secret: (secret.name, secret.owner))
+
+    def explain(self, name: str) -> Explanation:
+        return explain(self._find(name).scope)
+
+    def request(self, name: str, reason: str, *, valid_for: timedelta = DAY) -> SecretRequest:
+        """Asks the custodians to release the secret to this identity."""
+        secret, request = self._find(name), _request("recover", reason, valid_for)
+        self._confirm(secret.scope, PARTY)
+        return secret.describe(secret.ask(request), request)
+
+    def requests(self) -> builtins.list[SecretRequest]:
+        """Those since each secret's last refresh, newest first."""
+        return [secret.describe(*asked) for secret in self._current() for asked in secret.requests()]
+
+    def review(self, request_id: str) -> tuple[SecretRequest, Explanation]:
+        """A request, and what approving it means. It stops at a fingerprint that you have not confirmed."""
+        secret, message, request = self._find_request(request_id)
+        asked, new = secret.describe(message, request), self._check(secret, message, request)
+        lines = [
+            f"{asked.asker} ({secret.scope.cards[asked.asker].fingerprint}) asks to {asked.purpose} {asked.owner}'s "
+            f"secret {asked.secret}, until {stamp(asked.until)}.",
+            f"The reason given: {' '.join(asked.reason.split())}",
+            "Nobody learns the secret, and it then rests on the terms below."
+            if new
+            else f"With {counted(asked.threshold, 'approval')}, {asked.asker} has the secret for good.",
+        ]
+        return asked, Explanation({"The request": lines, **(explain(new).sections if new else {})}, 0)
+
+    def approve(self, request_id: str) -> SecretRequest:
+        """For a custodian: signs that very request, on which its holder releases its share."""
+        return self._decide(request_id, True, "")
+
+    def deny(self, request_id: str, reason: str = "") -> SecretRequest:
+        return self._decide(request_id, False, checked_reason(reason))
+
+    def recover(self, name: str, *, request_id: str = "", wait: float = 0) -> Recovery:
+        """Under that request, or else your latest one. `wait` is how many seconds to wait for the custodians."""
+        secret = self._find(name)
+        self._confirm(secret.scope, PARTY)
+        for message, request in secret.requests(request_id, self._me):  # noqa: B007
+            if request.purpose == "recover":
+                break
+        else:
+            raise NotFoundError(
+                f"You have made no such request for {name} since its last refresh.",
+                f"Run: cipherpool secret request {name} --reason WHY",
+            )
+        if (asked := self._await(secret, message, request, wait)).status != "approved":
+            raise StateError(asked.detail)
+        found = secret.gather(message, secret.custody.threshold, max(wait, HOLDER_WAIT))
+        shares = [answer.share for answer in found.sound.values() if answer.share]
+        content = owner.lock(secret.sharing(), secret.ciphertext()).open(shares)
+        return Recovery(content, tuple(found.sound), tuple(found.wrong))
+
+    def refresh(
+        self,
+        name: str,
+        *,
+        holders: Sequence[str] | None = None,
+        threshold: int | None = None,
+        askers: Sequence[str] | None = None,
+        without: Sequence[str] = (),
+        reason: str = "a routine refresh",
+        valid_for: timedelta = 7 * DAY,
+        wait: float = 0,
+    ) -> Secret | SecretRequest:
+        """Renews the shares, with new terms if any are given. Nobody assembles the secret.
+
+        It returns the request while custodians have yet to approve. Call it again, with the same terms or none, to
+        finish: then and after any interruption. The old shares stand until every new holder has its own.
+        `without` names old holders whose parts are not to be used.
+        """
+        old = self._find(f"{self._me}/{name}")
+        changed = (holders, threshold, askers) != (None, None, None)
+        wanted = self._terms(old, holders, threshold, askers)
+        if replaced := [x for x in self._open(name, self._me) if x.scope.id == old.scope.repeats]:
+            replaced[0].drop()  # The last refresh was cut short at its very end.
+            if wanted == old.scope.study.to_data():
+                return _summary(old)
+        pending = (x for x in self._refreshes(old) if not changed or x[2].study.to_data() == wanted)
+        if (found := next(pending, None)) is None:
+            study = _charter(name, self._me, **wanted["custody"], askers=wanted["recipients"])
+            cards = roster.all_cards(study, self._client.identities())
+            signed = sign_study(study, cards, self._me, self._session.identity, old.scope.id)
+            self._confirm(scope := open_scope(signed, signed.id), RECIPIENT, HOLDER)
+            found = (old.ask(request := _request("refresh", reason, valid_for, scope)), request, scope)
+        message, request, scope = found
+        if (asked := self._await(old, message, request, wait)).status == "waiting":
+            return asked
+        if asked.status != "approved":
+            raise StateError(asked.detail)
+        return _summary(self._hand_over(old, message, scope, max(wait, HOLDER_WAIT), without))
+
+    def export(self, name: str, *, wait: float = HOLDER_WAIT) -> ExportedShare:
+        """For a custodian: its own holder's share, for cold storage. Everyone in the secret sees that it asked."""
+        secret = self._find(name)
+        self._check_custodian(secret)
+        self._confirm(secret.scope, PARTY)
+        secret.decide(message := secret.ask(_request("export", "cold storage", timedelta(hours=1))), True)
+        share = next(iter(secret.gather(message, 1, wait).sound.values())).share
+        assert share
+        locked = owner.lock(secret.sharing(), secret.ciphertext())
+        return ExportedShare(shamir.export_share(locked.commitments, share), locked.pack())
+
+    def drop(self, name: str) -> None:
+        """For the owner: the holders destroy their shares, and the gateway the encrypted file."""
+        if not (sharings := builtins.list(self._open(checked_name(name), self._me))):
+            raise NotFoundError(printable(f"You own no secret {name}."), "See: cipherpool secret list")
+        for secret in reversed(sharings):
+            secret.drop()
+
+    def _terms(
+        self, old: SharedSecret, holders: Sequence[str] | None, threshold: int | None, askers: Sequence[str] | None
+    ) -> dict[str, Any]:
+        holders = old.custody.holders if holders is None else holders
+        threshold = old.custody.threshold if threshold is None else threshold
+        askers = old.scope.study.recipients if askers is None else askers
+        return _charter(old.name, self._me, holders, threshold, askers).to_data()
+
+    def _refreshes(self, old: SharedSecret) -> Iterator[tuple[Message, Request, Scope]]:
+        """The owner's requests that can still lead to a new sharing."""
+        for message, request in old.requests(asker=self._me):
+            if request.purpose == "refresh":
+                new, asked = successor_of(old.scope, self._me, request), old.describe(message, request)
+                begun = self._client.studies(new.id)
+                live = asked.status in ("waiting", "approved") and time.time() <= request.until
+                if Status(begun[0].status) in OPEN if begun else live:
+                    yield message, request, new
+
+    def _hand_over(
+        self, old: SharedSecret, message: Message, scope: Scope, wait: float, without: Sequence[str]
+    ) -> SharedSecret:
+        found, sharing = old.gather(message, old.custody.threshold, wait, scope.custody, without), old.sharing()
+        owner.lock(sharing, ciphertext := old.ciphertext())
+        self._session.call(op.PROPOSE, scope.signed)
+        new = self._load(scope.id)
+        # The first in the log's order, which every try finds the same.
+        chosen = dict(builtins.list(found.sound.items())[: old.custody.threshold])
+        sent = {m.envelope.to for m in new.log.messages if m.envelope.kind in (SHARING.name, DEALT.name)}
+        new.join()
+        new.say(*(x for x in owner.hand_over(sharing, old.custody, chosen, new.custody) if (x.to or "") not in sent))
+        new.commit(ciphertext, wait)
+        old.drop()
+        return new
+
+    def _await(self, secret: SharedSecret, message: Message, request: Request, wait: float) -> SecretRequest:
+        until = time.monotonic() + wait
+        while (asked := secret.describe(message, request)).status == "waiting" and time.monotonic() < until:
+            if secret.log.progress.status.ended:
+                raise StateError(f"{secret.name} has been refreshed or dropped since.")
+            secret.log.refresh(max(0, until - time.monotonic()))
+        return asked
+
+    def _decide(self, request_id: str, approved: bool, reason: str) -> SecretRequest:
+        secret, message, request = self._find_request(request_id)
+        self._check_custodian(secret)
+        asked = secret.describe(message, request)
+        if self._me in (asked.approved if approved else asked.denied):
+            return asked
+        if self._me not in asked.undecided:
+            raise StateError("You have decided this request already, or it is not yours to decide.")
+        if approved:
+            if time.time() > request.until:
+                raise StateError(f"The request expired at {stamp(asked.until)}.")
+            self._check(secret, message, request)
+        secret.decide(message, approved, reason)
+        return secret.describe(message, request)
+
+    def _check(self, secret: SharedSecret, message: Message, request: Request) -> Scope | None:
+        """The keys that a share would go to. For a refresh, it returns the new scope."""
+        asker = message.envelope.sender
+        roster.check_named(self._session, self._client.home, secret.scope, dict.fromkeys([asker, secret.owner]))
+        if request.purpose != "refresh":
+            return None
+        self._confirm(new := successor_of(secret.scope, asker, request), HOLDER)
+        new.admit()
+        return new
+
+    def _check_custodian(self, secret: SharedSecret) -> None:
+        if not secret.scope.holds(self._me, CUSTODIAN):
+            raise ForbiddenError(f"{self._me} is not a custodian of {secret.name}.")
+
+    def _confirm(self, scope: Scope, *roles: str) -> None:
+        roster.check_named(self._session, self._client.home, scope, scope.names(*roles))
+
+    def _find_request(self, request_id: str) -> tuple[SharedSecret, Message, Request]:
+        if len(request_id) < 12:
+            raise InputError("Name a request by at least the first 12 characters of its id.")
+        found = [(secret, *asked) for secret in self._current() for asked in secret.requests(request_id)]
+        if len(found) > 1:
+            raise InputError("More than one request begins so.", "Give the whole id.")
+        if not found:
+            raise NotFoundError(printable(f"There is no request {request_id}."), "See: cipherpool secret list")
+        return found[0]
+
+    def _find(self, reference: str) -> SharedSecret:
+        whose, _, name = reference.rpartition("/")
+        found = self._current(checked_name(name), whose)
+        found = [secret for secret in found if secret.owner == self._me] or found
+        if len({secret.owner for secret in found}) > 1:
+            choices = listing((f"{secret.owner}/{secret.name}" for secret in found), "or", most=5)
+            raise InputError(f"More than one secret is called {name}.", f"Write {choices}.")
+        if not found:
+            names = [secret.name for secret in self._current(whose=whose)]
+            hint = suggestion(name, names) if names else None
+            raise NotFoundError(printable(f"No secret {reference} names you."), hint)
+        return found[0]
+
+    def _current(self, name: str = "", whose: str = "") -> builtins.list[SharedSecret]:
+        whole = [secret for secret in self._open(name, whose) if secret.whole]
+        replaced = {(secret.scope.repeats, secret.scope.cards[secret.owner].root) for secret in whole}
+        return [x for x in whole if (x.scope.id, x.scope.cards[x.owner].root) not in replaced]
+
+    def _open(self, name: str = "", whose: str = "") -> Iterator[SharedSecret]:
+        """Newest first. A name has several while a refresh is under way."""
+
+        def wanted(title: str, proposer: str) -> bool:
+            return title.startswith(PREFIX) and name in ("", title.removeprefix(PREFIX)) and whose in ("", proposer)
+
+        for summary in self._client.studies():
+            if wanted(summary.name, summary.proposer) and Status(summary.status) in OPEN:
+                log = StudyLog(self._session, summary.id)
+                same = log.scope.protocol is SECRET and wanted(log.scope.study.name, log.scope.proposer)
+                if same and log.progress.status in OPEN:
+                    yield SharedSecret(log)
+
+    def _load(self, scope_id: str) -> SharedSecret:
+        return SharedSecret(StudyLog(self._session, scope_id))

@@ -1,0 +1,201 @@
+"""An owner's encrypted tables, by name."""
+
+import builtins
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from cipherpool._internal.connection.study_log import StudyLog
+from cipherpool._internal.results.result import Result
+from cipherpool._internal.stored.session import StoredTableSession
+from cipherpool._internal.studies.offline import MappingLike, OnProgress, StudyLike, read_document, read_rows
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, StateError, UnavailableError
+from cipherpool_core.explain.study import Explanation, explain
+from cipherpool_core.plan.expr.expression import Refusal
+from cipherpool_core.plan.sql.sources import table_named_in
+from cipherpool_core.runtime.protocol import OPEN, Status
+from cipherpool_core.runtime.terms import admit
+from cipherpool_core.study import Study, Table, document
+from cipherpool_core.study.model import MAX_QUERY
+from cipherpool_core.subjects.table import OUTSOURCED
+from cipherpool_core.subjects.table.admission import formulate
+from cipherpool_core.subjects.table.messages import storage_of
+from cipherpool_core.text import printable, suggestion
+
+if TYPE_CHECKING:
+    from cipherpool._internal.client import Client
+    from cipherpool._internal.readers import Data, Report
+
+_PREFIX = "table "
+MAX_NAME = 100
+
+
+@dataclass(frozen=True)
+class StoredTable:
+    name: str
+    id: str
+    """Its log can be shown and audited as that of a study."""
+
+    rows: int
+    columns: tuple[str, ...]
+    max_bits: int
+    stored_bytes: int
+    changed: datetime
+
+
+def _described(name: str, columns: StudyLike) -> dict[str, Any]:
+    """The keys of a study that describe one table, from a study or from a table's own section."""
+    source = document.Source("the columns")
+    if isinstance(columns, Study):
+        data: object = columns.to_data()
+    elif isinstance(columns, Mapping):
+        data = dict(columns)
+    else:
+        data, source = document.parse(document.decode(read_document(columns), str(columns)), str(columns))
+    if not (isinstance(data, dict) and "tables" in data):
+        return {"tables": {name: source.validate(Table, data).model_dump(mode="json", exclude_unset=True)}}
+    study = Study.from_data(data, source)
+    if name not in study.tables and len(study.tables) > 1:
+        raise study.error(("tables",), f"there is no table {name}", suggestion(name, study.tables))
+    given = study.to_data()
+    table = given["tables"].get(name) or next(iter(given["tables"].values()))
+    servers = {key: pin for key, pin in given.get("servers", {}).items() if study.protocol == OUTSOURCED.name}
+    return {"tables": {name: table}, "servers": servers, "max_bits": given.get("max_bits")}
+
+
+def _study(owner: str, name: str, columns: StudyLike, max_bits: int | None) -> Study:
+    """The servers read it, so it holds no real question."""
+    if not (name.isprintable() and name == name.strip() and 0 < len(name) <= MAX_NAME):
+        raise InputError(f"A table's name has from 1 to {MAX_NAME} printable characters, and no space at either end.")
+    data = _described(name, columns)
+    data["tables"][name].pop("from", None)
+    quoted = name.replace('"', '""')
+    data |= {"name": _PREFIX + name, "protocol": OUTSOURCED.name, "parties": [owner]}
+    data |= {"query": f'SELECT COUNT(*) FROM "{quoted}"', **({} if max_bits is None else {"max_bits": max_bits})}
+    study = Study.from_data(data, document.Source(f"the table {name}"))
+    return study.changed({"max_bits": storage_of(admit(study)).max_bits})  # Later releases may choose otherwise.
+
+
+def _check_free(name: str, earlier: Iterable[StoredTableSession], replace: bool) -> None:
+    if not replace and any(table.filled for table in earlier):
+        raise StateError(f"There is a table {name} already.", "Append to it, drop it, or add --replace.")
+
+
+class Tables:
+    """Get it as `Client.tables`. A table's key is kept with it, sealed to this identity."""
+
+    def __init__(self, client: "Client", session: Session, propose: Callable[[Study], str]) -> None:
+        self._client, self._session, self._propose = client, session, propose
+
+    def put(
+        self,
+        name: str,
+        data: "Data",
+        columns: StudyLike,
+        *,
+        replace: bool = False,
+        max_bits: int | None = None,
+        mapping: MappingLike | None = None,
+        progress: OnProgress | None = None,
+    ) -> "Report":
+        """Checks a file or data frame, encrypts it and stores it.
+
+        `columns` is a study that declares the table, or just the table's section. With `replace`, an earlier table
+        of that name is dropped once this one is whole. `max_bits` is the widest value that a query can work out
+        from one row: by default, the product of any two columns fits.
+        """
+        study = _study(self._client.name, name, columns, max_bits)
+        earlier = builtins.list(self._open(name))
+        _check_free(name, earlier, replace)
+        OUTSOURCED.check_party()
+        rows, report = read_rows(admit(study), self._client.name, data, mapping, progress)
+        table = self._holding(self._propose(study))
+        try:
+            self._client.approve(table.id)
+            table.add(rows, progress)
+            for old in earlier:  # Another put of this name may have been under way.
+                old.log.refresh()
+            _check_free(name, earlier, replace)
+        except UnavailableError:
+            raise
+        except (CipherpoolError, KeyboardInterrupt):
+            with suppress(CipherpoolError):
+                table.drop()
+            raise
+        for old in earlier:
+            old.drop()
+        return report
+
+    def append(
+        self, name: str, data: "Data", *, mapping: MappingLike | None = None, progress: OnProgress | None = None
+    ) -> "Report":
+        """Adds rows, all of them or none."""
+        table = self._find(name)
+        rows, report = read_rows(table.log.scope, self._client.name, data, mapping, progress)
+        table.add(rows, progress)
+        return report
+
+    def query(self, sql: str, *, progress: OnProgress | None = None) -> Result:
+        """Answers a question about the table that its FROM names."""
+        table = self._asked(sql)
+        return table.ask(table.terms_for(sql), progress)
+
+    def explain(self, sql: str) -> Explanation:
+        """What the servers would see of a question, and what its answer rests on."""
+        formulate(terms := self._asked(sql).terms_for(sql))
+        return explain(terms)
+
+    def list(self) -> builtins.list[StoredTable]:
+        found: dict[str, StoredTable] = {}
+        for table in self._open():
+            if table.filled and table.name.casefold() not in found:
+                scope = table.log.scope
+                columns, bits = tuple(scope.study.tables[table.name].columns), storage_of(scope).max_bits
+                facts = (table.contents().rows, columns, bits, table.stored_bytes(), table.changed)
+                found[table.name.casefold()] = StoredTable(table.name, scope.id, *facts)
+        return [found[name] for name in sorted(found)]
+
+    def drop(self, name: str) -> None:
+        """Deletes the table and its key from the gateway, for good."""
+        if not (tables := builtins.list(self._open(name))):
+            raise self._unknown(name)
+        for table in reversed(tables):
+            table.drop()
+
+    def _asked(self, sql: str) -> StoredTableSession:
+        if len(sql) > MAX_QUERY:
+            raise InputError(f"A query may have at most {MAX_QUERY:,} characters.")
+        try:
+            return self._find(table_named_in(sql))
+        except Refusal as refusal:
+            raise InputError(printable(f"query: {refusal.message}"), refusal.hint and printable(refusal.hint)) from None
+
+    def _find(self, name: str) -> StoredTableSession:
+        for table in self._open(name):
+            if table.filled:
+                return table
+        raise self._unknown(name)
+
+    def _unknown(self, name: str) -> NotFoundError:
+        others = [table.name for table in self._open() if table.filled]
+        hint = printable(suggestion(name, others)) if others else "Store one with: cipherpool table put"
+        return NotFoundError(printable(f"You have no table {name}."), hint)
+
+    def _open(self, name: str | None = None) -> Iterator[StoredTableSession]:
+        """Newest first. A name has several where a put was cut short."""
+
+        def wanted(title: str) -> bool:
+            return title.startswith(_PREFIX) and (name is None or title.casefold() == (_PREFIX + name).casefold())
+
+        for summary in self._client.studies():
+            if wanted(summary.name) and summary.proposer == self._client.name and Status(summary.status) in OPEN:
+                table = self._holding(summary.id)
+                scope = table.log.scope
+                if scope.protocol is OUTSOURCED and wanted(scope.study.name) and table.log.progress.status in OPEN:
+                    yield table
+
+    def _holding(self, scope_id: str) -> StoredTableSession:
+        return StoredTableSession(self._session, self._client.home, StudyLog(self._session, scope_id))

@@ -1,0 +1,186 @@
+"""One stored table at the gateway: adding rows to it, and asking the evaluator about it."""
+
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime, timezone
+from typing import Any
+
+from cipherpool._internal.connection.step_runner import SERVER_WAIT, StepRunner
+from cipherpool._internal.connection.study_log import StudyLog
+from cipherpool._internal.home.folder import Home
+from cipherpool._internal.results.result import Result
+from cipherpool._internal.studies.offline import OnProgress, stage
+from cipherpool_core.api.session import Session
+from cipherpool_core.errors import (
+    CipherpoolError,
+    InputError,
+    StateError,
+    StudyFailedError,
+    UnavailableError,
+    VerificationError,
+)
+from cipherpool_core.plan.encode.rows import Rows
+from cipherpool_core.runtime.envelope import Message, Parcel
+from cipherpool_core.runtime.lifecycle import CANCEL, MAX_REVISIONS, REFUSAL, Note
+from cipherpool_core.runtime.protocol import Kind
+from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.subjects.table import messages as m
+from cipherpool_core.subjects.table.admission import formulate
+from cipherpool_core.subjects.table.inquiry import Inquiry, QueryChunk
+from cipherpool_core.subjects.table.owner import encrypt_rows
+from cipherpool_core.subjects.table.storage import Contents, Storage
+
+_AHEAD = 4
+"""How many errands may be with the evaluator at once."""
+
+_STALE = 24 * 3600
+"""A query that has had no receipt for this many seconds was left by a client that is gone."""
+
+
+class StoredTableSession:
+    def __init__(self, session: Session, home: Home, log: StudyLog) -> None:
+        self._session, self._home, self.log = session, home, log
+        self.id, self.name, self._owner = log.scope.id, m.table_name(log.scope), session.card.name
+
+    @property
+    def _storage(self) -> Storage:
+        """Not needed to drop the table, which its owner can do under any release."""
+        return m.storage_of(self.log.scope)
+
+    @property
+    def filled(self) -> bool:
+        return self._owner in self.log.progress.counted
+
+    @property
+    def changed(self) -> datetime:
+        return datetime.fromtimestamp(self._of(m.CONTENTS)[-1].received, timezone.utc)
+
+    def contents(self) -> Contents:
+        return self.log.read(self._of(m.CONTENTS)[-1], m.CONTENTS) if self.filled else Contents()
+
+    def stored_bytes(self) -> int:
+        abandoned = self._parts(m.ABANDON)
+        return sum(x.envelope.size for x in self._of(m.PIECE) if x.envelope.part not in abandoned)
+
+    def add(self, rows: Rows, progress: OnProgress | None) -> None:
+        self._check_current()
+        self._await(lambda: self._of(m.READY))
+        report, total = stage(progress, "Storing"), self._storage.pieces(sum(map(len, rows.batches))) + 1
+        sent: set[bytes] = set()
+
+        def watched(outbox: Iterable[Parcel]) -> Iterator[Parcel]:
+            for parcel in outbox:
+                sent.add(parcel[0].id)
+                yield parcel
+                if report:
+                    report(len(sent) / total)
+
+        outbox = StepRunner(self._session, self._home, self.log).play(encrypt_rows, rows).outbox
+        try:
+            self._session.post(watched(outbox))
+        except UnavailableError as error:
+            hint = (
+                "The rows are in the table whole or not at all. Before you send them again, see: cipherpool table list"
+            )
+            raise UnavailableError(error.message, hint) from None
+        except InputError as refusal:  # The contents were not taken, so what was sent only takes up space.
+            with suppress(CipherpoolError):
+                self.log.refresh()
+                self._abandon(x.envelope.part for x in self._of(m.PIECE) if x.envelope.id in sent)
+            if isinstance(refusal, StateError) and not self.log.progress.status.ended:
+                raise StateError("Another command changed the table meanwhile, so no rows were added.") from None
+            raise
+        with suppress(UnavailableError):  # The rows are in, and to say otherwise would get them added twice.
+            self._check_current()
+            end = max((segment.first for segment in self.contents().segments), default=0)
+            self._abandon(part for part in self._parts(m.PIECE) if part < end)  # Nothing can commit these now.
+
+    def drop(self) -> None:
+        if not self.log.progress.status.ended:
+            self.log.say(CANCEL(Note(reason="the table was dropped")))
+        self._home.note_revision(self.id, MAX_REVISIONS + 1)
+
+    def terms_for(self, sql: str) -> Terms:
+        return self.log.scope.asking(sql, f"the table {self.name}")
+
+    def ask(self, terms: Terms, progress: OnProgress | None) -> Result:
+        asked = formulate(terms)
+        self._check_current()
+        (key,) = self._of(m.TABLE_KEY)
+        inquiry = Inquiry(self._storage, asked, self.contents(), self.log.read(key, m.TABLE_KEY).load(self._storage))
+        report, chunks = stage(progress, "Asking"), deque(inquiry.chunks)
+        away: deque[tuple[QueryChunk, list[int]]] = deque()
+        unsettled = {x.envelope.part for x in self._of(m.QUERY) if x.received < time.time() - _STALE}
+        try:
+            while chunks or away:
+                while chunks and len(away) < _AHEAD:
+                    chunk = chunks.popleft()
+                    away.append((chunk, [self._send(query, unsettled) for query in chunk.queries]))
+                chunk, parts = away.popleft()
+                inquiry.take(chunk, list(map(self._answer, parts)))
+                self._settle(parts, unsettled)
+                if report:
+                    report(1 - (len(chunks) + len(away)) / len(inquiry.chunks))
+        finally:
+            with suppress(CipherpoolError):
+                self._settle(list(unsettled), unsettled)
+        return Result.of(asked.plan.decode(inquiry.totals()), (self._owner,), ())
+
+    def _send(self, query: m.Query, unsettled: set[int], tries: int = 3) -> int:
+        """Its number is drawn at random, so that several commands can ask at once."""
+        part = secrets.choice(self.log.scope.batches(self._owner))
+        try:
+            self.log.say(m.QUERY(query, part=part))
+        except StateError:
+            if not tries:
+                raise
+            return self._send(query, unsettled, tries - 1)
+        unsettled.add(part)
+        return part
+
+    def _answer(self, part: int) -> m.Answer:
+        reply = self._await(lambda: [x for x in self._of(m.ANSWER, REFUSAL) if x.envelope.part == part])[0]
+        if reply.envelope.kind == REFUSAL.name:
+            reason = self.log.read(reply, REFUSAL).reason
+            raise StudyFailedError(f"{reply.envelope.sender} could not answer: {reason}", "The table is unchanged.")
+        return self.log.read(reply, m.ANSWER)
+
+    def _settle(self, parts: list[int], unsettled: set[int]) -> None:
+        self.log.say(*(m.RECEIPT(Note(), part=part) for part in parts))
+        unsettled.difference_update(parts)
+
+    def _abandon(self, parts: Iterable[int]) -> None:
+        unused = set(parts).difference(self._parts(m.ABANDON), self._storage.parts(self.contents()))
+        self.log.say(*(m.ABANDON(Note(), part=part) for part in unused))
+
+    def _await(self, found: Callable[[], list[Message]]) -> list[Message]:
+        self.log.wait_while(lambda: not found(), SERVER_WAIT)
+        if self.log.progress.status.ended:
+            raise StudyFailedError(f"The table {self.name} is gone: {self.log.detail()}")
+        if not found():
+            raise UnavailableError("The evaluator has not answered.", "See: cipherpool status")
+        return found()
+
+    def _of(self, *kinds: Kind[Any]) -> list[Message]:
+        names = [kind.name for kind in kinds]
+        return [message for message in self.log.messages if message.envelope.kind in names]
+
+    def _parts(self, kind: Kind[Any]) -> set[int]:
+        return {message.envelope.part for message in self._of(kind)}
+
+    def _check_current(self) -> None:
+        """A gateway that hid an append would give a wrong answer with no sign of it."""
+        seen = self._home.revision(self.id)
+        self.log.refresh()
+        revision = self.log.progress.counted.get(self._owner, 0)
+        if revision < seen:
+            raise VerificationError(
+                f"The gateway has an older state of the table {self.name} than this machine has seen.",
+                "It may have been restored from a backup. Store the table again with --replace. To go on with "
+                f"what it has, delete {self._home.path / 'tables' / self.id}.json.",
+            )
+        if revision > seen:
+            self._home.note_revision(self.id, revision)

@@ -1,0 +1,75 @@
+"""From what the servers released to a `Result`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from cipherpool._internal.results.result import Result, Window
+from cipherpool_core.crypto.attestation import SIMULATED
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.explain.noise import guarantee
+from cipherpool_core.plan.decode.estimates import threshold
+from cipherpool_core.plan.decode.intervals import Interval
+from cipherpool_core.plan.expr.answer import Answer, Cell
+from cipherpool_core.runtime.lifecycle import Progress
+from cipherpool_core.runtime.protocol import Release
+from cipherpool_core.runtime.series import Series
+from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.text import counted, listing, stamp
+
+
+def _tally(reports: int, rejected: int) -> str:
+    return f"{counted(reports, 'valid report')} counted, and {rejected:,} rejected."
+
+
+def _noisy(terms: Terms) -> list[str]:
+    if not (noise := terms.noise):
+        return []
+    hidden = (
+        f" Groups whose noisy count is below {threshold(noise):,} are left out. One near that may be shown only by "
+        "chance, and have far fewer rows than its interval says."
+    ) * bool(terms.plan.keys)
+    return [f"The numbers have noise, for {guarantee(noise)}. Each interval has 95% confidence or more.{hidden}"]
+
+
+def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
+    answer = release.answer if release.totals is None else terms.decode(release.totals)
+    if answer is None:
+        raise VerificationError("The servers released no totals.")
+    counting = progress.counted if release.parties is None else release.parties
+    present = tuple(party for party in terms.study.parties if party in counting)
+    absent = [party for party in terms.study.parties if party not in present]
+    notes = [f"No rows from {listing(absent)} are in this."] if absent else []
+    notes += [SIMULATED] * bool(terms.enclave and terms.enclave.policy.simulated)
+    notes += [*release.notes, *_noisy(terms)]
+    if least := terms.plan.minimum:
+        notes.append(
+            f"Groups may have been withheld: min_group is {least:,}, for rows and for each aggregate's values."
+        )
+    if release.reports is not None:
+        notes.append(_tally(release.reports, release.rejected))
+    result = Result.of(answer, present, tuple(notes))
+    return replace(result, reports=release.reports, rejected=release.rejected)
+
+
+def of_windows(terms: Terms, series: Series, releases: Mapping[int, Release]) -> Result:
+    """One table, in which each window's rows follow its start."""
+    plan, windows, faults = terms.plan, [], []
+    rows: list[tuple[Cell, ...]] = []
+    intervals: list[tuple[Interval | None, ...]] = []
+    for round, release in releases.items():
+        start, end = series.start(round), series.start(round + 1)
+        try:
+            answer = None if release.totals is None else terms.decode(release.totals)
+        except VerificationError as error:  # The other windows are still good.
+            answer = None
+            faults.append(f"The window of {stamp(start)} is left out. {error.message}")
+        windows.append(Window(start, end, release.reports or 0, release.rejected, answer is None))
+        rows += [(stamp(start), *row) for row in (answer.rows if answer else ())]
+        intervals += [(None, *row) for row in (answer.intervals if answer else ())]
+    reports = sum(window.reports for window in windows if not window.withheld)
+    rejected = sum(window.rejected for window in windows)
+    notes = [_tally(reports, rejected), *faults, *_noisy(terms)]
+    if withheld := [f"{stamp(series.start(r))} ({x.reports:,} valid)" for r, x in releases.items() if x.totals is None]:
+        notes.append(f"These windows are withheld, by min_batch or max_rejected: {listing(withheld, most=10)}.")
+    answer = Answer(("window_start", *plan.columns), ("text", *plan.kinds), tuple(rows), tuple(intervals))
+    return replace(Result.of(answer, (), tuple(notes)), reports=reports, rejected=rejected, windows=tuple(windows))

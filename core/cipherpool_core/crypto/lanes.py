@@ -1,0 +1,59 @@
+"""Integers wider than one plaintext prime. Each prime is a lane, and a value rides in as many as it needs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.crypto.bfv import PRIMES, Slots
+from cipherpool_core.errors import VerificationError
+
+CHECKS = 5
+"""Slots at the start of each plaintext whose values are known. Five 31-bit values match by chance once in 2^155."""
+
+MOST_BITS = 30 * len(PRIMES)
+
+
+def width(bounds: Bounds) -> int:
+    """How many lanes tell all these values apart. One more than there are, if that is not enough."""
+    lanes = 1
+    while lanes <= len(PRIMES) and math.prod(PRIMES[:lanes]) <= bounds.high - bounds.low:
+        lanes += 1
+    return lanes
+
+
+def residues(values: NDArray[Any], prime: int) -> Slots:
+    return ((values if values.dtype == object else values.astype(np.int64, copy=False)) % prime).astype(
+        np.int64, copy=False
+    )
+
+
+def lift(values: NDArray[Any], found: Slots, lane: int) -> NDArray[Any]:
+    """One step of the Chinese remainder theorem by Garner's method, for values that start at their lower bound.
+
+    It makes them agree with the residues `found` in this lane, by adding a multiple of the lanes before it.
+    """
+    prime, stride = PRIMES[lane], math.prod(PRIMES[:lane])
+    lifted: NDArray[Any] = (
+        values + (found.astype(values.dtype) - values) % prime * pow(stride, -1, prime) % prime * stride
+    )
+    return lifted
+
+
+def combine(lanes: Sequence[Slots], bounds: Bounds) -> list[int]:
+    """The values within `bounds` that have these residues."""
+    kind: Any = np.int64 if len(lanes) <= 2 and abs(bounds.low) < 2**61 else object
+    values = np.full(len(lanes[0]), bounds.low, kind)
+    for lane, found in enumerate(lanes):
+        values = lift(values, found, lane)
+    within(int(values.max(initial=bounds.low)), bounds)
+    return list(values.tolist())
+
+
+def within(total: int, bounds: Bounds) -> int:
+    if not bounds.low <= total <= bounds.high:
+        raise VerificationError("A total is outside the study's bounds, so a contribution was not honest.")
+    return total

@@ -1,0 +1,47 @@
+"""What both sides of a login must agree on: the invite, and the statement that the proof is bound to."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from cipherpool_core.crypto import codes
+from cipherpool_core.crypto.identity import FINGERPRINT_BYTES, Fields, digest, fingerprint_bytes, fingerprint_text
+from cipherpool_core.errors import InputError
+
+_PREFIX = "cpinvite1"
+_SECRET_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Invite:
+    """Enrols one name, once. It carries the gateway's fingerprint, so it also pins the gateway."""
+
+    name: str
+    gateway: str
+    secret: bytes = field(default_factory=lambda: secrets.token_bytes(_SECRET_BYTES), repr=False)
+
+    @property
+    def code(self) -> str:
+        return codes.encode(_PREFIX, self.secret + fingerprint_bytes(self.gateway) + self.name.encode())
+
+    @classmethod
+    def parse(cls, code: str) -> "Invite":
+        raw = codes.decode(_PREFIX, code, "an invite")
+        secret, rest = raw[:_SECRET_BYTES], raw[_SECRET_BYTES:]
+        gateway, name = rest[:FINGERPRINT_BYTES], rest[FINGERPRINT_BYTES:]
+        if not name or not name.isascii():
+            raise InputError("This invite names nobody.")
+        return cls(name.decode(), fingerprint_text(gateway), secret)
+
+
+def invite_context(root: bytes) -> bytes:
+    """An invite travels sealed to the gateway, for one key: whoever else answers at that address gains nothing."""
+    return digest("enrol", root)
+
+
+def statement(gateway: str, host: str, challenge: str, invite: bytes) -> Fields:
+    """The proof itself adds the public key and the commitment.
+
+    The audience is the gateway's fingerprint and the host name that the client dialled, so a gateway
+    cannot pass on another's challenge and log in there as its visitor.
+    """
+    return ("login", gateway, host, challenge, invite)

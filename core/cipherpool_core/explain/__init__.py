@@ -1,0 +1,1 @@
+"""Says in plain words who learns what."""

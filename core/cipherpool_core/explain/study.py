@@ -1,0 +1,232 @@
+"""Who learns what, in plain words. All of it is derived from the plan and the protocol's tables."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cipherpool_core.explain.noise import consequences, expected_errors
+from cipherpool_core.plan.model.circuit import Entry, Moments
+from cipherpool_core.runtime.lifecycle import LIFETIME
+from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.terms import ServerRef, Terms
+from cipherpool_core.text import counted, duration, listing, printable, size
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Who learns what, as headed lists of sentences. `str` gives them as text."""
+
+    sections: dict[str, Sequence[str]]
+    upload_bytes: int
+
+    def __str__(self) -> str:
+        lines = []
+        for heading, items in self.sections.items():
+            lines.append(heading)
+            for item in items:
+                for number, line in enumerate(printable(item.expandtabs()).splitlines()):
+                    first = "    " if number else "  - "
+                    lines += textwrap.wrap(line, 100, initial_indent=first, subsequent_indent="    ")
+            lines.append("")
+        return "\n".join(lines).rstrip()
+
+
+def explain(terms: Terms) -> Explanation:
+    study, disclosure, stores = terms.study, terms.protocol.explain(terms), terms.protocol.stores
+    if terms.compiled is None:
+        own = {printable(study.name): [disclosure.summary], **disclosure.sections}
+        own |= {"What this rests on": disclosure.conditions, "Warnings": disclosure.warnings}
+        return Explanation({heading: items for heading, items in own.items() if items}, disclosure.upload_bytes)
+    sections: dict[str, Sequence[str]] = {
+        f"The study {printable(study.name)}": [
+            study.query.strip(),
+            *terms.plan.notes(),
+            f"Protocol {terms.protocol.name}: {disclosure.summary}",
+            f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
+            _closing(terms),
+        ],
+        "What the recipients learn": [] if stores else [*_revealed(terms), *disclosure.also_revealed],
+        "What can be worked out from that": [] if stores else _subtraction(terms),
+        "What the servers see": [server_view(terms, server) for server in terms.servers],
+        "What this rests on": [
+            *disclosure.conditions,
+            *["At least one server must draw its noise honestly, and keep it from the recipients."] * bool(terms.noise),
+            _gateways_power(terms),
+        ],
+        **disclosure.sections,
+        "Warnings": [*_repetition(terms), *disclosure.warnings],
+        "What leaves a party's machine": [
+            f"About {size(disclosure.upload_bytes)}{disclosure.upload_unit}, encrypted. Columns that the study "
+            "does not declare are not read.",
+            "The study itself, with its bounds and categories, is known to every participant and server.",
+        ],
+    }
+    return Explanation({heading: items for heading, items in sections.items() if items}, disclosure.upload_bytes)
+
+
+def _gateways_power(terms: Terms) -> str:
+    if terms.protocol.stores:
+        return "The gateway keeps the table. It could lose it, or hide an append from a machine that has not seen it."
+    if terms.series:
+        return "The gateway decides which window a report falls in, and could drop reports unnoticed."
+    return (
+        "The gateway passes every message on. It can forge none, but it could hide a withdrawal, a "
+        "replacement or a cancellation, or leave out the parties that min_parties can do without."
+    )
+
+
+def _repetition(terms: Terms) -> list[str]:
+    if not (isinstance(terms, Scope) and terms.repeats):
+        return []
+    if terms.noise:
+        return [f"This repeats the study {terms.repeats[:12]}. For a row that is in both, their budgets add up."]
+    return [
+        f"This repeats the study {terms.repeats[:12]}. A recipient of both can subtract the answers, and so learns "
+        "the totals of the rows that were added, removed or changed in between, however few they are."
+    ]
+
+
+def _closing(terms: Terms) -> str:
+    study = terms.study
+    if terms.protocol.stores:
+        return "The table is kept until its owner drops it. Only the owner can query it or read an answer."
+    text = "It closes when every party has contributed"
+    if terms.series:
+        text = (
+            "Whoever holds its submission token can send reports, until its proposer closes it. There is one answer "
+            f"for each window of {duration(terms.series.window)}"
+        )
+    elif terms.takes_questions:
+        more = counted(len(terms.protocol.standing(terms) or ()), "query", "queries")
+        text = (
+            f"The parties upload their rows once. Recipients may then ask the {more} in the study at any time, and "
+            "any other that every contributor approves, until its proposer closes it. The first question fixes the rows"
+        )
+    elif terms.rounds > 1:
+        text += f" to each of its {terms.rounds} rounds, one after another. Each round has an answer"
+    elif study.quorum < len(study.parties):
+        text += f", or when its proposer closes it with {counted(study.quorum, 'contribution')} or more"
+    if study.deadline:
+        text += f". At {study.deadline:%Y-%m-%d %H:%M} UTC it closes"
+        text += "" if terms.series else " if it has enough, and otherwise expires"
+    else:
+        text += f". If it is not over in {LIFETIME.days} days, the servers give it up"
+    return text + "."
+
+
+def _revealed(terms: Terms) -> list[str]:
+    plan = terms.plan
+    rows = f"the rows of {plan.join.text()}" if plan.join else "the pooled rows"
+    rows = f"{rows}{',' * bool(plan.join)} where {plan.filter_text}" if plan.filter_text else f"all {rows}"
+    scope = ", ".join(filter(None, [f"over {rows}", plan.grouping()]))
+    totals = "".join(
+        f"\n* {phrase}" for phrase in (expected_errors(plan, terms.noise) if terms.noise else plan.revealed())
+    )
+    who = [] if terms.series else ["Which parties contributed."]
+    if plan.listing:
+        return [f"For each of {rows.removeprefix('all ')}:{totals}"]
+    return [f"These totals, from which the answer is worked out, {scope}:{totals}", *_minimum(terms), *who]
+
+
+def _minimum(terms: Terms) -> list[str]:
+    plan = terms.plan
+    if not plan.minimum:
+        return []
+    text = (
+        f"Nothing of a group with fewer than {counted(plan.minimum, 'row')}, or in which an aggregate has fewer values "
+        "than that: such a group looks the same as an empty one. No server learns a count."
+    )
+    if plan.join:
+        return [f"{text} These are joined rows, so one key that repeats may make up a group."]
+    insiders = set(terms.study.parties) & set(terms.study.recipients)
+    return [text + " A group must have that many even without the rows of any one recipient." * bool(insiders)]
+
+
+def _between_parties(terms: Terms) -> list[str]:
+    plan, study = terms.plan, terms.study
+    assert plan.join is not None
+    lines = []
+    if plan.listing and plan.join.keys:
+        lines.append(
+            "The answer shows the key, so recipients learn which keys match."
+            if plan.join.shown_by(plan.listing.columns)
+            else "The rows come in a secret order, so their places do not show which keys match. Their values may."
+        )
+    elif plan.join.keys and not any(
+        x in part for key in plan.keys for x in key.expression.columns for part in plan.join.keys
+    ):
+        lines.append("No party is told which of its rows matched.")
+    if insiders := [party for party in study.parties if party in study.recipients]:
+        lines.append(
+            f"{listing(insiders, 'or', most=10)} can set the answer against its own rows. A party that crafts its "
+            "table, as by giving one row a huge value or a group of its own, can learn what the others hold for that "
+            + ("row, and min_group does not prevent that." if plan.minimum else "row.")
+        )
+        if plan.join.keys:
+            lines.append(
+                "A party can also make up as many keys as its max_rows, and so ask about any that it can guess."
+                if plan.join.quotas
+                else "A party can also claim every key in the range, whatever its max_rows, and so match all rows."
+            )
+    return [*lines, "The answer is exact, and those to two similar studies can be subtracted."]
+
+
+def _subtraction(terms: Terms) -> list[str]:
+    study = terms.study
+    if terms.noise:
+        return consequences(terms.plan, terms.noise)
+    if terms.plan.join:
+        return _between_parties(terms)
+    small = (
+        "Rows that have the same values still show them"
+        if terms.plan.minimum
+        else "A group with one row gives that row's values away"
+    )
+    if terms.plan.minimum and len(terms.plan.circuit.group_slots) > 2:
+        small += ", a total can be set against another that lacks a few rows, as for a NULL or a factor of zero"
+    exact = (
+        f"The totals are exact. {small}, and the answers to two "
+        f"similar studies{' or windows' if terms.series else ''} can be subtracted."
+    )
+    if terms.series:
+        return ["A recipient can subtract the reports that it knows, and learns the totals of the rest.", exact]
+    insiders = [party for party in study.parties if party in study.recipients]
+    outsiders = [name for name in study.recipients if name not in study.parties]
+    lines = []
+    if study.quorum == 1 and (outsiders or len(study.parties) > 1):
+        lines.append("One party may be the only contributor. The totals are then that party's own.")
+    blocks = terms.plan.circuit.blocks
+    if blocks[1:] and all(
+        isinstance(x, Entry) or (isinstance(x, Moments) and not (x.counted or x.terms)) for x in blocks
+    ):
+        return [
+            *lines,
+            "Each party learns how its own rows stand against the winner. Of those who lose, nothing more shows.",
+        ]
+    if insiders and len(study.parties) > 1:
+        who = listing(insiders, "or", most=10)
+        lines.append(f"{who} can subtract its own part, and so learns these totals for the other parties together.")
+        if len(study.parties) == 2:
+            lines.append("With two parties, that is exactly the other party's own totals.")
+        elif study.quorum <= 2:
+            lines.append("If only two parties contribute, that is exactly the other party's own totals.")
+    if len(study.parties) > 2:
+        lines.append("Parties that share their parts with a recipient expose the totals of those who remain.")
+    return [*lines, exact]
+
+
+def server_view(terms: Terms, server: ServerRef) -> str:
+    who = server.name + (f" (operated by {server.operator})" if server.operator else "")
+    if server.role == GATEWAY and terms.protocol.stores:
+        return f"{who} keeps the encrypted table, and sees all that the evaluator does."
+    if server.role == GATEWAY and terms.protocol.verify:
+        return f"{who} relays and keeps the transcript, and so sees all that the aggregators receive."
+    if server.role == GATEWAY:
+        return f"{who} relays sealed messages and public keys. It sees who sends what to whom, when, and the sizes."
+    if terms.enclave and server.role in terms.enclave.takes_over:
+        return f"{who} does nothing: the enclave does its work."
+    if terms.enclave and server.name == terms.enclave.server:
+        return f"{who} works inside the enclave. Its operator sees the sizes and times of its messages."
+    kinds = [kind for kind in terms.protocol.kinds if server.role in kind.readers and kind.used(terms)]
+    return f"{who} receives {'; '.join(kind.reveals for kind in kinds)}."

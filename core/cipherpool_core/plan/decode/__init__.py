@@ -1,0 +1,1 @@
+"""Decodes noisy totals into estimates with confidence intervals."""

@@ -1,0 +1,114 @@
+"""From noisy totals to an answer, with a confidence interval for each number in it."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan.decode.intervals import RISK, WHOLE_LINE, Interval, half_width, propagate, running_error
+from cipherpool_core.plan.expr.answer import Answer
+from cipherpool_core.plan.expr.expression import NUMBERS, Datum, Expr, walk
+from cipherpool_core.plan.model.budget import Noise
+from cipherpool_core.plan.model.layout import Sums
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.model.tally import Tally
+
+_QUANTILES = ("interpolated", "from the bottom", "from the top")
+
+
+def threshold(noise: Noise) -> int:
+    """The noisy count at which a group is shown. Any group with no rows gets there with a chance of RISK in all."""
+    return half_width(noise, 0, 2 * RISK / noise.budget.groups) + 1
+
+
+def _sums(layout: Sums, slots: Sequence[int]) -> dict[Expr, Datum]:
+    """A count is not negative, a sum is never NULL, and a sum of squares leaves no negative variance."""
+    count, sums = max(slots[0], 0), dict(zip(layout.summands, slots[1:], strict=True))
+    for x in sorted(sums, key=lambda x: x.depth):  # A square may itself be squared.
+        if x.op == "*" and x.args[0] == x.args[1] and x.args[0] in sums and count and layout.counted:
+            sums[x] = max(sums[x], -(-(sums[x.args[0]] ** 2) // count))
+    known = layout.read([count, *sums.values()])
+    return known | {total: 1 for total in layout.totals if total.op == "any"}
+
+
+def _rising(slots: Sequence[int]) -> list[int]:
+    """The running totals of a histogram, made never to fall. To drop negative bins would fill the empty ones."""
+    total = max(sum(slots), 0)
+    return [min(x, total) for x in itertools.accumulate(itertools.accumulate(slots), max, initial=0)]
+
+
+def _quantile(layout: Tally, total: Expr, slots: Sequence[int], error: float) -> Interval:
+    """Every running total is within `error` of the true one, the last included."""
+    if total.op not in _QUANTILES or not isinstance(total.value, Fraction) or total.kind not in NUMBERS:
+        return WHOLE_LINE
+    running, last = _rising(slots)[1:], len(slots) - 1
+    rank = (1 - total.value if total.op == "from the top" else total.value) * running[-1]
+    ends = (min(bisect.bisect_left(running, rank + sign * (2 * error + 1)), last) for sign in (-1, 1))
+    low, high = (layout.key.value(at) for at in ends)
+    assert isinstance(low, int | Fraction)
+    assert isinstance(high, int | Fraction)
+    return float(low), float(high)
+
+
+class _Group:
+    def __init__(self, plan: Plan, noise: Noise, slots: Sequence[int]) -> None:
+        self._noise, self._slots = noise, slots
+        self._places = {
+            total: (layout, span)
+            for layout, span in zip(plan.layouts, plan.circuit.spans, strict=True)
+            if isinstance(layout, Sums | Tally)
+            for total in layout.totals
+        }
+        self.known: dict[Expr, Datum] = {}
+        for layout, span in zip(plan.layouts, plan.circuit.spans, strict=True):
+            own = slots[span.start : span.stop]
+            if isinstance(layout, Sums):
+                self.known |= _sums(layout, own)
+            else:
+                self.known |= layout.read([b - a for a, b in itertools.pairwise(_rising(own))])
+
+    def interval(self, output: Expr) -> Interval | None:
+        """The risk is shared between the totals that the output is made from."""
+        noisy = [x for x in walk([output]) if x in self._places and x.op != "any" and self._noise.scales[self._slot(x)]]
+        if output.kind not in NUMBERS or not noisy:
+            return None
+        return propagate(output, {total: self._around(total, RISK / len(noisy)) for total in noisy}, self.known)
+
+    def _slot(self, total: Expr) -> int:
+        layout, span = self._places[total]
+        return (
+            span[1 + layout.summands.index(total.args[0])]
+            if isinstance(layout, Sums) and total.op == "sum"
+            else span[0]
+        )
+
+    def _around(self, total: Expr, risk: float) -> Interval:
+        (layout, span), at = self._places[total], self._slot(total)
+        if isinstance(layout, Tally):
+            error = running_error(self._noise, at, len(span), risk)
+            return _quantile(layout, total, self._slots[span.start : span.stop], error)
+        half = half_width(self._noise, at, risk)
+        low, high = ((self._slots[at] + sign * half) / total.denominator for sign in (-1, 1))
+        return (max(low, 0), max(high, 0)) if total.op == "count" else (low, high)
+
+
+def estimate(plan: Plan, noise: Noise, totals: Sequence[int]) -> Answer:
+    """Only the noisy totals go into this, so nothing that it does costs privacy."""
+    slots, parties, least = plan.circuit.group_slots, len(plan.parties), threshold(noise)
+    bounds = [noise.widened(slot.bounds.times(parties), at) for at, slot in enumerate(slots)]
+    if len(totals) != len(plan.circuit) or not all(
+        x.low <= y <= x.high for x, y in zip(itertools.cycle(bounds), totals)
+    ):
+        raise VerificationError("The totals do not fit the study's bounds, so they are not its answer.")
+    groups: dict[int, _Group] = {}
+    for number, codes in enumerate(itertools.product(*(range(len(key.codes)) for key in plan.keys))):
+        own = totals[number * len(slots) : (number + 1) * len(slots)]
+        if not plan.keys or own[0] >= least:
+            group = _Group(plan, noise, own)
+            group.known |= {key.expression: key.value(at) for key, at in zip(plan.keys, codes, strict=True)}
+            groups[id(group.known)] = group
+    shown = plan.shown(group.known for group in groups.values())
+    intervals = tuple(tuple(map(groups[id(known)].interval, plan.outputs)) for known in shown)
+    return replace(plan.tabulate(shown), intervals=intervals)

@@ -1,0 +1,79 @@
+"""How far noise may have moved a total, and what that leaves open for a formula of several."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+
+from cipherpool_core.plan.expr.evaluate import evaluate
+from cipherpool_core.plan.expr.expression import ROUNDINGS, Datum, Expr, walk
+from cipherpool_core.plan.model.budget import Noise
+
+RISK = 0.05
+Interval = tuple[float, float]
+WHOLE_LINE: Interval = (-math.inf, math.inf)
+_FINEST = 500
+
+
+@lru_cache(maxsize=256)
+def _half_width(scale: float, draws: int, risk: float) -> int:
+    """By convolution. A wider distribution has the same shape, so it is scaled from a narrower one."""
+    if scale > _FINEST:
+        return math.ceil((_half_width(_FINEST, draws, risk) + 1) * scale / _FINEST)
+    reach = math.ceil(scale * (50 + 4 * draws))
+    single = np.exp(-np.abs(np.fft.fftfreq(2 * reach + 1, 1 / (2 * reach + 1))) / scale)
+    chances = np.fft.irfft(np.fft.rfft(single / single.sum()) ** draws, len(single))[: reach + 1]
+    return int(np.argmax(2 * np.cumsum(chances) - chances[0] >= 1 - risk))
+
+
+def half_width(noise: Noise, slot: int, risk: float = RISK) -> int:
+    """The least h such that this slot's noise is beyond h either way with a chance of `risk` at most."""
+    scale = noise.scales[slot]
+    return _half_width(float(scale), noise.draws, risk / noise.slack) if scale else 0
+
+
+def deviation(noise: Noise, slot: int) -> float:
+    scale = float(noise.scales[slot])
+    return math.sqrt(2 * noise.draws * math.exp(-1 / scale)) / -math.expm1(-1 / scale) if scale else 0
+
+
+def running_error(noise: Noise, slot: int, bins: int, risk: float) -> float:
+    """The same for all the running totals of a histogram at once, by a Chernoff bound with Doob's inequality."""
+    draws, exponent = bins * noise.draws, math.log(2 / risk) + bins * math.log(noise.slack)
+    return float(noise.scales[slot]) * math.sqrt(8 * exponent * max(draws, exponent))
+
+
+def _product(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def propagate(node: Expr, around: Mapping[Expr, Interval], known: dict[Expr, Datum]) -> Interval:
+    """Interval arithmetic: all the values that `node` can have while each noisy total is within its interval."""
+    if node in around:
+        return around[node]
+    if not any(x in around for x in walk([node])):
+        value = evaluate(node, known)
+        return WHOLE_LINE if value is None or isinstance(value, str | tuple) else (float(value), float(value))
+    if node.op in ("case", "coalesce", "greatest", "least", "nullif"):
+        outcomes = node.args[:1] if node.op == "nullif" else [x for x in node.outcomes if x.kind != "null"]
+        lows, highs = zip(WHOLE_LINE[::-1], *(propagate(x, around, known) for x in outcomes), strict=True)
+        return min(lows), max(highs)
+    (low, high), *rest = (propagate(x, around, known) for x in node.args)
+    if node.op in ("+", "-"):
+        other = rest[0] if node.op == "+" else _product(rest[0], (-1, -1))
+        return low + other[0], high + other[1]
+    if node.op == "*":
+        return _product((low, high), rest[0])
+    if node.op == "/" and not rest[0][0] <= 0 <= rest[0][1]:
+        return _product((low, high), (1 / rest[0][1], 1 / rest[0][0]))
+    if node.op in ROUNDINGS and isinstance(node.value, int):
+        return low - 10.0**-node.value, high + 10.0**-node.value
+    single = {
+        "cast": (low, high),
+        "negate": (-high, -low),
+        "abs": (max(low, -high, 0), max(-low, high)),
+        "sqrt": (math.sqrt(max(low, 0)), math.sqrt(max(high, 0))),
+    }
+    return single.get(node.op, WHOLE_LINE)

@@ -1,0 +1,1 @@
+"""Encodes a party's rows as integers, on its own machine."""

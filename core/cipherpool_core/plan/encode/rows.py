@@ -1,0 +1,46 @@
+"""A party's table in the form that its protocol reads. DuckDB and Arrow are imported only where a table is read."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cipherpool_core.plan.model.circuit import Row
+from cipherpool_core.plan.model.plan import Plan
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from cipherpool_core.plan.encode.keyed import KeyedRows
+
+
+@dataclass(frozen=True, repr=False)
+class Rows:
+    """A party's checked table, in the one form that its protocol reads."""
+
+    vector: Sequence[int] = ()
+    each: Iterable[Row] = ()
+    keyed: "KeyedRows | None" = None
+    batches: "Sequence[pa.Table]" = ()
+    """The codes as they were read, for a table that is stored whole."""
+
+    @property
+    def mark(self) -> bytes:
+        """The same for two readings of one table."""
+        if self.keyed:
+            return self.keyed.mark
+        state = hashlib.sha256(" ".join(map(hex, self.vector)).encode())
+        for batch in self.batches:
+            state.update(repr(batch.to_pydict()).encode())
+        return state.digest()
+
+
+def prepare(plan: Plan, party: str, batches: "Iterable[pa.Table]", by_row: bool) -> Rows:
+    """Reads to the end, so that a fault anywhere in a table is found before any of it is sent."""
+    from cipherpool_core.plan.encode import keyed, vectors
+
+    if plan.join:
+        return Rows(keyed=keyed.KeyedRows(plan, party, batches))
+    if by_row:
+        return Rows(each=vectors.encode_rows(plan, party, list(batches)))
+    return Rows(vector=vectors.encode(plan, party, batches))

@@ -1,0 +1,206 @@
+"""An expression of a row as DuckDB SQL that holds only integers and positional column names.
+
+A number is its numerator, a boolean 0 or 1, a date its day, a timestamp its second, and text its rank among
+all the labels in the plan. Every intermediate carries its largest magnitude, which picks its type, so nothing
+overflows.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import cast
+
+from cipherpool_core.plan.expr.evaluate import evaluate
+from cipherpool_core.plan.expr.expression import COMPARISONS, PARTY, ROUNDINGS, Expr, Refusal, walk
+from cipherpool_core.plan.expr.functions import buckets_before
+from cipherpool_core.plan.expr.wording import describe
+
+BIGINT = 2**63 - 1
+HUGEINT = 2**127 - 1
+MAX_LENGTH = 4_000_000
+
+_PREDICATES = (*COMPARISONS, "in", "and", "or", "not", "is null", "is not null")
+
+# n over a positive d. DuckDB's // and % truncate toward zero.
+_ROUNDING = {
+    "trunc": "{0} // {1}",
+    "floor": "{0} // {1} - ({0} % {1} < 0)::BIGINT",
+    "ceil": "{0} // {1} + ({0} % {1} > 0)::BIGINT",
+    "round": "{0} // {1} + ({0} % {1}) // ({1} - {1} // 2)",
+}
+
+_EPOCH = "DATE '1970-01-01'"
+
+
+class _Overflow(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Integer:
+    """SQL of type BIGINT if its `magnitude` allows, and otherwise HUGEINT."""
+
+    sql: str
+    magnitude: int
+
+    def __mul__(self, other: "Integer") -> "Integer":
+        return compute("{} * {}", self.magnitude * other.magnitude, self, other)
+
+    def times(self, factor: int) -> "Integer":
+        return self if factor == 1 else self * constant(factor)
+
+
+def within_limit(sql: str) -> str:
+    if len(sql) > MAX_LENGTH:
+        raise Refusal("the query is too large once its expressions are written out", "Nest fewer of them.")
+    return sql
+
+
+def _type(magnitude: int) -> str:
+    if magnitude > HUGEINT:
+        raise _Overflow
+    return "BIGINT" if magnitude <= BIGINT else "HUGEINT"
+
+
+def constant(value: int | None) -> Integer:
+    magnitude = abs(value or 0)
+    return Integer(f"({'NULL' if value is None else value})::{_type(magnitude)}", magnitude)
+
+
+def _as(wanted: str, operand: Integer) -> str:
+    return operand.sql if _type(operand.magnitude) == wanted else f"({operand.sql})::{wanted}"
+
+
+def compute(template: str, magnitude: int, *operands: Integer) -> Integer:
+    """Works in a type that holds the result and every operand."""
+    widest = max(magnitude, *(operand.magnitude for operand in operands))
+    sql = template.format(*(_as(_type(widest), operand) for operand in operands))
+    return Integer(within_limit(_as(_type(magnitude), Integer(f"({sql})", widest))), magnitude)
+
+
+class Translator:
+    """Translates the expressions of one plan, for one party."""
+
+    def __init__(self, expressions: Sequence[Expr], party: str, ranks: Mapping[int | str, int]) -> None:
+        self.ranks = ranks
+        self.inputs = [node for node in walk(expressions) if node.op == "column" and node.value != PARTY]
+        """The columns that are read, as c0, c1 and so on."""
+        self._known = {node: Integer(f"c{index}", self._magnitude(node)) for index, node in enumerate(self.inputs)}
+        self._party = party
+
+    def number(self, node: Expr) -> Integer:
+        if node not in self._known:
+            try:
+                self._known[node] = self._number(node)
+            except _Overflow:
+                raise _too_wide(node) from None
+        return self._known[node]
+
+    def truth(self, node: Expr) -> str:
+        """SQL of type BOOLEAN."""
+        op = node.op.upper()
+        if node.op not in _PREDICATES or node.constant:
+            return f"({self.number(node).sql} = 1)"
+        if node.op in ("and", "or"):
+            return within_limit(f"({f' {op} '.join(map(self.truth, node.args))})")
+        if node.op == "not":
+            return f"(NOT {self.truth(node.args[0])})"
+        try:
+            operands = self._aligned(node.args)
+            wanted = _type(max(operand.magnitude for operand in operands))
+        except _Overflow:
+            raise _too_wide(node) from None
+        first, *rest = (_as(wanted, operand) for operand in operands)
+        return within_limit(f"({first} {op} ({', '.join(rest)}))" if rest else f"({first} {op})")
+
+    def _magnitude(self, node: Expr) -> int:
+        return len(self.ranks) if node.kind == "text" else max(-node.bounds.low, node.bounds.high)
+
+    def _aligned(self, nodes: Sequence[Expr]) -> list[Integer]:
+        """The numerators over one denominator."""
+        denominator = math.lcm(*(node.denominator for node in nodes))
+        return [self.number(node).times(denominator // node.denominator) for node in nodes]
+
+    def _number(self, node: Expr) -> Integer:
+        op, args, magnitude = node.op, node.args, self._magnitude(node)
+        if node.kind == "ratio":
+            raise _inexact(node)
+        if node.constant or op == "column":
+            value = evaluate(node, {}) if node.constant else self._party
+            if isinstance(value, str):
+                return constant(self.ranks[value])
+            return constant(None if value is None else int(value * node.denominator))
+        if op in _PREDICATES:
+            return Integer(f"{self.truth(node)}::BIGINT", 1)
+        if op in ROUNDINGS:
+            return self._rounding(node)
+        if op in ("date_trunc", "date_part"):
+            # The unit is one of our own few words, never the query's text.
+            call = f"{op}('{node.value}', {_EPOCH} + {{}}::INTEGER)"
+            template = f"{call}::DATE - {_EPOCH}" if op == "date_trunc" else call
+            return compute(template, magnitude, self.number(args[0]))
+        if op == "width_bucket":
+            template = "CASE WHEN {0} < 0 THEN 0 WHEN {0} >= {1} THEN {1} + 1 ELSE {0} + 1 END"
+            return compute(template, magnitude, self.number(buckets_before(*args)), constant(int(args[3].low)))
+        if op == "cast":
+            return self.number(args[0])
+        if op == "written":
+            return compute("{}", magnitude, self.number(args[0]))
+        if op == "shift":
+            changes, (*amounts, last) = cast("tuple[tuple[int, ...], tuple[int, ...]]", node.value)
+            whens = "".join(f"WHEN {{0}} < {at} THEN {by} " for at, by in zip(changes, amounts, strict=True))
+            added = f"CASE {whens}ELSE {last} END" if whens else f"({last})"
+            return compute("{0} + " + added, magnitude, self.number(args[0]))
+        if op == "/":
+            factor = Fraction(node.denominator, args[0].denominator * args[1].low)
+            return self.number(args[0]).times(int(factor))
+        if op == "*":
+            return compute("{} * {}", magnitude, *map(self.number, args))
+        if op == "nullif":
+            equal = self.truth(Expr("=", "boolean", args))
+            return compute(f"CASE WHEN {equal} THEN NULL ELSE {{}} END", magnitude, self.number(args[0]))
+        if op == "case":
+            branches = " ".join(f"WHEN {self.truth(when)} THEN {{}}" for when in args[:-1:2])
+            return compute(f"CASE {branches} ELSE {{}} END", magnitude, *self._aligned(node.outcomes))
+        template = {
+            **dict.fromkeys(("coalesce", "greatest", "least"), f"{op}({', '.join(['{}'] * len(args))})"),
+            "+": "{} + {}",
+            "-": "{} - {}",
+            "%": "{} % {}",
+            "quotient": "{} // {}",
+            "negate": "- {}",
+            "abs": "abs({})",
+        }[op]
+        return compute(template, magnitude, *self._aligned(args))
+
+    def _rounding(self, node: Expr) -> Integer:
+        assert isinstance(node.value, int)
+        (arg,) = node.args
+        dividend, divisor = arg.args if (arg.op, arg.kind) == ("/", "ratio") else (arg, None)
+        scale = Fraction(10) ** node.value * (divisor.denominator if divisor else 1) / dividend.denominator
+        above, below = self.number(dividend).times(scale.numerator), constant(scale.denominator)
+        if divisor:
+            below = self.number(divisor).times(scale.denominator)
+            if divisor.low < 0:
+                above = compute("{} * sign({})::BIGINT", above.magnitude, above, below)
+                below = compute("abs({})", below.magnitude, below)
+        unit = 10 ** max(-node.value, 0)
+        return compute(_ROUNDING[node.op], self._magnitude(node) // unit, above, below).times(unit)
+
+
+def _too_wide(node: Expr) -> Refusal:
+    return Refusal(
+        f"{describe(node)} could need more than 127 bits in one row",
+        "Narrow the declared bounds or places, or round a part of it.",
+    )
+
+
+def _inexact(node: Expr) -> Refusal:
+    if root := next((part for part in walk([node]) if part.op == "sqrt"), None):
+        return Refusal(f"{describe(root)} has no exact value in a row", "Round it, as in ROUND(SQRT(2), 6).")
+    division = next(part for part in walk([node]) if (part.op, part.kind) == ("/", "ratio"))
+    return Refusal(
+        f"{describe(division)} divides a decimal by a column, which has no exact number of places",
+        "Put the division directly inside ROUND, FLOOR, CEIL or TRUNC, as in ROUND(a / b, 6).",
+    )

@@ -1,0 +1,137 @@
+"""The typing rules of the functions that are not aggregates, and of arithmetic on dates."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from cipherpool_core.plan.expr import dates, times
+from cipherpool_core.plan.expr import operators as ops
+from cipherpool_core.plan.expr.evaluate import bucket
+from cipherpool_core.plan.expr.expression import NUMBERS, Expr, Refusal
+from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.text import listing
+
+MAX_EXPONENT = 8
+
+
+def whole_constant(node: Expr, what: str, low: int, high: int) -> int:
+    if not (node.constant and node.kind in NUMBERS and not node.nullable and node.low % 1 == 0):
+        raise Refusal(f"{what} must be a constant whole number")
+    if not low <= node.low <= high:
+        raise Refusal(f"{what} must be from {low:,} to {high:,}")
+    return int(node.low)
+
+
+def additive(op: str, a: Expr, b: Expr) -> Expr:
+    """+ or -, on numbers or with a date."""
+    if "timestamp" in (a.kind, b.kind):
+        hint = "Write ts + INTERVAL '2 hours' or, for the seconds between two, subtract their EXTRACT(epoch FROM ts)."
+        raise Refusal(f"{op} takes a timestamp only with an INTERVAL", hint)
+    if "date" not in (a.kind, b.kind):
+        return ops.add(a, b, op)
+    if op == "+" and b.kind == "date":
+        a, b = b, a
+    if op == "-" and b.kind not in NUMBERS:
+        _, (a, b) = ops.unified(op, (a, b))
+        return ops.build(op, "integer", (a, b), low=a.low - b.high, high=a.high - b.low)
+    if b.kind not in ("integer", "decimal", "null") or b.denominator != 1:
+        raise Refusal(f"a date moves by a whole number of days, which {describe(b)} is not")
+    low, high = (a.low + b.low, a.high + b.high) if op == "+" else (a.low - b.high, a.high - b.low)
+    if low < dates.FIRST_DAY or high > dates.LAST_DAY:
+        raise Refusal(f"{describe(a)} {op} {describe(b)} could fall outside the years 1 to 9999")
+    return ops.build(op, "date", (a, b), low=low, high=high)
+
+
+def _of_a_date(user: str, word: Expr, choices: Sequence[str], finer: Sequence[str], day: Expr) -> tuple[str, Expr]:
+    """`finer` are the further choices for a timestamp."""
+    choices = [*choices, *finer] if day.kind == "timestamp" else choices
+    if word.op != "literal" or str(word.value).lower() not in choices:
+        raise Refusal(f"{user} takes {listing(choices, 'or')}, not {describe(word)}")
+    day = ops.read_as("date", day)
+    ops.expect(("date", "timestamp"), user, day)
+    return str(word.value).lower(), day
+
+
+def _truncated(unit: str, day: Expr) -> Expr:
+    if day.kind == "timestamp":
+        return times.truncated(unit, day, _truncated)
+    if unit == "day":
+        return day
+    low, high = (dates.truncated(unit, int(end)) for end in (day.low, day.high))
+    return ops.build("date_trunc", "date", (day,), value=unit, low=low, high=high)
+
+
+def _date_trunc(word: Expr, day: Expr) -> Expr:
+    return _truncated(*_of_a_date("DATE_TRUNC", word, [*dates.UNITS], [*times.SECONDS], day))
+
+
+def _part(field: str, day: Expr) -> Expr:
+    if day.kind == "timestamp":
+        return times.part(field, day, _part)
+    low, high = dates.FIELDS[field][1] or (dates.extracted(field, int(end)) for end in (day.low, day.high))
+    return ops.build("date_part", "decimal", (day,), value=field, low=low, high=high)
+
+
+def extract(word: Expr, day: Expr) -> Expr:
+    """A decimal, as in PostgreSQL, so that dividing it does not truncate."""
+    return _part(*_of_a_date("EXTRACT", word, [*dates.FIELDS], times.FIELDS, day))
+
+
+def _extreme(op: str, *args: Expr) -> Expr:
+    """NULLs are skipped, so only an argument that is never NULL narrows the bounds."""
+    kind, outcomes = ops.unified(op.upper(), args)
+    certain = [outcome for outcome in outcomes if not outcome.nullable]
+    node = ops.choice(op, kind, outcomes, outcomes, not certain)
+    if op == "greatest":
+        return replace(node, low=max(x.low for x in (node, *certain)))
+    return replace(node, high=min(x.high for x in (node, *certain)))
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    """Never an integer, as in PostgreSQL, so that dividing it does not truncate."""
+    ops.expect(NUMBERS, "POWER", base)
+    times = whole_constant(exponent, "the exponent of POWER", 1, MAX_EXPONENT)
+    half = [functools.reduce(ops.multiply, [base] * (times // 2))] * 2 if times > 1 else []
+    return ops.cast(functools.reduce(ops.multiply, half + [base] * (times % 2)), "decimal")
+
+
+def _square_root(a: Expr) -> Expr:
+    ops.expect(NUMBERS, "SQRT", a)
+    if not (a.pooled or a.constant):
+        raise Refusal(f"SQRT({describe(a)}) has no exact value in a row", "Take the root of an aggregate.")
+    return ops.root(ops.case([(ops.compare(">=", a, ops.number("0")), a)]) if a.low < 0 else a)
+
+
+def _width_bucket(x: Expr, start: Expr, end: Expr, count: Expr) -> Expr:
+    ops.expect(NUMBERS, "WIDTH_BUCKET", x, start, end)
+    buckets = whole_constant(count, "the count of WIDTH_BUCKET", 1, 2**31 - 1)
+    if not all(edge.constant and not edge.nullable for edge in (start, end)) or start.low == end.low:
+        raise Refusal("the bounds of WIDTH_BUCKET must be two different constants")
+    low, high = sorted(bucket(value, start.low, end.low, buckets) for value in (x.low, x.high))
+    return ops.build("width_bucket", "integer", (x, start, end, count), low=low, high=high)
+
+
+def buckets_before(x: Expr, start: Expr, end: Expr, count: Expr) -> Expr:
+    """How many whole buckets lie between `start` and x, if the buckets went on in both directions."""
+    distance = ops.cast(ops.multiply(ops.subtract(x, start), count), "decimal")
+    return ops.rounding("floor", ops.divide(distance, ops.subtract(end, start)))
+
+
+FUNCTIONS: dict[str, tuple[Callable[..., Expr], int, int | None]] = {
+    "ABS": (ops.absolute, 1, 1),
+    "CEILING": (partial(ops.rounding, "ceil"), 1, 1),
+    "COALESCE": (ops.coalesce, 1, None),
+    "DATE_TRUNC": (_date_trunc, 2, 2),
+    "GREATEST": (partial(_extreme, "greatest"), 1, None),
+    "LEAST": (partial(_extreme, "least"), 1, None),
+    "MOD": (ops.remainder, 2, 2),
+    "NULLIF": (ops.nullif, 2, 2),
+    "POW": (_power, 2, 2),
+    "POWER": (_power, 2, 2),
+    "ROUND": (partial(ops.rounding, "round"), 1, 2),
+    "SQRT": (_square_root, 1, 1),
+    "TRUNC": (partial(ops.rounding, "trunc"), 1, 2),
+    "WIDTH_BUCKET": (_width_bucket, 4, 4),
+}
+"""For each name: its rule, and the fewest and the most arguments."""

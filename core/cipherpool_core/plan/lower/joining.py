@@ -1,0 +1,131 @@
+"""The program of a join. Rows with the same key share a slot, and each term is a product of one input a table.
+
+Sums need no more than that, however often keys repeat: each party first adds up its own rows of a key. A
+comparison or a listing looks at single rows, so there each pairing of a key's rows takes a slot of its own.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cipherpool_core.plan.expr.expression import Expr, Refusal
+from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.lower import comparison
+from cipherpool_core.plan.lower.gate import gated
+from cipherpool_core.plan.lower.lowering import Lowering
+from cipherpool_core.plan.lower.polynomial import ZERO, Atom, Monomial, Polynomial, factorise
+from cipherpool_core.plan.lower.totals import polynomials
+from cipherpool_core.plan.model.join import Join
+from cipherpool_core.plan.model.listing import PIECES
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.model.program import Builder, Node, Output, Overlap, Program
+
+
+class Wire(NamedTuple):
+    """In each slot, the sum of a polynomial over a party's rows."""
+
+    polynomial: Polynomial
+    bits: int = 0
+    """If set, a row of slots for each of this many bits of that sum."""
+
+    by_row: bool = False
+
+    def largest(self, plan: Plan, rows: int) -> int:
+        """In size, of its sum over this many rows."""
+
+        def of(atom: Atom) -> int:
+            if atom.form != "value" or atom.expression is None:
+                return 1
+            return max(-atom.expression.bounds.low, atom.expression.bounds.high, len(plan.ranks), 1)
+
+        return rows * sum(abs(weight) * math.prod(map(of, monomial)) for monomial, weight in self.polynomial.terms)
+
+
+def _side_of(node: Expr) -> str | None:
+    tables = {column.table for column in node.columns}
+    return tables.pop() if len(tables) == 1 else None
+
+
+def _refusal(node: Expr) -> Refusal:
+    return Refusal(
+        f"{describe(node)} cannot be computed between parties",
+        "Across tables, values can be added, subtracted, multiplied and chosen between. Sums of each table's own "
+        "values can be compared, but not products or choices that span tables. Anything goes within one table.",
+    )
+
+
+class _Terms:
+    """Turns polynomials into nodes."""
+
+    def __init__(self, join: Join, by_row: bool) -> None:
+        self.build = Builder()
+        self._owners = {source.name: source.owners for source in join.sources}
+        self._by_row = by_row
+        pairings = (join.repeats(source, True) * len(source.owners) for source in join.sources if by_row)
+        self.slots = join.slots * math.prod(pairings)
+        # Without this, a party that wrote in slots that it was not dealt would match every row of the others.
+        overlap = Overlap(tuple(self._owners.values()), self.slots // join.slots)
+        self._overlap = [self.build.input("", overlap, self.slots)] if join.quotas else []
+
+    def node(self, polynomial: Polynomial) -> Node:
+        by_tests: dict[Monomial, list[tuple[Monomial, int]]] = {}
+        for monomial, weight in polynomial.terms:
+            tests = tuple(atom for atom in monomial if atom.addends)
+            by_tests.setdefault(tests, []).append((monomial[len(tests) :], weight))
+        parts = []
+        for tests, terms in by_tests.items():
+            products = factorise(Polynomial.of(terms), self._owners)
+            local = self.build.sum([self.build.product(list(map(self._input, x.items()))) for x in products])
+            local = self.build.product([local, *self._overlap])
+            parts.append(
+                self.build.product([self.build.product(list(map(self._test, tests))), local]) if tests else local
+            )
+        return self.build.sum(parts) if parts else self._input((next(iter(self._owners)), ZERO))
+
+    def _input(self, factor: tuple[str, Polynomial], bits: int = 0) -> Node:
+        side, polynomial = factor
+        wire, size = Wire(polynomial, bits, self._by_row), self.slots * max(bits, 1)
+        return self.build.sum([self.build.input(party, wire, size) for party in self._owners[side]])
+
+    def _test(self, atom: Atom) -> Node:
+        circuit = comparison.is_negative if atom.form == "negative" else comparison.is_minus_one
+        return circuit(self.build, [self.build.bits(self._input(x, atom.code)) for x in atom.addends], self.slots)
+
+
+def piece(key: Expr, number: int) -> Expr:
+    """A few bytes of a text key, as a number."""
+    return Expr("piece", "integer", (key,), number, high=2**24)
+
+
+def join_program(plan: Plan) -> Program:
+    assert plan.join is not None
+    join, lowering = plan.join, Lowering(_side_of, plan.ranks, _refusal)
+    if plan.listing:
+        columns = [x for c in plan.listing.columns for x in ([piece(c, n) for n in range(PIECES)] if c.opaque else [c])]
+        return _listing(plan, join, polynomials(plan, lowering, columns)[0])
+    groups = polynomials(plan, lowering)
+    by_row = any(atom.addends for x in itertools.chain(*groups) for atom in x.atoms)
+    terms, rows = _Terms(join, by_row), join.most_rows(by_row)
+    build, outputs = terms.build, []
+    slots = [slot for block in plan.circuit.blocks for slot in block.slots(rows)]
+    for slot, column in zip(slots, zip(*groups, strict=True), strict=True):
+        totals = [build.total(terms.node(polynomial)) for polynomial in column]
+        if slot.zero_test:
+            outputs.append(Output(build.stack(list(map(build.blind, totals))), slot.bounds.times(rows), True))
+        else:
+            outputs.append(Output(build.stack(totals), slot.bounds))
+    program = Program(comparison.guarded(build, outputs), len(groups), quotas=join.quotas)
+    counts = [outputs[span.start].node for span in plan.circuit.spans]
+    return gated(build, plan, program, counts) if plan.minimum else program
+
+
+def _listing(plan: Plan, join: Join, cells: Sequence[Polynomial]) -> Program:
+    """A slot's place gives its key away, so the rows are shuffled unless they show their keys anyway."""
+    assert plan.listing is not None
+    terms = _Terms(join, True)
+    nodes = list(map(terms.node, cells))
+    if terms.slots > join.slots or not (join.shown_by(plan.listing.columns) or terms.slots == 1):
+        nodes = list(map(terms.build.shuffle, nodes))
+    outputs = comparison.guarded(terms.build, list(map(Output, nodes, plan.listing.bounds)))
+    return Program(outputs, terms.slots, quotas=join.quotas)

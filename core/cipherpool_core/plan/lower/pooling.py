@@ -1,0 +1,93 @@
+"""The program of a pooled study that needs more than a sum: a contest between parties, or a group minimum."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.plan.expr.expression import Refusal
+from cipherpool_core.plan.lower.comparison import guarded, is_negative
+from cipherpool_core.plan.lower.gate import gated
+from cipherpool_core.plan.model.circuit import Bins, Entry
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.model.program import Builder, Node, Output, Program
+
+Integers = np.typing.NDArray[Any]
+"""Of 64 bits where that holds them, and otherwise Python's own."""
+
+
+class Span(NamedTuple):
+    """Some slots of a party's vector, for every group."""
+
+    start: int
+    stop: int
+    bits: int = 0
+    """If set, a row for each of this many bits of those."""
+
+    def of(self, vector: Integers, groups: int) -> Integers:
+        return in_bits(vector.reshape(groups, -1)[:, self.start : self.stop].reshape(-1), self.bits)
+
+
+def in_bits(values: Integers, bits: int) -> Integers:
+    if not bits:
+        return values
+    values = values if bits < 64 else values.astype(object)
+    return np.concatenate([((values >> bit) & 1).astype(np.int8) for bit in range(bits)])
+
+
+def _winner(build: Builder, scores: Sequence[Node], prizes: Sequence[Node], groups: int) -> Node:
+    """The prize of the highest score. All pairs are compared at once, which takes the fewest rounds."""
+    wins: list[list[Node]] = [[] for _ in scores]
+    for first, second in itertools.combinations(range(len(scores)), 2):
+        # The complement of b is -b - 1, so the sum is negative where a <= b.
+        at_most = is_negative(build, [scores[first], build.complement(scores[second])], groups)
+        wins[first].append(build.complement(at_most))
+        wins[second].append(at_most)
+    return build.sum([build.product([*won, prize]) for won, prize in zip(wins, prizes, strict=True)])
+
+
+def _all_but(build: Builder, nodes: Sequence[Node], at: int) -> list[Node]:
+    """A few sums, shared between callers. Subtracting from the whole would not undo a malformed ciphertext."""
+    if not (half := len(nodes) // 2):
+        return []
+    if at < half:
+        return [build.sum(nodes[half:]), *_all_but(build, nodes[:half], at)]
+    return [build.sum(nodes[:half]), *_all_but(build, nodes[half:], at - half)]
+
+
+def pooled_program(plan: Plan, recipients: Collection[str]) -> Program:
+    build, circuit, parties = Builder(), plan.circuit, plan.parties
+
+    def inputs(start: int, width: int = 1, bits: int = 0) -> list[Node]:
+        size = circuit.groups * width * max(bits, 1)
+        return [build.input(party, Span(start, start + width, bits), size) for party in parties]
+
+    outputs = []
+    for block, span in zip(circuit.blocks, circuit.spans, strict=True):
+        if isinstance(block, Entry):
+            scores = list(map(build.bits, inputs(span.start, bits=block.score.bit_length() + 1)))
+            outputs.append(Output(build.constant(0, circuit.groups), Bounds(0, 0)))
+            outputs.append(Output(_winner(build, scores, inputs(span[1]), circuit.groups), Bounds(0, block.prize)))
+            continue
+        width = len(span) if isinstance(block, Bins) else 1
+        for start in span[::width] if width else ():
+            slot, total = circuit.group_slots[start], build.sum(inputs(start, width))
+            node = build.blind(total) if slot.zero_test else total
+            outputs.append(Output(node, slot.bounds.times(len(parties)), slot.zero_test))
+    program = Program(guarded(build, outputs), circuit.groups)
+    if not plan.minimum:
+        return program
+
+    # A recipient knows its own rows, and could claim any number of them. So they do not count towards the minimum.
+    insiders = [at for at, party in enumerate(parties) if party in recipients]
+    if insiders and len(parties) == 1:
+        raise Refusal(
+            f"min_group does not count a recipient's own rows, and {parties[0]} is the only party",
+            "Name another organisation under recipients.",
+        )
+    counts = []
+    for own in (inputs(span.start) for span in circuit.spans):
+        counts += [build.sum(_all_but(build, own, at)) for at in insiders] or [build.sum(own)]
+    return gated(build, plan, program, counts)

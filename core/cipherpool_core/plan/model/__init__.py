@@ -1,0 +1,1 @@
+"""The parts of a plan, which are all that a protocol knows of a question."""

@@ -1,0 +1,101 @@
+"""`privacy: {epsilon: e}`: how far one row can move each total, and the noise for that.
+
+Two inputs are neighbours if one row is replaced by another, so the number of rows is public.
+"""
+
+import math
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+
+from cipherpool_core._native import laplace
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.plan.expr.expression import Refusal
+from cipherpool_core.plan.model.layout import Layout, Sums
+
+MAX_SCALE = 2**80
+_TAIL = 90
+"""One draw is more than this many scales from zero once in 2^129."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    epsilon: Fraction
+    groups: int
+    sensitivities: tuple[int | None, ...]
+    """For each slot of a group: how far that total can move, added over all groups, or for a bin over its whole
+    histogram too. None for a total that the answer does not need, which is not released."""
+
+    shares: int
+    """How many totals and histograms the budget is split between, evenly."""
+
+    @property
+    def each(self) -> Fraction:
+        return self.epsilon / max(self.shares, 1)
+
+    @property
+    def scales(self) -> tuple[Fraction, ...]:
+        """Of the discrete Laplace distribution that is enough."""
+        return tuple((moves or 0) / self.each for moves in self.sensitivities)
+
+    @property
+    def released(self) -> list[bool]:
+        """For each slot of the circuit."""
+        return [moves is not None for moves in self.sensitivities] * self.groups
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What a protocol adds to each total: the sum of `draws` from the discrete Laplace distribution."""
+
+    budget: Budget
+    scales: tuple[Fraction, ...]
+    draws: int
+    slack: float = 1
+    """No outcome is more likely than under that distribution by more than this factor."""
+
+    delta: float = 0
+
+    def description(self) -> list[object]:
+        """Its part of the study's digest. `slack` and `delta` follow from the rest, and may differ in a last bit."""
+        return [list(map(str, self.scales)), self.draws, _TAIL]
+
+    def widened(self, bounds: Bounds, slot: int) -> Bounds:
+        """With room for the tails."""
+        room = math.ceil(self.draws * _TAIL * self.scales[slot % len(self.scales)])
+        return Bounds(bounds.low - room, bounds.high + room)
+
+    def draw(self) -> list[int]:
+        """One server's noise, for each slot of the circuit."""
+        noisy = {at: scale.as_integer_ratio() for at, scale in enumerate(self.scales) if scale}
+        drawn = [0] * (len(self.scales) * self.budget.groups)
+        for at, own in zip(noisy, laplace(secrets.token_bytes(32), [*noisy.values()], self.budget.groups), strict=True):
+            drawn[at :: len(self.scales)] = own
+        return drawn
+
+
+def split(epsilon: Fraction, layouts: Iterable[Layout], groups: int, keyed: bool, filtered: bool) -> Budget:
+    """A row is in one group at most, so a replacement changes one total, or takes from one and adds to another."""
+
+    def moves(bounds: Bounds, places: int) -> int:
+        return bounds.high - bounds.low if places == 1 else 2 * max(-bounds.low, bounds.high)
+
+    sensitivities: list[int | None] = []
+    shares = 0
+    for number, layout in enumerate(layouts):
+        slots = layout.block.slots(1)
+        if isinstance(layout, Sums):
+            own: list[int | None] = [moves(slot.bounds, groups) for slot in slots]
+            if not (layout.counted or (keyed and not number)):
+                own[0] = None
+            elif not (number or keyed or filtered):
+                own[0] = 0  # The number of rows.
+            shares += sum(map(bool, own))
+        else:
+            own, shares = [moves(Bounds(0, 1), groups * len(slots))] * len(slots), shares + 1
+        sensitivities += own
+    budget = Budget(epsilon, groups, tuple(sensitivities), shares)
+    if any(scale > MAX_SCALE or scale.numerator >= 2**128 for scale in budget.scales):
+        raise Refusal("a total's noise would have more than 80 bits", "Narrow the declared bounds, or raise epsilon.")
+    return budget

@@ -1,0 +1,140 @@
+"""What a protocol computes for a pooled study. It knows this of a question, or a `Program`, and no SQL.
+
+Each party encodes its rows as one vector of integers. The vectors are added slot by slot, and each
+slot's total is then revealed, whole or only as zero or not. A vector is `groups` copies of the same
+blocks, one copy after the other.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.plan.expr.expression import Form
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One entry of a party's vector."""
+
+    bounds: Bounds
+    """Holds for any one party's entry, and always includes zero."""
+
+    zero_test: bool = False
+    """A party's entry is 0 or 1, and recipients learn only whether the total is zero."""
+
+
+ANY = Slot(Bounds(0, 1), zero_test=True)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Over the rows of a group that meet one condition: their count, then a total for each term.
+
+    Each such row has one integer for each factor. A term names one factor, or two to multiply.
+    """
+
+    factors: tuple[Bounds, ...]
+    terms: tuple[tuple[int, ...], ...]
+    counted: bool
+    """False where the answer needs only to know whether there is any such row."""
+
+    products: tuple[tuple[int, int, int], ...] = ()
+    """Each factor that is the product of two others, followed by those two. The smaller products come first."""
+
+    def slots(self, max_rows: int) -> list[Slot]:
+        rows = Bounds(0, max_rows)
+        slots = [Slot(rows) if self.counted else ANY]
+        for term in self.terms:
+            total = rows
+            for index in term:
+                total *= self.factors[index]
+            slots.append(Slot(total))
+        return slots
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Each row of a group falls in at most one of `size` bins, and each bin has one slot.
+
+    By `form`, slot j is:
+        counts:  the number of rows in bin j
+        up to:   whether any row is in bin j or an earlier one
+        from:    whether any row is in bin j or a later one
+        each:    whether any row is in bin j
+        lacking: whether this party has no row in bin j, which holds too where it has no row in the group
+    """
+
+    size: int
+    form: Form
+
+    def slots(self, max_rows: int) -> list[Slot]:
+        return [Slot(Bounds(0, max_rows)) if self.form == "counts" else ANY] * self.size
+
+    def entries(self, counts: Sequence[int]) -> list[int]:
+        """A party's slots, from its number of rows in each bin."""
+        if self.form == "counts":
+            return list(counts)
+        bits = [int(bool(count) != (self.form == "lacking")) for count in counts]
+        if self.form == "from":
+            return list(itertools.accumulate(reversed(bits), max))[::-1]
+        return list(itertools.accumulate(bits, max)) if self.form == "up to" else bits
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A party's best row in a group: its score and its prize, each from 1 up to these, or zeros if it has none.
+
+    Entries are not added. The highest score wins, and only its prize is revealed, so this needs a `Program`.
+    """
+
+    score: int
+    prize: int
+
+    def slots(self, max_rows: int) -> list[Slot]:
+        return [Slot(Bounds(0, self.score)), Slot(Bounds(0, self.prize))]
+
+
+Block = Moments | Bins | Entry
+
+
+@dataclass(frozen=True)
+class Circuit:
+    groups: int
+    blocks: tuple[Block, ...]
+    """The first is always `Moments` over every row that passes the filter."""
+
+    max_rows: int
+    """For each party."""
+
+    @cached_property
+    def group_slots(self) -> tuple[Slot, ...]:
+        """The slots of one group."""
+        return tuple(slot for block in self.blocks for slot in block.slots(self.max_rows))
+
+    @cached_property
+    def spans(self) -> tuple[range, ...]:
+        """Where each block lies within a group."""
+        ends = itertools.accumulate((len(block.slots(self.max_rows)) for block in self.blocks), initial=0)
+        return tuple(itertools.starmap(range, itertools.pairwise(ends)))
+
+    def __len__(self) -> int:
+        return self.groups * len(self.group_slots)
+
+
+class Row(NamedTuple):
+    """One row, in the circuit's terms."""
+
+    group: int | None
+    """None if the filter drops the row."""
+
+    blocks: Sequence[Sequence[int] | None]
+    """For each block that sees the row: its factors, or its one bin."""
+
+    def __repr__(self) -> str:
+        return "Row(...)"
+
+
+DROPPED = Row(None, ())

@@ -1,0 +1,152 @@
+"""Which totals a query needs, and where each lies in the vector."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from cipherpool_core.plan.expr.aggregates import presence
+from cipherpool_core.plan.expr.expression import ARGUED, BINNED, TOTALS, Datum, Expr, Form, Refusal, walk
+from cipherpool_core.plan.expr.wording import describe, rows_that
+from cipherpool_core.plan.model.circuit import Moments
+from cipherpool_core.plan.model.extrema import MAX_ENTRANTS, Extremum
+from cipherpool_core.plan.model.groups import MAX_SLOTS, Search
+from cipherpool_core.plan.model.tally import Tally
+
+_IMPLIED_BY: dict[Form, tuple[Form, ...]] = {"up to": ("counts", "each"), "from": ("counts", "each")}
+_IMPLIED_BY |= {"each": ("counts",)}
+"""Where a query reveals one of these forms anyway, the lesser form needs no slots of its own."""
+
+_MOST_FOR_AN_EXTREME = 250_000
+"""Past this many bins, a contest between the parties is the cheaper way to a MIN or a MAX."""
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What one `Moments` block means."""
+
+    conditions: tuple[Expr, ...]
+    """The block sees the rows where all these hold. In them, no factor is NULL."""
+
+    totals: tuple[Expr, ...]
+    """The leaves of the query's formulas that the block supplies."""
+
+    gated: bool = False
+    """A group minimum or noise needs a count in the place of a zero test, even where the answer does not."""
+
+    @property
+    def counted(self) -> bool:
+        return any(total.op == "count" for total in self.totals)
+
+    @cached_property
+    def summands(self) -> tuple[Expr, ...]:
+        return tuple(dict.fromkeys(total.args[0] for total in self.totals if total.op == "sum"))
+
+    @cached_property
+    def terms(self) -> tuple[tuple[Expr, ...], ...]:
+        """The factors of each summand. A product stays whole only if it is itself a factor, as when
+        its variance is asked for, so that a sum and its sum of squares speak of the same number.
+        """
+        products = {x for x in self.summands if x.op == "*" and not any(arg.constant for arg in x.args)}
+        factors = {arg for product in products for arg in product.args}
+        return tuple(x.args if x in products and x not in factors else (x,) for x in self.summands)
+
+    @cached_property
+    def factors(self) -> tuple[Expr, ...]:
+        return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        """All that the block computes from a row."""
+        return self.conditions + self.factors
+
+    @cached_property
+    def block(self) -> Moments:
+        index = {factor: at for at, factor in enumerate(self.factors)}
+        return Moments(
+            factors=tuple(factor.bounds for factor in self.factors),
+            terms=tuple(tuple(index[factor] for factor in term) for term in self.terms),
+            counted=self.counted or self.gated,
+            products=tuple(
+                (index[x], index[x.args[0]], index[x.args[1]])
+                for x in sorted(self.factors, key=lambda x: x.depth)
+                if x.op == "*" and index.keys() >= set(x.args)
+            ),
+        )
+
+    def description(self) -> list[object]:
+        """The block's part of the plan's digest."""
+        conditions = [condition.identity for condition in self.conditions]
+        factors = [[x.identity, x.bounds.low, x.bounds.high] for x in self.factors]
+        return ["moments", conditions, self.block.counted, factors, self.block.terms]
+
+    def revealed(self, noisy: bool = False) -> list[str]:
+        """A phrase for each slot. Under noise there are no zero tests."""
+        rows = rows_that(self.conditions, plural=self.counted or noisy)
+        if self.counted or noisy:
+            first = f"the number of rows that {rows}" if rows else "the number of rows"
+        else:
+            first = f"whether any row {rows}" if rows else "whether there is any row"
+        over = f" over the rows that {rows_that(self.conditions)}"
+        return [first, *(_sum_phrase(x) + (over if self.restricts(x) else "") for x in self.summands)]
+
+    def restricts(self, summand: Expr) -> bool:
+        """Whether the block may leave out a row in which the summand has a value."""
+        return not presence(summand).issuperset(self.conditions)
+
+    def read(self, slots: Sequence[int]) -> dict[Expr, Datum]:
+        """The value of each total, from the block's slots in one group."""
+        sums = {x: x.over(slot) for x, slot in zip(self.summands, slots[1:], strict=True)}
+        firsts = {"count": slots[0], "any": slots[0] > 0}
+        return {total: firsts[total.op] if total.op in firsts else sums[total.args[0]] for total in self.totals}
+
+
+Layout = Sums | Tally | Extremum
+
+
+def _sum_phrase(x: Expr) -> str:
+    if x.op == "*" and x.args[0] == x.args[1]:
+        return f"the sum of the squares of {describe(x.args[0])}"
+    return f"the sum of {describe(x)}"
+
+
+def lay_out(
+    formulas: Iterable[Expr], groups: int, parties: int, gated: bool, sparing: bool = False
+) -> tuple[Layout, ...]:
+    """One block for each set of rows. The first sees every row, and tells whether a group exists.
+
+    `sparing` leaves that block out unless a formula needs it. In a join it costs a product over every key.
+    """
+    totals = [node for node in walk(formulas) if node.op in TOTALS]
+    needed = {(total.args, BINNED[total.op]) for total in totals if total.op in BINNED}
+    sums: dict[tuple[Expr, ...], list[Expr]] = {(): []}
+    binned: dict[tuple[tuple[Expr, ...], Form], list[Expr]] = {}
+    for total in totals:
+        if own := BINNED.get(total.op):
+            form = next(form for form in (*_IMPLIED_BY.get(own, ()), own) if (total.args, form) in needed)
+            binned.setdefault((total.args, form), []).append(total)
+        elif total.op not in ARGUED:
+            sums.setdefault(total.args[1:], []).append(total)
+    if sparing and len(sums) > 1 and not sums[()]:
+        del sums[()]
+
+    layouts: list[Layout] = [Sums(conditions, tuple(leaves), gated) for conditions, leaves in sums.items()]
+    room = MAX_SLOTS - sum(len(layout.block.slots(1)) for layout in layouts)
+    search = Search()
+    extrema = [total for total in totals if total.op in ARGUED]
+    if extrema and parties > MAX_ENTRANTS:
+        raise Refusal(f"ARG_MAX and ARG_MIN take at most {MAX_ENTRANTS} parties")
+    for ((x, *conditions), form), leaves in binned.items():
+        has_extrema = form in ("up to", "from") and parties <= MAX_ENTRANTS
+        key = search.key(x, min(room, _MOST_FOR_AN_EXTREME // groups) if has_extrema else room, "list the values of")
+        if key is None and has_extrema:
+            extrema += leaves
+            continue
+        if key is None:
+            raise Refusal(
+                f"{describe(x)} has too many possible values: a quantile, a set, or an extreme among more than "
+                f"{MAX_ENTRANTS} parties needs a total for each, and the limit for a query is {MAX_SLOTS:,} totals",
+                "Narrow the declared bounds or places, or use a coarser value such as ROUND(x, -2).",
+            )
+        room -= len(key.codes)
+        layouts.append(Tally(tuple(conditions), key, form, tuple(leaves)))
+    return (*layouts, *map(Extremum, extrema))

@@ -1,0 +1,185 @@
+"""What a protocol computes where one party's numbers meet another's: sums and products of whole vectors.
+
+A program is exact over the integers. It never divides, so it is also right modulo any prime.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.plan.expr.expression import Refusal, digest
+
+MAX_NODES = 60_000
+
+Op = Literal["input", "secret", "sum", "product", "total", "stack", "rows", "spread", "shuffle"]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A vector of `size` integers. By `op`, it is:
+
+    input:   what `party` computes from its own table, as `wire` describes it. Zeros, if the party stays away.
+             With no party, it is the `Overlap`
+    secret:  random and not zero, and known to no recipient
+    sum:     each argument times its weight, plus `constant`
+    product: two arguments, entry by entry
+    total:   the sum of its argument's entries
+    stack:   its arguments, end to end
+    rows:    the rows of its argument that `weights` names, all of one length
+    spread:  its argument's one entry, repeated
+    shuffle: its argument in a secret order, which is the same throughout the program
+    """
+
+    number: int
+    """Above those of its arguments."""
+
+    op: Op
+    size: int
+    args: tuple["Node", ...] = field(repr=False)
+    weights: tuple[int, ...] = ()
+    constant: int = 0
+    party: str = ""
+    wire: Any = None
+
+
+class Overlap(NamedTuple):
+    """1 for each slot that was dealt to a party of every table, and otherwise 0. Whoever matched the keys knows it."""
+
+    tables: tuple[tuple[str, ...], ...]
+    repeats: int
+
+
+@dataclass(frozen=True)
+class Output:
+    node: Node
+    bounds: Bounds
+    zero_test: bool = False
+    """The node is blinded, and stands for 1 unless it is zero."""
+
+
+@dataclass(frozen=True)
+class Program:
+    outputs: tuple[Output, ...]
+    groups: int
+    """Each output holds the same number of entries for each group, group after group."""
+
+    gate: Node | None = None
+    """Every output is multiplied by this. It is zero for a group that is withheld, and otherwise random."""
+
+    quotas: Mapping[str, int] = field(default_factory=dict)
+    """If the keys have no slots of their own and must be matched first: the most that each party has."""
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return reachable([*(output.node for output in self.outputs), *filter(None, [self.gate])])
+
+    @cached_property
+    def shuffles(self) -> bool:
+        return any(node.op == "shuffle" for node in self.nodes)
+
+    @cached_property
+    def digest(self) -> str:
+        nodes = [
+            [x.number, x.op, x.size, [arg.number for arg in x.args], x.weights, x.constant, x.party, repr(x.wire)]
+            for x in self.nodes
+        ]
+        outputs = [[x.node.number, x.bounds.low, x.bounds.high, x.zero_test] for x in self.outputs]
+        return digest([nodes, outputs, self.groups, self.gate and self.gate.number, dict(self.quotas)]).hex()
+
+    def arrange(self, values: Sequence[Sequence[int]]) -> list[int]:
+        """The plan's totals, from the value of each output."""
+        widths = [output.node.size // self.groups for output in self.outputs]
+        stride, start = sum(widths), 0
+        totals = [0] * (stride * self.groups)
+        for width, entries in zip(widths, values, strict=True):
+            for offset in range(width):
+                totals[start + offset :: stride] = entries[offset::width]
+            start += width
+        return totals
+
+
+def reachable(roots: Sequence[Node], known: Mapping[Node, object] | frozenset[Node] = frozenset()) -> list[Node]:
+    """The roots and all that they are made from, arguments first. It stops short of what is `known`."""
+    seen: set[Node] = set()
+    waiting = list(roots)
+    while waiting:
+        if (node := waiting.pop()) not in seen and node not in known:
+            seen.add(node)
+            waiting += node.args
+    return sorted(seen, key=lambda node: node.number)
+
+
+class Builder:
+    """Makes each distinct node once."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Hashable, Node] = {}
+        self.claimed_bits: dict[Node, None] = {}
+
+    def input(self, party: str, wire: Hashable, size: int) -> Node:
+        return self._node("input", size, (), party=party, wire=wire)
+
+    def bits(self, node: Node) -> Node:
+        """Notes that parties should have put only 0 and 1 in it."""
+        self.claimed_bits[node] = None
+        return node
+
+    def constant(self, value: int, size: int) -> Node:
+        return self._node("sum", size, (), constant=value)
+
+    def sum(self, args: Sequence[Node], weights: Sequence[int] = (), constant: int = 0) -> Node:
+        weights = tuple(weights) or (1,) * len(args)
+        if weights == (1,) and not constant:
+            return args[0]
+        return self._node("sum", args[0].size, tuple(args), weights=weights, constant=constant)
+
+    def complement(self, bits: Node) -> Node:
+        return self.sum([bits], [-1], 1)
+
+    def product(self, args: Sequence[Node]) -> Node:
+        """As a balanced tree, which is the shallowest."""
+        if len(args) == 1:
+            return args[0]
+        half = (len(args) + 1) // 2
+        return self._node("product", args[0].size, (self.product(args[:half]), self.product(args[half:])))
+
+    def blind(self, node: Node) -> Node:
+        return self.product([node, self._node("secret", node.size, (), constant=node.number)])
+
+    def total(self, node: Node) -> Node:
+        return self._node("total", 1, (node,))
+
+    def stack(self, args: Sequence[Node]) -> Node:
+        return args[0] if len(args) == 1 else self._node("stack", sum(arg.size for arg in args), tuple(args))
+
+    def rows(self, node: Node, length: int, picked: Sequence[int]) -> Node:
+        if list(picked) == list(range(node.size // length)):
+            return node
+        return self._node("rows", length * len(picked), (node,), weights=tuple(picked))
+
+    def product_of_rows(self, node: Node, length: int) -> Node:
+        while (count := node.size // length) > 1:
+            pairs = self.product([self.rows(node, length, range(start, count - 1 + start, 2)) for start in (0, 1)])
+            node = self.stack([pairs, self.rows(node, length, [count - 1])]) if count % 2 else pairs
+        return node
+
+    def spread(self, entry: Node, like: Node) -> Node:
+        """Each `like` has its own, and so its own secret if that is blinded."""
+        return self._node("spread", like.size, (entry,), constant=like.number)
+
+    def shuffle(self, node: Node) -> Node:
+        return self._node("shuffle", node.size, (node,))
+
+    def _node(self, op: Op, size: int, args: tuple[Node, ...], **facts: Any) -> Node:
+        key = (op, size, args, *facts.items())
+        if key not in self._nodes:
+            if len(self._nodes) >= MAX_NODES:
+                raise too_large()
+            self._nodes[key] = Node(len(self._nodes), op, size, args, **facts)
+        return self._nodes[key]
+
+
+def too_large() -> Refusal:
+    return Refusal("the query needs too many operations between the parties", "Use fewer groups or aggregates.")

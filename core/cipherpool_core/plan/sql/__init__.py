@@ -1,0 +1,1 @@
+"""Parses a query, and binds its names to the study's columns."""

@@ -1,0 +1,38 @@
+"""`privacy: {min_group: k}`: which queries it can protect, and the gate that withholds small groups."""
+
+from collections.abc import Iterable
+
+from sqlglot import exp
+
+from cipherpool_core.plan.expr.expression import PARTY, TOTALS, Expr, Refusal, walk
+from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.sql.calls import called, is_aggregate
+from cipherpool_core.plan.sql.syntax import line_of
+
+_ARITHMETIC = ("column", "+", "-", "*", "/", "negate", "cast")
+
+
+def _singles_out(what: str, hint: str, line: int | None = None) -> Refusal:
+    return Refusal(f"{what} could single out a row, so min_group does not allow it", hint, line)
+
+
+def check_protected(select: exp.Select, formulas: Iterable[Expr]) -> None:
+    """Every total must be a sum of plain arithmetic, over all the rows of its group that have a value."""
+    hint = "Put the condition in WHERE or GROUP BY."
+    if clause := select.find(exp.Filter):
+        raise _singles_out("FILTER", hint, line_of(clause))
+    for node in select.find_all(exp.Anonymous):
+        if called(node) in ("BOOL_AND", "BOOL_OR", "EVERY"):
+            raise _singles_out(str(called(node)), hint, line_of(node))
+        if is_aggregate(node) and node.find(exp.Case):
+            raise _singles_out("CASE inside an aggregate", hint, line_of(node))
+    for total in (node for node in walk(formulas) if node.op in TOTALS):
+        if total.op not in ("count", "any", "sum"):
+            raise _singles_out("MIN, MAX, a quantile or a set", "Use counts, sums, means and variances.")
+        values = [total.args[0], *(test.args[0] if test.op == "is not null" else test for test in total.args[1:])]
+        for part in walk(values):
+            filters = part.op == "cast" and part.args[0].kind == "boolean"
+            if not part.constant and (
+                filters or part.op not in _ARITHMETIC or (part.op, part.value) == ("column", PARTY)
+            ):
+                raise _singles_out(f"{describe(part)} inside an aggregate", f"Only +, - and * may stand there. {hint}")

@@ -1,0 +1,72 @@
+"""Which blocks of which parties share a batch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cipherpool_core.protocols.prefhe_aes.characters import Table
+from cipherpool_core.protocols.prefhe_aes.circuit import Grid
+
+
+class Run(NamedTuple):
+    """A party's blocks in one batch."""
+
+    party: str
+    places: range
+    first: int
+    """The number of the first, among the party's own."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A party has the same places in each of its batches, side by side in one half. Its enrolment is made for them."""
+
+    grid: Grid
+    lengths: dict[str, int]
+    """Of each party's contribution, in bytes."""
+
+    @cached_property
+    def run(self) -> int:
+        return min(range(1, self.grid.columns + 1), key=lambda run: len(self._batches(run)))
+
+    @cached_property
+    def batches(self) -> list[list[Run]]:
+        return self._batches(self.run)
+
+    def last_place(self, party: str) -> int:
+        return self._places(list(self.lengths).index(party), self.run)[-1]
+
+    def arrange(self, batch: int, by_party: Mapping[str, Table], otherwise: int) -> Table:
+        """By block, and then as each party's array is after its first axis, which is by the party's own blocks."""
+        shape = next(iter(by_party.values())).shape[1:]
+        found = np.full((self.grid.blocks, *shape), otherwise, np.int64)
+        for party, places, first in self.batches[batch]:
+            own = by_party[party][first : first + len(places)]
+            found[places.start : places.start + len(own)] = own
+        return found
+
+    def locate(self, party: str, byte: int) -> tuple[int, int, int]:
+        """Its batch, and then its half and slot."""
+        for batch, runs in enumerate(self.batches):
+            for run in runs:
+                if run.party == party and 0 <= byte // 16 - run.first < len(run.places):
+                    return (batch, *self.grid.of_byte(run.places[byte // 16 - run.first], byte % 16))
+        raise IndexError(byte)
+
+    def _places(self, number: int, run: int) -> range:
+        half, place = divmod(number % self._together(run), self._together(run) // 2)
+        return range(start := half * self.grid.columns + place * run, start + run)
+
+    def _together(self, run: int) -> int:
+        return 2 * (self.grid.columns // run)
+
+    def _batches(self, run: int) -> list[list[Run]]:
+        batches: dict[tuple[int, int], list[Run]] = {}
+        for number, (party, length) in enumerate(self.lengths.items()):
+            for first in range(0, -(-length // 16), run):
+                sharing = batches.setdefault((number // self._together(run), first), [])
+                sharing.append(Run(party, self._places(number, run), first))
+        return list(batches.values())

@@ -1,0 +1,124 @@
+"""The client's side: its encrypted selection, and the answer from the hosts' replies."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from itertools import accumulate
+
+import numpy as np
+
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.crypto import bfv, lanes, paillier
+from cipherpool_core.crypto.paillier import from_bytes, to_bytes
+from cipherpool_core.errors import VerificationError
+from cipherpool_core.plan.expr.answer import Answer, Cell, CellKind
+from cipherpool_core.runtime.protocol import Draft
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.subjects.hosted.messages import CHUNK, KEY, Chunk, Key, Pledge, Reply, Residues, work_of
+from cipherpool_core.subjects.hosted.query import COUNT, SQUARES, SUM, WEIGHT, WEIGHTED_SUM, Statistic, Total, Work
+from cipherpool_core.subjects.hosted.schemes import TARGET, Values, counted_out
+
+
+@dataclass(frozen=True, repr=False)
+class Selection:
+    rows: Values
+    """Ascending, and counted from 0 through the query's tables in their order."""
+
+    weights: Values
+
+    def entries(self, rows: range, weighted: bool) -> Values:
+        within = slice(*np.searchsorted(self.rows, [rows.start, rows.stop]))
+        vector = np.zeros(len(rows), np.int64)
+        vector[self.rows[within] - rows.start] = self.weights[within] if weighted else 1
+        return vector
+
+    @property
+    def pledge(self) -> Pledge:
+        return Pledge(digest=hashlib.sha256(np.stack([self.rows, self.weights]).astype("<i8").tobytes()).digest())
+
+
+class PaillierKeys:
+    def __init__(self, key: paillier.SecretKey, noises: Callable[[int], bytes]) -> None:
+        self._key, self._noises = key, noises
+        self.public = [to_bytes(key.public.n)]
+
+    def encrypt(self, entries: Values, weighted: bool) -> Chunk:
+        return Chunk(ciphertexts=[self._key.public.encrypt_many(entries, self._noises(len(entries)))], key=self.public)
+
+    def decrypt(self, total: Total, reply: list[bytes]) -> int:
+        return self._key.decrypt(from_bytes(counted_out(reply, 1)[0]))
+
+
+class BfvKeys:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._pairs = {p: bfv.context(p, bfv.CONVOLVING).key_pair() for p in max(map(work.lanes, work.vectors))}
+        self.public = [bfv.dump(public) for public, _ in self._pairs.values()]
+
+    def encrypt(self, entries: Values, weighted: bool) -> Chunk:
+        ciphertexts = [
+            bfv.dump(bfv.context(prime, bfv.CONVOLVING).encrypt(self._pairs[prime][1], entries[at : at + bfv.RING]))
+            for prime in self._work.lanes(weighted)
+            for at in range(0, len(entries), bfv.RING)
+        ]
+        return Chunk(ciphertexts=ciphertexts, key=[])
+
+    def decrypt(self, total: Total, reply: list[bytes]) -> int:
+        primes, residues = self._work.primes(total), []
+        for prime, blob in zip(primes, counted_out(reply, len(primes)), strict=True):
+            context, secret = bfv.context(prime, bfv.CONVOLVING), self._pairs[prime][1]
+            residues.append(context.decrypt(secret, context.load_ciphertext(blob, secret))[[TARGET]])
+        return lanes.combine(residues, Bounds(0, self._work.modulus(total) - 1))[0]
+
+
+Keys = PaillierKeys | BfvKeys
+
+
+def upload(scope: Scope, me: str, keys: Keys, selection: Selection) -> Iterator[Draft]:
+    """Each chunk is encrypted as it is asked for. Rows that are not picked take the same work."""
+    work = work_of(scope)
+    starts = [0, *accumulate(table.rows for table in work.query.hosted)]
+    for part, (table, weighted, rows) in zip(scope.batches(me), work.pieces[me], strict=False):
+        entries = selection.entries(range(starts[table] + rows.start, starts[table] + rows.stop), weighted)
+        yield CHUNK(keys.encrypt(entries, weighted), work.query.hosted[table].host, part)
+    yield KEY(Key(key=keys.public))
+
+
+def partial_sum(work: Work, keys: Keys, replies: Iterable[Reply]) -> Residues:
+    """From one reply of each host. With other clients, it is still blinded."""
+    sums = [0] * len(work.totals)
+    for reply in replies:
+        if len(reply.totals) != len(sums):
+            raise VerificationError("A host's reply has the wrong number of totals.")
+        sums = [x + keys.decrypt(total, own) for x, total, own in zip(sums, work.totals, reply.totals, strict=True)]
+    return Residues(values=[to_bytes(x % work.modulus(total)) for x, total in zip(sums, work.totals, strict=True)])
+
+
+def answer(work: Work, partials: Sequence[Residues], picked: int) -> Answer:
+    """From the partial sum of each client."""
+    found = {}
+    for at, total in enumerate(work.totals):
+        blinded = sum(from_bytes(counted_out(partial.values, len(work.totals))[at]) for partial in partials)
+        bounds = work.bounds(total)
+        found[total] = (blinded - bounds.low) % work.modulus(total) + bounds.low
+        if found[total] > (picked if total == COUNT else bounds.high):
+            raise VerificationError("A total is impossible, so a host or another client broke the protocol.")
+    exact: CellKind = "decimal" if work.places else "integer"
+    kinds: dict[Statistic, CellKind] = {"count": "integer", "sum": exact, "weighted_sum": exact}
+    names = work.query.statistics
+    row = tuple(_cell(name, found, work.places) for name in names)
+    return Answer(names, tuple(kinds.get(name, "ratio") for name in names), (row,))
+
+
+def _cell(name: Statistic, found: dict[Total, int], places: int) -> Cell:
+    if name == "count":
+        return found[COUNT]
+    if name == "variance":
+        n = found[COUNT]
+        return Fraction(n * found[SQUARES] - found[SUM] ** 2, n * (n - 1) * 100**places) if n > 1 else None
+    total, size = (WEIGHTED_SUM, WEIGHT) if name.startswith("weighted") else (SUM, COUNT)
+    if name.endswith("mean"):
+        return Fraction(found[total], found[size] * 10**places) if found[size] else None
+    return None if found.get(COUNT) == 0 else Decimal(f"{found[total]}e-{places}") if places else found[total]

@@ -1,0 +1,134 @@
+"""What an owner and the evaluator send to each other."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from cipherpool_core.crypto import bfv
+from cipherpool_core.plan.lower.stored import MAX_DEGREE, MAX_TERMS, Formula
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.record import Count, Record
+from cipherpool_core.runtime.lifecycle import MAX_REVISIONS, REFUSAL, Note
+from cipherpool_core.runtime.protocol import OPEN, PARTY, Kind, Per, Status
+from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.subjects.table.storage import MAX_PAGES, Contents, Storage
+
+EVALUATOR = "evaluator"
+MAX_WIRES = 500
+MAX_OUTPUTS = 64
+"""Ciphertexts in one answer."""
+
+ANSWER_TOWERS = 2
+_STORED = (Status.COLLECTING,)
+
+
+@dataclass(frozen=True)
+class Formulation:
+    """A query to the table."""
+
+    plan: Plan
+    """With the cells that the evaluator lists."""
+
+    formulas: tuple[Formula, ...]
+
+
+def storage_of(terms: Terms) -> Storage:
+    storage: Storage = terms.parameters
+    return storage
+
+
+def table_name(terms: Terms) -> str:
+    first, *others = terms.study.tables
+    return terms.plan.table if others else first
+
+
+class TableKey(Record):
+    lanes: list[bytes]
+
+    def load(self, storage: Storage) -> list[bfv.SecretKey]:
+        return [context.load_secret_key(key) for context, key in zip(storage.contexts, self.lanes, strict=True)]
+
+
+class Piece(Record):
+    ciphertext: bytes
+
+
+Signed = Annotated[tuple[tuple[Count, Literal[1, -1]], ...], Field(min_length=1, max_length=MAX_WIRES)]
+Product = tuple[Count, Annotated[tuple[Count, ...], Field(min_length=1, max_length=MAX_DEGREE)]]
+
+
+class Query(Record):
+    """Sums of products, in one lane, to be worked out for each of some pages."""
+
+    lane: Count
+    pages: Annotated[list[list[Count]], Field(min_length=1, max_length=MAX_PAGES)]
+    """For each, the parts of the pieces that the factors use."""
+
+    factors: list[Signed]
+    """Pieces, by their place in a page's list, each with the sign that it is added with."""
+
+    outputs: list[Annotated[tuple[Product, ...], Field(min_length=1, max_length=MAX_TERMS)]]
+    """Each term is a coefficient and some factors, by number."""
+
+    totalled: bool
+    """Whether the pages' results are added up, slot by slot."""
+
+    @model_validator(mode="after")
+    def _can_be_run(self) -> "Query":
+        width = min(map(len, self.pages))
+        if (
+            sum(map(len, self.pages)) > MAX_WIRES
+            or not 0 < len(self.outputs) * (1 if self.totalled else len(self.pages)) <= MAX_OUTPUTS
+            or any(factor[0][1] < 0 or max(factor)[0] >= width for factor in self.factors)
+            or any(max(factors) >= len(self.factors) for terms in self.outputs for _, factors in terms)
+            # OpenFHE aborts if a fresh ciphertext is added to a product.
+            or any(len({len(factors) > 1 for _, factors in terms}) > 1 for terms in self.outputs)
+        ):
+            raise ValueError("the query cannot be run")
+        return self
+
+
+class Answer(Record):
+    ciphertexts: list[bytes]
+    """One for each output, page after page unless they are totalled."""
+
+
+def _unlimited(terms: Terms) -> int:
+    return 2**31
+
+
+TABLE_KEY = Kind(
+    "table-key", TableKey, (PARTY,), (PARTY,), OPEN, "the table's key, sealed to its owner", sealed=True,
+    max_bytes=lambda terms: storage_of(terms).lanes * bfv.STORED.polynomials(1),
+)  # fmt: skip
+READY = Kind("ready", Note, (EVALUATOR,), (PARTY,), _STORED, "that the evaluator takes the table")
+PIECE = Kind(
+    "piece", Piece, (PARTY,), (EVALUATOR,), _STORED,
+    "the encrypted columns, whose size shows the number of rows to within 8,187",
+    max_bytes=lambda terms: bfv.STORED.ciphertext_bytes, per=Per.BATCH, most_batches=_unlimited,
+)  # fmt: skip
+CONTENTS = Kind(
+    "contents", Contents, (PARTY,), (PARTY,), _STORED, "which pieces make up the table", sealed=True,
+    max_bytes=lambda terms: 100 * MAX_REVISIONS, contribution=True,
+)  # fmt: skip
+ABANDON = Kind(
+    "abandon", Note, (PARTY,), (), _STORED, "that a piece is no part of the table",
+    per=Per.BATCH, most_batches=_unlimited, discards=(PIECE.name,),
+)  # fmt: skip
+QUERY = Kind(
+    "query", Query, (PARTY,), (EVALUATOR,), _STORED,
+    "each query's arithmetic, which shows its constants and the columns and category values that it uses",
+    max_bytes=lambda terms: 1_000_000, per=Per.BATCH, most_batches=_unlimited,
+    cites=lambda query: [part for page in query.pages for part in page],
+)  # fmt: skip
+ANSWER = Kind(
+    "answer", Answer, (EVALUATOR,), (PARTY,), _STORED, "a query's encrypted result",
+    max_bytes=lambda terms: MAX_OUTPUTS * bfv.STORED.polynomials(MAX_DEGREE + 1, ANSWER_TOWERS), per=Per.BATCH,
+)  # fmt: skip
+RECEIPT = Kind(
+    "receipt", Note, (PARTY,), (), _STORED, "that a query is over",
+    per=Per.BATCH, most_batches=_unlimited, discards=(QUERY.name, ANSWER.name, REFUSAL.name, "receipt"),
+)  # fmt: skip
+
+KINDS = (TABLE_KEY, READY, PIECE, CONTENTS, ABANDON, QUERY, ANSWER, RECEIPT)

@@ -1,0 +1,1 @@
+"""Turns new messages into jobs, and runs them in workers."""

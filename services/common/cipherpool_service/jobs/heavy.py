@@ -1,0 +1,96 @@
+"""The pool for steps that take minutes and gigabytes, so that they hold up no other study.
+
+It polls for work, since a second's delay is nothing here. A worker and its spool last only while there is some.
+"""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from cipherpool_core.api.session import Session
+from cipherpool_core.crypto import deep_bfv
+from cipherpool_core.errors import UnavailableError
+from cipherpool_core.files import write_private
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_service.jobs.store import JobStore
+from cipherpool_service.jobs.worker import ChildWorker, Worker
+
+LINGER = 30.0
+_PREFIX = "cipherpool-spool-"
+
+
+def _lock(folder: Path) -> int:
+    """It lasts until the descriptor is closed, or this process dies."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def sweep_spools() -> None:
+    """Those that a crash has left. An empty one may be about to get its lock."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if any(folder.iterdir()):
+                os.close(_lock(folder))
+                shutil.rmtree(folder)
+
+
+class Spool:
+    """The bulky bodies of one study, on disk as they came. A worker checks each again as it reads it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._scope = session, ""
+        self._folder = tempfile.TemporaryDirectory(prefix=_PREFIX)
+        self._lock = _lock(Path(self._folder.name))
+
+    def stow(self, message: Message) -> Callable[[], bytes]:
+        folder, envelope = Path(self._folder.name), message.envelope
+        for old in folder.iterdir() if envelope.scope != self._scope else ():
+            old.unlink()
+        self._scope, path = envelope.scope, folder / envelope.id.hex()
+        try:
+            if not path.exists():
+                write_private(path, self._session.chunks(message))
+        except OSError as error:
+            raise UnavailableError(f"the spool cannot be written: {error.strerror}") from None
+        return path.read_bytes
+
+    def close(self) -> None:
+        self._folder.cleanup()
+        os.close(self._lock)
+
+
+class HeavyWorker:
+    """One of the pool."""
+
+    def __init__(self, store: JobStore, session: Session, run: Callable[[Worker, Spool], bool]) -> None:
+        self._store, self._session, self._run = store, session, run
+        self._held: tuple[Worker, Spool] | None = None
+        self._worked = 0.0
+        sweep_spools()
+
+    def work(self) -> bool:
+        if not self._store.due(time.time(), 1, heavy=True):
+            if time.monotonic() - self._worked > LINGER:
+                self.stop()
+            return False
+        self._held = self._held or (ChildWorker(deep_bfv.ENVIRONMENT), Spool(self._session))
+        try:
+            return self._run(*self._held)
+        finally:
+            self._worked = time.monotonic()
+
+    def stop(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            held[0].stop()
+            held[1].close()

@@ -1,0 +1,118 @@
+"""Which jobs a study gives a server, and when each is ready. The caller holds the study's lock.
+
+A job is added as soon as it is known to be needed, so that a later step can tell what it must wait for.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+
+import sqlalchemy as sa
+
+from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime.envelope import Envelope, Message
+from cipherpool_core.runtime.protocol import Need, Per, Step
+from cipherpool_core.runtime.steps import WHOLE, Unit
+from cipherpool_service.storage.database import insert
+from cipherpool_service.storage.mailbox import Mailbox
+from cipherpool_service.storage.schema import jobs
+
+_WAITING = sa.select(jobs.c.id, jobs.c.round, jobs.c.part).where(
+    jobs.c.scope == sa.bindparam("scope"), jobs.c.step == sa.bindparam("step"), ~jobs.c.over, jobs.c.due.is_(None)
+)
+
+
+class Scheduler:
+    def __init__(self, mailbox: Mailbox, name: str) -> None:
+        self._mailbox = mailbox
+        self._connection = mailbox.connection
+        self._scope = mailbox.scope
+        self._name = name
+        self._steps = {step.name: step for step in steps.steps_of(mailbox.scope, name)}
+        self._here = jobs.c.scope == mailbox.scope.id
+
+    def begin(self) -> None:
+        for step in self._steps.values():
+            for part in step.parts(self._scope) if step.per in (Per.STUDY, Per.STAGE) else ():
+                self._add_job(step, Unit(part=part))
+        if not (self._scope.series or self._scope.grants_rounds):
+            self._add(Per.ROUND, WHOLE)
+
+    def receive(self, envelopes: Sequence[Envelope], request: str) -> list[int]:
+        """A batch exists once every reader has been dealt its message. All read one log, and so agree."""
+        kinds = lifecycle.kinds(self._scope)
+        opened = {(kinds[e.kind], Unit(e.round, e.part)): None for e in envelopes if kinds[e.kind].opens_batch}
+        awaited = {kind for step in self._steps.values() for kind, need in step.needs.items() if need is not Need.CITED}
+        for kind, unit in opened:
+            copies = len(self._scope.names(*kind.readers)) if kind.sealed and kind.dealt else 1
+            wanted = {} if kind.dealt else {"reader": self._name}
+            if kind in awaited and len(self._mailbox.of_kind(kind, unit, **wanted)) == copies:
+                self._add(Per.BATCH, unit)
+                self._add(Per.ROUND, unit.within(Per.ROUND))
+        for round in {envelope.round for envelope in envelopes}.intersection(self._mailbox.progress.granted):
+            self._add(Per.ROUND, Unit(round))
+        if self._scope.protocol.stores:
+            self._drop_settled(envelopes)
+        general = any(kinds[envelope.kind].per is Per.STUDY for envelope in envelopes)
+        return self.wake(None if general else {envelope.part for envelope in envelopes}, request)
+
+    def wake(self, parts: Collection[int] | None, request: str) -> list[int]:
+        """Makes due the jobs that are ready, and returns them. Among batches it looks at `parts` only, if given."""
+        progress, ready = self._mailbox.progress, []
+        for step in self._steps.values():
+            if not progress.status.has_reached(step.status):
+                continue
+            if step.gate and not step.gate(self._scope, progress, self._name):
+                continue
+            query, values = _WAITING, {"scope": self._scope.id, "step": step.name}
+            if step.per is Per.BATCH and parts is not None:
+                query = query.where(jobs.c.part.in_(parts))
+            for job, round, part in self._connection.execute(query, values).all():
+                if (step.per is not Per.ROUND or progress.has_closed(round)) and self._ready(step, Unit(round, part)):
+                    ready.append(job)
+        if ready:
+            self._connection.execute(jobs.update().where(jobs.c.id.in_(ready)).values(due=time.time(), request=request))
+        return sorted(ready)
+
+    def inbox(self, step: Step, unit: Unit, citable: bool = True) -> list[Message] | None:
+        mine = ["", self._name]
+        log = [
+            message
+            for kind, need in step.needs.items()
+            if citable or need is not Need.CITED
+            for message in self._mailbox.of_kind(kind, None if need in (Need.CITED, Need.PARTS) else unit, reader=mine)
+        ]
+        return steps.select_inbox(self._scope, step, unit, self._name, self._mailbox.progress, log)
+
+    def earlier(self, before: Step, step: Step, unit: Unit) -> sa.ColumnElement[bool]:
+        """The jobs of `before` that this run of `step` comes after."""
+        where = self._here & (jobs.c.step == before.name)
+        if Per.STUDY not in (before.per, step.per):
+            where &= jobs.c.round == unit.round
+        return where & (jobs.c.part == unit.part) if before.per is step.per is Per.BATCH else where
+
+    def _ready(self, step: Step, unit: Unit) -> bool:
+        unfinished = (sa.select(jobs.c.id).where(self.earlier(b, step, unit), ~jobs.c.over) for b in step.after)
+        waits = any(self._connection.execute(query.limit(1)).first() for query in unfinished)
+        return not waits and self.inbox(step, unit, citable=False) is not None
+
+    def _drop_settled(self, envelopes: Sequence[Envelope]) -> None:
+        """A request needs no answer if it is withdrawn, or if the log that is being read afresh has one."""
+        kinds = lifecycle.kinds(self._scope)
+        settled = [
+            e.part
+            for e in envelopes
+            if kinds[e.kind].per is Per.BATCH and (e.sender == self._name or e.kind in kinds[e.kind].discards)
+        ]
+        batched = jobs.c.step.in_([step.name for step in self._steps.values() if step.per is Per.BATCH])
+        if settled:
+            where = (self._here, batched, jobs.c.part.in_(settled))
+            self._connection.execute(jobs.update().where(*where).values(due=None, over=True))
+
+    def _add(self, per: Per, unit: Unit) -> None:
+        for step in self._steps.values():
+            if step.per is per:
+                self._add_job(step, unit)
+
+    def _add_job(self, step: Step, unit: Unit) -> None:
+        row = {"scope": self._scope.id, **unit._asdict(), "step": step.name, "over": False, "fence": 0, "attempts": 0}
+        self._connection.execute(insert(self._connection, jobs).on_conflict_do_nothing(), row)

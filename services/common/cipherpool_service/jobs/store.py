@@ -1,0 +1,367 @@
+"""A server's durable work. Each method is one transaction, so a crash loses nothing and repeats nothing."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from cipherpool_core.api.messages import CHUNK, PAGE
+from cipherpool_core.api.tracing import REQUEST_ID
+from cipherpool_core.crypto.identity import Identity
+from cipherpool_core.errors import ParkedError, StudyFailedError, VerificationError
+from cipherpool_core.protocols import HEAVY_STEPS
+from cipherpool_core.record import Record
+from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
+from cipherpool_core.runtime.lifecycle import FAILURE, LIFETIME, MAX_REASON, REFUSAL, Note, Progress, holds_data
+from cipherpool_core.runtime.protocol import Per, Status, Step
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.steps import Unit
+from cipherpool_service.jobs.parking import Parking
+from cipherpool_service.jobs.scheduler import Scheduler
+from cipherpool_service.storage import blobs, claims
+from cipherpool_service.storage.database import Database
+from cipherpool_service.storage.keyring import Keyring, unwrap, wrap
+from cipherpool_service.storage.mailbox import Mailbox
+from cipherpool_service.storage.schema import chunks, jobs, messages, outbox, scopes
+
+FORKED = "The gateway's log is not the one that it gave before. It may have been restored from a backup."
+PAGE_BYTES = 8 << 20
+"""About how much of its batches' states a step is given at once."""
+
+_KEPT = jobs.c.kept.is_not(None)
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    """A claim on a step. It holds until its lease runs out and someone else claims the step."""
+
+    id: int
+    fence: int
+    attempt: int
+    scope: Scope
+    step: Step
+    unit: Unit
+    progress: Progress
+    inbox: Sequence[Message]
+    kept: dict[str, dict[int, bytes | None]]
+    replayed: set[bytes]
+    request: str
+    page_end: int | None
+    """The last batch whose state is in `kept`, if there are more."""
+
+    def task(self, inbox: Sequence[steps.Stowed]) -> steps.Task:
+        given = (self.progress, inbox, self.kept, self.replayed)
+        return steps.Task(
+            self.scope.signed, self.step.name, self.unit, *given, more=self.page_end is not None, now=time.time()
+        )
+
+    @property
+    def claimed(self) -> sa.ColumnElement[bool]:
+        # SQLite gives the id of a deleted job to another.
+        same = (jobs.c.id == self.id) & (jobs.c.scope == self.scope.id) & (jobs.c.part == self.unit.part)
+        return same & (jobs.c.fence == self.fence) & jobs.c.due.is_not(None)
+
+
+class _Ids(Record):
+    ids: list[bytes]
+
+
+def _label(step: str, round: int, part: int) -> str:
+    return f"{step}/{round}/{part}"
+
+
+def _page_end(connection: sa.Connection, where: sa.ColumnElement[bool]) -> int | None:
+    sizes = sa.select(jobs.c.part, sa.func.length(jobs.c.kept)).where(where).order_by(jobs.c.part)
+    rows, total = connection.execute(sizes.limit(PAGE + 1)).all(), 0
+    for count, (part, size) in enumerate(rows[:-1], 1):
+        if ((total := total + size) >= PAGE_BYTES or count == PAGE) and part:
+            return int(part)
+    return None
+
+
+def _retire(connection: sa.Connection, scope_id: str) -> None:
+    ended = {"due": None, "over": True, "kept": None, "replayed": None}
+    connection.execute(jobs.update().where(jobs.c.scope == scope_id).values(ended))
+    claims.forget(connection, scope_id)
+    connection.execute(scopes.update().where(scopes.c.id == scope_id).values(done=True))
+
+
+def _holds_data(connection: sa.Connection, scope_id: str) -> bool:
+    """Raises `ParkedError` if this release cannot open the study: it is then no judge of what may be destroyed."""
+    if (mailbox := Mailbox.find(connection, scope_id)) is None:
+        return False
+    lifecycle.check_opens(mailbox.scope, mailbox.progress)
+    stores = mailbox.scope.protocol.stores
+    return stores and (holds_data(mailbox.scope, mailbox.progress) or _keeps(connection, scope_id))
+
+
+def _keeps(connection: sa.Connection, scope_id: str) -> bool:
+    return bool(connection.execute(sa.select(jobs.c.id).where(jobs.c.scope == scope_id, _KEPT).limit(1)).first())
+
+
+def _rewind(connection: sa.Connection, scope_id: str) -> None:
+    """Forgets a log, but not a share: the gateway may no longer have what it came from."""
+    mailbox = Mailbox.find(connection, scope_id)
+    if mailbox and holds_data(mailbox.scope, mailbox.progress):
+        mailbox.count_release()  # A stored scope has no other, so this remembers that it was whole.
+    connection.execute(jobs.delete().where(jobs.c.scope == scope_id, ~_KEPT))
+    connection.execute(messages.delete().where(messages.c.scope == scope_id))
+    start = {
+        "head": 0,
+        "chain": bytes.fromhex(scope_id),
+        "progress": Progress().pack(),
+        "status": Status.PROPOSED.value,
+    }
+    change = scopes.update().values(start) if _keeps(connection, scope_id) else scopes.delete()
+    connection.execute(change.where(scopes.c.id == scope_id))
+
+
+class JobStore:
+    def __init__(self, database: Database, keyring: Keyring, identity: Identity, name: str) -> None:
+        self._database = database
+        self._keyring = keyring
+        self._identity = identity
+        self._name = name
+        self.parking = Parking(database)
+        self.announce: Callable[[Sequence[int]], None] = lambda ready: None
+        """Is told of the jobs that have become due, once that is committed."""
+
+    @property
+    def disk_full(self) -> bool:
+        return bool(self._database.full_since or self._keyring.database.full_since)
+
+    def tip(self, scope_id: str) -> tuple[int, bytes] | None:
+        """The place and the chain value of the last message that is stored."""
+        with self._database.read() as connection:
+            row = connection.execute(sa.select(scopes.c.head, scopes.c.chain).where(scopes.c.id == scope_id)).first()
+        return (row.head, row.chain) if row else None
+
+    def open_scopes(self) -> list[str]:
+        with self._database.read() as connection:
+            return list(connection.scalars(sa.select(scopes.c.id).where(~scopes.c.done)))
+
+    def receive(self, scope_id: str, new: Scope | None, messages: Sequence[Message]) -> None:
+        """Verifies and stores envelopes, and makes due the jobs that they make ready.
+
+        Of a study that this release cannot open, it stores nothing unless these messages end it.
+        """
+        with self._database.write() as connection:
+            mailbox = Mailbox.find(connection, scope_id, lock=True)
+            if mailbox is None:
+                assert new is not None
+                mailbox = Mailbox.create(connection, new)
+                Scheduler(mailbox, self._name).begin()
+            fresh, ready = [], []
+            for message in messages:
+                if message.sequence == mailbox.head + 1:
+                    mailbox.append(message.envelope, message.received, message.request)
+                    fresh.append(message.envelope)
+                    if mailbox.chain != message.chain:
+                        raise VerificationError(FORKED)
+            if mailbox.scope.protocol.stores and mailbox.releases and mailbox.progress.status is Status.FAILED:
+                raise VerificationError(FORKED)
+            if mailbox.progress.status.ended or self._name in mailbox.progress.finished:
+                mailbox.done = True
+                _retire(connection, scope_id)
+            if fresh and not mailbox.done:
+                lifecycle.check_opens(mailbox.scope, mailbox.progress)
+                ready = Scheduler(mailbox, self._name).receive(fresh, messages[-1].request)
+        self.announce(ready)
+        if mailbox.done:
+            self._keyring.destroy(scope_id)
+        if fresh:
+            self.parking.clear(scope_id)
+
+    def due(self, before: float, most: int, heavy: bool = False) -> list[int]:
+        query = sa.select(jobs.c.id).where(self._runnable(before, heavy)).order_by(jobs.c.id).limit(most)
+        with self._database.read() as connection:
+            return list(connection.scalars(query))
+
+    def backlog(self) -> tuple[int, float, int]:
+        """How many jobs are due, for how many seconds the oldest has been, and how many messages wait to be sent."""
+        now = time.time()
+        with self._database.read() as connection:
+            count, oldest = connection.execute(
+                sa.select(sa.func.count(), sa.func.min(jobs.c.due)).where(self._runnable(now))
+            ).one()
+            return count, now - (oldest or now), connection.scalar(sa.select(sa.func.count()).select_from(outbox)) or 0
+
+    def claim(self, lease: float, job_id: int | None = None, heavy: bool = False) -> Job | None:
+        """That job if it is due. By default the oldest, so that a batch is seen through before later ones."""
+        while True:
+            with suppress(ParkedError):  # That study's jobs are left out of the next try.
+                return self._claim(lease, job_id, heavy)
+
+    def _runnable(self, at: float, heavy: bool | None = None) -> sa.ColumnElement[bool]:
+        where = jobs.c.due <= at
+        if heavy is not None:
+            where &= jobs.c.step.in_(HEAVY_STEPS) if heavy else jobs.c.step.not_in(HEAVY_STEPS)
+        return where & jobs.c.scope.not_in(parked) if (parked := list(self.parking.reasons)) else where
+
+    def _claim(self, lease: float, job_id: int | None, heavy: bool) -> Job | None:
+        chosen = sa.true() if job_id is None else jobs.c.id == job_id
+        due = sa.select(jobs).where(self._runnable(time.time(), heavy), chosen).order_by(jobs.c.id).limit(1)
+        with self._database.write() as connection:
+            row = connection.execute(due.with_for_update(skip_locked=True)).first()
+            if row is None:
+                return None
+            fence, attempt = row.fence + 1, row.attempts + 1
+            lent = {"due": time.time() + lease, "fence": fence, "attempts": attempt}
+            connection.execute(jobs.update().where(jobs.c.id == row.id).values(lent))
+            with self.parking.noting(row.scope):
+                mailbox = Mailbox.find(connection, row.scope)
+                assert mailbox is not None
+                lifecycle.check_opens(mailbox.scope, mailbox.progress)
+                step, unit = steps.step_named(mailbox.scope, row.step), Unit(row.round, row.part)
+            scope, scheduler = mailbox.scope, Scheduler(mailbox, self._name)
+            inbox = scheduler.inbox(step, unit)
+            assert inbox is not None
+            earlier, page_end = [row] if row.kept else [], None
+            if step.per is Per.STAGE:
+                own = scheduler.earlier(step, step, unit) & (jobs.c.part < unit.part) & _KEPT
+                earlier += connection.execute(sa.select(jobs).where(own))
+            for before in step.after:
+                where = scheduler.earlier(before, step, unit) & _KEPT
+                if (before.per, step.per) == (Per.BATCH, Per.ROUND) and (page_end := _page_end(connection, where)):
+                    where &= jobs.c.part <= page_end
+                earlier += connection.execute(sa.select(jobs).where(where))
+            key = self._keyring.key(scope.id) if earlier else None  # An outage here must undo the claim.
+        job = Job(row.id, fence, attempt, scope, step, unit, mailbox.progress, inbox, {}, set(), row.request, page_end)
+        for old in earlier:
+            state = unwrap(key, _label(old.step, old.round, old.part), old.kept)
+            job.kept.setdefault(old.step, {})[old.part] = state
+            job.replayed.update(_Ids.unpack(old.replayed).ids if old.replayed else ())
+        return job
+
+    def postpone(self, job: Job, seconds: float, excused: bool = False) -> None:
+        """Extends the lease, or sets the time of the next attempt. An excused attempt is not counted."""
+        values = {"due": time.time() + seconds, "attempts": job.attempt - excused}
+        with self._database.write() as connection:
+            connection.execute(jobs.update().where(job.claimed).values(values))
+
+    def complete(self, job: Job, done: steps.Done) -> bool:
+        """Commits the state, the outbox and the end of the job together, unless the claim has lapsed."""
+        with self._database.write() as connection:
+            mailbox = Mailbox.find(connection, job.scope.id, lock=True)
+            if mailbox and done.again:
+                return self._await_more(mailbox, job)
+            then = {"due": time.time(), "attempts": 0} if job.page_end else {"due": None, "over": True}
+            if (
+                mailbox is None
+                or not connection.execute(
+                    jobs.update().where(job.claimed).values(fence=job.fence + bool(job.page_end), **then)
+                ).rowcount
+            ):
+                return False
+            if job.step.releases and not job.scope.protocol.stores:
+                if self._keyring.releases(job.scope.id) > mailbox.releases:
+                    raise StudyFailedError(f"{self._name} was restored from a backup older than its last release.")
+                mailbox.count_release()
+            self._keep(connection, job, done)
+            self._enqueue(connection, done.outbox)
+            if job.step.ends(job.scope):
+                _retire(connection, job.scope.id)
+                return True
+            scheduler = Scheduler(mailbox, self._name)
+            for before in job.step.after:
+                if before.per is not Per.STUDY:
+                    used = scheduler.earlier(before, job.step, job.unit)
+                    used &= jobs.c.part <= job.page_end if job.page_end else sa.true()
+                    connection.execute(jobs.update().where(used).values(kept=None, replayed=None))
+            ready = scheduler.wake(None if job.step.per is Per.STUDY else [job.unit.part], job.request)
+        self.announce([job.id] if job.page_end else ready)
+        return True
+
+    def fail(self, scope_id: str, reason: str, job: Job | None = None, expired: bool = False) -> bool:
+        """Gives a study up, unless the claim has lapsed. The reason replaces what was still to be sent.
+
+        A stored table or a secret is never given up. One request to it is refused, or else its log is read afresh.
+        A study that this release cannot open raises `ParkedError`, unless it has `expired`, which those two never do.
+        """
+        body = Note(reason=reason[:MAX_REASON]).pack()
+        address = Address(scope=scope_id, kind=FAILURE.name, sender=self._name)
+        with self._database.write() as connection:
+            connection.execute(sa.select(scopes.c.id).where(scopes.c.id == scope_id).with_for_update())
+            if job and not connection.execute(sa.select(jobs.c.id).where(job.claimed)).first():
+                return False
+            table = not expired and _holds_data(connection, scope_id)
+            if table and job and job.step.per is Per.BATCH:
+                connection.execute(jobs.update().where(job.claimed).values(due=None, over=True))
+                address = address.model_copy(update={"kind": REFUSAL.name, "part": job.unit.part})
+            else:
+                (_rewind if table else _retire)(connection, scope_id)
+                connection.execute(outbox.delete().where(outbox.c.scope == scope_id))
+                blobs.delete(connection, chunks.c.scope == scope_id)
+                if table:
+                    return True
+            self._enqueue(connection, [(address.signed(self._identity, body), body)])
+        return True
+
+    def outgoing(self, skip: Collection[str] = ()) -> tuple[dict[int, Parcel], str]:
+        """The next messages of the study that has waited longest, unless it is in `skip`, and their request's id."""
+        parcels: dict[int, Parcel] = {}
+        oldest = sa.select(outbox).order_by(outbox.c.id)
+        with self._database.read() as connection:
+            first = connection.execute(oldest.where(outbox.c.scope.not_in(skip)).limit(1)).first()
+            if first is None:
+                return {}, ""
+            for row in connection.execute(oldest.where(outbox.c.scope == first.scope).limit(PAGE)).all():
+                envelope = Envelope.unpack(row.envelope)
+                parcels[row.id] = (envelope, b"".join(blobs.read(connection, envelope)))
+                if sum(len(body) for _, body in parcels.values()) > 8 * CHUNK:
+                    break
+        # A release must not leave while the key that made it could still make another.
+        self._settle_keys(first.scope)
+        return parcels, first.request
+
+    def discard(self, parcels: Mapping[int, Parcel]) -> None:
+        with self._database.write() as connection:
+            gone = connection.scalars(outbox.delete().where(outbox.c.id.in_(parcels)).returning(outbox.c.id)).all()
+            blobs.delete(connection, chunks.c.envelope.in_([parcels[parcel_id][0].id for parcel_id in gone]))
+
+    def sweep(self, now: float) -> None:
+        """Sees to it that no key outlives its study, whatever the gateway says or keeps back."""
+        with self._database.read() as connection:
+            overdue = connection.scalars(sa.select(scopes.c.id).where(~scopes.c.done, scopes.c.expires < now)).all()
+        for scope_id in overdue:
+            self.fail(scope_id, "The study was not over in time, so its keys are destroyed.", expired=True)
+        for scope_id in self._keyring.scopes():
+            self._settle_keys(scope_id)
+        # A study that the database does not know is not given up at once: a restore may be under way.
+        for scope_id in self._keyring.scopes(before=now - LIFETIME.total_seconds()):
+            if self.tip(scope_id) is None:
+                self._keyring.destroy(scope_id)
+
+    def _await_more(self, mailbox: Mailbox, job: Job) -> bool:
+        """The next message makes the job due again. One may have come while it ran."""
+        now = (mailbox.progress, Scheduler(mailbox, self._name).inbox(job.step, job.unit))
+        values = {"due": None if now == (job.progress, job.inbox) else time.time(), "attempts": 0}
+        return bool(mailbox.connection.execute(jobs.update().where(job.claimed).values(values)).rowcount)
+
+    def _settle_keys(self, scope_id: str) -> None:
+        """Brings the keyring, which no backup holds, up to what the database has committed."""
+        with self._database.read() as connection:
+            row = connection.execute(sa.select(scopes.c.done, scopes.c.releases).where(scopes.c.id == scope_id)).first()
+        if row and row.done:
+            self._keyring.destroy(scope_id)
+        elif row and row.releases:
+            self._keyring.note_releases(scope_id, row.releases)
+
+    def _keep(self, connection: sa.Connection, job: Job, done: steps.Done) -> None:
+        values = {}
+        if done.keep is not None:
+            key = self._keyring.make_key(job.scope.id, lasting=job.scope.protocol.stores)
+            values["kept"] = wrap(key, _label(job.step.name, *job.unit), done.keep)
+        if done.claims and (replayed := claims.claim(connection, job.scope.id, done.claims)):
+            values["replayed"] = _Ids(ids=list(replayed)).pack()
+        if values:
+            connection.execute(jobs.update().where(jobs.c.id == job.id).values(values))
+
+    def _enqueue(self, connection: sa.Connection, parcels: Iterable[Parcel]) -> None:
+        for envelope, body in parcels:
+            row = {"scope": envelope.scope, "envelope": envelope.pack(), "request": REQUEST_ID.get()}
+            connection.execute(outbox.insert(), row)
+            blobs.put(connection, envelope, body)

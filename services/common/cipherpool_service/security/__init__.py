@@ -1,0 +1,1 @@
+"""A server's own keys and certificates, and the peers that it trusts."""

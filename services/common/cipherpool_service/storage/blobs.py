@@ -1,0 +1,57 @@
+"""Message bodies, in chunks, under their envelope's id: nobody can write into another's message."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from cipherpool_core.api.messages import CHUNK, chunk_count
+from cipherpool_core.errors import InputError
+from cipherpool_core.runtime.envelope import Envelope
+from cipherpool_service.storage.database import matching
+from cipherpool_service.storage.schema import chunks
+
+_PUT = chunks.insert()
+_REPLACED = chunks.delete().where(
+    chunks.c.address == sa.bindparam("address"),
+    (chunks.c.envelope != sa.bindparam("envelope")) | (chunks.c.number == sa.bindparam("number")),
+)
+"""An address holds one body, so uploads that were abandoned do not pile up."""
+
+
+def put_chunk(connection: sa.Connection, envelope: Envelope, number: int, data: bytes) -> None:
+    if not data or len(data) != min(CHUNK, envelope.size - number * CHUNK):
+        raise InputError(f"Chunk {number} does not fit a message of {envelope.size:,} bytes.")
+    place = {"address": envelope.seal_context, "envelope": envelope.id, "number": number}
+    connection.execute(_REPLACED, place)
+    origin = envelope.model_dump(include={"scope", "kind", "sender"})
+    connection.execute(_PUT, {**place, **origin, "size": len(data), "data": data})
+
+
+def put(connection: sa.Connection, envelope: Envelope, body: bytes) -> None:
+    for number in range(chunk_count(len(body))):
+        put_chunk(connection, envelope, number, body[number * CHUNK : (number + 1) * CHUNK])
+
+
+def get_chunk(connection: sa.Connection, envelope: Envelope, number: int) -> bytes | None:
+    row = matching(connection, chunks, envelope=envelope.id, number=number).first()
+    return row.data if row else None
+
+
+def read(connection: sa.Connection, envelope: Envelope) -> Iterator[bytes]:
+    for number in range(chunk_count(envelope.size)):
+        yield get_chunk(connection, envelope, number) or b""
+
+
+def missing(connection: sa.Connection, envelope: Envelope) -> list[int]:
+    held = set(connection.scalars(sa.select(chunks.c.number).where(chunks.c.envelope == envelope.id)))
+    return [number for number in range(chunk_count(envelope.size)) if number not in held]
+
+
+def stored_by(connection: sa.Connection, sender: str, *where: sa.ColumnElement[bool]) -> int:
+    """In bytes, with an allowance for each row."""
+    total = sa.select(sa.func.sum(chunks.c.size + 1024)).where(chunks.c.sender == sender, *where)
+    return int(connection.scalar(total) or 0)
+
+
+def delete(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> None:
+    connection.execute(chunks.delete().where(*where))

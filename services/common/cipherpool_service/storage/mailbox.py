@@ -1,0 +1,113 @@
+"""A study's log in a role's database. Nothing enters it without passing the lifecycle's checks."""
+
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any
+
+import sqlalchemy as sa
+
+from cipherpool_core.errors import InputError, ParkedError, StateError, VerificationError
+from cipherpool_core.release import RELEASE
+from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime.envelope import Envelope, Message, link
+from cipherpool_core.runtime.lifecycle import Progress
+from cipherpool_core.runtime.protocol import Kind, Per, Status
+from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+from cipherpool_core.runtime.steps import Unit
+from cipherpool_service.storage.database import matching
+from cipherpool_service.storage.schema import messages, scopes
+
+UNENDED = scopes.c.status.in_([status.value for status in Status if not status.ended])
+_APPEND = messages.insert()
+_SAVE = scopes.update().where(scopes.c.id == sa.bindparam("scope"))
+
+
+@dataclass
+class Mailbox:
+    """One study, within one transaction."""
+
+    connection: sa.Connection
+    scope: Scope
+    progress: Progress
+    head: int
+    chain: bytes
+    done: bool
+    releases: int = 0
+
+    @classmethod
+    def find(cls, connection: sa.Connection, scope_id: str, lock: bool = False) -> "Mailbox | None":
+        """Raises `ParkedError` if what is stored cannot be read. It was checked when it came, so that is no refusal."""
+        row = matching(connection, scopes, lock=lock, id=scope_id).first()
+        if row is None:
+            return None
+        try:
+            scope, progress = open_scope(SignedStudy.unpack(row.signed), scope_id), Progress.unpack(row.progress)
+        except (InputError, VerificationError) as error:
+            raise ParkedError(f"Release {RELEASE} cannot read what is stored of this study. {error.message}") from None
+        return cls(connection, scope, progress, row.head, row.chain, row.done, row.releases)
+
+    @classmethod
+    def create(cls, connection: sa.Connection, scope: Scope) -> "Mailbox":
+        # Each window that this role did not live through would be one more release for a dishonest gateway.
+        first = scope.series.round_at(time.time() - lifecycle.CLOCK_SKEW.total_seconds()) if scope.series else 0
+        mailbox = cls(connection, scope, Progress(round=first), 0, bytes.fromhex(scope.id), False)
+        deadline = scope.study.deadline
+        lifetime = lifecycle.GRACE if deadline else lifecycle.LIFETIME
+        expires = (deadline.timestamp() if deadline else time.time()) + lifetime.total_seconds()
+        expires = sys.float_info.max if scope.protocol.stores else expires
+        row = {"id": scope.id, "signed": scope.signed.pack(), "expires": expires, **mailbox._state()}
+        connection.execute(scopes.insert().values(row))
+        return mailbox
+
+    def sequence_of(self, envelope: Envelope) -> int | None:
+        """Where this very message already stands. Another one at its address is refused."""
+        row = matching(self.connection, messages, lock=False, **_address(envelope)).first()
+        if row and Envelope.unpack(row.envelope).id != envelope.id:
+            raise StateError(f"The study already has another {envelope}.")
+        return row.sequence if row else None
+
+    def after(self, envelope: Envelope) -> Progress:
+        return lifecycle.advance(self.scope, self.progress, envelope, datetime.now(timezone.utc))
+
+    def append(self, envelope: Envelope, received: float, request: str) -> None:
+        if self.sequence_of(envelope):
+            raise StateError(f"The {envelope} came twice.")
+        self.progress = self.after(envelope)
+        self.head += 1
+        self.chain = link(self.chain, envelope, received)
+        place = {"sequence": self.head, "received": received, "chain": self.chain, "request": request}
+        self.connection.execute(_APPEND, {**_address(envelope), **place, "envelope": envelope.pack()})
+        self._save()
+
+    def count_release(self) -> None:
+        self.releases += 1
+        self._save()
+
+    def of_kind(self, kind: Kind[Any], unit: Unit | None, **values: Any) -> list[Message]:
+        """The messages of this unit, or of all. A kind that is sent once for the study belongs to every unit."""
+        if unit is not None and kind.per is not Per.STUDY:
+            round, part = unit.within(kind.per)
+            values |= {"round": round} if kind.contribution else {"round": round, "part": part}
+        return in_order(matching(self.connection, messages, scope=self.scope.id, kind=kind.name, **values))
+
+    def _state(self) -> dict[str, object]:
+        progress = {"progress": self.progress.pack(), "status": self.progress.status.value}
+        return {**progress, "head": self.head, "chain": self.chain, "done": self.done, "releases": self.releases}
+
+    def _save(self) -> None:
+        self.connection.execute(_SAVE, {"scope": self.scope.id, **self._state()})
+
+
+def in_order(rows: Iterable[sa.Row[Any]]) -> list[Message]:
+    """Asked for an order, SQLite would walk the whole log in that order rather than use the index of addresses."""
+    return [
+        Message.model_validate({**row._mapping, "envelope": Envelope.unpack(row.envelope)})
+        for row in sorted(rows, key=lambda row: row.sequence)
+    ]
+
+
+def _address(envelope: Envelope) -> dict[str, object]:
+    return {**envelope.model_dump(include={"scope", "kind", "round", "part", "sender"}), "reader": envelope.to}
