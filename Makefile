@@ -3,7 +3,7 @@ CARGO := --manifest-path core/native/Cargo.toml
 NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
 
-.PHONY: help setup demo test test-lengthy test-integration test-slow chaos fuzz test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
+.PHONY: help setup demo test test-fast test-lengthy test-integration test-slow chaos fuzz test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -29,6 +29,9 @@ demo: setup ## Run a three-party study on synthetic files, step by step
 
 test: setup ## Run the tests, less the lengthy ones
 	$(BIN)/pytest -n 2 --dist loadfile -m "not lengthy"
+
+test-fast: setup ## Run the tests that start no server, play no whole study and draw no random ones
+	$(BIN)/pytest -n 2 --dist worksteal -m "not lengthy" -k "not random" $(addprefix tests/,plan tables crypto runtime upgrade/test_digests.py)
 
 test-lengthy: setup ## Run the tests that take ten seconds or more each, among them the upgrade from each release
 	$(BIN)/pytest -n 2 --dist worksteal -m lengthy

@@ -8,8 +8,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from cipherpool_core.protocols import ROLES
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.registry import ROLES
+from cipherpool_core.runtime.roles import GATEWAY
 
 CHART = Path(__file__).parent / "helm/cipherpool"
 INTRODUCTION = """# The Cipherpool chart

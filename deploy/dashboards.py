@@ -160,7 +160,7 @@ def overview() -> Dashboard:
     latency = [
         Panel(
             "Latency",
-            "The gateway's time to answer, less any wait for news.",
+            "The gateway's time to answer, less any wait for messages.",
             "s",
             {"p50": quantile(0.5, seconds, GATEWAY), "p99": quantile(0.99, seconds, GATEWAY)},
         ),
@@ -306,7 +306,7 @@ def queue() -> Dashboard:
         ),
         Panel(
             "Call time, p99",
-            "With the network, and without the calls that wait for news.",
+            "With the network, and without the calls that wait for messages.",
             "s",
             {"{{operation}}": quantile(0.99, "cipherpool_call_seconds", CHOSEN, "operation")},
         ),

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import redis
 
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.terms import ServerRef
 from harness.postgres import Postgres
 from harness.programs import find

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cipherpool._internal.local.stack import Role, Stack, every_server
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.terms import ServerRef
 from cipherpool_service.security import credentials
 from cipherpool_service.security.credentials import Credentials

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.roles import GATEWAY
 from harness import report
 from harness.report import figure
 from loadtest import cluster, loopback, workload

@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from cipherpool import Client, Home
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, HOST
+from cipherpool_core.runtime.roles import GATEWAY, HOLDER, HOST
 from cipherpool_core.runtime.terms import ServerRef
 from harness.cluster import SERVER_USER, Release, release
 from loadtest import workload

@@ -10,7 +10,7 @@ import psycopg
 
 from cipherpool import TableHost
 from cipherpool._internal.local.stack import Stack
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.terms import ServerRef
 from harness.backends import Backends
 from loadtest import workload

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cipherpool import Client
 from cipherpool._internal.local.stack import every_server, host_servers
-from cipherpool_core.runtime.protocol import HOLDER
+from cipherpool_core.runtime.roles import HOLDER
 from cipherpool_core.runtime.terms import ServerRef
 from loadtest import workload
 

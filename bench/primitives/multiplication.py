@@ -15,12 +15,13 @@ import pyarrow as pa
 
 from bench.solo import Solo
 from bench.studies.join import COLUMNS, study
-from cipherpool._internal.studies.offline import read_rows
+from cipherpool._internal.offline import read_rows
 from cipherpool_core.crypto import bfv
 from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.protocols.prefhe import evaluator, keys, keyserver, party, recipient
 from cipherpool_core.protocols.prefhe.layout import ROOM
-from cipherpool_core.protocols.prefhe.messages import EVALUATOR, KEYSERVER, schedule_of
+from cipherpool_core.protocols.prefhe.messages import schedule_of
+from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER
 from harness.report import report, verdict
 
 ROUNDS = 21

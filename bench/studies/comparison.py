@@ -16,12 +16,13 @@ from bench.measure import on_one_core
 from bench.plot import lines
 from bench.solo import Solo
 from cipherpool._internal.local.stack import Stack
-from cipherpool._internal.studies.offline import read_rows
+from cipherpool._internal.offline import read_rows
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.unlynx.board import Board
-from cipherpool_core.runtime.protocol import Per, Status
-from cipherpool_core.runtime.steps import steps_of
-from cipherpool_core.runtime.terms import declared_servers, numbered
+from cipherpool_core.registry import declared_servers
+from cipherpool_core.runtime.admission import numbered
+from cipherpool_core.runtime.protocol import steps_of
+from cipherpool_core.runtime.roles import Per, Status
 from cipherpool_core.study import Study
 from harness.report import report
 

@@ -9,8 +9,8 @@ import psutil
 
 from cipherpool import Client
 from cipherpool._internal.local.stack import Stack, every_server
-from cipherpool_core.protocols import PROTOCOLS
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.registry import PROTOCOLS
+from cipherpool_core.runtime.roles import GATEWAY
 from harness.backends import Backends
 from harness.report import Row, report, verdict
 

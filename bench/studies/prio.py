@@ -15,7 +15,8 @@ import pyarrow as pa
 from bench.measure import example, largest_server, medians
 from cipherpool import Client, Device
 from cipherpool._internal.local.stack import Stack
-from cipherpool_core.runtime.terms import ServerRef, declared_servers
+from cipherpool_core.registry import declared_servers
+from cipherpool_core.runtime.terms import ServerRef
 from cipherpool_core.study import Study
 from harness.backends import Backends
 from harness.report import figure, report, verdict

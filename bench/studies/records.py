@@ -14,7 +14,7 @@ from bench.primitives.ranges import Claim
 from bench.studies.pooled import contribute
 from cipherpool._internal.local.stack import Stack
 from cipherpool_core.protocols.unlynx.messages import parameters_of
-from cipherpool_core.runtime.terms import admit, declared_servers
+from cipherpool_core.registry import admit, declared_servers
 from cipherpool_core.study import Study
 from harness.report import report
 

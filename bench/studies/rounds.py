@@ -4,8 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from cipherpool._internal.local.rehearsal import rehearse
-from cipherpool_core.runtime.protocol import Step
-from cipherpool_core.runtime.terms import Terms, admit
+from cipherpool_core.registry import admit
+from cipherpool_core.runtime.protocol import Protocol
+from cipherpool_core.runtime.step import Step
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Study
 from cipherpool_core.text import size
 from harness.report import Row, report
@@ -22,7 +24,7 @@ def study(**options: Any) -> Study:
 
 def longest_chain(terms: Terms, sent: Collection[str]) -> list[str]:
     """Among these kinds of message. One waits for another if its step reads that, or the state of a step that did."""
-    used = {step.name: step for step in terms.protocol.steps if step.used(terms)}
+    used = {step.name: step for step in Protocol.of(terms).steps if step.used(terms)}
 
     def leading_to(step: Step) -> list[str]:
         chains = [leading_to(used[before.name]) for before in step.after if before.name in used]
@@ -48,7 +50,7 @@ def row(options: dict[str, Any], paper: int, run: bool = True) -> Row:
         to_it = (event for event in state.events if PARTIES[0] in event.readers and event.sender != PARTIES[0])
         download = size(sum(event.size for event in to_it))
     else:
-        sent = {kind.name for step in terms.protocol.steps for kind in step.emits if kind.used(terms)}
+        sent = {kind.name for step in Protocol.of(terms).steps for kind in step.emits if kind.used(terms)}
         upload = download = "not run"
     chain = longest_chain(terms, sent)
     label = ", ".join(f"`{key}: {value}`" for key, value in options.items() if key not in ("protocol", "enclave"))

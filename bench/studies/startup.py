@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.measure import medians
-from cipherpool._internal.studies.offline import load_study
-from cipherpool_core.protocols import module_of
-from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.runtime.terms import declared_servers
+from cipherpool._internal.offline import load_study
+from cipherpool_core.registry import declared_servers, module_of
+from cipherpool_core.runtime.roles import GATEWAY
 from harness.report import figure, report, target, verdict
 
 EXAMPLE = Path(__file__).parents[2] / "examples/clinics"

@@ -13,11 +13,12 @@ import tenseal
 from bench.measure import medians
 from bench.solo import Solo
 from cipherpool._internal.local.stack import Stack, every_server
-from cipherpool._internal.studies.offline import read_rows
+from cipherpool._internal.offline import read_rows
+from cipherpool_core.runtime.roles import EVALUATOR
 from cipherpool_core.subjects.table import evaluator, owner
 from cipherpool_core.subjects.table.admission import formulate
 from cipherpool_core.subjects.table.inquiry import Inquiry
-from cipherpool_core.subjects.table.messages import CONTENTS, EVALUATOR, PIECE, TABLE_KEY, storage_of
+from cipherpool_core.subjects.table.messages import CONTENTS, PIECE, TABLE_KEY, storage_of
 from harness.report import figure, report, verdict
 
 ROWS = 90_000

@@ -4,7 +4,7 @@ from bench.studies.rounds import study
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe_aes.admission import ENVELOPE_BYTES
 from cipherpool_core.protocols.prefhe_aes.messages import enrolment_bytes, upload_bytes
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.registry import admit
 from cipherpool_core.text import size
 from harness.report import report
 

@@ -7,15 +7,19 @@ from unittest import mock
 
 import msgpack
 
+from cipherpool_core import runner as running
 from cipherpool_core.audit import audit_log as auditing
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.explain.study import explain
 from cipherpool_core.plan.encode.rows import Rows, prepare
-from cipherpool_core.runtime import lifecycle
-from cipherpool_core.runtime import steps as running
+from cipherpool_core.registry import open_scope
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Envelope, Parcel
-from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.runtime.scope import SignedStudy, open_scope
+from cipherpool_core.runtime.lifecycles.questions import QUESTION, Question, Questions
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.roles import GATEWAY
+from cipherpool_core.runtime.scope import SignedStudy
 from fuzz.edits import NONE, edited
 from fuzz.target import Target, split
 from plan.pooling import batches
@@ -44,12 +48,12 @@ def _played(changes: dict[str, Any]) -> Any:
     scope = play.scope
     for party in scope.study.parties:
         rows = batches(scope.study, _ROWS)
-        if scope.takes_questions:
+        if (form := scope.protocol.subject.row_form(scope.study)) == "whole":
             play.contribute(party, Rows(batches=rows))
         else:
-            play.contribute(party, prepare(scope.plan, party, rows, scope.protocol.by_row))
-    if scope.takes_questions:
-        play.post(*play.parcels("north", lifecycle.QUESTION(lifecycle.Question(sql=scope.study.query)))[0])
+            play.contribute(party, prepare(scope.plan, party, rows, form == "each"))
+    if having(scope, Questions):
+        play.post(*play.parcels("north", QUESTION(Question(sql=scope.study.query)))[0])
     play.release()
     return play
 
@@ -57,9 +61,9 @@ def _played(changes: dict[str, Any]) -> Any:
 def envelopes() -> Target:
     """At each point of a study's life."""
     play = _played(_PRIO)
-    honest, states = [message.envelope for message in play.log], [lifecycle.Progress()]
+    honest, states = [message.envelope for message in play.log], [Progress()]
     for envelope in honest:
-        states.append(lifecycle.advance(play.scope, states[-1], envelope, play.now))
+        states.append(fold.advance(play.scope, states[-1], envelope, play.now))
 
     def read(data: bytes) -> None:
         which, data = split(data, len(honest))
@@ -68,7 +72,7 @@ def envelopes() -> Target:
         envelope = Envelope.unpack(msgpack.packb(edited(msgpack.unpackb(honest[which].pack()), data)))
         if signs:
             envelope = envelope.signed(play.keys.get(envelope.sender, play.keys["north"]), b"")
-        lifecycle.advance(play.scope, states[when], envelope, play.now)
+        fold.advance(play.scope, states[when], envelope, play.now)
         assert signs or envelope == honest[which]
 
     return Target(read, [bytes([at, at, signs]) + NONE for at in range(len(honest)) for signs in range(2)])

@@ -7,11 +7,13 @@ import msgpack
 
 from cipherpool_core.crypto.identity import Card
 from cipherpool_core.crypto.shamir import Locked
-from cipherpool_core.protocols import PROTOCOLS
 from cipherpool_core.record import FORMAT, Record
-from cipherpool_core.runtime import lifecycle
+from cipherpool_core.registry import PROTOCOLS
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.protocol import Kind
+from cipherpool_core.runtime.extensions.custody import CLEARANCE
+from cipherpool_core.runtime.kind import Kind
+from cipherpool_core.runtime.lifecycles.base import APPROVAL
+from cipherpool_core.runtime.lifecycles.questions import QUESTION
 from cipherpool_core.runtime.scope import SignedStudy
 from fuzz.edits import NONE, edited
 from fuzz.target import Target, split
@@ -40,7 +42,7 @@ def _least(schema: dict[str, Any], named: dict[str, Any]) -> Any:
 
 
 def records() -> Target:
-    kinds = [kind for kind in vars(lifecycle).values() if isinstance(kind, Kind)]
+    kinds: list[Kind[Any]] = [APPROVAL, QUESTION, CLEARANCE]
     kinds += [kind for protocol in PROTOCOLS.values() for kind in protocol.kinds]
     classes: list[type[Record]] = list(dict.fromkeys([Message, Card, SignedStudy, Locked, *(k.body for k in kinds)]))
     schemas = [body.model_json_schema() for body in classes]

@@ -8,7 +8,7 @@ from cipherpool_core.crypto.identity import Identity, fingerprint, fingerprint_b
 from cipherpool_core.crypto.login import Invite
 from cipherpool_core.crypto.paillier import PublicKey, SecretKey, from_bytes
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.runtime.series import SubmissionToken
+from cipherpool_core.runtime.reports import SubmissionToken
 from fuzz.edits import NONE, edited
 from fuzz.target import Target, split
 

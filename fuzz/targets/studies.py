@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from cipherpool_core.explain.study import explain
 from cipherpool_core.plan.encode.rows import prepare
-from cipherpool_core.runtime.terms import Terms, admit
+from cipherpool_core.registry import admit
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Study
 from fuzz.edits import NONE, edited
 from fuzz.target import Target, split
@@ -89,10 +90,10 @@ def sql() -> Target:
     def read(data: bytes) -> None:
         which, data = split(data, len(_VARIANTS))
         terms = _admitted(Study.from_data(_STUDY | _VARIANTS[which] | {"query": data.decode(errors="replace")}))
-        if not (terms.protocol.stores or terms.takes_questions or terms.plan.join):
+        if (form := terms.protocol.subject.row_form(terms.study)) != "whole" and not terms.plan.join:
             columns = terms.study.tables[terms.plan.table].columns
             table = pa.table({name: pa.array([x.low, x.high, None], pa.int64()) for name, x in columns.items()})
-            rows = prepare(terms.plan, "north", [table], terms.protocol.by_row)
+            rows = prepare(terms.plan, "north", [table], form == "each")
             list(rows.each)
             if rows.vector and not terms.plan.program:
                 terms.decode(rows.vector)

@@ -11,11 +11,14 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import openpyxl
 import psutil
 import pytest
 
+import cipherpool
+from cipherpool._internal.readers import reader
 from support import COMMAND, ROWS, cli, expected, pool, study, wait_for, write_csv
 
 EXAMPLE = Path(__file__).parents[2] / "examples/clinics"
@@ -75,7 +78,7 @@ def test_the_demo_answers_its_example(request, without, story):
 
 
 @pytest.mark.parametrize(
-    ("name", "way"), [("clinics", "add --protocol prio or --protocol unlynx"), ("vote", "neither prio nor unlynx")]
+    ("name", "way"), [("clinics", "add --protocol prio or --protocol unlynx"), ("vote", "No other protocol takes it")]
 )
 def test_run_without_openfhe_says_why_and_what_to_do(no_openfhe, name, way):
     folder = EXAMPLE.parent / name
@@ -268,3 +271,9 @@ def test_contribute_without_openfhe_says_so_before_it_reads_the_table(members, s
     assert "OpenFHE does not load" in cli(
         "--home", home, "study", "contribute", study_id, "--data=absent.csv", status=1
     )
+
+
+def test_a_rehearsal_reads_each_file_once(files, monkeypatch):
+    monkeypatch.setattr(reader, "open_source", opened := Mock(wraps=reader.open_source))
+    assert cipherpool.run(study(), files).rows == expected(ROWS)
+    assert opened.call_count == len(files)

@@ -117,8 +117,7 @@ def test_an_open_collection_and_its_rest_request(reader, pool):
     *opening, close, result = lines("docs/prio.md", "Open collection")
     for line in opening:
         reader.type(line)
-    if shutil.which("curl"):
-        reader.follow("docs/api.md")
+    assert reader.follow("docs/api.md")
     reader.type(close)
     assert "android" in reader.type(result)
 

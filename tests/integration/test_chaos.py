@@ -16,15 +16,19 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from cipherpool import Client, Device, HostedTables, Secrets, Status, TableHost, Tables, load_study
+from cipherpool import Client, Device, Status, TableHost
 from cipherpool._internal.local.stack import holder_servers, host_servers
 from cipherpool.errors import CipherpoolError
-from cipherpool_core.runtime import lifecycle
-from cipherpool_core.runtime.protocol import Per
-from cipherpool_core.runtime.terms import ServerRef, admit
-from cipherpool_core.study import Study
+from cipherpool_core.registry import admit, open_scope, subject_of
+from cipherpool_core.runtime import fold
+from cipherpool_core.runtime.extensions.enclave import Enclave
+from cipherpool_core.runtime.lifecycles.questions import Questions
+from cipherpool_core.runtime.lifecycles.windowed import Windowed
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.roles import Per
+from cipherpool_core.runtime.terms import ServerRef
 from harness.deployment import Deployment, revive
-from support import expected, study, wait_for
+from support import expected, study, wait_for, written
 from support.inside import entries, keyring, sql
 
 PARTIES = ["north", "south", "east", "west"]
@@ -82,21 +86,22 @@ VARIANTS = {
 
 def durable(terms):
     """Killing an enclave fails its study, as test_sgx.py shows."""
-    return [server for server in terms.servers if not (terms.enclave and terms.enclave.server == server.name)]
+    enclave = having(terms, Enclave)
+    return [server for server in terms.servers if not (enclave and enclave.server == server.name)]
 
 
 def moments(data):
     """Each (server, event, step or kind) that a study of this form is sure to log."""
-    terms = admit(Study.from_data(data))
+    terms = admit(written(data))
     steps = [step for step in terms.protocol.steps if step.used(terms) and step.parts(terms)]
     found = [
         (server.name, event, step.name)
         for server, step, event in itertools.product(durable(terms), steps, ("step started", "step done"))
         if step.role == server.role and server.name != HOLDERS[-1]  # Its custodian never answers.
     ]
-    never = NEVER_SENT ^ {"close", "contribution"} if terms.series else NEVER_SENT
-    never = never - {"close"} if terms.takes_questions else never
-    kinds = [name for name, kind in lifecycle.kinds(terms).items() if kind.per is not Per.BATCH and name not in never]
+    never = NEVER_SENT ^ {"close", "contribution"} if having(terms, Windowed) else NEVER_SENT
+    never = never - {"close"} if having(terms, Questions) else never
+    kinds = [name for name, kind in fold.kinds(terms).items() if kind.per is not Per.BATCH and name not in never]
     return found + [("auth", "message", name) for name in kinds]
 
 
@@ -206,9 +211,9 @@ def answer(name, rows):
     return tuple(row for row in expected(rows) if name != "minimum" or row[0] in others)
 
 
-def store(stack, owner, propose, rows):
+def store(stack, owner, rows):
     """Each party's rows are one of the owner's files."""
-    tables, (first, *rest) = Tables(owner, owner._session, propose), records(rows).values()
+    tables, (first, *rest) = owner.tables, records(rows).values()
     tables.put("t", first, VARIANTS["stored"])
     for table in rest:
         tables.append("t", table)
@@ -218,8 +223,8 @@ def store(stack, owner, propose, rows):
     return result.rows
 
 
-def guard(clients, propose, content):
-    secrets = Secrets(clients["north"], clients["north"]._session, propose)
+def guard(clients, content):
+    secrets = clients["north"].secrets
 
     def approve(request):
         for holder in HOLDERS[:2]:
@@ -234,14 +239,11 @@ def guard(clients, propose, content):
     return found.content, found.wrong
 
 
-def pick(stack, clients, propose, values):
+def pick(stack, clients, values):
     """Every other row of the same table at two hosts. Each client pays once at each."""
 
     def left():
         return [clients[name].hosted.catalogue(host).queries_left for name in PARTIES[:2] for host in HOSTS]
-
-    def watched(proposal):
-        return (propose if proposal.protocol == "select" else north._propose)(proposal)
 
     north, rows = clients["north"], range(1, 2 * len(values) + 1, 2)
     for host in (TableHost(stack.tables_of(name)) for name in HOSTS):
@@ -250,7 +252,7 @@ def pick(stack, clients, propose, values):
             host.allow(name, clients[name].home.fingerprint, 1000)
     before, joining = left(), []
     with ThreadPoolExecutor(1) as pool:
-        result = HostedTables(north, north._session, watched).select(
+        result = north.hosted.select(
             [f"{host}/t" for host in HOSTS],
             "x",
             rows,
@@ -291,7 +293,7 @@ def play(stack, clients, study_id, rows, draw):
 
 def check_released_once(stack, client, study_id, data):
     assert client.show(study_id).status is Status.RELEASED
-    terms = admit(Study.from_data(data))
+    terms = admit(written(data))
     for server in durable(terms)[1:]:
         releasing = {s.name for s in terms.protocol.steps if s.role == server.role and s.releases and s.used(terms)}
         assert sql(stack, server.name, "SELECT releases FROM scopes WHERE id = :id", id=study_id) == [(len(releasing),)]
@@ -324,9 +326,14 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
     assert ("evaluator", "step done", "add_slice") in moments(VARIANTS["sliced"])
     gremlin, played, killed, missed = Gremlin(stack, backends), Counter(), set(), Counter()
 
-    def propose(proposal):
-        gremlin.study_id = clients["north"]._propose(proposal)
-        return gremlin.study_id
+    def watched(signed, propose=clients["north"]._connection.propose):
+        """The gremlin follows the log that north proposes next, but not a catalogue, nor a secret's successor."""
+        study_id = propose(signed)
+        if subject_of(signed) != "catalogue" and not open_scope(signed, study_id).repeats:
+            gremlin.study_id = study_id
+        return study_id
+
+    clients["north"]._connection.propose = watched
 
     try:
         for name, plan in rounds(draw, killed, 1 if wanted < 200 else 5):
@@ -335,17 +342,17 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
             before = len(gremlin.struck)
             gremlin.plan = plan
             if name == "stored":
-                assert store(stack, clients["north"], propose, rows) == answer(name, rows)
+                assert store(stack, clients["north"], rows) == answer(name, rows)
                 gremlin.settle()
             elif name == "select":
                 values = [x for own in rows.values() for _, x in own]
-                assert pick(stack, clients, propose, values) == ((sum((2 * values)[::2]),),)
+                assert pick(stack, clients, values) == ((sum((2 * values)[::2]),),)
                 gremlin.settle()
             elif name == "secret":
-                assert guard(clients, propose, content := draw.randbytes(3_000_000)) == (content, ())
+                assert guard(clients, content := draw.randbytes(3_000_000)) == (content, ())
                 gremlin.settle()
             else:
-                study_id = propose(load_study(VARIANTS[name]))
+                study_id = clients["north"].propose(VARIANTS[name])
                 assert play(stack, clients, study_id, rows, draw) == answer(name, rows)
                 gremlin.settle()
                 check_released_once(stack, clients["north"], study_id, VARIANTS[name])

@@ -12,7 +12,6 @@ from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import StateError, StudyFailedError, VerificationError
 from cipherpool_core.api.messages import SubmitRequest
 from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, SecretKeys
-from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_service.storage.keyring import unwrap
 from support import ROWS, expected, open_collection, study, wait_for, write_csv
@@ -82,9 +81,9 @@ def test_no_server_keeps_an_input_or_a_key_that_it_must_not_have(own, tmp_path, 
         for (data,) in sql(own, "auth", "SELECT data FROM chunks WHERE envelope = :id ORDER BY number", id=sealed.id)
     )
     evaluator = identity(own, "evaluator")
-    ciphertext = steps.unwrap(log.scope, evaluator, (sealed, body)).pages[0][100_000:100_064]
+    ciphertext = unwrap(log.scope, evaluator, (sealed, body)).pages[0][100_000:100_064]
     with pytest.raises(VerificationError):
-        steps.unwrap(log.scope, identity(own, "keyserver"), (sealed, body))
+        unwrap(log.scope, identity(own, "keyserver"), (sealed, body))
 
     secrets = [b"Jane Roe", common_key, ciphertext]
     secrets += [text for number in (*values.values(), sum(values.values())) for text in spellings(number)]

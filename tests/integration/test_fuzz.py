@@ -16,8 +16,9 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.operations import Access
 from cipherpool_core.api.over_grpc import SERVICE, encode
+from cipherpool_core.runtime.protocol import lifecycle_of
+from cipherpool_core.runtime.reports import Report
 from cipherpool_core.runtime.scope import SignedStudy
-from cipherpool_core.runtime.series import Report
 from support import open_collection
 from support.inside import entries
 
@@ -44,7 +45,7 @@ def mangled(wire, draw):
 
 def test_mangled_grpc_messages_are_refused_cleanly(own):
     session, draw, log = own.admin._session, random.Random(1), own.admin._open(own.study_id)
-    envelope, sizes = log.messages[0].envelope, log.scope.series.share_bytes(log.scope)
+    envelope, sizes = log.messages[0].envelope, lifecycle_of(log.scope).share_bytes(log.scope)
     challenge = session.call(op.CHALLENGE, m.ChallengeRequest(root=session.card.root)).challenge
     samples = [
         m.Empty(), m.ChallengeRequest(root=bytes(32)), m.InviteRequest(name="guest"), m.RevokeRequest(name="guest"),

@@ -21,7 +21,7 @@ from cipherpool.errors import (
     VerificationError,
 )
 from cipherpool_core.crypto.shamir import Share
-from cipherpool_core.runtime import steps
+from cipherpool_core.runtime.sealing import wrap
 from cipherpool_core.subjects.secret.messages import ANSWER, Answer
 from support import ROWS, cli, expected, pool, wait_for
 from support.inside import down, everything, identity, keyring, session
@@ -88,7 +88,7 @@ def test_recovery_needs_only_k_holders_and_names_one_that_lies(cast, stack):
         log = cast["north"]._open(secret.id)
         (part,) = (m.envelope.part for m in log.messages if m.envelope.id.hex() == request.id)
         false = ANSWER(Answer(share=Share(index=1, value=bytes(32))), "north", part)
-        session(stack, "h1").post(steps.wrap(log.scope, identity(stack, "h1"), log.progress, false))
+        session(stack, "h1").post(wrap(log.scope, identity(stack, "h1"), log.progress, false))
         with pytest.raises(VerificationError, match="h1 returned a wrong share"):
             secrets.recover("lies")
         approve(cast, request, "h4")

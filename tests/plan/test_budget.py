@@ -16,7 +16,7 @@ from cipherpool_core.plan.decode.intervals import half_width
 from cipherpool_core.plan.encode.vectors import encode
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.unlynx.obfuscation import digits
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.registry import admit
 from cipherpool_core.study import Study
 from oracle import cases
 from plan.pooling import batches

@@ -9,7 +9,7 @@ import pytest
 from cipherpool_core.errors import StudyError
 from cipherpool_core.plan.compiler import compile_plan
 from cipherpool_core.plan.lower.stored import wires_of
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.registry import admit
 from cipherpool_core.study import Study
 from cipherpool_core.subjects.table.admission import formulate
 from oracle import cases

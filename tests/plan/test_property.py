@@ -1,4 +1,5 @@
 import re
+from functools import cache
 
 import pytest
 
@@ -13,10 +14,15 @@ from plan.pooling import totals
 SEEDS, COUNT = range(4), 100
 
 
+@cache
+def drawn(seed):
+    return list(cases(seed, COUNT))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_studies_agree_with_the_oracle(seed: int) -> None:
     largest = 0
-    for case in cases(seed, COUNT):
+    for case in drawn(seed):
         study = Study.from_data(case.study)
         plan = compile_plan(study)
         added = totals(study, plan, case.rows)
@@ -28,7 +34,7 @@ def test_random_studies_agree_with_the_oracle(seed: int) -> None:
 
 
 def test_the_random_studies_draw_every_aggregate_and_function() -> None:
-    answered = [case for seed in SEEDS for case in cases(seed, COUNT) if case.expected and any(case.rows.values())]
+    answered = [case for seed in SEEDS for case in drawn(seed) if case.expected and any(case.rows.values())]
     text = " ".join(case.study["query"] for case in answered)
     assert {*AGGREGATES, LEAST_SQUARES, *FUNCTIONS} - set(re.findall(r"(\w+)\(", text)) == {"CEILING", "POW"}
     phrases = ["FILTER", "COUNT(DISTINCT", "DESC)", "HAVING", "LIMIT", "FETCH", "INTERVAL", "DATE_PART", "::double"]

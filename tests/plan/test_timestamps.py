@@ -47,7 +47,7 @@ def test_a_function_of_a_timestamp_agrees_with_duckdb(database, key, zone):
     study = study_of(f"SELECT {key}, COUNT(*) FROM t GROUP BY 1", zone)
     column, rng = study.tables["t"].columns["ts"], random.Random(key)
     codes = [None, column.low, column.high, *(rng.randint(column.low, column.high) for _ in range(1500))]
-    plan = serial.load(serial.dump(compile_plan(study), study.tables), study.tables)
+    plan = serial.load(serial.dump(compile_plan(study)), study.tables)
     answer = plan.decode(list(prepare(plan, "a", [pa.table({"ts": codes})], False).vector))
     found = {cell.timestamp() if isinstance(cell, datetime) else cell: count for cell, count in answer.rows}
 

@@ -11,7 +11,7 @@ import cipherpool
 from cipherpool import Device, Status
 from cipherpool.errors import DataError, ForbiddenError, InputError, LimitError, LoginError, StateError, StudyError
 from cipherpool_core.api import messages as m
-from cipherpool_core.runtime.series import SubmissionToken
+from cipherpool_core.runtime.reports import SubmissionToken
 from support import ROWS, expected, open_collection, study
 from support.later import later_release
 

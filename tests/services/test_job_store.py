@@ -6,8 +6,8 @@ from unittest.mock import Mock
 
 import pytest
 
+from cipherpool_core import runner
 from cipherpool_core.errors import ParkedError, StateError, StudyFailedError, UnavailableError, VerificationError
-from cipherpool_core.runtime import steps
 from cipherpool_service.jobs.store import JobStore
 from cipherpool_service.storage import claims
 from cipherpool_service.storage.database import Database
@@ -16,7 +16,7 @@ from cipherpool_service.storage.schema import jobs
 from support import study
 from support.play import Play
 
-NOTHING = steps.Done([], None, ())
+NOTHING = runner.Done([], None, ())
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +46,9 @@ def test_only_the_latest_claim_completes_a_job(store, play):
     stale, current = store.claim(lease=0), store.claim(lease=60)
     assert store.claim(lease=60) is None
     parcels = [play.forge("keyserver", body, kind="common-key") for body in (b"stale", b"current")]
-    assert not store.complete(stale, steps.Done(parcels[:1], None, ()))
-    assert store.complete(current, steps.Done(parcels[1:], None, ()))
-    assert not store.complete(current, steps.Done(parcels[:1], None, ()))
+    assert not store.complete(stale, runner.Done(parcels[:1], None, ()))
+    assert store.complete(current, runner.Done(parcels[1:], None, ()))
+    assert not store.complete(current, runner.Done(parcels[:1], None, ()))
     assert list(store.outgoing()[0].values()) == parcels[1:]
 
 
@@ -60,13 +60,13 @@ def test_messages_delivered_twice_make_one_job(store, play):
 
 
 def test_the_key_is_gone_before_the_release_leaves_and_no_other_request_is_taken(store, keyring, play):
-    store.complete(store.claim(60), steps.Done([], b"common key", ()))
+    store.complete(store.claim(60), runner.Done([], b"common key", ()))
     log = through(play, "masked-result")
     store.receive(play.scope.id, None, log)
     job = store.claim(60)
     assert job.kept == {"make_common_key": {0: b"common key"}}
     reply = play.forge("keyserver", kind="masked-totals", to="north")
-    store.complete(job, steps.Done([reply], None, ()))
+    store.complete(job, runner.Done([reply], None, ()))
     assert list(store.outgoing()[0].values()) == [reply]
     assert keyring.scopes() == []
 
@@ -88,7 +88,7 @@ def test_the_key_server_releases_nothing_until_the_parties_have_closed_the_study
 
 
 def test_a_key_does_not_outlive_a_study_that_the_gateway_never_ends(store, keyring, play):
-    store.complete(store.claim(60), steps.Done([], b"common key", ()))
+    store.complete(store.claim(60), runner.Done([], b"common key", ()))
     store.sweep(time.time() + 89 * 86400)
     assert keyring.scopes() == [play.scope.id]
     store.sweep(time.time() + 91 * 86400)
@@ -127,16 +127,16 @@ def test_an_id_is_claimed_once_in_each_study(new_database):
 
 
 def test_a_database_from_before_a_study_cannot_begin_it_again(store, keyring, play, new_database):
-    store.complete(store.claim(60), steps.Done([], b"common key", ()))
+    store.complete(store.claim(60), runner.Done([], b"common key", ()))
     keyring.destroy(play.scope.id)
     restored = JobStore(Database(new_database()), keyring, play.keys["keyserver"], "keyserver")
     restored.receive(play.scope.id, play.scope, play.log[:3])
     with pytest.raises(StudyFailedError, match="finished with the study before"):
-        restored.complete(restored.claim(60), steps.Done([], b"another key", ()))
+        restored.complete(restored.claim(60), runner.Done([], b"another key", ()))
 
 
 def test_an_outage_of_the_key_database_uses_up_no_attempt(store, keyring, play, monkeypatch):
-    store.complete(store.claim(60), steps.Done([], b"common key", ()))
+    store.complete(store.claim(60), runner.Done([], b"common key", ()))
     store.receive(play.scope.id, None, through(play, "masked-result"))
     with monkeypatch.context() as patch, pytest.raises(UnavailableError):  # noqa: PT012
         patch.setattr(keyring, "key", Mock(side_effect=UnavailableError("down")))
@@ -152,7 +152,7 @@ def unreadable(monkeypatch):
 
 
 def test_a_study_that_no_longer_opens_is_parked_and_resumes(store, keyring, play, unreadable, monkeypatch):
-    store.complete(store.claim(60), steps.Done([], b"common key", ()))
+    store.complete(store.claim(60), runner.Done([], b"common key", ()))
     store.receive(play.scope.id, None, through(play, "masked-result"))
     unreadable()
     assert store.claim(60) is None
@@ -179,7 +179,7 @@ def test_a_parked_study_holds_up_no_other(store, play):
 
 
 def test_a_parked_studys_key_still_expires(store, keyring, unreadable):
-    store.complete(store.claim(60), steps.Done([], b"common key", ()))
+    store.complete(store.claim(60), runner.Done([], b"common key", ()))
     unreadable()
     store.sweep(time.time() + 91 * 86400)
     assert keyring.scopes() == []

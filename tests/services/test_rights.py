@@ -1,8 +1,11 @@
 """Every route and every kind of message, from a caller who has no right to it."""
 
+import importlib
+import pkgutil
+
 import pytest
 
-from cipherpool import Client, load_study
+from cipherpool import Client
 from cipherpool._internal.connection import transport
 from cipherpool.errors import ForbiddenError, LoginError, NotFoundError
 from cipherpool_core.api import messages as m
@@ -12,11 +15,12 @@ from cipherpool_core.api.operations import Access
 from cipherpool_core.api.session import Session
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.crypto.login import Invite
-from cipherpool_core.protocols import PROTOCOLS
-from cipherpool_core.runtime import lifecycle
+from cipherpool_core.registry import PROTOCOLS
+from cipherpool_core.runtime import extensions, fold, lifecycles
 from cipherpool_core.runtime.envelope import Address
-from cipherpool_core.runtime.series import Report
-from support import open_collection, study
+from cipherpool_core.runtime.kind import Kind
+from cipherpool_core.runtime.reports import Report
+from support import open_collection, propose, study, written
 from support.inside import identity
 
 KEYED = {name: {"from": [name], "max_rows": 5, "columns": {"id": {"type": "key"}}} for name in ("north", "south")}
@@ -35,9 +39,16 @@ FORMS = [
     {"protocol": "prefhe-aes"},
     {"protocol": "prefhe-aes", "release": "reencrypt"},
 ]
+RUNTIME_KINDS = [
+    kind
+    for package in (lifecycles, extensions)
+    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    for kind in vars(importlib.import_module(found.name)).values()
+    if isinstance(kind, Kind)
+]
 SECRET = {"name": "s", "protocol": "secret", "parties": ["north"], "custody": {"holders": ["h1"], "threshold": 1}}
 HOSTED = [{"host": x, "table": "t", "version": "0" * 16, "rows": 1, "places": 0, "bits": 16} for x in ("t1", "t2")]
-CHARTERS = [
+AGREEMENTS = [
     SECRET,
     {"name": "c", "protocol": "catalogue", "parties": ["north"], "host": "t1"},
     {
@@ -98,15 +109,15 @@ def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
         sessions[name] = Session(transport.connect(url), url, own, own.card(name, role, operator), gateway, 5)
         sessions[name].login(invite.secret)
     studies = (study(**{"parties": ["north", "south"], "recipients": ["analyst"], **form}) for form in FORMS)
-    for data in (*studies, *CHARTERS):
-        study_id = members["north"]._propose(load_study(data))
+    for data in (*studies, *AGREEMENTS):
+        study_id = propose(members["north"], written(data))
         scope = members["north"]._open(study_id).scope
-        for kind in lifecycle.kinds(scope).values():
+        for kind in fold.kinds(scope).values():
             readers = scope.names(*kind.readers) if kind.sealed else [""]
             for sender in sessions.keys() & scope.cards.keys():
                 wrong = [name for name in (*scope.cards, "") if name not in readers]
                 for reader in wrong if scope.holds(sender, *kind.senders) else readers:
-                    part = scope.batches(sender)[0] if kind.opens_batch else int(lifecycle.is_revision(kind))
+                    part = scope.batches(sender)[0] if kind.opens_batch else int(fold.is_revision(kind))
                     address = Address(scope=study_id, kind=kind.name, part=part, sender=sender, to=reader)
                     with pytest.raises(ForbiddenError):
                         sessions[sender].post([(address.signed(sessions[sender].identity, b"x"), b"x")])
@@ -114,4 +125,4 @@ def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
         assert members["north"].show(study_id).events == ()
     for name in sessions.keys() - stack.roles.keys() - members.keys():
         stack.admin.revoke(name)
-    assert tried >= {kind for protocol in PROTOCOLS.values() for kind in protocol.kinds} | set(lifecycle._EFFECTS)
+    assert tried >= {kind for protocol in PROTOCOLS.values() for kind in protocol.kinds} | set(RUNTIME_KINDS)

@@ -1,13 +1,14 @@
 """Studies through the SDK and real servers."""
 
+from collections import Counter
 from datetime import datetime, timedelta, timezone
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 
 import oracle
 from cipherpool import Client, Home, Status
-from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool.errors import (
     DataError,
     ForbiddenError,
@@ -18,9 +19,11 @@ from cipherpool.errors import (
     StudyFailedError,
     TrustError,
 )
+from cipherpool_core.plan import compiler
 from cipherpool_core.protocols.prefhe import recipient
 from cipherpool_core.protocols.prefhe.messages import COMMON_KEY
-from support import ROWS, expected, study, write_csv
+from cipherpool_core.runtime import fold
+from support import ROWS, expected, pool, study, write_csv
 
 
 def approved(members, names=ROWS, **changes):
@@ -182,7 +185,7 @@ def test_a_recipients_key_survives_a_rival_approval_and_is_deleted_after_use(mem
     stale = north._open(study_id)
     for name in ROWS:
         members[name].approve(study_id)
-    north._runner(stale).run(recipient.make_recipient_key)
+    north._connection.runner(stale).run(recipient.make_recipient_key)
     for name in ROWS:
         members[name].contribute(study_id, files[name])
     assert north.result(study_id).rows == north.result(study_id).rows == expected(ROWS)
@@ -210,8 +213,32 @@ def test_an_owner_may_have_no_rows_or_only_nulls(members, tmp_path):
 
 def test_a_body_that_went_with_its_study_gives_the_reason(members):
     study_id = approved(members)
-    log = StudyLog(members["north"]._session, study_id)
+    log = members["north"]._open(study_id)
     log.wait_while(lambda: not log.sent(COMMON_KEY), 60)
     members["south"].cancel(study_id, "no budget")
     with pytest.raises(StudyFailedError, match="cancelled: south says: no budget"):
         log.read(log.sent(COMMON_KEY)["keyserver"], COMMON_KEY)
+
+
+def test_a_study_is_compiled_once_and_a_member_verifies_each_message_once(members, files, monkeypatch):
+    compiled, folded = Mock(wraps=compiler.compile_plan), Mock(wraps=fold.advance)
+    monkeypatch.setattr(compiler, "compile_plan", compiled)
+    monkeypatch.setattr(fold, "advance", folded)
+    study_id = pool(members, files, name="a study that no other test has compiled")
+    assert members["north"].result(study_id).rows == expected(ROWS)
+    times = Counter(call.args[2].id for call in folded.call_args_list)
+    assert (compiled.call_count, max(times.values())) == (1, len(ROWS))
+
+
+def test_a_log_is_known_by_its_subject_and_not_by_its_title(members, files):
+    north = members["north"]
+    impostor = north.propose(study(name="table kept"))
+    north.tables.put("kept", files["north"], study())
+    (table,) = north.tables.list()
+    assert {x.id: x.subject for x in north.studies() if x.name == "table kept"} == {
+        impostor: "study",
+        table.id: "stored table",
+    }
+    assert north.show(table.id).study.query == ""
+    north.tables.drop("kept")
+    assert north.show(impostor).status is Status.PROPOSED

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from cipherpool_core.study import Study
+from cipherpool_core.study.model import Agreement
+
 COMMAND = str(Path(sys.executable).with_name("cipherpool"))
 ROWS = {
     "north": [("a", 7001), ("b", 13), ("a", None)],
@@ -88,3 +91,13 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < until, "it never happened"
         time.sleep(0.05)
     return found
+
+
+def written(data):
+    """A study, or the terms of a secret or of a hosted query, which have no tables."""
+    return (Study if "tables" in data else Agreement).from_data(data)
+
+
+def propose(member, terms):
+    """Proposes a log of any subject, as that subject's own client would."""
+    return member._connection.propose(member._connection.sign(terms))

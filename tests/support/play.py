@@ -4,27 +4,32 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property
 
+from cipherpool_core import runner
 from cipherpool_core.audit import transcript
 from cipherpool_core.audit.audit_log import Log
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.plan.encode.rows import Rows
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.registry import declared_servers, open_scope, sign_study
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Address, Message, link
-from cipherpool_core.runtime.lifecycle import Note, Progress
-from cipherpool_core.runtime.protocol import HOLDER, SERVER, Status
-from cipherpool_core.runtime.scope import open_scope, sign_study
-from cipherpool_core.runtime.steps import WHOLE, Unit
-from cipherpool_core.runtime.terms import declared_servers
-from cipherpool_core.study import Study
+from cipherpool_core.runtime.kind import Note
+from cipherpool_core.runtime.lifecycles.base import APPROVAL, Approval
+from cipherpool_core.runtime.lifecycles.rounds import Rounds
+from cipherpool_core.runtime.need import WHOLE, Unit
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import having, steps_of
+from cipherpool_core.runtime.roles import HOLDER, SERVER, Status
+from cipherpool_core.runtime.sealing import unwrap, wrap
 from cipherpool_service.jobs.store import JobStore
 from cipherpool_service.storage.database import MEMORY, Database
 from cipherpool_service.storage.keyring import Keyring
 from plan.pooling import prepared
+from support import written
 
 
 class Play:
     def __init__(self, data, aggregators=None):
-        study = Study.from_data(data)
+        study = written(data)
         servers = declared_servers(study, aggregators)
         members = dict.fromkeys(
             [*study.members, *(s.operator or f"{s.name}-operator" for s in servers if s.role == HOLDER)]
@@ -39,8 +44,7 @@ class Play:
         self.now = datetime.now(timezone.utc)
         self.meddle = lambda name, parcel: parcel
         self.order = list
-        self.equipment = {name: {} for name in self.keys}
-        """More fields for each role's tasks."""
+        self.equipment = dict.fromkeys(self.keys)
 
     @cached_property
     def stores(self):
@@ -51,13 +55,13 @@ class Play:
         return {name: Keyring(MEMORY, self.keys[name]) for name in self.scope.names(SERVER)}
 
     def post(self, envelope, body):
-        self.progress = lifecycle.advance(self.scope, self.progress, envelope, self.now)
+        self.progress = fold.advance(self.scope, self.progress, envelope, self.now)
         chain = link(self.log[-1].chain if self.log else bytes.fromhex(self.scope.id), envelope, 0)
         self.log.append(Message(sequence=len(self.log) + 1, envelope=envelope, received=0, chain=chain))
         self.bodies[envelope.id] = body
 
     def parcels(self, name, draft, unit=WHOLE):
-        return steps.wrap(self.scope, self.keys[name], self.progress, draft, unit)
+        return wrap(self.scope, self.keys[name], self.progress, draft, unit)
 
     def say(self, name, kind):
         self.post(*self.parcels(name, kind(Note()))[0])
@@ -69,7 +73,7 @@ class Play:
 
     def opened(self, parcel):
         envelope = parcel[0]
-        return steps.unwrap(self.scope, self.keys[envelope.to or envelope.sender], parcel)
+        return unwrap(self.scope, self.keys[envelope.to or envelope.sender], parcel)
 
     def read(self, kind, to="", sender=None):
         (envelope,) = (
@@ -100,13 +104,13 @@ class Play:
         return transcript.verify(Log(None, self.scope, self.progress, self.log), lambda m: self.bodies[m.envelope.id])
 
     def run(self, name, step, rows=None, unit=WHOLE):
-        inbox = steps.select_inbox(self.scope, step, unit, name, self.progress, self.log)
+        inbox = step.inbox(self.scope, unit, name, self.progress, self.log)
         if inbox is None:
             return None
         parcels = [(message.envelope, self.bodies[message.envelope.id]) for message in inbox]
         kept = {before.name: self.kept[name].get(before.name, {}) for before in step.after}
-        task = steps.Task(self.scope.signed, step.name, unit, self.progress, parcels, kept, rows=rows)
-        done = steps.run(replace(task, **self.equipment[name]), self.keys[name])
+        task = runner.Task(self.scope.signed, step.name, unit, self.progress, parcels, kept, rows=rows)
+        done = runner.run(replace(task, equipment=self.equipment[name]), self.keys[name])
         self.kept[name].setdefault(step.name, {})[unit.part] = done.keep
         for parcel in done.outbox:
             self.post(*self.meddle(name, parcel))
@@ -123,10 +127,10 @@ class Play:
         store.receive(self.scope.id, self.scope, self.log)
         if not (job := store.claim(60) or store.claim(60, heavy=True)):
             return False
-        inbox = steps.fetch_inbox(
+        inbox = runner.fetch_inbox(
             self.scope, job.step, self.keys[name], job.inbox, lambda m: self.bodies[m.envelope.id]
         )
-        done = steps.run(replace(job.task(inbox), **self.equipment[name]), self.keys[name])
+        done = runner.run(replace(job.task(inbox), equipment=self.equipment[name]), self.keys[name])
         self.kept[name].setdefault(job.step.name, {})[job.unit.part] = done.keep
         assert store.complete(job, done)
         while waiting := store.outgoing()[0]:
@@ -137,18 +141,18 @@ class Play:
 
     def approve(self, *names):
         for name in names or self.scope.study.members:
-            for step in steps.steps_of(self.scope, name, Status.PROPOSED):
+            for step in steps_of(self.scope, name, Status.PROPOSED):
                 self.run(name, step)
-            self.post(*self.parcels(name, lifecycle.APPROVAL(lifecycle.Approval()))[0])
+            self.post(*self.parcels(name, APPROVAL(Approval()))[0])
         self.serve()
 
     def contribute(self, name, rows):
-        *earlier, last = steps.steps_of(self.scope, name, Status.COLLECTING)
+        *earlier, last = steps_of(self.scope, name, Status.COLLECTING)
         for step in earlier:
             if step.name not in self.kept[name]:
                 self.run(name, step, rows)
                 self.serve()
-        round = self.progress.round * bool(self.scope.rounds)
+        round = self.progress.round * bool(having(self.scope, Rounds))
         self.run(name, last, rows if isinstance(rows, Rows) else Rows(vector=rows), Unit(round, self.next_batch(name)))
 
     def answer(self, tables):
@@ -165,7 +169,7 @@ class Play:
     def release(self, name=None, round=0):
         self.serve()
         name = name or self.scope.study.recipients[0]
-        (step,) = steps.steps_of(self.scope, name, Status.RELEASED)
+        (step,) = steps_of(self.scope, name, Status.RELEASED)
         return self.run(name, step, unit=Unit(round)).release
 
     def pool(self, vectors):

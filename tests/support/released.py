@@ -16,7 +16,7 @@ from pathlib import Path
 
 from cipherpool import Budgets, TableHost
 from cipherpool._internal.local.stack import Stack, every_server, holder_servers, host_servers
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.registry import admit
 from cipherpool_core.study import Study
 
 FIXTURES = Path(__file__).parents[1] / "upgrade" / "released"

@@ -7,14 +7,19 @@ import json
 import re
 import zlib
 
+import msgpack
 import pytest
 
 from cipherpool_core.errors import StudyError
 from cipherpool_core.explain.study import explain
 from cipherpool_core.plan import serial
-from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.registry import PROTOCOLS, admit
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime.terms import Terms, admit
+from cipherpool_core.runtime.extensions.custody import CustodyState
+from cipherpool_core.runtime.lifecycles.questions import QuestionsState
+from cipherpool_core.runtime.lifecycles.rounds import RoundsState
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Study
 from oracle.products import joined_case
 from oracle.studies import cases
@@ -25,7 +30,9 @@ PINS = {path.stem: json.loads(path.read_text()) for path in FIXTURES.glob("*.jso
 
 
 def reloaded(terms):
-    return Terms(terms.study, terms.protocol, terms.servers, terms.plan_text and zlib.compress(terms.plan_text))
+    return Terms(
+        terms.study, terms.protocol, terms.servers, stored_plan=terms.plan_text and zlib.compress(terms.plan_text)
+    )
 
 
 @pytest.mark.parametrize("name", SPREAD)
@@ -52,7 +59,7 @@ def test_random_plans_come_back_as_they_were_stored():
         except StudyError:
             continue
         plan = reloaded(terms).plan
-        assert serial.dump(plan, terms.study.tables) == terms.plan_text
+        assert serial.dump(plan) == terms.plan_text
         assert (plan.digest, plan.outputs, plan.circuit) == (terms.plan.digest, terms.plan.outputs, terms.plan.circuit)
         checked += 1
     assert checked > 15
@@ -69,3 +76,20 @@ def test_each_default_of_a_protocol_has_a_fixed_meaning_in_a_signed_study(protoc
 @pytest.mark.parametrize("name", ["pyproject.toml", "deploy/helm/cipherpool/Chart.yaml", "CHANGELOG.md"])
 def test_the_release_has_one_number(name):
     assert re.search(r'(?m)^(?:version = "|appVersion: |## )([0-9.]+)', (ROOT / name).read_text())[1] == RELEASE
+
+
+def test_the_names_that_servers_store_are_those_of_the_first_release():
+    """A step's name keys its jobs and wraps its state, and a record is stored under its fields' names."""
+    for name, stored in json.loads((FIXTURES.parent / "names.json").read_text()).items():
+        protocol = PROTOCOLS[name]
+        assert {step.name for step in protocol.steps} >= set(stored["steps"])
+        fields = {kind.name: set(kind.body.model_fields) for kind in protocol.kinds}
+        assert [kind for kind, own in stored["kinds"].items() if not fields[kind] >= set(own)] == []
+
+
+def test_the_progress_that_the_first_release_stored_is_read_whole():
+    parts = {RoundsState: {"closed": (b"r",)}, QuestionsState: {"asked": 2, "question": b"q", "consents": ("a",)}}
+    parts[CustodyState] = {"digests": {"a": b"d"}, "cleared": ("h1",), "lost": ("h2",)}
+    stored = {"status": "collecting", "round": 1, **{key: x for part in parts.values() for key, x in part.items()}}
+    progress = Progress.unpack(Progress.unpack(msgpack.packb((1, stored))).pack())
+    assert {form: form.of(progress).model_dump() for form in parts} == parts

@@ -50,7 +50,6 @@ class PageContext:
         self.activity: dict[str, str] = {}
         """By study, how far this machine has come with a contribution."""
 
-        self.protocols: dict[str, str] = {}
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("cipherpool_console"),
             autoescape=True,

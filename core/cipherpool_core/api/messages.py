@@ -8,8 +8,8 @@ from cipherpool_core.crypto.identity import MEMBER, Card, Signature, WireName
 from cipherpool_core.record import Bytes32, Count, Record
 from cipherpool_core.release import ReleaseName
 from cipherpool_core.runtime.envelope import Envelope, Message, ScopeId
+from cipherpool_core.runtime.reports import Report
 from cipherpool_core.runtime.scope import SignedStudy
-from cipherpool_core.runtime.series import Report
 
 CHUNK = 1 << 20
 MAX_REQUEST = 4 * CHUNK
@@ -97,6 +97,8 @@ class StudySummary(Record):
     status: str
     proposer: WireName
     created: float
+    subject: str = ""
+    """What the log is about, such as a study or a secret. A gateway of release 0.1.0 does not say."""
 
 
 class StudyRequest(Record):

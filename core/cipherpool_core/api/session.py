@@ -1,10 +1,17 @@
 """A logged-in conversation with a gateway, over any transport. Members and servers both use it."""
 
 import logging
-import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol
+from typing import Protocol, cast
+
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    retry_if_not_exception_type,
+    wait_random_exponential,
+)
 
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -14,14 +21,19 @@ from cipherpool_core.api.tracing import traced
 from cipherpool_core.crypto import login
 from cipherpool_core.crypto.identity import Card, Identity
 from cipherpool_core.errors import LoginError, ParkedError, RateError, TrustError, UnavailableError, VerificationError
+from cipherpool_core.registry import open_scope
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.envelope import Message, Parcel
-from cipherpool_core.runtime.scope import Scope, open_scope
+from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import printable
 
 CALL_TIMEOUT = 60.0
 _QUIET_SECONDS = 8.0
 """An outage that lasts longer is reported while the call goes on trying."""
+
+_OUTAGE = retry_if_exception_type(UnavailableError) & retry_if_not_exception_type(ParkedError)
+_BACKOFF = wait_random_exponential(multiplier=0.05, min=0.025, max=2)
+"""The pauses are random, or all who lost the gateway would come back at once."""
 
 waiting = logging.getLogger("cipherpool")
 """Says what a long wait is for. Unless a program configures logging, Python prints its warnings on standard error."""
@@ -45,27 +57,28 @@ def _postings(parcels: Sequence[Parcel]) -> Iterator[m.Posting]:
 
 def persist(attempt: Callable[[], Reply], url: GatewayUrl, patience: float) -> Reply:
     """Retries through an outage of up to `patience` seconds."""
-    began, pause, told = None, 0.05, False
+    began, told = 0.0, False
+
+    def outage(state: RetryCallState) -> UnavailableError:
+        assert state.outcome
+        error = cast(UnavailableError, state.outcome.exception())
+        problem = f"The gateway at {url} does not answer ({error.message})."
+        hint = error.hint or "Check the address, and that the gateway is running."
+        return error if isinstance(error, RateError) else UnavailableError(problem, hint)
+
+    def gives_up(state: RetryCallState) -> bool:
+        """The outage is counted from the first failure, since a call may wait long for a message before it fails."""
+        nonlocal began, told
+        began = began or time.monotonic()
+        if (lasted := time.monotonic() - began) + state.upcoming_sleep > patience:
+            raise outage(state) from None
+        if lasted > _QUIET_SECONDS and not told:
+            waiting.warning("Still trying. %s", printable(str(outage(state))))
+            told = True
+        return False
+
     with traced():
-        while True:
-            try:
-                return attempt()
-            except ParkedError:
-                raise
-            except UnavailableError as error:
-                began = began or time.monotonic()
-                outage = UnavailableError(
-                    f"The gateway at {url} does not answer ({error.message}).",
-                    error.hint or "Check the address, and that the gateway is running.",
-                )
-                outage = error if isinstance(error, RateError) else outage
-                if time.monotonic() + pause > began + patience:
-                    raise outage from None
-                if time.monotonic() - began > _QUIET_SECONDS and not told:
-                    waiting.warning("Still trying. %s", printable(str(outage)))
-                    told = True
-                time.sleep(pause * random.uniform(0.5, 1))  # Or all who lost the gateway would come back at once.
-                pause = min(2 * pause, 2)
+        return Retrying(retry=_OUTAGE, wait=_BACKOFF, stop=gives_up)(attempt)
 
 
 class Session:

@@ -13,11 +13,12 @@ from pydantic import Field, ValidationError
 from cipherpool_core.crypto.identity import Card, Fields, Identity, Signature, verify
 from cipherpool_core.errors import InputError, VerificationError
 from cipherpool_core.record import Bytes32, Count, Record
-from cipherpool_core.runtime import lifecycle
+from cipherpool_core.registry import open_scope
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Message, ScopeId, link
-from cipherpool_core.runtime.lifecycle import Progress
-from cipherpool_core.runtime.protocol import GATEWAY, Status
-from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.roles import GATEWAY, Status
+from cipherpool_core.runtime.scope import Scope, SignedStudy
 
 
 class Checkpoint(Record):
@@ -104,7 +105,7 @@ def read_log(text: Iterable[str | bytes], earlier: Audit | None = None, keep: bo
             if (message.sequence, message.chain) != (place, chain) or message.envelope.fields in addresses:
                 raise VerificationError("It does not follow from those before it.")
             moment = datetime.fromtimestamp(message.received, timezone.utc)
-            progress = lifecycle.advance(scope, progress, message.envelope, moment)
+            progress = fold.advance(scope, progress, message.envelope, moment)
         except ValidationError:
             raise VerificationError(f"Message {place} of the log is malformed.") from None
         except (InputError, VerificationError) as error:

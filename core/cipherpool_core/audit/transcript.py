@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from cipherpool_core.audit.audit_log import Audit, Log
 from cipherpool_core.errors import InputError, StudyError, VerificationError
 from cipherpool_core.record import Record
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import Progress
-from cipherpool_core.runtime.protocol import Finding, Per, StepContext
+from cipherpool_core.runtime.extensions.transcript import CheatError, Finding, Transcript
+from cipherpool_core.runtime.lifecycles.questions import QUESTION
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import Protocol, having
+from cipherpool_core.runtime.roles import Per
 from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.sealing import unwrap
+from cipherpool_core.runtime.step import StepContext
 
 
 @dataclass(frozen=True)
@@ -26,25 +31,19 @@ class Verification:
     """Where the checks may mean less than they seem to."""
 
 
-class CheatError(VerificationError):
-    finding: Finding
-
-    @classmethod
-    def by(cls, name: str, what: str, certain: bool = True) -> "CheatError":
-        finding = Finding(name, what, certain)
-        error = cls(str(finding), "Anyone in the study can confirm it with: cipherpool study verify")
-        error.finding = finding
-        return error
-
-
-def evidence(scope: Scope, progress: Progress, log: Sequence[Message]) -> list[Message]:
-    """The messages whose bodies a verifier reads."""
-    if scope.protocol.verify is None:
+def _transcript(scope: Scope) -> Transcript:
+    if (found := having(scope, Transcript)) is None:
         raise InputError(
             f"Under {scope.protocol.name} the servers' work cannot be checked by others.",
             "Use protocol: unlynx for that. To check who sent what, run: cipherpool audit export",
         )
-    kinds = {kind.name: kind for kind in (*scope.protocol.kinds, lifecycle.QUESTION)}
+    return found
+
+
+def evidence(scope: Scope, progress: Progress, log: Sequence[Message]) -> list[Message]:
+    """Returns the messages whose bodies a verifier reads."""
+    _transcript(scope)
+    kinds = {kind.name: kind for kind in (*Protocol.of(scope).kinds, QUESTION)}
     return [
         message
         for message in log
@@ -63,10 +62,10 @@ def _doubts(scope: Scope) -> tuple[str, ...]:
 
 
 def verify(log: Log, body_of: Callable[[Message], bytes]) -> Verification:
-    lifecycle.check_opens(log.scope, log.progress)
-    scope, messages, kinds = log.scope, evidence(log.scope, log.progress, log.messages), lifecycle.kinds(log.scope)
+    fold.check_opens(log.scope, log.progress)
+    scope, messages, kinds = log.scope, evidence(log.scope, log.progress, log.messages), fold.kinds(log.scope)
 
-    def ctx(round: int) -> StepContext:
+    def context_of(round: int) -> StepContext:
         inbox: dict[str, dict[str, Record]] = {name: {} for name in kinds}
         digests: dict[str, dict[str, bytes]] = {name: {} for name in kinds}
         for message in messages:
@@ -75,17 +74,16 @@ def verify(log: Log, body_of: Callable[[Message], bytes]) -> Verification:
                 envelope.check_body([body := body_of(message)])
                 digests[envelope.kind][envelope.sender] = envelope.digest
                 try:
-                    record = steps.unwrap(scope, None, (envelope, body))
+                    record = unwrap(scope, None, (envelope, body))
                 except VerificationError:
                     raise CheatError.by(envelope.sender, f"its {envelope.kind} message cannot be read") from None
                 if record is not None:
                     inbox[envelope.kind][envelope.sender] = record
-        return StepContext(scope, log.progress, "", inbox, {}, (), round, 0, None, False, digests)
+        return StepContext(scope, log.progress, "", inbox, digests, round)
 
-    assert scope.protocol.verify is not None
     found: list[str | Finding] = []
     try:
-        for item in scope.protocol.verify(ctx):
+        for item in _transcript(scope).verify(context_of):
             found.append(item)  # One by one, so that what came before a cheat is kept.
     except CheatError as error:
         found.append(error.finding)

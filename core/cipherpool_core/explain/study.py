@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from cipherpool_core.explain.noise import consequences, expected_errors
 from cipherpool_core.plan.model.circuit import Entry, Moments
-from cipherpool_core.runtime.lifecycle import LIFETIME
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.lifecycles.windowed import Windowed
+from cipherpool_core.runtime.protocol import Disclosure, Protocol, having, lifecycle_of
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import ServerRef, Terms
-from cipherpool_core.text import counted, duration, listing, printable, size
+from cipherpool_core.text import counted, listing, printable, size
 
 
 @dataclass(frozen=True)
@@ -33,26 +34,25 @@ class Explanation:
 
 
 def explain(terms: Terms) -> Explanation:
-    study, disclosure, stores = terms.study, terms.protocol.explain(terms), terms.protocol.stores
-    if terms.compiled is None:
+    study, disclosure, lifecycle = terms.study, Protocol.of(terms).explain(terms), lifecycle_of(terms)
+    if not study.tables:
         own = {printable(study.name): [disclosure.summary], **disclosure.sections}
         own |= {"What this rests on": disclosure.conditions, "Warnings": disclosure.warnings}
         return Explanation({heading: items for heading, items in own.items() if items}, disclosure.upload_bytes)
     sections: dict[str, Sequence[str]] = {
         f"The study {printable(study.name)}": [
-            study.query.strip(),
-            *terms.plan.notes(),
+            *([study.query.strip(), *terms.plan.notes()] if study.query else []),
             f"Protocol {terms.protocol.name}: {disclosure.summary}",
             f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
-            _closing(terms),
+            lifecycle.closing(terms),
         ],
-        "What the recipients learn": [] if stores else [*_revealed(terms), *disclosure.also_revealed],
-        "What can be worked out from that": [] if stores else _subtraction(terms),
-        "What the servers see": [server_view(terms, server) for server in terms.servers],
+        "What the recipients learn": [*_revealed(terms), *disclosure.also_revealed] if terms.is_query else [],
+        "What can be worked out from that": _subtraction(terms) if terms.is_query else [],
+        "What the servers see": [_server_view(terms, server, disclosure) for server in terms.servers],
         "What this rests on": [
             *disclosure.conditions,
             *["At least one server must draw its noise honestly, and keep it from the recipients."] * bool(terms.noise),
-            _gateways_power(terms),
+            lifecycle.gateway_power(),
         ],
         **disclosure.sections,
         "Warnings": [*_repetition(terms), *disclosure.warnings],
@@ -63,17 +63,6 @@ def explain(terms: Terms) -> Explanation:
         ],
     }
     return Explanation({heading: items for heading, items in sections.items() if items}, disclosure.upload_bytes)
-
-
-def _gateways_power(terms: Terms) -> str:
-    if terms.protocol.stores:
-        return "The gateway keeps the table. It could lose it, or hide an append from a machine that has not seen it."
-    if terms.series:
-        return "The gateway decides which window a report falls in, and could drop reports unnoticed."
-    return (
-        "The gateway passes every message on. It can forge none, but it could hide a withdrawal, a "
-        "replacement or a cancellation, or leave out the parties that min_parties can do without."
-    )
 
 
 def _repetition(terms: Terms) -> list[str]:
@@ -87,34 +76,6 @@ def _repetition(terms: Terms) -> list[str]:
     ]
 
 
-def _closing(terms: Terms) -> str:
-    study = terms.study
-    if terms.protocol.stores:
-        return "The table is kept until its owner drops it. Only the owner can query it or read an answer."
-    text = "It closes when every party has contributed"
-    if terms.series:
-        text = (
-            "Whoever holds its submission token can send reports, until its proposer closes it. There is one answer "
-            f"for each window of {duration(terms.series.window)}"
-        )
-    elif terms.takes_questions:
-        more = counted(len(terms.protocol.standing(terms) or ()), "query", "queries")
-        text = (
-            f"The parties upload their rows once. Recipients may then ask the {more} in the study at any time, and "
-            "any other that every contributor approves, until its proposer closes it. The first question fixes the rows"
-        )
-    elif terms.rounds > 1:
-        text += f" to each of its {terms.rounds} rounds, one after another. Each round has an answer"
-    elif study.quorum < len(study.parties):
-        text += f", or when its proposer closes it with {counted(study.quorum, 'contribution')} or more"
-    if study.deadline:
-        text += f". At {study.deadline:%Y-%m-%d %H:%M} UTC it closes"
-        text += "" if terms.series else " if it has enough, and otherwise expires"
-    else:
-        text += f". If it is not over in {LIFETIME.days} days, the servers give it up"
-    return text + "."
-
-
 def _revealed(terms: Terms) -> list[str]:
     plan = terms.plan
     rows = f"the rows of {plan.join.text()}" if plan.join else "the pooled rows"
@@ -123,7 +84,7 @@ def _revealed(terms: Terms) -> list[str]:
     totals = "".join(
         f"\n* {phrase}" for phrase in (expected_errors(plan, terms.noise) if terms.noise else plan.revealed())
     )
-    who = [] if terms.series else ["Which parties contributed."]
+    who = [] if having(terms, Windowed) else ["Which parties contributed."]
     if plan.listing:
         return [f"For each of {rows.removeprefix('all ')}:{totals}"]
     return [f"These totals, from which the answer is worked out, {scope}:{totals}", *_minimum(terms), *who]
@@ -185,12 +146,10 @@ def _subtraction(terms: Terms) -> list[str]:
     )
     if terms.plan.minimum and len(terms.plan.circuit.group_slots) > 2:
         small += ", a total can be set against another that lacks a few rows, as for a NULL or a factor of zero"
-    exact = (
-        f"The totals are exact. {small}, and the answers to two "
-        f"similar studies{' or windows' if terms.series else ''} can be subtracted."
-    )
-    if terms.series:
-        return ["A recipient can subtract the reports that it knows, and learns the totals of the rest.", exact]
+    exact = f"The totals are exact. {small}, and the answers to two similar studies can be subtracted."
+    if having(terms, Windowed):
+        own = "A recipient can subtract the reports that it knows, and learns the totals of the rest."
+        return [own, exact.replace("studies", "studies or windows")]
     insiders = [party for party in study.parties if party in study.recipients]
     outsiders = [name for name in study.recipients if name not in study.parties]
     lines = []
@@ -216,17 +175,10 @@ def _subtraction(terms: Terms) -> list[str]:
     return [*lines, exact]
 
 
-def server_view(terms: Terms, server: ServerRef) -> str:
+def _server_view(terms: Terms, server: ServerRef, disclosure: Disclosure) -> str:
     who = server.name + (f" (operated by {server.operator})" if server.operator else "")
-    if server.role == GATEWAY and terms.protocol.stores:
-        return f"{who} keeps the encrypted table, and sees all that the evaluator does."
-    if server.role == GATEWAY and terms.protocol.verify:
-        return f"{who} relays and keeps the transcript, and so sees all that the aggregators receive."
-    if server.role == GATEWAY:
-        return f"{who} relays sealed messages and public keys. It sees who sends what to whom, when, and the sizes."
-    if terms.enclave and server.role in terms.enclave.takes_over:
-        return f"{who} does nothing: the enclave does its work."
-    if terms.enclave and server.name == terms.enclave.server:
-        return f"{who} works inside the enclave. Its operator sees the sizes and times of its messages."
-    kinds = [kind for kind in terms.protocol.kinds if server.role in kind.readers and kind.used(terms)]
+    relays = "relays sealed messages and public keys. It sees who sends what to whom, when, and the sizes."
+    if view := {GATEWAY: relays, **disclosure.views}.get(server.role):
+        return f"{who} {view}"
+    kinds = [kind for kind in Protocol.of(terms).kinds if server.role in kind.readers and kind.used(terms)]
     return f"{who} receives {'; '.join(kind.reveals for kind in kinds)}."

@@ -68,9 +68,8 @@ def _defaults(form: type[Any]) -> dict[str, object]:
 
 
 class _Writer:
-    def __init__(self, tables: Mapping[str, Table]) -> None:
+    def __init__(self) -> None:
         self.parts: dict[str, int] = {}
-        self._tables = tables
         self._numbers: dict[int, int] = {}
 
     def value(self, value: object) -> object:
@@ -83,8 +82,6 @@ class _Writer:
             return {"run": [[b - a for a, b in itertools.pairwise([0, *run])], self.value(value[len(run) :])]}
         if isinstance(value, Fraction):
             return {"ratio": value.as_integer_ratio()}
-        if isinstance(value, Table):
-            return {"table": next(name for name, table in self._tables.items() if table is value)}
         return {"map": value} if isinstance(value, dict) else value
 
     def _part(self, part: Any) -> int:
@@ -96,14 +93,15 @@ class _Writer:
                 (name, getattr(part, name), default) for name, default in sorted(_defaults(part.__class__).items())
             )
             fields = {name: self.value(value) for name, value, default in given if value != default}
+            if isinstance(part, Source):  # The study has the declaration, so the text only names it.
+                fields["declared"] = {"table": part.table}
             text = json.dumps([_TAGS[type(part)], fields], separators=(",", ":"))
             self._numbers[id(part)] = self.parts.setdefault(text, len(self.parts))
         return self._numbers[id(part)]
 
 
-def dump(plan: Plan, tables: Mapping[str, Table]) -> bytes:
-    """`tables` are the study's. The text refers to them by name."""
-    writer = _Writer(tables)
+def dump(plan: Plan) -> bytes:
+    writer = _Writer()
     writer.value(plan)
     return f"[{','.join(writer.parts)}]".encode()
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.runtime.terms import ServerRef, Terms
 from cipherpool_core.study import Study
 
@@ -14,15 +13,8 @@ def aggregator_names(terms: Terms) -> tuple[str, ...]:
     return tuple(server.name for server in terms.servers if server.role == AGGREGATOR)
 
 
-def admit_aggregators(study: Study, plan: Plan, servers: Sequence[ServerRef]) -> list[ServerRef]:
-    """They can only add, and hide nothing if they all have one operator."""
-    if plan.minimum:
-        raise study.error(("privacy", "min_group"), f"{study.protocol} cannot enforce this", "Use protocol: prefhe.")
-    if plan.program:
-        what = "a join" if plan.join else "ARG_MAX, or an extreme over so wide a range"
-        raise study.error(
-            ("query",), f"{study.protocol} only adds, and so cannot answer {what}", "Use protocol: prefhe."
-        )
+def admit_aggregators(study: Study, servers: Sequence[ServerRef]) -> list[ServerRef]:
+    """Returns the aggregators, which hide nothing if they all have one operator."""
     aggregators = [server for server in servers if server.role == AGGREGATOR]
     if all(server.operated_by([aggregators[0].operator]) for server in aggregators):
         raise study.error(

@@ -1,7 +1,8 @@
 """A server's own noise. It is drawn in a step of its own and kept, so a release that is tried again has the same."""
 
 from cipherpool_core.record import Record
-from cipherpool_core.runtime.protocol import Outcome, Per, Status, Step, StepContext
+from cipherpool_core.runtime.roles import Per, Status
+from cipherpool_core.runtime.step import Outcome, Step, StepContext
 
 
 class _Drawn(Record):

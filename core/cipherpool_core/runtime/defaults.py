@@ -7,14 +7,21 @@ in when an older study is loaded.
 from collections.abc import Mapping
 from typing import Any
 
-from cipherpool_core.runtime.terms import protocol_of
+from cipherpool_core.runtime.terms import ProtocolSpec
 from cipherpool_core.study import Study
 from cipherpool_core.study.document import Path
+
+_FIRST_PROTOCOL = "prefhe"
+
+
+def protocol_in(data: Mapping[str, Any]) -> str:
+    """Returns the name of a signed study's protocol."""
+    return str(data.get("protocol", _FIRST_PROTOCOL))
 
 
 def _implied(study: Study) -> dict[Path, object]:
     """What the keys that all protocols share mean where they are left out."""
-    return {("protocol",): "prefhe", **{("tables", name, "max_rows"): 1_000_000 for name in study.tables}}
+    return {("protocol",): _FIRST_PROTOCOL, **{("tables", name, "max_rows"): 1_000_000 for name in study.tables}}
 
 
 def _at(data: Any, path: Path) -> Any:
@@ -23,7 +30,7 @@ def _at(data: Any, path: Path) -> Any:
     return data
 
 
-def _spelled_out(study: Study, signing: bool) -> Study:
+def _spelled_out(study: Study, protocol: ProtocolSpec, signing: bool) -> Study:
     def settle(implied: Mapping[Path, object], defaulted: dict[str, Any]) -> Study:
         given = study.to_data()
         differing = (path for path in implied if _at(given, path) is None and _at(defaulted, path) != implied[path])
@@ -31,13 +38,12 @@ def _spelled_out(study: Study, signing: bool) -> Study:
         return study.changed(changes) if changes else study
 
     study = settle(_implied(study), study.model_dump(mode="json"))
-    protocol = protocol_of(study)
     return settle(protocol.implied(study), study.options(protocol.options).model_dump(mode="json"))
 
 
-def to_sign(study: Study) -> dict[str, Any]:
-    return _spelled_out(study, signing=True).to_data()
+def to_sign(study: Study, protocol: ProtocolSpec) -> dict[str, Any]:
+    return protocol.subject.written(_spelled_out(study, protocol, signing=True).to_data())
 
 
-def as_signed(data: dict[str, Any]) -> Study:
-    return _spelled_out(Study.from_data(data), signing=False)
+def as_signed(data: dict[str, Any], protocol: ProtocolSpec) -> Study:
+    return _spelled_out(protocol.subject.form.from_data(protocol.subject.read(data)), protocol, signing=False)

@@ -1,10 +1,12 @@
-"""A study with its plan and parameters, and the rules that admit one. It needs no keys, so `explain` works offline."""
+"""A study with its servers, plan and parameters. It needs no keys, so `explain` works offline."""
 
 import hashlib
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, TypeVar
 
 from cipherpool_core.caching import cached_property
 from cipherpool_core.errors import InputError
@@ -13,19 +15,20 @@ from cipherpool_core.plan.expr.answer import Answer
 from cipherpool_core.plan.expr.expression import digest
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.plan.model.plan import Plan
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, HOST, Enclave, Protocol
-from cipherpool_core.runtime.series import Series
-from cipherpool_core.study import Study
-from cipherpool_core.study.custody import Custody
-from cipherpool_core.study.document import Source
-from cipherpool_core.text import printable, suggestion
+from cipherpool_core.runtime.roles import GATEWAY, HOLDER
+from cipherpool_core.runtime.subject import Query, Subject
+from cipherpool_core.study import Section, Study
+from cipherpool_core.study.document import Path, Source
+from cipherpool_core.text import printable
 
 MAX_PLAN = 64_000_000
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
 class ServerRef:
-    """A server's place in a study."""
+    """A server, as a study names it."""
 
     name: str
     role: str
@@ -35,14 +38,67 @@ class ServerRef:
         return self.operator is not None and self.operator.casefold() in {n.casefold() for n in names if n}
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ProtocolSpec(ABC):
+    """The half of a protocol that gives a study its terms. `Protocol` adds the messages and steps that use them."""
+
+    name: str
+    subject: Subject
+    servers: Mapping[str, range]
+    """How many servers of each role take part, besides the gateway."""
+
+    named_servers: Callable[[Study], Mapping[str, str]] = lambda study: {}
+    """Gives the further servers that take part because the study names them, each with its role."""
+
+    options: type[Section] = Section
+    """The keys that the protocol adds to a study."""
+
+    implied: Callable[[Study], Mapping[Path, object]] = lambda study: {}
+    """Gives what each of those keys means where a signed study leaves it out. A default may change; this never does."""
+
+    derive: Callable[["Terms"], Any] = lambda terms: None
+    """Gives the protocol's parameters. It runs at every load, so it holds no rule, and its result for a study that
+    has been signed never changes."""
+
+    agreed: Callable[["Terms"], object] = lambda terms: None
+    """Gives those parameters on which the roles must agree, as JSON, for the study's digest."""
+
+    noise: Callable[["Terms"], Noise | None] = lambda terms: None
+    must_approve: Callable[["Terms"], Sequence[str]] = lambda terms: ()
+    """Gives the members without whom collection cannot begin, even if there is a quorum. It must not use the plan."""
+
+    check_party: Callable[[], object] = lambda: None
+    """Raises `UnavailableError` if this machine cannot contribute."""
+
+    @property
+    def server_counts(self) -> dict[str, range]:
+        return {GATEWAY: range(1, 2), **self.servers}
+
+    @abstractmethod
+    def check(self, terms: "Terms", signing: bool = False) -> None:
+        """Raises `StudyError` unless today's rules find the study exact and safe. Some apply only when `signing`."""
+
+    @abstractmethod
+    def kind_names(self, terms: "Terms") -> list[str]:
+        """Returns the names of the protocol's own kinds of message that this study uses."""
+
+    @abstractmethod
+    def sealed_to(self) -> set[str]:
+        """Returns the roles to which any of its messages is sealed."""
+
+    @abstractmethod
+    def delegates(self, terms: "Terms") -> Mapping[str, str]:
+        """Returns the roles whose steps another server runs, each with the name of that server."""
+
+
 @dataclass(frozen=True, repr=False)
 class Terms:
     """What follows from a study and its servers. Each part is worked out on first use, and no rule is applied."""
 
     study: Study
-    protocol: Protocol
+    protocol: ProtocolSpec
     servers: tuple[ServerRef, ...]
-    stored_plan: bytes
+    stored_plan: bytes = field(default=b"", kw_only=True)
     """The text of the plan that was signed, compressed. Where it is empty, today's planner makes one."""
 
     @cached_property
@@ -52,7 +108,7 @@ class Terms:
     @cached_property
     def compiled(self) -> Plan | None:
         if not self.stored_plan:
-            return self.protocol.compile(self.study)
+            return self.protocol.subject.compile(self.study)
         from cipherpool_core.plan import serial
 
         return serial.load(self.plan_text, self.study.tables)
@@ -60,6 +116,10 @@ class Terms:
     @cached_property
     def parameters(self) -> Any:
         return self.protocol.derive(self)
+
+    @property
+    def is_query(self) -> bool:
+        return isinstance(self.protocol.subject, Query)
 
     @property
     def plan(self) -> Plan:
@@ -74,49 +134,23 @@ class Terms:
 
     @cached_property
     def _fresh_text(self) -> bytes:
-        """A stored table has none, since each query to it is planned when it is asked."""
-        if self.protocol.stores or self.compiled is None:
+        if not self.is_query:
             return b""
         from cipherpool_core.plan import serial
 
-        return serial.dump(self.compiled, self.study.tables)
+        return serial.dump(self.plan)
 
     @cached_property
     def digest(self) -> bytes:
-        """Of all that the roles must agree on: the plan with its decoding, the noise, the parameters and the kinds."""
+        """The digest of all that the roles must agree on: the plan, the noise, the parameters and the kinds."""
         plan, noise = hashlib.sha256(self.plan_text).hexdigest(), self.noise and self.noise.description()
-        kinds = sorted(kind.name for kind in self.protocol.kinds if kind.used(self))
+        kinds = sorted(self.protocol.kind_names(self))
         return digest(["cipherpool terms 1", self.protocol.name, plan, noise, self.protocol.agreed(self), kinds])
 
     @cached_property
-    def custody(self) -> Custody | None:
-        return self.protocol.custody(self.study)
-
-    @cached_property
-    def enclave(self) -> Enclave | None:
-        return self.protocol.enclave(self)
-
-    @cached_property
     def custodians(self) -> dict[str, str]:
-        """By holder, as far as they are known."""
+        """The custodian of each share holder, as far as they are known."""
         return {server.name: server.operator for server in self.servers if server.role == HOLDER and server.operator}
-
-    @cached_property
-    def series(self) -> Series | None:
-        return self.protocol.series(self)
-
-    @cached_property
-    def rounds(self) -> int:
-        return self.protocol.rounds(self)
-
-    @property
-    def grants_rounds(self) -> bool:
-        """Whether a round opens to the servers only by its members' signatures."""
-        return self.takes_questions or bool(self.rounds)
-
-    @cached_property
-    def takes_questions(self) -> bool:
-        return self.protocol.standing(self) is not None
 
     @cached_property
     def noise(self) -> Noise | None:
@@ -126,95 +160,17 @@ class Terms:
         return estimate(self.plan, self.noise, totals) if self.noise else self.plan.decode(totals)
 
     def asking(self, sql: str, source: str = "the question") -> "Terms":
-        """The same terms with another query, which today's planner compiles."""
+        """Returns the same terms with another query, which today's planner compiles."""
         study = Study.from_data(self.study.to_data() | {"query": sql}, Source(source))
-        return Terms(study, self.protocol, self.servers, b"")
+        return Terms(study, self.protocol, self.servers)
 
 
-def protocol_of(study: Study) -> Protocol:
-    from cipherpool_core.protocols import PROTOCOLS
+def remembered(work_out: Callable[[Terms], Found]) -> Callable[[Terms], Found]:
+    """Makes a function work its result out once for each `Terms`, as a cached property would."""
 
-    if study.protocol not in PROTOCOLS:
-        raise study.error(("protocol",), f"{study.protocol} is unknown", suggestion(study.protocol, PROTOCOLS))
-    return PROTOCOLS[study.protocol]
+    @wraps(work_out)
+    def recall(terms: Terms) -> Found:
+        known: dict[str, Found] = vars(terms)
+        return known[key] if (key := work_out.__name__) in known else known.setdefault(key, work_out(terms))
 
-
-def server_counts(study: Study) -> dict[str, range]:
-    return {GATEWAY: range(1, 2), **protocol_of(study).servers}
-
-
-def named_servers(study: Study) -> dict[str, str]:
-    """The servers that take part because the study names them, each with its role."""
-    custody = protocol_of(study).custody(study)
-    holders = dict.fromkeys(custody.holders if custody else (), HOLDER)
-    return holders | dict.fromkeys(protocol_of(study).hosts(study), HOST)
-
-
-def numbered(role: str, count: int) -> list[str]:
-    return [f"{role}-{number}" for number in range(1, count + 1)]
-
-
-def declared_servers(study: Study, count: int | None = None) -> list[ServerRef]:
-    """The servers as far as the study file alone describes them. A role that has several gets `count`."""
-    from cipherpool_core.protocols import ROLES
-
-    servers, counts = [], server_counts(study)
-    if count is not None and all(len(wanted) == 1 for wanted in counts.values()):
-        raise study.error(("protocol",), f"{study.protocol} has no aggregators to count")
-    for role, wanted in counts.items():
-        names = [role]
-        if len(wanted) > 1:
-            named = [name for name in study.servers if name not in (GATEWAY, *ROLES)]
-            total = max(wanted.start, len(named)) if count is None else count
-            if total not in wanted or total < len(named):
-                least = max(wanted.start, len(named))
-                raise study.error(("servers",), f"the study takes from {least} to {wanted[-1]} of the role {role}")
-            names = list(dict.fromkeys(named + numbered(role, total)))[:total]
-        for name in names:
-            declared = study.servers.get(name) or study.servers.get(role)
-            servers.append(ServerRef(name, role, declared.operator if declared else None))
-    for name, role in named_servers(study).items():
-        servers.append(ServerRef(name, role, pin.operator if (pin := study.servers.get(name)) else None))
-    return servers
-
-
-def _check_custodians(terms: Terms) -> None:
-    taken = {server.name.casefold(): f"{server.name} is the name of a server" for server in terms.servers}
-    if len(taken) < len(terms.servers):
-        raise terms.study.error(("custody", "holders"), "a holder has the name of another server")
-    for holder, custodian in terms.custodians.items():
-        if problem := taken.get(custodian.casefold()):
-            raise terms.study.error(("custody", "holders"), f"{holder} needs a custodian of its own, and {problem}")
-        taken[custodian.casefold()] = f"{custodian} has {holder} too"
-
-
-def _check_noise(terms: Terms) -> None:
-    """Whoever draws a server's noise could take it out again."""
-    study, computing = terms.study, [server for server in terms.servers if server.role not in (GATEWAY, HOLDER)]
-    if terms.enclave and terms.enclave.takes_over:
-        return
-    if terms.compiled and terms.plan.budget and all(server.operated_by(study.recipients) for server in computing):
-        raise study.error(
-            ("servers",),
-            "recipients operate every server that adds noise, and so could remove it",
-            "Have an organisation that is not a recipient operate one.",
-        )
-
-
-def admit(study: Study, servers: Sequence[ServerRef] | None = None) -> Terms:
-    """Plans a study afresh, and raises `StudyError` unless today's rules find that it is exact and safe."""
-    protocol = protocol_of(study)
-    servers = tuple(servers or declared_servers(study))
-    known = dict.fromkeys(name for server in servers for name in (server.role, server.name))
-    for key in study.servers:
-        if key not in known:
-            raise study.error(("servers", key), f"{protocol.name} uses no such server", suggestion(key, known))
-    for server in servers:
-        if server.name.casefold() in map(str.casefold, study.members):
-            raise study.error(("parties",), f"{server.name} is the name of a server")
-    terms = Terms(study, protocol, servers, b"")
-    _ = terms.compiled, terms.options  # Each refuses what it cannot read.
-    protocol.admit(terms)
-    _check_noise(terms)
-    _check_custodians(terms)
-    return terms
+    return recall

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timezone
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
@@ -21,9 +21,6 @@ MAX_MEMBERS = 1000
 MAX_COLUMNS = 1000
 MAX_QUERY = 200_000
 MAX_MIN_GROUP = 1000
-CHARTERS = ("secret", "catalogue", "select")
-"""The protocols that ask no SQL question."""
-
 Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_MEMBERS)]
 Options = TypeVar("Options", bound=Section)
 
@@ -90,7 +87,7 @@ class Study(Section):
     @classmethod
     def from_data(cls, data: object, source: Source | None = None) -> "Study":
         source = source or Source()
-        study = source.validate(Charter if isinstance(data, dict) and data.get("protocol") in CHARTERS else Study, data)
+        study = source.validate(cls, data)
         study._source = source
         return study
 
@@ -191,8 +188,8 @@ class Study(Section):
         return self
 
 
-class Charter(Study):
-    """The terms of a scope that has no tables and no query. The client writes one, and a user does not."""
+class Agreement(Study):
+    """The terms of a log that is not about a query: who takes part, and the keys of its protocol."""
 
-    tables: dict[str, Table] = Field(default_factory=dict, max_length=0)
-    query: Literal[""] = ""
+    tables: dict[str, Table] = Field(default_factory=dict)
+    query: str = Field("", max_length=MAX_QUERY)

@@ -73,11 +73,11 @@ fn slices(messages: &[Vec<u8>]) -> Vec<&[u8]> {
 /// The sum of the aggregators' outputs. `carry` delivers the shares (stage 0) and each round's messages.
 fn verify(report: &Report, mut carry: impl FnMut(u8, &[Vec<u8>]) -> Vec<Vec<u8>>) -> Option<Vec<F>> {
     let (system, shares) = (&report.system, carry(0, &report.shares));
-    let turns = shares.iter().enumerate().map(|(at, share)| system.query(at, &KEY, &NONCE, share));
-    let (states, said): (Vec<_>, Vec<_>) = turns.map(Option::unwrap_or_default).unzip();
+    let replies = shares.iter().enumerate().map(|(at, share)| system.query(at, &KEY, &NONCE, share));
+    let (states, said): (Vec<_>, Vec<_>) = replies.map(Option::unwrap_or_default).unzip();
     let heard = carry(1, &said);
-    let turns = states.iter().enumerate().map(|(at, state)| system.respond(at, state, &slices(&heard)));
-    let (outputs, said): (Vec<_>, Vec<_>) = turns.map(Option::unwrap_or_default).unzip();
+    let replies = states.iter().enumerate().map(|(at, state)| system.respond(at, state, &slices(&heard)));
+    let (outputs, said): (Vec<_>, Vec<_>) = replies.map(Option::unwrap_or_default).unzip();
     system.decide(&slices(&carry(2, &said))).then_some(())?;
     let mut sum = vec![F::zero(); report.wires.len()];
     for output in outputs {

@@ -15,7 +15,7 @@ from cipherpool_auth.gateway import Gateway, open_database
 from cipherpool_auth.identities import Identities
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.errors import CipherpoolError
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_service import process
 from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.security.listening import Listening

@@ -1,4 +1,4 @@
-"""What callers may hold open at the gateway: connections, bodies on their way, and calls that wait for news.
+"""What callers may hold open at the gateway: connections, bodies on their way, and calls that wait for messages.
 
 At a cap, room is made at the cost of whoever holds the most, oldest first. So a flood displaces itself, and a member
 who comes during one is served.

@@ -6,7 +6,7 @@ from cipherpool_auth.identities import Caller
 from cipherpool_auth.presence import Presence
 from cipherpool_auth.schema import feeds, participants
 from cipherpool_core.api import messages as m
-from cipherpool_core.runtime.protocol import SERVER
+from cipherpool_core.runtime.roles import SERVER
 from cipherpool_service.storage.database import Database, insert
 from cipherpool_service.storage.mailbox import UNENDED, Mailbox
 from cipherpool_service.storage.schema import scopes

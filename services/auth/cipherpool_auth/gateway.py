@@ -207,7 +207,7 @@ class Gateway:
     async def _await_messages(
         self, operation: Operation[Any, Any], caller: Caller, request: Any, started: float, reply: Record | None
     ) -> Record:
-        """`reply` is the empty one that the caller has just had, if there has been no news since."""
+        """`reply` is the empty one that the caller has just had, if no log has grown since."""
         until = started + request.wait
         if isinstance(request, m.FeedRequest):
             until = min(until, started + m.HEARTBEAT)
@@ -221,7 +221,7 @@ class Gateway:
 
         with self._waits.hold(self._owner(caller), answer_now):
             while True:
-                # Listening starts before looking, so that news cannot slip in between.
+                # Listening starts before looking, so that a message cannot slip in between.
                 with self._notifier.listening(getattr(request, "scope", topic_of(caller.card))) as notifier:
                     reply = reply or await asyncio.to_thread(self._handlers[operation], caller, request)
                     if self.monitor.draining or (left := until - time.monotonic()) <= 0 or not _is_empty(reply):

@@ -17,9 +17,9 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.crypto import login
 from cipherpool_core.crypto.identity import MEMBER, Card, digest, fingerprint_bytes, verify
 from cipherpool_core.errors import InputError, LoginError, NotFoundError, StateError, VerificationError
-from cipherpool_core.protocols import ROLES
+from cipherpool_core.registry import ROLES
 from cipherpool_core.release import FIRST_RELEASE
-from cipherpool_core.runtime.terms import numbered
+from cipherpool_core.runtime.admission import numbered
 from cipherpool_core.text import suggestion
 from cipherpool_service.security import pki
 from cipherpool_service.security.credentials import Credentials

@@ -24,10 +24,13 @@ from cipherpool_core.errors import (
 )
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_core.runtime.lifecycle import APPROVAL, WINDOW, Note
-from cipherpool_core.runtime.protocol import GATEWAY, PARTY, Status
-from cipherpool_core.runtime.series import Report, Series, SubmissionToken, deal
-from cipherpool_core.runtime.steps import WHOLE, Unit
+from cipherpool_core.runtime.kind import Note
+from cipherpool_core.runtime.lifecycles.base import APPROVAL
+from cipherpool_core.runtime.lifecycles.windowed import WINDOW, Windowed
+from cipherpool_core.runtime.need import WHOLE, Unit
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.reports import Report, SubmissionToken, deal
+from cipherpool_core.runtime.roles import GATEWAY, PARTY, Status
 from cipherpool_service.storage import blobs, claims
 from cipherpool_service.storage.database import Database
 from cipherpool_service.storage.mailbox import Mailbox
@@ -62,7 +65,7 @@ class Intake:
     def token(self, caller: Caller, request: m.StudyRequest) -> m.TokenReply:
         with self._database.read() as connection:
             scope = mailbox_for(connection, caller, request.scope).scope
-        if not scope.series:
+        if not having(scope, Windowed):
             raise StateError("This study is among named parties, and has no submission token.")
         if not scope.holds(caller.card.name, PARTY):
             raise ForbiddenError("Only a party may hand out the submission token.")
@@ -108,29 +111,29 @@ class Intake:
 
     def flush(self, mailbox: Mailbox, closing: bool = False) -> None:
         """Must come before whatever closes a study, so that every acknowledged report is in a batch."""
-        if not (series := mailbox.scope.series):
+        if not (windowed := having(mailbox.scope, Windowed)):
             return
         open_windows = sa.select(windows).filter_by(scope=mailbox.scope.id).order_by(windows.c.round)
         for row in mailbox.connection.execute(open_windows).all():
             window = _Window(**row._asdict())
-            self._deal(mailbox, series, window, [], short=True)
-            window.due = series.start(window.round + 1).timestamp()
+            self._deal(mailbox, windowed, window, [], short=True)
+            window.due = windowed.start_of(window.round + 1).timestamp()
             over = window.due <= time.time()
             if over:
                 self._journal.say(mailbox, WINDOW(Note()), Unit(window.round))
             _save(mailbox.connection, window, keep=not (over or closing))
 
-    def _take(self, mailbox: Mailbox, series: Series, reports: list[Report]) -> None:
+    def _take(self, mailbox: Mailbox, windowed: Windowed, reports: list[Report]) -> None:
         scope, now = mailbox.scope, time.time()
-        sizes, batch = list(series.share_bytes(scope)), series.batch(scope)
+        sizes, batch = list(windowed.share_bytes(scope)), windowed.batch(scope)
         if any([len(share) for share in report.shares] != sizes for report in reports):
             raise InputError(f"A report of this study has shares of {', '.join(map(str, sizes))} bytes.")
-        place = {"scope": scope.id, "round": max(series.round_at(now), mailbox.progress.round)}
+        place = {"scope": scope.id, "round": max(windowed.round_at(now), mailbox.progress.round)}
         row = mailbox.connection.execute(sa.select(windows).filter_by(**place)).first()
         if row is None:
-            _keys(mailbox, series)  # A server refuses a window from before it joined the study.
+            _keys(mailbox, windowed)  # A server refuses a window from before it joined the study.
         window = _Window(**(row._asdict() if row else place))
-        end = series.start(window.round + 1)
+        end = windowed.start_of(window.round + 1)
         if row is None and not scope.study.deadline:
             expires = mailbox.connection.execute(sa.select(scopes.c.expires).filter_by(id=scope.id)).scalar_one()
             if end.timestamp() > expires:
@@ -146,22 +149,24 @@ class Intake:
             window.due = min(now + LINGER, end.timestamp())
         window.reports += len(reports)
         if window.waiting + len(reports) >= batch:
-            reports = self._deal(mailbox, series, window, reports, short=False)
+            reports = self._deal(mailbox, windowed, window, reports, short=False)
         if reports:
             stored = {**place, "position": window.reports, "reports": _Waiting(reports=reports).pack()}
             mailbox.connection.execute(submissions.insert(), stored)
             window.waiting += len(reports)
         _save(mailbox.connection, window)
 
-    def _deal(self, mailbox: Mailbox, series: Series, window: _Window, new: list[Report], short: bool) -> list[Report]:
+    def _deal(
+        self, mailbox: Mailbox, windowed: Windowed, window: _Window, new: list[Report], short: bool
+    ) -> list[Report]:
         """Takes the reports that wait, and returns those that fill no batch, unless a batch may be `short`."""
-        scope, size = mailbox.scope, series.batch(mailbox.scope)
+        scope, size = mailbox.scope, windowed.batch(mailbox.scope)
         waiting = submissions.delete().filter_by(scope=scope.id, round=window.round).returning(submissions.c.reports)
         reports = [r for packed in mailbox.connection.scalars(waiting) for r in _Waiting.unpack(packed).reports] + new
         while len(reports) >= (1 if short else size):
             batch, reports = reports[:size], reports[size:]
             part = scope.batches(GATEWAY)[window.batches]
-            for draft in deal(series.kind, scope.names(*series.kind.readers), batch, part):
+            for draft in deal(windowed.kind, scope.names(*windowed.kind.readers), batch, part):
                 self._journal.say(mailbox, draft, Unit(window.round))
             window.batches += 1
         window.waiting = 0
@@ -171,19 +176,20 @@ class Intake:
         return hmac.digest(self._key, scope_id.encode(), "sha256")[:16]
 
 
-def _collecting(mailbox: Mailbox) -> Series:
+def _collecting(mailbox: Mailbox) -> Windowed:
     scope, status = mailbox.scope, mailbox.progress.status
-    assert scope.series, "only an open collection has a token"
+    windowed = having(scope, Windowed)
+    assert windowed, "only an open collection has a token"
     if status is not Status.COLLECTING:
         raise StateError(f"The study is {status}, so it takes no reports.")
     if scope.study.deadline and scope.study.deadline.timestamp() <= time.time():
         raise StateError("The study's deadline has passed.")
-    return scope.series
+    return windowed
 
 
-def _keys(mailbox: Mailbox, series: Series) -> list[Envelope]:
-    envelopes = [message.envelope for message in mailbox.of_kind(series.keys, WHOLE)]
-    if len(envelopes) < len(mailbox.scope.names(*series.keys.senders)):
+def _keys(mailbox: Mailbox, windowed: Windowed) -> list[Envelope]:
+    envelopes = [message.envelope for message in mailbox.of_kind(windowed.keys, WHOLE)]
+    if len(envelopes) < len(mailbox.scope.names(*windowed.keys.senders)):
         raise UnavailableError("a server has yet to make its key for the study", "Try again later.")
     return envelopes
 

@@ -14,10 +14,15 @@ from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.audit.audit_log import Checkpoint
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import InputError, NotFoundError, ParkedError, VerificationError
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_core.runtime.protocol import RECIPIENT, Draft, Per, Status
-from cipherpool_core.runtime.steps import WHOLE, Unit
+from cipherpool_core.runtime.kind import Draft
+from cipherpool_core.runtime.lifecycles.single import LIFETIME
+from cipherpool_core.runtime.need import WHOLE, Unit
+from cipherpool_core.runtime.protocol import Protocol, extensions_of, lifecycle_of
+from cipherpool_core.runtime.roles import RECIPIENT, Per, Status
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.sealing import wrap
 from cipherpool_service.jobs.parking import Parking
 from cipherpool_service.storage import blobs, claims
 from cipherpool_service.storage.database import Database
@@ -70,7 +75,7 @@ class Journal:
 
     def say(self, mailbox: Mailbox, draft: Draft, unit: Unit = WHOLE) -> None:
         """Appends a message of the gateway's own."""
-        for envelope, body in steps.wrap(mailbox.scope, self._identity, mailbox.progress, draft, unit):
+        for envelope, body in wrap(mailbox.scope, self._identity, mailbox.progress, draft, unit):
             blobs.put(mailbox.connection, envelope, body)
             self.append(mailbox, envelope)
 
@@ -81,21 +86,21 @@ class Journal:
         _delete_superseded(mailbox, envelope)
         if mailbox.progress.status.ended:
             _delete_all_but_results(mailbox)
-        if envelope.kind not in lifecycle.batch_kinds(mailbox.scope):
+        if envelope.kind not in fold.batch_kinds(mailbox.scope):
             facts = envelope.model_dump(include={"scope", "kind", "sender", "to", "size"})
             log.info("message", **facts, status=mailbox.progress.status.value)
 
 
 def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
     """A contribution goes once it is replaced or withdrawn. A batch's message goes once its reader answers."""
-    scope, kinds = mailbox.scope, lifecycle.kinds(mailbox.scope)
-    if lifecycle.is_revision(kinds[envelope.kind]):
+    scope, kinds = mailbox.scope, fold.kinds(mailbox.scope)
+    if fold.is_revision(kinds[envelope.kind]):
         inputs = chunks.c.kind.in_([name for name, kind in kinds.items() if kind.contribution])
         older = (chunks.c.sender == envelope.sender, chunks.c.envelope != envelope.id)
         closed = (  # An earlier round may still be at work.
             message.envelope.id
             for kind in kinds.values()
-            if kind.contribution and scope.rounds
+            if kind.contribution and kind.per is Per.ROUND
             for message in mailbox.of_kind(kind, None, sender=envelope.sender)
             if message.envelope.round
             < (envelope.round if kinds[envelope.kind].contribution else mailbox.progress.round)
@@ -103,29 +108,34 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
         blobs.delete(
             mailbox.connection, chunks.c.scope == scope.id, inputs, *older, chunks.c.envelope.not_in([*closed])
         )
-    sending = (step for step in scope.protocol.steps if kinds[envelope.kind] in step.emits)
+    sending = (step for step in Protocol.of(scope).steps if kinds[envelope.kind] in step.emits)
     answered = [step for step in sending if scope.holds(envelope.sender, step.role) and step.used(scope)]
     unit, gone = Unit(envelope.round, envelope.part), []
-    for kind in (kind for step in answered for kind in step.needs if kind.sealed and kind.per is not Per.STUDY):
-        gone += [] if kind.bulky else mailbox.of_kind(kind, unit, reader=envelope.sender)
-    for kind in kinds.values():  # Whichever of the two comes last.
-        if kind.discards and envelope.kind in (kind.name, *kind.discards) and mailbox.of_kind(kind, unit):
-            gone += [message for name in kind.discards for message in mailbox.of_kind(kinds[name], unit)]
+    for kind, need in (pair for step in answered for pair in step.needs.items()):
+        if kind.sealed and kind.per is not Per.STUDY and not need.by_part:
+            gone += mailbox.of_kind(kind, unit, reader=envelope.sender)
+    for cause, discarded in lifecycle_of(scope).discards().items():  # Whichever of the two comes last.
+        if envelope.kind in (cause, *discarded) and mailbox.of_kind(kinds[cause], unit):
+            gone += [message for name in discarded for message in mailbox.of_kind(kinds[name], unit)]
     if gone:
         blobs.delete(mailbox.connection, chunks.c.envelope.in_([message.envelope.id for message in gone]))
 
 
 def _delete_all_but_results(mailbox: Mailbox) -> None:
-    """A series keeps the windows that it has released, however it ends."""
     scope, connection = mailbox.scope, mailbox.connection
-    released = mailbox.progress.status is Status.RELEASED or scope.series or scope.rounds
+    released = lifecycle_of(scope).keeps_results(mailbox.progress)
     disputed = mailbox.progress.status in (Status.RELEASED, Status.FAILED)
-    kinds = [kind for kind in lifecycle.kinds(scope).values() if disputed or not kind.evidence]
+    evidence = evidence_of(scope)
+    kinds = [kind for kind in fold.kinds(scope).values() if disputed or kind.name not in evidence]
     kept = [kind.name for kind in kinds if RECIPIENT in kind.readers and (released or not kind.sealed)]
     blobs.delete(connection, chunks.c.scope == scope.id, chunks.c.kind.not_in(kept))
     claims.forget(connection, scope.id)
-    if disputed and any(kind.evidence for kind in kinds):
-        until = time.time() + lifecycle.LIFETIME.total_seconds()
+    if disputed and evidence:
+        until = time.time() + LIFETIME.total_seconds()
         connection.execute(scopes.update().where(scopes.c.id == scope.id).values(expires=until))
     for table in (submissions, windows):
         connection.execute(table.delete().where(table.c.scope == scope.id))
+
+
+def evidence_of(scope: Scope) -> list[str]:
+    return [kind.name for extension in extensions_of(scope) for kind in extension.evidence()]

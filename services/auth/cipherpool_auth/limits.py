@@ -2,16 +2,17 @@
 
 import threading
 import time
-from collections import Counter
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
+from limits import RateLimitItemPerSecond
+from limits.storage import MemoryStorage, RedisStorage
+from limits.strategies import FixedWindowRateLimiter
 
 from cipherpool_auth.schema import studies
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.errors import LimitError, RateError, UnavailableError
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.text import size
 from cipherpool_service.shared_redis import reachable
 from cipherpool_service.storage import blobs
@@ -31,30 +32,23 @@ class Rates:
     """Counts for each second, over all replicas. While Redis is down or unused, each counts for itself."""
 
     def __init__(self, client: "redis.Redis | None", name: str) -> None:
-        self._client, self._name = client, name
-        self._lock = threading.Lock()
-        self._second, self._counts = 0, Counter[str]()
+        self._own, self._lock = FixedWindowRateLimiter(MemoryStorage()), threading.Lock()
+        pool = client and client.connection_pool
+        self._shared = pool and FixedWindowRateLimiter(RedisStorage("redis://", pool, key_prefix=name))
         self._retry = 0.0
 
     def spend(self, caller: str, most: int) -> None:
-        second = int(time.time())
-        with self._lock:
-            if second != self._second:
-                self._second, self._counts = second, Counter()
-            self._counts[caller] += 1
-            count = self._counts[caller]
-        if count > most or self._shared(f"{self._name}:rate:{second}:{caller}") > most:
+        limit = RateLimitItemPerSecond(most)
+        with self._lock:  # Two threads could otherwise start the memory storage's one timer twice.
+            allowed = self._own.hit(limit, caller)
+        if allowed and self._shared and time.monotonic() >= self._retry:
+            try:
+                with reachable():
+                    allowed = self._shared.hit(limit, caller)
+            except UnavailableError:
+                self._retry = time.monotonic() + 5
+        if not allowed:
             raise RateError(f"The limit is {most:,} requests in a second.", "Try again in a second.")
-
-    def _shared(self, key: str) -> int:
-        if self._client and time.monotonic() >= self._retry:
-            with suppress(UnavailableError), reachable():
-                pipeline = self._client.pipeline(transaction=False)
-                pipeline.incr(key)
-                pipeline.expire(key, 5)
-                return int(pipeline.execute()[0])
-            self._retry = time.monotonic() + 5
-        return 0
 
 
 class Quotas:

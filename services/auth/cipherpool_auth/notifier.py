@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from cipherpool_core.crypto.identity import Card
-from cipherpool_core.runtime.protocol import SERVER
+from cipherpool_core.runtime.roles import SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.storage.database import Database
 

@@ -11,7 +11,7 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.crypto.identity import MEMBER, Card
 from cipherpool_core.errors import ParkedError, UnavailableError
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.jobs.parking import Parking
 from cipherpool_service.storage.database import Database, insert

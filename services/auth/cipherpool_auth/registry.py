@@ -1,6 +1,7 @@
 """Which studies exist, and who is in them."""
 
 import time
+from functools import lru_cache
 
 import sqlalchemy as sa
 
@@ -10,8 +11,9 @@ from cipherpool_auth.schema import identities, participants, studies
 from cipherpool_core.api import messages as m
 from cipherpool_core.crypto.identity import Card
 from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, ParkedError, StudyError
+from cipherpool_core.registry import open_scope, subject_of
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
+from cipherpool_core.runtime.scope import Scope, SignedStudy
 from cipherpool_core.text import printable
 from cipherpool_service.storage.database import Database, matching
 from cipherpool_service.storage.mailbox import Mailbox
@@ -51,6 +53,7 @@ class Registry:
         self._database = database
         self._quotas = quotas
         self._card = card
+        self._subject = lru_cache(maxsize=50_000)(self._read_subject)
 
     def propose(self, caller: Caller, signed: SignedStudy) -> m.StudySummary:
         """A study that is registered already is not admitted again."""
@@ -77,8 +80,12 @@ class Registry:
         )
         with self._database.read() as connection:
             rows = connection.execute(query.offset(request.offset).limit(m.PAGE + 1)).all()
-        found = [m.StudySummary.model_validate(row, from_attributes=True) for row in rows]
+        found = [m.StudySummary(**row._mapping, subject=self._subject(row.id)) for row in rows]
         return m.StudyList(studies=found[: m.PAGE], more=len(found) > m.PAGE)
+
+    def _read_subject(self, scope_id: str) -> str:
+        with self._database.read() as connection:
+            return subject_of(SignedStudy.unpack(matching(connection, scopes, id=scope_id).one().signed))
 
     def _register(self, connection: sa.Connection, scope: Scope) -> None:
         names = [name.lower() for name in scope.cards]

@@ -1,22 +1,26 @@
 """Each study's log: the gateway puts signed messages in order, and hands bodies to their readers only."""
 
+import sys
 import time
 
 import sqlalchemy as sa
 
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.intake import Intake
-from cipherpool_auth.journal import Journal
+from cipherpool_auth.journal import Journal, evidence_of
 from cipherpool_auth.limits import Quotas
 from cipherpool_auth.presence import Presence
 from cipherpool_auth.registry import mailbox_for
 from cipherpool_auth.schema import studies
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, VerificationError
-from cipherpool_core.protocols import PROTOCOLS
-from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_core.runtime.protocol import OPEN, SERVER
+from cipherpool_core.runtime.kind import Note
+from cipherpool_core.runtime.lifecycles.base import CANCEL, FAILURE
+from cipherpool_core.runtime.lifecycles.single import CLOSE, DEADLINE
+from cipherpool_core.runtime.protocol import lifecycle_of
+from cipherpool_core.runtime.roles import OPEN, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.storage import blobs
 from cipherpool_service.storage.database import Database, matching
@@ -38,14 +42,21 @@ class _BadChunks(VerificationError):
 
 def _brief(scope: Scope, name: str) -> sa.ColumnElement[bool]:
     """Of the messages about batches, a member needs only those that it sent or may read, until a batch is over."""
-    kinds = lifecycle.kinds(scope)
-    others = [kind for kind in lifecycle.batch_kinds(scope) if not scope.holds(name, *kinds[kind].readers)]
+    kinds = fold.kinds(scope)
+    others = [kind for kind in fold.batch_kinds(scope) if not scope.holds(name, *kinds[kind].readers)]
     wanted = messages.c.kind.not_in(others) | (messages.c.sender == name)
-    for kind in (kind for kind in kinds.values() if kind.name in kind.discards):
-        end = messages.alias()
-        same = (end.c[column] == messages.c[column] for column in ("scope", "round", "part"))
-        wanted &= messages.c.kind.not_in(kind.discards) | ~sa.exists().where(end.c.kind == kind.name, *same)
+    for cause, discarded in lifecycle_of(scope).discards().items():
+        if cause in discarded:
+            end = messages.alias()
+            same = (end.c[column] == messages.c[column] for column in ("scope", "round", "part"))
+            wanted &= messages.c.kind.not_in(discarded) | ~sa.exists().where(end.c.kind == cause, *same)
     return wanted
+
+
+def _delete_evidence(mailbox: Mailbox) -> None:
+    scope, connection = mailbox.scope, mailbox.connection
+    blobs.delete(connection, chunks.c.scope == scope.id, chunks.c.kind.in_(evidence_of(scope)))
+    connection.execute(scopes.update().where(scopes.c.id == scope.id).values(expires=sys.float_info.max))
 
 
 class Relay:
@@ -88,7 +99,7 @@ class Relay:
     def fetch(self, caller: Caller, request: m.FetchRequest) -> m.Messages:
         with self._database.read() as connection:
             scope = mailbox_for(connection, caller, request.scope).scope
-            brief = request.brief and lifecycle.batch_kinds(scope)
+            brief = request.brief and fold.batch_kinds(scope)
             query = _PAGE.where(_brief(scope, caller.card.name)) if brief else _PAGE
             found = in_order(connection.execute(query, {"scope": scope.id, "after": request.after}))
             standings = self._presence.standings(connection, scope) if request.standings else []
@@ -98,7 +109,7 @@ class Relay:
         with self._database.read() as connection:
             scope = mailbox_for(connection, caller, request.scope).scope
             for message in in_order(matching(connection, messages, scope=scope.id, sequence=request.sequence)):
-                if not lifecycle.may_read(scope, message.envelope, caller.card.name):
+                if not fold.may_read(scope, message.envelope, caller.card.name):
                     raise ForbiddenError(f"The {message.envelope} is not for {caller.card.name}.")
                 if data := blobs.get_chunk(connection, message.envelope, request.index):
                     metrics.MESSAGE_BYTES.labels(message.envelope.kind, "out").inc(len(data))
@@ -118,24 +129,23 @@ class Relay:
         with self._database.read() as connection:
             overdue = connection.scalars(sa.select(scopes.c.id).where(UNENDED, scopes.c.expires < now)).all()
         self._journal.tend(overdue, self._give_up)
-        evidence = {kind.name for protocol in PROTOCOLS.values() for kind in protocol.kinds if kind.evidence}
-        with self._database.write() as connection:
-            old = sa.select(scopes.c.id).where(~UNENDED, scopes.c.expires < now)
-            blobs.delete(connection, chunks.c.scope.in_(old), chunks.c.kind.in_(evidence))
+        with self._database.read() as connection:
+            old = connection.scalars(sa.select(scopes.c.id).where(~UNENDED, scopes.c.expires < now)).all()
+        self._journal.tend(old, _delete_evidence)
 
     def _time_up(self, mailbox: Mailbox) -> None:
         if mailbox.progress.status in OPEN:
             self._intake.flush(mailbox, closing=True)
-            self._journal.say(mailbox, lifecycle.DEADLINE(lifecycle.Note()))
+            self._journal.say(mailbox, DEADLINE(Note()))
         mailbox.connection.execute(studies.update().where(studies.c.id == mailbox.scope.id).values(deadline=None))
 
     def _give_up(self, mailbox: Mailbox) -> None:
         if not mailbox.progress.status.ended:
-            self._journal.say(mailbox, lifecycle.FAILURE(lifecycle.Note(reason="It was not over in time.")))
+            self._journal.say(mailbox, FAILURE(Note(reason="It was not over in time.")))
 
     def _charge(self, mailbox: Mailbox, envelope: Envelope, size: int) -> None:
         """A note is free, so that whoever is at its limit can still withdraw or cancel. So is a server's work."""
-        note = lifecycle.kinds(mailbox.scope)[envelope.kind].body is lifecycle.Note
+        note = fold.kinds(mailbox.scope)[envelope.kind].body is Note
         if size and not note and not mailbox.scope.holds(envelope.sender, SERVER):
             self._quotas.check_storage(mailbox.connection, envelope.sender, size)
 
@@ -145,7 +155,7 @@ class Relay:
             raise ForbiddenError(f"{caller.card.name} cannot send a message as {envelope.sender} in this study.")
         if sequence := mailbox.sequence_of(envelope):
             return sequence
-        if envelope.kind != lifecycle.CANCEL.name:  # Its owner can end a study that is parked.
+        if envelope.kind != CANCEL.name:  # Its owner can end a study that is parked.
             mailbox.scope.check_opens()
         mailbox.after(envelope)
         if not envelope.size:
@@ -165,6 +175,6 @@ class Relay:
                 envelope.check_body(blobs.read(mailbox.connection, envelope))
             except VerificationError as error:
                 raise _BadChunks(error.message) from None
-        if envelope.kind == lifecycle.CLOSE.name:
+        if envelope.kind == CLOSE.name:
             self._intake.flush(mailbox, closing=True)
         self._journal.append(mailbox, envelope)

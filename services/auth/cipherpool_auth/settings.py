@@ -24,7 +24,7 @@ class GatewaySettings(Settings):
     """Open at one replica, over all its ports but the monitor's."""
 
     waiting_calls: int = Field(512, ge=1)
-    """Calls that wait for news at one replica. It looks again for each every two seconds."""
+    """Calls that wait for messages at one replica. It looks again for each every two seconds."""
 
     storage_bytes: int = Field(20 * 10**9, ge=1)
     open_studies: int = Field(1000, ge=1)

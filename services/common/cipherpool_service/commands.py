@@ -10,8 +10,8 @@ import typer
 from cipherpool_core.command_help import group
 from cipherpool_core.crypto.identity import checked_name, fingerprint_bytes, fingerprint_text
 from cipherpool_core.errors import CipherpoolError, InputError, TrustError
-from cipherpool_core.protocols import ROLES, module_of
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.registry import ROLES, module_of
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.text import suggestion
 from cipherpool_service.security import credentials
 from cipherpool_service.security.credentials import Credentials

@@ -14,10 +14,10 @@ from cipherpool_core.api.over_grpc import GrpcTransport
 from cipherpool_core.api.session import Session
 from cipherpool_core.crypto.login import Invite
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, InputError, UnavailableError
-from cipherpool_core.protocols import HEAVY_STEPS
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.registry import HEAVY_STEPS
+from cipherpool_core.runtime.protocol import steps_of
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.runtime.steps import steps_of
 from cipherpool_service import process, shared_redis
 from cipherpool_service.jobs import dispatch
 from cipherpool_service.jobs.heavy import HeavyWorker

@@ -12,7 +12,7 @@ from grpc_health.v1 import health_pb2
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from cipherpool_core.errors import CipherpoolError
-from cipherpool_core.runtime.protocol import Status
+from cipherpool_core.runtime.roles import Status
 from cipherpool_service.security.listening import Listening
 from cipherpool_service.storage.database import Database
 from cipherpool_service.storage.schema import scopes

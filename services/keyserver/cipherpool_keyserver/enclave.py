@@ -11,7 +11,7 @@ from pydantic import SecretStr
 
 from cipherpool_core.crypto.attestation import SIMULATED, Policy
 from cipherpool_core.errors import StudyFailedError
-from cipherpool_core.runtime.enclave import Platform
+from cipherpool_core.runtime.extensions.enclave import Platform
 from cipherpool_service import hosting
 from cipherpool_service.jobs.worker import Worker
 from cipherpool_service.security.credentials import Credentials
@@ -51,6 +51,6 @@ def running(settings: NodeSettings, own: Credentials) -> AbstractContextManager[
     return hosting.running(
         settings.model_copy(update={"database": memory, "key_database": memory, "redis": None, "workers": 1}),
         own,
-        new_worker=partial(Worker, platform=platform),
+        new_worker=partial(Worker, platform),
         tidy=lambda store: platform.keep_only(store.open_scopes),
     )

@@ -1,4 +1,4 @@
-"""Runs the steps of secret/holder.py and prefhe/custody.py, in cipherpool_core/protocols."""
+"""Runs the steps of subjects/secret/holder.py and protocols/prefhe/custody.py, in cipherpool_core."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -8,9 +8,12 @@ from typing import Any
 from cipherpool_core.api.pccs import Verifier
 from cipherpool_core.crypto.identity import fingerprint_bytes
 from cipherpool_core.errors import ForbiddenError
-from cipherpool_core.runtime.protocol import HOLDER
-from cipherpool_core.runtime.scope import Scope, open_scope
-from cipherpool_core.runtime.steps import Done, Task
+from cipherpool_core.registry import open_scope
+from cipherpool_core.runner import Done, Task
+from cipherpool_core.runtime.extensions.enclave import Enclave
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.roles import HOLDER
+from cipherpool_core.runtime.scope import Scope
 from cipherpool_service import hosting, process
 from cipherpool_service.jobs.worker import Worker
 from cipherpool_service.security.credentials import Credentials
@@ -32,7 +35,7 @@ def running(settings: HolderSettings, own: Credentials) -> AbstractContextManage
             raise ForbiddenError(
                 f"The key given for {own.card.operator} is not the one that {own.card.name} answers to."
             )
-        if scope.enclave and (obstacle := verifier.obstacle(scope.enclave.policy)):
+        if (enclave := having(scope, Enclave)) and (obstacle := verifier.obstacle(enclave.policy)):
             raise ForbiddenError(obstacle)
 
     class Checking(Worker):
@@ -42,7 +45,7 @@ def running(settings: HolderSettings, own: Credentials) -> AbstractContextManage
             check(open_scope(task.study, task.study.id))
             return super().run(task, *rest)
 
-    return hosting.running(settings, own, check, partial(Checking, verify=verifier))
+    return hosting.running(settings, own, check, partial(Checking, verifier))
 
 
 if __name__ == "__main__":

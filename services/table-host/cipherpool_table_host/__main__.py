@@ -1,4 +1,4 @@
-"""Runs the steps of select/host.py and select/catalogue.py, in cipherpool_core/protocols."""
+"""Runs the steps of host.py and catalogue.py, in cipherpool_core/subjects/hosted."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from cipherpool_core.crypto.identity import Identity
-from cipherpool_core.runtime.protocol import HOST
-from cipherpool_core.runtime.scope import Scope, open_scope
-from cipherpool_core.runtime.steps import Done, Task, step_named
+from cipherpool_core.registry import open_scope
+from cipherpool_core.runner import Done, Task
+from cipherpool_core.runtime.protocol import step_named
+from cipherpool_core.runtime.roles import HOST
+from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.subjects.hosted.folder import Folder, HostedFolder
 from cipherpool_service import hosting, process
 from cipherpool_service.jobs.worker import ChildWorker
@@ -28,12 +30,12 @@ def running(settings: HostSettings, own: Credentials) -> AbstractContextManager[
     access = Access(own.card.name, Folder(settings.tables or settings.directory / "tables"), database)
 
     class Guarded(ChildWorker):
-        """The door is checked before every step, and a reply is paid for before it can leave."""
+        """Authorises each step, and debits the client's quota before a reply can leave."""
 
         def run(self, task: Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> Done:
             scope = open_scope(task.study, task.study.id)
-            shelf = HostedFolder(access.folder.path, access.check(scope))
-            done = super().run(replace(task, shelf=shelf), identity, heartbeat, interval)
+            reader = HostedFolder(access.folder.path, access.check(scope))
+            done = super().run(replace(task, equipment=reader), identity, heartbeat, interval)
             if step_named(scope, task.step).releases:
                 access.check(scope, debit=True)
             return done

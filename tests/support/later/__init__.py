@@ -5,21 +5,27 @@ from pathlib import Path
 
 import pytest
 
-from cipherpool_core.runtime import scope
+from cipherpool_core import registry
+from cipherpool_core.runtime import subject
 from support.later.sitecustomize import LATER, LONG_NAME, become_later
 
 __all__ = ["LATER", "LONG_NAME", "later_release", "restarted"]
 
 
+def _forget():
+    registry._open.cache_clear()
+    subject._compiled.cache_clear()
+
+
 @contextmanager
 def restarted():
     """As in a new process, no study has been opened yet. What is patched within is undone."""
-    scope._open.cache_clear()
+    _forget()
     try:
         with pytest.MonkeyPatch.context() as patch:
             yield patch
     finally:
-        scope._open.cache_clear()
+        _forget()
 
 
 @contextmanager

@@ -11,9 +11,9 @@ LONG_NAME = "a study with a name that is long enough"
 
 def become_later(patch):
     from cipherpool_core.plan import compiler
-    from cipherpool_core.runtime import terms
+    from cipherpool_core.runtime import admission
 
-    lay_out, check_noise = compiler.lay_out, terms._check_noise
+    lay_out, check_noise = compiler.lay_out, admission.check_noise
 
     def backwards(*given, **more):
         first, *rest = lay_out(*given, **more)
@@ -26,7 +26,7 @@ def become_later(patch):
         check_noise(admitted)
 
     patch(compiler, "lay_out", backwards)
-    patch(terms, "_check_noise", stricter)
+    patch(admission, "check_noise", stricter)
 
 
 if __name__ == "sitecustomize":

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from cipherpool_console.context import Context, Reply, Text, download
 from cipherpool_console.pages.studies import StudyId
 from cipherpool_core.errors import NotFoundError, TrustError
-from cipherpool_core.runtime.protocol import HOLDER
+from cipherpool_core.runtime.roles import HOLDER
 
 router = APIRouter(prefix="/custody")
 

@@ -9,10 +9,10 @@ from ruamel.yaml import YAML
 
 from cipherpool import Study, draft_study
 from cipherpool_console.context import Context, Reply, Upload, download
-from cipherpool_console.pages.studies import NOT_STUDIES, settings_from
+from cipherpool_console.pages.studies import settings_from
 from cipherpool_core.crypto.identity import MEMBER
 from cipherpool_core.errors import InputError
-from cipherpool_core.protocols import PROTOCOLS
+from cipherpool_core.protocols import QUERY_PROTOCOLS
 from cipherpool_core.study import document
 
 router = APIRouter(prefix="/draft")
@@ -29,7 +29,7 @@ _FIELDS = {
 @router.get("")
 def blank(ctx: Context) -> Response:
     members = [card.name for card in ctx.client.identities() if card.role == MEMBER]
-    return ctx.page("draft", members=members, protocols=[name for name in PROTOCOLS if name not in NOT_STUDIES])
+    return ctx.page("draft", members=members, protocols=[protocol.name for protocol in QUERY_PROTOCOLS])
 
 
 @router.post("/sample")

@@ -10,7 +10,7 @@ from cipherpool_console.context import Context, Reply, Text
 from cipherpool_console.pages.studies import confirmed
 from cipherpool_core.crypto.identity import MEMBER, fingerprint_bytes
 from cipherpool_core.errors import TrustError
-from cipherpool_core.protocols import ROLES
+from cipherpool_core.registry import ROLES
 
 router = APIRouter()
 

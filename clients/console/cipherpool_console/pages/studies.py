@@ -9,37 +9,22 @@ from fastapi import Path as InPath
 
 from cipherpool import Budgets, ReadSettings, check
 from cipherpool_console.context import Context, PageContext, Reply, Text, Upload, download
-from cipherpool_core.api.messages import StudySummary
 from cipherpool_core.errors import CipherpoolError, NotFoundError, ParkedError
-from cipherpool_core.protocols import PROTOCOLS
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER
-from cipherpool_core.study.model import CHARTERS
-from cipherpool_core.subjects.hosted.catalogue import TITLE
+from cipherpool_core.registry import protocol_of
+from cipherpool_core.runtime.roles import GATEWAY, HOLDER
+from cipherpool_core.runtime.subject import Query
 
 router = APIRouter()
 
 StudyId = Annotated[str, InPath(pattern="^[0-9a-f]{64}$")]
 """The whole id, so that what is signed is what the page showed."""
 
-NOT_STUDIES = {*CHARTERS, *(name for name, protocol in PROTOCOLS.items() if protocol.stores)}
 MOST_MESSAGES = 300
-
-
-def protocol_of(ctx: PageContext, summary: StudySummary) -> str:
-    """Empty for a study. Only a scope that is named like a table, a secret or a query needs to be opened."""
-    if summary.name == TITLE:
-        return "catalogue"
-    if summary.name.startswith(("table ", "secret ", "select ")) and summary.id not in ctx.protocols:
-        try:
-            ctx.protocols[summary.id] = ctx.client.show(summary.id).study.protocol
-        except CipherpoolError:
-            return ""
-    return protocol if (protocol := ctx.protocols.get(summary.id, "")) in NOT_STUDIES else ""
 
 
 @router.get("/")
 def listing(ctx: Context) -> Response:
-    return ctx.page("studies", studies=[x for x in ctx.client.studies() if not protocol_of(ctx, x)])
+    return ctx.page("studies", studies=[x for x in ctx.client.studies() if x.subject == Query.name])
 
 
 def confirmed(ctx: PageContext) -> dict[str, str]:
@@ -67,7 +52,7 @@ def one(ctx: Context, study_id: StudyId) -> Response:
         state=state,
         stage=state.detail.removesuffix("".join(f". {holdup}" for holdup in state.holdups)),
         study=study,
-        is_study=study.protocol not in NOT_STUDIES,
+        is_study=isinstance(protocol_of(study).subject, Query),
         options=study.model_extra or {},
         custodians=[card.operator for card in state.cards if card.role == HOLDER],
         explanation=explanation,

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from cipherpool._internal.hosted.picks import parse_picks
 from cipherpool_console.context import Context, Reply, Shown, Text
-from cipherpool_console.pages.studies import protocol_of
+from cipherpool_core.subjects.hosted.admission import HostedQuery
 
 router = APIRouter(prefix="/tables")
 
@@ -12,8 +12,7 @@ router = APIRouter(prefix="/tables")
 @router.get("")
 def listing(ctx: Context) -> Response:
     client = ctx.client
-    queries = [x for x in client.studies() if x.name.startswith("select ")][:10]
-    asked = [x for x in queries if protocol_of(ctx, x)]
+    asked = [x for x in client.studies() if x.subject == HostedQuery.name][:10]
     return ctx.page("tables", stored=client.tables.list(), hosts=client.hosted.hosts(), asked=asked)
 
 

@@ -100,10 +100,10 @@ async function follow() {
 
 let typed = 0;
 async function preview(form) {
-  const turn = ++typed;
+  const latest = ++typed;
   await new Promise((resolve) => setTimeout(resolve, 300));
-  const reply = turn === typed && (await send(form, form.dataset.preview));
-  if (turn !== typed) return;
+  const reply = latest === typed && (await send(form, form.dataset.preview));
+  if (latest !== typed) return;
   const problem = document.createElement("p");
   say(problem, complaint(reply), "bad");
   byId("preview").replaceChildren(...(reply.nodes ?? [problem]));

@@ -7,16 +7,18 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from cipherpool._internal.connection import lookup, roster, transport
+from cipherpool._internal.connection import transport
 from cipherpool._internal.connection.attesting import verifier_for
-from cipherpool._internal.connection.step_runner import SERVER_WAIT, StepRunner
-from cipherpool._internal.connection.study_log import Asked, Event, StudyLog, StudyState
+from cipherpool._internal.connection.connection import Connection
+from cipherpool._internal.connection.step_runner import SERVER_WAIT
+from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.connection.transport import CaLike
 from cipherpool._internal.home.budgets import Budgets
 from cipherpool._internal.home.folder import Home, Passphrase, Profile
+from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.results.result import Result
-from cipherpool._internal.studies import auditing, clearance, polling, questions, recurring, transcripts
-from cipherpool._internal.studies.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
+from cipherpool._internal.studies import auditing, clearance, polling, questions, transcripts
+from cipherpool._internal.studies.state import Asked, Event, StudyState, events_of, state_of
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
@@ -25,22 +27,19 @@ from cipherpool_core.audit.audit_log import Audit
 from cipherpool_core.audit.transcript import Verification
 from cipherpool_core.crypto.identity import MEMBER, Card, checked_name, fingerprint_bytes, fingerprint_text
 from cipherpool_core.crypto.login import Invite
-from cipherpool_core.errors import (
-    ForbiddenError,
-    InputError,
-    StateError,
-    TrustError,
-    UnavailableError,
-    VerificationError,
-)
+from cipherpool_core.errors import ForbiddenError, InputError, StateError, UnavailableError, VerificationError
 from cipherpool_core.explain.study import Explanation, explain
-from cipherpool_core.runtime import lifecycle, steps
-from cipherpool_core.runtime.protocol import HOST, OPEN, PARTY, RECIPIENT, Status
-from cipherpool_core.runtime.scope import Scope, server_refs, sign_study
-from cipherpool_core.runtime.series import SubmissionToken
-from cipherpool_core.runtime.terms import admit, protocol_of
-from cipherpool_core.study import Study
-from cipherpool_core.study.model import CHARTERS
+from cipherpool_core.registry import protocol_of
+from cipherpool_core.runtime.extensions.enclave import Enclave
+from cipherpool_core.runtime.kind import Kind, Note
+from cipherpool_core.runtime.lifecycles.base import CANCEL
+from cipherpool_core.runtime.lifecycles.rounds import Rounds
+from cipherpool_core.runtime.lifecycles.single import CLOSE, WITHDRAWAL
+from cipherpool_core.runtime.lifecycles.windowed import Windowed
+from cipherpool_core.runtime.protocol import having, lifecycle_of, steps_of
+from cipherpool_core.runtime.reports import SubmissionToken
+from cipherpool_core.runtime.roles import HOST, OPEN, PARTY, RECIPIENT, Status
+from cipherpool_core.runtime.subject import Query
 
 if TYPE_CHECKING:
     from cipherpool._internal.hosted.collection import HostedTables
@@ -71,14 +70,12 @@ class Client:
 
         `pccs`, or else CIPHERPOOL_PCCS, is where to get the collateral for an enclave's attestation.
         """
-        self._verifier = verifier_for(pccs, simulate_enclave)
         self.home = home if isinstance(home, Home) else Home(home)
         profile = self.home.profile()
         if profile is None:
             raise InputError(f"{self.home.path} has not logged in.", "Run: cipherpool login URL --invite CODE")
-        self._session = _session(
-            self.home, profile.model_copy(update={"url": url or profile.url}), passphrase, patience
-        )
+        session = _session(self.home, profile.model_copy(update={"url": url or profile.url}), passphrase, patience)
+        self._connection = Connection(session, self.home, verifier_for(pccs, simulate_enclave))
 
     @classmethod
     def login(
@@ -95,7 +92,6 @@ class Client:
         `ca` is a file with the gateway's root certificate, if it issues its own. It is remembered for this address.
         """
         client = cls.__new__(cls)
-        client._verifier = verifier_for(None, False)
         client.home = home if isinstance(home, Home) else Home(home)
         known, code = client.home.profile(), Invite.parse(invite) if invite else None
         if code:
@@ -112,10 +108,16 @@ class Client:
             )
         root = transport.read_root(ca) or (known.root if known and known.url == url else "")
         profile = profile.model_copy(update={"root": root})
-        client._session = _session(client.home, profile, passphrase)
+        client._connection = Connection(
+            _session(client.home, profile, passphrase), client.home, verifier_for(None, False)
+        )
         client._session.login(code.secret if code else b"")
         client.home.save_profile(profile)
         return client
+
+    @property
+    def _session(self) -> Session:
+        return self._connection.session
 
     @property
     def name(self) -> str:
@@ -126,21 +128,21 @@ class Client:
         """This identity's encrypted tables."""
         from cipherpool._internal.stored.collection import Tables
 
-        return Tables(self, self._session, self._propose)
+        return Tables(self._connection)
 
     @property
     def secrets(self) -> "Secrets":
         """The secrets that this identity owns, guards or may ask for."""
         from cipherpool._internal.secrets.collection import Secrets
 
-        return Secrets(self, self._session, self._propose)
+        return Secrets(self._connection)
 
     @property
     def hosted(self) -> "HostedTables":
         """Others' tables, over which this identity may ask for selected sums."""
         from cipherpool._internal.hosted.collection import HostedTables
 
-        return HostedTables(self, self._session, self._propose)
+        return HostedTables(self._connection)
 
     def disconnect(self) -> None:
         self._session.transport.close()
@@ -177,7 +179,7 @@ class Client:
 
     def identities(self) -> list[Card]:
         """The gateway's word on who is enrolled. Confirm a fingerprint with its owner before you trust it."""
-        return self._session.call(op.LIST_IDENTITIES, m.Empty()).cards
+        return self._connection.identities()
 
     def is_admin(self) -> bool:
         return self._session.login().admin
@@ -191,11 +193,12 @@ class Client:
     def propose(self, study: StudyLike) -> str:
         """Signs a study together with everyone's keys, and returns its id. This is not yet an approval."""
         study = load_study(study)
-        if study.protocol in CHARTERS:
-            raise study.error(("protocol",), f"{study.protocol} is not for studies")
-        if protocol_of(study).stores:
-            raise study.error(("protocol",), "a stored table needs no proposal", "Run: cipherpool table put --help")
-        return self._propose(study)
+        if not isinstance(subject := protocol_of(study).subject, Query):
+            hint = f"See: cipherpool {subject.command} --help"
+            raise study.error(
+                ("protocol",), f"{study.protocol} is not for studies: a {subject.name} needs no proposal", hint
+            )
+        return self._connection.propose(self._connection.sign(study))
 
     def repeat(self, study_id: str, overrides: Mapping[str, object] | None = None) -> str:
         """Proposes a study afresh, with new keys. If it had a deadline, the new one allows as much time."""
@@ -204,42 +207,41 @@ class Client:
         if study.deadline:
             allowed = study.deadline.timestamp() - self.studies(earlier.id)[0].created
             study = study.changed({"deadline": datetime.fromtimestamp(int(time.time() + allowed), timezone.utc)})
-        return self._propose(load_study(study, overrides), repeats=earlier.id)
+        return self._connection.propose(self._connection.sign(load_study(study, overrides), repeats=earlier.id))
 
     def studies(self, prefix: str = "") -> list[m.StudySummary]:
         """The studies that name this identity, newest first."""
-        return lookup.summaries(self._session, prefix)
+        return self._connection.summaries(prefix)
 
     def show(self, study_id: str) -> StudyState:
-        return self._open(study_id).state()
+        return state_of(self._open(study_id))
 
     def messages(self, study_id: str) -> tuple[Event, ...]:
         """The whole log, with what `show` leaves out."""
-        return StudyLog(self._session, self._scope(study_id).id, brief=False).state().events
+        return tuple(events_of(StudyLog(self._session, self._connection.scope(study_id), brief=False)))
 
     def explain(self, study_id: str, *, question: Asked | None = None) -> Explanation:
         """Who learns what under a proposed study, or one question to it, with its real servers and their operators."""
-        scope = self._scope(study_id)
+        scope = self._connection.scope(study_id)
         return explain(scope if question is None else questions.terms_of(scope, question.number, question.sql))
 
     def preview(self, study: StudyLike) -> Explanation:
         """The same for a study that has not been proposed, with the servers that it would get."""
-        study = load_study(study)
-        return explain(admit(study, server_refs(roster.server_cards(study, self.identities()))))
+        return self._connection.preview(load_study(study))
 
     def check_fingerprints(self, study_id: str) -> None:
         """Raises `TrustError` unless every key in the study is one that you have confirmed."""
-        self._check_trust(self._scope(study_id))
+        self._connection.confirm(self._connection.scope(study_id))
 
     def obstacle(self, study_id: str) -> str | None:
         """Why this machine will not be able to contribute, if this identity is a party and it will not."""
-        scope = self._scope(study_id)
+        scope = self._connection.scope(study_id)
         try:
             if scope.holds(self.name, PARTY):
                 scope.protocol.check_party()
         except UnavailableError as error:
             return f"This machine will not be able to contribute. {error}"
-        return self._verifier.obstacle(scope.enclave.policy) if scope.enclave else None
+        return self._connection.verifier.obstacle(enclave.policy) if (enclave := having(scope, Enclave)) else None
 
     def approve(self, study_id: str, *, question: Asked | None = None) -> StudyState:
         """Signs the study, or one of its `questions`. It stops at an unconfirmed or changed fingerprint."""
@@ -253,17 +255,9 @@ class Client:
                 f"{self.name} is a custodian of this study, and approves only its release.",
                 f"Once it has closed, run: cipherpool study release {log.scope.id[:12]}",
             )
-        elif self.name not in log.progress.approved:
-            log.expect("approve", *OPEN)
-            log.scope.admit()
-            if (enclave := log.scope.enclave) and enclave.policy.simulated and not self._verifier.simulate:
-                raise TrustError(str(self._verifier.obstacle(enclave.policy)))
-            self._check_trust(log.scope)
-            for step in steps.steps_of(log.scope, self.name, Status.PROPOSED):
-                self._runner(log).run(step)
-            log.say(lifecycle.APPROVAL(lifecycle.Approval()))
-            log.refresh()
-        return log.state()
+        else:
+            self._connection.approve(log)
+        return state_of(log)
 
     def contribute(
         self,
@@ -284,7 +278,7 @@ class Client:
         """
         log = self._study(study_id)
         scope = log.scope
-        if scope.series:
+        if having(scope, Windowed):
             raise StateError(
                 "This study is an open collection, and takes reports by its submission token.",
                 f"Run: cipherpool study token {scope.id[:12]}",
@@ -296,26 +290,25 @@ class Client:
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
         log.await_servers(max(wait, SERVER_WAIT))
         log.expect("contribute to", Status.COLLECTING)
-        lifecycle.check_revisable(log.progress)
-        recurring.check_round(log, round)
-        if not scope.rounds:  # A round needs less than its enrolment did.
+        lifecycle_of(scope).check_contribution(log.progress, round)
+        if not having(scope, Rounds):  # A round needs less than its enrolment did.
             scope.protocol.check_party()
         rows, report = read_rows(scope, self.name, data, mapping, progress)
         Budgets(self.home).debit(scope, self.name, dataset)
-        for step in steps.steps_of(scope, self.name, Status.COLLECTING):
-            self._runner(log).run(step, rows, progress)
+        for step in steps_of(scope, self.name, Status.COLLECTING):
+            self._connection.runner(log).run(step, rows, progress)
         return report
 
     def enrol(self, study_id: str, *, wait: float = 0, progress: OnProgress | None = None) -> StudyState:
         """Under `prefhe-aes`: sends this party's AES key, encrypted, so that `contribute` needs only a thin link."""
         log = self._study(study_id)
-        if not (log.scope.rounds and log.scope.holds(self.name, PARTY) and self.name in log.progress.approved):
+        if not (having(log.scope, Rounds) and log.scope.holds(self.name, PARTY) and self.name in log.progress.approved):
             raise StateError("Enrolment is for a party of a study under prefhe-aes, once it has approved.")
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
         log.await_servers(max(wait, SERVER_WAIT))
         log.expect("enrol in", Status.COLLECTING)
-        self._runner(log).run(steps.steps_of(log.scope, self.name, Status.COLLECTING)[0], progress=progress)
-        return log.state()
+        self._connection.runner(log).run(steps_of(log.scope, self.name, Status.COLLECTING)[0], progress=progress)
+        return state_of(log)
 
     def ask(self, study_id: str, sql: str | None = None) -> int:
         """Puts a question to a study's records, by default its own query, and returns the question's number.
@@ -341,17 +334,17 @@ class Client:
 
     def withdraw(self, study_id: str) -> StudyState:
         """Takes this party's contribution back, which is possible until the study closes."""
-        return self._study(study_id).tell(lifecycle.WITHDRAWAL).state()
+        return self._tell(self._study(study_id), WITHDRAWAL)
 
     def close(self, study_id: str) -> StudyState:
         """For the proposer: ends collection now, if `min_parties` have contributed."""
         log = self._study(study_id)
         closed = log.progress.status in (Status.EVALUATING, Status.RELEASED)
-        return (log if closed else log.tell(lifecycle.CLOSE)).state()
+        return state_of(log) if closed else self._tell(log, CLOSE)
 
     def cancel(self, study_id: str, reason: str = "") -> StudyState:
         """Ends a study that has not closed. The servers delete its keys and ciphertexts."""
-        return self._study(study_id, or_query=True).tell(lifecycle.CANCEL, reason).state()
+        return self._tell(self._study(study_id, cancelling=True), CANCEL, reason)
 
     def approve_release(self, study_id: str, *, contributors: Collection[str] | None = None) -> StudyState:
         """For a custodian, once a study has closed: signs its set of contributions, for good.
@@ -359,14 +352,14 @@ class Client:
         Give the `contributors` that you were shown, and it signs no other set.
         """
         log = self._study(study_id)
-        clearance.approve(log, contributors, self._check_trust)
-        return log.state()
+        clearance.approve(log, contributors, self._connection.confirm)
+        return state_of(log)
 
     def deny_release(self, study_id: str, reason: str = "") -> StudyState:
         """For a custodian. The study fails once too few are left to approve."""
         log = self._study(study_id)
         clearance.deny(log, reason)
-        return log.state()
+        return state_of(log)
 
     def result(
         self,
@@ -386,46 +379,40 @@ class Client:
         log = self._study(study_id)
         if not log.scope.holds(self.name, RECIPIENT):
             raise ForbiddenError(f"{self.name} is not a recipient of this study.")
-        if since and not log.scope.series:
-            raise InputError("Only an open collection has windows to choose from.")
         if since and since.tzinfo is None:
             raise InputError("The time to start from needs its zone.", "Write it like 2026-01-31T17:00Z.")
         if self.name not in log.progress.approved:
-            self._check_trust(log.scope)
-        return polling.result(log, self._runner(log), self.home, wait, since, question, progress)
+            self._connection.confirm(log.scope)
+        return polling.result(log, self._connection.runner(log), self.home, wait, since, question, progress)
 
     def export_audit(self, study_id: str, path: str | os.PathLike[str]) -> Audit:
         """Writes the study's whole log as it stands, for `verify_audit`. A log that fails that check is not kept."""
-        return auditing.export(self._session, self._scope(study_id), Path(path))
+        return auditing.export(self._session, self._connection.scope(study_id), Path(path))
 
     def verify(self, study_id: str, path: str | os.PathLike[str] | None = None) -> Verification:
         """Checks every proof of a study under `unlynx`. It saves the transcript at `path`, for `verify_transcript`."""
-        return transcripts.fetch_and_verify(self._session, self._scope(study_id), None if path is None else Path(path))
-
-    def _propose(self, study: Study, repeats: str = "") -> str:
-        cards = roster.all_cards(study, self.identities())
-        signed = sign_study(study, cards, self.name, self._session.identity, repeats)
-        self._session.call(op.PROPOSE, signed)
-        return signed.id
-
-    def _scope(self, reference: str) -> Scope:
-        return lookup.scope(self._session, reference)
+        return transcripts.fetch_and_verify(
+            self._session, self._connection.scope(study_id), None if path is None else Path(path)
+        )
 
     def _open(self, reference: str) -> StudyLog:
-        """A party's key must not outlast its use, so whichever call first sees that the study has closed drops it."""
-        log = lookup.log(self._session, reference)
-        recurring.drop_spent_key(self.home, log)
+        """An enrolled key must not outlast its use, so whichever call first sees that the study has closed drops it."""
+        log = self._connection.log(reference)
+        if having(log.scope, Rounds) and log.progress.status not in OPEN:
+            for step in steps_of(log.scope, log.me, Status.COLLECTING):
+                self.home.drop(log.scope.id, step.name)
         return log
 
-    def _study(self, reference: str, or_query: bool = False) -> StudyLog:
-        lookup.check_is_study((log := self._open(reference)).scope, reference, or_query)
+    def _study(self, reference: str, cancelling: bool = False) -> StudyLog:
+        subject = (log := self._open(reference)).scope.protocol.subject
+        if not log.scope.is_query and (subject.has_owner or not cancelling):
+            hint = f"See: cipherpool {subject.command} --help"
+            raise InputError(f"{reference} is a {subject.name}, and not a study.", hint)
         return log
 
-    def _runner(self, log: StudyLog) -> StepRunner:
-        return StepRunner(self._session, self.home, log, self._verifier)
-
-    def _check_trust(self, scope: Scope) -> None:
-        roster.check_named(self._session, self.home, scope, roster.to_confirm(scope))
+    def _tell(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyState:
+        log.tell(kind, reason)
+        return state_of(log)
 
 
 def _session(home: Home, profile: Profile, passphrase: Passphrase, patience: float | None = None) -> Session:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
 
 from cipherpool_core.errors import VerificationError
@@ -75,6 +75,16 @@ class Plan:
                 *([self.program.digest] if self.program else []),
             ]
         )
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        """What a protocol must support to run the plan: its optional fields that are set, the types of its blocks, and
+        the operations of its program. They are read off the plan, so a new one is refused until a protocol lists it.
+        """
+        found = {x.name for x in fields(self) if x.default is not MISSING and getattr(self, x.name) != x.default}
+        found.update(type(block).__name__.lower() for block in self.circuit.blocks)
+        found.update("zero_test" for slot in self.circuit.group_slots if slot.zero_test)
+        return frozenset(found.union(node.op for node in (self.program.nodes if self.program else ())))
 
     @property
     def kinds(self) -> tuple[CellKind, ...]:

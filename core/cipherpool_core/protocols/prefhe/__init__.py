@@ -1,6 +1,7 @@
-"""PREFHE: computation on two servers, from BFV and proxy re-encryption (the paper's section 3.1).
+"""PREFHE computes on two servers, from BFV and proxy re-encryption.
 
-The key server is the paper's S2 and the evaluator its S1. Step numbers in this folder are the paper's.
+See section 3.1 of Yakupoglu and Rohloff, "PREFHE, PREFHE-AES and PREFHE-SGX". The key server is the paper's S2 and
+the evaluator its S1. Step numbers in this folder are the paper's.
 """
 
 from cipherpool_core.crypto import bfv
@@ -15,12 +16,25 @@ from cipherpool_core.protocols.prefhe import (
     recipient,
     stages,
 )
-from cipherpool_core.protocols.prefhe.admission import Options, admit, agreed, derive, explain, implied, must_approve
+from cipherpool_core.protocols.prefhe.admission import (
+    FEATURES,
+    Options,
+    admit,
+    agreed,
+    derive,
+    explain,
+    implied,
+    must_approve,
+)
+from cipherpool_core.runtime.extensions.custody import Custodians, holders_of
 from cipherpool_core.runtime.protocol import Protocol
+from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER
+from cipherpool_core.runtime.subject import Query
 
 PREFHE = Protocol(
     name="prefhe",
-    servers={messages.KEYSERVER: range(1, 2), messages.EVALUATOR: range(1, 2)},
+    subject=Query(FEATURES),
+    servers={KEYSERVER: range(1, 2), EVALUATOR: range(1, 2)},
     kinds=(*messages.KINDS, *custody.KINDS),
     steps=(
         keys.make_common_key,
@@ -61,6 +75,7 @@ PREFHE = Protocol(
     agreed=agreed,
     must_approve=must_approve,
     noise=lambda terms: terms.parameters.noise,
-    custody=lambda study: study.options(Options).custody,
+    named_servers=lambda study: holders_of(study.options(Options).custody),
+    extensions=lambda terms: [Custodians(terms.options.custody)] if terms.options.custody else [],
     check_party=lambda: bfv.context(bfv.PRIMES[0]),
 )

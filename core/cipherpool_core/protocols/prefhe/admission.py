@@ -5,28 +5,24 @@ from collections.abc import Sequence
 from cipherpool_core.crypto import bfv, lanes
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.protocols.prefhe import messages as m
 from cipherpool_core.protocols.prefhe.layout import Layout, Pages
-from cipherpool_core.protocols.prefhe.messages import (
-    KEYSERVER,
-    PSEUDONYM_BYTES,
-    Parameters,
-    Release,
-    is_staged,
-    layout_of,
-    quotas_of,
-    schedule_of,
-    upload_bytes,
-)
+from cipherpool_core.protocols.prefhe.messages import layout_of, quotas_of, schedule_of
 from cipherpool_core.protocols.prefhe.schedule import Schedule
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
-from cipherpool_core.runtime.lifecycle import MAX_STAGES
-from cipherpool_core.runtime.protocol import HOLDER, Disclosure
+from cipherpool_core.runtime.kind import MAX_STAGES
+from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.roles import HOLDER, KEYSERVER
+from cipherpool_core.runtime.subject import SUMS
 from cipherpool_core.runtime.terms import ServerRef, Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.study.document import Path
 from cipherpool_core.text import counted, listing, size
 
+_OPERATIONS = {"input", "secret", "sum", "product", "total", "stack", "rows", "spread", "shuffle"}
+PROGRAMS = frozenset({"program", "join", "listed", "entry", *_OPERATIONS})
+FEATURES = SUMS | PROGRAMS | {"minimum", "budget"}
 MAX_STEP_BYTES = 2_000_000_000
 MAX_ENTRIES = 200_000_000
 
@@ -38,7 +34,7 @@ HONEST_KEY = "The key server must make its key and its ciphertexts honestly, or 
 
 
 class Options(Section):
-    release: Release = "masked"
+    release: m.Release = "masked"
     custody: Custody | None = None
 
 
@@ -59,7 +55,7 @@ def check_apart(study: Study, servers: Sequence[ServerRef]) -> None:
             )
 
 
-def check_reencryption(study: Study, release: Release, exposed: Sequence[ServerRef]) -> None:
+def check_reencryption(study: Study, release: m.Release, exposed: Sequence[ServerRef]) -> None:
     for server in exposed:
         if release == "reencrypt" and server.role != KEYSERVER and server.operated_by(study.recipients):
             raise study.error(
@@ -74,10 +70,12 @@ def implied(study: Study) -> dict[Path, object]:
     return {("release",): "masked"}
 
 
-def derive(terms: Terms) -> Parameters:
+def derive(terms: Terms) -> m.Parameters:
     plan = terms.plan
     noise = Noise(plan.budget, plan.budget.scales, draws=2) if plan.budget else None
-    return Parameters(Schedule(plan.program) if plan.program else Layout(plan.circuit, len(plan.parties), noise), noise)
+    return m.Parameters(
+        Schedule(plan.program) if plan.program else Layout(plan.circuit, len(plan.parties), noise), noise
+    )
 
 
 def agreed(terms: Terms) -> list[object]:
@@ -124,7 +122,7 @@ def _check_operators(study: Study, plan: Plan, servers: Sequence[ServerRef]) -> 
             raise study.error(("servers",), harm, "Have an organisation that is not in the study operate it.")
 
 
-def _check_size(study: Study, plan: Plan, layout: Pages, release: Release) -> None:
+def _check_size(study: Study, plan: Plan, layout: Pages, release: m.Release) -> None:
     hint = "Use fewer groups or aggregates" + (
         ", or lower max_rows, max_per_key or the key's range." if plan.join else "."
     )
@@ -199,7 +197,7 @@ def unknown_operators(terms: Terms) -> list[str]:
 
 
 def disclosure(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], more: str = "") -> Disclosure:
-    if custody := terms.custody:
+    if custody := terms.options.custody:
         conditions = [
             *conditions,
             f"The secret key rests only as shares with {listing(custody.holders)}. Nothing is released until "
@@ -213,7 +211,7 @@ def disclosure(terms: Terms, conditions: Sequence[str], warnings: Sequence[str],
         if terms.options.release == "masked"
         else "The result is then re-encrypted to each recipient."
     )
-    upload = upload_bytes(terms) + PSEUDONYM_BYTES * max(quotas_of(terms).values(), default=0)
+    upload = m.upload_bytes(terms) + m.PSEUDONYM_BYTES * max(quotas_of(terms).values(), default=0)
     summary = " ".join(filter(None, [_computation(terms), ending, more]))
     return Disclosure(summary, upload, conditions, warnings, " at most" if terms.plan.join else "")
 
@@ -221,7 +219,7 @@ def disclosure(terms: Terms, conditions: Sequence[str], warnings: Sequence[str],
 def explain(terms: Terms) -> Disclosure:
     keyserver, warnings = sides(terms.servers)[0], evaluator_warnings(terms)
     conditions = [APART, *evaluator_conditions(terms)]
-    if is_staged(terms):
+    if m.is_staged(terms):
         conditions.append(
             "The key server must follow the plan too. In league with a recipient, it could alter a value on the way, "
             "and so change what is revealed."
@@ -233,7 +231,7 @@ def explain(terms: Terms) -> Disclosure:
             )
     if terms.plan.program:
         conditions.append(HONEST_KEY)
-    if terms.custody:
+    if terms.options.custody:
         conditions.append("The key server is trusted to erase the key once it has split it, and after the release.")
     return disclosure(terms, conditions, warnings)
 

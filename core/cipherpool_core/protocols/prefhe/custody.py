@@ -9,24 +9,25 @@ from cipherpool_core.crypto import shamir
 from cipherpool_core.crypto.identity import Identity, digest
 from cipherpool_core.crypto.shamir import Commitments, Locked, Share
 from cipherpool_core.errors import StudyFailedError, VerificationError
-from cipherpool_core.protocols.prefhe.messages import KEYSERVER, SecretKeys, key_bytes
+from cipherpool_core.protocols.prefhe.messages import SecretKeys, key_bytes
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.runtime.enclave import EVIDENCE_BYTES, Evidence
-from cipherpool_core.runtime.lifecycle import Note, Progress, is_guarded
-from cipherpool_core.runtime.protocol import (
-    HOLDER,
-    MEMBERS,
-    UNDER_WAY,
-    Draft,
-    Kind,
-    Need,
-    Outcome,
-    Status,
-    StepContext,
-    step,
+from cipherpool_core.runtime.extensions.custody import (
+    CLEARANCE,
+    COMPLAINT,
+    CustodyState,
+    check_dealt,
+    enough_clearances,
+    inputs_of,
 )
+from cipherpool_core.runtime.extensions.enclave import EVIDENCE_BYTES, Enclave, Evidence
+from cipherpool_core.runtime.kind import Draft, Kind, Note
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.roles import HOLDER, KEYSERVER, UNDER_WAY, Status
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.subjects.secret.holder import check_dealt
+from cipherpool_core.runtime.step import Outcome, StepContext, step
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.text import listing
 
 
@@ -48,11 +49,15 @@ class _Seed(Record):
     value: Bytes32
 
 
+def is_guarded(terms: Terms) -> bool:
+    return terms.options.custody is not None
+
+
 _EVALUATING = (Status.EVALUATING,)
 
 LOCKED_KEY = Kind(
     "locked-key", Locked, (KEYSERVER,), (KEYSERVER,), UNDER_WAY, "its own secret key, which only the shares unlock",
-    used=is_guarded, max_bytes=lambda terms: key_bytes(terms) + 8192, vouched=False,
+    used=is_guarded, max_bytes=lambda terms: key_bytes(terms) + 8192,
 )  # fmt: skip
 KEY_SHARE = Kind(
     "key-share", KeyShare, (KEYSERVER,), (HOLDER,), UNDER_WAY, "one share of the study's secret key",
@@ -60,30 +65,26 @@ KEY_SHARE = Kind(
 )  # fmt: skip
 KEY_REQUEST = Kind(
     "key-request", Evidence, (KEYSERVER,), (HOLDER,), _EVALUATING, "the key server's request for it",
-    used=is_guarded, max_bytes=lambda terms: EVIDENCE_BYTES, vouched=False,
+    used=is_guarded, max_bytes=lambda terms: EVIDENCE_BYTES,
 )  # fmt: skip
 RETURNED_SHARE = Kind(
     "returned-share", Returned, (HOLDER,), (KEYSERVER,), _EVALUATING,
     "the shares of that key, once enough custodians have approved", used=is_guarded, untrusted=True,
 )  # fmt: skip
-COMPLAINT = Kind(
-    "complaint", Note, (KEYSERVER,), MEMBERS, _EVALUATING, "who returned a wrong share", used=is_guarded, vouched=False
-)
 
 KINDS = (LOCKED_KEY, KEY_SHARE, KEY_REQUEST, RETURNED_SHARE, COMPLAINT)
 
 
 def lost(ctx: StepContext) -> StudyFailedError:
-    what = "The enclave" if ctx.scope.enclave else ctx.me
+    what = "The enclave" if having(ctx.scope, Enclave) else ctx.me
     return StudyFailedError(
         f"{what} has restarted, and lost this study's keys. To begin again: cipherpool study repeat"
     )
 
 
 def deposit(ctx: StepContext, secret: SecretKeys) -> list[Draft]:
-    custody = ctx.scope.custody
-    assert custody
-    inner = ctx.platform.inner(ctx.scope.id).export_secret_seed() if ctx.platform and ctx.scope.enclave else b""
+    custody = ctx.scope.options.custody
+    inner = ctx.equipment.inner(ctx.scope.id).export_secret_seed() if having(ctx.scope, Enclave) else b""
     locked, shares = shamir.split(
         _Deposit(lanes=secret.lanes, inner=inner).pack(), custody.threshold, len(custody.holders)
     )
@@ -93,21 +94,16 @@ def deposit(ctx: StepContext, secret: SecretKeys) -> list[Draft]:
 
 def share_context(scope: Scope, progress: Progress, holder: str) -> bytes:
     """A share opens only for a key server that sees the set of contributions that its holder recorded."""
-    return digest("returned-share", scope.id, holder, progress.inputs.pack())
-
-
-def _cleared(scope: Scope, progress: Progress, me: str) -> bool:
-    assert scope.custody
-    return len(progress.cleared) >= scope.custody.threshold and (me in progress.cleared or not scope.holds(me, HOLDER))
+    return digest("returned-share", scope.id, holder, inputs_of(progress).pack())
 
 
 @step(HOLDER, Status.COLLECTING, needs={KEY_SHARE: Need.ONE})
 def check_key_share(ctx: StepContext) -> Outcome:
     dealt = ctx.one(KEY_SHARE)
-    return Outcome(keep=check_dealt(ctx, dealt.commitments, dealt.share))
+    return Outcome(keep=check_dealt(ctx.scope.options.custody, ctx.me, dealt.commitments, dealt.share))
 
 
-@step(KEYSERVER, Status.EVALUATING, needs={KEY_REQUEST: Need.ALL}, emits=(KEY_REQUEST,), gate=_cleared)
+@step(KEYSERVER, Status.EVALUATING, {KEY_REQUEST: Need.ALL, CLEARANCE: enough_clearances}, emits=(KEY_REQUEST,))
 def request_key(ctx: StepContext) -> Outcome:
     """With a key that serves once, so that the shares cannot be opened again after the release."""
     if ctx.all(KEY_REQUEST):
@@ -119,11 +115,10 @@ def request_key(ctx: StepContext) -> Outcome:
 @step(
     HOLDER,
     Status.EVALUATING,
-    needs={KEY_REQUEST: Need.ONE},
+    needs={KEY_REQUEST: Need.ONE, CLEARANCE: enough_clearances},
     after=(check_key_share,),
     emits=(RETURNED_SHARE,),
     last=True,
-    gate=_cleared,
 )
 def return_key_share(ctx: StepContext) -> Outcome:
     sealed = ctx.one(KEY_REQUEST).card.seal(
@@ -140,8 +135,11 @@ def return_key_share(ctx: StepContext) -> Outcome:
     emits=(COMPLAINT,),
 )
 def recover_key(ctx: StepContext) -> Outcome:
-    custody, locked, once = ctx.scope.custody, ctx.one(LOCKED_KEY), Identity(ctx.state(request_key, _Seed).value)
-    assert custody
+    custody, locked, once = (
+        ctx.scope.options.custody,
+        ctx.one(LOCKED_KEY),
+        Identity(ctx.state(request_key, _Seed).value),
+    )
     if locked.commitments.threshold != custody.threshold:
         raise VerificationError("The locked key is not the one that was split.")
     shares = {}
@@ -154,9 +152,9 @@ def recover_key(ctx: StepContext) -> Outcome:
     complaint = f"{listing(wrong, most=5)} returned a wrong share of the study's key."
     if len(shares) >= custody.threshold:
         secret = _Deposit.unpack(locked.open(list(shares.values())))
-        if ctx.platform and secret.inner:
-            ctx.platform.adopt(ctx.scope.id, secret.inner)
+        if secret.inner:
+            ctx.equipment.adopt(ctx.scope.id, secret.inner)
         return Outcome(send=[COMPLAINT(Note(reason=complaint))] if wrong else [], keep=SecretKeys(lanes=secret.lanes))
-    if len(custody.holders) - len({*wrong, *ctx.progress.lost} - shares.keys()) < custody.threshold:
+    if len(custody.holders) - len({*wrong, *CustodyState.of(ctx.progress).lost} - shares.keys()) < custody.threshold:
         raise VerificationError(f"{complaint} Too few holders are left.")
     return Outcome(again=True)

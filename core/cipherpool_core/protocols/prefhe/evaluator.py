@@ -9,37 +9,23 @@ from cipherpool_core.crypto import bfv
 from cipherpool_core.crypto.lanes import CHECKS
 from cipherpool_core.errors import VerificationError, blame
 from cipherpool_core.protocols.noise import drawing, drawn
+from cipherpool_core.protocols.prefhe import messages as m
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.matching import order_slots
-from cipherpool_core.protocols.prefhe.messages import (
-    COMMON_KEY,
-    CONTRIBUTION,
-    EVALUATOR,
-    INPUTS,
-    MASK,
-    MASKED_RESULT,
-    NOISE,
-    RECIPIENT_KEY,
-    REENCRYPTION_KEYS,
-    RESULT,
-    SHARE,
-    Ciphertexts,
-    Half,
-    MaskedResult,
-    is_staged,
-    layout_of,
-)
+from cipherpool_core.protocols.prefhe.messages import layout_of
 from cipherpool_core.protocols.prefhe.products import evaluations
 from cipherpool_core.protocols.prefhe.schedule import cut
 from cipherpool_core.protocols.prefhe.stages import multiply_shares, rejoin, share_inputs
-from cipherpool_core.runtime.protocol import Need, Needs, Outcome, Per, Status, Step, StepContext, step
+from cipherpool_core.runtime.need import Need, Needs
+from cipherpool_core.runtime.roles import EVALUATOR, Per, Status
+from cipherpool_core.runtime.step import Outcome, Step, StepContext, step
 
 Keys = list[bfv.PublicKey]
 
 draw_noise = drawing(EVALUATOR, Per.STUDY)
 
 
-def _add(ctx: StepContext, common: Keys, terms: Iterable[tuple[str, Ciphertexts]]) -> dict[int, bfv.Ciphertext]:
+def _add(ctx: StepContext, common: Keys, terms: Iterable[tuple[str, m.Ciphertexts]]) -> dict[int, bfv.Ciphertext]:
     sums: dict[int, bfv.Ciphertext] = {}
     for party, contribution in terms:
         with blame(f"contribution from {party}"):
@@ -52,19 +38,19 @@ def _add(ctx: StepContext, common: Keys, terms: Iterable[tuple[str, Ciphertexts]
 @step(
     EVALUATOR,
     Status.EVALUATING,
-    needs=INPUTS,
-    parts=lambda terms: range(1, CONTRIBUTION.slices(terms)),
+    needs=m.INPUTS,
+    parts=lambda terms: range(1, m.slices(terms)),
     when=lambda terms: not terms.plan.program,
 )
 def add_slice(ctx: StepContext) -> Outcome:
     """In a large study, each of these adds up some of the contributions. The last step takes the first slice."""
-    sums = _add(ctx, ctx.one(COMMON_KEY).load(layout_of(ctx.scope)), ctx.all(CONTRIBUTION).items())
-    return Outcome(keep=Ciphertexts(pages=list(map(bfv.dump, sums.values()))))
+    sums = _add(ctx, ctx.one(m.COMMON_KEY).load(layout_of(ctx.scope)), ctx.all(m.CONTRIBUTION).items())
+    return Outcome(keep=m.Ciphertexts(pages=list(map(bfv.dump, sums.values()))))
 
 
 def _pooled(ctx: StepContext, layout: Layout, common: Keys) -> Iterator[bfv.Ciphertext]:
-    slices = ((f"slice {part}", kept) for part, kept in ctx.states(add_slice, Ciphertexts) if kept.pages)
-    sums = _add(ctx, common, itertools.chain(ctx.all(CONTRIBUTION).items(), ctx.all(NOISE).items(), slices))
+    earlier = ((f"slice {part}", kept) for part, kept in ctx.states(add_slice, m.Ciphertexts) if kept.pages)
+    sums = _add(ctx, common, itertools.chain(ctx.all(m.CONTRIBUTION).items(), ctx.all(m.NOISE).items(), earlier))
     noise, released = (drawn(ctx, draw_noise), np.array(layout.noise.budget.released)) if layout.noise else ([], None)
     for page in layout.pages:
         # A secret non-zero factor turns any total but zero into a uniform one. Spare slots get factor 0.
@@ -91,7 +77,7 @@ def _evaluate(ctx: StepContext, common: Keys) -> Iterator[bfv.Ciphertext]:
     if isinstance(layout, Layout):
         yield from _pooled(ctx, layout, common)
         return
-    results = rejoin(ctx, common) if is_staged(ctx.scope) else _direct(ctx)
+    results = rejoin(ctx, common) if m.is_staged(ctx.scope) else _direct(ctx)
     for page, (ciphertext, addend) in zip(layout.pages, results, strict=True):
         addend[:CHECKS] = page.expected(ctx.scope.id, ctx.progress.counted)
         yield page.context.add_plain(ciphertext, addend)
@@ -100,14 +86,14 @@ def _evaluate(ctx: StepContext, common: Keys) -> Iterator[bfv.Ciphertext]:
 def _mask(ctx: StepContext) -> Outcome:
     """In place of step 8: add a uniform mask, which only the recipients are told."""
     layout = layout_of(ctx.scope)
-    common = ctx.one(COMMON_KEY).load(layout)
+    common = ctx.one(m.COMMON_KEY).load(layout)
     masks, masked = [], []
     for page, result in zip(layout.pages, _evaluate(ctx, common), strict=True):
         mask = page.context.uniform(bfv.RING)
         masks.append(mask[: page.used].astype("<u4").tobytes())
         masked.append(bfv.dump(page.context.shrink(page.context.flood(result, common[page.lane], mask))))
-    request = MaskedResult(pages=masked, counted=ctx.progress.counted)
-    return Outcome(send=[MASK(Half(pages=masks)), MASKED_RESULT(request)])
+    request = m.MaskedResult(pages=masked, counted=ctx.progress.counted)
+    return Outcome(send=[m.MASK(m.Half(pages=masks)), m.MASKED_RESULT(request)])
 
 
 def _reencrypt(ctx: StepContext) -> Outcome:
@@ -115,10 +101,10 @@ def _reencrypt(ctx: StepContext) -> Outcome:
 
     The spare slots are masked, because a malformed contribution could spread another's values into them.
     """
-    layout, rekeys = layout_of(ctx.scope), ctx.one(REENCRYPTION_KEYS).recipients
-    results = list(_evaluate(ctx, ctx.one(COMMON_KEY).load(layout)))
+    layout, rekeys = layout_of(ctx.scope), ctx.one(m.REENCRYPTION_KEYS).recipients
+    results = list(_evaluate(ctx, ctx.one(m.COMMON_KEY).load(layout)))
     drafts = []
-    for name, keys in ctx.all(RECIPIENT_KEY).items():
+    for name, keys in ctx.all(m.RECIPIENT_KEY).items():
         if name not in ctx.progress.approved:
             continue
         if len(rekeys.get(name, ())) != layout.lanes:
@@ -130,23 +116,23 @@ def _reencrypt(ctx: StepContext) -> Outcome:
             spare = np.concatenate([np.zeros(page.used, np.int64), page.context.uniform(bfv.RING - page.used)])
             theirs = page.context.reencrypt(result, lanes[page.lane])
             pages.append(bfv.dump(page.context.shrink(page.context.flood(theirs, targets[page.lane], spare))))
-        drafts.append(RESULT(Ciphertexts(pages=pages), to=name))
+        drafts.append(m.RESULT(m.Ciphertexts(pages=pages), to=name))
     return Outcome(send=drafts)
 
 
 def _last_step(staged: bool, masked: bool) -> Step:
     """The result comes from the contributions or from the stages, and leaves in one of two ways."""
-    needs: Needs = {COMMON_KEY: Need.ONE, SHARE: Need.ONE} if staged else INPUTS
+    needs: Needs = {m.COMMON_KEY: Need.ONE, m.SHARE: Need.ONE} if staged else m.INPUTS
     return Step(
         f"{'rejoin' if staged else 'evaluate'}_and_{'mask' if masked else 'reencrypt'}",
         EVALUATOR,
         Status.EVALUATING,
         _mask if masked else _reencrypt,
-        needs if masked else {**needs, RECIPIENT_KEY: Need.ALL, REENCRYPTION_KEYS: Need.ONE},
+        needs if masked else {**needs, m.RECIPIENT_KEY: Need.ALL, m.REENCRYPTION_KEYS: Need.ONE},
         after=(share_inputs, multiply_shares) if staged else (add_slice, order_slots, draw_noise),
-        emits=(MASK, MASKED_RESULT) if masked else (RESULT,),
+        emits=(m.MASK, m.MASKED_RESULT) if masked else (m.RESULT,),
         last=True,
-        when=lambda terms: (is_staged(terms), MASK.used(terms)) == (staged, masked),
+        when=lambda terms: (m.is_staged(terms), m.MASK.used(terms)) == (staged, masked),
     )
 
 

@@ -14,74 +14,75 @@ from cipherpool_core.crypto import bfv
 from cipherpool_core.crypto.identity import digest
 from cipherpool_core.errors import DataError, VerificationError
 from cipherpool_core.plan.model.program import Overlap
-from cipherpool_core.protocols.prefhe.messages import (
-    EVALUATOR,
-    KEY_SECRET,
-    PSEUDONYM_BYTES,
-    PSEUDONYMS,
-    SLOTS,
-    Pseudonyms,
-    Secret,
-    Slots,
-    quotas_of,
-)
+from cipherpool_core.protocols.prefhe import messages as m
+from cipherpool_core.protocols.prefhe.messages import quotas_of
 from cipherpool_core.protocols.prefhe.shares import permutation
-from cipherpool_core.runtime.protocol import PARTY, Need, Outcome, Status, StepContext, step
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_core.runtime.need import Candidates, Need
+from cipherpool_core.runtime.roles import EVALUATOR, PARTY, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
 from cipherpool_core.text import counted
 
-_NAME = np.dtype(f"S{PSEUDONYM_BYTES}")
+_NAME = np.dtype(f"S{m.PSEUDONYM_BYTES}")
 
 
-@step(PARTY, Status.PROPOSED, emits=(KEY_SECRET,))
+@step(PARTY, Status.PROPOSED, emits=(m.KEY_SECRET,))
 def share_secret(ctx: StepContext) -> Outcome:
-    return Outcome(send=[KEY_SECRET(Secret(value=secrets.token_bytes(32)))])
+    return Outcome(send=[m.KEY_SECRET(m.Secret(value=secrets.token_bytes(32)))])
 
 
 def _pseudonyms(ctx: StepContext) -> bytes:
     assert ctx.rows.keyed is not None
-    shares = ctx.all(KEY_SECRET)
+    shares = ctx.all(m.KEY_SECRET)
     secret = digest("prefhe-pseudonym", ctx.scope.id, *(shares[party].value for party in ctx.scope.study.parties))
-    return b"".join(hashlib.blake2b(x, key=secret, digest_size=PSEUDONYM_BYTES).digest() for x in ctx.rows.keyed.keys)
+    return b"".join(hashlib.blake2b(x, key=secret, digest_size=m.PSEUDONYM_BYTES).digest() for x in ctx.rows.keyed.keys)
 
 
-@step(PARTY, Status.COLLECTING, needs={KEY_SECRET: Need.EACH}, emits=(PSEUDONYMS,))
+@step(PARTY, Status.COLLECTING, needs={m.KEY_SECRET: Need.EACH}, emits=(m.PSEUDONYMS,))
 def send_pseudonyms(ctx: StepContext) -> Outcome:
     """Padded and sorted, so that they show neither the number of keys nor their order."""
     real = _pseudonyms(ctx)
-    padding = secrets.token_bytes(quotas_of(ctx.scope)[ctx.me] * PSEUDONYM_BYTES - len(real))
-    return Outcome(send=[PSEUDONYMS(Pseudonyms(names=np.sort(np.frombuffer(real + padding, _NAME)).tobytes()))])
+    padding = secrets.token_bytes(quotas_of(ctx.scope)[ctx.me] * m.PSEUDONYM_BYTES - len(real))
+    return Outcome(send=[m.PSEUDONYMS(m.Pseudonyms(names=np.sort(np.frombuffer(real + padding, _NAME)).tobytes()))])
 
 
-@step(EVALUATOR, Status.COLLECTING, when=SLOTS.used)
+@step(EVALUATOR, Status.COLLECTING, when=m.SLOTS.used)
 def order_slots(ctx: StepContext) -> Outcome:
-    return Outcome(keep=Secret(value=secrets.token_bytes(32)))
+    return Outcome(keep=m.Secret(value=secrets.token_bytes(32)))
+
+
+@Need
+def _so_far(at: Candidates) -> list[Message] | None:
+    """Waits for the message of the party that the step's part numbers, and takes it last, after all before it."""
+    senders, party = [message.envelope.sender for message in at.messages], at.scope.study.parties[at.unit.part]
+    return at.messages[: senders.index(party) + 1] if party in senders else None
 
 
 def _dealt(ctx: StepContext) -> dict[str, bfv.Slots]:
     """For each party in the inbox, the slots of its pseudonyms."""
-    quotas, lists = quotas_of(ctx.scope), ctx.all(PSEUDONYMS)
+    quotas, lists = quotas_of(ctx.scope), ctx.all(m.PSEUDONYMS)
     for party, own in lists.items():
-        if len(own.names) != quotas[party] * PSEUDONYM_BYTES:
+        if len(own.names) != quotas[party] * m.PSEUDONYM_BYTES:
             raise VerificationError(f"{party} did not send as many pseudonyms as its max_rows.")
     names = np.frombuffer(b"".join(own.names for own in lists.values()), _NAME)
     _, firsts, which = np.unique(names, return_index=True, return_inverse=True)
     # A pseudonym gets the slot of the place where it first stands.
-    slots = permutation(ctx.state(order_slots, Secret).value, sum(quotas.values()))[firsts[which]]
+    slots = permutation(ctx.state(order_slots, m.Secret).value, sum(quotas.values()))[firsts[which]]
     return dict(zip(lists, np.split(slots, np.cumsum([quotas[party] for party in lists])), strict=False))
 
 
 @step(
     EVALUATOR,
     Status.COLLECTING,
-    needs={PSEUDONYMS: Need.SO_FAR},
+    needs={m.PSEUDONYMS: _so_far},
     after=(order_slots,),
-    emits=(SLOTS,),
+    emits=(m.SLOTS,),
     parts=lambda terms: range(len(terms.study.parties)),
 )
 def assign_slots(ctx: StepContext) -> Outcome:
     party = ctx.scope.study.parties[ctx.part]
     slots = _dealt(ctx)[party].astype("<u4").tobytes()
-    return Outcome(send=[SLOTS(Slots(names=ctx.all(PSEUDONYMS)[party].names, slots=slots), to=party)])
+    return Outcome(send=[m.SLOTS(m.Slots(names=ctx.all(m.PSEUDONYMS)[party].names, slots=slots), to=party)])
 
 
 def overlap(ctx: StepContext, wire: Overlap) -> bfv.Slots:
@@ -94,8 +95,8 @@ def overlap(ctx: StepContext, wire: Overlap) -> bfv.Slots:
 
 def own_slots(ctx: StepContext) -> bfv.Slots:
     """The slot of each of this party's keys."""
-    dealt, quotas = ctx.one(SLOTS), quotas_of(ctx.scope)
-    if (len(dealt.names), len(dealt.slots)) != (quotas[ctx.me] * PSEUDONYM_BYTES, quotas[ctx.me] * 4):
+    dealt, quotas = ctx.one(m.SLOTS), quotas_of(ctx.scope)
+    if (len(dealt.names), len(dealt.slots)) != (quotas[ctx.me] * m.PSEUDONYM_BYTES, quotas[ctx.me] * 4):
         raise VerificationError("The evaluator did not give a slot to each pseudonym.")
     names, slots = np.frombuffer(dealt.names, _NAME), np.frombuffer(dealt.slots, "<u4").astype(np.int64)
     if len(np.unique(slots)) < len(slots) or slots.max() >= sum(quotas.values()):

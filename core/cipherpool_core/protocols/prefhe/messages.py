@@ -11,11 +11,13 @@ from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.prefhe.layout import Pages
 from cipherpool_core.protocols.prefhe.schedule import Schedule
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, Kind, Need, Needs, Per, Status, StepContext
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_core.runtime.kind import Kind
+from cipherpool_core.runtime.need import Candidates, Need, Needs, counted_contributions
+from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, OPEN, PARTY, RECIPIENT, Per, Status
+from cipherpool_core.runtime.step import StepContext
 from cipherpool_core.runtime.terms import Terms
 
-KEYSERVER = "keyserver"
-EVALUATOR = "evaluator"
 SLICE_BYTES = 8_000_000
 PSEUDONYM_BYTES = 24
 
@@ -119,10 +121,18 @@ def _under(release: Release) -> Callable[[Terms], bool]:
     return lambda terms: bool(terms.options.release == release)
 
 
-def _slices(terms: Terms) -> int:
+def slices(terms: Terms) -> int:
     """The last step adds up one sum from each slice, so more than the root of the parties would gain nothing."""
     parties = len(terms.study.parties)
     return 1 if terms.plan.program else max(1, min(math.isqrt(parties), parties * _result_bytes(terms) // SLICE_BYTES))
+
+
+@Need
+def _own_slice(at: Candidates) -> list[Message]:
+    """Contributions are sharded round-robin among the parts of a step, so that several workers share them."""
+    count = slices(at.scope)
+    own = set(at.scope.study.parties[at.unit.part % count :: count])
+    return [message for message in counted_contributions(at) if message.envelope.sender in own]
 
 
 def key_bytes(terms: Terms) -> int:
@@ -164,7 +174,7 @@ COMMON_KEY = Kind(
 CONTRIBUTION = Kind(
     "contribution", Ciphertexts, (PARTY,), (EVALUATOR,), _COLLECTING,
     reveals="each party's input, encrypted under a key that it does not have",
-    sealed=True, max_bytes=upload_bytes, contribution=True, slices=_slices,
+    sealed=True, max_bytes=upload_bytes, contribution=True,
 )  # fmt: skip
 RELINEARISATION_KEYS = Kind(
     "relinearisation-keys", Ciphertexts, (KEYSERVER,), (EVALUATOR,), _COLLECTING,
@@ -199,7 +209,7 @@ INPUTS: Needs = {
     NOISE: Need.ONE,
     RELINEARISATION_KEYS: Need.ONE,
     PSEUDONYMS: Need.ALL,
-    CONTRIBUTION: Need.QUORUM,
+    CONTRIBUTION: _own_slice,
 }
 
 MASKED_VALUES = Kind(

@@ -7,19 +7,14 @@ import numpy as np
 from cipherpool_core.crypto import bfv, lanes
 from cipherpool_core.plan.lower.pooling import Integers
 from cipherpool_core.plan.model.program import Node
+from cipherpool_core.protocols.prefhe import messages as m
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.matching import own_slots
-from cipherpool_core.protocols.prefhe.messages import (
-    COMMON_KEY,
-    CONTRIBUTION,
-    KEY_SECRET,
-    SLOTS,
-    Ciphertexts,
-    layout_of,
-    schedule_of,
-)
+from cipherpool_core.protocols.prefhe.messages import layout_of, schedule_of
 from cipherpool_core.protocols.prefhe.schedule import cut
-from cipherpool_core.runtime.protocol import PARTY, Need, Outcome, Status, StepContext, step
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import PARTY, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 
 def _vector(ctx: StepContext, layout: Layout, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
@@ -35,7 +30,7 @@ def _vector(ctx: StepContext, layout: Layout, common: list[bfv.PublicKey]) -> It
 def _wires(ctx: StepContext, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
     """Straight to the common key. The paper's detour by an own key hides nothing more, and its noise costs a level."""
     schedule, keyed = schedule_of(ctx.scope), ctx.rows.keyed
-    slots = own_slots(ctx) if SLOTS.used(ctx.scope) else None
+    slots = own_slots(ctx) if m.SLOTS.used(ctx.scope) else None
     vector = np.array(ctx.rows.vector, object)
 
     def values(node: Node) -> Integers:
@@ -50,13 +45,13 @@ def _wires(ctx: StepContext, common: list[bfv.PublicKey]) -> Iterator[bfv.Cipher
 @step(
     PARTY,
     Status.COLLECTING,
-    needs={COMMON_KEY: Need.ONE, KEY_SECRET: Need.EACH, SLOTS: Need.ONE},
-    emits=(CONTRIBUTION,),
+    needs={m.COMMON_KEY: Need.ONE, m.KEY_SECRET: Need.EACH, m.SLOTS: Need.ONE},
+    emits=(m.CONTRIBUTION,),
     when=lambda terms: True,
 )
 def encrypt(ctx: StepContext) -> Outcome:
     """Steps 2 to 6: check the parameters, encrypt under an own key, re-encrypt to the common key."""
     layout = layout_of(ctx.scope)
-    common = ctx.one(COMMON_KEY).load(layout)
+    common = ctx.one(m.COMMON_KEY).load(layout)
     ciphertexts = _vector(ctx, layout, common) if isinstance(layout, Layout) else _wires(ctx, common)
-    return Outcome(send=[CONTRIBUTION(Ciphertexts(pages=list(map(bfv.dump, ciphertexts))))])
+    return Outcome(send=[m.CONTRIBUTION(m.Ciphertexts(pages=list(map(bfv.dump, ciphertexts))))])

@@ -12,7 +12,7 @@ from cipherpool_core.protocols.prefhe.layout import exactly
 from cipherpool_core.protocols.prefhe.matching import overlap
 from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, CONTRIBUTION, RELINEARISATION_KEYS, schedule_of
 from cipherpool_core.protocols.prefhe.schedule import Bundle, Lane, Sheet, arguments, cut, pages_for
-from cipherpool_core.runtime.protocol import StepContext
+from cipherpool_core.runtime.step import StepContext
 
 _RECENT = 24
 """How many ciphertexts are kept for reuse."""

@@ -14,26 +14,17 @@ import numpy as np
 
 from cipherpool_core.crypto import bfv
 from cipherpool_core.crypto.lanes import CHECKS
+from cipherpool_core.protocols.prefhe import messages as m
 from cipherpool_core.protocols.prefhe.keys import KEYED, common_secret
 from cipherpool_core.protocols.prefhe.layout import ROOM, exactly
 from cipherpool_core.protocols.prefhe.matching import order_slots
-from cipherpool_core.protocols.prefhe.messages import (
-    COMMON_KEY,
-    EVALUATOR,
-    INPUTS,
-    KEYSERVER,
-    MASKED_VALUES,
-    OPERANDS,
-    SHARE,
-    Ciphertexts,
-    MaskedValues,
-    is_staged,
-    schedule_of,
-)
+from cipherpool_core.protocols.prefhe.messages import schedule_of
 from cipherpool_core.protocols.prefhe.products import evaluations
 from cipherpool_core.protocols.prefhe.schedule import Sheet, cut, pages_for
 from cipherpool_core.protocols.prefhe.shares import Held, Shares, carried, pack
-from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, StepContext, step
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, Per, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 
 def _mask(
@@ -47,7 +38,7 @@ def _mask(
     return sheet.read((-mask for mask in masks), context.prime).values()
 
 
-@step(EVALUATOR, Status.EVALUATING, needs=INPUTS, after=(order_slots,), emits=(MASKED_VALUES,), when=is_staged)
+@step(EVALUATOR, Status.EVALUATING, needs=m.INPUTS, after=(order_slots,), emits=(m.MASKED_VALUES,), when=m.is_staged)
 def share_inputs(ctx: StepContext) -> Outcome:
     """Step 6, as far as it goes under encryption."""
     sent: list[bytes] = []
@@ -60,23 +51,23 @@ def share_inputs(ctx: StepContext) -> Outcome:
         for lane, evaluation in evaluations(ctx)
     ]
     seed = secrets.token_bytes(32)
-    message = MaskedValues(pages=sent, counted=ctx.progress.counted, seed=seed)
-    return Outcome(send=[MASKED_VALUES(message, part=0)], keep=Held(lanes=kept, seed=seed))
+    message = m.MaskedValues(pages=sent, counted=ctx.progress.counted, seed=seed)
+    return Outcome(send=[m.MASKED_VALUES(message, part=0)], keep=Held(lanes=kept, seed=seed))
 
 
 @step(
     KEYSERVER,
     Status.EVALUATING,
-    needs={MASKED_VALUES: Need.ONE},
+    needs={m.MASKED_VALUES: Need.ONE},
     after=KEYED,
-    emits=(OPERANDS, SHARE),
+    emits=(m.OPERANDS, m.SHARE),
     per=Per.STAGE,
     parts=lambda terms: range(schedule_of(terms).stages + 1),
-    when=is_staged,
+    when=m.is_staged,
 )
 def decrypt_shares(ctx: StepContext) -> Outcome:
     """Decrypts its shares of one layer, and encrypts those of the next layer's factors, or else of the result."""
-    schedule, stage, message = schedule_of(ctx.scope), ctx.part, ctx.one(MASKED_VALUES)
+    schedule, stage, message = schedule_of(ctx.scope), ctx.part, ctx.one(m.MASKED_VALUES)
     message.check_counted(ctx)
     held, last = dict(ctx.states(decrypt_shares, Held)), stage == schedule.stages
     seed = held[0].seed if stage else message.seed
@@ -108,7 +99,8 @@ def decrypt_shares(ctx: StepContext) -> Outcome:
             plaintexts[0][:CHECKS] = drifts[-1]
         sent += [bfv.dump(context.encrypt(key, plaintext)) for plaintext in plaintexts]
     return Outcome(
-        send=[(SHARE if last else OPERANDS)(Ciphertexts(pages=sent))], keep=Held(lanes=kept, seed=seed, drift=drifts)
+        send=[(m.SHARE if last else m.OPERANDS)(m.Ciphertexts(pages=sent))],
+        keep=Held(lanes=kept, seed=seed, drift=drifts),
     )
 
 
@@ -131,25 +123,25 @@ def _cross_terms(
 @step(
     EVALUATOR,
     Status.EVALUATING,
-    needs={COMMON_KEY: Need.ONE, OPERANDS: Need.ONE},
+    needs={m.COMMON_KEY: Need.ONE, m.OPERANDS: Need.ONE},
     after=(share_inputs,),
-    emits=(MASKED_VALUES,),
+    emits=(m.MASKED_VALUES,),
     per=Per.STAGE,
     parts=lambda terms: range(schedule_of(terms).stages),
 )
 def multiply_shares(ctx: StepContext) -> Outcome:
     schedule, stage, held = schedule_of(ctx.scope), ctx.part, _evaluators_shares(ctx)
     counts = [2 * pages_for(lane.layer(stage).nodes) for lane in schedule.by_lane]
-    blobs = iter(exactly(sum(counts), ctx.one(OPERANDS).pages))
+    blobs = iter(exactly(sum(counts), ctx.one(m.OPERANDS).pages))
     sent: list[bytes] = []
     kept = []
-    lanes = zip(schedule.by_lane, schedule.contexts, ctx.one(COMMON_KEY).load(schedule), strict=True)
+    lanes = zip(schedule.by_lane, schedule.contexts, ctx.one(m.COMMON_KEY).load(schedule), strict=True)
     for number, (lane, context, key) in enumerate(lanes):
         theirs = [context.load_ciphertext(next(blobs), key) for _ in range(counts[number])]
         products = _cross_terms(context, theirs, *Shares(lane, number, context, True, held).operands(lane.layer(stage)))
         kept.append(pack(_mask(context, key, lane.layer(stage), products, sent)))
-    message = MaskedValues(pages=sent, counted=ctx.progress.counted)
-    return Outcome(send=[MASKED_VALUES(message, part=stage + 1)], keep=Held(lanes=kept, seed=held[0].seed))
+    message = m.MaskedValues(pages=sent, counted=ctx.progress.counted)
+    return Outcome(send=[m.MASKED_VALUES(message, part=stage + 1)], keep=Held(lanes=kept, seed=held[0].seed))
 
 
 def rejoin(ctx: StepContext, common: Sequence[bfv.PublicKey]) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
@@ -159,5 +151,5 @@ def rejoin(ctx: StepContext, common: Sequence[bfv.PublicKey]) -> Iterator[tuple[
     own = (
         x for number, (lane, context) in lanes for x in cut(Shares(lane, number, context, True, held).of(lane.roots))
     )
-    for (page, blob), share in zip(schedule.each(ctx.one(SHARE).pages), own, strict=True):
+    for (page, blob), share in zip(schedule.each(ctx.one(m.SHARE).pages), own, strict=True):
         yield page.context.load_ciphertext(blob, common[page.lane]), share

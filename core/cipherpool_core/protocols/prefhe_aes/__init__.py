@@ -1,13 +1,20 @@
-"""PREFHE-AES: parties upload plain AES, which the evaluator decrypts under encryption (the paper's section 3.2)."""
+"""Under PREFHE-AES, parties upload plain AES, which the evaluator decrypts under encryption.
+
+See section 3.2 of Yakupoglu and Rohloff, "PREFHE, PREFHE-AES and PREFHE-SGX".
+"""
 
 from cipherpool_core.protocols.prefhe import PREFHE
+from cipherpool_core.protocols.prefhe.admission import PROGRAMS
 from cipherpool_core.protocols.prefhe_aes import evaluator, keyserver, members, messages
 from cipherpool_core.protocols.prefhe_aes.admission import Options, admit, agreed, derive, explain, implied
 from cipherpool_core.protocols.prefhe_aes.characters import ROUNDS
+from cipherpool_core.runtime.lifecycles.rounds import Rounds
 from cipherpool_core.runtime.protocol import Protocol
+from cipherpool_core.runtime.subject import SUMS, Query
 
 PREFHE_AES = Protocol(
     name="prefhe-aes",
+    subject=Query(SUMS | PROGRAMS),
     servers=PREFHE.servers,
     kinds=messages.KINDS,
     steps=(
@@ -25,6 +32,5 @@ PREFHE_AES = Protocol(
     agreed=agreed,
     must_approve=lambda terms: terms.study.recipients if messages.RESULT.used(terms) else (),
     check_party=PREFHE.check_party,
-    rounds=lambda terms: terms.options.rounds,
-    stages=ROUNDS,
+    lifecycle=lambda terms: Rounds(terms.options.rounds, stages=ROUNDS),
 )

@@ -71,8 +71,6 @@ def admit(terms: Terms) -> None:
     study, options, servers, suite = terms.study, terms.options, terms.servers, deep_bfv.DEEP
     admission.check_apart(study, servers)
     admission.check_reencryption(study, options.release, servers)
-    if study.privacy:
-        raise study.error(("privacy",), "prefhe-aes cannot enforce this", "Use protocol: prefhe.")
     if study.quorum < len(study.parties) or len(study.parties) > MAX_PARTIES:
         raise study.error(("parties",), f"prefhe-aes takes up to {MAX_PARTIES} parties, and needs every one")
     if options.release == "reencrypt" and len(study.recipients) > MAX_REENCRYPTED:

@@ -2,60 +2,51 @@
 
 from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import blame
-from cipherpool_core.protocols.prefhe.messages import KEYSERVER
+from cipherpool_core.protocols.prefhe_aes import messages as m
 from cipherpool_core.protocols.prefhe_aes.members import decrypt_sums
-from cipherpool_core.protocols.prefhe_aes.messages import (
-    COMMON_KEY,
-    EVALUATION_KEY,
-    MASKED_RESULT,
-    MASKED_TOTALS,
-    RECIPIENT_KEY,
-    REENCRYPTION_KEY,
-    Key,
-    OutputSums,
-    context_of,
-    parameters_of,
-)
-from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, StepContext, step
+from cipherpool_core.protocols.prefhe_aes.messages import context_of, parameters_of
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import KEYSERVER, Per, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 
-@step(KEYSERVER, Status.COLLECTING, emits=(COMMON_KEY,))
+@step(KEYSERVER, Status.COLLECTING, emits=(m.COMMON_KEY,))
 def make_deep_key(ctx: StepContext) -> Outcome:
     """Step 1."""
     public, secret = context_of(ctx).key_pair()
-    return Outcome([COMMON_KEY(Key(blob=bfv.dump(public)))], keep=Key(blob=bfv.dump_secret_key(secret)))
+    return Outcome([m.COMMON_KEY(m.Key(blob=bfv.dump(public)))], keep=m.Key(blob=bfv.dump_secret_key(secret)))
 
 
 def _secret(ctx: StepContext) -> bfv.SecretKey:
-    return context_of(ctx).load_secret_key(ctx.state(make_deep_key, Key).blob)
+    return context_of(ctx).load_secret_key(ctx.state(make_deep_key, m.Key).blob)
 
 
 @step(
-    KEYSERVER, Status.COLLECTING, after=(make_deep_key,), emits=(EVALUATION_KEY,), per=Per.STAGE,
-    parts=lambda terms: range(EVALUATION_KEY.slices(terms)),
+    KEYSERVER, Status.COLLECTING, after=(make_deep_key,), emits=(m.EVALUATION_KEY,), per=Per.STAGE,
+    parts=lambda terms: range(m.evaluation_keys(terms)),
 )  # fmt: skip
 def make_evaluation_key(ctx: StepContext) -> Outcome:
     name = parameters_of(ctx.scope).encoding.grid.keys[ctx.part]
-    return Outcome([EVALUATION_KEY(Key(blob=context_of(ctx).make_key(_secret(ctx), name)))])
+    return Outcome([m.EVALUATION_KEY(m.Key(blob=context_of(ctx).make_key(_secret(ctx), name)))])
 
 
 @step(
-    KEYSERVER, Status.COLLECTING, {RECIPIENT_KEY: Need.EACH}, (make_deep_key,), (REENCRYPTION_KEY,), Per.STAGE,
-    parts=lambda terms: range(REENCRYPTION_KEY.slices(terms)),
+    KEYSERVER, Status.COLLECTING, {m.RECIPIENT_KEY: Need.EACH}, (make_deep_key,), (m.REENCRYPTION_KEY,), Per.STAGE,
+    parts=lambda terms: range(len(terms.study.recipients)),
 )  # fmt: skip
 def make_reencryption_key(ctx: StepContext) -> Outcome:
     """Step 7."""
     context, name = context_of(ctx), ctx.scope.study.recipients[ctx.part]
     with blame(f"key from {name}"):
-        target = context.load_public_key(ctx.all(RECIPIENT_KEY)[name].blob)
-    return Outcome([REENCRYPTION_KEY(Key(blob=bfv.dump(context.rekey(_secret(ctx), target))))])
+        target = context.load_public_key(ctx.all(m.RECIPIENT_KEY)[name].blob)
+    return Outcome([m.REENCRYPTION_KEY(m.Key(blob=bfv.dump(context.rekey(_secret(ctx), target))))])
 
 
-@step(KEYSERVER, Status.COLLECTING, {MASKED_RESULT: Need.ONE}, (make_deep_key,), (MASKED_TOTALS,), Per.ROUND)
+@step(KEYSERVER, Status.COLLECTING, {m.MASKED_RESULT: Need.ONE}, (make_deep_key,), (m.MASKED_TOTALS,), Per.ROUND)
 def decrypt_round(ctx: StepContext) -> Outcome:
     """Once for each round to which every party has contributed."""
-    (result := ctx.one(MASKED_RESULT)).check(ctx)
-    return Outcome([MASKED_TOTALS(OutputSums.of(ctx, decrypt_sums(ctx, ctx.state(make_deep_key, Key), result)))])
+    (result := ctx.one(m.MASKED_RESULT)).check(ctx)
+    return Outcome([m.MASKED_TOTALS(m.OutputSums.of(ctx, decrypt_sums(ctx, ctx.state(make_deep_key, m.Key), result)))])
 
 
 @step(KEYSERVER, Status.EVALUATING, after=(make_evaluation_key, make_reencryption_key, decrypt_round), last=True)

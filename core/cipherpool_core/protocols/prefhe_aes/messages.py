@@ -9,11 +9,16 @@ from pydantic import Field
 
 from cipherpool_core.crypto import deep_bfv
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.protocols.prefhe.messages import EVALUATOR, KEYSERVER, Ciphertexts, Release
+from cipherpool_core.protocols.prefhe.messages import Ciphertexts, Release
 from cipherpool_core.protocols.prefhe_aes.characters import Table
 from cipherpool_core.protocols.prefhe_aes.encoding import Encoding
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status, StepContext
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_core.runtime.kind import Kind
+from cipherpool_core.runtime.lifecycles.rounds import RoundsState
+from cipherpool_core.runtime.need import Candidates, Need
+from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, OPEN, PARTY, RECIPIENT, UNDER_WAY, Per, Status
+from cipherpool_core.runtime.step import StepContext
 from cipherpool_core.runtime.terms import Terms
 
 NONCE_BYTES = 12
@@ -58,7 +63,7 @@ class OfRound(Record):
     """Which contributions its sender counted. The gateway could have shown it another log."""
 
     def check(self, ctx: StepContext) -> None:
-        if self.inputs != ctx.progress.closed[ctx.round]:
+        if self.inputs != RoundsState.of(ctx.progress).closed[ctx.round]:
             raise VerificationError("The servers did not use the contributions that the parties signed.")
 
 
@@ -73,13 +78,31 @@ class OutputSums(OfRound):
 
     @classmethod
     def of(cls, ctx: StepContext, sums: Table) -> "OutputSums":
-        return cls(inputs=ctx.progress.closed[ctx.round], sums=sums.astype("<u4").tobytes())
+        return cls(inputs=RoundsState.of(ctx.progress).closed[ctx.round], sums=sums.astype("<u4").tobytes())
 
     @property
     def values(self) -> Table:
         if len(self.sums) % 4:
             raise VerificationError("A half of the result has the wrong length.")
         return np.frombuffer(self.sums, "<u4").astype(np.int64)
+
+
+class AllParts(Need):
+    """Waits for a key that is sent in several parts, and serves every round."""
+
+    by_part = True
+
+    @classmethod
+    def numbering(cls, count: Callable[[Terms], int]) -> "AllParts":
+        def select(at: Candidates) -> list[Message] | None:
+            found = [m for m in at.messages if m.envelope.round == 0 and m.envelope.part < count(at.scope)]
+            return found if len(found) == count(at.scope) else None
+
+        return cls(select)
+
+
+def evaluation_keys(terms: Terms) -> int:
+    return len(parameters_of(terms).encoding.grid.keys)
 
 
 def _under(release: Release) -> Callable[[Terms], bool]:
@@ -112,17 +135,16 @@ def _half_bytes(terms: Terms) -> int:
 
 COMMON_KEY = Kind(
     "common-key", Key, (KEYSERVER,), (PARTY, EVALUATOR), (Status.COLLECTING,), "the study's public key",
-    max_bytes=_public_key_bytes, bulky=True,
+    max_bytes=_public_key_bytes,
 )  # fmt: skip
 EVALUATION_KEY = Kind(
     "evaluation-key", Key, (KEYSERVER,), (EVALUATOR,), UNDER_WAY, "public keys for multiplying and rotating",
-    max_bytes=_switching_key_bytes, per=Per.STAGE, bulky=True,
-    slices=lambda terms: len(parameters_of(terms).encoding.grid.keys),
+    max_bytes=_switching_key_bytes, per=Per.STAGE,
 )  # fmt: skip
 ENROLMENT = Kind(
     "enrolment", Enrolment, (PARTY,), (EVALUATOR,), (Status.COLLECTING,),
     "each party's AES round keys, encrypted under a key that it does not have",
-    sealed=True, max_bytes=enrolment_bytes, bulky=True,
+    sealed=True, max_bytes=enrolment_bytes,
 )  # fmt: skip
 CONTRIBUTION = Kind(
     "contribution", Upload, (PARTY,), (EVALUATOR,), (Status.COLLECTING,), "each party's input, under AES",
@@ -150,13 +172,12 @@ MASKED_TOTALS = Kind(
 )  # fmt: skip
 RECIPIENT_KEY = Kind(
     "recipient-key", Key, (RECIPIENT,), (KEYSERVER, EVALUATOR), OPEN, "each recipient's public key",
-    used=_under("reencrypt"), max_bytes=_public_key_bytes, bulky=True, with_approval=True,
+    used=_under("reencrypt"), max_bytes=_public_key_bytes, with_approval=True,
 )  # fmt: skip
 REENCRYPTION_KEY = Kind(
     "reencryption-key", Key, (KEYSERVER,), (EVALUATOR,), UNDER_WAY,
     "a key that re-encrypts to each recipient, which only that recipient's secret key could open",
-    sealed=True, used=_under("reencrypt"), max_bytes=_switching_key_bytes, per=Per.STAGE, bulky=True,
-    slices=lambda terms: len(terms.study.recipients),
+    sealed=True, used=_under("reencrypt"), max_bytes=_switching_key_bytes, per=Per.STAGE,
 )  # fmt: skip
 RESULT = Kind(
     "result", Ciphertexts, (EVALUATOR,), (RECIPIENT,), UNDER_WAY, "the result plus the mask, under its own key",

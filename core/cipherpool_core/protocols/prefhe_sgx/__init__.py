@@ -1,6 +1,6 @@
-"""PREFHE with one operator, whose key server runs in an SGX enclave (the paper's section 3.3).
+"""PREFHE-SGX needs only one operator, whose key server runs in an SGX enclave.
 
-The steps are those of `prefhe`. The runtime seals to the enclave's attested keys, and checks their signatures.
+See section 3.3 of Yakupoglu and Rohloff, "PREFHE, PREFHE-AES and PREFHE-SGX". The steps are those of `prefhe`.
 """
 
 from dataclasses import replace
@@ -8,6 +8,7 @@ from dataclasses import replace
 from cipherpool_core.protocols.prefhe import PREFHE
 from cipherpool_core.protocols.prefhe_sgx.admission import Options, admit, agreed, enclave, explain, implied
 from cipherpool_core.protocols.prefhe_sgx.keyserver import adapt
+from cipherpool_core.runtime.extensions.custody import holders_of
 
 PREFHE_SGX = replace(
     PREFHE,
@@ -18,6 +19,6 @@ PREFHE_SGX = replace(
     options=Options,
     implied=implied,
     agreed=agreed,
-    custody=lambda study: study.options(Options).custody,
-    enclave=enclave,
+    named_servers=lambda study: holders_of(study.options(Options).custody),
+    extensions=lambda terms: [*PREFHE.extensions(terms), enclave(terms)],
 )

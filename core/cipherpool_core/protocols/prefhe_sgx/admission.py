@@ -1,13 +1,16 @@
 """Which studies an enclave takes, and what then rests on whom."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from cipherpool_core.crypto.attestation import SIMULATED, Policy
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.protocols.prefhe import admission
-from cipherpool_core.protocols.prefhe.messages import EVALUATOR
-from cipherpool_core.runtime.protocol import HOLDER, Disclosure, Enclave
+from cipherpool_core.protocols.prefhe_sgx.keyserver import VOUCHED
+from cipherpool_core.runtime.extensions.enclave import Enclave
+from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.roles import EVALUATOR, HOLDER, KEYSERVER
 from cipherpool_core.runtime.terms import ServerRef, Terms
 from cipherpool_core.study import Study
 from cipherpool_core.study.custody import Custody
@@ -32,9 +35,8 @@ def _evaluates_inside(terms: Terms) -> bool:
 
 
 def enclave(terms: Terms) -> Enclave:
-    return Enclave(
-        admission.sides(terms.servers)[0].name, terms.options.enclave, (EVALUATOR,) * _evaluates_inside(terms)
-    )
+    keyserver = admission.sides(terms.servers)[0]
+    return Enclave(keyserver.name, terms.options.enclave, (EVALUATOR,) * _evaluates_inside(terms), VOUCHED)
 
 
 def agreed(terms: Terms) -> list[object]:
@@ -87,8 +89,7 @@ def admit(terms: Terms) -> None:
 
 
 def explain(terms: Terms) -> Disclosure:
-    assert terms.enclave
-    policy, inside = terms.enclave.policy, bool(terms.enclave.takes_over)
+    policy, inside = terms.options.enclave, _evaluates_inside(terms)
     conditions = [
         "Intel SGX must hold, against side channels too: whoever breaks the enclave can decrypt every party's input.",
         f"The program whose measurement is {policy.measurement or 'pinned'} must be Cipherpool's key server. Your own "
@@ -104,11 +105,13 @@ def explain(terms: Terms) -> Disclosure:
         warnings.append("The file pins no enclave.measurement, and cannot be proposed without one.")
     if set(policy.tcb) != {"UpToDate"}:
         warnings.append("The study accepts a platform for which Intel has published advisories.")
-    if not terms.custody:
+    if not terms.options.custody:
         warnings.append("The key is only in the enclave's memory. If that restarts, the study must be repeated.")
     else:
         warnings.append("If the enclave restarts after it has asked for the shares, the study must be repeated.")
-        overlap = counted(_overlap(terms.custody), "holder")
+        overlap = counted(_overlap(terms.options.custody), "holder")
         conditions.append(f"With {overlap} on its side, the operator could get two answers, and subtract them.")
     where = "Both run inside an SGX enclave." if inside else "The key server runs inside an SGX enclave."
-    return admission.disclosure(terms, conditions, warnings, where)
+    views = {KEYSERVER: "works inside the enclave. Its operator sees the sizes and times of its messages."}
+    views |= {EVALUATOR: "does nothing: the enclave does its work."} if inside else {}
+    return replace(admission.disclosure(terms, conditions, warnings, where), views=views)

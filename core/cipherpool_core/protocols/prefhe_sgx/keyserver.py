@@ -2,12 +2,16 @@
 
 from dataclasses import replace
 
-from cipherpool_core.protocols.prefhe.custody import lost, recover_key
+from cipherpool_core.protocols.prefhe.custody import KEY_SHARE, lost, recover_key
 from cipherpool_core.protocols.prefhe.keys import make_common_key
-from cipherpool_core.protocols.prefhe.messages import EVALUATOR, KEYSERVER
-from cipherpool_core.runtime.enclave import Evidence
-from cipherpool_core.runtime.lifecycle import ATTESTATION
-from cipherpool_core.runtime.protocol import Need, Outcome, Status, Step, StepContext
+from cipherpool_core.protocols.prefhe.messages import KINDS
+from cipherpool_core.runtime.extensions.enclave import ATTESTATION, Evidence
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, Status
+from cipherpool_core.runtime.step import Outcome, Step, StepContext
+
+VOUCHED = (*KINDS, KEY_SHARE)
+"""What the enclave signs with its inner key. The other kinds must outlive a restart, which loses that key."""
 
 _INSIDE = {KEYSERVER, EVALUATOR}
 
@@ -15,16 +19,15 @@ _INSIDE = {KEYSERVER, EVALUATOR}
 def _make_key_and_attest(ctx: StepContext) -> Outcome:
     """The quote goes last, so one in the log means that an earlier enclave made the key, and sent all of it."""
     if ctx.all(ATTESTATION):
-        if ctx.scope.custody is None:
+        if ctx.scope.options.custody is None:
             raise lost(ctx)
         return Outcome()
-    assert ctx.platform
-    made, card = make_common_key.run(ctx), ctx.platform.inner(ctx.scope.id).card(ctx.me)
+    made, card = make_common_key.run(ctx), ctx.equipment.inner(ctx.scope.id).card(ctx.me)
     return replace(made, send=[*made.send, ATTESTATION(Evidence(card=card))])
 
 
 def _deals_with_enclave(step: Step) -> bool:
-    reads = any(kind.vouched and _INSIDE & set(kind.senders) for kind in step.needs)
+    reads = any(kind in VOUCHED and _INSIDE & set(kind.senders) for kind in step.needs)
     return reads or any(kind.sealed and _INSIDE & set(kind.readers) for kind in step.emits)
 
 

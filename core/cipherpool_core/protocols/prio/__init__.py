@@ -1,15 +1,18 @@
-"""Prio: sums over reports that are secret-shared among aggregators, each with a proof that it is valid.
+"""Prio sums reports that are secret-shared among aggregators, each with a proof that it is valid.
 
-Section numbers in this folder are those of the report on Prio and UnLynx. The proofs are in core/native.
+See section 5 of Premi, "Decentralized Data Sharing System based on Secure Multi-Party Computation".
+Section numbers in this folder are that report's. The proofs are in core/native.
 """
 
 from cipherpool_core.protocols.aggregators import AGGREGATOR, HOW_MANY
 from cipherpool_core.protocols.prio import aggregator, client, messages, recipient
-from cipherpool_core.protocols.prio.admission import Options, admit, agreed, derive, explain, implied, series
+from cipherpool_core.protocols.prio.admission import Options, admit, agreed, derive, explain, implied, lifecycle
 from cipherpool_core.runtime.protocol import Protocol
+from cipherpool_core.runtime.subject import SUMS, Query
 
 PRIO = Protocol(
     name="prio",
+    subject=Query(SUMS | {"budget"}, rows=lambda study: "each"),
     servers={AGGREGATOR: HOW_MANY},
     kinds=messages.KINDS,
     steps=(
@@ -33,7 +36,6 @@ PRIO = Protocol(
     implied=implied,
     derive=derive,
     agreed=agreed,
-    by_row=True,
-    series=series,
+    lifecycle=lifecycle,
     noise=lambda terms: messages.parameters_of(terms).noise,
 )

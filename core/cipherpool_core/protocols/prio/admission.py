@@ -12,8 +12,11 @@ from cipherpool_core.protocols.aggregators import AGGREGATOR, admit_aggregators,
 from cipherpool_core.protocols.prio.client import make_reports
 from cipherpool_core.protocols.prio.messages import MODULUS, REPORTS, STUDY_KEY, Parameters, Proof, parameters_of
 from cipherpool_core.protocols.prio.validity import Validity, free_factors
-from cipherpool_core.runtime.protocol import GATEWAY, Disclosure
-from cipherpool_core.runtime.series import Series
+from cipherpool_core.runtime.lifecycles.base import Lifecycle
+from cipherpool_core.runtime.lifecycles.single import Single
+from cipherpool_core.runtime.lifecycles.windowed import Windowed
+from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.document import Path
@@ -100,7 +103,7 @@ def _hides_counts(plan: Plan) -> bool:
 
 def admit(terms: Terms) -> None:
     study, plan, options = terms.study, terms.plan, terms.options
-    for server in admit_aggregators(study, plan, terms.servers):
+    for server in admit_aggregators(study, terms.servers):
         if server.operated_by(study.recipients) and _hides_counts(plan):
             raise study.error(
                 ("servers",),
@@ -117,10 +120,10 @@ def admit(terms: Terms) -> None:
     _check_size(terms)
 
 
-def series(terms: Terms) -> Series | None:
+def lifecycle(terms: Terms) -> Lifecycle:
     if terms.options.open is None:
-        return None
-    return Series(
+        return Single()
+    return Windowed(
         window=terms.options.open.window,
         kind=REPORTS,
         batch=lambda scope: parameters_of(scope).batch,
@@ -156,7 +159,7 @@ def explain(terms: Terms) -> Disclosure:
     ]
     if _hides_counts(terms.plan):
         conditions.append("No aggregator may tell a recipient its secret: it would turn each 'whether' into a count.")
-    if terms.series:
+    if terms.options.open:
         warnings.append(
             "Fake devices can fill a batch, up to max_rows, which shuts real ones out. Whoever holds the token, the "
             "gateway included, can surround one real report in each window with its own. A recipient in league "
@@ -175,7 +178,7 @@ def explain(terms: Terms) -> Disclosure:
     counts = "How many reports were valid and how many were rejected, those that the filter drops included."
     who = (
         "The servers see when each report arrives."
-        if terms.series
+        if terms.options.open
         else "Everyone can tell how many rows each party has."
     )
     return Disclosure(summary, sum(parameters.share_bytes), conditions, warnings, " for each row", [f"{counts} {who}"])

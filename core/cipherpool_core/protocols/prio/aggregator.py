@@ -3,38 +3,22 @@
 import hashlib
 import itertools
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from cipherpool_core.crypto.identity import Identity, digest
 from cipherpool_core.errors import StudyFailedError, VerificationError
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.noise import drawing, drawn
-from cipherpool_core.protocols.prio.messages import (
-    AGGREGATE_SHARE,
-    MODULUS,
-    QUERIES,
-    REPORTS,
-    RESPONSES,
-    SEED,
-    STUDY_KEY,
-    SUMMED,
-    TALLY,
-    UPLOAD,
-    Broadcast,
-    Seed,
-    Share,
-    StudyKey,
-    Tally,
-    batch_checksum,
-    chained,
-    pack_elements,
-    parameters_of,
-    share_context,
-    unpack_elements,
-)
+from cipherpool_core.protocols.prio import messages as m
+from cipherpool_core.protocols.prio.messages import parameters_of
 from cipherpool_core.record import Record
-from cipherpool_core.runtime.lifecycle import Note
-from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, StepContext, step
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_core.runtime.kind import Kind, Note
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import Per, Status
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.step import Outcome, StepContext, step
 from cipherpool_core.text import counted, listing
 
 
@@ -43,6 +27,12 @@ class _States(Record):
 
     ids: list[bytes]
     states: list[bytes]
+
+
+class _Dealt(Need):
+    def opens_batch(self, scope: Scope, me: str, kind: Kind[Any], batch: Sequence[Message]) -> bool:
+        """A batch exists once every aggregator has been dealt its shares. All read one log, and so agree."""
+        return len(batch) == len(scope.names(*kind.readers))
 
 
 class _Sum(Record):
@@ -57,13 +47,15 @@ class _Sum(Record):
     elements: bytes = b""
 
     def plus(self, other: "_Sum") -> "_Sum":
-        columns = itertools.zip_longest(unpack_elements(self.elements), unpack_elements(other.elements), fillvalue=0)
+        columns = itertools.zip_longest(
+            m.unpack_elements(self.elements), m.unpack_elements(other.elements), fillvalue=0
+        )
         return _Sum(
             valid=self.valid + other.valid,
             rejected=self.rejected + other.rejected,
-            dealt=chained(self.dealt, other.dealt),
-            checksum=chained(self.checksum, other.checksum),
-            elements=pack_elements(map(sum, columns)),
+            dealt=m.chained(self.dealt, other.dealt),
+            checksum=m.chained(self.checksum, other.checksum),
+            elements=m.pack_elements(map(sum, columns)),
         )
 
 
@@ -74,84 +66,84 @@ class _Sums(Record):
 draw_noise = drawing(AGGREGATOR, Per.ROUND)
 
 
-@step(AGGREGATOR, Status.COLLECTING, emits=(STUDY_KEY, SEED))
+@step(AGGREGATOR, Status.COLLECTING, emits=(m.STUDY_KEY, m.SEED))
 def make_keys(ctx: StepContext) -> Outcome:
     """Shares are sealed to a key of this study alone. Once it is destroyed, no copy of them can be opened."""
     key = Identity()
     return Outcome(
-        send=[SEED(Seed(seed=secrets.token_bytes(32))), STUDY_KEY(StudyKey(card=key.card(ctx.me)))],
-        keep=Seed(seed=key.export_secret_seed()),
+        send=[m.SEED(m.Seed(seed=secrets.token_bytes(32))), m.STUDY_KEY(m.StudyKey(card=key.card(ctx.me)))],
+        keep=m.Seed(seed=key.export_secret_seed()),
     )
 
 
-@step(AGGREGATOR, Status.COLLECTING, needs={SEED: Need.EACH})
+@step(AGGREGATOR, Status.COLLECTING, needs={m.SEED: Need.EACH})
 def agree_secret(ctx: StepContext) -> Outcome:
     """The points at which proofs are tested derive from this, so no client may ever learn it."""
-    seeds = (ctx.all(SEED)[name].seed for name in parameters_of(ctx.scope).aggregators)
-    return Outcome(keep=Seed(seed=digest("prio-secret", ctx.scope.id, *seeds)))
+    seeds = (ctx.all(m.SEED)[name].seed for name in parameters_of(ctx.scope).aggregators)
+    return Outcome(keep=m.Seed(seed=digest("prio-secret", ctx.scope.id, *seeds)))
 
 
 @step(
     AGGREGATOR,
     Status.COLLECTING,
-    needs={REPORTS: Need.ONE},
+    needs={m.REPORTS: _Dealt(Need.ONE.select)},
     after=(make_keys, agree_secret),
-    emits=(QUERIES,),
+    emits=(m.QUERIES,),
     per=Per.BATCH,
 )
 def query(ctx: StepContext) -> Outcome:
     """Sections 5.4.2 and 5.4.3: open this aggregator's shares, and evaluate them at a secret point."""
-    parameters, key = parameters_of(ctx.scope), Identity(ctx.state(make_keys, Seed).seed)
-    dealt = [pair for shares in ctx.all(REPORTS).values() for pair in shares.reports][: parameters.batch]
+    parameters, key = parameters_of(ctx.scope), Identity(ctx.state(make_keys, m.Seed).seed)
+    dealt = [pair for shares in ctx.all(m.REPORTS).values() for pair in shares.reports][: parameters.batch]
     opened, ids = [], set()
     for report, sealed in dealt:
         try:
-            share = b"" if report in ids else key.unseal(sealed, share_context(ctx.scope.id, report, ctx.me))
+            share = b"" if report in ids else key.unseal(sealed, m.share_context(ctx.scope.id, report, ctx.me))
         except VerificationError:
             share = b""
         opened.append((report, share))
         ids.add(report)
-    verify_key = digest("prio-verify", ctx.state(agree_secret, Seed).seed)
+    verify_key = digest("prio-verify", ctx.state(agree_secret, m.Seed).seed)
     states, messages = parameters.prio(ctx.scope.id).query(parameters.aggregators.index(ctx.me), verify_key, opened)
     kept = _States(ids=[report for report, _ in dealt], states=states)
-    return Outcome(send=[QUERIES(_broadcast(kept, messages))], keep=kept, claims=list(ids))
+    return Outcome(send=[m.QUERIES(_broadcast(kept, messages))], keep=kept, claims=list(ids))
 
 
-@step(AGGREGATOR, Status.COLLECTING, needs={QUERIES: Need.EACH}, after=(query,), emits=(RESPONSES,), per=Per.BATCH)
+@step(AGGREGATOR, Status.COLLECTING, needs={m.QUERIES: Need.EACH}, after=(query,), emits=(m.RESPONSES,), per=Per.BATCH)
 def respond(ctx: StepContext) -> Outcome:
     """Section 5.4.4. A report whose id this aggregator has seen in another batch is refused here."""
     parameters, batch = parameters_of(ctx.scope), ctx.state(query, _States)
     fresh = [b"" if report in ctx.replayed else state for report, state in zip(batch.ids, batch.states, strict=True)]
-    heard = _about(ctx, batch, ctx.all(QUERIES))
+    heard = _about(ctx, batch, ctx.all(m.QUERIES))
     states, messages = parameters.prio(ctx.scope.id).respond(parameters.aggregators.index(ctx.me), fresh, heard)
-    return Outcome(send=[RESPONSES(_broadcast(batch, messages))], keep=_States(ids=batch.ids, states=states))
+    return Outcome(send=[m.RESPONSES(_broadcast(batch, messages))], keep=_States(ids=batch.ids, states=states))
 
 
-@step(AGGREGATOR, Status.COLLECTING, needs={RESPONSES: Need.EACH}, after=(respond,), emits=(SUMMED,), per=Per.BATCH)
+@step(AGGREGATOR, Status.COLLECTING, needs={m.RESPONSES: Need.EACH}, after=(respond,), emits=(m.SUMMED,), per=Per.BATCH)
 def aggregate(ctx: StepContext) -> Outcome:
     """Section 5.4.5. From here on only the batch's sum is kept."""
-    parameters, batch, responses = parameters_of(ctx.scope), ctx.state(respond, _States), ctx.all(RESPONSES)
+    parameters, batch, responses = parameters_of(ctx.scope), ctx.state(respond, _States), ctx.all(m.RESPONSES)
     verdicts, wires = parameters.prio(ctx.scope.id).aggregate(batch.states, _about(ctx, batch, responses))
     valid = [report for report, verdict in zip(batch.ids, verdicts, strict=True) if verdict]
-    dealt = {batch_checksum(report for report, _ in broadcast.reports) for broadcast in responses.values()}
+    dealt = {m.batch_checksum(report for report, _ in broadcast.reports) for broadcast in responses.values()}
     kept = _Sum(
         valid=len(valid),
         rejected=max(len(broadcast.reports) for broadcast in responses.values()) - len(valid),
         dealt=dealt.pop() if len(dealt) == 1 else b"",
-        checksum=batch_checksum(valid),
-        elements=pack_elements(wires[at] for at in parameters.validity.outputs) if valid else b"",
+        checksum=m.batch_checksum(valid),
+        elements=m.pack_elements(wires[at] for at in parameters.validity.outputs) if valid else b"",
     )
-    return Outcome(send=[SUMMED(Note())], keep=kept, verdicts={True: kept.valid, False: kept.rejected})
+    return Outcome(send=[m.SUMMED(Note())], keep=kept, verdicts={True: kept.valid, False: kept.rejected})
 
 
-@step(AGGREGATOR, Status.COLLECTING, needs={UPLOAD: Need.QUORUM}, after=(aggregate,), emits=(TALLY,), per=Per.ROUND)
+@step(AGGREGATOR, Status.COLLECTING, needs={m.UPLOAD: Need.QUORUM}, after=(aggregate,), emits=(m.TALLY,), per=Per.ROUND)
 def tally(ctx: StepContext) -> Outcome:
     """Adds up the batches that count. One that would take its sender past max_rows is rejected whole."""
-    scope, uploads, senders = ctx.scope, ctx.all(UPLOAD), list(ctx.scope.cards)
+    scope, uploads, senders = ctx.scope, ctx.all(m.UPLOAD), list(ctx.scope.cards)
     sums = dict(ctx.state(tally, _Sums).by_sender) if tally.name in ctx.kept else {}
     for part, batch in ctx.states(aggregate, _Sum):
         sender = senders[part % len(senders)]
-        if scope.series or (sender in uploads and uploads[sender].first <= part <= uploads[sender].last):
+        if scope.options.open or (sender in uploads and uploads[sender].first <= part <= uploads[sender].last):
             so_far = sums.get(sender, _Sum())
             if so_far.valid + batch.valid > scope.plan.circuit.max_rows:
                 batch = _Sum(rejected=batch.valid + batch.rejected, dealt=batch.dealt)
@@ -160,44 +152,44 @@ def tally(ctx: StepContext) -> Outcome:
         return Outcome(keep=_Sums(by_sender=sums))
     # Were part of an upload enough, the gateway could hide all batches but one, and so single it out.
     parties = tuple(
-        p for p in scope.study.parties if p in sums and not scope.series and sums[p].dealt == uploads[p].checksum
+        p for p in scope.study.parties if p in sums and not scope.options.open and sums[p].dealt == uploads[p].checksum
     )
     total = _Sum()
     for sender, own in sorted(sums.items()):
-        total = total.plus(own if scope.series or sender in parties else _Sum(rejected=own.valid + own.rejected))
+        total = total.plus(own if scope.options.open or sender in parties else _Sum(rejected=own.valid + own.rejected))
     checksum = digest("prio-tally", ctx.round, total.checksum)
-    counts = Tally(valid=total.valid, rejected=total.rejected, checksum=checksum, parties=parties)
-    return Outcome(send=[TALLY(counts)], keep=Share(tally=counts, elements=total.elements))
+    counts = m.Tally(valid=total.valid, rejected=total.rejected, checksum=checksum, parties=parties)
+    return Outcome(send=[m.TALLY(counts)], keep=m.Share(tally=counts, elements=total.elements))
 
 
 @step(
     AGGREGATOR,
     Status.COLLECTING,
-    needs={TALLY: Need.EACH},
+    needs={m.TALLY: Need.EACH},
     after=(agree_secret, tally, draw_noise),
-    emits=(AGGREGATE_SHARE,),
+    emits=(m.AGGREGATE_SHARE,),
     per=Per.ROUND,
 )
 def release(ctx: StepContext) -> Outcome:
     """Gives the recipients this aggregator's share, if all counted the same reports and there are enough."""
-    parameters, own = parameters_of(ctx.scope), ctx.state(tally, Share)
-    if any(theirs != own.tally for theirs in ctx.all(TALLY).values()):
+    parameters, own = parameters_of(ctx.scope), ctx.state(tally, m.Share)
+    if any(theirs != own.tally for theirs in ctx.all(m.TALLY).values()):
         raise VerificationError("The aggregators disagree on which reports count.")
     if objection := _objection(ctx, own.tally):
-        if not ctx.scope.series:
+        if not ctx.scope.options.open:
             raise StudyFailedError(objection)
-        return Outcome(send=[AGGREGATE_SHARE(Share(tally=own.tally, elements=b""))])
+        return Outcome(send=[m.AGGREGATE_SHARE(m.Share(tally=own.tally, elements=b""))])
     circuit = ctx.scope.plan.circuit
-    slots = parameters.validity.slots(unpack_elements(own.elements))
+    slots = parameters.validity.slots(m.unpack_elements(own.elements))
     if parameters.noise:
         noisy = zip(slots, drawn(ctx, draw_noise), parameters.noise.budget.released, strict=True)
         slots = [(share + noise) * released for share, noise, released in noisy]
-    blinds = _blinds(digest("prio-blinds", ctx.state(agree_secret, Seed).seed, ctx.round), len(slots))
+    blinds = _blinds(digest("prio-blinds", ctx.state(agree_secret, m.Seed).seed, ctx.round), len(slots))
     hidden = (
         share * blind if slot.zero_test else share
         for share, blind, slot in zip(slots, blinds, circuit.group_slots * circuit.groups, strict=True)
     )
-    return Outcome(send=[AGGREGATE_SHARE(Share(tally=own.tally, elements=pack_elements(hidden)))])
+    return Outcome(send=[m.AGGREGATE_SHARE(m.Share(tally=own.tally, elements=m.pack_elements(hidden)))])
 
 
 @step(AGGREGATOR, Status.EVALUATING, after=(make_keys, release), last=True)
@@ -205,9 +197,9 @@ def finish(ctx: StepContext) -> Outcome:
     return Outcome()
 
 
-def _objection(ctx: StepContext, counts: Tally) -> str | None:
+def _objection(ctx: StepContext, counts: m.Tally) -> str | None:
     parameters, study = parameters_of(ctx.scope), ctx.scope.study
-    if not ctx.scope.series and len(counts.parties) < study.quorum:
+    if not ctx.scope.options.open and len(counts.parties) < study.quorum:
         broken = listing((party for party in ctx.progress.counted if party not in counts.parties), most=5)
         return f"The upload of {broken} did not reach every aggregator whole, which leaves too few parties."
     if counts.valid < parameters.min_batch:
@@ -217,11 +209,11 @@ def _objection(ctx: StepContext, counts: Tally) -> str | None:
     return None
 
 
-def _broadcast(batch: _States, messages: list[bytes]) -> Broadcast:
-    return Broadcast(reports=list(zip(batch.ids, messages, strict=True)))
+def _broadcast(batch: _States, messages: list[bytes]) -> m.Broadcast:
+    return m.Broadcast(reports=list(zip(batch.ids, messages, strict=True)))
 
 
-def _about(ctx: StepContext, batch: _States, broadcasts: Mapping[str, Broadcast]) -> list[list[bytes]]:
+def _about(ctx: StepContext, batch: _States, broadcasts: Mapping[str, m.Broadcast]) -> list[list[bytes]]:
     """Everyone's message about each report. An aggregator that has another id in that place has refused it."""
     lists = [broadcasts[name].reports for name in parameters_of(ctx.scope).aggregators]
     return [
@@ -233,4 +225,4 @@ def _about(ctx: StepContext, batch: _States, broadcasts: Mapping[str, Broadcast]
 def _blinds(seed: bytes, count: int) -> Iterator[int]:
     """Non-zero factors that every aggregator derives alike. They leave of a count only whether it is zero."""
     stream = hashlib.shake_256(seed).digest(32 * count)
-    return (1 + int.from_bytes(stream[at : at + 32], "little") % (MODULUS - 1) for at in range(0, len(stream), 32))
+    return (1 + int.from_bytes(stream[at : at + 32], "little") % (m.MODULUS - 1) for at in range(0, len(stream), 32))

@@ -7,21 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.plan.model.circuit import DROPPED
-from cipherpool_core.protocols.prio.messages import (
-    REPORTS,
-    STUDY_KEY,
-    UPLOAD,
-    StudyKey,
-    Upload,
-    batch_checksum,
-    chained,
-    parameters_of,
-    share_context,
-)
+from cipherpool_core.protocols.prio import messages as m
+from cipherpool_core.protocols.prio.messages import parameters_of
 from cipherpool_core.protocols.prio.validity import Place, Validity
-from cipherpool_core.runtime.protocol import PARTY, Draft, Need, Outcome, Status, StepContext, step
+from cipherpool_core.runtime.kind import Draft
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.reports import ID_BYTES, Report, deal
+from cipherpool_core.runtime.roles import PARTY, Status
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.runtime.series import ID_BYTES, Report, deal
+from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 
 def _describe(validity: Validity, rows: Rows) -> Iterator[bytes]:
@@ -35,14 +29,14 @@ def _describe(validity: Validity, rows: Rows) -> Iterator[bytes]:
 
 
 def seal(
-    scope: Scope, keys: Mapping[str, StudyKey], ids: Sequence[bytes], shares: Sequence[Sequence[bytes]]
+    scope: Scope, keys: Mapping[str, m.StudyKey], ids: Sequence[bytes], shares: Sequence[Sequence[bytes]]
 ) -> list[Report]:
     names = parameters_of(scope).aggregators
     return [
         Report(
             id=report,
             shares=[
-                keys[name].card.seal(share, share_context(scope.id, report, name))
+                keys[name].card.seal(share, m.share_context(scope.id, report, name))
                 for name, share in zip(names, own, strict=True)
             ],
         )
@@ -50,7 +44,7 @@ def seal(
     ]
 
 
-def make_reports(scope: Scope, keys: Mapping[str, StudyKey], rows: Rows) -> Iterator[list[Report]]:
+def make_reports(scope: Scope, keys: Mapping[str, m.StudyKey], rows: Rows) -> Iterator[list[Report]]:
     """Encodes, proves, shares and seals each row, a packet at a time."""
     parameters = parameters_of(scope)
     prio, described = parameters.prio(scope.id), _describe(parameters.validity, rows)
@@ -60,18 +54,18 @@ def make_reports(scope: Scope, keys: Mapping[str, StudyKey], rows: Rows) -> Iter
         yield seal(scope, keys, ids, shares)
 
 
-@step(PARTY, Status.COLLECTING, needs={STUDY_KEY: Need.EACH}, emits=(REPORTS, UPLOAD))
+@step(PARTY, Status.COLLECTING, needs={m.STUDY_KEY: Need.EACH}, emits=(m.REPORTS, m.UPLOAD))
 def upload(ctx: StepContext) -> Outcome:
     """No batch counts until the last message names it, so an upload that breaks off counts for nothing."""
     scope = ctx.scope
 
     def drafts() -> Iterator[Draft]:
         parts, last, checksum = itertools.count(ctx.part, scope.batches(ctx.me).step), ctx.part, b""
-        made = itertools.chain.from_iterable(make_reports(scope, ctx.all(STUDY_KEY), ctx.rows))
+        made = itertools.chain.from_iterable(make_reports(scope, ctx.all(m.STUDY_KEY), ctx.rows))
         while reports := list(itertools.islice(made, parameters_of(scope).batch)):
             last = next(parts)
-            yield from deal(REPORTS, parameters_of(scope).aggregators, reports, last)
-            checksum = chained(checksum, batch_checksum(report.id for report in reports))
-        yield UPLOAD(Upload(first=ctx.part, last=last, checksum=checksum))
+            yield from deal(m.REPORTS, parameters_of(scope).aggregators, reports, last)
+            checksum = m.chained(checksum, m.batch_checksum(report.id for report in reports))
+        yield m.UPLOAD(m.Upload(first=ctx.part, last=last, checksum=checksum))
 
     return Outcome(send=drafts())

@@ -11,9 +11,9 @@ from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.prio.validity import Validity
 from cipherpool_core.record import Bytes32, Count, Record
-from cipherpool_core.runtime.lifecycle import Note
-from cipherpool_core.runtime.protocol import GATEWAY, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status
-from cipherpool_core.runtime.series import ReportId, Shares
+from cipherpool_core.runtime.kind import Kind, Note
+from cipherpool_core.runtime.reports import ReportId, Shares
+from cipherpool_core.runtime.roles import GATEWAY, PARTY, RECIPIENT, UNDER_WAY, Per, Status
 from cipherpool_core.runtime.terms import Terms
 
 MODULUS = Prio.MODULUS

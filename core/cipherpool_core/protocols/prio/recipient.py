@@ -2,7 +2,9 @@
 
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.protocols.prio.messages import AGGREGATE_SHARE, ELEMENT, MODULUS, unpack_elements
-from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Per, Release, Status, StepContext, step
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import RECIPIENT, Per, Status
+from cipherpool_core.runtime.step import Outcome, Release, StepContext, step
 
 
 @step(RECIPIENT, Status.RELEASED, needs={AGGREGATE_SHARE: Need.EACH}, per=Per.ROUND)

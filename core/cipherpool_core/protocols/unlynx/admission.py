@@ -15,6 +15,7 @@ from cipherpool_core.protocols.unlynx.limbs import Limbs
 from cipherpool_core.protocols.unlynx.messages import SMALL_SET, Parameters, RangeProof, parameters_of
 from cipherpool_core.protocols.unlynx.obfuscation import lists_for
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
+from cipherpool_core.runtime.subject import RowForm
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.document import Path
@@ -48,14 +49,18 @@ def compile(study: Study) -> Plan:
     return compile_with_text(study) if study.options(Options).records else compile_plan(study)
 
 
+def row_form(study: Study) -> RowForm:
+    return "whole" if study.options(Options).records else "totals"
+
+
 def implied(study: Study) -> dict[Path, object]:
     keys: dict[Path, object] = {("range_proof",): "bulletproofs", ("verifiers",): "all", ("records",): False}
     return keys | ({("text_bytes",): 60} if study.options(Options).records else {})
 
 
-def standing(terms: Terms) -> list[str] | None:
+def standing(terms: Terms) -> list[str]:
     queries = [terms.study.query, *terms.options.queries]
-    return list(dict.fromkeys(sql.strip() for sql in queries)) if terms.options.records else None
+    return list(dict.fromkeys(sql.strip() for sql in queries))
 
 
 def selection_for(terms: Terms, sql: str) -> Selection:
@@ -161,5 +166,5 @@ def _admit_totals(terms: Terms) -> None:
 
 
 def admit(terms: Terms) -> None:
-    admit_aggregators(terms.study, terms.plan, terms.servers)
+    admit_aggregators(terms.study, terms.servers)
     (_admit_records if terms.options.records else _admit_totals)(terms)

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from cipherpool_core.audit.transcript import CheatError
 from cipherpool_core.crypto.identity import digest
 from cipherpool_core.errors import StudyFailedError
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT
 from cipherpool_core.protocols.unlynx.limbs import Range
-from cipherpool_core.runtime.protocol import Draft, Kind, StepContext
+from cipherpool_core.runtime.extensions.transcript import CheatError
+from cipherpool_core.runtime.kind import Draft, Kind
+from cipherpool_core.runtime.step import StepContext
 from cipherpool_core.text import listing
 
 Body = TypeVar("Body", bound=m.Derived)

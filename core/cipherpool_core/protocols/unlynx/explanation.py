@@ -7,6 +7,7 @@ from cipherpool_core.protocols.unlynx.cells import Selection
 from cipherpool_core.protocols.unlynx.limbs import Limbs
 from cipherpool_core.protocols.unlynx.messages import parameters_of
 from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.text import listing
 
@@ -84,7 +85,7 @@ def explain(terms: Terms) -> Disclosure:
         warnings += [_tags(selection), "Everyone in the study can tell how many rows each party has."]
         warnings += [
             "\n".join([f"Approving the study approves this query too: {sql}", _tags(other), *_of_records(other)[1:]])
-            for sql, other in ((sql, selection_for(terms, sql)) for sql in (standing(terms) or [])[1:])
+            for sql, other in ((sql, selection_for(terms, sql)) for sql in standing(terms)[1:])
         ]
     summary = (
         f"each party encrypts {'each of its rows' if selection else 'its own totals'} under a key that the "
@@ -94,4 +95,6 @@ def explain(terms: Terms) -> Disclosure:
         + "add the ciphertexts up, and switch the result to each recipient's key."
     )
     also = _of_records(selection) if selection else _of_totals(terms)
-    return Disclosure(summary, parameters.upload_bytes, conditions, warnings, " at most" * bool(selection), also)
+    views = {GATEWAY: "relays and keeps the transcript, and so sees all that the aggregators receive."}
+    unit = " at most" * bool(selection)
+    return Disclosure(summary, parameters.upload_bytes, conditions, warnings, unit, also, views=views)

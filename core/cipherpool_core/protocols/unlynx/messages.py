@@ -1,6 +1,6 @@
 """What UnLynx's roles publish. Nothing is sealed: everyone in the study can read and check all of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -14,7 +14,9 @@ from cipherpool_core.protocols.unlynx.limbs import Limbs, Range
 from cipherpool_core.protocols.unlynx.obfuscation import Coin
 from cipherpool_core.record import Count, Record
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
-from cipherpool_core.runtime.protocol import OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status
+from cipherpool_core.runtime.kind import Kind
+from cipherpool_core.runtime.lifecycles import questions
+from cipherpool_core.runtime.roles import OPEN, PARTY, RECIPIENT, UNDER_WAY, Per, Status
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study.model import MAX_QUERY
 
@@ -187,27 +189,31 @@ RECIPIENT_KEY = Kind(
 UPLOAD = Kind(
     "contribution", Upload, (PARTY,), _ALL, (Status.COLLECTING,),
     "each party's input, encrypted under a key of which it holds one part",
-    max_bytes=lambda terms: parameters_of(terms).upload_bytes, contribution=True, untrusted=True, evidence=True,
+    max_bytes=lambda terms: parameters_of(terms).upload_bytes, contribution=True, untrusted=True,
 )  # fmt: skip
 VERDICT = Kind(
-    "verdict", Verdict, _PEERS, _ALL, UNDER_WAY, "whose proofs hold", max_bytes=_vector_bytes, evidence=True
+    "verdict", Verdict, _PEERS, _ALL, UNDER_WAY, "whose proofs hold", max_bytes=_vector_bytes
 )  # fmt: skip
 SHUFFLED = Kind(
     "shuffled", Made, _PEERS, _ALL, UNDER_WAY, "lists that are encrypted afresh in a secret order",
     max_bytes=_round_bytes, used=lambda terms: has_records(terms) or terms.noise is not None,
-    per=Per.ROUND, evidence=True,
+    per=Per.ROUND,
 )  # fmt: skip
 BLINDED = Kind(
     "blinded", Made, _PEERS, _ALL, UNDER_WAY, "ciphertexts times secret factors",
-    max_bytes=_round_bytes, per=Per.ROUND, evidence=True,
+    max_bytes=_round_bytes, per=Per.ROUND,
 )  # fmt: skip
 OPENED = Kind(
     "opened", Made, _PEERS, _ALL, UNDER_WAY, "tags, which show which shuffled records agree in a column",
-    max_bytes=_round_bytes, used=has_records, per=Per.ROUND, evidence=True,
+    max_bytes=_round_bytes, used=has_records, per=Per.ROUND,
 )  # fmt: skip
 SWITCHED = Kind(
     "switched", Switched, _PEERS, _ALL, UNDER_WAY, "the result, encrypted to each recipient",
     max_bytes=lambda terms: min(switched_bytes(terms), MAX_MESSAGE), per=Per.ROUND,
 )  # fmt: skip
 
+QUESTION = replace(questions.QUESTION, used=has_records)
+"""The lifecycle's kind, for the steps that also run in a study with no questions."""
+
+EVIDENCE = (UPLOAD, VERDICT, SHUFFLED, BLINDED, OPENED)
 KINDS = (KEY, RECIPIENT_KEY, UPLOAD, VERDICT, SHUFFLED, BLINDED, OPENED, SWITCHED)

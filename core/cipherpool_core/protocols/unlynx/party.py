@@ -2,7 +2,9 @@
 
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.messages import KEY, UPLOAD, Upload
-from cipherpool_core.runtime.protocol import PARTY, Need, Outcome, Status, StepContext, step
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import PARTY, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 
 @step(PARTY, Status.COLLECTING, needs={KEY: Need.EACH}, emits=(UPLOAD,))

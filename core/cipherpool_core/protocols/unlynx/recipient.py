@@ -11,11 +11,12 @@ from cipherpool_core.plan.expr.expression import Datum, Expr
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import Selection
 from cipherpool_core.protocols.unlynx.limbs import Range
-from cipherpool_core.protocols.unlynx.messages import KEY, RECIPIENT_KEY, SWITCHED, Published, Secret, Totals
+from cipherpool_core.protocols.unlynx.messages import KEY, QUESTION, RECIPIENT_KEY, SWITCHED, Published, Secret, Totals
 from cipherpool_core.protocols.unlynx.records import RecordsBoard
 from cipherpool_core.protocols.unlynx.totals import TotalsBoard
-from cipherpool_core.runtime.lifecycle import QUESTION
-from cipherpool_core.runtime.protocol import RECIPIENT, Need, Outcome, Per, Release, Status, StepContext, step
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import RECIPIENT, Per, Status
+from cipherpool_core.runtime.step import Outcome, Release, StepContext, step
 from cipherpool_core.text import counted, listing
 
 

@@ -9,14 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from cipherpool_core.audit.transcript import CheatError
 from cipherpool_core.errors import ParkedError, StudyError, VerificationError
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.admission import selection_for
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.cells import CIPHERTEXT, Selection
+from cipherpool_core.protocols.unlynx.messages import QUESTION
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime.lifecycle import QUESTION
+from cipherpool_core.runtime.extensions.transcript import CheatError
 
 
 class RecordsBoard(Board):

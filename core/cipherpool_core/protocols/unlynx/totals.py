@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from cipherpool_core.audit.transcript import CheatError
 from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.board import Board
+from cipherpool_core.runtime.extensions.transcript import CheatError
 
 
 class TotalsBoard(Board):

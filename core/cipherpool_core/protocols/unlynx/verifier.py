@@ -7,7 +7,9 @@ from cipherpool_core.protocols.unlynx import messages as m
 from cipherpool_core.protocols.unlynx.board import Board
 from cipherpool_core.protocols.unlynx.records import RecordsBoard
 from cipherpool_core.protocols.unlynx.totals import TotalsBoard
-from cipherpool_core.runtime.protocol import Finding, Kind, StepContext
+from cipherpool_core.runtime.extensions.transcript import Finding
+from cipherpool_core.runtime.kind import Kind
+from cipherpool_core.runtime.step import StepContext
 
 Stage = tuple[Kind[Any], Callable[[list[str]], None], str]
 

@@ -1,6 +1,11 @@
-"""Private selected sums over tables that their owners host in the clear. One scope is one query."""
+"""A client gets sums over rows that it picks in secret from tables that their owners host. One scope is one query.
+
+See Figure 1 and section 3 of Subramaniam, Wright and Yang, "Experimental Analysis of Privacy-Preserving Statistics
+Computation". Section numbers in this folder are that paper's.
+"""
 
 from cipherpool_core.runtime.protocol import Protocol
+from cipherpool_core.runtime.roles import HOST
 from cipherpool_core.subjects.hosted import admission, catalogue, host, messages
 from cipherpool_core.subjects.hosted.query import Query
 
@@ -15,8 +20,8 @@ SELECT = Protocol(
     implied=admission.implied,
     derive=admission.derive,
     agreed=admission.agreed,
-    compile=lambda study: None,
-    hosts=lambda study: [table.host for table in study.options(Query).hosted],
+    subject=admission.HostedQuery(),
+    named_servers=lambda study: {table.host: HOST for table in study.options(Query).hosted},
 )
 
 CATALOGUE = Protocol(
@@ -27,6 +32,6 @@ CATALOGUE = Protocol(
     admit=catalogue.admit,
     explain=catalogue.explain,
     options=catalogue.Options,
-    compile=lambda study: None,
-    hosts=lambda study: [study.options(catalogue.Options).host],
+    subject=catalogue.Enquiry(),
+    named_servers=lambda study: {study.options(catalogue.Options).host: HOST},
 )

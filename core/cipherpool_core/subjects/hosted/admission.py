@@ -4,6 +4,7 @@ from dataclasses import astuple
 
 from cipherpool_core.crypto import bfv, lanes
 from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.subject import Subject
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Study
 from cipherpool_core.study.document import Path
@@ -19,6 +20,10 @@ _WORDS = {
     WEIGHT: "the sum of the weights of the picked rows that are not NULL",
     WEIGHTED_SUM: "the weighted sum",
 }
+
+
+class HostedQuery(Subject):
+    name, command, label = "query to a table host", "select", "select "
 
 
 def implied(study: Study) -> dict[Path, object]:

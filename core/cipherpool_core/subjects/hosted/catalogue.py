@@ -1,24 +1,19 @@
 """A client asks one host what it has. A query is then signed with those facts in it."""
 
 from cipherpool_core.record import Record
-from cipherpool_core.runtime.lifecycle import Note
-from cipherpool_core.runtime.protocol import (
-    HOST,
-    PARTY,
-    RECIPIENT,
-    Disclosure,
-    Kind,
-    Outcome,
-    Status,
-    StepContext,
-    step,
-)
+from cipherpool_core.runtime.kind import Kind, Note
+from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.roles import HOST, PARTY, RECIPIENT, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
+from cipherpool_core.runtime.subject import Subject
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section
 from cipherpool_core.study.fields import Name
-from cipherpool_core.subjects.hosted.facts import MAX_ID_BYTES, Allowance, TableFacts
+from cipherpool_core.subjects.hosted.facts import MAX_ID_BYTES, Allowance, TableFacts, TableReader
 
-TITLE = "catalogue of a table host"
+
+class Enquiry(Subject):
+    name, command, label = "catalogue", "select", "catalogue of a table host"
 
 
 class Options(Section):
@@ -41,10 +36,10 @@ LISTING = Kind(
 
 @step(HOST, Status.EVALUATING, emits=(LISTING,), last=True)
 def list_tables(ctx: StepContext) -> Outcome:
-    assert ctx.shelf
-    tables, wanted = list(ctx.shelf.tables()), (ctx.scope.options.ids_of or "").lower()
-    ids = next((ctx.shelf.ids(table) for table in tables if table.name.lower() == wanted), [])
-    return Outcome([LISTING(Listing(tables=tables, ids=ids, allowance=ctx.shelf.allowance))])
+    reader: TableReader = ctx.equipment
+    tables, wanted = list(reader.tables()), (ctx.scope.options.ids_of or "").lower()
+    ids = next((reader.ids(table) for table in tables if table.name.lower() == wanted), [])
+    return Outcome([LISTING(Listing(tables=tables, ids=ids, allowance=reader.allowance))])
 
 
 def admit(terms: Terms) -> None:

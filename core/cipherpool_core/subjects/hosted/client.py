@@ -14,7 +14,7 @@ from cipherpool_core.crypto import bfv, lanes, paillier
 from cipherpool_core.crypto.paillier import from_bytes, to_bytes
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.expr.answer import Answer, Cell, CellKind
-from cipherpool_core.runtime.protocol import Draft
+from cipherpool_core.runtime.kind import Draft
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.subjects.hosted.messages import CHUNK, KEY, Chunk, Key, Pledge, Reply, Residues, work_of
 from cipherpool_core.subjects.hosted.query import COUNT, SQUARES, SUM, WEIGHT, WEIGHTED_SUM, Statistic, Total, Work

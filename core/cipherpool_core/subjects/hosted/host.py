@@ -6,7 +6,10 @@ from collections import defaultdict
 from cipherpool_core.crypto.paillier import from_bytes, to_bytes
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.record import Record
-from cipherpool_core.runtime.protocol import HOST, Need, Outcome, Per, Status, StepContext, step
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import HOST, Per, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
+from cipherpool_core.subjects.hosted.facts import TableReader
 from cipherpool_core.subjects.hosted.messages import BLIND, CHUNK, KEY, REPLY, Encrypted, Reply, Residues, work_of
 from cipherpool_core.subjects.hosted.schemes import counted_out, scheme_of
 
@@ -41,12 +44,12 @@ def deal_blinds(ctx: StepContext) -> Outcome:
 @step(HOST, Status.COLLECTING, {CHUNK: Need.ONE}, per=Per.BATCH)
 def fold_chunk(ctx: StepContext) -> Outcome:
     """A chunk's number says which rows it is for, so none can count twice."""
-    assert ctx.shelf
+    reader: TableReader = ctx.equipment
     work, ((client, chunk),) = work_of(ctx.scope), ctx.all(CHUNK).items()
     number, pieces = ctx.scope.batches(client).index(ctx.part), work.pieces[client]
     if number >= len(pieces) or (table := work.query.hosted[pieces[number].table]).host != ctx.me:
         raise VerificationError(f"{client} sent {ctx.me} a chunk that is not for it.")
-    values = ctx.shelf.values(table.table, table.version, work.query.column, pieces[number].rows)
+    values = reader.values(table.table, table.version, work.query.column, pieces[number].rows)
     totals = [total for total in work.totals if total.weighted == pieces[number].weighted]
     found = dict(zip(totals, scheme_of(work).fold(chunk.key, chunk.ciphertexts, table, values, totals), strict=True))
     running = Running(chunks=1, key=chunk.key, totals=[found.get(total) for total in work.totals])

@@ -1,7 +1,8 @@
 """What clients and hosts send. A list of totals is in the order of `Work.totals`."""
 
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.runtime.protocol import HOST, OPEN, PARTY, RECIPIENT, UNDER_WAY, Kind, Per, Status
+from cipherpool_core.runtime.kind import Kind
+from cipherpool_core.runtime.roles import HOST, OPEN, PARTY, RECIPIENT, UNDER_WAY, Per, Status
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.subjects.hosted.query import Work
 from cipherpool_core.subjects.hosted.schemes import scheme_of
@@ -49,7 +50,7 @@ PLEDGE = Kind(
 )  # fmt: skip
 CHUNK = Kind(
     "chunk", Chunk, (PARTY,), (HOST,), (Status.COLLECTING,), "a part of the selection, encrypted",
-    sealed=True, per=Per.BATCH, dealt=False, max_bytes=lambda terms: scheme_of(work_of(terms)).chunk_bytes + 4096,
+    sealed=True, per=Per.BATCH, max_bytes=lambda terms: scheme_of(work_of(terms)).chunk_bytes + 4096,
     most_batches=lambda terms: max(map(len, work_of(terms).pieces.values())),
 )  # fmt: skip
 KEY = Kind(

@@ -1,21 +1,23 @@
-"""A file in the custody of share holders (the bank paper's section V). One scope is one sharing of it.
+"""Share holders keep a file in custody. A refresh moves it to a new scope, and the old one ends once that is whole.
 
-A refresh moves the secret to a new scope, which repeats the old one. The old one ends once the new one is whole.
+See section V of Gupta and Kochanke, "Implementation of Privacy-Preserving Computation Techniques".
 """
 
+from cipherpool_core.runtime.extensions.custody import holders_of
+from cipherpool_core.runtime.lifecycles.persistent import Persistent
 from cipherpool_core.runtime.protocol import Protocol
 from cipherpool_core.subjects.secret import holder, messages
-from cipherpool_core.subjects.secret.admission import Options, admit, explain
+from cipherpool_core.subjects.secret.admission import Options, SecretSubject, admit, explain
 
 SECRET = Protocol(
     name=messages.NAME,
+    subject=SecretSubject(),
     servers={},
     kinds=messages.KINDS,
     steps=(holder.check_share, holder.answer_request),
     admit=admit,
     explain=explain,
     options=Options,
-    compile=lambda study: None,
-    stores=True,
-    custody=lambda study: study.options(Options).custody,
+    named_servers=lambda study: holders_of(study.options(Options).custody),
+    lifecycle=lambda terms: Persistent(),
 )

@@ -1,11 +1,16 @@
 """Which secrets are taken, and who learns what of one."""
 
 from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.subject import Subject
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.subjects.secret.messages import MAX_BYTES
 from cipherpool_core.text import counted, listing
+
+
+class SecretSubject(Subject):
+    name, command, label, has_owner = "secret", "secret", "secret ", True
 
 
 class Options(Section):
@@ -19,9 +24,9 @@ def admit(terms: Terms) -> None:
 
 
 def explain(terms: Terms) -> Disclosure:
-    assert terms.custody
-    (owner,), k, n = terms.study.parties, terms.custody.threshold, len(terms.custody.holders)
-    holders = (f"{name} (custodian {terms.custodians.get(name, 'unknown')})" for name in terms.custody.holders)
+    (owner,), custody = terms.study.parties, terms.options.custody
+    k, n = custody.threshold, len(custody.holders)
+    holders = (f"{name} (custodian {terms.custodians.get(name, 'unknown')})" for name in custody.holders)
     askers = listing([*dict.fromkeys([owner, *terms.study.recipients]), "any custodian"], "or")
     return Disclosure(
         f"{owner} encrypted a file on its own machine, and split the key among {listing(holders)}. "

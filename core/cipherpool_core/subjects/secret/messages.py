@@ -7,8 +7,8 @@ from pydantic import Field
 from cipherpool_core.crypto.identity import SEAL_OVERHEAD, digest
 from cipherpool_core.crypto.shamir import Commitments, Index, Share
 from cipherpool_core.record import Bytes32, Record
-from cipherpool_core.runtime.lifecycle import MAX_REASON, Note
-from cipherpool_core.runtime.protocol import CUSTODIAN, HOLDER, MEMBERS, PARTY, Kind, Per, Status
+from cipherpool_core.runtime.kind import MAX_REASON, Kind, Note
+from cipherpool_core.runtime.roles import CUSTODIAN, HOLDER, MEMBERS, PARTY, Per, Status
 from cipherpool_core.runtime.scope import MAX_MANIFEST, SignedStudy
 from cipherpool_core.study.custody import MAX_HOLDERS
 

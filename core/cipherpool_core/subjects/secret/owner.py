@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from cipherpool_core.crypto import shamir
 from cipherpool_core.crypto.shamir import Commitments, Locked
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.runtime.protocol import Draft
+from cipherpool_core.runtime.kind import Draft
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.subjects.secret.messages import DEALT, SHARING, Answer, Ciphertext, Dealt, Part, Sharing
 

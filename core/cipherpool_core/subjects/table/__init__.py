@@ -1,16 +1,19 @@
-"""One owner's table, stored under its own BFV key and queried by the evaluator (the bank paper's section IV)."""
+"""One owner's table is stored under its own BFV key, and the evaluator answers queries to it.
 
-from functools import partial
+See section IV of Gupta and Kochanke, "Implementation of Privacy-Preserving Computation Techniques".
+"""
 
 from cipherpool_core.crypto import bfv
-from cipherpool_core.plan.compiler import compile_plan
+from cipherpool_core.runtime.lifecycles.persistent import Persistent
 from cipherpool_core.runtime.protocol import Protocol
+from cipherpool_core.runtime.roles import EVALUATOR
 from cipherpool_core.subjects.table import evaluator, messages, owner
-from cipherpool_core.subjects.table.admission import Options, admit, agreed, derive, explain
+from cipherpool_core.subjects.table.admission import Options, StoredTable, admit, agreed, derive, explain
 
 OUTSOURCED = Protocol(
     name="outsourced",
-    servers={messages.EVALUATOR: range(1, 2)},
+    subject=StoredTable(),
+    servers={EVALUATOR: range(1, 2)},
     kinds=messages.KINDS,
     steps=(owner.make_table_key, evaluator.accept_table, owner.encrypt_rows, evaluator.answer_query),
     admit=admit,
@@ -19,7 +22,5 @@ OUTSOURCED = Protocol(
     derive=derive,
     agreed=agreed,
     check_party=lambda: bfv.context(bfv.PRIMES[0], bfv.STORED),
-    compile=partial(compile_plan, own_rows=True),
-    by_row=True,
-    stores=True,
+    lifecycle=lambda terms: Persistent(messages.DISCARDS),
 )

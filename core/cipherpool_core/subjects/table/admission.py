@@ -1,14 +1,17 @@
 """Which tables and questions the protocol takes, and what it tells their owner."""
 
 from dataclasses import astuple
+from typing import Any
 
 from pydantic import Field
 
 from cipherpool_core.crypto import bfv
-from cipherpool_core.plan.compiler import about_the_query
+from cipherpool_core.plan.compiler import about_the_query, compile_plan
 from cipherpool_core.plan.lower import stored
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.roles import GATEWAY
+from cipherpool_core.runtime.subject import Subject, check_features
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study, Table
 from cipherpool_core.subjects.table.messages import MAX_WIRES, Formulation, storage_of, table_name
@@ -23,11 +26,39 @@ class Options(Section):
     """The widest value that a query can work out from one row. By default, the product of any two columns fits."""
 
 
+def _placeholder(data: dict[str, Any]) -> str:
+    name = next(iter(tables) if isinstance(tables := data.get("tables"), dict) else iter(()), "").replace('"', '""')
+    return f'SELECT COUNT(*) FROM "{name}"'
+
+
+class StoredTable(Subject):
+    """A table has a query only while one is put to it. Version 1 of the signed format cannot leave the query out, and
+    servers of release 0.1.0 check its plan, so there a count of the rows stands for none.
+    """
+
+    name, command, label, has_owner = "stored table", "table", "table ", True
+
+    def compile(self, study: Study) -> Plan | None:
+        return compile_plan(study, own_rows=True) if study.query else None
+
+    def check(self, study: Study, plan: Plan | None) -> None:
+        """`formulate` checks each query's plan."""
+
+    def written(self, data: dict[str, Any]) -> dict[str, Any]:
+        return {"query": _placeholder(data), **data}
+
+    def read(self, data: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in data.items() if (key, value) != ("query", _placeholder(data))}
+
+    def plan_digest(self, study: Study, plan: Plan | None) -> bytes:
+        return compile_plan(Study.from_data(self.written(study.to_data())), own_rows=True).digest
+
+
 def _for_two_columns(table: Table) -> int:
     return 2 * max(max(-column.low, column.high) for column in table.columns.values()).bit_length() + 1
 
 
-def _check_shape(study: Study, plan: Plan) -> None:
+def _check_shape(study: Study, table: str) -> None:
     if study.members[1:]:
         raise study.error(
             ("parties" if study.parties[1:] else "recipients",),
@@ -37,16 +68,17 @@ def _check_shape(study: Study, plan: Plan) -> None:
     for key in ("privacy", "deadline"):
         if getattr(study, key):
             raise study.error((key,), "does not apply to a stored table, which only its owner reads")
-    for name, column in study.tables[plan.table].columns.items():
+    for name, column in study.tables[table].columns.items():
         if not column.has_code:
             hint = "Leave it out, or make it a category."
-            raise study.error(("tables", plan.table, "columns", name), "a stored table cannot hold a text key", hint)
+            raise study.error(("tables", table, "columns", name), "a stored table cannot hold a text key", hint)
 
 
 def formulate(terms: Terms) -> Formulation:
     """Turns the terms' query into formulas over the stored vectors, or refuses it. It asks nothing of the table."""
     study, given = terms.study, terms.options.max_bits
     table = study.tables[terms.plan.table]
+    check_features(study, terms.plan, {"moments", "zero_test", "listed"})
     with about_the_query(study):
         plan = stored.narrowed(terms.plan, table, given or _for_two_columns(table))
         formulas = tuple(stored.formulas(plan, table))
@@ -63,7 +95,9 @@ def formulate(terms: Terms) -> Formulation:
 def derive(terms: Terms) -> Storage:
     """A table that has been stored is the only one of its study and states `max_bits`, so this needs no planner."""
     table = terms.study.tables[table_name(terms)]
-    bits = terms.options.max_bits or max(stored.bits_of(formulate(terms).formulas), _for_two_columns(table))
+    bits = terms.options.max_bits or max(
+        stored.bits_of(formulate(terms).formulas) if terms.compiled else 0, _for_two_columns(table)
+    )
     return Storage(tuple(stored.wires_of(table)), bits, len(terms.servers) + 1)
 
 
@@ -73,15 +107,16 @@ def agreed(terms: Terms) -> list[object]:
 
 
 def admit(terms: Terms) -> None:
-    study, name = terms.study, terms.plan.table
-    _check_shape(study, terms.plan)
+    study, name = terms.study, table_name(terms)
+    _check_shape(study, name)
     if (wires := len(stored.wires_of(study.tables[name]))) > MAX_WIRES:
         raise study.error(
             ("tables", name, "columns"),
             f"the table would be stored as {wires:,} vectors, and the limit is {MAX_WIRES}",
             "A number takes two, and a category one for each value and one more.",
         )
-    formulate(terms)
+    if terms.compiled:
+        formulate(terms)
 
 
 def explain(terms: Terms) -> Disclosure:
@@ -101,4 +136,5 @@ def explain(terms: Terms) -> Disclosure:
         ],
         [],
         f" for each {PAGE_ROWS:,} rows or part of that",
+        views={GATEWAY: "keeps the encrypted table, and sees all that the evaluator does."},
     )

@@ -1,34 +1,29 @@
 """The evaluator's part: arithmetic on ciphertexts, with no key at all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, reduce
+from typing import Any
 
 import numpy as np
 
 from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.runtime.lifecycle import Note
-from cipherpool_core.runtime.protocol import Need, Outcome, Per, Status, StepContext, step
-from cipherpool_core.subjects.table.messages import (
-    ANSWER,
-    ANSWER_TOWERS,
-    EVALUATOR,
-    PIECE,
-    QUERY,
-    READY,
-    Answer,
-    Query,
-    storage_of,
-)
+from cipherpool_core.runtime.envelope import Message
+from cipherpool_core.runtime.kind import Kind, Note
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import EVALUATOR, Per, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
+from cipherpool_core.subjects.table import messages as m
+from cipherpool_core.subjects.table.messages import storage_of
 
 
-@step(EVALUATOR, Status.COLLECTING, emits=(READY,))
+@step(EVALUATOR, Status.COLLECTING, emits=(m.READY,))
 def accept_table(ctx: StepContext) -> Outcome:
     """So that an owner hears of a refusal before it uploads."""
-    return Outcome(send=[READY(Note())])
+    return Outcome(send=[m.READY(Note())])
 
 
-def _on_a_page(context: bfv.Context, query: Query, pieces: Sequence[bfv.Ciphertext]) -> Iterator[bfv.Ciphertext]:
+def _on_a_page(context: bfv.Context, query: m.Query, pieces: Sequence[bfv.Ciphertext]) -> Iterator[bfv.Ciphertext]:
     @cache
     def factor(number: int) -> bfv.Ciphertext:
         (first, _), *rest = query.factors[number]
@@ -53,19 +48,35 @@ def _on_a_page(context: bfv.Context, query: Query, pieces: Sequence[bfv.Cipherte
         factor.cache_clear()
 
 
-def compute(context: bfv.Context, query: Query, pages: Iterator[Sequence[bfv.Ciphertext]]) -> Answer:
+def compute(context: bfv.Context, query: m.Query, pages: Iterator[Sequence[bfv.Ciphertext]]) -> m.Answer:
     results: list[bfv.Ciphertext] = []
     for pieces in pages:
         own = _on_a_page(context, query, pieces)
         results = list(map(context.add, results, own)) if query.totalled and results else [*results, *own]
-    return Answer(ciphertexts=[bfv.dump(context.shrink(result, ANSWER_TOWERS)) for result in results])
+    return m.Answer(ciphertexts=[bfv.dump(context.shrink(result, m.ANSWER_TOWERS)) for result in results])
 
 
-@step(EVALUATOR, Status.COLLECTING, needs={QUERY: Need.ONE, PIECE: Need.CITED}, emits=(ANSWER,), per=Per.BATCH)
+class _Cited(Need):
+    """Takes the pieces that the query names."""
+
+    by_part, awaited = True, False
+
+    def narrow(self, messages: list[Message], read: Callable[[Kind[Any]], Sequence[Any]]) -> list[Message]:
+        cited = {part for query in read(m.QUERY) for page in query.pages for part in page}
+        return [message for message in messages if message.envelope.part in cited]
+
+
+@step(
+    EVALUATOR,
+    Status.COLLECTING,
+    {m.QUERY: Need.ONE, m.PIECE: _Cited(lambda at: at.messages)},
+    emits=(m.ANSWER,),
+    per=Per.BATCH,
+)
 def answer_query(ctx: StepContext) -> Outcome:
-    query, storage = ctx.one(QUERY), storage_of(ctx.scope)
+    query, storage = ctx.one(m.QUERY), storage_of(ctx.scope)
     if query.lane >= storage.lanes:
         raise VerificationError("The query asks for a lane that the table does not have.")
     context = bfv.context(bfv.PRIMES[query.lane], bfv.STORED)
-    pages = ([context.load_ciphertext(ctx.cited(PIECE, x).ciphertext, None) for x in parts] for parts in query.pages)
-    return Outcome(send=[ANSWER(compute(context, query, pages))])
+    pages = ([context.load_ciphertext(ctx.cited(m.PIECE, x).ciphertext, None) for x in parts] for parts in query.pages)
+    return Outcome(send=[m.ANSWER(compute(context, query, pages))])

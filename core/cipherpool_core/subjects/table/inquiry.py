@@ -80,7 +80,7 @@ class Inquiry:
             self._found[number] += [sum(values)] if self._totalled else values
 
     def totals(self) -> list[int]:
-        """What the plan decodes, once every errand is back."""
+        """What the plan decodes, once every chunk is back."""
         known = [formula.constant for formula in self._formulas]
         if not self._totalled:
             columns = (own if x is None else [x] * self._rows for x, own in zip(known, self._found, strict=True))

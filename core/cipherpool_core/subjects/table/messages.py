@@ -9,12 +9,13 @@ from cipherpool_core.crypto import bfv
 from cipherpool_core.plan.lower.stored import MAX_DEGREE, MAX_TERMS, Formula
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.record import Count, Record
-from cipherpool_core.runtime.lifecycle import MAX_REVISIONS, REFUSAL, Note
-from cipherpool_core.runtime.protocol import OPEN, PARTY, Kind, Per, Status
+from cipherpool_core.runtime.kind import Kind, Note
+from cipherpool_core.runtime.lifecycles.base import MAX_REVISIONS
+from cipherpool_core.runtime.lifecycles.persistent import REFUSAL
+from cipherpool_core.runtime.roles import EVALUATOR, OPEN, PARTY, Per, Status
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.subjects.table.storage import MAX_PAGES, Contents, Storage
 
-EVALUATOR = "evaluator"
 MAX_WIRES = 500
 MAX_OUTPUTS = 64
 """Ciphertexts in one answer."""
@@ -39,8 +40,7 @@ def storage_of(terms: Terms) -> Storage:
 
 
 def table_name(terms: Terms) -> str:
-    first, *others = terms.study.tables
-    return terms.plan.table if others else first
+    return terms.plan.table if terms.study.query else next(iter(terms.study.tables))
 
 
 class TableKey(Record):
@@ -114,13 +114,12 @@ CONTENTS = Kind(
 )  # fmt: skip
 ABANDON = Kind(
     "abandon", Note, (PARTY,), (), _STORED, "that a piece is no part of the table",
-    per=Per.BATCH, most_batches=_unlimited, discards=(PIECE.name,),
+    per=Per.BATCH, most_batches=_unlimited,
 )  # fmt: skip
 QUERY = Kind(
     "query", Query, (PARTY,), (EVALUATOR,), _STORED,
     "each query's arithmetic, which shows its constants and the columns and category values that it uses",
     max_bytes=lambda terms: 1_000_000, per=Per.BATCH, most_batches=_unlimited,
-    cites=lambda query: [part for page in query.pages for part in page],
 )  # fmt: skip
 ANSWER = Kind(
     "answer", Answer, (EVALUATOR,), (PARTY,), _STORED, "a query's encrypted result",
@@ -128,7 +127,8 @@ ANSWER = Kind(
 )  # fmt: skip
 RECEIPT = Kind(
     "receipt", Note, (PARTY,), (), _STORED, "that a query is over",
-    per=Per.BATCH, most_batches=_unlimited, discards=(QUERY.name, ANSWER.name, REFUSAL.name, "receipt"),
+    per=Per.BATCH, most_batches=_unlimited,
 )  # fmt: skip
 
+DISCARDS = {ABANDON.name: (PIECE.name,), RECEIPT.name: (QUERY.name, ANSWER.name, REFUSAL.name, RECEIPT.name)}
 KINDS = (TABLE_KEY, READY, PIECE, CONTENTS, ABANDON, QUERY, ANSWER, RECEIPT)

@@ -20,7 +20,7 @@ use system::{Key, Nonce, ProofSystem, SEED};
 
 /// A message from each aggregator, for each report.
 type Broadcast = Vec<Vec<PyBackedBytes>>;
-type Turns = (Vec<Vec<u8>>, Vec<Vec<u8>>);
+type Replies = (Vec<Vec<u8>>, Vec<Vec<u8>>);
 
 #[pyclass(frozen)]
 pub struct Prio {
@@ -106,16 +106,16 @@ impl Prio {
     }
 
     /// The first round, at the aggregator `index`.
-    fn query(&self, py: Python<'_>, index: usize, key: Key, reports: Vec<(Nonce, PyBackedBytes)>) -> Turns {
-        let turns = reports.iter().map(|(nonce, share)| self.system.query(index, &key, nonce, share));
-        py.detach(|| turns.map(Option::unwrap_or_default).unzip())
+    fn query(&self, py: Python<'_>, index: usize, key: Key, reports: Vec<(Nonce, PyBackedBytes)>) -> Replies {
+        let replies = reports.iter().map(|(nonce, share)| self.system.query(index, &key, nonce, share));
+        py.detach(|| replies.map(Option::unwrap_or_default).unzip())
     }
 
     /// The second round.
-    fn respond(&self, py: Python<'_>, index: usize, states: Vec<PyBackedBytes>, heard: Broadcast) -> Turns {
+    fn respond(&self, py: Python<'_>, index: usize, states: Vec<PyBackedBytes>, heard: Broadcast) -> Replies {
         let each = states.iter().zip(&heard);
-        let turns = each.map(|(state, messages)| self.system.respond(index, state, &self.heard(messages)?));
-        py.detach(|| turns.map(Option::unwrap_or_default).unzip())
+        let replies = each.map(|(state, messages)| self.system.respond(index, state, &self.heard(messages)?));
+        py.detach(|| replies.map(Option::unwrap_or_default).unzip())
     }
 
     /// Which reports are valid, and this aggregator's share of the sum of their wires.

@@ -13,7 +13,7 @@ use prio::vdaf::xof::XofTurboShake128;
 use prio::vdaf::{Aggregator, VerifyTransition};
 
 use super::circuit::{Circuit, F};
-use super::system::{Key, Nonce, ProofSystem, SEED, Turn};
+use super::system::{Key, Nonce, ProofSystem, SEED, Reply};
 
 const HISTOGRAM: u32 = 4;
 const PRIVATE_USE: u32 = 0xFFFF_0000;
@@ -148,7 +148,7 @@ impl ProofSystem for Prio3 {
         inputs.iter().map(|input| Some([&public[..], &input.get_encoded().ok()?].concat())).collect()
     }
 
-    fn query(&self, index: usize, key: &Key, nonce: &Nonce, share: &[u8]) -> Option<Turn> {
+    fn query(&self, index: usize, key: &Key, nonce: &Nonce, share: &[u8]) -> Option<Reply> {
         let (public, input) = share.split_at_checked(SEED * self.aggregators)?;
         let public = ParameterizedDecode::get_decoded_with_param(&self.vdaf, public).ok()?;
         let input = ParameterizedDecode::get_decoded_with_param(&(&self.vdaf, index), input).ok()?;
@@ -157,7 +157,7 @@ impl ProofSystem for Prio3 {
     }
 
     /// The joint randomness can check out at one aggregator and not at another, so each says what it found.
-    fn respond(&self, index: usize, state: &[u8], messages: &[&[u8]]) -> Option<Turn> {
+    fn respond(&self, index: usize, state: &[u8], messages: &[&[u8]]) -> Option<Reply> {
         let state = prio3::Prio3VerifyState::get_decoded_with_param(&(&self.vdaf, index), state).ok()?;
         let decode = |message: &&[u8]| ParameterizedDecode::get_decoded_with_param(&state, message).ok();
         let shares: Vec<_> = messages.iter().map(decode).collect::<Option<_>>()?;

@@ -14,7 +14,7 @@ use prio::flp::gadgets::Mul;
 use prio::vdaf::xof::{IntoFieldVec, Xof, XofTurboShake128};
 
 use super::circuit::{Circuit, F, add_to, from_bytes, to_bytes};
-use super::system::{Key, Nonce, ProofSystem, SEED, Turn};
+use super::system::{Key, Nonce, ProofSystem, SEED, Reply};
 
 /// f, g and h at the first root, and the triple.
 const EXTRAS: usize = 6;
@@ -114,7 +114,7 @@ impl ProofSystem for Snip {
     ///
     /// The point r is secret from clients and new for each report. The test is of r * (f * g - h): without
     /// the factor r, a triple that is off by a constant would cover for an h that is off by the same.
-    fn query(&self, index: usize, key: &Key, nonce: &Nonce, share: &[u8]) -> Option<Turn> {
+    fn query(&self, index: usize, key: &Key, nonce: &Nonce, share: &[u8]) -> Option<Reply> {
         let share = match index {
             0 => from_bytes(share, self.share_elements())?,
             _ => self.expand(share.try_into().ok()?, b"share", nonce, self.share_elements()),
@@ -138,7 +138,7 @@ impl ProofSystem for Snip {
     }
 
     /// Beaver's product (section 3.4), less r * h(r).
-    fn respond(&self, _: usize, state: &[u8], messages: &[&[u8]]) -> Option<Turn> {
+    fn respond(&self, _: usize, state: &[u8], messages: &[&[u8]]) -> Option<Reply> {
         let (triple, wires) = state.split_at_checked(3 * F::ENCODED_SIZE)?;
         let ([a, b, rest], [d, e]) = (sum_of(&[triple])?, sum_of(messages)?);
         Some((wires.to_vec(), to_bytes(&[d * e * self.one + d * b + e * a + rest])))

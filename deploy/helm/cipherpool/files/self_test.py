@@ -18,10 +18,8 @@ from cipherpool_auth.identities import Caller, Identities
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.api import messages as m
 from cipherpool_core.crypto.identity import Card
-from cipherpool_core.protocols import PROTOCOLS
-from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
-from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.study.model import CHARTERS
+from cipherpool_core.registry import PROTOCOLS
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.security.peers import Peers
 from cipherpool_service.telemetry import logs
@@ -58,7 +56,7 @@ def run_study(protocol: str, servers: Sequence[Card], clients: Sequence[Client])
     for client in clients:
         for card in (*servers, *(other.home.unlock().card(other.name) for other in clients)):
             client.home.trust(card.name, card.fingerprint)
-    if PROTOCOLS[protocol].stores:
+    if PROTOCOLS[protocol].subject.has_owner:
         clients[0].tables.put("t", [row for table in tables for row in table], study)
         try:
             answer = clients[0].tables.query(query).rows
@@ -96,12 +94,10 @@ def run_studies(url: str, servers: Sequence[Card]) -> None:
             clients.append(cleanup.enter_context(Client.login(url, invite, home, ca=root)))
         for protocol in PROTOCOLS.values():
             roles = [card.role for card in servers]
-            if (
-                protocol.name in CHARTERS or protocol is PREFHE_SGX
-            ):  # They need custodians, an allow-list or a measurement.
-                continue
-            if protocol.stages:  # It takes minutes.
-                continue
+            if not protocol.servers or "enclave" in protocol.options.model_fields:
+                continue  # It needs custodians, an allow-list or a measurement.
+            if any(step.heavy for step in protocol.steps):
+                continue  # It takes minutes.
             if all(roles.count(role) in counts for role, counts in protocol.servers.items()):
                 run_study(protocol.name, [card for card in servers if card.role in protocol.servers], clients)
             else:

@@ -44,7 +44,7 @@ class Queue:
         from dramatiq.brokers.redis import RedisBroker
 
         self._store, self._run, self._idle = store, run, idle
-        # No middleware: retries and time limits are the ledger's. By default a dead consumer's ids stay for hours.
+        # The job store has the retries and time limits. By default a dead consumer's ids would stay for hours.
         broker = RedisBroker(  # type: ignore[no-untyped-call]
             client=client, namespace=name, middleware=[], maintenance_chance=1_000_000, heartbeat_timeout=10_000
         )

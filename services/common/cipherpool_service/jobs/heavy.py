@@ -3,14 +3,14 @@
 It polls for work, since a second's delay is nothing here. A worker and its spool last only while there is some.
 """
 
-import fcntl
-import os
 import shutil
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from cipherpool_core.api.session import Session
 from cipherpool_core.crypto import deep_bfv
@@ -22,41 +22,32 @@ from cipherpool_service.jobs.worker import ChildWorker, Worker
 
 LINGER = 30.0
 _PREFIX = "cipherpool-spool-"
-
-
-def _lock(folder: Path) -> int:
-    """It lasts until the descriptor is closed, or this process dies."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
+_LOCK = "lock"
 
 
 def sweep_spools() -> None:
-    """Those that a crash has left. An empty one may be about to get its lock."""
+    """Deletes the spools that a crash has left. One that holds no body may be about to get its lock."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
-            if any(folder.iterdir()):
-                os.close(_lock(folder))
-                shutil.rmtree(folder)
+            if any(folder.glob("*.body")) and not folder.is_symlink():
+                with FileLock(folder / _LOCK, timeout=0):
+                    shutil.rmtree(folder)
 
 
 class Spool:
-    """The bulky bodies of one study, on disk as they came. A worker checks each again as it reads it."""
+    """The large bodies of one study, on disk as they came. A worker checks each again as it reads it."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._scope = session, ""
         self._folder = tempfile.TemporaryDirectory(prefix=_PREFIX)
-        self._lock = _lock(Path(self._folder.name))
+        self._lock = FileLock(Path(self._folder.name, _LOCK), thread_local=False)
+        self._lock.acquire()
 
     def stow(self, message: Message) -> Callable[[], bytes]:
         folder, envelope = Path(self._folder.name), message.envelope
-        for old in folder.iterdir() if envelope.scope != self._scope else ():
+        for old in folder.glob("*.body") if envelope.scope != self._scope else ():
             old.unlink()
-        self._scope, path = envelope.scope, folder / envelope.id.hex()
+        self._scope, path = envelope.scope, folder / f"{envelope.id.hex()}.body"
         try:
             if not path.exists():
                 write_private(path, self._session.chunks(message))
@@ -66,7 +57,7 @@ class Spool:
 
     def close(self) -> None:
         self._folder.cleanup()
-        os.close(self._lock)
+        self._lock.release()
 
 
 class HeavyWorker:

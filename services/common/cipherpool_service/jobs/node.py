@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from cipherpool_core import runner
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.session import Session
@@ -26,9 +27,9 @@ from cipherpool_core.errors import (
     VerificationError,
 )
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import FAILURE, kinds
+from cipherpool_core.runtime.lifecycles.base import FAILURE
+from cipherpool_core.runtime.protocol import lifecycle_of
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.jobs.heavy import Spool
 from cipherpool_service.jobs.store import FORKED, Job, JobStore
@@ -50,13 +51,9 @@ _REFUSALS = (InputError, VerificationError)
 
 
 def _admit(scope: Scope) -> None:
-    """A study that this release would not take is parked, not failed: parties may have contributed to it already.
-
-    The rules for a stored table or a secret protect only its owner, and a server may first see one long after.
-    """
+    """A study that this release would not take is parked, not failed: parties may have contributed to it already."""
     try:
-        if not scope.protocol.stores:
-            scope.admit()
+        lifecycle_of(scope).admit(scope)
     except InputError as error:
         raise ParkedError(f"Release {RELEASE} does not admit this study. {error.message}") from None
 
@@ -259,7 +256,7 @@ class Node:
         except NotFoundError:
             raise UnavailableError(_UNKNOWN) from None
 
-    def _execute(self, job: Job, worker: Worker, spool: Spool | None) -> steps.Done:
+    def _execute(self, job: Job, worker: Worker, spool: Spool | None) -> runner.Done:
         limit, started = self._settings.step_seconds, time.monotonic()
 
         def check_time() -> None:
@@ -267,11 +264,10 @@ class Node:
                 raise LimitError(f"The step {job.step.name} ran past this server's limit of {limit:g} seconds.")
 
         def download(message: Message) -> bytes | Callable[[], bytes]:
-            bulky = kinds(job.scope)[message.envelope.kind].bulky
-            return spool.stow(message) if spool and bulky else self._session.download(message)
+            return spool.stow(message) if spool and message.envelope.size > m.CHUNK else self._session.download(message)
 
         try:
-            inbox = steps.fetch_inbox(job.scope, job.step, self._session.identity, job.inbox, download)
+            inbox = runner.fetch_inbox(job.scope, job.step, self._session.identity, job.inbox, download)
         except NotFoundError:
             self._check_known(job.scope.id)
             raise VerificationError(FORKED) from None

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import sqlalchemy as sa
 
 from cipherpool_core.errors import ParkedError
-from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime import fold
 from cipherpool_service.storage.database import Database
 from cipherpool_service.storage.mailbox import UNENDED, Mailbox
 from cipherpool_service.storage.schema import scopes
@@ -67,7 +67,7 @@ class Parking:
                 with self._database.read() as connection:
                     mailbox = Mailbox.find(connection, scope_id)
                 if mailbox:
-                    lifecycle.check_opens(mailbox.scope, mailbox.progress)
+                    fold.check_opens(mailbox.scope, mailbox.progress)
                 self._opened.add(scope_id)
         with self._lock:
             stale = [x for x, (_, found) in self._parked.items() if time.monotonic() - found > _FORGET_SECONDS]

@@ -8,10 +8,13 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Envelope, Message
-from cipherpool_core.runtime.protocol import Need, Per, Step
-from cipherpool_core.runtime.steps import WHOLE, Unit
+from cipherpool_core.runtime.lifecycles.persistent import Persistent
+from cipherpool_core.runtime.need import WHOLE, Unit
+from cipherpool_core.runtime.protocol import having, lifecycle_of, steps_of
+from cipherpool_core.runtime.roles import Per
+from cipherpool_core.runtime.step import Step
 from cipherpool_service.storage.database import insert
 from cipherpool_service.storage.mailbox import Mailbox
 from cipherpool_service.storage.schema import jobs
@@ -27,30 +30,30 @@ class Scheduler:
         self._connection = mailbox.connection
         self._scope = mailbox.scope
         self._name = name
-        self._steps = {step.name: step for step in steps.steps_of(mailbox.scope, name)}
+        self._steps = {step.name: step for step in steps_of(mailbox.scope, name)}
         self._here = jobs.c.scope == mailbox.scope.id
 
     def begin(self) -> None:
         for step in self._steps.values():
             for part in step.parts(self._scope) if step.per in (Per.STUDY, Per.STAGE) else ():
                 self._add_job(step, Unit(part=part))
-        if not (self._scope.series or self._scope.grants_rounds):
+        if not lifecycle_of(self._scope).has_rounds:
             self._add(Per.ROUND, WHOLE)
 
     def receive(self, envelopes: Sequence[Envelope], request: str) -> list[int]:
-        """A batch exists once every reader has been dealt its message. All read one log, and so agree."""
-        kinds = lifecycle.kinds(self._scope)
+        """Adds the jobs that these messages call for, and returns those that have become due."""
+        kinds = fold.kinds(self._scope)
         opened = {(kinds[e.kind], Unit(e.round, e.part)): None for e in envelopes if kinds[e.kind].opens_batch}
-        awaited = {kind for step in self._steps.values() for kind, need in step.needs.items() if need is not Need.CITED}
+        needs = {kind: need for step in self._steps.values() for kind, need in step.needs.items() if need.awaited}
         for kind, unit in opened:
-            copies = len(self._scope.names(*kind.readers)) if kind.sealed and kind.dealt else 1
-            wanted = {} if kind.dealt else {"reader": self._name}
-            if kind in awaited and len(self._mailbox.of_kind(kind, unit, **wanted)) == copies:
+            if kind in needs and needs[kind].opens_batch(
+                self._scope, self._name, kind, self._mailbox.of_kind(kind, unit)
+            ):
                 self._add(Per.BATCH, unit)
                 self._add(Per.ROUND, unit.within(Per.ROUND))
         for round in {envelope.round for envelope in envelopes}.intersection(self._mailbox.progress.granted):
             self._add(Per.ROUND, Unit(round))
-        if self._scope.protocol.stores:
+        if having(self._scope, Persistent):
             self._drop_settled(envelopes)
         general = any(kinds[envelope.kind].per is Per.STUDY for envelope in envelopes)
         return self.wake(None if general else {envelope.part for envelope in envelopes}, request)
@@ -60,8 +63,6 @@ class Scheduler:
         progress, ready = self._mailbox.progress, []
         for step in self._steps.values():
             if not progress.status.has_reached(step.status):
-                continue
-            if step.gate and not step.gate(self._scope, progress, self._name):
                 continue
             query, values = _WAITING, {"scope": self._scope.id, "step": step.name}
             if step.per is Per.BATCH and parts is not None:
@@ -73,15 +74,15 @@ class Scheduler:
             self._connection.execute(jobs.update().where(jobs.c.id.in_(ready)).values(due=time.time(), request=request))
         return sorted(ready)
 
-    def inbox(self, step: Step, unit: Unit, citable: bool = True) -> list[Message] | None:
+    def inbox(self, step: Step, unit: Unit, awaited_only: bool = False) -> list[Message] | None:
         mine = ["", self._name]
         log = [
             message
             for kind, need in step.needs.items()
-            if citable or need is not Need.CITED
-            for message in self._mailbox.of_kind(kind, None if need in (Need.CITED, Need.PARTS) else unit, reader=mine)
+            if need.awaited or not awaited_only
+            for message in self._mailbox.of_kind(kind, None if need.by_part else unit, reader=mine)
         ]
-        return steps.select_inbox(self._scope, step, unit, self._name, self._mailbox.progress, log)
+        return step.inbox(self._scope, unit, self._name, self._mailbox.progress, log)
 
     def earlier(self, before: Step, step: Step, unit: Unit) -> sa.ColumnElement[bool]:
         """The jobs of `before` that this run of `step` comes after."""
@@ -93,15 +94,15 @@ class Scheduler:
     def _ready(self, step: Step, unit: Unit) -> bool:
         unfinished = (sa.select(jobs.c.id).where(self.earlier(b, step, unit), ~jobs.c.over) for b in step.after)
         waits = any(self._connection.execute(query.limit(1)).first() for query in unfinished)
-        return not waits and self.inbox(step, unit, citable=False) is not None
+        return not waits and self.inbox(step, unit, awaited_only=True) is not None
 
     def _drop_settled(self, envelopes: Sequence[Envelope]) -> None:
         """A request needs no answer if it is withdrawn, or if the log that is being read afresh has one."""
-        kinds = lifecycle.kinds(self._scope)
+        kinds, discards = fold.kinds(self._scope), lifecycle_of(self._scope).discards()
         settled = [
             e.part
             for e in envelopes
-            if kinds[e.kind].per is Per.BATCH and (e.sender == self._name or e.kind in kinds[e.kind].discards)
+            if kinds[e.kind].per is Per.BATCH and (e.sender == self._name or e.kind in discards.get(e.kind, ()))
         ]
         batched = jobs.c.step.in_([step.name for step in self._steps.values() if step.per is Per.BATCH])
         if settled:

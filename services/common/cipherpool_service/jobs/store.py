@@ -7,18 +7,26 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from cipherpool_core import runner
 from cipherpool_core.api.messages import CHUNK, PAGE
 from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import ParkedError, StudyFailedError, VerificationError
-from cipherpool_core.protocols import HEAVY_STEPS
 from cipherpool_core.record import Record
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.registry import HEAVY_STEPS
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Address, Envelope, Message, Parcel
-from cipherpool_core.runtime.lifecycle import FAILURE, LIFETIME, MAX_REASON, REFUSAL, Note, Progress, holds_data
-from cipherpool_core.runtime.protocol import Per, Status, Step
+from cipherpool_core.runtime.kind import MAX_REASON, Note
+from cipherpool_core.runtime.lifecycles.base import FAILURE
+from cipherpool_core.runtime.lifecycles.persistent import REFUSAL, Persistent
+from cipherpool_core.runtime.lifecycles.single import LIFETIME
+from cipherpool_core.runtime.need import Unit
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import having, step_named
+from cipherpool_core.runtime.roles import Per, Status
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.runtime.steps import Unit
+from cipherpool_core.runtime.sealing import Stowed
+from cipherpool_core.runtime.step import Step
 from cipherpool_service.jobs.parking import Parking
 from cipherpool_service.jobs.scheduler import Scheduler
 from cipherpool_service.storage import blobs, claims
@@ -52,9 +60,9 @@ class Job:
     page_end: int | None
     """The last batch whose state is in `kept`, if there are more."""
 
-    def task(self, inbox: Sequence[steps.Stowed]) -> steps.Task:
+    def task(self, inbox: Sequence[Stowed]) -> runner.Task:
         given = (self.progress, inbox, self.kept, self.replayed)
-        return steps.Task(
+        return runner.Task(
             self.scope.signed, self.step.name, self.unit, *given, more=self.page_end is not None, now=time.time()
         )
 
@@ -89,13 +97,16 @@ def _retire(connection: sa.Connection, scope_id: str) -> None:
     connection.execute(scopes.update().where(scopes.c.id == scope_id).values(done=True))
 
 
+def _lasts(scope: Scope) -> bool:
+    return having(scope, Persistent) is not None
+
+
 def _holds_data(connection: sa.Connection, scope_id: str) -> bool:
     """Raises `ParkedError` if this release cannot open the study: it is then no judge of what may be destroyed."""
     if (mailbox := Mailbox.find(connection, scope_id)) is None:
         return False
-    lifecycle.check_opens(mailbox.scope, mailbox.progress)
-    stores = mailbox.scope.protocol.stores
-    return stores and (holds_data(mailbox.scope, mailbox.progress) or _keeps(connection, scope_id))
+    fold.check_opens(mailbox.scope, mailbox.progress)
+    return _lasts(mailbox.scope) and (bool(mailbox.progress.counted) or _keeps(connection, scope_id))
 
 
 def _keeps(connection: sa.Connection, scope_id: str) -> bool:
@@ -105,7 +116,7 @@ def _keeps(connection: sa.Connection, scope_id: str) -> bool:
 def _rewind(connection: sa.Connection, scope_id: str) -> None:
     """Forgets a log, but not a share: the gateway may no longer have what it came from."""
     mailbox = Mailbox.find(connection, scope_id)
-    if mailbox and holds_data(mailbox.scope, mailbox.progress):
+    if mailbox and mailbox.progress.counted:
         mailbox.count_release()  # A stored scope has no other, so this remembers that it was whole.
     connection.execute(jobs.delete().where(jobs.c.scope == scope_id, ~_KEPT))
     connection.execute(messages.delete().where(messages.c.scope == scope_id))
@@ -161,13 +172,13 @@ class JobStore:
                     fresh.append(message.envelope)
                     if mailbox.chain != message.chain:
                         raise VerificationError(FORKED)
-            if mailbox.scope.protocol.stores and mailbox.releases and mailbox.progress.status is Status.FAILED:
+            if _lasts(mailbox.scope) and mailbox.releases and mailbox.progress.status is Status.FAILED:
                 raise VerificationError(FORKED)
             if mailbox.progress.status.ended or self._name in mailbox.progress.finished:
                 mailbox.done = True
                 _retire(connection, scope_id)
             if fresh and not mailbox.done:
-                lifecycle.check_opens(mailbox.scope, mailbox.progress)
+                fold.check_opens(mailbox.scope, mailbox.progress)
                 ready = Scheduler(mailbox, self._name).receive(fresh, messages[-1].request)
         self.announce(ready)
         if mailbox.done:
@@ -214,8 +225,8 @@ class JobStore:
             with self.parking.noting(row.scope):
                 mailbox = Mailbox.find(connection, row.scope)
                 assert mailbox is not None
-                lifecycle.check_opens(mailbox.scope, mailbox.progress)
-                step, unit = steps.step_named(mailbox.scope, row.step), Unit(row.round, row.part)
+                fold.check_opens(mailbox.scope, mailbox.progress)
+                step, unit = step_named(mailbox.scope, row.step), Unit(row.round, row.part)
             scope, scheduler = mailbox.scope, Scheduler(mailbox, self._name)
             inbox = scheduler.inbox(step, unit)
             assert inbox is not None
@@ -242,7 +253,7 @@ class JobStore:
         with self._database.write() as connection:
             connection.execute(jobs.update().where(job.claimed).values(values))
 
-    def complete(self, job: Job, done: steps.Done) -> bool:
+    def complete(self, job: Job, done: runner.Done) -> bool:
         """Commits the state, the outbox and the end of the job together, unless the claim has lapsed."""
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, job.scope.id, lock=True)
@@ -256,7 +267,7 @@ class JobStore:
                 ).rowcount
             ):
                 return False
-            if job.step.releases and not job.scope.protocol.stores:
+            if job.step.releases and not _lasts(job.scope):
                 if self._keyring.releases(job.scope.id) > mailbox.releases:
                     raise StudyFailedError(f"{self._name} was restored from a backup older than its last release.")
                 mailbox.count_release()
@@ -350,10 +361,10 @@ class JobStore:
         elif row and row.releases:
             self._keyring.note_releases(scope_id, row.releases)
 
-    def _keep(self, connection: sa.Connection, job: Job, done: steps.Done) -> None:
+    def _keep(self, connection: sa.Connection, job: Job, done: runner.Done) -> None:
         values = {}
         if done.keep is not None:
-            key = self._keyring.make_key(job.scope.id, lasting=job.scope.protocol.stores)
+            key = self._keyring.make_key(job.scope.id, lasting=_lasts(job.scope))
             values["kept"] = wrap(key, _label(job.step.name, *job.unit), done.keep)
         if done.claims and (replayed := claims.claim(connection, job.scope.id, done.claims)):
             values["replayed"] = _Ids(ids=list(replayed)).pack()

@@ -11,9 +11,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from cipherpool_core import runner
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import CipherpoolError
-from cipherpool_core.runtime import steps
 from cipherpool_service.telemetry.logs import describe
 
 
@@ -51,12 +51,12 @@ class _Pipe:
 class Worker:
     """Runs a step in the calling thread, which suits a role that never loads OpenFHE, and an enclave."""
 
-    def __init__(self, **equipment: Any) -> None:
-        """Each task is given these fields, which cannot cross to another process."""
+    def __init__(self, equipment: object = None) -> None:
+        """Each task is given this equipment, which cannot cross to another process."""
         self._equipment = equipment
 
-    def run(self, task: steps.Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> steps.Done:
-        if isinstance(answer := _attempt(replace(task, **self._equipment), identity), Exception):
+    def run(self, task: runner.Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> runner.Done:
+        if isinstance(answer := _attempt(replace(task, equipment=self._equipment), identity), Exception):
             raise answer
         return answer
 
@@ -73,12 +73,12 @@ class ChildWorker(Worker):
         self._environment = {**(defaults or {}), **inherited}
         self._start()
 
-    def run(self, task: steps.Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> steps.Done:
+    def run(self, task: runner.Task, identity: Identity, heartbeat: Callable[[], None], interval: float) -> runner.Done:
         try:
             self._pipe.send((task, identity.export_secrets()))
             while not self._pipe.poll(interval):
                 heartbeat()
-            answer: steps.Done | Exception = self._pipe.recv()
+            answer: runner.Done | Exception = self._pipe.recv()
         except (EOFError, OSError):
             self._restart()
             raise WorkerError("the worker process died") from None
@@ -118,8 +118,7 @@ class ChildWorker(Worker):
 def serve(descriptor: int) -> None:
     import resource
 
-    import cipherpool_core.plan.compiler
-    import cipherpool_core.protocols  # noqa: F401 - loaded now, so that the first job need not wait
+    import cipherpool_core.plan.compiler  # noqa: F401 - loaded now, so that the first job need not wait
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold keys.
     for number in (signal.SIGINT, signal.SIGTERM):  # The parent drains, and then ends this process.
@@ -134,9 +133,9 @@ def serve(descriptor: int) -> None:
         return
 
 
-def _attempt(task: steps.Task, identity: Identity) -> steps.Done | Exception:
+def _attempt(task: runner.Task, identity: Identity) -> runner.Done | Exception:
     try:
-        done = steps.run(task, identity)
+        done = runner.run(task, identity)
         return replace(done, outbox=list(done.outbox))
     except CipherpoolError as error:
         return error

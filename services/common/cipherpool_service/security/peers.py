@@ -10,7 +10,7 @@ from cipherpool_core.crypto.identity import Card, WireName, verify
 from cipherpool_core.errors import ForbiddenError, InputError, TrustError
 from cipherpool_core.files import write_private
 from cipherpool_core.record import Record
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, PROPOSER, RECIPIENT, SERVER
+from cipherpool_core.runtime.roles import GATEWAY, HOLDER, PROPOSER, RECIPIENT, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import decoded, listing
 from cipherpool_service.security import pki

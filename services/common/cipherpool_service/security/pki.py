@@ -15,7 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from cipherpool_core.api.address import Tls
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import InputError
-from cipherpool_core.runtime.lifecycle import CLOCK_SKEW
+from cipherpool_core.runtime.lifecycles.single import CLOCK_SKEW
 
 PEM = serialization.Encoding.PEM
 ROOT_LIFETIME = timedelta(days=30 * 365)

@@ -4,14 +4,15 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime, timezone
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
+import tenacity
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
@@ -41,26 +42,14 @@ _DISK_FULL = "53100"
 _FULL_SECONDS = 5.0
 """A small write may succeed on a disk that is full, so it counts as full until nothing has failed for this long."""
 
-Given = ParamSpec("Given")
-Found = TypeVar("Found")
-
-
-def patient(action: Callable[Given, Found]) -> Callable[Given, Found]:
-    """For all that a server asks of its database as it starts, since no loop is there yet to try again."""
-
-    @wraps(action)
-    def waiting(*args: Given.args, **kwargs: Given.kwargs) -> Found:
-        give_up = time.monotonic() + START_SECONDS
-        while True:
-            try:
-                return action(*args, **kwargs)
-            except UnavailableError as error:
-                if time.monotonic() > give_up:
-                    raise
-                log.warning("waiting for the database", reason=error.message)
-                time.sleep(1)
-
-    return waiting
+patient = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(UnavailableError),
+    wait=tenacity.wait_fixed(1),
+    stop=lambda state: (state.seconds_since_start or 0) > START_SECONDS,
+    before_sleep=lambda state: log.warning("waiting for the database"),
+    reraise=True,
+)
+"""Decorates all that a server asks of its database as it starts, since no loop is there yet to try again."""
 
 
 def _prepare_sqlite(connection: Any, record: object) -> None:

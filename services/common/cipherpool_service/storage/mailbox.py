@@ -1,6 +1,5 @@
 """A study's log in a role's database. Nothing enters it without passing the lifecycle's checks."""
 
-import sys
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,13 +9,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from cipherpool_core.errors import InputError, ParkedError, StateError, VerificationError
+from cipherpool_core.registry import open_scope
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime import lifecycle
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Envelope, Message, link
-from cipherpool_core.runtime.lifecycle import Progress
-from cipherpool_core.runtime.protocol import Kind, Per, Status
-from cipherpool_core.runtime.scope import Scope, SignedStudy, open_scope
-from cipherpool_core.runtime.steps import Unit
+from cipherpool_core.runtime.kind import Kind
+from cipherpool_core.runtime.need import Unit
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import lifecycle_of
+from cipherpool_core.runtime.roles import Per, Status
+from cipherpool_core.runtime.scope import Scope, SignedStudy
 from cipherpool_service.storage.database import matching
 from cipherpool_service.storage.schema import messages, scopes
 
@@ -51,13 +53,9 @@ class Mailbox:
 
     @classmethod
     def create(cls, connection: sa.Connection, scope: Scope) -> "Mailbox":
-        # Each window that this role did not live through would be one more release for a dishonest gateway.
-        first = scope.series.round_at(time.time() - lifecycle.CLOCK_SKEW.total_seconds()) if scope.series else 0
-        mailbox = cls(connection, scope, Progress(round=first), 0, bytes.fromhex(scope.id), False)
-        deadline = scope.study.deadline
-        lifetime = lifecycle.GRACE if deadline else lifecycle.LIFETIME
-        expires = (deadline.timestamp() if deadline else time.time()) + lifetime.total_seconds()
-        expires = sys.float_info.max if scope.protocol.stores else expires
+        lifecycle, now = lifecycle_of(scope), time.time()
+        mailbox = cls(connection, scope, lifecycle.start(now), 0, bytes.fromhex(scope.id), False)
+        expires = lifecycle.expires(scope.study, now)
         row = {"id": scope.id, "signed": scope.signed.pack(), "expires": expires, **mailbox._state()}
         connection.execute(scopes.insert().values(row))
         return mailbox
@@ -70,7 +68,7 @@ class Mailbox:
         return row.sequence if row else None
 
     def after(self, envelope: Envelope) -> Progress:
-        return lifecycle.advance(self.scope, self.progress, envelope, datetime.now(timezone.utc))
+        return fold.advance(self.scope, self.progress, envelope, datetime.now(timezone.utc))
 
     def append(self, envelope: Envelope, received: float, request: str) -> None:
         if self.sequence_of(envelope):

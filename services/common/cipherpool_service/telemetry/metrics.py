@@ -19,7 +19,7 @@ for _outcome in ("stored", "repeated", "valid", "rejected"):  # A rate misses wh
 # The gateway
 REQUESTS = Counter("cipherpool_requests", "Requests answered", ["operation", "code"])
 REQUEST_SECONDS = Histogram(
-    "cipherpool_request_seconds", "Time to answer, less any wait for news", ["operation"], buckets=_SECONDS
+    "cipherpool_request_seconds", "Time to answer, less any wait for messages", ["operation"], buckets=_SECONDS
 )
 ENDINGS = Counter("cipherpool_studies_ended", "Studies that have ended", ["protocol", "status"])
 CONNECTIONS = Gauge("cipherpool_connections", "Open connections to this replica of the gateway")

@@ -6,12 +6,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import cipherpool
-from cipherpool._internal.connection.study_log import Event, StudyState
 from cipherpool._internal.local.rehearsal import rehearse
+from cipherpool._internal.studies.state import Event, StudyState
 from cipherpool_core.crypto import bfv
 from cipherpool_core.crypto.identity import MEMBER
 from cipherpool_core.errors import UnavailableError
-from cipherpool_core.runtime.protocol import GATEWAY
+from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.text import counted, listing, size
 
 EXAMPLES = Path(cipherpool.__file__).parent / "examples"

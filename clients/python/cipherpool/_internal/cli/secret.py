@@ -184,7 +184,7 @@ def combine(
     ] = None,
 ) -> None:
     """Recover a secret from exported shares, with no server."""
-    from cipherpool._internal.studies.offline import read_document
+    from cipherpool._internal.offline import read_document
     from cipherpool_core.crypto.shamir import find_shares
     from cipherpool_core.study.document import MAX_BYTES as MAX_TEXT
     from cipherpool_core.study.document import decode

@@ -88,8 +88,6 @@ def repeat(study_id: StudyId, settings: terminal.SetOption = None) -> None:
 @app.command("list")
 def list_studies() -> None:
     """List your studies, newest first."""
-    from cipherpool_core.subjects.hosted.catalogue import TITLE
-
     with terminal.client() as client:
         rows = [
             (
@@ -100,7 +98,7 @@ def list_studies() -> None:
                 f"{datetime.fromtimestamp(s.created, timezone.utc):%Y-%m-%d %H:%M}",
             )
             for s in client.studies()
-            if s.name != TITLE
+            if s.subject != "catalogue"
         ]
     terminal.print_columns(("id", "name", "status", "proposer", "proposed (UTC)"), rows)
 

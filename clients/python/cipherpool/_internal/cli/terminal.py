@@ -15,7 +15,7 @@ from cipherpool_core.errors import InputError
 from cipherpool_core.text import printable
 
 if TYPE_CHECKING:
-    from cipherpool._internal.studies.offline import OnProgress
+    from cipherpool._internal.offline import OnProgress
 
 ALONE = "On this machine"
 TOGETHER = "Between organisations"

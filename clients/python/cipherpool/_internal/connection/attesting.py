@@ -6,7 +6,7 @@ from cipherpool._internal.home.folder import Home
 from cipherpool_core.api.pccs import Verifier
 from cipherpool_core.crypto.attestation import Policy, refusal
 from cipherpool_core.crypto.identity import Identity
-from cipherpool_core.runtime.enclave import Verify
+from cipherpool_core.runtime.extensions.enclave import Verify
 
 PINNED = "enclave"
 

@@ -8,9 +8,11 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.crypto.identity import MEMBER
 from cipherpool_core.errors import ParkedError
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime import lifecycle
-from cipherpool_core.runtime.lifecycle import Progress
-from cipherpool_core.runtime.protocol import OPEN
+from cipherpool_core.runtime import fold
+from cipherpool_core.runtime.extensions.custody import CustodyState
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import lifecycle_of
+from cipherpool_core.runtime.roles import OPEN
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import counted, listing, printable, stamp
 
@@ -41,13 +43,12 @@ def releases_text(releases: Mapping[str, str]) -> str:
 
 def _needed(scope: Scope, progress: Progress) -> Collection[str]:
     """Those who may still have something to do."""
-    done = (*progress.finished, *progress.cleared, *progress.lost)
+    custody = CustodyState.of(progress)
+    done = (*progress.finished, *custody.cleared, *custody.lost)
     needed = {name for name, card in scope.cards.items() if card.role != MEMBER and name not in done}
     needed.update(custodian for holder, custodian in scope.custodians.items() if holder not in done)
     if progress.status in OPEN:
-        consenting = progress.asked > progress.round
-        finished = progress.consents if consenting else () if scope.rounds else progress.counted
-        needed.update(set(scope.study.parties).difference(finished))
+        needed.update(set(scope.study.parties).difference(lifecycle_of(scope).done_parties(progress)))
         needed.update(set(scope.protocol.must_approve(scope)).difference(progress.approved))
     return needed
 
@@ -56,14 +57,14 @@ def spare_holders(scope: Scope, standings: Sequence[m.Standing]) -> set[str]:
     """The share holders that may not be able to take part, if enough others can."""
     holders = (x for x in standings if x.name in scope.custodians)
     doubtful = {x.name for x in holders if x.trouble == m.PARKED or (x.behind and x.release != RELEASE)}
-    return doubtful if scope.custody and len(scope.custodians) - len(doubtful) >= scope.custody.threshold else set()
+    return doubtful if doubtful and len(scope.custodians) - len(doubtful) >= scope.options.custody.threshold else set()
 
 
 def _without_key(scope: Scope, name: str) -> str:
     undo = (
         f"If that was a mistake, an administrator can run: cipherpool reinstate {name} {scope.cards[name].fingerprint}"
     )
-    if scope.protocol.stores or name in scope.custodians.values():
+    if scope.protocol.subject.has_owner or name in scope.custodians.values():
         return undo
     if name in scope.study.parties and scope.study.quorum < len(scope.study.parties):
         return f"{scope.proposer} can close the study without it, once enough others have contributed. {undo}"
@@ -93,7 +94,7 @@ def find(
     if progress.status.ended:
         return
     try:
-        lifecycle.check_opens(scope, progress)
+        fold.check_opens(scope, progress)
     except ParkedError as error:
         yield Holdup(me, m.PARKED, None, error.message.rstrip("."), str(error.hint).rstrip("."))
     needed = _needed(scope, progress)

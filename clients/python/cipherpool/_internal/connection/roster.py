@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from cipherpool._internal.home.folder import Home
-from cipherpool_core.api.session import Session
 from cipherpool_core.crypto.identity import MEMBER, Card
 from cipherpool_core.errors import NotFoundError, TrustError
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, PARTY, RECIPIENT, SERVER
+from cipherpool_core.runtime.roles import GATEWAY, HOLDER, PARTY, RECIPIENT, SERVER
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.runtime.terms import named_servers, server_counts
+from cipherpool_core.runtime.terms import ProtocolSpec
 from cipherpool_core.study import Study
 from cipherpool_core.text import listing, suggestion
 
@@ -25,10 +23,10 @@ def member_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
     return [enrolled[name] for name in study.members]
 
 
-def server_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
+def server_cards(study: Study, protocol: ProtocolSpec, directory: Sequence[Card]) -> list[Card]:
     """For each role, the servers that the study names if they are enough, or else all that the gateway has."""
     chosen = []
-    for role, wanted in server_counts(study).items():
+    for role, wanted in protocol.server_counts.items():
         cards = [card for card in directory if card.role == role]
         named = [card for card in cards if card.name != role and card.name in study.servers]
         cards = named if len(named) >= wanted.start else cards
@@ -46,7 +44,7 @@ def server_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
                 f"Choose under servers, by name or operator: {listing(map(title, cards), 'or')}.",
             )
         chosen += cards
-    for name, role in named_servers(study).items():
+    for name, role in protocol.named_servers(study).items():
         enrolled = {card.name: card for card in directory if card.role == role}
         if name not in enrolled:
             hint = suggestion(name, enrolled) if enrolled else "Its operator can add one: see the operations manual."
@@ -55,8 +53,8 @@ def server_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
     return chosen
 
 
-def all_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
-    members, servers = member_cards(study, directory), server_cards(study, directory)
+def all_cards(study: Study, protocol: ProtocolSpec, directory: Sequence[Card]) -> list[Card]:
+    members, servers = member_cards(study, directory), server_cards(study, protocol, directory)
     enrolled = {card.name: card for card in directory if card.role == MEMBER}
     for holder in (card for card in servers if card.role == HOLDER):
         if holder.operator not in enrolled:
@@ -75,11 +73,6 @@ def to_confirm(scope: Scope) -> list[str]:
 
 def title(card: Card) -> str:
     return card.name if card.role == MEMBER else f"{card.name} ({card.role}, operated by {card.operator})"
-
-
-def check_named(session: Session, home: Home, scope: Scope, names: Iterable[str]) -> None:
-    known = (session.card.fingerprint, session.gateway)  # The invite vouched for the gateway.
-    check_confirmed((card for name in names if (card := scope.cards[name]).fingerprint not in known), home.trusted())
 
 
 def check_confirmed(cards: Iterable[Card], trusted: Mapping[str, str]) -> None:

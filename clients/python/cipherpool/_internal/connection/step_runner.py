@@ -3,24 +3,24 @@
 from cipherpool._internal.connection.attesting import PINNED, pinning
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.home.folder import Home
-from cipherpool._internal.studies.offline import OnProgress, stage
+from cipherpool._internal.offline import OnProgress, stage
+from cipherpool_core import runner
 from cipherpool_core.api.pccs import Verifier
 from cipherpool_core.api.session import Session
 from cipherpool_core.crypto.identity import digest
 from cipherpool_core.errors import StateError, UnavailableError
 from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.record import Record
-from cipherpool_core.runtime import steps
 from cipherpool_core.runtime.envelope import Message, Parcel
-from cipherpool_core.runtime.protocol import PARTY, Per, Release, Status, Step
-from cipherpool_core.runtime.steps import Unit
+from cipherpool_core.runtime.lifecycles.rounds import Rounds
+from cipherpool_core.runtime.need import Unit
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.roles import PARTY, Per, Status
+from cipherpool_core.runtime.step import Release, Step
 from cipherpool_core.text import listing
 
 SERVER_WAIT = 600.0
 """How long a call waits, unasked, for servers that have all that they need."""
-
-
-_STRICT = Verifier()
 
 
 class _Made(Record):
@@ -35,7 +35,7 @@ class _Totals(Record):
 
 
 class StepRunner:
-    def __init__(self, session: Session, home: Home, log: StudyLog, verifier: Verifier = _STRICT) -> None:
+    def __init__(self, session: Session, home: Home, log: StudyLog, verifier: Verifier) -> None:
         self._verifier = verifier
         self._session = session
         self._home = home
@@ -44,7 +44,7 @@ class StepRunner:
 
     def run(self, step: Step, rows: Rows | None = None, progress: OnProgress | None = None) -> None:
         """A message that is sent once for the study is not sent again: an earlier try may have got this far."""
-        if rows and any(kind.contribution for kind in step.emits) and not self._log.scope.protocol.by_row:
+        if rows and not rows.each and any(kind.contribution for kind in step.emits):
             return self._upload(step, rows, progress)
         once = {kind.name for kind in step.emits if kind.per is Per.STUDY and not kind.contribution}
         me = self._session.card.name
@@ -60,9 +60,9 @@ class StepRunner:
             outbox = _Made.unpack(self._home.keep(*self._place, step.name, made.pack())).outbox
         return self._session.post(outbox, stage(progress, "Uploading") if done.keep else None)
 
-    def play(self, step: Step, rows: Rows | None = None) -> steps.Done:
+    def play(self, step: Step, rows: Rows | None = None) -> runner.Done:
         """Runs a step, and leaves its outbox to the caller."""
-        return self._run(step, Unit(part=self.next_batch(step)), rows)
+        return self._run(step, Unit(part=self._log.next_batch(*step.emits)), rows)
 
     def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
         """An upload that breaks off is kept, so that a later run with the same table sends only what is missing."""
@@ -83,7 +83,7 @@ class StepRunner:
     def release(self, round: int = 0) -> Release:
         """A key that opens a single release serves once. The totals are then kept in its place."""
         step = self._log.opening_step
-        once = bool(step.after) and (step.per is Per.STUDY or bool(self._log.scope.rounds))
+        once = bool(step.after) and (step.per is Per.STUDY or having(self._log.scope, Rounds) is not None)
         name = self.totals_name(round)
         packed = self._home.kept(*self._place, name) if once else None
         if packed is None:
@@ -100,7 +100,7 @@ class StepRunner:
     def totals_name(self, round: int) -> str:
         return self._log.opening_step.name + f"-{round}" * bool(round)
 
-    def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> steps.Done:
+    def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> runner.Done:
         inbox = [(message.envelope, self._log.download(message)) for message in self._await_inbox(step, unit)]
         earlier = {before.name: self._home.kept(*self._place, before.name) for before in step.after}
         if step.per is Per.ROUND and not all(earlier.values()) and step.role == PARTY:
@@ -109,13 +109,10 @@ class StepRunner:
             )
         kept = {name: {0: _Made.unpack(made).keep} for name, made in earlier.items() if made}
         verify = pinning(self._verifier, self._home, *self._place, reading=step.status is Status.RELEASED)
-        task = steps.Task(
-            self._log.scope.signed, step.name, unit, self._log.progress, inbox, kept, rows=rows, verify=verify
+        task = runner.Task(
+            self._log.scope.signed, step.name, unit, self._log.progress, inbox, kept, rows=rows, equipment=verify
         )
-        return steps.run(task, self._session.identity)
-
-    def next_batch(self, step: Step) -> int:
-        return self._log.next_batch(*step.emits)
+        return runner.run(task, self._session.identity)
 
     def _await_inbox(self, step: Step, unit: Unit) -> list[Message]:
         log, name = self._log, self._session.card.name

@@ -2,17 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any, Literal
+from typing import Any
 
-from cipherpool._internal.connection import holdups, status_text
+from cipherpool._internal.connection import holdups
 from cipherpool._internal.connection.holdups import Holdup
 from cipherpool_core.api.messages import PARKED, Standing
 from cipherpool_core.api.session import Session, waiting
-from cipherpool_core.crypto.identity import Card
 from cipherpool_core.errors import (
     InputError,
     NotFoundError,
@@ -23,120 +21,84 @@ from cipherpool_core.errors import (
     VerificationError,
 )
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime import lifecycle, steps
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import PROGRESS, QUESTION, Note, Progress
-from cipherpool_core.runtime.protocol import Body, Draft, Kind, Status, Step
-from cipherpool_core.runtime.steps import Unit
-from cipherpool_core.study import Study
-from cipherpool_core.text import counted, listing
+from cipherpool_core.runtime.kind import Body, Draft, Kind, Note, checked_reason
+from cipherpool_core.runtime.lifecycles.base import AT_WORK, CANCEL, absent
+from cipherpool_core.runtime.lifecycles.persistent import REFUSAL
+from cipherpool_core.runtime.need import Unit
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import Protocol, extensions_of, lifecycle_of, steps_of
+from cipherpool_core.runtime.roles import Status
+from cipherpool_core.runtime.scope import Scope
+from cipherpool_core.runtime.sealing import unwrap, wrap
+from cipherpool_core.runtime.step import Step
+from cipherpool_core.text import listing
 
 _LOOK_SECONDS = 3.0
 """How often a wait asks what the study is held up by."""
 
 
-@dataclass(frozen=True)
-class Event:
-    """One message of a study's log. Others' batches of reports, and queries that are over, are left out."""
-
-    time: datetime
-    kind: str
-    sender: str
-    readers: tuple[str, ...]
-    size: int
-    reveals: str
-    sealed: bool = False
-
-
-@dataclass(frozen=True)
-class Asked:
-    """A question to a study's records."""
-
-    number: int
-    sql: str
-    asker: str
-    status: Literal["waiting for approval", "superseded", "approved", "answered"]
-
-
-@dataclass(frozen=True, repr=False)
-class StudyState:
-    """Derived on this machine from the signed study and the signed messages."""
-
-    id: str
-    study: Study
-    status: Status
-    detail: str
-    """What the study is waiting for, or why it ended."""
-
-    proposer: str
-    cards: tuple[Card, ...]
-    approved: tuple[str, ...]
-    contributed: tuple[str, ...]
-    events: tuple[Event, ...]
-    questions: tuple[Asked, ...] = ()
-    cleared: tuple[str, ...] = ()
-    """The custodians who have approved the release."""
-
-    round: int | None = None
-    """In a study with several `rounds`, the one that is open, counted from 1."""
-
-    holdups: tuple[Holdup, ...] = ()
-    """The servers and keys that keep it from going on. `detail` tells of them too."""
-
-    releases: dict[str, str] = field(default_factory=dict)
-    """The release that each participant last logged in with, as far as the gateway knows."""
-
-    def __repr__(self) -> str:
-        return f"StudyState({self.id[:12]}, {self.study.name!r}, {self.status})"
-
-
 class StudyLog:
-    def __init__(self, session: Session, scope_id: str, brief: bool = True) -> None:
-        self._brief = brief
-        self._session = session
-        self.me = session.card.name
-        self.scope = session.scope(scope_id)
-        self.scope.check_names(session.card, session.identity)
-        self.progress = Progress()
-        self.messages: list[Message] = []
+    def __init__(self, session: Session, scope: Scope, earlier: "StudyLog | None" = None, brief: bool = True) -> None:
+        """It goes on from what `earlier` has verified, if the gateway still has that history."""
+        self._session, self._brief, self.me, self.scope = session, brief, session.card.name, scope
+        self.progress, self.messages = Progress(), list[Message]()
         self._rounds: dict[int, list[Message]] = defaultdict(list)
         self._addresses: set[object] = set()
         self._looked, self._told = time.monotonic(), set[tuple[str, str]]()
-        self.refresh()
+        self._verified = (self.progress, 0)
+        """The progress with its number of messages, as one value, which another thread may read."""
+
+        progress, count = earlier._verified if earlier else self._verified
+        known = earlier.messages[:count] if earlier else []
+        incoming = session.fetch(scope.id, known[-1].sequence - 1, brief=brief) if known else iter(())
+        if known and next(incoming, None) == known[-1]:
+            for message in known:
+                self._add(message, progress)
+            self._take(incoming)
+        else:
+            self.refresh()
 
     def refresh(self, wait: float = 0) -> None:
         """With `wait`, it returns after a few seconds at most, and logs a warning for each new hold-up."""
         if wait and time.monotonic() - self._looked >= _LOOK_SECONDS:
-            self._looked, found = time.monotonic(), self._standing()[0]
+            self._looked, found = time.monotonic(), self.standing()[0]
             for holdup in (x for x in found if (x.name, x.cause) not in self._told):
                 waiting.warning("Waiting: %s", holdup)
             self._told = {(holdup.name, holdup.cause) for holdup in found}
         after = self.messages[-1].sequence if self.messages else 0
-        for message in self._session.fetch(self.scope.id, after, min(wait, _LOOK_SECONDS), brief=self._brief):
-            envelope = message.envelope
-            if envelope.fields in self._addresses:
-                raise VerificationError(f"The gateway's log holds the {envelope} twice.")
+        self._take(self._session.fetch(self.scope.id, after, min(wait, _LOOK_SECONDS), brief=self._brief))
+
+    def _take(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            if message.envelope.fields in self._addresses:
+                raise VerificationError(f"The gateway's log holds the {message.envelope} twice.")
             try:
-                self.progress = lifecycle.advance(self.scope, self.progress, envelope, datetime.now(timezone.utc))
+                self._add(
+                    message, fold.advance(self.scope, self.progress, message.envelope, datetime.now(timezone.utc))
+                )
             except InputError as error:
                 raise VerificationError(f"The gateway's log breaks the study's rules. {error.message}") from None
-            self._addresses.add(envelope.fields)
-            self.messages.append(message)
-            self._rounds[envelope.round].append(message)
+
+    def _add(self, message: Message, progress: Progress) -> None:
+        self._addresses.add(message.envelope.fields)
+        self.messages.append(message)
+        self._rounds[message.envelope.round].append(message)
+        self.progress, self._verified = progress, (progress, len(self.messages))
 
     def download(self, message: Message) -> bytes:
-        """The gateway deletes bodies as a study ends, so one that is gone may mean news that has not been fetched."""
+        """The gateway deletes bodies as a study ends, so one that is gone may mean that the log has moved on."""
         try:
             return self._session.download(message)
         except NotFoundError:
             self.refresh()
-            status = self.progress.status
-            if status.ended and status is not Status.RELEASED and message is not self.messages[-1]:
+            if self.ended_early and message is not self.messages[-1]:
                 raise StudyFailedError(self.summary()) from None
             raise
 
     def read(self, message: Message, kind: Kind[Body]) -> Body:
-        body = steps.unwrap(self.scope, self._session.identity, (message.envelope, self.download(message)))
+        body = unwrap(self.scope, self._session.identity, (message.envelope, self.download(message)))
         if not isinstance(body, kind.body):
             raise VerificationError(f"The {message.envelope} cannot be read.")
         return body
@@ -145,21 +107,43 @@ class StudyLog:
         """None if its sender signed nonsense. A body that the gateway has altered is still an error."""
         message.envelope.check_body([content := self.download(message)])
         with suppress(VerificationError):
-            if isinstance(
-                body := steps.unwrap(self.scope, self._session.identity, (message.envelope, content)), kind.body
-            ):
+            if isinstance(body := unwrap(self.scope, self._session.identity, (message.envelope, content)), kind.body):
                 return body
         return None
 
     def say(self, *drafts: Draft, round: int = 0) -> None:
         place = (self.scope, self._session.identity, self.progress)
-        self._session.post(x for draft in drafts for x in steps.wrap(*place, draft, Unit(round)))
+        self._session.post(x for draft in drafts for x in wrap(*place, draft, Unit(round)))
 
-    def tell(self, kind: Kind[Note], reason: str = "") -> "StudyLog":
-        """Sends a note, and reads the log again to see its effect."""
-        self.say(kind(Note(reason=lifecycle.checked_reason(reason))))
+    def send(self, *drafts: Draft, round: int = 0) -> None:
+        """Says these, and reads the log again to see their effect."""
+        self.say(*drafts, round=round)
         self.refresh()
-        return self
+
+    def tell(self, kind: Kind[Note], reason: str = "") -> None:
+        self.send(kind(Note(reason=checked_reason(reason))))
+
+    def cancel(self, reason: str = "") -> None:
+        """Ends the log, unless it has ended."""
+        self.refresh()
+        if not self.progress.status.ended:
+            self.tell(CANCEL, reason)
+
+    def refusals(self, part: int) -> dict[str, str]:
+        """Returns the reason of each server that has refused a request."""
+        return {name: (self.try_read(x, REFUSAL) or Note()).reason for name, x in self.sent(REFUSAL, part).items()}
+
+    def wait_for(self, silent: Callable[[], Collection[str]], seconds: float, gone: Callable[[str], Exception]) -> None:
+        """Waits until nobody is `silent`. If the log ends without a release, `gone` makes the error from the reason."""
+        self.wait_while(lambda: bool(silent()), seconds)
+        if self.ended_early:
+            raise gone(self.detail())
+        if names := silent():
+            raise UnavailableError(f"There is no word from {listing(names, most=10)}.", "See: cipherpool status")
+
+    @property
+    def ended_early(self) -> bool:
+        return self.progress.status.ended and self.progress.status is not Status.RELEASED
 
     def expect(self, action: str, *statuses: Status) -> None:
         if self.progress.status not in statuses:
@@ -170,22 +154,8 @@ class StudyLog:
         used = (m.envelope.part for m in self.messages if m.envelope.kind in names and m.envelope.sender == self.me)
         return max((part + own.step for part in used), default=own.start)
 
-    def question(self, round: int) -> Asked:
-        progress = self.progress
-        if not 0 <= round < progress.asked:
-            raise NotFoundError(
-                f"The study has had {counted(progress.asked, 'question')}, and so no number {round + 1}."
-            )
-        (message,) = (x for x in self._rounds[round] if x.envelope.kind == QUESTION.name)
-        asked = self.try_read(message, QUESTION)  # A recipient's nonsense must not hide the other questions.
-        facts = (round + 1, asked.sql if asked else "", message.envelope.sender)
-        if round in progress.granted:
-            return Asked(*facts, "answered" if self.is_answered(round) else "approved")
-        waits = round == progress.asked - 1 and progress.status is Status.COLLECTING
-        return Asked(*facts, "waiting for approval" if waits else "superseded")
-
     def is_answered(self, round: int) -> bool:
-        (step,) = (step for step in self.scope.protocol.steps if step.status is Status.RELEASED)
+        (step,) = (step for step in Protocol.of(self.scope).steps if step.status is Status.RELEASED)
         return self.inbox(step, Unit(round)) is not None
 
     def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
@@ -196,44 +166,23 @@ class StudyLog:
     @property
     def opening_step(self) -> Step:
         """This recipient's step, which opens a release."""
-        (step,) = steps.steps_of(self.scope, self._session.card.name, Status.RELEASED)
+        (step,) = steps_of(self.scope, self.me, Status.RELEASED)
         return step
 
     def inbox(self, step: Step, unit: Unit) -> list[Message] | None:
         log = [message for round in {0, unit.round} for message in self._rounds.get(round, ())]
-        return steps.select_inbox(self.scope, step, unit, self._session.card.name, self.progress, log)
+        return step.inbox(self.scope, unit, self.me, self.progress, log)
 
     def released_rounds(self) -> list[int]:
         step = self.opening_step
         return [round for round in sorted(self._rounds) if self.inbox(step, Unit(round)) is not None]
 
-    def stages_done(self) -> int:
-        """Over all rounds. The last stage of a round is its release."""
-        reported = sum(message.envelope.kind == PROGRESS.name for message in self.messages)
-        return reported + sum(
-            any(m.envelope.kind in self._results for m in self._rounds[round]) for round in self.progress.granted
-        )
-
-    @property
-    def _results(self) -> set[str]:
-        return {
-            kind.name for step in self.scope.protocol.steps if step.status is Status.RELEASED for kind in step.needs
-        }
-
-    def awaited_custodians(self) -> list[str]:
-        """Those who have yet to decide, while too few have approved the release."""
-        custody, progress = self.scope.custody, self.progress
-        if not custody or progress.status is not Status.EVALUATING or len(progress.cleared) >= custody.threshold:
-            return []
-        return self.undecided_custodians()
-
-    def undecided_custodians(self) -> list[str]:
-        decided = self.progress.cleared + self.progress.lost
-        return [who for holder, who in self.scope.custodians.items() if holder not in decided]
+    def of_kind(self, kind: Kind[Any]) -> list[Message]:
+        return [message for message in self.messages if message.envelope.kind == kind.name]
 
     def sent(self, kind: Kind[Body], part: int | None = None) -> dict[str, Message]:
         """The last message of a kind from each sender, among those that this member may read."""
-        mine = (m for m in self.messages if m.envelope.kind == kind.name and m.envelope.to in ("", self.me))
+        mine = (m for m in self.of_kind(kind) if m.envelope.to in ("", self.me))
         return {m.envelope.sender: m for m in mine if part in (None, m.envelope.part)}
 
     def await_servers(self, seconds: float) -> None:
@@ -244,7 +193,7 @@ class StudyLog:
         until, pause = time.monotonic() + seconds, 0.1
         while not self.progress.status.ended:
             standings = self._session.standings(self.scope.id)
-            found, releases = self._standing(standings)
+            found, releases = self.standing(standings)
             spared = holdups.spare_holders(self.scope, standings)
             if parked := next((x for x in found if x.cause == PARKED and x.name not in spared), None):
                 raise ParkedError(f"Nothing was sent. {parked.problem}.", f"{parked.advice}.")
@@ -256,44 +205,37 @@ class StudyLog:
                 raise UnavailableError(problem, f"The releases differ: {holdups.releases_text(releases)}.")
             self.refresh(pause := 2 * min(pause, _LOOK_SECONDS))
 
-    def releases(self) -> dict[str, str]:
-        return self._standing()[1]
-
-    def _standing(self, standings: list[Standing] | None = None) -> tuple[tuple[Holdup, ...], dict[str, str]]:
+    def standing(self, standings: list[Standing] | None = None) -> tuple[tuple[Holdup, ...], dict[str, str]]:
         standings = self._session.standings(self.scope.id) if standings is None else standings
         releases = {x.name: x.release for x in standings if x.release and x.name in self.scope.cards}
         releases[self.me] = RELEASE
         return tuple(holdups.find(self.scope, self.progress, self.me, standings, releases)), releases
 
     def detail(self) -> str:
-        return status_text.describe(self, *self._standing())
+        return self.status_text(*self.standing())
 
     def summary(self) -> str:
         return f"The study is {self.progress.status}: {self.detail()}"
 
-    def state(self) -> StudyState:
+    def status_text(self, held_up: Sequence[Holdup], releases: Mapping[str, str]) -> str:
+        """Says what the study is waiting for, or why it ended."""
         scope, progress = self.scope, self.progress
-        held_up, releases = self._standing()
-        return StudyState(
-            id=scope.id,
-            study=scope.study,
-            status=progress.status,
-            detail=status_text.describe(self, held_up, releases),
-            proposer=scope.proposer,
-            cards=tuple(scope.cards.values()),
-            approved=progress.approved,
-            contributed=tuple(progress.counted),
-            events=tuple(map(self._event, self.messages)),
-            questions=tuple(map(self.question, range(progress.asked))),
-            cleared=tuple(scope.custodians[holder] for holder in progress.cleared),
-            round=progress.round + 1 if scope.rounds > 1 and progress.status is Status.COLLECTING else None,
-            holdups=held_up,
-            releases=releases,
-        )
+        if progress.status is Status.FAILED and len(set(releases.values())) > 1:
+            return f"{self._ending().rstrip('.')}. Its participants' releases differ: {holdups.releases_text(releases)}"
+        if progress.status.ended:
+            return self._ending()
+        if progress.status is Status.PROPOSED:
+            needed = dict.fromkeys([*scope.study.parties, *scope.protocol.must_approve(scope)])
+            text = f"waiting for approval from {absent(needed, progress.approved)}"
+        else:
+            texts = (extension.status_text(scope, progress) for extension in extensions_of(scope))
+            text = next(filter(None, texts), None) or lifecycle_of(scope).status_text(scope, progress, self.messages)
+        return ". ".join(["it is held up" if held_up and text == AT_WORK else text, *map(str, held_up)])
 
-    def _event(self, message: Message) -> Event:
-        envelope = message.envelope
-        kind = lifecycle.kinds(self.scope)[envelope.kind]
-        readers = (envelope.to,) if envelope.to else tuple(self.scope.names(*kind.readers))
-        moment = datetime.fromtimestamp(message.received, timezone.utc)
-        return Event(moment, kind.name, envelope.sender, readers, envelope.size, kind.reveals, kind.sealed)
+    def _ending(self) -> str:
+        if self.progress.status is Status.EXPIRED:
+            return lifecycle_of(self.scope).expiry_text(self.scope, self.progress)
+        if self.ended_early:
+            last = self.messages[-1]
+            return f"{last.envelope.sender} says: {self.read(last, CANCEL).reason or 'no reason given'}"
+        return "its recipients can read the result"

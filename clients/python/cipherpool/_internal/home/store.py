@@ -1,7 +1,7 @@
 """How a member's folder is read and written: versioned records, each whole or not at all, and for the owner only."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -53,11 +53,10 @@ class Store:
     @contextmanager
     def locked(self, folder: str) -> Iterator[None]:
         """Keeps other processes out while a record is read and written back."""
-        import fcntl
+        from filelock import FileLock  # It is slow to import, and few commands need it.
 
-        with writing_in(self._path):
-            self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self._path / f"{folder}.lock").open("w")
-        with lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with ExitStack() as held:
+            with writing_in(self._path):
+                self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                held.enter_context(FileLock(self._path / f"{folder}.lock", mode=0o600))
             yield

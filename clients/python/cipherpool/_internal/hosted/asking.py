@@ -8,7 +8,8 @@ from cipherpool._internal.connection.step_runner import SERVER_WAIT
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool_core.errors import InputError, StateError, StudyFailedError, UnavailableError
 from cipherpool_core.plan.expr.answer import Answer
-from cipherpool_core.runtime.protocol import Draft, Status
+from cipherpool_core.runtime.kind import Draft
+from cipherpool_core.runtime.roles import Status
 from cipherpool_core.subjects.hosted import client
 from cipherpool_core.subjects.hosted.messages import PARTIAL, PLEDGE, REPLY, Residues, work_of
 from cipherpool_core.text import listing
@@ -16,7 +17,7 @@ from cipherpool_core.text import listing
 
 def await_status(log: StudyLog, status: Status, seconds: float) -> None:
     log.wait_while(lambda: not log.progress.status.has_reached(status), seconds)
-    if log.progress.status.ended and log.progress.status is not Status.RELEASED:
+    if log.ended_early:
         raise StudyFailedError(f"There is no answer. {log.detail()}")
     if not log.progress.status.has_reached(status):
         error = UnavailableError if log.progress.status is Status.EVALUATING else StateError

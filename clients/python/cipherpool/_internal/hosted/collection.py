@@ -1,41 +1,40 @@
 """A client of table hosts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast, get_args
+from functools import partial
+from typing import Any, cast, get_args
 
-from cipherpool._internal.connection import roster
+from cipherpool._internal.connection.connection import Connection, undoing
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.hosted import asking, picks
 from cipherpool._internal.hosted.picks import Picks
 from cipherpool._internal.hosted.pool import Pool
+from cipherpool._internal.offline import OnProgress, stage
 from cipherpool._internal.results.result import Result
-from cipherpool._internal.studies.offline import OnProgress, stage
-from cipherpool_core.api.session import Session
 from cipherpool_core.crypto import paillier
 from cipherpool_core.crypto.identity import checked_name
-from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, StateError, VerificationError
+from cipherpool_core.errors import InputError, NotFoundError, StateError, VerificationError
 from cipherpool_core.explain.study import Explanation
-from cipherpool_core.runtime.lifecycle import APPROVAL, CANCEL, Note
-from cipherpool_core.runtime.protocol import HOST, Status
+from cipherpool_core.runtime.kind import Note
+from cipherpool_core.runtime.roles import HOST, Status
 from cipherpool_core.study import Study
 from cipherpool_core.study.document import Source
+from cipherpool_core.study.model import Agreement
 from cipherpool_core.subjects.hosted import CATALOGUE, SELECT, client
-from cipherpool_core.subjects.hosted.catalogue import ENQUIRY, LISTING, TITLE, Listing
+from cipherpool_core.subjects.hosted.catalogue import ENQUIRY, LISTING, Listing
 from cipherpool_core.subjects.hosted.facts import TableFacts
 from cipherpool_core.subjects.hosted.messages import PLEDGE, work_of
 from cipherpool_core.subjects.hosted.query import NEEDS, Query, Scheme, Work
 from cipherpool_core.text import printable, suggestion
-
-if TYPE_CHECKING:
-    from cipherpool._internal.client import Client
 
 PARTNER_WAIT = 600.0
 HOST_WAIT = 60.0
 PLAIN = ("count", "sum", "mean", "variance")
 WEIGHTED = ("weighted_sum", "weighted_mean")
 MAX_PRECOMPUTED = 10**8
+_GIVEN_UP = "It gave the query up."
+"""The real reason could name a row, and is not passed on."""
 
 Names = str | Sequence[str]
 
@@ -75,14 +74,12 @@ def statistics_for(statistics: Names | None, chosen: object, scheme: str = "pail
 class HostedTables:
     """A table is named HOST/TABLE. Rows are counted from 1, and on through the tables in their order."""
 
-    def __init__(self, owner: "Client", session: Session, propose: Callable[[Study], str]) -> None:
-        self._client = owner
-        self._session = session
-        self._propose = propose
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._me = connection, connection.me
 
     def hosts(self) -> list[str]:
         """The gateway's word on which table hosts it has."""
-        return [card.name for card in self._client.identities() if card.role == HOST]
+        return [card.name for card in self._connection.identities() if card.role == HOST]
 
     def catalogue(self, host: str) -> Catalogue:
         found = self._enquire(host)
@@ -98,7 +95,7 @@ class HostedTables:
         """Encrypts ahead for this many more rows of Paillier queries, and returns for how many there is now stock."""
         if not 0 <= count <= MAX_PRECOMPUTED:
             raise InputError(f"Precompute for between 0 and {MAX_PRECOMPUTED:,} rows.")
-        pool = Pool(self._client.home, self._session.identity, _bits(key_bits))
+        pool = Pool(self._connection.home, self._connection.session.identity, _bits(key_bits))
         pool.fill(count, stage(progress, "Encrypting"))
         return len(pool)
 
@@ -122,9 +119,9 @@ class HostedTables:
         `partners` share the work: `proposed` is told the id that they must `join`, within `wait` seconds.
         """
         wanted = statistics_for(statistics, rows if ids is None else ids, scheme)
-        charter = self._charter(tables, column, wanted, scheme, key_bits, partners)
-        selection = self._resolve(charter.options(Query), rows, ids)
-        log = StudyLog(self._session, self._propose(charter))
+        agreement = self._agreement(tables, column, wanted, scheme, key_bits, partners)
+        selection = self._resolve(agreement.options(Query), rows, ids)
+        log = self._connection.begin(agreement)
         proposed(log.scope.id)
         return self._take_part(log, selection, wait, progress)
 
@@ -138,7 +135,7 @@ class HostedTables:
         progress: OnProgress | None = None,
     ) -> Result:
         """For a partner, with the same selection as the others."""
-        log = self._client._open(query_id)
+        log = self._connection.log(query_id)
         if log.scope.protocol is not SELECT:
             raise InputError(f"{printable(query_id)} is not a query to a hosted table.")
         if log.me in log.progress.approved:
@@ -160,16 +157,16 @@ class HostedTables:
     ) -> Explanation:
         """Who would learn what. It spends nothing."""
         wanted = statistics_for(statistics, None, scheme)
-        return self._client.preview(self._charter(tables, column, wanted, scheme, key_bits, partners))
+        return self._connection.preview(self._agreement(tables, column, wanted, scheme, key_bits, partners))
 
     def _take_part(
         self, log: StudyLog, selection: client.Selection, wait: float, progress: OnProgress | None
     ) -> Result:
         work = work_of(log.scope)
-        self._confirm(log)
+        self._connection.confirm(log.scope)
         asking.await_status(log, Status.PROPOSED, 0)
-        with _cancelling(log):
-            log.say(*([PLEDGE(selection.pledge)] if PLEDGE.used(log.scope) else []), APPROVAL(Note()))
+        with undoing(partial(log.cancel, _GIVEN_UP)):
+            self._connection.approve(log, *([PLEDGE(selection.pledge)] if PLEDGE.used(log.scope) else []))
             keys = self._keys(work)
             asking.await_status(log, Status.COLLECTING, max(wait, 1))
             log.await_servers(HOST_WAIT)
@@ -182,19 +179,16 @@ class HostedTables:
 
     def _keys(self, work: Work) -> client.Keys:
         """Partners see what this client decrypts. Under a lasting key, a host could make that an earlier selection."""
-        wanted = sum(len(piece.rows) for piece in work.pieces[self._client.name])
+        wanted = sum(len(piece.rows) for piece in work.pieces[self._me])
         if work.query.scheme == "bfv":
             return client.BfvKeys(work)
         if len(work.clients) > 1:
             key = paillier.SecretKey.generate(work.query.key_bits)
             return client.PaillierKeys(key, lambda count: key.noises(count, wanted))
-        pool = Pool(self._client.home, self._session.identity, work.query.key_bits, wanted)
+        pool = Pool(self._connection.home, self._connection.session.identity, work.query.key_bits, wanted)
         return client.PaillierKeys(pool.key, pool.take)
 
-    def _confirm(self, log: StudyLog) -> None:
-        roster.check_named(self._session, self._client.home, log.scope, roster.to_confirm(log.scope))
-
-    def _charter(
+    def _agreement(
         self, tables: Names, column: str, statistics: Sequence[str], scheme: str, key_bits: int, partners: Names
     ) -> Study:
         places, hosted = list(map(self._locate, _listed(tables))), []
@@ -207,11 +201,15 @@ class HostedTables:
             facts = table.model_dump(include={"version", "rows"}) | table.columns[column].model_dump()
             hosted.append({"host": host, "table": table.name, **facts})
         query = {"hosted": hosted, "column": column, "statistics": list(statistics), "scheme": scheme}
-        return self._written(SELECT.name, f"select {column}"[:200], partners, query | {"key_bits": _bits(key_bits)})
+        return self._written(
+            SELECT.name, (SELECT.subject.label + column)[:200], partners, query | {"key_bits": _bits(key_bits)}
+        )
 
     def _written(self, protocol: str, name: str, partners: Names, options: Mapping[str, Any]) -> Study:
-        parties = [self._client.name, *_listed(partners)]
-        return Study.from_data({"name": name, "protocol": protocol, "parties": parties, **options}, Source("the query"))
+        parties = [self._me, *_listed(partners)]
+        return Agreement.from_data(
+            {"name": name, "protocol": protocol, "parties": parties, **options}, Source("the query")
+        )
 
     def _resolve(self, query: Query, rows: Picks[int] | None, ids: Picks[str] | None) -> client.Selection:
         def ids_of(at: int) -> tuple[str, list[str]]:
@@ -241,11 +239,12 @@ class HostedTables:
         return table.id_column, found.ids
 
     def _enquire(self, host: str, ids_of: str | None = None) -> Listing:
-        charter = self._written(CATALOGUE.name, TITLE, (), {"host": checked_name(host), "ids_of": ids_of})
-        log = StudyLog(self._session, self._propose(charter))
-        with _cancelling(log):
-            self._confirm(log)
-            log.say(APPROVAL(Note()), ENQUIRY(Note()))
+        agreement = self._written(
+            CATALOGUE.name, CATALOGUE.subject.label, (), {"host": checked_name(host), "ids_of": ids_of}
+        )
+        log = self._connection.begin(agreement)
+        with undoing(partial(log.cancel, _GIVEN_UP)):
+            self._connection.approve(log, ENQUIRY(Note()))
         asking.await_status(log, Status.RELEASED, HOST_WAIT)
         if host not in (sent := log.sent(LISTING)):
             raise VerificationError(f"{host} sent no catalogue.")
@@ -257,14 +256,3 @@ def _named(tables: Sequence[TableFacts], host: str, name: str) -> TableFacts:
         if table.name.lower() == name.lower():
             return table
     raise NotFoundError(f"{host} has no table {name}.", suggestion(name, [x.name for x in tables]) if tables else None)
-
-
-@contextmanager
-def _cancelling(log: StudyLog) -> Iterator[None]:
-    """So that the others stop waiting. The reason could name a row, and is not passed on."""
-    try:
-        yield
-    except BaseException:
-        with suppress(CipherpoolError):
-            log.say(CANCEL(Note(reason="It gave the query up.")))
-        raise

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cipherpool._internal.studies.offline import MappingLike, OnProgress, load_mapping, stage
+from cipherpool._internal.offline import MappingLike, OnProgress, load_mapping, stage
 from cipherpool_core.crypto.identity import checked_name, fingerprint_bytes, fingerprint_text
 from cipherpool_core.errors import DataError, InputError, NotFoundError
 from cipherpool_core.files import writing_in

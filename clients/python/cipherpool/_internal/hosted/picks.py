@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cipherpool._internal.studies.offline import FilePath, read_document
+from cipherpool._internal.offline import FilePath, read_document
 from cipherpool_core.errors import DataError, InputError
 from cipherpool_core.study import document
 from cipherpool_core.subjects.hosted.client import Selection

@@ -4,21 +4,26 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from cipherpool._internal.client import Client
-from cipherpool._internal.connection.study_log import StudyState
 from cipherpool._internal.local.stack import Stack, holder_servers
+from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.studies.device import Device
-from cipherpool._internal.studies.offline import MappingLike, OnProgress, StudyLike, check_rows, load_study
+from cipherpool._internal.studies.state import StudyState
 from cipherpool_core.crypto.attestation import SIMULATED
 from cipherpool_core.errors import DataError, InputError, StudyError, UnavailableError
-from cipherpool_core.protocols.prefhe_sgx import PREFHE_SGX
-from cipherpool_core.protocols.prio import PRIO
-from cipherpool_core.protocols.unlynx import UNLYNX
-from cipherpool_core.runtime.protocol import HOLDER
-from cipherpool_core.runtime.terms import Terms, admit, declared_servers
+from cipherpool_core.protocols import QUERY_PROTOCOLS
+from cipherpool_core.registry import admit, declared_servers, protocol_of
+from cipherpool_core.runtime.extensions.custody import Custodians
+from cipherpool_core.runtime.extensions.enclave import Enclave
+from cipherpool_core.runtime.lifecycles.questions import Questions
+from cipherpool_core.runtime.lifecycles.rounds import Rounds
+from cipherpool_core.runtime.lifecycles.windowed import Windowed
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.roles import HOLDER
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Study
 from cipherpool_core.subjects.table.messages import storage_of
 from cipherpool_core.text import counted, listing, size, suggestion
@@ -28,7 +33,6 @@ if TYPE_CHECKING:
 
 
 _PATIENCE = 3600.0
-_NO_OTHER = "As it is written, this study runs under neither prio nor unlynx."
 
 
 def run(
@@ -57,10 +61,11 @@ def rehearse(
 ) -> tuple[Result, StudyState]:
     # The rehearsal's servers have keys of their own, and it may be held after the deadline.
     study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
-    if "rounds" in (study.model_extra or {}) and admit(study).rounds > 1:
+    declared = Terms(study, protocol_of(study), tuple(declared_servers(study)))
+    if (rounds := having(declared, Rounds)) and rounds.count > 1:
         narrate("A rehearsal plays only the first round.")
         study = study.changed({"rounds": 1})
-    study = _simulated(study, simulate_enclave, narrate)
+    study = _simulated(study, having(declared, Enclave) is not None, simulate_enclave, narrate)
     servers = declared_servers(study, aggregators)
     terms = admit(study, [holder_servers([x.name])[0] if x.role == HOLDER and not x.operator else x for x in servers])
     _check_parties(terms, data, mappings)
@@ -69,31 +74,31 @@ def rehearse(
         Stack(Path(folder), terms.servers, simulate_enclave=simulate_enclave) as stack,
     ):
         _check_machine(terms)
-        _check_tables(terms, data, mappings, progress, narrate)
+        tables = _read_tables(terms, data, mappings, progress, narrate)
         stack.connect()
         narrate(f"Started {listing(stack.roles)}, each as its own process with its own database and key.")
         members = stack.enrol([*dict.fromkeys([*study.members, *stack.custodians])])
         narrate(f"{listing(members, most=10)} logged in with Schnorr proofs, and confirmed the fingerprints.")
         proposer = members[study.recipients[0]]
-        if terms.protocol.stores:
-            return _store_and_ask(terms, proposer, data[proposer.name], mappings.get(proposer.name), progress, narrate)
+        if not terms.is_query:
+            return _store_and_ask(terms, proposer, tables[proposer.name], progress, narrate)
         study_id = proposer.propose(study)
         for name in study.members:
             members[name].approve(study_id)
         narrate(f"{proposer.name} proposed the study as {study_id[:12]}, and everyone signed it.")
-        for party, table in data.items():
-            if terms.series:
+        for party in data:
+            if having(terms, Windowed):
                 with Device(stack.urls["grpc"], members[party].submission_token(study_id)) as device:
-                    sent = device.submit(table, mapping=mappings.get(party), progress=progress)
+                    sent = device.submit(tables.pop(party), progress=progress)
                 narrate(f"{party}'s rows were sent with the submission token, as {counted(sent, 'report')}.")
                 continue
-            members[party].contribute(study_id, table, mapping=mappings.get(party), progress=progress)
+            members[party].contribute(study_id, tables.pop(party), progress=progress)
             narrate(f"{party} encrypted its contribution on its own side, and sent it.")
-        if terms.takes_questions:
+        if having(terms, Questions):
             proposer.ask(study_id)
         proposer.close(study_id)
-        if terms.custody:
-            for name in (deciding := stack.custodians[: terms.custody.threshold]):
+        if custodians := having(terms, Custodians):
+            for name in (deciding := stack.custodians[: custodians.custody.threshold]):
                 members[name].approve_release(study_id)
             narrate(f"{listing(deciding)} approved the release, and their holders returned shares of the key.")
         result = proposer.result(study_id, wait=_PATIENCE, progress=progress)
@@ -101,8 +106,8 @@ def rehearse(
         return result, proposer.show(study_id)
 
 
-def _simulated(study: Study, wanted: bool, narrate: Callable[[str], None]) -> Study:
-    if (study.protocol == PREFHE_SGX.name) != wanted:
+def _simulated(study: Study, needed: bool, wanted: bool, narrate: Callable[[str], None]) -> Study:
+    if needed != wanted:
         if wanted:
             raise InputError(f"The protocol {study.protocol} has no enclave to simulate.")
         raise InputError(
@@ -117,15 +122,10 @@ def _simulated(study: Study, wanted: bool, narrate: Callable[[str], None]) -> St
 
 
 def _store_and_ask(
-    terms: Terms,
-    owner: Client,
-    data: "Data",
-    mapping: "MappingLike | None",
-    progress: OnProgress | None,
-    narrate: Callable[[str], None],
+    terms: Terms, owner: Client, data: "Data", progress: OnProgress | None, narrate: Callable[[str], None]
 ) -> tuple[Result, StudyState]:
     name, bits = terms.plan.table, storage_of(terms).max_bits
-    owner.tables.put(name, data, terms.study, max_bits=bits, mapping=mapping, progress=progress)
+    owner.tables.put(name, data, terms.study, max_bits=bits, progress=progress)
     (table,) = owner.tables.list()
     narrate(f"{owner.name} encrypted its table under its own key, and stored it as {size(table.stored_bytes)}.")
     result = owner.tables.query(terms.study.query, progress=progress)
@@ -138,7 +138,7 @@ def _check_parties(terms: Terms, data: Mapping[str, object], mappings: Mapping[s
     for name in (*data, *mappings):
         if name not in study.parties:
             raise InputError(f"{name} is not a party of this study.", suggestion(name, study.parties))
-    if len(data) < study.quorum and not terms.series:
+    if len(data) < study.quorum and not having(terms, Windowed):
         absent = [party for party in study.parties if party not in data]
         raise InputError(f"There is no data for {listing(absent)}.", f"Add --data {absent[0]}=FILE.")
 
@@ -149,30 +149,32 @@ def _check_machine(terms: Terms) -> None:
         terms.protocol.check_party()
     except UnavailableError as error:
         options = []
-        for protocol in (PRIO, UNLYNX):
-            with contextlib.suppress(StudyError):
+        for protocol in QUERY_PROTOCOLS:
+            with contextlib.suppress(StudyError, UnavailableError):
+                protocol.check_party()
                 admit(terms.study.changed({"protocol": protocol.name}))
                 options.append(f"--protocol {protocol.name}")
-        way = f"To run this study here, add {listing(options, 'or')}." if options else _NO_OTHER
+        way = f"To run this study here, add {listing(options, 'or')}." if options else "No other protocol takes it."
         raise UnavailableError(
             f"The protocol {terms.protocol.name} cannot run on this machine. {error.message}", f"{error.hint}\n{way}"
         ) from None
 
 
-def _check_tables(
+def _read_tables(
     terms: Terms,
     data: "Mapping[str, Data]",
     mappings: "Mapping[str, MappingLike]",
     progress: OnProgress | None,
     narrate: Callable[[str], None],
-) -> None:
-    """Finds every party's problems in one go, while the servers start."""
-    problems = []
+) -> "dict[str, Data]":
+    """Reads each table once, while the servers start, and finds every party's problems in one go."""
+    problems, tables = [], {}
     for party, source in data.items():
         try:
-            report = check_rows(terms, party, source, mappings.get(party), progress)
-            narrate(f"{party} checked its table: {report}")
+            tables[party] = read_rows(terms, party, source, mappings.get(party), progress)
+            narrate(f"{party} checked its table: {tables[party].report}")
         except DataError as error:
             problems.append(error)
     if problems:
         raise problems[0] if len(problems) == 1 else DataError("\n\n".join(map(str, problems)))
+    return cast("dict[str, Data]", tables)  # Each client hands its table on to `read_rows`, which knows it.

@@ -11,12 +11,13 @@ from cipherpool._internal.hosted.collection import Names, statistics_for
 from cipherpool._internal.hosted.owner import TableHost
 from cipherpool._internal.hosted.picks import Picks
 from cipherpool._internal.local.stack import Stack, host_servers
+from cipherpool._internal.offline import MappingLike, OnProgress
 from cipherpool._internal.results.result import Result
-from cipherpool._internal.studies.offline import MappingLike, OnProgress
 from cipherpool_core.crypto import paillier
 from cipherpool_core.errors import InputError
-from cipherpool_core.runtime.protocol import GATEWAY
-from cipherpool_core.runtime.terms import ServerRef, numbered
+from cipherpool_core.runtime.admission import numbered
+from cipherpool_core.runtime.roles import GATEWAY
+from cipherpool_core.runtime.terms import ServerRef
 from cipherpool_core.subjects.hosted.query import MAX_CLIENTS, MAX_TABLES
 
 if TYPE_CHECKING:
@@ -50,16 +51,16 @@ def run_select(
         pool = running.enter_context(ThreadPoolExecutor(clients))
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="cipherpool-")))
         stack = running.enter_context(Stack(folder, [ServerRef(GATEWAY, GATEWAY, None), *host_servers(hosts)]))
-        shelves = [TableHost(stack.tables_of(host)) for host in hosts]
+        owners = [TableHost(stack.tables_of(host)) for host in hosts]
         reports = [
-            shelf.put("t", data, [column], id_column=id_column, round_to=round_to, mapping=mapping, progress=progress)
-            for shelf, data in zip(shelves, tables, strict=True)
+            owner.put("t", data, [column], id_column=id_column, round_to=round_to, mapping=mapping, progress=progress)
+            for owner, data in zip(owners, tables, strict=True)
         ]
         stack.connect()
         lead, *partners = members = list(stack.enrol(numbered("client", clients)).values())
-        for shelf in shelves:
+        for owner in owners:
             for member in members:
-                shelf.allow(member.name, member.home.fingerprint, 2, bfv=True)
+                owner.allow(member.name, member.home.fingerprint, 2, bfv=True)
         joining: list[Future[Result]] = []
         result = lead.hosted.select(
             [f"{host}/t" for host in hosts],

@@ -12,9 +12,10 @@ from typing import Any
 from cipherpool._internal.client import Client
 from cipherpool._internal.home.folder import Home
 from cipherpool_core.errors import InputError, UnavailableError
-from cipherpool_core.protocols import COUNTED, module_of
-from cipherpool_core.runtime.protocol import GATEWAY, HOLDER, HOST
-from cipherpool_core.runtime.terms import ServerRef, numbered
+from cipherpool_core.registry import COUNTED, module_of
+from cipherpool_core.runtime.admission import numbered
+from cipherpool_core.runtime.roles import GATEWAY, HOLDER, HOST
+from cipherpool_core.runtime.terms import ServerRef
 
 START_SECONDS = 120
 
@@ -27,6 +28,7 @@ class Role:
         self.folder = folder
         self.log = folder / log
         self.facts: dict[str, str] = {}
+        self.settings: dict[str, Any] = {}
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.log.open("ab") as stream:
             self.process = subprocess.Popen(
@@ -83,6 +85,8 @@ def stop(roles: Iterable[Role], grace: float) -> None:
     for role in roles:
         assert role.process.stdin
         role.process.stdin.close()
+        if not role.settings:  # It is still importing, and has stored nothing.
+            role.process.kill()
     for role in roles:
         try:
             role.process.wait(grace)

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from rich.cells import cell_len
 
-from cipherpool._internal.results.result import Cell, Result
+from cipherpool._internal.results.table import Cell, ResultTable
 from cipherpool_core.text import printable, stamp
 
 _NUMBERS = ("integer", "decimal", "ratio")
@@ -34,7 +34,7 @@ def _member(cell: Cell) -> str:
     return text if plain else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
 
 
-def as_csv(result: Result) -> str:
+def as_csv(result: ResultTable) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def inert(cell: Cell) -> str:
@@ -50,7 +50,7 @@ def as_csv(result: Result) -> str:
     return "".join(map(line, (result.columns, *result.rows)))
 
 
-def as_json(result: Result) -> str:
+def as_json(result: ResultTable) -> str:
     """Numbers are written with all their digits, which `json.dumps` cannot do for decimals."""
 
     def value(cell: Cell) -> str:
@@ -80,7 +80,7 @@ def shown_text(cell: Cell) -> str:
     return "NULL" if cell is None else f"{cell:.12g}" if isinstance(cell, float) else cell_text(cell)
 
 
-def as_table(result: Result) -> str:
+def as_table(result: ResultTable) -> str:
     rows = [[shown_text(cell) for cell in row] for row in result.rows]
     return columns(result.columns, rows, [kind in _NUMBERS for kind in result.kinds])
 

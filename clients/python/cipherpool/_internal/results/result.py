@@ -2,20 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from datetime import date, datetime
-from decimal import Decimal
+from dataclasses import replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
+from cipherpool._internal.results.table import Cell, ResultTable
 from cipherpool_core.errors import UnavailableError
 from cipherpool_core.plan.expr.answer import Answer, CellKind
 
 if TYPE_CHECKING:
     import pandas
-
-Scalar = int | Decimal | float | str | bool | date
-Cell = Scalar | tuple[Scalar, ...] | None
 
 
 def _with_floats(value: object) -> Any:
@@ -24,40 +20,8 @@ def _with_floats(value: object) -> Any:
     return float(value) if isinstance(value, Fraction) else value
 
 
-@dataclass(frozen=True)
-class Window:
-    """One round of an open collection."""
-
-    start: datetime
-    end: datetime
-    reports: int
-    rejected: int
-    withheld: bool
-    """It has no rows in the answer: it missed `min_batch` or `max_rejected`, or its totals failed a check."""
-
-
-@dataclass(frozen=True)
-class Result:
+class Result(ResultTable):
     """Integers and decimals are exact. A ratio is worked out exactly, then rounded once to a float."""
-
-    columns: tuple[str, ...]
-    kinds: tuple[CellKind, ...]
-    rows: tuple[tuple[Cell, ...], ...] = field(repr=False)
-    contributors: tuple[str, ...]
-    """The parties whose rows are in it."""
-
-    notes: tuple[str, ...] = ()
-    """What a reader should know before using it."""
-
-    reports: int | None = None
-    """Where each row is a report: how many valid ones are in the answer."""
-
-    rejected: int = 0
-    """How many reports failed their checks, and are left out."""
-
-    windows: tuple[Window, ...] = ()
-    intervals: tuple[tuple[tuple[float, float] | None, ...], ...] = field(default=(), repr=False)
-    """Under `epsilon`, a 95% confidence interval for each cell that is a noisy number. An end may be infinite."""
 
     @classmethod
     def of(cls, answer: Answer, contributors: tuple[str, ...], notes: tuple[str, ...]) -> "Result":

@@ -10,7 +10,7 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.styles import Font
 
 from cipherpool._internal.results.output import cell_text
-from cipherpool._internal.results.result import Cell, Result
+from cipherpool._internal.results.table import Cell, ResultTable
 from cipherpool_core.errors import LimitError
 from cipherpool_core.text import printable
 
@@ -19,7 +19,7 @@ MAX_TEXT = 32_767
 FIRST_DATE = date(1900, 3, 1)  # Excel's calendar is wrong before this.
 
 
-def as_xlsx(result: Result) -> bytes:
+def as_xlsx(result: ResultTable) -> bytes:
     book = Workbook(write_only=True)
 
     def entry(value: Cell, bold: bool = False) -> object:

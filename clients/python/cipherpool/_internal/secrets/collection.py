@@ -3,43 +3,30 @@
 import builtins
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from cipherpool._internal.connection import roster
-from cipherpool._internal.connection.study_log import StudyLog
-from cipherpool._internal.secrets.sharing import PREFIX, SecretRequest, SharedSecret
-from cipherpool._internal.studies.offline import read_document
-from cipherpool_core.api import operations as op
-from cipherpool_core.api.session import Session
+from cipherpool._internal.connection.connection import Connection, undoing
+from cipherpool._internal.offline import read_document
+from cipherpool._internal.secrets.sharing import SecretRequest, SharedSecret
 from cipherpool_core.crypto import shamir
 from cipherpool_core.crypto.identity import checked_name
-from cipherpool_core.errors import (
-    CipherpoolError,
-    ForbiddenError,
-    InputError,
-    LimitError,
-    NotFoundError,
-    StateError,
-    VerificationError,
-)
+from cipherpool_core.errors import ForbiddenError, InputError, LimitError, NotFoundError, StateError, VerificationError
 from cipherpool_core.explain.study import Explanation, explain
+from cipherpool_core.registry import open_scope
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import checked_reason
-from cipherpool_core.runtime.protocol import CUSTODIAN, HOLDER, OPEN, PARTY, RECIPIENT, Status
-from cipherpool_core.runtime.scope import Scope, open_scope, sign_study
+from cipherpool_core.runtime.kind import checked_reason
+from cipherpool_core.runtime.roles import CUSTODIAN, HOLDER, OPEN, PARTY, RECIPIENT, Status
+from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.study import Study, document
+from cipherpool_core.study.model import Agreement
 from cipherpool_core.subjects.secret import SECRET, owner
 from cipherpool_core.subjects.secret.holder import successor_of
 from cipherpool_core.subjects.secret.messages import CIPHERTEXT, DEALT, MAX_BYTES, SHARING, Purpose, Request
 from cipherpool_core.text import counted, listing, printable, size, stamp, suggestion
-
-if TYPE_CHECKING:
-    from cipherpool._internal.client import Client
 
 HOLDER_WAIT = 60.0
 DAY = timedelta(days=1)
@@ -87,10 +74,10 @@ def combine_shares(locked: bytes, shares: Sequence[str]) -> bytes:
         raise InputError("The encrypted file is damaged, or is not one that secret export wrote.") from None
 
 
-def _charter(name: str, me: str, holders: Sequence[str], threshold: int, askers: Sequence[str]) -> Study:
-    data = {"name": PREFIX + checked_name(name), "protocol": SECRET.name, "parties": [me]}
+def _agreement(name: str, me: str, holders: Sequence[str], threshold: int, askers: Sequence[str]) -> Study:
+    data = {"name": SECRET.subject.label + checked_name(name), "protocol": SECRET.name, "parties": [me]}
     terms = {"recipients": [*dict.fromkeys([me, *askers])], "custody": {"holders": [*holders], "threshold": threshold}}
-    return Study.from_data(data | terms, document.Source(f"the secret {name}"))
+    return Agreement.from_data(data | terms, document.Source(f"the secret {name}"))
 
 
 def _request(purpose: Purpose, reason: str, valid_for: timedelta, new: Scope | None = None) -> Request:
@@ -112,8 +99,8 @@ def _summary(secret: SharedSecret) -> Secret:
 class Secrets:
     """Get it as `Client.secrets`. Another's secret is named as OWNER/NAME where its name alone is ambiguous."""
 
-    def __init__(self, client: "Client", session: Session, propose: Callable[[Study], str]) -> None:
-        self._client, self._session, self._propose, self._me = client, session, propose, client.name
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._me = connection, connection.me
 
     def split(
         self,
@@ -126,7 +113,7 @@ class Secrets:
         wait: float = HOLDER_WAIT,
     ) -> Secret:
         """Encrypts bytes, or the file at a path, and deals out the key. It returns once every holder has its share."""
-        study = _charter(name, self._me, holders, threshold, askers)
+        study = _agreement(name, self._me, holders, threshold, askers)
         content = content if isinstance(content, bytes) else read_document(Path(content), MAX_BYTES)
         if len(content) > MAX_BYTES:
             raise LimitError(f"A secret may have at most {size(MAX_BYTES)}.")
@@ -134,18 +121,13 @@ class Secrets:
         if any(secret.whole for secret in earlier):
             raise StateError(f"You have a secret {name} already.", "Choose another name, or drop that one.")
         for unfinished in earlier:
-            unfinished.drop()
-        secret = self._load(self._propose(study))
-        try:
-            self._confirm(secret.scope, RECIPIENT, HOLDER)
+            unfinished.log.cancel()
+        secret = SharedSecret(self._connection.begin(study))
+        with undoing(secret.log.cancel):
+            self._connection.approve(secret.log, confirming=secret.scope.names(RECIPIENT, HOLDER))
             drafts, ciphertext = owner.split(content, secret.custody)
-            secret.join()
-            secret.say(*drafts)
+            secret.log.send(*drafts)
             secret.commit(ciphertext, wait)
-        except (CipherpoolError, KeyboardInterrupt):
-            with suppress(CipherpoolError):
-                secret.drop()
-            raise
         return _summary(secret)
 
     def list(self) -> builtins.list[Secret]:
@@ -158,7 +140,7 @@ class Secrets:
         """Asks the custodians to release the secret to this identity."""
         secret, request = self._find(name), _request("recover", reason, valid_for)
         self._confirm(secret.scope, PARTY)
-        return secret.describe(secret.ask(request), request)
+        return secret.describe(self._ask(secret, request), request)
 
     def requests(self) -> builtins.list[SecretRequest]:
         """Those since each secret's last refresh, newest first."""
@@ -226,16 +208,15 @@ class Secrets:
         changed = (holders, threshold, askers) != (None, None, None)
         wanted = self._terms(old, holders, threshold, askers)
         if replaced := [x for x in self._open(name, self._me) if x.scope.id == old.scope.repeats]:
-            replaced[0].drop()  # The last refresh was cut short at its very end.
+            replaced[0].log.cancel()  # The last refresh was cut short at its very end.
             if wanted == old.scope.study.to_data():
                 return _summary(old)
         pending = (x for x in self._refreshes(old) if not changed or x[2].study.to_data() == wanted)
         if (found := next(pending, None)) is None:
-            study = _charter(name, self._me, **wanted["custody"], askers=wanted["recipients"])
-            cards = roster.all_cards(study, self._client.identities())
-            signed = sign_study(study, cards, self._me, self._session.identity, old.scope.id)
+            study = _agreement(name, self._me, **wanted["custody"], askers=wanted["recipients"])
+            signed = self._connection.sign(study, repeats=old.scope.id)
             self._confirm(scope := open_scope(signed, signed.id), RECIPIENT, HOLDER)
-            found = (old.ask(request := _request("refresh", reason, valid_for, scope)), request, scope)
+            found = (self._ask(old, request := _request("refresh", reason, valid_for, scope)), request, scope)
         message, request, scope = found
         if (asked := self._await(old, message, request, wait)).status == "waiting":
             return asked
@@ -248,7 +229,7 @@ class Secrets:
         secret = self._find(name)
         self._check_custodian(secret)
         self._confirm(secret.scope, PARTY)
-        secret.decide(message := secret.ask(_request("export", "cold storage", timedelta(hours=1))), True)
+        secret.decide(message := self._ask(secret, _request("export", "cold storage", timedelta(hours=1))), True)
         share = next(iter(secret.gather(message, 1, wait).sound.values())).share
         assert share
         locked = owner.lock(secret.sharing(), secret.ciphertext())
@@ -259,7 +240,11 @@ class Secrets:
         if not (sharings := builtins.list(self._open(checked_name(name), self._me))):
             raise NotFoundError(printable(f"You own no secret {name}."), "See: cipherpool secret list")
         for secret in reversed(sharings):
-            secret.drop()
+            secret.log.cancel()
+
+    def _ask(self, secret: SharedSecret, request: Request) -> Message:
+        self._connection.approve(secret.log, confirming=())
+        return secret.ask(request)
 
     def _terms(
         self, old: SharedSecret, holders: Sequence[str] | None, threshold: int | None, askers: Sequence[str] | None
@@ -267,14 +252,14 @@ class Secrets:
         holders = old.custody.holders if holders is None else holders
         threshold = old.custody.threshold if threshold is None else threshold
         askers = old.scope.study.recipients if askers is None else askers
-        return _charter(old.name, self._me, holders, threshold, askers).to_data()
+        return _agreement(old.name, self._me, holders, threshold, askers).to_data()
 
     def _refreshes(self, old: SharedSecret) -> Iterator[tuple[Message, Request, Scope]]:
         """The owner's requests that can still lead to a new sharing."""
         for message, request in old.requests(asker=self._me):
             if request.purpose == "refresh":
                 new, asked = successor_of(old.scope, self._me, request), old.describe(message, request)
-                begun = self._client.studies(new.id)
+                begun = self._connection.summaries(new.id)
                 live = asked.status in ("waiting", "approved") and time.time() <= request.until
                 if Status(begun[0].status) in OPEN if begun else live:
                     yield message, request, new
@@ -282,17 +267,18 @@ class Secrets:
     def _hand_over(
         self, old: SharedSecret, message: Message, scope: Scope, wait: float, without: Sequence[str]
     ) -> SharedSecret:
-        found, sharing = old.gather(message, old.custody.threshold, wait, scope.custody, without), old.sharing()
+        found, sharing = old.gather(message, old.custody.threshold, wait, scope.options.custody, without), old.sharing()
         owner.lock(sharing, ciphertext := old.ciphertext())
-        self._session.call(op.PROPOSE, scope.signed)
-        new = self._load(scope.id)
+        new = SharedSecret(self._connection.log(self._connection.propose(scope.signed)))
         # The first in the log's order, which every try finds the same.
         chosen = dict(builtins.list(found.sound.items())[: old.custody.threshold])
         sent = {m.envelope.to for m in new.log.messages if m.envelope.kind in (SHARING.name, DEALT.name)}
-        new.join()
-        new.say(*(x for x in owner.hand_over(sharing, old.custody, chosen, new.custody) if (x.to or "") not in sent))
+        self._connection.approve(new.log, confirming=())
+        new.log.send(
+            *(x for x in owner.hand_over(sharing, old.custody, chosen, new.custody) if (x.to or "") not in sent)
+        )
         new.commit(ciphertext, wait)
-        old.drop()
+        old.log.cancel()
         return new
 
     def _await(self, secret: SharedSecret, message: Message, request: Request, wait: float) -> SecretRequest:
@@ -321,7 +307,7 @@ class Secrets:
     def _check(self, secret: SharedSecret, message: Message, request: Request) -> Scope | None:
         """The keys that a share would go to. For a refresh, it returns the new scope."""
         asker = message.envelope.sender
-        roster.check_named(self._session, self._client.home, secret.scope, dict.fromkeys([asker, secret.owner]))
+        self._connection.confirm(secret.scope, dict.fromkeys([asker, secret.owner]))
         if request.purpose != "refresh":
             return None
         self._confirm(new := successor_of(secret.scope, asker, request), HOLDER)
@@ -333,7 +319,7 @@ class Secrets:
             raise ForbiddenError(f"{self._me} is not a custodian of {secret.name}.")
 
     def _confirm(self, scope: Scope, *roles: str) -> None:
-        roster.check_named(self._session, self._client.home, scope, scope.names(*roles))
+        self._connection.confirm(scope, scope.names(*roles))
 
     def _find_request(self, request_id: str) -> tuple[SharedSecret, Message, Request]:
         if len(request_id) < 12:
@@ -365,16 +351,5 @@ class Secrets:
 
     def _open(self, name: str = "", whose: str = "") -> Iterator[SharedSecret]:
         """Newest first. A name has several while a refresh is under way."""
-
-        def wanted(title: str, proposer: str) -> bool:
-            return title.startswith(PREFIX) and name in ("", title.removeprefix(PREFIX)) and whose in ("", proposer)
-
-        for summary in self._client.studies():
-            if wanted(summary.name, summary.proposer) and Status(summary.status) in OPEN:
-                log = StudyLog(self._session, summary.id)
-                same = log.scope.protocol is SECRET and wanted(log.scope.study.name, log.scope.proposer)
-                if same and log.progress.status in OPEN:
-                    yield SharedSecret(log)
-
-    def _load(self, scope_id: str) -> SharedSecret:
-        return SharedSecret(StudyLog(self._session, scope_id))
+        logs = self._connection.open_logs(SECRET.subject, lambda found, by: name in ("", found) and whose in ("", by))
+        return map(SharedSecret, logs)

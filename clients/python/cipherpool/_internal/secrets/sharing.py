@@ -4,32 +4,15 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Literal
+from typing import Literal, cast
 
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool_core.errors import StateError, UnavailableError, VerificationError
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.lifecycle import APPROVAL, CANCEL, REFUSAL, Note, holds_data
-from cipherpool_core.runtime.protocol import Draft
 from cipherpool_core.study.custody import Custody
+from cipherpool_core.subjects.secret import messages as m
 from cipherpool_core.subjects.secret import owner
-from cipherpool_core.subjects.secret.messages import (
-    ANSWER,
-    CIPHERTEXT,
-    HELD,
-    REQUEST,
-    SHARING,
-    VERDICT,
-    Answer,
-    Ciphertext,
-    Purpose,
-    Request,
-    Sharing,
-    Verdict,
-)
 from cipherpool_core.text import listing
-
-PREFIX = "secret "
 
 
 @dataclass(frozen=True)
@@ -37,7 +20,7 @@ class SecretRequest:
     id: str
     secret: str
     owner: str
-    purpose: Purpose
+    purpose: m.Purpose
     asker: str
     reason: str
     until: datetime
@@ -60,75 +43,56 @@ class SecretRequest:
 
 @dataclass(frozen=True, repr=False)
 class Gathered:
-    sound: dict[str, Answer]
+    sound: dict[str, m.Answer]
     wrong: list[str]
     refused: dict[str, str]
 
 
 class SharedSecret:
     def __init__(self, log: StudyLog) -> None:
-        assert log.scope.custody
-        self.log, self.scope, self.custody = log, log.scope, log.scope.custody
-        self.name, self.owner = log.scope.study.name.removeprefix(PREFIX), log.scope.proposer
+        self.log, self.scope, self.custody = log, log.scope, cast(Custody, log.scope.options.custody)
+        self.name, self.owner = log.scope.study.name.removeprefix(log.scope.protocol.subject.label), log.scope.proposer
 
     @property
     def whole(self) -> bool:
         """The owner sends the encrypted file last, once every holder has its share."""
-        return holds_data(self.scope, self.log.progress)
+        return bool(self.log.progress.counted)
 
-    def sharing(self) -> Sharing:
-        if self.owner not in (sent := self.log.sent(SHARING)):
+    def sharing(self) -> m.Sharing:
+        if self.owner not in (sent := self.log.sent(m.SHARING)):
             raise VerificationError("The secret's log has no commitments.")
-        return self.log.read(sent[self.owner], SHARING)
+        return self.log.read(sent[self.owner], m.SHARING)
 
-    def ciphertext(self) -> Ciphertext:
-        return self.log.read(self.log.sent(CIPHERTEXT)[self.owner], CIPHERTEXT)
+    def ciphertext(self) -> m.Ciphertext:
+        return self.log.read(self.log.sent(m.CIPHERTEXT)[self.owner], m.CIPHERTEXT)
 
-    def join(self) -> None:
-        if self.log.me not in self.log.progress.approved:
-            self.say(APPROVAL(Note()))
-
-    def say(self, *drafts: Draft) -> None:
-        self.log.say(*drafts)
-        self.log.refresh()
-
-    def commit(self, ciphertext: Ciphertext, wait: float) -> None:
+    def commit(self, ciphertext: m.Ciphertext, wait: float) -> None:
         def silent() -> list[str]:
-            return [name for name in self.custody.holders if name not in self.log.sent(HELD)]
+            return [name for name in self.custody.holders if name not in self.log.sent(m.HELD)]
 
-        self.log.wait_while(lambda: bool(silent()), wait)
-        if self.log.progress.status.ended:
-            raise StateError(f"The shares were not taken. {self.log.detail()}")
-        if silent():
-            raise UnavailableError(f"There is no word from {listing(silent(), most=10)}.", "See: cipherpool status")
-        self.say(CIPHERTEXT(ciphertext))
+        self.log.wait_for(silent, wait, lambda why: StateError(f"The shares were not taken. {why}"))
+        self.log.send(m.CIPHERTEXT(ciphertext))
 
-    def drop(self) -> None:
-        self.log.refresh()
-        if not self.log.progress.status.ended:
-            self.say(CANCEL(Note()))
+    def ask(self, request: m.Request) -> Message:
+        self.log.send(m.REQUEST(request, part=(part := self.log.next_batch(m.REQUEST))))
+        return self.log.sent(m.REQUEST, part)[self.log.me]
 
-    def ask(self, request: Request) -> Message:
-        self.join()
-        self.say(REQUEST(request, part=(part := self.log.next_batch(REQUEST))))
-        return self.log.sent(REQUEST, part)[self.log.me]
-
-    def requests(self, prefix: str = "", asker: str = "") -> Iterator[tuple[Message, Request]]:
+    def requests(self, prefix: str = "", asker: str = "") -> Iterator[tuple[Message, m.Request]]:
         """Newest first. One member's nonsense does not hide the others' requests."""
         for message in self.log.messages[::-1]:
             envelope = message.envelope
             wanted = asker in ("", envelope.sender) and envelope.id.hex().startswith(prefix.lower())
-            if envelope.kind == REQUEST.name and wanted and (request := self.log.try_read(message, REQUEST)):
+            if envelope.kind == m.REQUEST.name and wanted and (request := self.log.try_read(message, m.REQUEST)):
                 yield message, request
 
     def decide(self, message: Message, approved: bool, reason: str = "") -> None:
-        verdict = Verdict(request=message.envelope.digest, approved=approved, reason=reason)
-        self.say(VERDICT(verdict, part=message.envelope.part))
+        verdict = m.Verdict(request=message.envelope.digest, approved=approved, reason=reason)
+        self.log.send(m.VERDICT(verdict, part=message.envelope.part))
 
-    def describe(self, message: Message, request: Request) -> SecretRequest:
+    def describe(self, message: Message, request: m.Request) -> SecretRequest:
         envelope, approved, denied = message.envelope, [], {}
-        for custodian, said in self.log.sent(VERDICT, envelope.part).items():
-            if not (verdict := self.log.try_read(said, VERDICT)) or verdict.request != envelope.digest:
+        for custodian, said in self.log.sent(m.VERDICT, envelope.part).items():
+            if not (verdict := self.log.try_read(said, m.VERDICT)) or verdict.request != envelope.digest:
                 denied[custodian] = "Its verdict is not on this request."
             elif verdict.approved:
                 approved.append(custodian)
@@ -160,17 +124,15 @@ class SharedSecret:
         found.refused.update(dict.fromkeys(without, "you left it out."))
 
         def short() -> bool:
-            for holder, sent in self.log.sent(ANSWER, part).items():
+            for holder, sent in self.log.sent(m.ANSWER, part).items():
                 if holder not in (*found.sound, *found.wrong, *without):
-                    answer = self.log.try_read(sent, ANSWER)
+                    answer = self.log.try_read(sent, m.ANSWER)
                     if answer and owner.is_sound(answer, commitments, self.custody.index(holder), new):
                         found.sound[holder] = answer
                     else:
                         found.wrong.append(holder)
-            for holder, sent in self.log.sent(REFUSAL, part).items():
-                if holder not in found.refused:
-                    found.refused[holder] = (self.log.try_read(sent, REFUSAL) or Note()).reason
-            asked = self.describe(message, self.log.read(message, REQUEST))
+            found.refused.update(self.log.refusals(part) | found.refused)
+            asked = self.describe(message, self.log.read(message, m.REQUEST))
             willing = {h for h, custodian in self.scope.custodians.items() if custodian in asked.approved}
             return len(found.sound) < needed <= len(willing - {*found.wrong, *found.refused} | found.sound.keys())
 
@@ -180,7 +142,7 @@ class SharedSecret:
         return found
 
     def _shortfall(self, message: Message, needed: int, found: Gathered) -> Exception:
-        asked = self.describe(message, self.log.read(message, REQUEST))
+        asked = self.describe(message, self.log.read(message, m.REQUEST))
         answered = (*found.sound, *found.wrong, *found.refused)
         silent = [h for h, who in self.scope.custodians.items() if who in asked.approved and h not in answered]
         facts = [f"It takes {needed} shares, and {len(found.sound)} good ones have come."]

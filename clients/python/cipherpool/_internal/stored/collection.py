@@ -1,35 +1,30 @@
 """An owner's encrypted tables, by name."""
 
 import builtins
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from cipherpool._internal.connection.study_log import StudyLog
+from cipherpool._internal.connection.connection import Connection, undoing
+from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, read_document, read_rows
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.stored.session import StoredTableSession
-from cipherpool._internal.studies.offline import MappingLike, OnProgress, StudyLike, read_document, read_rows
-from cipherpool_core.api.session import Session
-from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, StateError, UnavailableError
+from cipherpool_core.errors import InputError, NotFoundError, StateError, UnavailableError
 from cipherpool_core.explain.study import Explanation, explain
 from cipherpool_core.plan.expr.expression import Refusal
 from cipherpool_core.plan.sql.sources import table_named_in
-from cipherpool_core.runtime.protocol import OPEN, Status
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.registry import admit
 from cipherpool_core.study import Study, Table, document
-from cipherpool_core.study.model import MAX_QUERY
+from cipherpool_core.study.model import MAX_QUERY, Agreement
 from cipherpool_core.subjects.table import OUTSOURCED
 from cipherpool_core.subjects.table.admission import formulate
 from cipherpool_core.subjects.table.messages import storage_of
 from cipherpool_core.text import printable, suggestion
 
 if TYPE_CHECKING:
-    from cipherpool._internal.client import Client
     from cipherpool._internal.readers import Data, Report
 
-_PREFIX = "table "
 MAX_NAME = 100
 
 
@@ -67,15 +62,13 @@ def _described(name: str, columns: StudyLike) -> dict[str, Any]:
 
 
 def _study(owner: str, name: str, columns: StudyLike, max_bits: int | None) -> Study:
-    """The servers read it, so it holds no real question."""
     if not (name.isprintable() and name == name.strip() and 0 < len(name) <= MAX_NAME):
         raise InputError(f"A table's name has from 1 to {MAX_NAME} printable characters, and no space at either end.")
     data = _described(name, columns)
     data["tables"][name].pop("from", None)
-    quoted = name.replace('"', '""')
-    data |= {"name": _PREFIX + name, "protocol": OUTSOURCED.name, "parties": [owner]}
-    data |= {"query": f'SELECT COUNT(*) FROM "{quoted}"', **({} if max_bits is None else {"max_bits": max_bits})}
-    study = Study.from_data(data, document.Source(f"the table {name}"))
+    data |= {"name": OUTSOURCED.subject.label + name, "protocol": OUTSOURCED.name, "parties": [owner]}
+    data |= {} if max_bits is None else {"max_bits": max_bits}
+    study = Agreement.from_data(data, document.Source(f"the table {name}"))
     return study.changed({"max_bits": storage_of(admit(study)).max_bits})  # Later releases may choose otherwise.
 
 
@@ -87,8 +80,8 @@ def _check_free(name: str, earlier: Iterable[StoredTableSession], replace: bool)
 class Tables:
     """Get it as `Client.tables`. A table's key is kept with it, sealed to this identity."""
 
-    def __init__(self, client: "Client", session: Session, propose: Callable[[Study], str]) -> None:
-        self._client, self._session, self._propose = client, session, propose
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._me = connection, connection.me
 
     def put(
         self,
@@ -107,24 +100,18 @@ class Tables:
         of that name is dropped once this one is whole. `max_bits` is the widest value that a query can work out
         from one row: by default, the product of any two columns fits.
         """
-        study = _study(self._client.name, name, columns, max_bits)
+        study = _study(self._me, name, columns, max_bits)
         earlier = builtins.list(self._open(name))
         _check_free(name, earlier, replace)
         OUTSOURCED.check_party()
-        rows, report = read_rows(admit(study), self._client.name, data, mapping, progress)
-        table = self._holding(self._propose(study))
-        try:
-            self._client.approve(table.id)
+        rows, report = read_rows(admit(study), self._me, data, mapping, progress)
+        table = StoredTableSession(self._connection, self._connection.begin(study))
+        with undoing(table.drop, UnavailableError):  # After an outage, the rows may well be stored.
+            self._connection.approve(table.log)
             table.add(rows, progress)
             for old in earlier:  # Another put of this name may have been under way.
                 old.log.refresh()
             _check_free(name, earlier, replace)
-        except UnavailableError:
-            raise
-        except (CipherpoolError, KeyboardInterrupt):
-            with suppress(CipherpoolError):
-                table.drop()
-            raise
         for old in earlier:
             old.drop()
         return report
@@ -134,7 +121,7 @@ class Tables:
     ) -> "Report":
         """Adds rows, all of them or none."""
         table = self._find(name)
-        rows, report = read_rows(table.log.scope, self._client.name, data, mapping, progress)
+        rows, report = read_rows(table.log.scope, self._me, data, mapping, progress)
         table.add(rows, progress)
         return report
 
@@ -187,15 +174,8 @@ class Tables:
     def _open(self, name: str | None = None) -> Iterator[StoredTableSession]:
         """Newest first. A name has several where a put was cut short."""
 
-        def wanted(title: str) -> bool:
-            return title.startswith(_PREFIX) and (name is None or title.casefold() == (_PREFIX + name).casefold())
+        def wanted(found: str, owner: str) -> bool:
+            return owner == self._me and (name is None or found.casefold() == name.casefold())
 
-        for summary in self._client.studies():
-            if wanted(summary.name) and summary.proposer == self._client.name and Status(summary.status) in OPEN:
-                table = self._holding(summary.id)
-                scope = table.log.scope
-                if scope.protocol is OUTSOURCED and wanted(scope.study.name) and table.log.progress.status in OPEN:
-                    yield table
-
-    def _holding(self, scope_id: str) -> StoredTableSession:
-        return StoredTableSession(self._session, self._client.home, StudyLog(self._session, scope_id))
+        logs = self._connection.open_logs(OUTSOURCED.subject, wanted)
+        return (StoredTableSession(self._connection, log) for log in logs)

@@ -8,12 +8,11 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 
-from cipherpool._internal.connection.step_runner import SERVER_WAIT, StepRunner
+from cipherpool._internal.connection.connection import Connection
+from cipherpool._internal.connection.step_runner import SERVER_WAIT
 from cipherpool._internal.connection.study_log import StudyLog
-from cipherpool._internal.home.folder import Home
+from cipherpool._internal.offline import OnProgress, stage
 from cipherpool._internal.results.result import Result
-from cipherpool._internal.studies.offline import OnProgress, stage
-from cipherpool_core.api.session import Session
 from cipherpool_core.errors import (
     CipherpoolError,
     InputError,
@@ -23,9 +22,11 @@ from cipherpool_core.errors import (
     VerificationError,
 )
 from cipherpool_core.plan.encode.rows import Rows
-from cipherpool_core.runtime.envelope import Message, Parcel
-from cipherpool_core.runtime.lifecycle import CANCEL, MAX_REVISIONS, REFUSAL, Note
-from cipherpool_core.runtime.protocol import Kind
+from cipherpool_core.runtime.envelope import Parcel
+from cipherpool_core.runtime.kind import Kind, Note
+from cipherpool_core.runtime.lifecycles.base import MAX_REVISIONS
+from cipherpool_core.runtime.lifecycles.persistent import REFUSAL
+from cipherpool_core.runtime.roles import SERVER
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.subjects.table import messages as m
 from cipherpool_core.subjects.table.admission import formulate
@@ -34,16 +35,16 @@ from cipherpool_core.subjects.table.owner import encrypt_rows
 from cipherpool_core.subjects.table.storage import Contents, Storage
 
 _AHEAD = 4
-"""How many errands may be with the evaluator at once."""
+"""How many chunks may be with the evaluator at once."""
 
 _STALE = 24 * 3600
 """A query that has had no receipt for this many seconds was left by a client that is gone."""
 
 
 class StoredTableSession:
-    def __init__(self, session: Session, home: Home, log: StudyLog) -> None:
-        self._session, self._home, self.log = session, home, log
-        self.id, self.name, self._owner = log.scope.id, m.table_name(log.scope), session.card.name
+    def __init__(self, connection: Connection, log: StudyLog) -> None:
+        self._connection, self._home, self.log = connection, connection.home, log
+        self.id, self.name, self._owner = log.scope.id, m.table_name(log.scope), log.me
 
     @property
     def _storage(self) -> Storage:
@@ -56,18 +57,18 @@ class StoredTableSession:
 
     @property
     def changed(self) -> datetime:
-        return datetime.fromtimestamp(self._of(m.CONTENTS)[-1].received, timezone.utc)
+        return datetime.fromtimestamp(self.log.of_kind(m.CONTENTS)[-1].received, timezone.utc)
 
     def contents(self) -> Contents:
-        return self.log.read(self._of(m.CONTENTS)[-1], m.CONTENTS) if self.filled else Contents()
+        return self.log.read(self.log.of_kind(m.CONTENTS)[-1], m.CONTENTS) if self.filled else Contents()
 
     def stored_bytes(self) -> int:
         abandoned = self._parts(m.ABANDON)
-        return sum(x.envelope.size for x in self._of(m.PIECE) if x.envelope.part not in abandoned)
+        return sum(x.envelope.size for x in self.log.of_kind(m.PIECE) if x.envelope.part not in abandoned)
 
     def add(self, rows: Rows, progress: OnProgress | None) -> None:
         self._check_current()
-        self._await(lambda: self._of(m.READY))
+        self._await(lambda: self.log.sent(m.READY))
         report, total = stage(progress, "Storing"), self._storage.pieces(sum(map(len, rows.batches))) + 1
         sent: set[bytes] = set()
 
@@ -78,9 +79,9 @@ class StoredTableSession:
                 if report:
                     report(len(sent) / total)
 
-        outbox = StepRunner(self._session, self._home, self.log).play(encrypt_rows, rows).outbox
+        outbox = self._connection.runner(self.log).play(encrypt_rows, rows).outbox
         try:
-            self._session.post(watched(outbox))
+            self._connection.session.post(watched(outbox))
         except UnavailableError as error:
             hint = (
                 "The rows are in the table whole or not at all. Before you send them again, see: cipherpool table list"
@@ -89,7 +90,7 @@ class StoredTableSession:
         except InputError as refusal:  # The contents were not taken, so what was sent only takes up space.
             with suppress(CipherpoolError):
                 self.log.refresh()
-                self._abandon(x.envelope.part for x in self._of(m.PIECE) if x.envelope.id in sent)
+                self._abandon(x.envelope.part for x in self.log.of_kind(m.PIECE) if x.envelope.id in sent)
             if isinstance(refusal, StateError) and not self.log.progress.status.ended:
                 raise StateError("Another command changed the table meanwhile, so no rows were added.") from None
             raise
@@ -99,8 +100,7 @@ class StoredTableSession:
             self._abandon(part for part in self._parts(m.PIECE) if part < end)  # Nothing can commit these now.
 
     def drop(self) -> None:
-        if not self.log.progress.status.ended:
-            self.log.say(CANCEL(Note(reason="the table was dropped")))
+        self.log.cancel("the table was dropped")
         self._home.note_revision(self.id, MAX_REVISIONS + 1)
 
     def terms_for(self, sql: str) -> Terms:
@@ -109,11 +109,11 @@ class StoredTableSession:
     def ask(self, terms: Terms, progress: OnProgress | None) -> Result:
         asked = formulate(terms)
         self._check_current()
-        (key,) = self._of(m.TABLE_KEY)
+        (key,) = self.log.of_kind(m.TABLE_KEY)
         inquiry = Inquiry(self._storage, asked, self.contents(), self.log.read(key, m.TABLE_KEY).load(self._storage))
         report, chunks = stage(progress, "Asking"), deque(inquiry.chunks)
         away: deque[tuple[QueryChunk, list[int]]] = deque()
-        unsettled = {x.envelope.part for x in self._of(m.QUERY) if x.received < time.time() - _STALE}
+        unsettled = {x.envelope.part for x in self.log.of_kind(m.QUERY) if x.received < time.time() - _STALE}
         try:
             while chunks or away:
                 while chunks and len(away) < _AHEAD:
@@ -142,11 +142,10 @@ class StoredTableSession:
         return part
 
     def _answer(self, part: int) -> m.Answer:
-        reply = self._await(lambda: [x for x in self._of(m.ANSWER, REFUSAL) if x.envelope.part == part])[0]
-        if reply.envelope.kind == REFUSAL.name:
-            reason = self.log.read(reply, REFUSAL).reason
-            raise StudyFailedError(f"{reply.envelope.sender} could not answer: {reason}", "The table is unchanged.")
-        return self.log.read(reply, m.ANSWER)
+        self._await(lambda: self.log.sent(m.ANSWER, part) or self.log.sent(REFUSAL, part))
+        for server, reason in self.log.refusals(part).items():
+            raise StudyFailedError(f"{server} could not answer: {reason}", "The table is unchanged.")
+        return self.log.read(self.log.sent(m.ANSWER, part).popitem()[1], m.ANSWER)
 
     def _settle(self, parts: list[int], unsettled: set[int]) -> None:
         self.log.say(*(m.RECEIPT(Note(), part=part) for part in parts))
@@ -156,20 +155,14 @@ class StoredTableSession:
         unused = set(parts).difference(self._parts(m.ABANDON), self._storage.parts(self.contents()))
         self.log.say(*(m.ABANDON(Note(), part=part) for part in unused))
 
-    def _await(self, found: Callable[[], list[Message]]) -> list[Message]:
-        self.log.wait_while(lambda: not found(), SERVER_WAIT)
-        if self.log.progress.status.ended:
-            raise StudyFailedError(f"The table {self.name} is gone: {self.log.detail()}")
-        if not found():
-            raise UnavailableError("The evaluator has not answered.", "See: cipherpool status")
-        return found()
+    def _await(self, answered: Callable[[], object]) -> None:
+        def gone(why: str) -> Exception:
+            return StudyFailedError(f"The table {self.name} is gone: {why}")
 
-    def _of(self, *kinds: Kind[Any]) -> list[Message]:
-        names = [kind.name for kind in kinds]
-        return [message for message in self.log.messages if message.envelope.kind in names]
+        self.log.wait_for(lambda: () if answered() else self.log.scope.names(SERVER), SERVER_WAIT, gone)
 
     def _parts(self, kind: Kind[Any]) -> set[int]:
-        return {message.envelope.part for message in self._of(kind)}
+        return {message.envelope.part for message in self.log.of_kind(kind)}
 
     def _check_current(self) -> None:
         """A gateway that hid an append would give a wrong answer with no sign of it."""

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cipherpool._internal.results.result import Result, Window
+from cipherpool._internal.results.result import Result
+from cipherpool._internal.results.table import Window
 from cipherpool_core.crypto.attestation import SIMULATED
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.explain.noise import guarantee
 from cipherpool_core.plan.decode.estimates import threshold
 from cipherpool_core.plan.decode.intervals import Interval
 from cipherpool_core.plan.expr.answer import Answer, Cell
-from cipherpool_core.runtime.lifecycle import Progress
-from cipherpool_core.runtime.protocol import Release
-from cipherpool_core.runtime.series import Series
+from cipherpool_core.runtime.extensions.enclave import Enclave
+from cipherpool_core.runtime.lifecycles.windowed import Windowed
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.step import Release
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.text import counted, listing, stamp
 
@@ -39,7 +42,7 @@ def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
     present = tuple(party for party in terms.study.parties if party in counting)
     absent = [party for party in terms.study.parties if party not in present]
     notes = [f"No rows from {listing(absent)} are in this."] if absent else []
-    notes += [SIMULATED] * bool(terms.enclave and terms.enclave.policy.simulated)
+    notes += [SIMULATED] * bool((enclave := having(terms, Enclave)) and enclave.policy.simulated)
     notes += [*release.notes, *_noisy(terms)]
     if least := terms.plan.minimum:
         notes.append(
@@ -51,13 +54,13 @@ def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
     return replace(result, reports=release.reports, rejected=release.rejected)
 
 
-def of_windows(terms: Terms, series: Series, releases: Mapping[int, Release]) -> Result:
+def of_windows(terms: Terms, windowed: Windowed, releases: Mapping[int, Release]) -> Result:
     """One table, in which each window's rows follow its start."""
     plan, windows, faults = terms.plan, [], []
     rows: list[tuple[Cell, ...]] = []
     intervals: list[tuple[Interval | None, ...]] = []
     for round, release in releases.items():
-        start, end = series.start(round), series.start(round + 1)
+        start, end = windowed.start_of(round), windowed.start_of(round + 1)
         try:
             answer = None if release.totals is None else terms.decode(release.totals)
         except VerificationError as error:  # The other windows are still good.
@@ -69,7 +72,9 @@ def of_windows(terms: Terms, series: Series, releases: Mapping[int, Release]) ->
     reports = sum(window.reports for window in windows if not window.withheld)
     rejected = sum(window.rejected for window in windows)
     notes = [_tally(reports, rejected), *faults, *_noisy(terms)]
-    if withheld := [f"{stamp(series.start(r))} ({x.reports:,} valid)" for r, x in releases.items() if x.totals is None]:
+    if withheld := [
+        f"{stamp(windowed.start_of(r))} ({x.reports:,} valid)" for r, x in releases.items() if x.totals is None
+    ]:
         notes.append(f"These windows are withheld, by min_batch or max_rejected: {listing(withheld, most=10)}.")
     answer = Answer(("window_start", *plan.columns), ("text", *plan.kinds), tuple(rows), tuple(intervals))
     return replace(Result.of(answer, (), tuple(notes)), reports=reports, rejected=rejected, windows=tuple(windows))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool_core.errors import ForbiddenError, StateError
-from cipherpool_core.runtime.lifecycle import CLEARANCE, VETO
-from cipherpool_core.runtime.protocol import CUSTODIAN, Status
+from cipherpool_core.runtime.extensions.custody import CLEARANCE, VETO, inputs_of
+from cipherpool_core.runtime.roles import CUSTODIAN, Status
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import listing
 
@@ -17,8 +17,7 @@ def approve(log: StudyLog, contributors: Collection[str] | None, check_trust: Ca
     if log.me not in log.sent(CLEARANCE):
         log.expect("release", Status.EVALUATING)
         check_trust(log.scope)
-        log.say(CLEARANCE(log.progress.inputs))
-        log.refresh()
+        log.send(CLEARANCE(inputs_of(log.progress)))
 
 
 def deny(log: StudyLog, reason: str) -> None:

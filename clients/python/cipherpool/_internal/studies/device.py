@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from cipherpool._internal.connection import transport
 from cipherpool._internal.connection.transport import CaLike
-from cipherpool._internal.studies.offline import MappingLike, OnProgress, read_rows
+from cipherpool._internal.offline import MappingLike, OnProgress, read_rows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
@@ -17,9 +17,13 @@ from cipherpool_core.api.problems import malformed
 from cipherpool_core.api.session import CALL_TIMEOUT, persist
 from cipherpool_core.errors import CipherpoolError, VerificationError
 from cipherpool_core.explain.study import Explanation, explain
-from cipherpool_core.runtime import lifecycle, steps
-from cipherpool_core.runtime.scope import open_scope
-from cipherpool_core.runtime.series import SubmissionToken
+from cipherpool_core.registry import open_scope
+from cipherpool_core.runtime import fold
+from cipherpool_core.runtime.lifecycles.windowed import Windowed
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.reports import SubmissionToken
+from cipherpool_core.runtime.sealing import unwrap
 from cipherpool_core.text import counted
 
 if TYPE_CHECKING:
@@ -88,18 +92,18 @@ class Device:
 
     def _load(self, collection: m.Collection) -> None:
         self._scope = scope = open_scope(collection.study, self._token.scope)
-        if scope.series is None:
+        if (windowed := having(scope, Windowed)) is None:
             raise VerificationError("The token's study is not an open collection.")
-        progress = lifecycle.Progress()
+        progress = Progress()
         for approval in collection.approvals:
-            progress = lifecycle.advance(scope, progress, approval, datetime.now(timezone.utc))
+            progress = fold.advance(scope, progress, approval, datetime.now(timezone.utc))
         if not set(scope.study.parties) <= set(progress.replanned):  # The token's giver may not have checked it.
             scope.admit()
-        self._series, kind = scope.series, scope.series.keys
+        self._windowed, kind = windowed, windowed.keys
         parcels = [
             (posting.envelope, posting.body) for posting in collection.keys if posting.envelope.kind == kind.name
         ]
-        self._keys: dict[str, Any] = {parcel[0].sender: steps.unwrap(scope, None, parcel) for parcel in parcels}
+        self._keys: dict[str, Any] = {parcel[0].sender: unwrap(scope, None, parcel) for parcel in parcels}
         if set(self._keys) != set(scope.names(*kind.senders)):
             raise VerificationError("The gateway did not give the key of every server in the study.")
 
@@ -109,7 +113,7 @@ class Device:
         table = [data] if isinstance(data, Mapping) else data
         # Any party's name will do: a query that reads the column party is refused in open collection.
         rows, report = read_rows(self._scope, self._scope.study.parties[0], table, mapping, progress)
-        batches = self._series.report(self._scope, self._keys, rows) if report.rows else ()
+        batches = self._windowed.report(self._scope, self._keys, rows) if report.rows else ()
         return (m.SubmitRequest(reports=reports) for reports in batches)
 
     def _call(self, operation: Operation[Request, Reply], request: Request) -> Reply:

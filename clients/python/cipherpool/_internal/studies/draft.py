@@ -17,14 +17,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeGuard
 
+from cipherpool._internal.offline import MappingLike, load_mapping
 from cipherpool._internal.readers import Data, check_table, read_sample
 from cipherpool._internal.readers.cells.dates import Day, read_date
 from cipherpool._internal.readers.cells.keys import UNDECODED
 from cipherpool._internal.readers.cells.labels import NULL_WORDS, fold
 from cipherpool._internal.readers.cells.numbers import is_single, read_number, scaled
-from cipherpool._internal.studies.offline import MappingLike, load_mapping
 from cipherpool_core.errors import DataError, StudyError
-from cipherpool_core.runtime.terms import admit
+from cipherpool_core.registry import admit
 from cipherpool_core.study import Study
 from cipherpool_core.study.columns import MAX_CODE
 from cipherpool_core.study.currency import currencies

@@ -8,14 +8,18 @@ from cipherpool._internal.connection.attesting import PINNED
 from cipherpool._internal.connection.step_runner import SERVER_WAIT, StepRunner
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.home.folder import Home
+from cipherpool._internal.offline import OnProgress
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.studies import answers, questions
-from cipherpool._internal.studies.offline import OnProgress
-from cipherpool_core.errors import StateError, StudyFailedError
-from cipherpool_core.protocols.prefhe.custody import COMPLAINT
-from cipherpool_core.runtime.lifecycle import check_opens
-from cipherpool_core.runtime.protocol import OPEN, Status
-from cipherpool_core.runtime.series import Series
+from cipherpool._internal.studies.state import question_of
+from cipherpool_core.errors import InputError, StateError, StudyFailedError
+from cipherpool_core.runtime.extensions.custody import COMPLAINT, Custodians
+from cipherpool_core.runtime.fold import check_opens
+from cipherpool_core.runtime.lifecycles.questions import Questions, QuestionsState
+from cipherpool_core.runtime.lifecycles.rounds import Rounds
+from cipherpool_core.runtime.lifecycles.windowed import Windowed
+from cipherpool_core.runtime.protocol import having, lifecycle_of
+from cipherpool_core.runtime.roles import OPEN, Status
 
 
 def result(
@@ -30,15 +34,18 @@ def result(
     """`wait` is for other people. The servers are waited for unasked."""
     scope = log.scope
     check_opens(scope, log.progress)
-    if question is not None or scope.takes_questions:
+    lifecycle = lifecycle_of(scope)
+    if since and not isinstance(lifecycle, Windowed):
+        raise InputError("Only an open collection has windows to choose from.")
+    if question is not None or isinstance(lifecycle, Questions):
         return _of_question(log, runner, question, wait)
-    if scope.rounds:
-        found = _of_rounds(log, runner, wait, progress)
+    if isinstance(lifecycle, Rounds):
+        found = _of_rounds(log, runner, lifecycle, wait, progress)
         if log.progress.status.ended:
-            home.forget(scope.id, *map(runner.totals_name, range(scope.rounds)))
+            home.forget(scope.id, *map(runner.totals_name, range(lifecycle.count)))
         return found
-    if scope.series:
-        return _of_windows(log, runner, home, scope.series, since, wait)
+    if isinstance(lifecycle, Windowed):
+        return _of_windows(log, runner, home, lifecycle, since, wait)
     log.wait_while(lambda: log.progress.status in OPEN, wait)
     _await_release(log, wait)
     _expect_release(log, home)
@@ -47,18 +54,17 @@ def result(
     return replace(found, notes=(*found.notes, *complaints))
 
 
-def _ended_early(log: StudyLog) -> bool:
-    return log.progress.status.ended and log.progress.status is not Status.RELEASED
-
-
 def _await_release(log: StudyLog, wait: float) -> None:
-    log.wait_while(lambda: bool(log.awaited_custodians()), wait)
-    if not log.awaited_custodians():
+    def uncleared() -> bool:
+        return bool((custodians := having(log.scope, Custodians)) and custodians.lacking(log.progress))
+
+    log.wait_while(uncleared, wait)
+    if not uncleared():
         log.wait_while(lambda: log.progress.status is Status.EVALUATING, max(wait, SERVER_WAIT))
 
 
 def _expect_release(log: StudyLog, home: Home) -> None:
-    if _ended_early(log):
+    if log.ended_early:
         reason = log.summary()
         home.forget(log.scope.id, PINNED)  # The gateway could show this study as open again.
         raise StudyFailedError(reason)
@@ -66,10 +72,10 @@ def _expect_release(log: StudyLog, home: Home) -> None:
 
 
 def _of_windows(
-    log: StudyLog, runner: StepRunner, home: Home, series: Series, since: datetime | None, wait: float
+    log: StudyLog, runner: StepRunner, home: Home, windowed: Windowed, since: datetime | None, wait: float
 ) -> Result:
     def rounds() -> list[int]:
-        return [round for round in log.released_rounds() if not since or series.start(round) >= since]
+        return [round for round in log.released_rounds() if not since or windowed.start_of(round) >= since]
 
     log.wait_while(lambda: log.progress.status in OPEN and not rounds(), wait)
     _await_release(log, wait)
@@ -77,28 +83,33 @@ def _of_windows(
         if log.progress.status is Status.COLLECTING:
             raise StateError("No window has been released yet.", "One is, soon after it ends, if it has reports.")
         _expect_release(log, home)
-    found = answers.of_windows(log.scope, series, {round: runner.release(round) for round in rounds()})
-    return replace(found, notes=(*found.notes, log.summary())) if _ended_early(log) else found
+    found = answers.of_windows(log.scope, windowed, {round: runner.release(round) for round in rounds()})
+    return replace(found, notes=(*found.notes, log.summary())) if log.ended_early else found
 
 
 def _of_question(log: StudyLog, runner: StepRunner, number: int | None, wait: float) -> Result:
+    def asked() -> int:
+        return QuestionsState.of(log.progress).asked
+
     questions.check_taken(log.scope)
-    if number is None and not log.progress.asked:
+    if number is None and not asked():
         raise StateError("No question has been asked yet.", f"Run: cipherpool study ask {log.scope.id[:12]}")
-    round = (log.progress.asked if number is None else number) - 1
-    log.question(round)
-    log.wait_while(lambda: round == log.progress.asked - 1 and round not in log.progress.granted, wait)
+    round = (asked() if number is None else number) - 1
+    question_of(log, round)
+    log.wait_while(lambda: round == asked() - 1 and round not in log.progress.granted, wait)
     if round in log.progress.granted:
         log.wait_while(lambda: not log.is_answered(round), max(wait, SERVER_WAIT))
     if log.is_answered(round) and round in log.progress.granted:
         return answers.of_parties(log.scope, log.progress, runner.release(round))
     if round in log.progress.granted and log.progress.status.ended:
         raise StudyFailedError(log.summary())
-    status = log.question(round).status
+    status = question_of(log, round).status
     raise StateError(f"Question {round + 1} is {status}, and has no answer.", f"{log.summary()}.")
 
 
-def _of_rounds(log: StudyLog, runner: StepRunner, wait: float, progress: OnProgress | None) -> Result:
+def _of_rounds(
+    log: StudyLog, runner: StepRunner, lifecycle: Rounds, wait: float, progress: OnProgress | None
+) -> Result:
     """It waits for the servers to finish every round that has closed, for as long as they make progress."""
     scope = log.scope
     log.wait_while(lambda: not log.progress.granted, wait)
@@ -109,7 +120,7 @@ def _of_rounds(log: StudyLog, runner: StepRunner, wait: float, progress: OnProgr
         if len(log.messages) > heard:
             heard, since = len(log.messages), time.monotonic()
             if progress:
-                progress("Evaluating", log.stages_done() / (scope.protocol.stages * max(1, closed)))
+                progress("Evaluating", lifecycle.stages_done(scope, log.messages) / (lifecycle.stages * max(1, closed)))
         unfinished = len(log.released_rounds()) < closed or log.progress.status is Status.EVALUATING
         return unfinished and time.monotonic() - since < max(wait, 2 * SERVER_WAIT)
 
@@ -120,7 +131,7 @@ def _of_rounds(log: StudyLog, runner: StepRunner, wait: float, progress: OnProgr
         raise (StudyFailedError if status.ended else StateError)(state)
     releases = {round: replace(runner.release(round), parties=scope.study.parties) for round in rounds}
     results = {round: answers.of_parties(scope, log.progress, release) for round, release in releases.items()}
-    if scope.rounds == 1:
+    if lifecycle.count == 1:
         return results[0]
     first, rows = results[rounds[0]], tuple((at + 1, *row) for at, each in results.items() for row in each.rows)
     notes = (*first.notes, *[state] * (status is not Status.RELEASED))

@@ -2,18 +2,21 @@
 
 from cipherpool._internal.connection.holdups import releases_text
 from cipherpool._internal.connection.study_log import StudyLog
+from cipherpool._internal.studies.state import question_of
 from cipherpool_core.errors import ForbiddenError, InputError, LimitError, VerificationError
+from cipherpool_core.registry import admit
 from cipherpool_core.release import FIRST_RELEASE
-from cipherpool_core.runtime.lifecycle import CONSENT, QUESTION, Question
-from cipherpool_core.runtime.protocol import RECIPIENT
+from cipherpool_core.runtime.lifecycles.questions import CONSENT, QUESTION, Question, Questions, QuestionsState
+from cipherpool_core.runtime.protocol import having
+from cipherpool_core.runtime.roles import RECIPIENT
 from cipherpool_core.runtime.scope import Scope
-from cipherpool_core.runtime.terms import Terms, admit
+from cipherpool_core.runtime.terms import Terms
 
 _FIRST_MAX_QUERY = 20_000
 
 
 def check_taken(scope: Scope) -> None:
-    if not scope.takes_questions:
+    if not having(scope, Questions):
         raise InputError(
             "This study has one query, and takes no questions.", "Those need protocol: unlynx with records: true."
         )
@@ -30,7 +33,7 @@ def _admitted(terms: Terms) -> Terms:
 
 def _check_length(log: StudyLog, sql: str) -> None:
     """A server of the first release would give the whole study up at a question that it cannot take."""
-    if len(sql) > _FIRST_MAX_QUERY and FIRST_RELEASE in (releases := log.releases()).values():
+    if len(sql) > _FIRST_MAX_QUERY and FIRST_RELEASE in (releases := log.standing()[1]).values():
         problem = f"Release {FIRST_RELEASE} takes questions of at most {_FIRST_MAX_QUERY:,} characters"
         raise LimitError(f"{problem}: {releases_text(releases)}.", "Shorten it, or have them upgrade.")
 
@@ -39,11 +42,10 @@ def ask(log: StudyLog, name: str, sql: str | None) -> int:
     check_taken(log.scope)
     if not log.scope.holds(name, RECIPIENT):
         raise ForbiddenError(f"{name} is not a recipient of this study.")
-    text, round = (log.scope.study.query if sql is None else sql).strip(), log.progress.asked
+    text, round = (log.scope.study.query if sql is None else sql).strip(), QuestionsState.of(log.progress).asked
     _admitted(log.scope.asking(text))
     _check_length(log, text)
-    log.say(QUESTION(Question(sql=text)), round=round)
-    log.refresh()
+    log.send(QUESTION(Question(sql=text)), round=round)
     if name in log.progress.counted:
         consent(log, name, round + 1, text)
     return round + 1
@@ -51,9 +53,8 @@ def ask(log: StudyLog, name: str, sql: str | None) -> int:
 
 def consent(log: StudyLog, name: str, number: int, sql: str) -> None:
     """To the text that the member has seen, whatever the log says now. A query that cannot be run gets none."""
-    terms, progress = terms_of(log.scope, number, sql), log.progress
-    if log.question(number - 1).sql != sql:
+    terms, own = terms_of(log.scope, number, sql), QuestionsState.of(log.progress)
+    if question_of(log, number - 1).sql != sql:
         raise VerificationError(f"The gateway now has another text for question {number}.", "Nothing was signed.")
-    if number - 1 not in progress.granted and not (number == progress.asked and name in progress.consents):
-        log.say(CONSENT(Question(sql=terms.study.query)), round=number - 1)
-        log.refresh()
+    if number - 1 not in log.progress.granted and not (number == own.asked and name in own.consents):
+        log.send(CONSENT(Question(sql=terms.study.query)), round=number - 1)

@@ -1,0 +1,44 @@
+"""The fields of an answer, from which each format is written."""
+
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
+
+from cipherpool_core.plan.expr.answer import CellKind
+
+Scalar = int | Decimal | float | str | bool | date
+Cell = Scalar | tuple[Scalar, ...] | None
+
+
+@dataclass(frozen=True)
+class Window:
+    """One round of an open collection."""
+
+    start: datetime
+    end: datetime
+    reports: int
+    rejected: int
+    withheld: bool
+    """It has no rows in the answer: it missed `min_batch` or `max_rejected`, or its totals failed a check."""
+
+
+@dataclass(frozen=True)
+class ResultTable:
+    columns: tuple[str, ...]
+    kinds: tuple[CellKind, ...]
+    rows: tuple[tuple[Cell, ...], ...] = field(repr=False)
+    contributors: tuple[str, ...]
+    """The parties whose rows are in it."""
+
+    notes: tuple[str, ...] = ()
+    """What a reader should know before using it."""
+
+    reports: int | None = None
+    """Where each row is a report: how many valid ones are in the answer."""
+
+    rejected: int = 0
+    """How many reports failed their checks, and are left out."""
+
+    windows: tuple[Window, ...] = ()
+    intervals: tuple[tuple[tuple[float, float] | None, ...], ...] = field(default=(), repr=False)
+    """Under `epsilon`, a 95% confidence interval for each cell that is a noisy number. An end may be infinite."""

@@ -1,0 +1,109 @@
+"""What a log is about. Most are about a query; the other subjects are in `cipherpool_core.subjects`."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, ClassVar, Literal
+
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.study import Study
+from cipherpool_core.study.model import Agreement
+
+RowForm = Literal["totals", "each", "whole"]
+"""What a party hands to its protocol: its own totals, each row in the circuit's terms, or the table as it was read."""
+
+SUMS = frozenset({"moments", "bins", "zero_test"})
+"""The plan features that need nothing but the sum of the parties' vectors."""
+
+_UNENFORCED = {"minimum": "min_group", "budget": "epsilon"}
+_UNANSWERED = {"join": "a join", "entry": "ARG_MAX, or an extreme over so wide a range"}
+
+
+class Subject:
+    """A subject that has no tables and no query. Its client writes its terms, and a user does not."""
+
+    name: ClassVar[str]
+    """What the gateway's list calls a log of this subject."""
+
+    command: ClassVar[str]
+    """The command that deals with it."""
+
+    label: ClassVar[str] = ""
+    """What its title begins with, in a list that people read."""
+
+    form: ClassVar[type[Study]] = Agreement
+    has_owner: ClassVar[bool] = False
+    """Whether its proposer must be its only party."""
+
+    def compile(self, study: Study) -> Plan | None:
+        return None
+
+    def row_form(self, study: Study) -> RowForm:
+        return "whole"
+
+    def check(self, study: Study, plan: Plan | None) -> None:
+        if study.tables or study.query:
+            raise study.error(("protocol",), f"{study.protocol} is not for studies")
+
+    def written(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Returns the study as the signed format has it. `read` is the inverse."""
+        return data
+
+    def read(self, data: dict[str, Any]) -> dict[str, Any]:
+        return data
+
+    def plan_digest(self, study: Study, plan: Plan | None) -> bytes:
+        """Returns the manifest's `plan`, which the signed format requires even where there is none."""
+        return plan.digest if plan else bytes(32)
+
+
+def compile_query(study: Study) -> Plan:
+    from cipherpool_core.plan.compiler import compile_plan
+
+    return compile_plan(study)
+
+
+@dataclass(frozen=True)
+class Query(Subject):
+    """An SQL question over the parties' tables."""
+
+    name, command, form = "study", "study", Study
+
+    features: Collection[str]
+    """The `Plan.features` that the protocol supports. A plan with any other is refused."""
+
+    rows: Callable[[Study], RowForm] = lambda study: "totals"
+    planner: Callable[[Study], Plan] = compile_query
+
+    def compile(self, study: Study) -> Plan:
+        return _compiled(self.planner, _Same(repr(study.model_dump()), study))
+
+    def row_form(self, study: Study) -> RowForm:
+        return self.rows(study)
+
+    def check(self, study: Study, plan: Plan | None) -> None:
+        assert plan is not None
+        check_features(study, plan, self.features)
+
+
+@dataclass(frozen=True)
+class _Same:
+    text: str
+    study: Study = field(compare=False)
+
+
+@lru_cache(maxsize=4)
+def _compiled(planner: Callable[[Study], Plan], same: _Same) -> Plan:
+    """Compiles a study once, though it is admitted when it is checked, when it is proposed and at each approval."""
+    return planner(same.study)
+
+
+def check_features(study: Study, plan: Plan, supported: Collection[str]) -> None:
+    lacking, hint = plan.features.difference(supported), "Use protocol: prefhe."
+    for feature in lacking & _UNENFORCED.keys():
+        raise study.error(("privacy", _UNENFORCED[feature]), f"{study.protocol} cannot enforce this", hint)
+    if lacking:
+        unnamed = f"a query whose plan has: {', '.join(sorted(lacking))}"
+        what = next((words for feature, words in _UNANSWERED.items() if feature in lacking), unnamed)
+        why = " only adds, and so" * ("program" in lacking)
+        raise study.error(("query",), f"{study.protocol}{why} cannot answer {what}", hint)
