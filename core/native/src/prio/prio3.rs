@@ -13,7 +13,7 @@ use prio::vdaf::xof::XofTurboShake128;
 use prio::vdaf::{Aggregator, VerifyTransition};
 
 use super::circuit::{Circuit, F};
-use super::system::{Key, Nonce, ProofSystem, SEED, Reply};
+use super::system::{Key, Nonce, ProofSystem, Reply, SEED};
 
 const HISTOGRAM: u32 = 4;
 const PRIVATE_USE: u32 = 0xFFFF_0000;

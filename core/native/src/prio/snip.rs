@@ -14,7 +14,7 @@ use prio::flp::gadgets::Mul;
 use prio::vdaf::xof::{IntoFieldVec, Xof, XofTurboShake128};
 
 use super::circuit::{Circuit, F, add_to, from_bytes, to_bytes};
-use super::system::{Key, Nonce, ProofSystem, SEED, Reply};
+use super::system::{Key, Nonce, ProofSystem, Reply, SEED};
 
 /// f, g and h at the first root, and the triple.
 const EXTRAS: usize = 6;
