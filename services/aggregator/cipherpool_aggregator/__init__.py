@@ -1,1 +1,1 @@
-"""An aggregator: verifies and adds up its own share of each report, and never sees a value."""
+"""The aggregator, which verifies and adds up its own share of each report, and never sees a value."""

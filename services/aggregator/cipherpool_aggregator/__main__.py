@@ -1,4 +1,4 @@
-"""Runs this role's steps of every protocol: see aggregator.py in each folder of cipherpool_core/protocols."""
+"""Runs the aggregator's steps, which are in the aggregator.py files under cipherpool_core/protocols."""
 
 from cipherpool_service import hosting
 

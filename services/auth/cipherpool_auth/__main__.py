@@ -22,7 +22,7 @@ from cipherpool_service.security.listening import Listening
 from cipherpool_service.telemetry import logs
 
 THREADS = 16
-"""Requests that wait for one busy study's lock must leave threads for the others."""
+"""The size of the thread pool. Requests that wait for one busy study's lock must leave threads for the others."""
 
 
 @asynccontextmanager
@@ -31,7 +31,7 @@ async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[
     gateway = Gateway(settings, own, listening.hosts)
 
     def peer_roots() -> bytes:
-        """With its own, because TLS needs at least one."""
+        """Returns the peers' root certificates and the gateway's own, because TLS needs at least one."""
         return "\n".join([own.root_certificate, *(peer.certificate for peer in gateway.peers.all().values())]).encode()
 
     listener, grpc_server = listening.socket(settings.http_port), rpc.server(gateway)
@@ -68,7 +68,7 @@ async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[
 
 @contextmanager
 def running(settings: GatewaySettings, own: Credentials) -> Iterator[Mapping[str, str]]:
-    """The event loop gets a thread, because the main one waits for signals."""
+    """Runs the event loop on a thread of its own, because the main thread waits for signals."""
     loop = asyncio.new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(THREADS))
     threading.Thread(target=loop.run_forever, daemon=True).start()

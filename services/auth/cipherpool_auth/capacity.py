@@ -1,7 +1,7 @@
-"""What callers may hold open at the gateway: connections, bodies on their way, and calls that wait for messages.
+"""Caps on what callers hold open at the gateway: connections, incoming bodies, and calls that wait for messages.
 
-At a cap, room is made at the cost of whoever holds the most, oldest first. So a flood displaces itself, and a member
-who comes during one is served.
+At a cap, the caller that holds the most loses its oldest. So a flood displaces itself, and a member who arrives during
+one is still served.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ _NEWCOMERS = 8
 
 
 class Places:
-    """A number of places that callers share. It belongs to the event loop."""
+    """A fixed number of places that callers share. Only the event loop's thread may use it."""
 
     def __init__(self, what: str, most: int) -> None:
         self._what, self._most = what, most
@@ -36,7 +36,7 @@ class Places:
 
     @contextmanager
     def hold(self, owner: str, displace: Callable[[], object]) -> Iterator[None]:
-        """`displace` is called if the place is taken away."""
+        """Holds a place for `owner`, and calls `displace` if the place is taken away to make room."""
         if self._count >= self._most:
             greediest = max(self._held, key=lambda name: len(self._held[name]))
             oldest, displaced = next(iter(self._held[greediest].items()))
@@ -77,14 +77,14 @@ class Bodies(Places):
 
 
 def _plain(endpoint: Endpoint) -> Endpoint:
-    """gRPC's sockets give an IPv4 address in its IPv6 form."""
+    """Normalises an endpoint, because gRPC's sockets give an IPv4 address in its IPv6 form."""
     address = ipaddress.ip_address(endpoint[0].partition("%")[0])
     return str(getattr(address, "ipv4_mapped", None) or address), endpoint[1]
 
 
 @contextmanager
 def _borrowed(descriptor: int) -> Iterator[socket.socket]:
-    """It is neither copied nor closed: closing any descriptor of a file would drop SQLite's locks on it."""
+    """Wraps a descriptor without copying or closing it: closing any descriptor of a file drops SQLite's locks on it."""
     borrowed = socket.socket(fileno=descriptor)
     try:
         yield borrowed
@@ -93,7 +93,7 @@ def _borrowed(descriptor: int) -> Iterator[socket.socket]:
 
 
 class Connections:
-    """Neither gRPC nor uvicorn can close one connection to admit another, so this works on the process's sockets."""
+    """The cap on connections. It acts on raw sockets, as neither gRPC nor uvicorn can close one to admit another."""
 
     def __init__(self, most: int) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -108,7 +108,7 @@ class Connections:
         self._serial = itertools.count()
 
     def claim(self, remote: Endpoint, owner: str) -> None:
-        """Notes who has proved to be at the other end. Strangers' connections are closed before any such."""
+        """Records who has authenticated on a connection. Unauthenticated connections are closed before these."""
         with suppress(ValueError):
             self._owners[_plain(remote)] = owner
 
@@ -121,14 +121,15 @@ class Connections:
         for remote in self._by_claim()[self.most :] if len(found) > self.most else ():
             with suppress(OSError), _borrowed(found[remote]) as connection:
                 if _plain(connection.getpeername()) == remote:
-                    connection.shutdown(socket.SHUT_RDWR)  # Its server sees the end, and closes it.
+                    connection.shutdown(socket.SHUT_RDWR)  # gRPC or uvicorn then sees EOF, and closes the socket.
                     metrics.DISPLACED.labels("connection").inc()
 
     def _by_claim(self) -> list[Endpoint]:
-        """The best claim first: each caller's newest connection, then each one's next, and so on, and strangers' last.
+        """Returns the connections, with those that most deserve to stay open first.
 
-        A few of the newest from each stranger's address come before that, or a caller that held every connection
-        would keep a member from logging in.
+        Each authenticated caller's newest comes first, then each one's next, and so on. Unauthenticated connections
+        come last, except for the newest few from each address. Otherwise a caller that held every connection would
+        keep a member from logging in.
         """
         ranks, held = {}, defaultdict[str, int](int)
         for remote in sorted(self._arrivals, key=self._arrivals.__getitem__, reverse=True):

@@ -29,7 +29,7 @@ class Feed:
 
     def read(self, caller: Caller, request: m.FeedRequest) -> m.Cursors:
         root = caller.card.root
-        # First, so that nobody finds a study acknowledged and not yet known to be parked.
+        # Troubles are recorded first, so that a parked study never appears acknowledged but not parked.
         self._presence.report(caller.card, request)
         if request.stored or request.resend:
             with self._database.write() as connection:

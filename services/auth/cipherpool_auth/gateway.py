@@ -1,4 +1,4 @@
-"""The one handler behind REST and gRPC."""
+"""The request handler that REST and gRPC share."""
 
 import asyncio
 import contextlib
@@ -44,7 +44,7 @@ _RECHECK = 2.0
 
 @dataclass(frozen=True)
 class Call:
-    """What the connection says about a request."""
+    """The transport's details of a request: its credentials and where it came from."""
 
     authorization: str = field(repr=False)
     address: str
@@ -109,7 +109,7 @@ class Gateway:
         read: Callable[[int], Awaitable[bytes]] | None,
         parse: Callable[[bytes], Record],
     ) -> Record:
-        """Raises nothing but `CipherpoolError`. A body is `read`, up to a limit, only from a caller who may send it."""
+        """Answers a request, raising only `CipherpoolError`. It admits the caller before it reads a bounded body."""
 
         def answer(caller: Call | Caller | str | None, body: bytes) -> tuple[Any, Any, Record]:
             caller = caller or self._admit(operation, call)
@@ -123,7 +123,7 @@ class Gateway:
                     admitted = await asyncio.to_thread(self._admit, operation, call)
                     checked = time.monotonic()
                     body = await self._read(admitted, read)
-                    started += time.monotonic() - checked  # The caller's link is not the gateway's latency.
+                    started += time.monotonic() - checked  # Upload time is not the gateway's latency.
                 heard = self._notifier.count
                 caller, request, reply = await asyncio.to_thread(answer, admitted, body)
             finally:
@@ -145,7 +145,7 @@ class Gateway:
             metrics.REQUESTS.labels(operation.name, code).inc()
 
     async def keep_house(self) -> None:
-        """Runs until cancelled. Every replica does this, under the lock of each study."""
+        """Runs the background loops until cancelled. Every replica does so, and changes a study only under its lock."""
         self._loops.repeat(self._relay.enforce_deadlines, rest=0.5)
         self._loops.repeat(self._own.refresh)
         self._loops.repeat(self._intake.tick, rest=0.5)
@@ -161,13 +161,13 @@ class Gateway:
             await asyncio.sleep(1)
 
     def drain(self) -> None:
-        """Lets every waiting call return."""
+        """Stops the background loops, and lets every waiting call return."""
         self.monitor.draining = True
         self._loops.stop()
         self._notifier.wake_all()
 
     def _admit(self, operation: Operation[Any, Any], call: Call) -> Call | Caller | str:
-        """Who calls: anyone, an identity, or the id of the study whose token the caller holds."""
+        """Authorises and rate-limits a call. Returns the call if public, else the caller or its token's study id."""
         rate, bulk_rate = self._settings.rate, self._settings.bulk_rate
         if operation.access is Access.PUBLIC:
             self._rates.spend(self._owner(call), rate)
@@ -193,7 +193,7 @@ class Gateway:
         return caller
 
     def _owner(self, caller: Call | Caller | str) -> str:
-        """Whom a request is counted against: an address, a fingerprint, or the id of a token's study."""
+        """Returns whom a request is counted against: an address, a fingerprint, or the id of a token's study."""
         if isinstance(caller, Call):
             forwarded = caller.forwarded_for.rpartition(",")[2].strip()[:64]
             return (self._settings.behind_proxy and forwarded) or caller.address
@@ -207,7 +207,7 @@ class Gateway:
     async def _await_messages(
         self, operation: Operation[Any, Any], caller: Caller, request: Any, started: float, reply: Record | None
     ) -> Record:
-        """`reply` is the empty one that the caller has just had, if no log has grown since."""
+        """Long-polls for messages. `reply` is the empty reply just computed, or None if any log has grown since."""
         until = started + request.wait
         if isinstance(request, m.FeedRequest):
             until = min(until, started + m.HEARTBEAT)
@@ -221,7 +221,7 @@ class Gateway:
 
         with self._waits.hold(self._owner(caller), answer_now):
             while True:
-                # Listening starts before looking, so that a message cannot slip in between.
+                # Subscribe before querying, so that a message cannot slip in between.
                 with self._notifier.listening(getattr(request, "scope", topic_of(caller.card))) as notifier:
                     reply = reply or await asyncio.to_thread(self._handlers[operation], caller, request)
                     if self.monitor.draining or (left := until - time.monotonic()) <= 0 or not _is_empty(reply):

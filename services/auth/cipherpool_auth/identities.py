@@ -1,7 +1,7 @@
 """Enrolment, Schnorr login and revocation.
 
-Login is the bank paper's (section VI): a JWT as challenge, a proof bound to it, and a JWT as session.
-Unlike there, a challenge works once, and only an invited key gets in.
+Login follows section VI of Gupta and Kochanke (see docs/papers.md): a JWT as challenge, a proof bound to it,
+and a JWT as session. Unlike in the paper, a challenge works only once, and only an invited key can log in.
 """
 
 import secrets
@@ -86,7 +86,7 @@ class Identities:
         return m.LoginReply(token=token, expires_in=SESSION_SECONDS, admin=admin)
 
     def authenticate(self, token: str, certificate: bytes) -> Caller:
-        """Looks the key up on every call, so that a revocation bites at once."""
+        """Returns a session's caller. The key is looked up on every call, so a revocation takes effect at once."""
         root = bytes.fromhex(self._claims("session", token)["sub"])
         with self._database.read() as connection:
             caller = _caller(matching(connection, identities, root=root).first())
@@ -112,7 +112,10 @@ class Identities:
 
     @patient
     def admin_invite(self) -> str:
-        """For whoever holds the gateway's keys. It has a name that is free, so a lost administrator can be replaced."""
+        """Returns an administrator's invite, for whoever holds the gateway's keys.
+
+        The invite is for a name that is free, so that a lost administrator can be replaced.
+        """
         names = {card.name.lower() for card in self.directory().cards}
         name = next(n for n in (FIRST_ADMIN, *numbered(FIRST_ADMIN, len(names))) if n not in names)
         return self.invite(self._own.card.name, m.InviteRequest(name=name, admin=True, valid_seconds=86400)).code
@@ -138,16 +141,13 @@ class Identities:
         return m.Empty()
 
     def reinstate(self, caller: Caller, request: m.ReinstateRequest) -> m.Empty:
-        """Its studies go on. It is no administrator, whatever it was."""
+        """Enrols a revoked key again, so that its studies go on. The key never comes back as an administrator."""
         wanted = (request.name.lower(), fingerprint_bytes(request.fingerprint))
         with self._database.write() as connection:
             self._check_free(connection, request.name)
-            revoked = map(
-                Card.unpack, connection.scalars(sa.select(identities.c.card).where(identities.c.name.is_(None)))
-            )
-            card = next(
-                (x for x in list(revoked) if (x.name.lower(), fingerprint_bytes(x.fingerprint)) == wanted), None
-            )
+            revoked = sa.select(identities.c.card).where(identities.c.name.is_(None))
+            cards = [Card.unpack(packed) for packed in connection.scalars(revoked)]
+            card = next((x for x in cards if (x.name.lower(), fingerprint_bytes(x.fingerprint)) == wanted), None)
             if card is None:
                 raise NotFoundError(f"No key of {request.name} with that fingerprint has been revoked.")
             connection.execute(identities.delete().where(identities.c.root == card.root))
@@ -161,13 +161,13 @@ class Identities:
             return m.Directory(cards=[self._own.card, *map(Card.unpack, connection.scalars(query))])
 
     def sweep(self) -> None:
-        long_ago = time.time() - 3600  # Late enough that no replica's clock still takes them.
+        long_ago = time.time() - 3600  # Rows this old have expired by every replica's clock.
         with self._database.write() as connection:
             for table in (used_challenges, invites):
                 connection.execute(table.delete().where(table.c.expires < long_ago))
 
     def _check_certificate(self, card: Card, certificate: bytes) -> bool:
-        """Whether the caller is a peer. The handshake proved only that some peer's root issued its certificate."""
+        """Returns whether the caller is a peer. TLS proved only that some peer's root issued its certificate."""
         if not self._peers or (card.role == MEMBER and not certificate):
             return False
         peer = self._peers.find(card)
@@ -176,7 +176,7 @@ class Identities:
         return True
 
     def _redeem(self, connection: sa.Connection, card: Card, sealed: bytes) -> bool:
-        """Whether the invite is an administrator's."""
+        """Uses up a sealed invite, and returns whether it was for an administrator."""
         if not sealed:
             raise LoginError("This key is not enrolled at this gateway.", "Ask an administrator for an invite.")
         try:
@@ -216,7 +216,7 @@ class Identities:
 
 
 def note_release(connection: sa.Connection, root: bytes, release: str) -> None:
-    """What another release of that server has reported no longer holds."""
+    """Records the release that a participant runs, and drops the troubles that it reported under another release."""
     release = release or FIRST_RELEASE
     row = insert(connection, releases).values(root=root, release=release)
     changed = row.on_conflict_do_update(

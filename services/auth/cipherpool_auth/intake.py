@@ -1,4 +1,4 @@
-"""Open collection: reports are stored as they come, then dealt to the servers in batches."""
+"""Open collection: reports are stored as they arrive, and their shares are sent to the servers in batches."""
 
 import hmac
 import time
@@ -9,19 +9,11 @@ import sqlalchemy as sa
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.journal import Journal
 from cipherpool_auth.limits import Quotas
-from cipherpool_auth.registry import mailbox_for
+from cipherpool_auth.registry import existing_mailbox, mailbox_for
 from cipherpool_auth.schema import submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.crypto.identity import Identity
-from cipherpool_core.errors import (
-    ForbiddenError,
-    InputError,
-    LimitError,
-    LoginError,
-    NotFoundError,
-    StateError,
-    UnavailableError,
-)
+from cipherpool_core.errors import ForbiddenError, InputError, LimitError, LoginError, StateError, UnavailableError
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.kind import Note
@@ -72,7 +64,7 @@ class Intake:
         return m.TokenReply(code=SubmissionToken(scope.id, self._secret(scope.id)).code)
 
     def authenticate(self, code: str) -> str:
-        """The id of the study that the token opens."""
+        """Verifies a submission token, and returns the id of its study."""
         try:
             token = SubmissionToken.parse(code)
         except InputError as error:
@@ -83,9 +75,7 @@ class Intake:
 
     def collection(self, scope_id: str, request: m.Empty) -> m.Collection:
         with self._database.read() as connection:
-            mailbox = Mailbox.find(connection, scope_id)
-            if mailbox is None:
-                raise NotFoundError(f"There is no study {scope_id[:12]}.")
+            mailbox = existing_mailbox(connection, scope_id)
             envelopes = _keys(mailbox, _collecting(mailbox))
             approvals = [message.envelope for message in mailbox.of_kind(APPROVAL, WHOLE)]
             keys = [m.Posting(envelope=e, body=b"".join(blobs.read(connection, e))) for e in envelopes]
@@ -104,13 +94,11 @@ class Intake:
         return reply
 
     def tick(self) -> None:
-        """Deals the reports that have waited long enough, and ends the windows that are over."""
-        with self._database.read() as connection:
-            due = connection.scalars(sa.select(windows.c.scope).where(windows.c.due <= time.time()).distinct()).all()
-        self._journal.tend(due, self.flush)
+        """Batches the reports that have waited long enough, and ends the windows that are over."""
+        self._journal.tend(sa.select(windows.c.scope).where(windows.c.due <= time.time()).distinct(), self.flush)
 
     def flush(self, mailbox: Mailbox, closing: bool = False) -> None:
-        """Must come before whatever closes a study, so that every acknowledged report is in a batch."""
+        """Batches all waiting reports. It must run before a study closes, so that no acknowledged report is lost."""
         if not (windowed := having(mailbox.scope, Windowed)):
             return
         open_windows = sa.select(windows).filter_by(scope=mailbox.scope.id).order_by(windows.c.round)
@@ -143,7 +131,7 @@ class Intake:
                 f"A window takes at most max_rows reports, which is {most:,}.",
                 f"The next window begins at {end:%Y-%m-%d %H:%M:%S} UTC.",
             )
-        if not window.waiting or window.waiting + len(reports) >= batch:  # Once or twice for each batch.
+        if not window.waiting or window.waiting + len(reports) >= batch:  # This holds once or twice per batch.
             self._quotas.check_backlog(mailbox.connection, scope.id)
         if not window.waiting:
             window.due = min(now + LINGER, end.timestamp())
@@ -159,7 +147,7 @@ class Intake:
     def _deal(
         self, mailbox: Mailbox, windowed: Windowed, window: _Window, new: list[Report], short: bool
     ) -> list[Report]:
-        """Takes the reports that wait, and returns those that fill no batch, unless a batch may be `short`."""
+        """Sends the waiting and `new` reports in batches, and returns the remainder. With `short`, it sends all."""
         scope, size = mailbox.scope, windowed.batch(mailbox.scope)
         waiting = submissions.delete().filter_by(scope=scope.id, round=window.round).returning(submissions.c.reports)
         reports = [r for packed in mailbox.connection.scalars(waiting) for r in _Waiting.unpack(packed).reports] + new

@@ -1,19 +1,21 @@
 """Appending to a study's log, and deleting the bodies that it no longer needs."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+
+import sqlalchemy as sa
 
 from cipherpool_auth import feed
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.notifier import Notifier
-from cipherpool_auth.registry import check_participant, mailbox_for
+from cipherpool_auth.registry import check_participant, existing_mailbox, mailbox_for
 from cipherpool_auth.schema import submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.audit.audit_log import Checkpoint
 from cipherpool_core.crypto.identity import Identity
-from cipherpool_core.errors import InputError, NotFoundError, ParkedError, VerificationError
+from cipherpool_core.errors import InputError, ParkedError, VerificationError
 from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.kind import Draft
@@ -41,13 +43,11 @@ class Journal:
 
     @contextmanager
     def locked(self, scope_id: str, caller: Caller | None = None) -> Iterator[Mailbox]:
-        """One transaction on one study."""
+        """Yields a study's mailbox in one transaction under its lock, and wakes waiting calls if the log has grown."""
         with self._parking.noting(scope_id), self._database.write() as connection:
             if caller:
                 check_participant(connection, caller, scope_id)
-            mailbox = Mailbox.find(connection, scope_id, lock=True)
-            if mailbox is None:
-                raise NotFoundError(f"There is no study {scope_id[:12]}.")
+            mailbox = existing_mailbox(connection, scope_id, lock=True)
             head, before = mailbox.head, mailbox.progress.status
             yield mailbox
             if mailbox.head > head:
@@ -59,8 +59,10 @@ class Journal:
                 self._parking.clear(scope_id)
                 metrics.ENDINGS.labels(mailbox.scope.protocol.name, mailbox.progress.status.value).inc()
 
-    def tend(self, scope_ids: Iterable[str], chore: Callable[[Mailbox], None]) -> None:
-        """A study that this release cannot open does not hold up the others."""
+    def tend(self, query: sa.Select[tuple[str]], chore: Callable[[Mailbox], None]) -> None:
+        """Runs `chore` on each study whose id `query` selects. One that cannot be opened does not hold up the rest."""
+        with self._database.read() as connection:
+            scope_ids = connection.scalars(query).all()
         for scope_id in scope_ids:
             try:
                 with suppress(ParkedError), self.locked(scope_id) as mailbox:
@@ -80,7 +82,7 @@ class Journal:
             self.append(mailbox, envelope)
 
     def append(self, mailbox: Mailbox, envelope: Envelope) -> None:
-        """The body is stored already, and checked."""
+        """Appends an envelope whose body has already been stored and checked."""
         mailbox.append(envelope, round(time.time(), 3), REQUEST_ID.get())
         metrics.MESSAGE_BYTES.labels(envelope.kind, "in").inc(envelope.size)
         _delete_superseded(mailbox, envelope)
@@ -92,12 +94,12 @@ class Journal:
 
 
 def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
-    """A contribution goes once it is replaced or withdrawn. A batch's message goes once its reader answers."""
+    """Deletes a contribution once it is replaced or withdrawn, and a batch's message once its reader has answered."""
     scope, kinds = mailbox.scope, fold.kinds(mailbox.scope)
     if fold.is_revision(kinds[envelope.kind]):
         inputs = chunks.c.kind.in_([name for name, kind in kinds.items() if kind.contribution])
         older = (chunks.c.sender == envelope.sender, chunks.c.envelope != envelope.id)
-        closed = (  # An earlier round may still be at work.
+        closed = (  # Servers may still need the contributions to earlier rounds.
             message.envelope.id
             for kind in kinds.values()
             if kind.contribution and kind.per is Per.ROUND
@@ -114,7 +116,7 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
     for kind, need in (pair for step in answered for pair in step.needs.items()):
         if kind.sealed and kind.per is not Per.STUDY and not need.by_part:
             gone += mailbox.of_kind(kind, unit, reader=envelope.sender)
-    for cause, discarded in lifecycle_of(scope).discards().items():  # Whichever of the two comes last.
+    for cause, discarded in lifecycle_of(scope).discards().items():  # The two kinds may arrive in either order.
         if envelope.kind in (cause, *discarded) and mailbox.of_kind(kinds[cause], unit):
             gone += [message for name in discarded for message in mailbox.of_kind(kinds[name], unit)]
     if gone:

@@ -1,4 +1,4 @@
-"""How fast a caller may ask, and how much it may have stored."""
+"""Rate limits and storage quotas for callers."""
 
 import threading
 import time
@@ -29,7 +29,7 @@ def check_size(length: int, limit: int) -> None:
 
 
 class Rates:
-    """Counts for each second, over all replicas. While Redis is down or unused, each counts for itself."""
+    """Request counts per second, over all replicas. While Redis is down or unused, each replica counts alone."""
 
     def __init__(self, client: "redis.Redis | None", name: str) -> None:
         self._own, self._lock = FixedWindowRateLimiter(MemoryStorage()), threading.Lock()
@@ -63,17 +63,16 @@ class Quotas:
             )
 
     def check_backlog(self, connection: sa.Connection, scope_id: str) -> None:
-        """An open collection's reports are charged to the study."""
+        """Raises `RateError` if an open collection stores too much. Its reports are charged to the study."""
         if blobs.stored_by(connection, GATEWAY, chunks.c.scope == scope_id) > self.most_bytes:
             raise RateError("The study's servers are too far behind to take more reports.", "Try again later.")
 
     def check_studies(self, connection: sa.Connection, proposer: str) -> None:
         joined, own = studies.join(scopes, scopes.c.id == studies.c.id), studies.c.proposer == proposer
-        if (
-            connection.scalar(sa.select(sa.func.count()).select_from(joined).where(own, UNENDED)) or 0
-        ) >= self._most_studies:
+        unended = sa.select(sa.func.count()).select_from(joined).where(own, UNENDED)
+        if connection.execute(unended).scalar_one() >= self._most_studies:
             raise LimitError(f"A member may have proposed at most {self._most_studies:,} open studies.", "Cancel one.")
-        # A signed study is kept for good, so it is the rate at which they pile up that is limited.
+        # Signed studies are kept forever, so the limit is on how many bytes of them are added in a day.
         texts = sa.select(sa.func.sum(sa.func.length(scopes.c.signed))).select_from(joined)
         if (connection.scalar(texts.where(own, studies.c.created > time.time() - 86400)) or 0) > self.most_bytes // 100:
             raise LimitError(f"A member may propose at most {size(self.most_bytes // 100)} of studies in a day.")

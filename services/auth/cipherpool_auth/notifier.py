@@ -15,7 +15,7 @@ _CHANNEL = "cipherpool_news"
 
 
 def topic_of(server: Card) -> str:
-    """For all of a server's studies. It is short, since a notification holds 8,000 bytes; a clash only wakes both."""
+    """Returns one topic for all of a server's studies. It is short to fit an 8,000-byte NOTIFY; a clash wakes both."""
     return server.root[:4].hex()
 
 
@@ -24,13 +24,13 @@ def _topics(scope: Scope) -> str:
 
 
 class Notifier:
-    """A wake-up can be lost, so whoever waits also looks again now and then."""
+    """Wake-ups by topic. A wake-up can be lost, so a waiting call must also poll now and then."""
 
     def __init__(self, database: Database, loop: asyncio.AbstractEventLoop) -> None:
         self._database, self._loop = database, loop
         self._waiting: dict[str, set[asyncio.Event]] = {}
         self.count = 0
-        """Of the wake-ups so far, on any topic."""
+        """The number of wake-ups so far, on any topic."""
 
     @contextmanager
     def listening(self, topic: str) -> Iterator[asyncio.Event]:

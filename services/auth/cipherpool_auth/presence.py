@@ -1,4 +1,4 @@
-"""Which release each participant runs, and what keeps it from its part: all that a stuck study has to say."""
+"""The release that each participant runs and the troubles that hold it up, which explain why a study is stuck."""
 
 import time
 from typing import Any
@@ -28,13 +28,13 @@ class Presence:
     def __init__(self, database: Database, parking: Parking) -> None:
         self._database, self._parking = database, parking
         self._listening = time.time()
-        """Since when this replica could have heard and noted every call. Silence before that is not a server's."""
+        """The time since which this replica could record every call. Earlier silence is not blamed on a server."""
 
         self._releases: dict[bytes, str] = {}
 
     @property
     def trouble(self) -> str:
-        """The gateway's own."""
+        """Returns the gateway's own trouble: a full disk, or the empty string."""
         return m.DISK_FULL if self._database.full_since else ""
 
     def heard(self, server: Caller) -> None:
@@ -69,7 +69,7 @@ class Presence:
             connection.scalars(sa.select(feeds.c.root).where(feeds.c.root.in_(roots), feeds.c.scope == scope.id))
         )
         said = sa.select(troubles).where(_CURRENT, troubles.c.scope.in_(["", scope.id])).order_by(troubles.c.scope)
-        reported = {row.root: row for row in connection.execute(said)}  # That it is parked comes last, and stands.
+        reported = {row.root: row for row in connection.execute(said)}  # Parked sorts after disk full, and wins.
         found = []
         for card in scope.cards.values():
             if card.role == GATEWAY:

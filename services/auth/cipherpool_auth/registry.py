@@ -1,4 +1,4 @@
-"""Which studies exist, and who is in them."""
+"""The registry of studies and their participants."""
 
 import time
 from functools import lru_cache
@@ -22,9 +22,16 @@ from cipherpool_service.telemetry.logs import log
 
 
 def check_participant(connection: sa.Connection, caller: Caller, scope_id: str) -> None:
-    """A stranger cannot tell a study that is closed to it from one that does not exist."""
+    """Raises `NotFoundError` unless the study names the caller, so an outsider cannot tell whether it exists."""
     if not matching(connection, participants, root=caller.card.root, scope=scope_id).first():
         raise NotFoundError(f"No study {scope_id[:12]} names this identity.")
+
+
+def existing_mailbox(connection: sa.Connection, scope_id: str, lock: bool = False) -> Mailbox:
+    mailbox = Mailbox.find(connection, scope_id, lock)
+    if mailbox is None:
+        raise NotFoundError(f"There is no study {scope_id[:12]}.")
+    return mailbox
 
 
 def mailbox_for(connection: sa.Connection, caller: Caller, scope_id: str) -> Mailbox:
@@ -42,9 +49,8 @@ def _admitted(signed: SignedStudy, caller: Caller) -> Scope:
         scope.admit()
     except (ParkedError, StudyError) as error:
         problem = f"The gateway runs release {RELEASE}, and does not take this study. {error.message}"
-        raise InputError(
-            problem, error.hint if isinstance(error, StudyError) else "Upgrade the gateway first."
-        ) from None
+        hint = error.hint if isinstance(error, StudyError) else "Upgrade the gateway first."
+        raise InputError(problem, hint) from None
     return scope
 
 
@@ -56,7 +62,7 @@ class Registry:
         self._subject = lru_cache(maxsize=50_000)(self._read_subject)
 
     def propose(self, caller: Caller, signed: SignedStudy) -> m.StudySummary:
-        """A study that is registered already is not admitted again."""
+        """Admits and registers a study, unless it is registered already, and returns its summary."""
         if not self.list(caller, m.ListRequest(prefix=signed.id)).studies:
             scope = _admitted(signed, caller)
             with self._database.write() as connection:

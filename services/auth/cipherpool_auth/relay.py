@@ -41,7 +41,7 @@ class _BadChunks(VerificationError):
 
 
 def _brief(scope: Scope, name: str) -> sa.ColumnElement[bool]:
-    """Of the messages about batches, a member needs only those that it sent or may read, until a batch is over."""
+    """Returns a filter that gives a member a batch's message only if it sent or may read it and the batch is open."""
     kinds = fold.kinds(scope)
     others = [kind for kind in fold.batch_kinds(scope) if not scope.holds(name, *kinds[kind].readers)]
     wanted = messages.c.kind.not_in(others) | (messages.c.sender == name)
@@ -84,7 +84,7 @@ class Relay:
                         self._store(mailbox, envelope, posting.body)
                     sequences.append(sequence or mailbox.head)
         except _BadChunks as fault:
-            with self._database.write() as connection:  # So that the sender can upload them afresh.
+            with self._database.write() as connection:  # Delete the chunks, so that they can be uploaded afresh.
                 blobs.delete(connection, chunks.c.envelope == envelope.id)
             raise VerificationError(fault.message) from None
         return m.PostReply(sequences=sequences, missing=missing)
@@ -117,21 +117,15 @@ class Relay:
         raise NotFoundError("There is no such chunk. A body is deleted once its study no longer needs it.")
 
     def enforce_deadlines(self) -> None:
-        with self._database.read() as connection:
-            late = connection.scalars(sa.select(studies.c.id).where(studies.c.deadline <= time.time())).all()
-        self._journal.tend(late, self._time_up)
+        self._journal.tend(sa.select(studies.c.id).where(studies.c.deadline <= time.time()), self._time_up)
 
     def expire(self, now: float) -> None:
-        """Ends the studies that have outlived their time, whether or not their servers are there to say so.
+        """Ends the studies that have expired, even if their servers are not there to end them.
 
-        A transcript goes at its own time, which is set when its study ends.
+        It also deletes expired transcripts. A transcript has its own expiry time, which is set when its study ends.
         """
-        with self._database.read() as connection:
-            overdue = connection.scalars(sa.select(scopes.c.id).where(UNENDED, scopes.c.expires < now)).all()
-        self._journal.tend(overdue, self._give_up)
-        with self._database.read() as connection:
-            old = connection.scalars(sa.select(scopes.c.id).where(~UNENDED, scopes.c.expires < now)).all()
-        self._journal.tend(old, _delete_evidence)
+        self._journal.tend(sa.select(scopes.c.id).where(UNENDED, scopes.c.expires < now), self._give_up)
+        self._journal.tend(sa.select(scopes.c.id).where(~UNENDED, scopes.c.expires < now), _delete_evidence)
 
     def _time_up(self, mailbox: Mailbox) -> None:
         if mailbox.progress.status in OPEN:
@@ -144,18 +138,18 @@ class Relay:
             self._journal.say(mailbox, FAILURE(Note(reason="It was not over in time.")))
 
     def _charge(self, mailbox: Mailbox, envelope: Envelope, size: int) -> None:
-        """A note is free, so that whoever is at its limit can still withdraw or cancel. So is a server's work."""
+        """Checks the sender's quota. Servers are exempt, as are notes, so a member can always withdraw or cancel."""
         note = fold.kinds(mailbox.scope)[envelope.kind].body is Note
         if size and not note and not mailbox.scope.holds(envelope.sender, SERVER):
             self._quotas.check_storage(mailbox.connection, envelope.sender, size)
 
     def _standing(self, mailbox: Mailbox, caller: Caller, envelope: Envelope) -> int | None:
-        """The message's place if it is in the log already, or None if the caller may add it now."""
+        """Returns the message's sequence number if it is in the log already, or None if the caller may add it now."""
         if envelope.sender != caller.card.name or envelope.scope != mailbox.scope.id:
             raise ForbiddenError(f"{caller.card.name} cannot send a message as {envelope.sender} in this study.")
         if sequence := mailbox.sequence_of(envelope):
             return sequence
-        if envelope.kind != CANCEL.name:  # Its owner can end a study that is parked.
+        if envelope.kind != CANCEL.name:  # A study can be cancelled even while it is parked.
             mailbox.scope.check_opens()
         mailbox.after(envelope)
         if not envelope.size:

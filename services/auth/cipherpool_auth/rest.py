@@ -27,7 +27,7 @@ _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: 
 
 class _Schemas(GenerateJsonSchema):
     def bytes_schema(self, schema: Any) -> dict[str, Any]:
-        """Pydantic gives the length in bytes, where JSON Schema counts characters. Padding is optional."""
+        """Converts Pydantic's lengths in bytes to base64 characters, as JSON Schema counts. Padding is optional."""
         described = {**super().bytes_schema(schema), "pattern": "^[A-Za-z0-9_-]*={0,2}$"}
         if "minLength" in described:
             described["minLength"] = math.ceil(described["minLength"] * 4 / 3)
@@ -77,7 +77,7 @@ def application(gateway: Gateway) -> FastAPI:
 
 
 def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Request], Awaitable[Response]]:
-    """Reading and parsing are left to the handler, which checks the caller first."""
+    """Returns an operation's endpoint. It leaves reading and parsing to the handler, which checks the caller first."""
 
     async def endpoint(request: Request) -> Response:
         def parse(body: bytes) -> Record:

@@ -27,11 +27,11 @@ _MAX_DETAIL = 1000  # Trailers over 8 KiB are dropped by default.
 _OPTIONS = (
     *KEEPALIVE,
     ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5000),  # By default it hangs up on pings that are this frequent.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),  # By default gRPC hangs up on pings this frequent.
     ("grpc.max_receive_message_length", MAX_REQUEST),
     ("grpc.max_concurrent_streams", 256),
-    ("grpc.so_reuseport", 0),  # Or a second gateway would silently share the port of the first.
-    # A connection keeps the certificates that it began with, and the replica too.
+    ("grpc.so_reuseport", 0),  # Otherwise a second gateway would silently share the port of the first.
+    # Connections are renewed, because each stays with the certificates and the replica that it began with.
     ("grpc.max_connection_age_ms", 300_000),
     ("grpc.max_connection_age_grace_ms", 120_000),
 )
@@ -75,7 +75,7 @@ async def _refuse(context: Any, error: CipherpoolError) -> None:
 
 
 async def _public(gateway: Gateway, context: Any) -> Any:
-    """The next request of a standard service, which needs no login."""
+    """Returns the next request to the health or reflection service, neither of which needs a login."""
     try:
         return await gateway.public_bodies.read(_call(context).address, context.read())
     except CipherpoolError as error:

@@ -49,7 +49,7 @@ participants = Table(
     Column("scope", String, primary_key=True),
 )
 
-# A row stands for as long as a server has not stored all of a study's log.
+# A row exists for as long as a server has not stored all of a study's log.
 feeds = Table(
     "feeds",
     metadata,
@@ -58,16 +58,16 @@ feeds = Table(
     Column("chain", LargeBinary, nullable=False),
 )
 
-# A row stands for as long as a window of an open collection has reports and is not over.
+# A row exists for as long as a window of an open collection has reports and is not over.
 windows = Table(
     "windows",
     metadata,
     Column("scope", String, primary_key=True),
     Column("round", Integer, primary_key=True),
     Column("reports", BigInteger, nullable=False),
-    Column("waiting", Integer, nullable=False),  # Of those, the ones that are not yet in a batch.
+    Column("waiting", Integer, nullable=False),  # How many of the reports are not yet in a batch.
     Column("batches", Integer, nullable=False),
-    Column("due", Double, nullable=False, index=True),  # When to deal a short batch, or end the window.
+    Column("due", Double, nullable=False, index=True),  # When to send a short batch, or end the window.
 )
 
 submissions = Table(
@@ -87,7 +87,7 @@ releases = Table(
     Column("release", String, nullable=False),
 )
 
-# What each server has reported of itself. A row counts for as long as the server repeats it.
+# The troubles that each server has reported. A row counts for as long as the server repeats it.
 troubles = Table(
     "troubles",
     metadata,

@@ -9,22 +9,22 @@ class GatewaySettings(Settings):
     http_port: Port = 8470
     grpc_port: Port = 8471
     peer_port: Port = 8472
-    """Where the other servers call, with their certificates. It is open only under TLS."""
+    """The port that the other servers call with their client certificates. It is open only under TLS."""
 
     behind_proxy: bool = False
-    """Takes a caller's address from the last entry of X-Forwarded-For."""
+    """Whether to take a caller's address from the last entry of X-Forwarded-For."""
 
     rate: int = Field(200, ge=1)
-    """Requests in a second from one member, or from one address that has not logged in."""
+    """The most requests per second from one member, or from one address that has not logged in."""
 
     bulk_rate: int = Field(5000, ge=1)
-    """The same from one server, or with one submission token."""
+    """The most requests per second from one server, or with one submission token."""
 
     connections: int = Field(2048, ge=16)
-    """Open at one replica, over all its ports but the monitor's."""
+    """The most connections open at one replica, over all its ports but the monitor's."""
 
     waiting_calls: int = Field(512, ge=1)
-    """Calls that wait for messages at one replica. It looks again for each every two seconds."""
+    """The most calls that may wait for messages at one replica, which polls for each of them every two seconds."""
 
     storage_bytes: int = Field(20 * 10**9, ge=1)
     open_studies: int = Field(1000, ge=1)

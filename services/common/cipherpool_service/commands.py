@@ -1,4 +1,4 @@
-"""`cipherpool server` and `cipherpool peer`. The command line hands over to this, since it imports no service."""
+"""`cipherpool server` and `cipherpool peer`. The client's CLI imports no service, so it executes this module."""
 
 import os
 import sys

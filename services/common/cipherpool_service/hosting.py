@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import grpc
 
-from cipherpool_core.api.address import GatewayUrl, Tls
+from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Operation, Reply, Request
 from cipherpool_core.api.over_grpc import GrpcTransport
 from cipherpool_core.api.session import Session
@@ -58,7 +58,7 @@ class _Measured(GrpcTransport):
 
 
 def _connect(settings: NodeSettings, own: Credentials, peers: Peers, listening: Listening) -> tuple[Session, _Measured]:
-    """Only an invite needs the gateway now. Otherwise the loops log in when it answers."""
+    """Returns a session and its transport. It logs in now only to redeem an invite; otherwise the loops do so later."""
     url, gateway, secret = GatewayUrl.parse(settings.gateway), peers.gateway(), b""
     if not url.is_grpc:
         raise InputError(f"A server reaches the gateway over gRPC, and {url} is a REST address.")
@@ -68,11 +68,7 @@ def _connect(settings: NodeSettings, own: Credentials, peers: Peers, listening: 
     if gateway is None or (url.secure and not gateway.certificate):
         raise InputError("This server has no gateway among its peers.", "Run: cipherpool peer add GATEWAY_FILE")
     root = gateway.certificate.encode()
-
-    def tls() -> Tls:
-        return replace(listening.own(), root=root)
-
-    transport = _Measured(url, tls)
+    transport = _Measured(url, lambda: replace(listening.own(), root=root))
     session = Session(transport, url, own.identity, own.card, gateway.fingerprint, patience=3)
     if secret:
         session.login(secret)
@@ -84,14 +80,15 @@ def _connect(settings: NodeSettings, own: Credentials, peers: Peers, listening: 
 def running(
     settings: NodeSettings,
     own: Credentials,
-    check: Callable[[Scope], None] = lambda scope: None,
+    check: Callable[[Scope], object] = lambda scope: None,
     new_worker: Callable[[], Worker] = ChildWorker,
     tidy: Callable[[JobStore], None] | None = None,
     database: Database | None = None,
 ) -> Iterator[Mapping[str, str]]:
-    """`check` is a role's own reason to refuse a scope, and `tidy` its own chore, for every second.
+    """Runs a server while the context is entered, yields its addresses, and drains it on exit.
 
-    A role that has tables of its own opens the `database` itself.
+    A role may give a `check` that raises to refuse a scope, a `tidy` that runs every second, and the `database` if it
+    has tables of its own.
     """
     with ExitStack() as cleanup:
         workers = [new_worker() for _ in range(settings.workers)]

@@ -15,7 +15,7 @@ class Loops:
         self._threads: list[tuple[threading.Thread, threading.Event]] = []
 
     def repeat(self, action: Callable[[], object], wake: threading.Event | None = None, rest: float = IDLE) -> None:
-        """It rests when `action` returns that there was nothing to do, or until `wake` is set."""
+        """Repeats `action` on a new thread. After a falsy result it waits `rest` seconds, or until `wake` is set."""
         event = wake or threading.Event()
 
         def loop() -> None:
@@ -35,7 +35,7 @@ class Loops:
         return self._stop.is_set() or all(thread.is_alive() for thread, _ in self._threads)
 
     def stop(self, seconds: float = 0) -> None:
-        """Waits that long for the actions under way."""
+        """Stops the loops, and waits up to `seconds` for the actions under way."""
         until = time.monotonic() + seconds
         self._stop.set()
         for _, event in self._threads:

@@ -1,4 +1,4 @@
-"""What an operator's tools ask of every role: /metrics, /livez and /readyz, and the same health over gRPC."""
+"""Every role's monitoring endpoints: /metrics, /livez and /readyz, and the same health checks over gRPC."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ Check = Callable[[], object]
 
 
 class Monitor:
-    """A check passes unless it raises. Redis is only ever `optional`, because losing it loses no job."""
+    """A role's health checks, which pass unless they raise. Redis is only `optional`, as losing it loses no job."""
 
     def __init__(self, database: Database, live: Callable[[], bool], measure: Check) -> None:
         self._database, self._live, self._measure = database, live, measure
@@ -38,16 +38,13 @@ class Monitor:
         return ["draining"] if self.draining else self._failing(self.needs)
 
     def check(self, wire: bytes, context: Any, *services: str) -> bytes:
-        """gRPC's health check. The service `liveness` is what it says. `readiness`, the empty name and `services` are
-        readiness.
-        """
+        """Answers a gRPC health check for `liveness`, or for `readiness`, which "" and `services` also mean."""
         reply = health_pb2.HealthCheckResponse
         with suppress(Exception):
             name = health_pb2.HealthCheckRequest.FromString(wire).service
             if name in ("", "liveness", "readiness", *services):
-                return bytes(
-                    reply(status=reply.NOT_SERVING if self.faults(name) else reply.SERVING).SerializeToString()
-                )
+                status = reply.NOT_SERVING if self.faults(name) else reply.SERVING
+                return bytes(reply(status=status).SerializeToString())
         context.set_code(grpc.StatusCode.NOT_FOUND)
         return b""
 
@@ -55,7 +52,7 @@ class Monitor:
         return grpc.method_handlers_generic_handler(HEALTH, {"Check": grpc.unary_unary_rpc_method_handler(self.check)})
 
     def serve(self, listening: Listening, port: int, secure: bool) -> str:
-        """Until the process ends. Returns the address."""
+        """Serves the HTTP endpoints until the process ends, and returns their address."""
         listener, page = listening.socket(port), self._page
         context = listening.ssl_context(listening.own) if secure else None
 
@@ -73,7 +70,7 @@ class Monitor:
 
         def accept() -> None:
             while True:
-                with suppress(Exception):  # One caller's nonsense must not end the thread.
+                with suppress(Exception):  # A malformed request must not end the thread.
                     connection, address = listener.accept()
                     connection.settimeout(5)
                     with (
@@ -106,7 +103,7 @@ class Monitor:
             metrics.STUDIES.labels(status.value).set(counts.get(status.value, 0))
 
     def _failing(self, checks: Mapping[str, Check]) -> list[str]:
-        """One thread at a time, so that a database that hangs leaves the others free to answer for liveness."""
+        """Returns the failing checks. One thread checks at a time, so a hung database leaves others for liveness."""
         if not self._checking.acquire(timeout=2):
             return ["database"]
         failing = []

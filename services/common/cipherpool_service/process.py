@@ -1,4 +1,4 @@
-"""The life of a server process.
+"""The start and shutdown of a server process.
 
 With `--supervised`, it reads its settings as one JSON line from standard input, says on standard output
 when it is ready, and stops when its input closes, so it cannot outlive the process that started it.
@@ -34,7 +34,7 @@ def supervised() -> bool:
 
 
 def main(role: str, form: type[Own], running: Running[Own]) -> None:
-    """`running` serves for as long as it is entered, yields what a supervisor needs to know, and drains on exit."""
+    """Runs a server until it is stopped. `running` serves while entered, yields a supervisor's facts, then drains."""
     os.umask(0o077)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold keys.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -77,6 +77,6 @@ def main(role: str, form: type[Own], running: Running[Own]) -> None:
 
 
 def _exit(status: int) -> NoReturn:
-    """Tearing the interpreter down under threads that are still inside gRPC can abort it."""
+    """Exits at once, because tearing the interpreter down while threads are still inside gRPC can abort it."""
     sys.stderr.flush()
     os._exit(status)

@@ -19,20 +19,20 @@ class Settings(BaseModel):
 
     directory: Path
     secret_file: Path
-    """Its first line encrypts the server's keys. Later lines are older secrets, which still decrypt."""
+    """The file whose first line encrypts the server's keys. Later lines are older secrets, which still decrypt."""
 
     peers: Path | None = None
     database: SecretStr | None = None
     redis: SecretStr | None = None
     plain_backends: bool = False
-    """Allows PostgreSQL and Redis on other machines without TLS."""
+    """Whether to allow PostgreSQL and Redis on other machines without TLS."""
 
     bind: str = "127.0.0.1"
     tls: bool = False
-    """Asks for TLS on loopback too."""
+    """Whether to use TLS on loopback too."""
 
     hosts: str = ""
-    """In place of those given to `cipherpool server init`."""
+    """The server's host names, separated by commas. They override those given to `cipherpool server init`."""
 
     tls_certificate: Path | None = None
     tls_key: Path | None = None
@@ -64,7 +64,7 @@ class Settings(BaseModel):
 
 
 def _variable(name: str) -> str | None:
-    """Any setting can also be in a file, which NAME_FILE names."""
+    """Returns an environment variable, or the contents of the file that NAME_FILE names if that is set."""
     if path := os.environ.get(f"{name}_FILE"):
         return read_file(Path(path)).decode(errors="replace").strip()
     return os.environ.get(name)
@@ -80,21 +80,21 @@ def read_file(path: Path) -> bytes:
 class NodeSettings(Settings):
     gateway: str
     invite: SecretStr | None = None
-    """For a gateway in plain text on loopback, at the first start."""
+    """The invite with which the server enrols at its first start, if the gateway is in plain text on loopback."""
 
     key_database: SecretStr | None = None
     dumps_only: bool = False
-    """Lets both databases share a server, on the word that no backup or snapshot takes the whole of it."""
+    """Whether both databases may share a server. The operator promises that no backup or snapshot takes all of it."""
 
     serve: Literal["peers", "anyone"] = "peers"
     simulate_enclave: bool = False
-    """Takes part in studies whose enclave is simulated, which are rehearsals."""
+    """Whether to take part in studies whose enclave is simulated, which are only rehearsals."""
 
     grpc_port: Port = 9471
     workers: int = Field(1, ge=0, le=256)
     heavy_workers: int = Field(1, ge=0, le=64)
     takes_heavy: bool = True
-    """False refuses a study that has heavy steps for this server, where no replica has workers for them."""
+    """Whether to take studies that have heavy steps for this server. Turn it off if no replica has heavy workers."""
 
     lease_seconds: float = Field(15, gt=0)
     step_seconds: float = Field(3600, gt=0)

@@ -1,4 +1,4 @@
-"""Redis, which holds nothing that cannot be lost: job ids, and counts of requests.
+"""The connection to Redis, which holds only what may safely be lost: job ids and request counts.
 
 Its library is imported on first use, so that a server without Redis starts sooner.
 """
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def watched(settings: "Settings", monitor: "Monitor") -> "redis.Redis | None":
-    """The server's Redis, if it has one, with a check of it added to the monitor."""
+    """Returns the server's Redis client, if it has one, and adds a check of it to the monitor."""
     if not settings.redis:
         return None
     client = connect(settings.redis.get_secret_value(), settings.plain_backends)
@@ -34,12 +34,12 @@ def watched(settings: "Settings", monitor: "Monitor") -> "redis.Redis | None":
 
 
 def namespace(server: Card) -> str:
-    """Replicas share it, and servers that share a Redis do not."""
+    """Returns a server's key prefix, which its replicas share and other servers on the same Redis do not."""
     return f"cipherpool-{server.root.hex()[:16]}"
 
 
 def connect(url: str, plain: bool) -> "redis.Redis":
-    """Without retries, because every caller has something better to do than wait."""
+    """Returns a client that never retries, because every caller has a fallback that is better than waiting."""
     from redis import Redis
     from redis.backoff import NoBackoff
     from redis.retry import Retry

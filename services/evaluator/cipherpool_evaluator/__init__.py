@@ -1,1 +1,1 @@
-"""The evaluator: computes on ciphertexts that it cannot open."""
+"""The evaluator, which computes on ciphertexts that it cannot decrypt."""

@@ -1,4 +1,4 @@
-"""Runs this role's steps of every protocol: see evaluator.py in each folder of cipherpool_core/protocols."""
+"""Runs the evaluator's steps: see the evaluator.py files under protocols/ and subjects/ in cipherpool_core."""
 
 from cipherpool_service import hosting
 

@@ -1,1 +1,1 @@
-"""The key server: one common key per study, used for one release and then destroyed."""
+"""The key server, which makes one common key per study, uses it for one release and then destroys it."""

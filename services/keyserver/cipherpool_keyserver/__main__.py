@@ -1,4 +1,4 @@
-"""Runs this role's steps of every protocol: see keyserver.py in each folder of cipherpool_core/protocols."""
+"""Runs the key server's steps, which are in the keyserver.py files under cipherpool_core/protocols."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -11,7 +11,7 @@ from cipherpool_service.settings import NodeSettings
 
 class KeyserverSettings(NodeSettings):
     enclave: bool = False
-    """The manifest fixes this."""
+    """Whether the server runs in an SGX enclave. The Gramine manifest fixes this setting."""
 
 
 def running(settings: KeyserverSettings, own: Credentials) -> AbstractContextManager[Mapping[str, str]]:

@@ -1,4 +1,4 @@
-"""The key server under Gramine. All that it decides on is in its own memory, which the host cannot roll back."""
+"""The key server under Gramine. All the state that it acts on is in its memory, which the host cannot roll back."""
 
 import threading
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from cipherpool_service.settings import NodeSettings
 from cipherpool_service.storage.database import MEMORY
 from cipherpool_service.telemetry.logs import log
 
-_quoting = threading.Lock()  # The report data belongs to the whole process.
+_quoting = threading.Lock()  # The whole process shares one user_report_data file.
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Quoter:
     device: Path = Path("/dev/attestation")
 
     def __call__(self, policy: Policy, report_data: bytes) -> bytes:
-        """A simulated enclave gives no quote at all, so nothing that it sends can pass for one."""
+        """Returns a DCAP quote. A simulated enclave returns none, so nothing that it sends can pass for a quote."""
         if policy.simulated and self.simulate:
             log.warning(SIMULATED)
             return b""
@@ -46,7 +46,7 @@ class Quoter:
 
 
 def running(settings: NodeSettings, own: Credentials) -> AbstractContextManager[Mapping[str, str]]:
-    """Steps run in a thread, because a child process would be another enclave."""
+    """Runs the server with in-memory databases. Steps run in a thread: a child process would be another enclave."""
     platform, memory = Platform(Quoter(settings.simulate_enclave)), SecretStr(MEMORY)
     return hosting.running(
         settings.model_copy(update={"database": memory, "key_database": memory, "redis": None, "workers": 1}),

@@ -1,1 +1,1 @@
-"""The share holder: one share of each secret, released on its custodian's approval."""
+"""The share holder, which keeps one share of each secret and releases it on its custodian's approval."""

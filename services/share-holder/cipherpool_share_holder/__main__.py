@@ -22,7 +22,7 @@ from cipherpool_service.settings import NodeSettings
 
 class HolderSettings(NodeSettings):
     custodian: str
-    """The fingerprint of the member that it answers to, whose name is its operator's."""
+    """The fingerprint of this holder's custodian, the member that has the same name as the holder's operator."""
 
     pccs: str = ""
 
@@ -39,7 +39,7 @@ def running(settings: HolderSettings, own: Credentials) -> AbstractContextManage
             raise ForbiddenError(obstacle)
 
     class Checking(Worker):
-        """Before every step too, so that a custodian's key that has been replaced stops counting."""
+        """A worker that repeats the check before every step, so that a custodian's replaced key stops counting."""
 
         def run(self, task: Task, *rest: Any) -> Done:
             check(open_scope(task.study, task.study.id))

@@ -1,1 +1,1 @@
-"""The table host: an owner's plain tables, which answer private selected sums."""
+"""The table host, which holds an owner's plain tables and answers private selected sums over them."""

@@ -10,7 +10,6 @@ from cipherpool_core.registry import open_scope
 from cipherpool_core.runner import Done, Task
 from cipherpool_core.runtime.protocol import step_named
 from cipherpool_core.runtime.roles import HOST
-from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.subjects.hosted.folder import Folder, HostedFolder
 from cipherpool_service import hosting, process
 from cipherpool_service.jobs.worker import ChildWorker
@@ -40,11 +39,9 @@ def running(settings: HostSettings, own: Credentials) -> AbstractContextManager[
                 access.check(scope, debit=True)
             return done
 
-    def check(scope: Scope) -> None:
-        access.check(scope)
-
     # The allow-list takes the place of peers.
-    return hosting.running(settings.model_copy(update={"serve": "anyone"}), own, check, Guarded, database=database)
+    without_peers = settings.model_copy(update={"serve": "anyone"})
+    return hosting.running(without_peers, own, access.check, Guarded, database=database)
 
 
 if __name__ == "__main__":

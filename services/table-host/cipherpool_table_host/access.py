@@ -1,4 +1,4 @@
-"""Who may ask what: the allow-list, the budgets, and whether a query describes the tables truly."""
+"""A table host's access control: the allow-list, the query budgets, and whether a query describes the tables truly."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ spending = sa.Table(
     "spending",
     metadata,
     sa.Column("client", sa.String, primary_key=True),
-    # Each query takes the next number, so of two replicas that race for a client's last one, one must try again.
+    # Each query takes the next number, so if two replicas race for a client's last query, one must try again.
     sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("scope", sa.String, nullable=False),
 )
@@ -34,7 +34,7 @@ class Access:
     database: Database
 
     def check(self, scope: Scope, debit: bool = False) -> Allowance:
-        """What the proposer has left. A query is debited once, however often its step is run."""
+        """Authorises a scope and returns the proposer's allowance. A query is debited once, however often it runs."""
         grants = {client: self._grant(scope, client) for client in scope.study.parties}
         cost = self._cost(scope, list(grants.values())) if scope.protocol is SELECT else 0
         left = {}

@@ -1,4 +1,4 @@
-"""How a due job reaches a worker. The jobs table is the truth, and a claim decides who runs what."""
+"""Dispatch of due jobs to workers. The jobs table is authoritative, and a claim in it decides who runs each job."""
 
 import threading
 import time
@@ -15,27 +15,22 @@ if TYPE_CHECKING:
     import redis
 
 Run = Callable[[int | None], bool]
-"""Runs that job, or the oldest that is due, and says whether there was one."""
+"""A function that runs the job with a given id, or else the oldest due job, and returns whether there was one."""
 
 
-class Polling:
-    """Without Redis, each worker asks the table."""
+class Polling(Loops):
+    """Dispatch without Redis: each worker polls the jobs table."""
 
     def __init__(self, store: JobStore, run: Run, workers: int) -> None:
-        self._loops, work = Loops(), threading.Event()
+        super().__init__()
+        work = threading.Event()
         store.announce = lambda ready: work.set() if ready else None
         for _ in range(workers):
-            self._loops.repeat(lambda: run(None), work)
-
-    def alive(self) -> bool:
-        return self._loops.alive()
-
-    def stop(self, seconds: float) -> None:
-        self._loops.stop(seconds)
+            self.repeat(lambda: run(None), work)
 
 
 class Queue:
-    """Dramatiq carries job ids to whichever replica is free. A sweeper sends again those that are overdue."""
+    """Dispatch over Redis: Dramatiq carries job ids to a free replica, and a sweeper resends those that are overdue."""
 
     def __init__(
         self, store: JobStore, run: Run, workers: int, idle: Callable[[], int], client: "redis.Redis", name: str
@@ -82,7 +77,7 @@ class Queue:
             self._lost.set()
 
     def _sweep(self) -> bool:
-        """Only for workers that are idle, so that a backlog is not sent over and over."""
+        """Resends one overdue job per idle worker, so a backlog is not resent over and over. Polls if Redis is down."""
         if time.monotonic() < self._retry:
             return self._run(None)
         if idle := self._idle():

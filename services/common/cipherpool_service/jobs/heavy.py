@@ -1,6 +1,6 @@
-"""The pool for steps that take minutes and gigabytes, so that they hold up no other study.
+"""The worker pool for steps that take minutes and gigabytes, so that they hold up no other study.
 
-It polls for work, since a second's delay is nothing here. A worker and its spool last only while there is some.
+It polls for jobs, since a second's delay does not matter here. A worker and its spool exist only while there is work.
 """
 
 import shutil
@@ -26,7 +26,7 @@ _LOCK = "lock"
 
 
 def sweep_spools() -> None:
-    """Deletes the spools that a crash has left. One that holds no body may be about to get its lock."""
+    """Deletes the spools that a crash has left. It skips any without a body, whose owner may be about to lock it."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             if any(folder.glob("*.body")) and not folder.is_symlink():
@@ -35,7 +35,7 @@ def sweep_spools() -> None:
 
 
 class Spool:
-    """The large bodies of one study, on disk as they came. A worker checks each again as it reads it."""
+    """One study's large message bodies, kept on disk as received. A worker checks each again as it reads it."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._scope = session, ""
@@ -61,7 +61,7 @@ class Spool:
 
 
 class HeavyWorker:
-    """One of the pool."""
+    """One worker of the heavy pool, which starts its child process and spool on demand."""
 
     def __init__(self, store: JobStore, session: Session, run: Callable[[Worker, Spool], bool]) -> None:
         self._store, self._session, self._run = store, session, run

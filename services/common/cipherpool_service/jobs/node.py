@@ -41,17 +41,17 @@ from cipherpool_service.telemetry.logs import log
 
 MAX_ATTEMPTS = 5
 RESEND = 60.0
-"""How often a server compares all open studies with the gateway. After a restore, neither knows that it is behind."""
+"""The seconds between comparisons of all open studies with the gateway: after a restore, neither knows it is behind."""
 
 _UNKNOWN = "the gateway does not know the study"
 
-# These say nothing about a study, so they never fail one.
+# Outages say nothing about a study, so they never fail one.
 _OUTAGES = (UnavailableError, LoginError, TrustError)
 _REFUSALS = (InputError, VerificationError)
 
 
 def _admit(scope: Scope) -> None:
-    """A study that this release would not take is parked, not failed: parties may have contributed to it already."""
+    """Admits a study, or else parks it rather than fail it, because parties may have contributed to it already."""
     try:
         lifecycle_of(scope).admit(scope)
     except InputError as error:
@@ -81,7 +81,7 @@ class Node:
         """The attempts that an outage cut short, until the database has been told that they do not count."""
 
         self._retrying: set[tuple[int, int]] = set()
-        """The jobs in hand that were claimed while the disk was full."""
+        """The running jobs that were claimed while the disk was full."""
 
         self.idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for worker in workers:
@@ -107,7 +107,7 @@ class Node:
             try:
                 self._stored += filter(None, {announced, self._sync(scope_id, announced)})
                 del self._behind[scope_id]
-            except ParkedError as error:  # It is looked at again at its next message, and at each resend.
+            except ParkedError as error:  # The study is tried again at its next message, and at each resend.
                 self._store.parking.park(scope_id, error)
                 self._stored += filter(None, [announced])
                 del self._behind[scope_id]
@@ -123,8 +123,8 @@ class Node:
             self.idle.put(worker)
 
     def run_on(self, worker: Worker, spool: Spool | None, job_id: int | None = None) -> bool:
-        """With a spool, it takes a heavy job."""
-        self._excuse()  # First, or a disk that stays full would use up a job's attempts, and fail its study.
+        """Claims and runs one job on `worker`, and returns whether there was one. With a spool, the job is heavy."""
+        self._excuse()  # Before the claim, or a full disk would use up a job's attempts and fail its study.
         job = None if self.draining else self._store.claim(self._settings.lease_seconds, job_id, spool is not None)
         if job:
             with traced(job.request), metrics.BUSY_WORKERS.track_inprogress():
@@ -137,7 +137,7 @@ class Node:
         return bool(self._held) or self.idle.qsize() < self._settings.workers
 
     def renew_leases(self) -> None:
-        """On a thread of its own, because a job's thread may be waiting on a gateway that hangs."""
+        """Extends the running jobs' leases. It needs its own thread, as a job's may be waiting on a hung gateway."""
         self._excuse()
         with self._renewing:
             for job in self._held.values():
@@ -158,11 +158,9 @@ class Node:
                 self._stuck.add(envelope.scope)  # The other studies go first.
                 return True
             except _REFUSALS as error:
-                if envelope.kind != FAILURE.name and isinstance(error, NotFoundError):
-                    self._stuck.add(envelope.scope)
-                    return True
                 reason = f"The gateway refused a message from {envelope.sender}. {error.message}"
-                if envelope.kind != FAILURE.name and not self._fail_unless_parked(envelope.scope, reason):
+                unknown = isinstance(error, NotFoundError)
+                if envelope.kind != FAILURE.name and (unknown or not self._fail_unless_parked(envelope.scope, reason)):
                     self._stuck.add(envelope.scope)
                     return True
         self._store.discard(waiting)
@@ -201,7 +199,7 @@ class Node:
         return m.Cursor(scope=scope_id, chain=chain)
 
     def _attempt(self, job: Job, worker: Worker, spool: Spool | None) -> str:
-        """Returns the outcome."""
+        """Runs one attempt at a job, and returns its outcome as a label for the metrics."""
         entry = log.bind(scope=job.scope.id, step=job.step.name, part=job.unit.part, attempt=job.attempt)
         entry.info("step started")
         started = time.monotonic()
@@ -233,14 +231,14 @@ class Node:
     def _excuse(self) -> None:
         for job in list(self._excused):
             self._store.postpone(job, IDLE, excused=True)
-            with suppress(ValueError):  # Another thread has done it too, which does no harm.
+            with suppress(ValueError):  # Another thread may have excused the job too, which does no harm.
                 self._excused.remove(job)
 
     @contextmanager
     def _holding(self, job: Job) -> Iterator[None]:
         with self._renewing:
             self._held[job.id, job.fence] = job
-            if self._store.disk_full:  # Until this one is stored, nothing shows that there is room again.
+            if self._store.disk_full:  # Until this job's result is stored, nothing shows that there is room again.
                 self._retrying.add((job.id, job.fence))
         try:
             yield
@@ -250,7 +248,7 @@ class Node:
                 self._retrying.discard((job.id, job.fence))
 
     def _check_known(self, scope_id: str) -> None:
-        """A gateway that was started on the wrong database must not cost every open study its keys."""
+        """Raises `UnavailableError` if the gateway lacks the study, so that a wrong database there destroys no keys."""
         try:
             self._session.call(op.GET_CHECKPOINT, m.StudyRequest(scope=scope_id))
         except NotFoundError:

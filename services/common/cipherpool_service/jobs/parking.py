@@ -1,6 +1,6 @@
-"""The stored studies that this release cannot open. Nothing of them is deleted, and their jobs wait.
+"""The stored studies that this release cannot open. None of their data is deleted, and their jobs wait.
 
-It is all in memory: another release, or another replica, finds out for itself.
+The list is kept only in memory: another release, or another replica, finds out for itself.
 """
 
 import threading
@@ -32,7 +32,7 @@ class Parking:
 
     @property
     def reasons(self) -> dict[str, str]:
-        """Why each study is parked, by its id."""
+        """Returns the reason why each study is parked, by study id."""
         with self._lock:
             return {scope_id: reason for scope_id, (reason, _) in self._parked.items()}
 
@@ -58,7 +58,7 @@ class Parking:
             raise
 
     def survey(self) -> None:
-        """Opens each study that has not ended, once, so that an operator learns of all right after an upgrade."""
+        """Opens each unended study once, so that an operator learns of every parked one right after an upgrade."""
         with self._database.read() as connection:
             live = set(connection.scalars(sa.select(scopes.c.id).where(UNENDED, ~scopes.c.done)))
         self._opened &= live

@@ -1,4 +1,4 @@
-"""Which jobs a study gives a server, and when each is ready. The caller holds the study's lock.
+"""Decides which jobs a study gives a server, and when each is ready. The caller holds the study's lock.
 
 A job is added as soon as it is known to be needed, so that a later step can tell what it must wait for.
 """
@@ -59,7 +59,7 @@ class Scheduler:
         return self.wake(None if general else {envelope.part for envelope in envelopes}, request)
 
     def wake(self, parts: Collection[int] | None, request: str) -> list[int]:
-        """Makes due the jobs that are ready, and returns them. Among batches it looks at `parts` only, if given."""
+        """Marks the ready jobs as due, and returns their ids. Given `parts`, it skips the jobs of other batches."""
         progress, ready = self._mailbox.progress, []
         for step in self._steps.values():
             if not progress.status.has_reached(step.status):
@@ -85,7 +85,7 @@ class Scheduler:
         return step.inbox(self._scope, unit, self._name, self._mailbox.progress, log)
 
     def earlier(self, before: Step, step: Step, unit: Unit) -> sa.ColumnElement[bool]:
-        """The jobs of `before` that this run of `step` comes after."""
+        """Returns a filter for the jobs of `before` that must precede this run of `step`."""
         where = self._here & (jobs.c.step == before.name)
         if Per.STUDY not in (before.per, step.per):
             where &= jobs.c.round == unit.round
@@ -97,7 +97,7 @@ class Scheduler:
         return not waits and self.inbox(step, unit, awaited_only=True) is not None
 
     def _drop_settled(self, envelopes: Sequence[Envelope]) -> None:
-        """A request needs no answer if it is withdrawn, or if the log that is being read afresh has one."""
+        """Ends the jobs of requests that are withdrawn, or already answered in a log that is being read afresh."""
         kinds, discards = fold.kinds(self._scope), lifecycle_of(self._scope).discards()
         settled = [
             e.part

@@ -1,4 +1,4 @@
-"""A server's durable work. Each method is one transaction, so a crash loses nothing and repeats nothing."""
+"""A server's durable job store. Each change is one transaction, so a crash loses nothing and repeats nothing."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -37,7 +37,7 @@ from cipherpool_service.storage.schema import chunks, jobs, messages, outbox, sc
 
 FORKED = "The gateway's log is not the one that it gave before. It may have been restored from a backup."
 PAGE_BYTES = 8 << 20
-"""About how much of its batches' states a step is given at once."""
+"""The approximate number of bytes of its batches' states that a step is given at once."""
 
 _KEPT = jobs.c.kept.is_not(None)
 
@@ -68,7 +68,7 @@ class Job:
 
     @property
     def claimed(self) -> sa.ColumnElement[bool]:
-        # SQLite gives the id of a deleted job to another.
+        # The id alone is not enough, because SQLite reuses the ids of deleted jobs.
         same = (jobs.c.id == self.id) & (jobs.c.scope == self.scope.id) & (jobs.c.part == self.unit.part)
         return same & (jobs.c.fence == self.fence) & jobs.c.due.is_not(None)
 
@@ -102,7 +102,10 @@ def _lasts(scope: Scope) -> bool:
 
 
 def _holds_data(connection: sa.Connection, scope_id: str) -> bool:
-    """Raises `ParkedError` if this release cannot open the study: it is then no judge of what may be destroyed."""
+    """Returns whether the scope is a stored table or a secret that holds data.
+
+    Raises `ParkedError` if this release cannot open the study, since it then cannot tell what may be destroyed.
+    """
     if (mailbox := Mailbox.find(connection, scope_id)) is None:
         return False
     fold.check_opens(mailbox.scope, mailbox.progress)
@@ -114,10 +117,10 @@ def _keeps(connection: sa.Connection, scope_id: str) -> bool:
 
 
 def _rewind(connection: sa.Connection, scope_id: str) -> None:
-    """Forgets a log, but not a share: the gateway may no longer have what it came from."""
+    """Deletes a log so that it is read afresh. Shares are kept, as the gateway may no longer have their source."""
     mailbox = Mailbox.find(connection, scope_id)
     if mailbox and mailbox.progress.counted:
-        mailbox.count_release()  # A stored scope has no other, so this remembers that it was whole.
+        mailbox.count_release()  # A persistent scope counts no real releases, so this marks that it was complete.
     connection.execute(jobs.delete().where(jobs.c.scope == scope_id, ~_KEPT))
     connection.execute(messages.delete().where(messages.c.scope == scope_id))
     start = {
@@ -138,14 +141,14 @@ class JobStore:
         self._name = name
         self.parking = Parking(database)
         self.announce: Callable[[Sequence[int]], None] = lambda ready: None
-        """Is told of the jobs that have become due, once that is committed."""
+        """A callback that gets the ids of the jobs that have become due, once that is committed."""
 
     @property
     def disk_full(self) -> bool:
         return bool(self._database.full_since or self._keyring.database.full_since)
 
     def tip(self, scope_id: str) -> tuple[int, bytes] | None:
-        """The place and the chain value of the last message that is stored."""
+        """Returns the sequence number and chain value of the last stored message, or None for an unknown study."""
         with self._database.read() as connection:
             row = connection.execute(sa.select(scopes.c.head, scopes.c.chain).where(scopes.c.id == scope_id)).first()
         return (row.head, row.chain) if row else None
@@ -155,9 +158,9 @@ class JobStore:
             return list(connection.scalars(sa.select(scopes.c.id).where(~scopes.c.done)))
 
     def receive(self, scope_id: str, new: Scope | None, messages: Sequence[Message]) -> None:
-        """Verifies and stores envelopes, and makes due the jobs that they make ready.
+        """Verifies and stores envelopes, and marks the jobs that they make ready as due.
 
-        Of a study that this release cannot open, it stores nothing unless these messages end it.
+        If this release cannot open the study, nothing is stored unless these messages end it.
         """
         with self._database.write() as connection:
             mailbox = Mailbox.find(connection, scope_id, lock=True)
@@ -192,7 +195,7 @@ class JobStore:
             return list(connection.scalars(query))
 
     def backlog(self) -> tuple[int, float, int]:
-        """How many jobs are due, for how many seconds the oldest has been, and how many messages wait to be sent."""
+        """Returns how many jobs are due, how many seconds the oldest has been due, and how many messages are unsent."""
         now = time.time()
         with self._database.read() as connection:
             count, oldest = connection.execute(
@@ -201,7 +204,7 @@ class JobStore:
             return count, now - (oldest or now), connection.scalar(sa.select(sa.func.count()).select_from(outbox)) or 0
 
     def claim(self, lease: float, job_id: int | None = None, heavy: bool = False) -> Job | None:
-        """That job if it is due. By default the oldest, so that a batch is seen through before later ones."""
+        """Claims the given job if it is due, or by default the oldest, so that a batch finishes before later ones."""
         while True:
             with suppress(ParkedError):  # That study's jobs are left out of the next try.
                 return self._claim(lease, job_id, heavy)
@@ -260,12 +263,8 @@ class JobStore:
             if mailbox and done.again:
                 return self._await_more(mailbox, job)
             then = {"due": time.time(), "attempts": 0} if job.page_end else {"due": None, "over": True}
-            if (
-                mailbox is None
-                or not connection.execute(
-                    jobs.update().where(job.claimed).values(fence=job.fence + bool(job.page_end), **then)
-                ).rowcount
-            ):
+            finish = jobs.update().where(job.claimed).values(fence=job.fence + bool(job.page_end), **then)
+            if mailbox is None or not connection.execute(finish).rowcount:
                 return False
             if job.step.releases and not _lasts(job.scope):
                 if self._keyring.releases(job.scope.id) > mailbox.releases:
@@ -287,10 +286,10 @@ class JobStore:
         return True
 
     def fail(self, scope_id: str, reason: str, job: Job | None = None, expired: bool = False) -> bool:
-        """Gives a study up, unless the claim has lapsed. The reason replaces what was still to be sent.
+        """Fails a study, unless the claim has lapsed. The reason replaces the messages that were still to be sent.
 
-        A stored table or a secret is never given up. One request to it is refused, or else its log is read afresh.
-        A study that this release cannot open raises `ParkedError`, unless it has `expired`, which those two never do.
+        A stored table or a secret never fails: one request to it is refused, or else its log is read afresh.
+        Raises `ParkedError` if this release cannot open the study, unless it has `expired`, which those two never do.
         """
         body = Note(reason=reason[:MAX_REASON]).pack()
         address = Address(scope=scope_id, kind=FAILURE.name, sender=self._name)
@@ -312,7 +311,7 @@ class JobStore:
         return True
 
     def outgoing(self, skip: Collection[str] = ()) -> tuple[dict[int, Parcel], str]:
-        """The next messages of the study that has waited longest, unless it is in `skip`, and their request's id."""
+        """Returns the next messages of the longest-waiting study that is not in `skip`, and their request's id."""
         parcels: dict[int, Parcel] = {}
         oldest = sa.select(outbox).order_by(outbox.c.id)
         with self._database.read() as connection:
@@ -334,7 +333,7 @@ class JobStore:
             blobs.delete(connection, chunks.c.envelope.in_([parcels[parcel_id][0].id for parcel_id in gone]))
 
     def sweep(self, now: float) -> None:
-        """Sees to it that no key outlives its study, whatever the gateway says or keeps back."""
+        """Destroys the keys of ended and expired studies, whatever the gateway says or withholds."""
         with self._database.read() as connection:
             overdue = connection.scalars(sa.select(scopes.c.id).where(~scopes.c.done, scopes.c.expires < now)).all()
         for scope_id in overdue:
@@ -347,13 +346,13 @@ class JobStore:
                 self._keyring.destroy(scope_id)
 
     def _await_more(self, mailbox: Mailbox, job: Job) -> bool:
-        """The next message makes the job due again. One may have come while it ran."""
+        """Leaves the job waiting for the next message, or makes it due at once if one came while it ran."""
         now = (mailbox.progress, Scheduler(mailbox, self._name).inbox(job.step, job.unit))
         values = {"due": None if now == (job.progress, job.inbox) else time.time(), "attempts": 0}
         return bool(mailbox.connection.execute(jobs.update().where(job.claimed).values(values)).rowcount)
 
     def _settle_keys(self, scope_id: str) -> None:
-        """Brings the keyring, which no backup holds, up to what the database has committed."""
+        """Updates the keyring, which no backup holds, to match what the main database has committed."""
         with self._database.read() as connection:
             row = connection.execute(sa.select(scopes.c.done, scopes.c.releases).where(scopes.c.id == scope_id)).first()
         if row and row.done:

@@ -1,4 +1,4 @@
-"""Steps run in child processes: OpenFHE holds the GIL, and can abort on a bad blob."""
+"""Workers that run steps. Most use a child process, because OpenFHE holds the GIL and can abort on a bad blob."""
 
 import os
 import pickle
@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +19,11 @@ from cipherpool_service.telemetry.logs import describe
 
 
 class WorkerError(Exception):
-    """The step did not refuse its input: it crashed, and may work on another try."""
+    """A step crashed, rather than refused its input, so another attempt may succeed."""
 
 
 class _Pipe:
-    """Pickles straight to a socket. That of multiprocessing copies a message whole, and reads a large one slowly."""
+    """Pickles straight to a socket, since multiprocessing's pipe copies a message whole and reads large ones slowly."""
 
     def __init__(self, end: socket.socket) -> None:
         self._end, self._reader = end, end.makefile("rb")
@@ -32,7 +33,7 @@ class _Pipe:
             pickle.dump(item, writer, pickle.HIGHEST_PROTOCOL)
 
     def poll(self, seconds: float) -> bool:
-        """The two ends take turns, so nothing waits in the reader's buffer."""
+        """Returns whether data arrives in time. The two ends take turns, so nothing waits in the reader's buffer."""
         waiting = select.poll()
         waiting.register(self._end, select.POLLIN)
         return bool(waiting.poll(seconds * 1000))
@@ -65,10 +66,10 @@ class Worker:
 
 
 class ChildWorker(Worker):
-    """One child, which is replaced when it dies and exits when its parent does."""
+    """A worker with one child process, which is replaced when it dies and exits when its parent does."""
 
     def __init__(self, defaults: Mapping[str, str] | None = None) -> None:
-        """`defaults` are for its environment."""
+        """`defaults` are environment variables for the child, which those that it inherits override."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("CIPHERPOOL_")}
         self._environment = {**(defaults or {}), **inherited}
         self._start()
@@ -124,13 +125,11 @@ def serve(descriptor: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # The parent drains, and then ends this process.
         signal.signal(number, signal.SIG_IGN)
     pipe = _Pipe(socket.socket(fileno=descriptor))
-    try:
+    with suppress(EOFError, OSError):
         while True:
             task, secrets = pipe.recv()
             pipe.send(_attempt(task, Identity(*secrets)))
             del task, secrets
-    except (EOFError, OSError):
-        return
 
 
 def _attempt(task: runner.Task, identity: Identity) -> runner.Done | Exception:

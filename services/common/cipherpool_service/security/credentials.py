@@ -29,7 +29,7 @@ _NONCE = bytes(12)  # A fresh salt makes each key single-use.
 class _Sealing(Record):
     secret: Bytes32
     start: float
-    """When it goes on the card. Every replica must have loaded it by then."""
+    """The time at which this key goes on the server's card. Every replica must have loaded it by then."""
 
 
 class _Keys(Record):
@@ -70,7 +70,7 @@ def _write(path: Path, secret_file: Path, public: _File, keys: _Keys, replace: b
 
 
 def create(directory: Path, secret_file: Path, role: str, name: str, operator: str, hosts: Sequence[str] = ()) -> bool:
-    """Makes the secret too, if there is none. False if the server exists: its keys are never replaced."""
+    """Creates a server's keys, and the secret if missing. Returns False if keys exist: they are never replaced."""
     if not secret_file.exists():
         write_private(secret_file, f"{secrets.token_hex(32)}\n".encode(), replace=False)
     keys = _Keys(seed=secrets.token_bytes(32), sealing=[_Sealing(secret=secrets.token_bytes(32), start=0)])
@@ -93,7 +93,7 @@ class Credentials:
         self._derive()
 
     def refresh(self) -> None:
-        """Takes up a rotation. A file that cannot be opened leaves the keys as they are."""
+        """Reloads the keys after a rotation. If the file cannot be opened, the keys stay as they are."""
         with self._lock:
             try:
                 if (text := read_file(self._path)) != self._text:
@@ -107,7 +107,7 @@ class Credentials:
                 self._derive()
 
     def rotate(self, delay: float, forget: bool) -> None:
-        """Adds a sealing key, and encrypts the file under the first secret. `forget` drops the keys out of use."""
+        """Adds a sealing key, and encrypts the file under the first secret. `forget` drops the retired keys."""
         in_use = self._sealing()[0]
         kept = [key for key in self._keys.sealing if not forget or key.secret == in_use or key.start > time.time()]
         new = _Sealing(secret=secrets.token_bytes(32), start=time.time() + delay)

@@ -1,4 +1,4 @@
-"""A server's ports and certificates. A TLS key is never stored, and is replaced at a third of its life."""
+"""A server's ports and certificates. Its own TLS key is never stored, and is replaced after a third of its life."""
 
 import secrets
 import socket
@@ -35,7 +35,7 @@ class Listening:
         self.public()
 
     def own(self) -> Tls:
-        """Under this server's own root, which is what its peers trust."""
+        """Returns a current certificate and key under this server's own root, which is what its peers trust."""
         with self._lock:
             if time.time() >= self._renew:
                 me, seconds = self._credentials, self._settings.certificate_seconds
@@ -44,7 +44,7 @@ class Listening:
             return self._own
 
     def public(self) -> Tls:
-        """The operator's certificate, if there is one. While its two files are being replaced, the last good pair."""
+        """Returns the operator's certificate, or else `own()`. If its files are bad, the last good pair stays."""
         certificate, key = self._settings.tls_certificate, self._settings.tls_key
         if not (certificate and key):
             return self.own()
@@ -80,16 +80,13 @@ class Listening:
         return listener
 
     def grpc_port(self, server: Any, port: int, client_roots: Callable[[], bytes] | None = None) -> int:
-        """Given `client_roots`, the port is for peers: it shows this server's own certificate, and asks for theirs."""
-
-        def wanted() -> Tls:
-            return replace(self.own(), root=client_roots()) if client_roots else self.public()
-
+        """Binds and returns a port. With `client_roots` it is for peers, and uses mutual TLS with `own()`."""
         served: Tls | None = None
 
         def configuration() -> grpc.ServerCertificateConfiguration | None:
             nonlocal served
-            if (tls := wanted()) == served:
+            tls = replace(self.own(), root=client_roots()) if client_roots else self.public()
+            if tls == served:
                 return None
             served = tls
             return grpc.ssl_server_certificate_configuration([(tls.key, tls.certificate)], tls.root)
@@ -117,7 +114,7 @@ def _context(tls: Tls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     password = secrets.token_hex(32).encode()
-    with tempfile.NamedTemporaryFile(buffering=0) as file:  # The module reads a key only from a path.
+    with tempfile.NamedTemporaryFile(buffering=0) as file:  # The ssl module reads a key only from a path.
         file.write(pki.locked(tls, password) + (tls.certificate or b""))
         context.load_cert_chain(file.name, password=password)
     return context

@@ -1,4 +1,4 @@
-"""Whom a server trusts and serves: a file for each, with public material only."""
+"""The peers that a server trusts and serves. Each has one file, which holds only public material."""
 
 import time
 from pathlib import Path
@@ -56,7 +56,7 @@ class Peer(Record):
 
 
 class Peers:
-    """A change to the folder takes effect within a second."""
+    """The folder of peer files. A change to it takes effect within a second."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -65,7 +65,7 @@ class Peers:
         self._read = -_FRESH
 
     def all(self) -> dict[str, Peer]:
-        """By name in lower case."""
+        """Returns the peers by lower-case name."""
         if time.monotonic() - self._read >= _FRESH:
             self._parsed = dict(map(self._load, sorted(self._folder.glob("*.json"))))
             self._peers = {peer.name.lower(): peer for peer in self._parsed.values() if peer}
@@ -99,9 +99,10 @@ class Peers:
         return self.all().get(GATEWAY)
 
     def check_served(self, scope: Scope, me: str) -> None:
-        """Parties need not be listed: it is the others who could learn something from this server.
+        """Raises `ForbiddenError` unless the study's proposer, recipients and other servers are all peers.
 
-        What a share holder releases is for its custodian to decide.
+        Parties need not be listed, because only those others could learn something from this server. A share holder
+        checks only the proposer, because its custodian decides what it releases.
         """
         roles = (PROPOSER,) if scope.holds(me, HOLDER) else (PROPOSER, RECIPIENT, SERVER)
         others = (name for name in scope.names(*roles) if name != me)

@@ -1,4 +1,4 @@
-"""X.509. Each server is its own authority: the root's key derives from the identity that its peers have pinned."""
+"""X.509 certificates. Each server is its own CA, whose root key derives from the identity that its peers pinned."""
 
 import ipaddress
 import re
@@ -51,7 +51,7 @@ def root_certificate(identity: Identity, fingerprint: str) -> str:
 
 
 def is_root_of(certificate: str, fingerprint: str) -> bool:
-    """A root is named after its owner's fingerprint, so that no peer's can shadow another's."""
+    """Returns whether a root is named after this fingerprint, as it must be so that no peer's can shadow another's."""
     try:
         return [root.subject for root in x509.load_pem_x509_certificates(certificate.encode())] == [_named(fingerprint)]
     except ValueError:
@@ -71,7 +71,7 @@ def alternative_names(hosts: Sequence[str]) -> x509.SubjectAlternativeName:
 
 
 def issue(identity: Identity, root: str, name: str, hosts: Sequence[str], lifetime: timedelta) -> Tls:
-    """A new key, and its certificate as a TLS server and client."""
+    """Returns a new key and its certificate, which is valid for both a TLS server and a TLS client."""
     key, signer = ec.generate_private_key(ec.SECP256R1()), _root_key(identity)
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
     issuer = x509.load_pem_x509_certificate(root.encode()).subject
@@ -97,7 +97,7 @@ def issued_by(certificate: bytes, root: str) -> bool:
 
 
 def expiry(tls: Tls) -> float:
-    """Raises `ValueError` or `TypeError` unless the key is the certificate's."""
+    """Returns when the certificate expires. Raises `ValueError` or `TypeError` unless the key matches it."""
     certificate = x509.load_pem_x509_certificate(tls.certificate or b"")
     if serialization.load_pem_private_key(tls.key or b"", None).public_key() != certificate.public_key():
         raise ValueError

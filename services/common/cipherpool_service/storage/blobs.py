@@ -1,4 +1,4 @@
-"""Message bodies, in chunks, under their envelope's id: nobody can write into another's message."""
+"""Message bodies, stored in chunks under their envelope's id, so that nobody can write into another's message."""
 
 from collections.abc import Iterator
 
@@ -48,7 +48,7 @@ def missing(connection: sa.Connection, envelope: Envelope) -> list[int]:
 
 
 def stored_by(connection: sa.Connection, sender: str, *where: sa.ColumnElement[bool]) -> int:
-    """In bytes, with an allowance for each row."""
+    """Returns the number of bytes that a sender has stored, including an overhead for each row."""
     total = sa.select(sa.func.sum(chunks.c.size + 1024)).where(chunks.c.sender == sender, *where)
     return int(connection.scalar(total) or 0)
 

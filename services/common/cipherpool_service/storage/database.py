@@ -29,7 +29,7 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 MAILBOX = MIGRATIONS / "mailbox"
 START_SECONDS = 60
 MEMORY = "sqlite://"
-"""For an enclave, which can trust no disk. It has one connection, at which readers take turns too."""
+"""The URL of an in-memory database, for an enclave, which trusts no disk. Readers and writers share one connection."""
 
 _CONNECTION = {"connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "tcp_user_timeout": 60_000}
 
@@ -49,25 +49,25 @@ patient = tenacity.retry(
     before_sleep=lambda state: log.warning("waiting for the database"),
     reraise=True,
 )
-"""Decorates all that a server asks of its database as it starts, since no loop is there yet to try again."""
+"""A decorator that retries a server's database calls at start-up, when no loop exists yet to try them again."""
 
 
 def _prepare_sqlite(connection: Any, record: object) -> None:
     connection.isolation_level = None  # Transactions are begun by hand, below.
     for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
-    # Zeroing what is deleted would pass all of it through the log. Where `shrink` works, it leaves no free page.
+    # Zeroing deleted data would write all of it to the WAL. Where `shrink` works, no free page is left to zero.
     shrinks = connection.execute("PRAGMA auto_vacuum").fetchone() == (_INCREMENTAL,)
     connection.execute(f"PRAGMA secure_delete={'FAST' if shrinks else 'ON'}")
 
 
 def _prepare_postgres(connection: Any, record: object) -> None:
-    # An acknowledgement must mean that it is on disk, and a replica that hangs must let go of its locks.
+    # An acknowledged commit must be on disk, and a replica that hangs must release its locks.
     connection.execute(
         "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
     )
     connection.execute("SET idle_in_transaction_session_timeout = '2min'")
-    connection.execute("SET lock_timeout = '5s'")  # Or one stuck study would come to hold every thread.
+    connection.execute("SET lock_timeout = '5s'")  # Otherwise one stuck study would come to hold every thread.
     connection.commit()
 
 
@@ -109,7 +109,7 @@ def _engine(text: str, plain: bool) -> sa.Engine:
         raise InputError("The database's URL allows plain text to another machine.", "Use sslmode=verify-full.")
 
     def choose_format(connection: sa.Connection, cursor: Any, *rest: object) -> None:
-        """As text, every stored byte would come back as two hexadecimal digits. Reflection needs text, though."""
+        """Asks for binary results, since text sends each byte as two hex digits. Reflection needs text, though."""
         if not connection.get_execution_options().get("reflects"):
             cursor.format = psycopg.pq.Format.BINARY
 
@@ -128,19 +128,19 @@ def _engine(text: str, plain: bool) -> sa.Engine:
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    """One that takes ON CONFLICT."""
+    """Returns an INSERT in the connection's dialect, which supports ON CONFLICT."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
 def matching(connection: sa.Connection, table: sa.Table, *, lock: bool = False, **values: object) -> sa.Result[Any]:
-    """The rows that have these values, or any value of a list."""
+    """Returns the rows whose columns have these values. A list matches any of its items."""
     lists = tuple(name for name, value in values.items() if isinstance(value, list))
     return connection.execute(_matching(table, tuple(values), lists, lock), values)
 
 
 @cache
 def _matching(table: sa.Table, names: tuple[str, ...], lists: tuple[str, ...], lock: bool) -> sa.Select[Any]:
-    """Building a statement takes longer than running it, so the common ones are built once."""
+    """Builds the query for `matching`. It is cached, because building a statement takes longer than running it."""
     tests = (table.c[x].in_(sa.bindparam(x)) if x in lists else table.c[x] == sa.bindparam(x) for x in names)
     query = sa.select(table).where(*tests)
     return query.with_for_update() if lock else query
@@ -154,12 +154,12 @@ def _lock(connection: sa.Connection, name: str) -> None:
 
 
 class Database:
-    """An outage, a deadlock or a lost race raises `UnavailableError`: the transaction can be run again."""
+    """A role's database. An outage, deadlock or lost race raises `UnavailableError`: the transaction can be retried."""
 
     def __init__(
         self, url: str, migrations: Sequence[Path] = (MAILBOX,), plain: bool = False, transient: Sequence[sa.Table] = ()
     ) -> None:
-        """`transient` tables hold only what is learnt again. They have no migration, so older releases still start."""
+        """`transient` tables hold only what can be relearnt. They have no migration, so older releases still start."""
         self.engine = _engine(url, plain)
         self.shared = self.engine.dialect.name == "postgresql"
         self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ") if self.shared else self.engine
@@ -173,7 +173,7 @@ class Database:
 
     @property
     def full_since(self) -> float:
-        """When its disk became full, or 0 if it has room."""
+        """Returns the time at which the database's disk became full, or 0 if it has room."""
         return self._full_since if time.time() - self._failed_at < _FULL_SECONDS else 0
 
     def shrink(self) -> bool:
@@ -191,7 +191,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """One snapshot."""
+        """Yields a connection that reads from one consistent snapshot."""
         with self._writer if self.in_memory else nullcontext(), self._transaction(self._reader, "BEGIN") as connection:
             yield connection
 
@@ -204,7 +204,7 @@ class Database:
 
     @contextmanager
     def one_at_a_time(self, name: str) -> Iterator[None]:
-        """Spares replicas doing the same thing twice. The lock can be lost, so nothing may depend on it."""
+        """Holds a lock that keeps replicas from duplicating work. The lock can be lost, so nothing may depend on it."""
         if not self.shared:
             yield
             return
@@ -214,7 +214,7 @@ class Database:
 
     @patient
     def check_owner(self, fingerprint: str) -> None:
-        """The first server to use a database keeps it."""
+        """Raises `InputError` if the database belongs to another server. The first server to use it owns it."""
         with self.write() as connection:
             connection.execute(insert(connection, owner).values(id=1, fingerprint=fingerprint).on_conflict_do_nothing())
             if (found := connection.scalar(sa.select(owner.c.fingerprint))) != fingerprint:
@@ -222,7 +222,7 @@ class Database:
 
     @patient
     def server_id(self) -> int | None:
-        """None under SQLite, or where the server does not tell."""
+        """Returns the PostgreSQL server's system identifier, or None under SQLite or if the server withholds it."""
         with suppress(sa.exc.ProgrammingError), self.read() as connection:
             if self.shared:
                 return int(connection.exec_driver_sql("SELECT system_identifier FROM pg_control_system()").scalar_one())
@@ -255,7 +255,7 @@ class Database:
             raise self._outage(error.orig, cause) from None
 
     def _trim_log(self) -> None:
-        """SQLite's log would keep the size of the largest transaction. That one is committed, whatever fails here."""
+        """Truncates SQLite's WAL, which keeps its largest size. The write is committed, so errors are ignored."""
         with suppress(OSError, UnavailableError):
             if self._shrinks and os.path.getsize(f"{self.engine.url.database}-wal") > _LOG_BYTES:
                 with self._errors(), self.engine.connect() as connection:
@@ -271,14 +271,17 @@ class Database:
         return UnavailableError(f"its disk has been full since {since}", "Its operator must free some space.")
 
     def _make_shrinkable(self) -> bool:
-        """A new file, or one of release 0.1.0, is rewritten once. Without room for that, it stays as it is."""
+        """Turns on incremental vacuum, and returns whether it is on.
+
+        This rewrites a new file, or one of release 0.1.0, once. Without room for that, the file stays as it is.
+        """
         with suppress(UnavailableError), self._errors():
             with self.engine.connect() as connection:
                 if connection.exec_driver_sql("PRAGMA auto_vacuum").scalar() == _INCREMENTAL:
                     return True
                 for statement in ("PRAGMA auto_vacuum=INCREMENTAL", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
                     connection.exec_driver_sql(statement)
-            self.engine.dispose()  # Each connection chose how to delete when it was opened.
+            self.engine.dispose()  # Each connection chose its secure_delete mode when it was opened.
             return True
         return False
 

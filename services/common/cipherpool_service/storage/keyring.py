@@ -43,7 +43,7 @@ def wrap(key: bytes, label: str, plain: bytes) -> bytes:
 
 
 def unwrap(key: bytes | None, label: str, packed: bytes) -> bytes | None:
-    """None if the key is gone, or is no longer the same."""
+    """Returns the plaintext, or None if the key is gone or is not the one that wrapped it."""
     wrapped = Wrapped.unpack(packed)
     try:
         return key and AESGCM(key).decrypt(wrapped.nonce, wrapped.ciphertext, label.encode())
@@ -62,7 +62,7 @@ class Keyring:
         return unwrap(self._master, scope, wrapped) if wrapped else None
 
     def make_key(self, scope: str, lasting: bool = False) -> bytes:
-        """The study's key, which is made on first use. A `lasting` one never counts as old."""
+        """Returns the study's key, which is made on first use. A `lasting` key is never swept for its age."""
         if key := self.key(scope):
             return key
         row = {
@@ -85,7 +85,7 @@ class Keyring:
             return sorted(connection.scalars(sa.select(study_keys.c.scope).where(study_keys.c.made < before, _HELD)))
 
     def releases(self, scope: str) -> int:
-        """How many releases have left. A database that knows of fewer has been rolled back."""
+        """Returns how many releases have been sent. A main database that knows of fewer has been rolled back."""
         with self.database.read() as connection:
             return connection.scalar(sa.select(study_keys.c.releases).where(study_keys.c.scope == scope)) or 0
 
@@ -95,11 +95,11 @@ class Keyring:
             connection.execute(study_keys.update().where(*behind).values(releases=count))
 
     def destroy(self, scope: str) -> None:
-        """The row stays, empty, so that a database from before the study cannot begin it again."""
+        """Erases a study's key. Its row stays, so that a backup from before the study cannot run it again."""
         with self.database.write() as connection:
             gone = connection.execute(
                 study_keys.update().where(study_keys.c.scope == scope, _HELD).values(wrapped=b"")
             ).rowcount
         if gone and not (self.database.shared or self.database.in_memory):
-            with self.database.engine.connect() as connection:  # The log still holds the page as it was.
+            with self.database.engine.connect() as connection:  # The WAL still holds the page with the key.
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -29,7 +29,7 @@ _SAVE = scopes.update().where(scopes.c.id == sa.bindparam("scope"))
 
 @dataclass
 class Mailbox:
-    """One study, within one transaction."""
+    """One study's log and progress, within one transaction."""
 
     connection: sa.Connection
     scope: Scope
@@ -41,7 +41,7 @@ class Mailbox:
 
     @classmethod
     def find(cls, connection: sa.Connection, scope_id: str, lock: bool = False) -> "Mailbox | None":
-        """Raises `ParkedError` if what is stored cannot be read. It was checked when it came, so that is no refusal."""
+        """Returns a study's mailbox, or None. Unreadable data raises `ParkedError`, since it was checked on arrival."""
         row = matching(connection, scopes, lock=lock, id=scope_id).first()
         if row is None:
             return None
@@ -61,7 +61,7 @@ class Mailbox:
         return mailbox
 
     def sequence_of(self, envelope: Envelope) -> int | None:
-        """Where this very message already stands. Another one at its address is refused."""
+        """Returns this message's sequence number, if it is stored. Raises `StateError` if another has its address."""
         row = matching(self.connection, messages, lock=False, **_address(envelope)).first()
         if row and Envelope.unpack(row.envelope).id != envelope.id:
             raise StateError(f"The study already has another {envelope}.")
@@ -85,7 +85,7 @@ class Mailbox:
         self._save()
 
     def of_kind(self, kind: Kind[Any], unit: Unit | None, **values: Any) -> list[Message]:
-        """The messages of this unit, or of all. A kind that is sent once for the study belongs to every unit."""
+        """Returns a kind's messages in `unit`, or in all units if None. A once-per-study kind is in every unit."""
         if unit is not None and kind.per is not Per.STUDY:
             round, part = unit.within(kind.per)
             values |= {"round": round} if kind.contribution else {"round": round, "part": part}
@@ -100,7 +100,7 @@ class Mailbox:
 
 
 def in_order(rows: Iterable[sa.Row[Any]]) -> list[Message]:
-    """Asked for an order, SQLite would walk the whole log in that order rather than use the index of addresses."""
+    """Returns the rows as messages in log order. With ORDER BY, SQLite would walk the log, not the address index."""
     return [
         Message.model_validate({**row._mapping, "envelope": Envelope.unpack(row.envelope)})
         for row in sorted(rows, key=lambda row: row.sequence)

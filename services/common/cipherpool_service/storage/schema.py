@@ -82,9 +82,9 @@ jobs = Table(
     Column("due", Double, index=True),  # When it may next be claimed. NULL until it is ready, and once over.
     Column("over", Boolean, nullable=False),
     Column("fence", Integer, nullable=False),  # Counts claims. Only the latest claim may complete the job.
-    Column("attempts", Integer, nullable=False),  # The same, less those that an outage cut short.
+    Column("attempts", Integer, nullable=False),  # Counts claims, less those that an outage cut short.
     Column("kept", LargeBinary),
-    Column("replayed", LargeBinary),  # The ids that it claimed after another job had.
+    Column("replayed", LargeBinary),  # The report ids that another job had claimed before this one.
     Column("request", String),
     Index("jobs_by_state", "scope", "over", "step", "round"),
     UniqueConstraint("scope", "round", "step", "part", name="one_job_per_step"),

@@ -1,4 +1,4 @@
-"""JSON lines on standard error, which never hold a message's body or an exception's text."""
+"""Logging as JSON lines on standard error, which never hold a message's body or an exception's text."""
 
 import logging
 import os
@@ -15,14 +15,14 @@ log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
 class _Libraries(logging.Handler):
-    """A library's record keeps its template and loses its arguments, which may be data."""
+    """A handler that logs the template of a library's record, and drops its arguments, which may be data."""
 
     def emit(self, record: logging.LogRecord) -> None:
         log.warning("library", logger=record.name, template=str(record.msg)[:200] if record.args else "")
 
 
 class _Lossy(structlog.WriteLogger):
-    """A line that cannot be written, as on a full disk, is dropped. An error here would end the loop that logs it."""
+    """A logger that drops a line it cannot write, as on a full disk, since an error would end the loop that logs."""
 
     def msg(self, message: str) -> None:
         with self._lock, suppress(OSError):
@@ -52,7 +52,7 @@ def configure(role: str) -> None:
 
 
 def describe(error: BaseException) -> str:
-    """Our own messages are written to be shown. A library's may quote data, so it gives only its place."""
+    """Returns our own error's message. Of any other it gives only the type and place, as the text may quote data."""
     if isinstance(error, CipherpoolError):
         return error.message
     frames = traceback.extract_tb(error.__traceback__)[-4:]

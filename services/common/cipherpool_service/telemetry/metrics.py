@@ -13,7 +13,7 @@ CERTIFICATE_EXPIRY = Gauge("cipherpool_certificate_expiry_seconds", "Of the oper
 MESSAGE_BYTES = Counter("cipherpool_message_bytes", "Bodies taken in and given out", ["kind", "direction"])
 REPORTS = Counter("cipherpool_reports", "Reports stored by the gateway, or judged by an aggregator", ["outcome"])
 
-for _outcome in ("stored", "repeated", "valid", "rejected"):  # A rate misses what a new series starts with.
+for _outcome in ("stored", "repeated", "valid", "rejected"):  # Start at 0: rate() misses a series' first value.
     REPORTS.labels(_outcome)
 
 # The gateway
