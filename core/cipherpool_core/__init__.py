@@ -1,1 +1,1 @@
-"""The pure heart of Cipherpool: studies, plans and protocols, with no network and no storage."""
+"""The core of Cipherpool: studies, plans and protocols, with no network and no storage."""

@@ -1,7 +1,7 @@
-"""A cached property that takes no lock, as that of `functools` does not from Python 3.12.
+"""A cached property that takes no lock, like `functools.cached_property` from Python 3.12 on.
 
-The earlier one has one lock for all instances. One study's planning would then hold up every other's, and two
-threads that each work out a property from the other's would wait for ever.
+Before 3.12, that one has a single lock for all instances. Planning one study would then block every other, and two
+threads that each compute a property from the other's would deadlock.
 """
 
 from collections.abc import Callable

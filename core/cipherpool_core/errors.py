@@ -11,7 +11,7 @@ from typing import ClassVar
 
 class CipherpoolError(Exception):
     code: ClassVar[str] = "error"
-    """Names the class on the wire, so that a client raises what the server raised."""
+    """The name of the class on the wire, which lets a client raise what the server raised."""
 
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__(message, hint)
@@ -94,7 +94,7 @@ class ParkedError(UnavailableError):
 
 @contextmanager
 def blame(what: str) -> Iterator[None]:
-    """Says whose message it was that failed a check."""
+    """Rewords a `VerificationError` from the block so that it names the message that failed the check."""
     try:
         yield
     except VerificationError as error:

@@ -1,4 +1,4 @@
-"""Writing a file that holds a secret, for callers that own a folder. No protocol calls this."""
+"""Writes files that hold secrets, for callers that own a folder. No protocol calls this."""
 
 import os
 import tempfile
@@ -10,7 +10,7 @@ from cipherpool_core.errors import InputError
 
 
 def write_private(path: Path, content: bytes | Iterable[bytes], replace: bool = True) -> bool:
-    """Whole or not at all, durable, and for the owner only. False if it exists and must not be replaced."""
+    """Writes an owner-only file atomically and durably. Returns False if it exists and must not be replaced."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
@@ -29,7 +29,7 @@ def write_private(path: Path, content: bytes | Iterable[bytes], replace: bool = 
 
 @contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
-    """A full disk or a wrong permission is for the folder's owner to mend."""
+    """Turns an `OSError` into an `InputError`, since the user can mend a full disk or a wrong permission."""
     try:
         yield
     except OSError as error:

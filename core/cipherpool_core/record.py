@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
 import msgpack
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from cipherpool_core.errors import VerificationError
 
@@ -16,7 +16,7 @@ Bytes32 = Annotated[bytes, Field(min_length=32, max_length=32)]
 
 
 class Record(BaseModel):
-    """Typed and immutable. Neither its `repr` nor a validation error shows what it holds."""
+    """A typed, immutable record. Neither its `repr` nor a validation error shows what it holds."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -27,7 +27,7 @@ class Record(BaseModel):
     )
 
     def pack(self) -> bytes:
-        """A MessagePack array of the format's version and a map of the fields."""
+        """Returns a MessagePack array of the format's version and a map of the fields."""
         return bytes(msgpack.packb((FORMAT, self.model_dump())))
 
     @classmethod
@@ -36,7 +36,7 @@ class Record(BaseModel):
             version, fields = msgpack.unpackb(packed)
             if version == FORMAT:
                 return cls.model_validate(fields)
-        except (ValueError, TypeError, ValidationError):
+        except (ValueError, TypeError):
             raise VerificationError(f"A {cls.__name__} record is malformed.") from None
         raise VerificationError(f"A {cls.__name__} record is in an unknown format.", "Upgrade Cipherpool.")
 

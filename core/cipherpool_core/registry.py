@@ -1,4 +1,4 @@
-"""Every protocol by name, and all that begins by looking a study's protocol up."""
+"""The table of protocols by name, and the functions that look up a study's protocol in it."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -25,7 +25,7 @@ COUNTED = {role: counts for protocol in PROTOCOLS.values() for role, counts in p
 """The roles of the servers that compute, and how many of each a study takes."""
 
 ROLES = (*COUNTED, HOLDER, HOST)
-"""Those roles, and the ones that take part only where a study names their servers."""
+"""The roles in `COUNTED`, and those that take part only where a study names their servers."""
 
 HEAVY_STEPS = {step.name: step.role for protocol in PROTOCOLS.values() for step in protocol.steps if step.heavy}
 

@@ -76,7 +76,7 @@ def fetch_inbox(
     inbox: Sequence[Message],
     download: Callable[[Message], bytes | Callable[[], bytes]],
 ) -> list[Stowed]:
-    """Returns the bodies of a step's inbox. Those that it did not wait for come last, once their need is narrowed."""
+    """Returns a step's inbox with its bodies. Messages that are not awaited come last, after `Need.narrow`."""
 
     def read(kind: Kind[Any]) -> list[Record]:
         return [body for x in parcels if x[0].kind == kind.name and (body := unwrap(scope, identity, x))]
@@ -88,7 +88,7 @@ def fetch_inbox(
 
 
 def run(task: Task, identity: Identity) -> Done:
-    """The outbox is sealed and signed as it is read."""
+    """Runs a task's step. The returned outbox is lazy: each message is sealed and signed as it is read."""
     scope = open_scope(task.study, task.study.id)
     fold.check_opens(scope, task.progress)
     step, name, kinds = step_named(scope, task.step), scope.name_of(identity), fold.kinds(scope)

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 
 def listing(items: Iterable[object], word: str = "and", most: int | None = None) -> str:
-    """`a, b and c`, cut short after `most` items."""
+    """Joins items as `a, b and c`, cutting the list short after `most` of them."""
     names = [str(item) for item in items]
     if most is not None and len(names) > most:
         names = [*names[:most], f"{len(names) - most:,} more"]
@@ -18,19 +18,19 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A hint that names the nearest choice, or else all of them."""
+    """Returns a hint that names the closest choice, or lists the choices if none is close."""
     known = list(choices)
     near = difflib.get_close_matches(word[:100], known, n=1)
     return f"Did you mean {near[0]}?" if near else f"The choices are {listing(known, most=20)}."
 
 
 def printable(text: str) -> str:
-    """Escapes what could steer a terminal or reorder a line. Others' text is shown through this."""
+    """Escapes characters that could control a terminal or reorder a line. Use it to show anyone else's text."""
     return "".join(c if c.isprintable() or c in "\n\u00a0" else ascii(c)[1:-1] for c in text)
 
 
 def decoded(content: bytes) -> str:
-    """UTF-8, or what its byte order mark says: Windows editors write one, and PowerShell's `>` writes UTF-16."""
+    """Decodes UTF-8, or what a byte order mark says: Windows editors write one, and PowerShell's `>` writes UTF-16."""
     if content[:2] in (b"\xff\xfe", b"\xfe\xff"):
         return content.decode("utf-32" if content[2:4] == b"\0\0" else "utf-16")
     return content.decode("utf-8-sig")

@@ -1,4 +1,4 @@
-"""`cipherpool console` hands over to this."""
+"""The entry point that `cipherpool console` runs."""
 
 import socket
 import threading

@@ -1,4 +1,4 @@
-"""Picks a chart for each number of a result, and lays it out. Places are percentages of the axis."""
+"""Picks a chart for each number of a result, and lays it out. Positions are percentages of the axis."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Mark:
     value: float | None
     interval: Interval
     along: float
-    """On a line chart, its place in time."""
+    """The mark's position along the time axis of a line chart."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _short(cell: Any) -> str:
 
 
 def _labels(result: Result, study: Study | None) -> list[int]:
-    """The columns that name a row. A category may be a number."""
+    """Returns the positions of the columns that label a row, including categories and keys that are numbers."""
     tables = study.tables.values() if study else ()
     coded = {
         name.casefold() for x in tables for name, column in x.columns.items() if column.type in ("category", "key")
@@ -54,7 +54,7 @@ def _labels(result: Result, study: Study | None) -> list[int]:
 
 
 def draw(result: Result, study: Study | None) -> list[Chart]:
-    """One row is a set of figures, rows by date are lines, and any others are bars."""
+    """Returns a result's charts: figures for a single row, lines for rows by date, and otherwise bars."""
     if not result.rows:
         return []
     columns, labels = range(len(result.columns)), _labels(result, study)

@@ -1,4 +1,4 @@
-"""What every page has to hand: the client, the templates, and what the console remembers while it runs."""
+"""The context that every page gets: the client, the templates, and the console's in-memory state."""
 
 import re
 import secrets
@@ -34,7 +34,7 @@ class Shown:
 
 
 def _visible(value: object) -> object:
-    """Autoescaping keeps markup out. This shows what could reorder or hide text."""
+    """Escapes characters that could reorder or hide text. Jinja's autoescaping deals only with markup."""
     return text.printable(value.expandtabs()) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -48,7 +48,7 @@ class PageContext:
         self.client, self.root = client, root
         self.results: dict[str, Shown] = {}
         self.activity: dict[str, str] = {}
-        """By study, how far this machine has come with a contribution."""
+        """The progress of this machine's contribution, by study id."""
 
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("cipherpool_console"),
@@ -82,7 +82,7 @@ def _file_name(name: str) -> str:
 
 
 async def _upload(request: Request, filename: str = "") -> AsyncIterator[Path]:
-    """The request's body, in a private folder on this machine, for as long as the request lasts."""
+    """Yields the path of a copy of the request's body, in a private folder that lasts as long as the request."""
     if int(request.headers.get("content-length", MAX_UPLOAD + 1)) > MAX_UPLOAD:
         raise LimitError(f"The console takes files of up to {text.size(MAX_UPLOAD)}.", "Use the command line.")
     with tempfile.TemporaryDirectory(prefix="cipherpool-") as folder:
@@ -106,4 +106,4 @@ Context = Annotated[PageContext, Depends(_context)]
 Upload = Annotated[Path, Depends(_upload, scope="function")]
 Text = Annotated[str, Body(embed=True)]
 Reply = dict[str, Any]
-"""To a form: a `notice` to show, or where to `go`."""
+"""The reply to a form: a `notice` to show, or the address to `go` to."""

@@ -1,7 +1,7 @@
-"""Keeps the console to the browser that its user opened, and away from every other origin and local user.
+"""Restricts the console to the browser that its user opened, and shuts out every other origin and local user.
 
-A link works once, since a command line or a history can show it. It sets a cookie. A browser would send that to any
-port of loopback, so it is bound to a secret path too.
+A link works once, since a command line or a history can show it. Opening it sets a cookie. A browser would send that
+cookie to any port of loopback, so the cookie is bound to a secret path too.
 """
 
 import secrets

@@ -1,4 +1,4 @@
-"""Where a gateway is. Plain text is for loopback only."""
+"""A gateway's address and TLS settings. An unencrypted connection is allowed only on loopback."""
 
 import ipaddress
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ def host_and_port(host: str, port: int) -> str:
 
 @dataclass(frozen=True)
 class Tls:
-    """In PEM: the root to trust in place of the system's, and a server's own certificate and key."""
+    """TLS settings in PEM: the root to trust in place of the system's, and a server's own certificate and key."""
 
     root: bytes | None = None
     certificate: bytes | None = None

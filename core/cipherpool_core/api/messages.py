@@ -14,11 +14,11 @@ from cipherpool_core.runtime.scope import SignedStudy
 CHUNK = 1 << 20
 MAX_REQUEST = 4 * CHUNK
 MAX_PUBLIC_REQUEST = 16 << 10
-"""Of a call that needs no login."""
+"""The largest request, in bytes, for a call that needs no login."""
 
 MAX_WAIT = 30
 HEARTBEAT = 3
-"""A server's call for work returns after at most this many seconds, so that it is soon missed if it stops."""
+"""The most seconds that a server's poll for work may wait, so that the gateway soon notices if the server stops."""
 
 MAX_DETAIL = 500
 PAGE = 500

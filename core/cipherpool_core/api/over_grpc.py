@@ -1,5 +1,7 @@
-"""Operations as gRPC calls. It is here, the one exception to a core without network, because members and
-servers share it and may not import each other. Nothing else in core imports it.
+"""The gRPC transport for the gateway's operations.
+
+Core otherwise avoids the network. This is here because members and servers share it and may not import each other.
+Nothing else in core imports it.
 """
 
 import os
@@ -25,7 +27,7 @@ KEEPALIVE = (
     # A connection that dies without a reset is otherwise noticed only when each call on it times out, and never closed.
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 15_000),
-    ("grpc.http2.ping_timeout_ms", 15_000),  # It is this one that ends the connection, by default after a minute.
+    ("grpc.http2.ping_timeout_ms", 15_000),  # This is the timeout that ends the connection. Its default is a minute.
     ("grpc.http2.max_pings_without_data", 0),
 )
 _OPTIONS = (
@@ -53,8 +55,8 @@ def decode(form: type[Reply], wire: bytes) -> Reply:
 
 class GrpcTransport:
     def __init__(self, url: GatewayUrl, tls: Callable[[], Tls] = Tls) -> None:
-        """`tls` is asked before each call, because a channel cannot change its certificate."""
-        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its core would write each failed handshake to stderr.
+        """`tls` is called before each request, because a new certificate needs a new channel."""
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # gRPC would write each failed handshake to stderr.
         self._url, self._tls = url, tls
         self._channels: list[tuple[Tls, grpc.Channel]] = []
         self._lock = threading.Lock()
@@ -94,7 +96,7 @@ class GrpcTransport:
             if self._closed:
                 raise UnavailableError("the connection is closed")
             if not self._channels or self._channels[-1][0] != tls:
-                if len(self._channels) > 1:  # The one before may still have calls under way.
+                if len(self._channels) > 1:  # The channel being replaced stays open, as it may have calls under way.
                     self._channels.pop(0)[1].close()
                 self._channels.append((tls, self._open(tls)))
             return self._channels[-1][1]

@@ -1,4 +1,4 @@
-"""Checking an enclave with collateral from a configured PCCS. Members and share holders share this."""
+"""Checks an enclave's quote with collateral from a configured PCCS. Members and share holders both use this."""
 
 import asyncio
 import time

@@ -44,13 +44,13 @@ class Problem(Record):
         return _STATUSES[_CLASSES[self.title]][1]
 
     def error(self) -> errors.CipherpoolError:
-        """What a client raises. A gateway's own failure says nothing of the request, which may be repeated."""
+        """Returns the error for a client to raise. After a gateway's own failure, the request may be repeated."""
         if self.status >= 500 and self.title != errors.ParkedError.code:
             return errors.UnavailableError(self.detail, self.hint)
         return _CLASSES.get(self.type.removeprefix(_PREFIX), errors.InputError)(self.detail, self.hint)
 
 
 def malformed(error: ValidationError) -> errors.InputError:
-    """Names the fields at fault, and never their values."""
+    """Returns an error that names the fields at fault, and never their values."""
     faults = (f"{'.'.join(map(str, item['loc'])) or 'body'}: {item['msg']}" for item in error.errors()[:5])
     return errors.InputError(f"The request is malformed. {'; '.join(faults)}")

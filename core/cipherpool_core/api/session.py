@@ -1,4 +1,4 @@
-"""A logged-in conversation with a gateway, over any transport. Members and servers both use it."""
+"""An authenticated session with a gateway, over any transport. Members and servers both use it."""
 
 import logging
 import time
@@ -29,14 +29,14 @@ from cipherpool_core.text import printable
 
 CALL_TIMEOUT = 60.0
 _QUIET_SECONDS = 8.0
-"""An outage that lasts longer is reported while the call goes on trying."""
+"""The number of seconds after which an outage is reported, while the call goes on retrying."""
 
 _OUTAGE = retry_if_exception_type(UnavailableError) & retry_if_not_exception_type(ParkedError)
 _BACKOFF = wait_random_exponential(multiplier=0.05, min=0.025, max=2)
-"""The pauses are random, or all who lost the gateway would come back at once."""
+"""The pauses are random, so that clients that lost the gateway do not all come back at once."""
 
 waiting = logging.getLogger("cipherpool")
-"""Says what a long wait is for. Unless a program configures logging, Python prints its warnings on standard error."""
+"""The logger that explains a long wait. Unless a program configures logging, its warnings go to standard error."""
 
 
 class Transport(Protocol):
@@ -46,7 +46,7 @@ class Transport(Protocol):
 
 
 def _postings(parcels: Sequence[Parcel]) -> Iterator[m.Posting]:
-    """As many as fit one request."""
+    """Yields postings for as many of the leading parcels as fit in one request."""
     room = 2 * m.CHUNK
     for envelope, body in parcels[: m.PAGE]:
         inline = body if len(body) <= m.CHUNK else b""
@@ -103,14 +103,14 @@ class Session:
 
     @property
     def _patience(self) -> float:
-        """By default a gateway that has never answered gets little, since the address may be wrong."""
+        """The seconds to retry for. The default is short before the first login, since the address may be wrong."""
         return (60 if self._token else 5) if self._given_patience is None else self._given_patience
 
     def login(self, invite: bytes = b"") -> m.LoginReply:
         return persist(lambda: self._login(invite), self.url, self._patience)
 
     def change_card(self, card: Card) -> None:
-        """The gateway takes a server's new sealing key at its next login."""
+        """Logs in again with a new card, because the gateway takes a server's new sealing key only at login."""
         self.card, self._token = card, ""
         self.login()
 
@@ -132,7 +132,7 @@ class Session:
         return open_scope(self.call(op.GET_STUDY, m.StudyRequest(scope=scope_id)), scope_id)
 
     def fetch(self, scope_id: str, after: int, wait: float = 0, brief: bool = False) -> Iterator[Message]:
-        """The log past `after`, waiting up to `wait` seconds for there to be any."""
+        """Yields the log's messages past sequence number `after`, waiting up to `wait` seconds for the first."""
         while True:
             page = self.call(op.FETCH, m.FetchRequest(scope=scope_id, after=after, wait=wait, brief=brief))
             for message in page.messages:
@@ -144,7 +144,7 @@ class Session:
                 return
 
     def standings(self, scope_id: str) -> list[m.Standing]:
-        """The gateway's word on each participant. One of release 0.1.0 gives none."""
+        """Returns what the gateway reports about each participant. A gateway of release 0.1.0 reports nothing."""
         return self.call(op.FETCH, m.FetchRequest(scope=scope_id, after=2**31 - 1, standings=True)).standings
 
     def post(self, parcels: Iterable[Parcel], progress: Callable[[float], None] | None = None) -> None:
@@ -174,7 +174,7 @@ class Session:
                 completed = envelope
 
     def download(self, message: Message) -> bytes:
-        """The body, unverified: `steps.unwrap` checks it."""
+        """Returns a message's body, unverified: `sealing.unwrap` checks it."""
         return b"".join(self.chunks(message))
 
     def chunks(self, message: Message) -> Iterator[bytes]:

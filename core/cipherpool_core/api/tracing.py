@@ -1,4 +1,4 @@
-"""One id follows a request from the client, through the gateway, into the steps that it sets off."""
+"""Request ids. One id follows a request from the client, through the gateway, into the steps that it triggers."""
 
 import re
 import secrets
@@ -12,7 +12,7 @@ REQUEST_ID: ContextVar[str] = ContextVar("request_id", default="")
 
 @contextmanager
 def traced(offered: str = "") -> Iterator[str]:
-    """Under the offered id if it is fit for a log, or else the one in force, or else a new one."""
+    """Sets the block's request id: the offered one if it is safe to log, else the current one, else a new one."""
     chosen = offered if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", offered) else REQUEST_ID.get() or secrets.token_hex(8)
     token = REQUEST_ID.set(chosen)
     try:

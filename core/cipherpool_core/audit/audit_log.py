@@ -56,7 +56,7 @@ class Audit:
     messages: int
     chain: str
     time: datetime
-    """When the gateway signed it, by its own clock."""
+    """The time at which the gateway signed the checkpoint, by its own clock."""
 
     cards: tuple[Card, ...]
     approved: tuple[str, ...]

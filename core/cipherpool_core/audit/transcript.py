@@ -1,4 +1,4 @@
-"""Checking the servers' work from a study's log and the bodies of its messages, with no secret."""
+"""Checks the servers' work from a study's log and the bodies of its messages, without any secret."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ from cipherpool_core.runtime.step import StepContext
 class Verification:
     audit: Audit
     checked: tuple[str, ...]
-    """What was found to be right, in order. A study that is unfinished has less."""
+    """The checks that passed, in order. An unfinished study has fewer."""
 
     findings: tuple[Finding, ...]
-    """Nothing is checked past an aggregator's cheat, since all that follows rests on it."""
+    """The cheating that was found. Checking stops at an aggregator's cheat, since all later work depends on it."""
 
     notes: tuple[str, ...] = ()
-    """Where the checks may mean less than they seem to."""
+    """Caveats that say where the checks may prove less than they seem to."""
 
 
 def _transcript(scope: Scope) -> Transcript:
@@ -53,7 +53,7 @@ def evidence(scope: Scope, progress: Progress, log: Sequence[Message]) -> list[M
 
 
 def _doubts(scope: Scope) -> tuple[str, ...]:
-    """An outsider cannot tell a study of an earlier release from one whose members agreed to break the rules."""
+    """Notes a study that today's rules refuse: an outsider cannot tell an older release from colluding members."""
     try:
         scope.admit()
     except StudyError as error:

@@ -1,4 +1,4 @@
-"""Intel's DCAP attestation: what a study demands of a quote, and the check. Every doubt is a refusal."""
+"""Intel's DCAP attestation: what a study demands of a quote, and the check, which fails closed."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -39,10 +39,10 @@ class Policy(Section):
 class Collateral:
     json: str
     time: float
-    """At which it must be valid."""
+    """The time at which the collateral must be valid."""
 
     root: bytes | None = None
-    """In place of Intel's. No setting leads here."""
+    """A root certificate to trust in place of Intel's. No user setting can supply one."""
 
 
 def refusal(cause: str, hint: str | None = None) -> VerificationError:

@@ -30,28 +30,28 @@ class Suite:
 
     ring: int
     towers: int
-    """The ciphertext modulus is this many primes."""
+    """The number of primes in the ciphertext modulus."""
 
     tower_bits: int
     depth: int
-    """What OpenFHE is asked for, to get those."""
+    """The multiplicative depth that OpenFHE is asked for, so that it picks this ring and these towers."""
 
     floods: bool = True
-    """Flooding noise fills all the towers but one."""
+    """Whether OpenFHE's noise flooding is on. Flooding noise fills all the towers but one."""
 
     packs_slots: bool = True
-    """If not, a vector is a polynomial's coefficients, and a product is a convolution."""
+    """Whether vectors are packed in slots. If not, they are polynomial coefficients, and products are convolutions."""
 
     def build(self, prime: int) -> "Context":
         return Context(prime, self)
 
     def polynomials(self, count: int, towers: int | None = None) -> int:
-        """The most bytes that an object of this many takes."""
+        """Returns the largest size, in bytes, of a serialised object of `count` polynomials."""
         return count * self.ring * (towers or self.towers) * 8 + _HEADER
 
     @property
     def ciphertext_bytes(self) -> int:
-        """A public key has the same size."""
+        """The largest size of a ciphertext, in bytes. A public key has the same size."""
         return self.polynomials(2)
 
     @property
@@ -60,15 +60,15 @@ class Suite:
 
 
 BY_DEPTH = {depth: Suite(RING, 3 + depth, 60, depth) for depth in range(1, 5)}
-"""For this many multiplications in a row, by a ciphertext or by a plain vector."""
+"""The suites by depth: the number of multiplications in a row, by a ciphertext or by a plain vector."""
 
 POOLED = BY_DEPTH[2]
-"""One level is for the noise of re-encryption, for which OpenFHE's own estimate leaves no room."""
+"""The suite for pooled totals. One level is for re-encryption's noise, for which OpenFHE's estimate leaves no room."""
 
 CONVOLVING = replace(BY_DEPTH[1], packs_slots=False)
 
 STORED = Suite(8192, 4, 54, 3, floods=False)
-"""Where only the owner of the inputs decrypts."""
+"""The suite for stored tables. It does not flood, since only the owner of the inputs decrypts."""
 
 PRIMES = (
     *(2147352577, 2146959361, 2146041857, 2145976321, 2144796673, 2144468993),
@@ -78,8 +78,8 @@ PRIMES = (
 flooded, so wide values use several side by side."""
 
 MAX_MODULUS_BITS = {8192: 218, 16384: 438, 32768: 881, 65536: 1747}
-"""By ring degree, for 128-bit classical security with a ternary secret (HomomorphicEncryption.org, and for the
-last, OpenFHE's table)."""
+"""The largest modulus in bits, by ring degree, for 128-bit classical security with a ternary secret. The figures are
+from HomomorphicEncryption.org, except the last, which is from OpenFHE's table."""
 
 
 @cache
@@ -131,7 +131,7 @@ class Context:
         wanted.SetKeySwitchTechnique(library().BV)
 
     def _modulus(self) -> tuple[int, int]:
-        """A ciphertext's towers, and the bits that count for security."""
+        """Returns the number of towers in a ciphertext, and the modulus size in bits that counts for security."""
         bits = int(self._cc.GetModulus()).bit_length()
         return round(bits / self.suite.tower_bits), bits
 
@@ -148,7 +148,7 @@ class Context:
         return np.array(values, dtype=np.int64) % self.prime
 
     def rekey(self, source: SecretKey, target: PublicKey) -> ReKey:
-        """In effect the source key, encrypted to the target. The target's holder must never get it."""
+        """Returns a key that is in effect the source key encrypted to the target, whose holder must never get it."""
         return ReKey(self._cc.ReKeyGen(source, target))
 
     def reencrypt(self, ciphertext: Ciphertext, key: ReKey) -> Ciphertext:
@@ -167,7 +167,7 @@ class Context:
         return Ciphertext(self._cc.EvalMult(ciphertext, self._plaintext(slots)))
 
     def multiply(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
-        """Until it is relinearised, a product can only be multiplied again, added to other products, or decrypted.
+        """Returns a product that, until relinearised, can only be multiplied, added to other products, or decrypted.
 
         OpenFHE holds it in another form, and aborts the process if it meets a plain vector.
         """
@@ -188,7 +188,7 @@ class Context:
             library().ClearEvalMultKeys()
 
     def shrink(self, ciphertext: Ciphertext, towers: int = 1) -> Ciphertext:
-        """The paper's dimension reduction. It can then only be decrypted."""
+        """Drops all but `towers` towers, as in PREFHE's dimension reduction. The result can only be decrypted."""
         return Ciphertext(self._cc.Compress(ciphertext, towers))
 
     def flood(self, ciphertext: Ciphertext, key: PublicKey, mask: Slots | None = None) -> Ciphertext:
@@ -207,7 +207,7 @@ class Context:
         return self.key_pair()[1]
 
     def uniform(self, count: int, low: int = 0) -> Slots:
-        """Uniform in `low..prime - 1`, from the operating system, by rejection."""
+        """Returns values uniform in `low..prime - 1`, by rejection sampling from the operating system's randomness."""
         values, spare = np.empty(0, dtype=np.int64), 32 - self.prime.bit_length()
         while len(values) < count:
             drawn = np.frombuffer(os.urandom(4 * count), dtype=np.uint32).astype(np.int64) >> spare
@@ -229,7 +229,7 @@ class Context:
     def load_ciphertext(
         self, blob: bytes, under: PublicKey | SecretKey | Ciphertext | None, factors: int = 1, shrunk: bool = False
     ) -> Ciphertext:
-        """It may be the product of up to this many `factors`, and not relinearised."""
+        """Loads and checks a ciphertext, which may be an unrelinearised product of up to `factors` ciphertexts."""
         ciphertext = self._load(library().DeserializeCiphertextString, blob, "ciphertext")
         if (under and tag(ciphertext) != tag(under)) or not 2 <= ciphertext.NumberCiphertextElements() <= factors + 1:
             raise VerificationError("A ciphertext is not under this study's key.")
@@ -262,7 +262,7 @@ class Context:
 
 @cache
 def context(prime: int, suite: Suite = POOLED) -> Context:
-    """One cache for every kind, since a foreign blob voids them all."""
+    """Returns a cached context. All suites share the cache, since a blob with foreign parameters voids them all."""
     return suite.build(prime)
 
 

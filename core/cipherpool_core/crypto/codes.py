@@ -1,4 +1,4 @@
-"""Bytes as text that people pass on: a prefix says what it is, and a checksum catches a slip."""
+"""Encodes bytes as text that people pass on: a prefix says what it is, and a checksum catches a typing mistake."""
 
 import base64
 import hashlib
@@ -18,7 +18,7 @@ def encode(prefix: str, payload: bytes, group: int = 1000) -> str:
 
 
 def decode(prefix: str, text: str, what: str) -> bytes:
-    """Ignores case, spaces and dashes. An error never repeats the text, which may be a secret."""
+    """Returns a code's payload, ignoring case, spaces and dashes. Errors never quote the text: it may be secret."""
     compact = "".join(text.lower().replace("-", " ").split())
     if not compact.startswith(prefix):
         raise InputError(f"This is not {what}: those start with {prefix}-.")

@@ -17,14 +17,14 @@ from cipherpool_core.errors import VerificationError
 
 SWAP, SQUARE = "swap", "square"
 KeyName = int | str
-"""An evaluation key: a rotation by so many slots, the swap of the two halves, or that for products."""
+"""The name of an evaluation key: a rotation's number of slots, `SWAP` for the two halves, or `SQUARE` for products."""
 
 ENVIRONMENT = {"GOMP_SPINCOUNT": "500000", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-"""For a process that does only this, from its start: threads that wait a little before they sleep, and huge pages."""
+"""The environment in which to start a dedicated process: threads spin briefly before sleeping, and pages are huge."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _FLOOR_BITS = 16
-"""The noise that dropping a tower leaves, with some to spare."""
+"""The bits of noise that dropping a tower leaves, with some to spare."""
 
 _FLOOD_SPARE_BITS = 8
 
@@ -34,7 +34,7 @@ class DeepSuite(bfv.Suite):
     prime: int = 786433
     digits: int = 9
     special_towers: int = 3
-    """Key switching's own, which count towards the modulus for security."""
+    """The number of extra towers that key switching uses. They count towards the modulus for security."""
 
     def build(self, prime: int) -> "DeepContext":
         return DeepContext(self)
@@ -80,7 +80,7 @@ class DeepContext(bfv.Context):
         wanted.SetPREMode(fhe.INDCPA)
 
     def _modulus(self) -> tuple[int, int]:
-        """OpenFHE gives the modulus as a float, which overflows. A public key has every tower."""
+        """Counts the towers from the size of a public key, which has them all: OpenFHE's float modulus overflows."""
         suite = self.suite
         towers = len(bfv.dump(self.key_pair()[0])) // (16 * suite.ring) - suite.special_towers
         return towers, towers * suite.tower_bits + 60 * suite.special_towers
@@ -112,10 +112,10 @@ class DeepContext(bfv.Context):
         order = 2 * self.suite.ring
         return pow(5, name, order) if isinstance(name, int) else order - 1
 
-    # What the circuit needs. A vector has two halves, and a rotation moves each to the left.
+    # Operations for the circuit. A vector has two halves, and a rotation moves each to the left.
 
     def rotate(self, ciphertext: Ciphertext, steps: Sequence[int]) -> list[Ciphertext]:
-        """By each of these. They share the costly first half of key switching."""
+        """Returns a rotation by each of `steps`. The rotations share the costly first half of key switching."""
         digits, order = self._cc.EvalFastRotationPrecompute(ciphertext), 2 * self.suite.ring
         return [self._cc.EvalFastRotation(ciphertext, step % (order // 4), order, digits) for step in steps]
 
@@ -123,7 +123,7 @@ class DeepContext(bfv.Context):
         return Ciphertext(self._cc.EvalAutomorphism(ciphertext, self._automorphism(SWAP), self._swap))
 
     def accumulate(self, total: Ciphertext | None, term: Ciphertext) -> Ciphertext:
-        """It changes `total`."""
+        """Adds `term` to `total` in place and returns `total`, or returns `term` if there is no total yet."""
         if total is None:
             return term
         self._cc.EvalAddInPlace(total, term)
@@ -148,11 +148,11 @@ class DeepContext(bfv.Context):
         if level <= _level(ciphertext):
             return ciphertext
         lowered: Any = self.shrink(ciphertext, self.suite.towers - level)
-        lowered.SetLevel(level)  # BFV's own compression does not.
+        lowered.SetLevel(level)  # OpenFHE's compression does not set the level under BFV.
         return Ciphertext(lowered)
 
     def flood(self, ciphertext: Ciphertext, key: PublicKey, mask: Slots | None = None) -> Ciphertext:
-        """OpenFHE's flooding mode does not build at this depth, so the noise is made from plaintexts.
+        """Floods with noise that is made from plaintexts, since OpenFHE's flooding mode does not build at this depth.
 
         Adding a plaintext m adds [-Qm]_t / t modulo Q. Times t, that leaves a polynomial whose coefficients are uniform
         below t if m is uniform. Horner's rule makes those the digits of noise that is uniform below a power of t.
@@ -172,7 +172,7 @@ class DeepContext(bfv.Context):
         return product
 
     def load_own(self, blob: bytes, under: PublicKey | SecretKey) -> Ciphertext:
-        """At any level."""
+        """Loads a ciphertext at any level."""
         return self.load_ciphertext(blob, under, shrunk=True)
 
     def load_fresh(self, blob: bytes, under: PublicKey) -> Ciphertext:

@@ -1,4 +1,4 @@
-"""Who someone is: a root key that signs, and a key to which others seal."""
+"""Identities and their cards. Each has a root key that signs, and a key to which others seal."""
 
 import hashlib
 import secrets
@@ -45,7 +45,7 @@ def _statement(fields: Fields) -> list[bytes]:
 
 
 def digest(*fields: bytes | str | int) -> bytes:
-    """SHA-256 of fields, each after its length. The first names the purpose."""
+    """Returns the SHA-256 digest of the fields, each prefixed with its length. The first field names the purpose."""
     return hashlib.sha256(b"".join(len(f).to_bytes(8, "big") + f for f in _statement(fields))).digest()
 
 
@@ -54,7 +54,7 @@ def verify(root: bytes, signature: bytes, *fields: bytes | str | int) -> bool:
 
 
 def fingerprint(root: bytes, role: str = MEMBER, operator: str = "") -> str:
-    """Covers the role and operator too, so a key confirmed as the evaluator's cannot pose as a key server."""
+    """Returns a digest of the key, role and operator, so that a confirmed evaluator cannot pose as a key server."""
     return fingerprint_text(digest("fingerprint", root, role, operator)[:FINGERPRINT_BYTES])
 
 
@@ -81,7 +81,7 @@ class Card(Record):
         return fingerprint(self.root, self.role, self.operator)
 
     def same_as(self, other: "Card") -> bool:
-        """Signatures are randomised, and a server's sealing key rotates."""
+        """Compares two cards, ignoring the randomised signature and a server's sealing key, which rotates."""
         varying = {"signature"} if self.role == MEMBER else {"signature", "seal_key"}
         return self.model_dump(exclude=varying) == other.model_dump(exclude=varying)
 
@@ -100,10 +100,10 @@ class Card(Record):
 
 
 class Identity:
-    """The secret side. Every key derives from one random seed, but for a server's sealing keys, which rotate."""
+    """The secret side of an identity. All keys derive from one random seed, except a server's rotating sealing keys."""
 
     def __init__(self, seed: bytes | None = None, sealing: Sequence[bytes] = ()) -> None:
-        """The first of `sealing` goes on the card. The others still open what was sealed to them."""
+        """The first key of `sealing` goes on the card. The others still open what was sealed to them."""
         self._seed = seed or secrets.token_bytes(32)
         self._sealing = tuple(sealing)
         self._signer = SchnorrKey(self.derive("root"))
@@ -119,7 +119,7 @@ class Identity:
         return HKDF(hashes.SHA256(), 32, b"cipherpool/1", purpose.encode()).derive(self._seed)
 
     def sign(self, *fields: bytes | str | int) -> bytes:
-        """A Schnorr proof bound to `fields`, of which the first names the purpose."""
+        """Returns a Schnorr proof bound to `fields`, of which the first names the purpose."""
         return self._signer.prove(_statement(fields))
 
     def card(self, name: str, role: str = MEMBER, operator: str = "") -> Card:

@@ -1,4 +1,4 @@
-"""Integers wider than one plaintext prime. Each prime is a lane, and a value rides in as many as it needs."""
+"""Integers wider than one plaintext prime. Each prime is a lane, and a value is computed in as many as it needs."""
 
 import math
 from collections.abc import Sequence
@@ -12,13 +12,13 @@ from cipherpool_core.crypto.bfv import PRIMES, Slots
 from cipherpool_core.errors import VerificationError
 
 CHECKS = 5
-"""Slots at the start of each plaintext whose values are known. Five 31-bit values match by chance once in 2^155."""
+"""The number of slots with known values that start each plaintext. Five 31-bit values match by chance once in 2^155."""
 
 MOST_BITS = 30 * len(PRIMES)
 
 
 def width(bounds: Bounds) -> int:
-    """How many lanes tell all these values apart. One more than there are, if that is not enough."""
+    """Returns how many lanes distinguish all values within `bounds`, or `len(PRIMES) + 1` if there are too few."""
     lanes = 1
     while lanes <= len(PRIMES) and math.prod(PRIMES[:lanes]) <= bounds.high - bounds.low:
         lanes += 1
@@ -32,7 +32,7 @@ def residues(values: NDArray[Any], prime: int) -> Slots:
 
 
 def lift(values: NDArray[Any], found: Slots, lane: int) -> NDArray[Any]:
-    """One step of the Chinese remainder theorem by Garner's method, for values that start at their lower bound.
+    """Applies one step of Garner's Chinese remainder method to values that start at their lower bound.
 
     It makes them agree with the residues `found` in this lane, by adding a multiple of the lanes before it.
     """
@@ -44,7 +44,7 @@ def lift(values: NDArray[Any], found: Slots, lane: int) -> NDArray[Any]:
 
 
 def combine(lanes: Sequence[Slots], bounds: Bounds) -> list[int]:
-    """The values within `bounds` that have these residues."""
+    """Returns the values within `bounds` that have these residues."""
     kind: Any = np.int64 if len(lanes) <= 2 and abs(bounds.low) < 2**61 else object
     values = np.full(len(lanes[0]), bounds.low, kind)
     for lane, found in enumerate(lanes):

@@ -13,7 +13,7 @@ _SECRET_BYTES = 16
 
 @dataclass(frozen=True)
 class Invite:
-    """Enrols one name, once. It carries the gateway's fingerprint, so it also pins the gateway."""
+    """A code that enrols one name, once. It carries the gateway's fingerprint, so it also pins the gateway."""
 
     name: str
     gateway: str
@@ -34,12 +34,12 @@ class Invite:
 
 
 def invite_context(root: bytes) -> bytes:
-    """An invite travels sealed to the gateway, for one key: whoever else answers at that address gains nothing."""
+    """Returns the context that seals an invite to the gateway for one key, so that an impostor gains nothing."""
     return digest("enrol", root)
 
 
 def statement(gateway: str, host: str, challenge: str, invite: bytes) -> Fields:
-    """The proof itself adds the public key and the commitment.
+    """Returns the fields that a login proof is bound to. The proof itself adds the public key and the commitment.
 
     The audience is the gateway's fingerprint and the host name that the client dialled, so a gateway
     cannot pass on another's challenge and log in there as its visitor.

@@ -16,7 +16,7 @@ from cipherpool_core.errors import VerificationError
 Bits = Literal[2048, 3072, 4096]
 DEFAULT_BITS: Bits = 3072
 WEIGHT_BITS = 31
-"""A plaintext that is encrypted in bulk is smaller than 2 to this, in size."""
+"""A plaintext that is encrypted in bulk must have an absolute value below 2 to this power."""
 
 _SMALL = 2**16
 
@@ -44,11 +44,11 @@ class PublicKey:
         return to_bytes(ciphertext, self.width)
 
     def encrypt(self, plain: int) -> int:
-        """As in the textbook, with a uniform n-th power."""
+        """Encrypts by the textbook method, with a uniform n-th power."""
         return (1 + self.n * plain) * _power(1 + secrets.randbelow(self.n - 1), self.n, self.square) % self.square
 
     def encrypt_many(self, plains: NDArray[np.int64], noises: bytes) -> bytes:
-        """Each noise comes from `SecretKey.noises`, and must serve only once."""
+        """Encrypts each plaintext with its own noise, from `SecretKey.noises`. A noise must be used only once."""
         offset = 2**WEIGHT_BITS
         if np.abs(plains).max(initial=0) >= offset:
             raise ValueError("too large to encrypt in bulk")
@@ -56,9 +56,10 @@ class PublicKey:
         return self._modulus.encrypt(self.dump(self.n), lowest, noises, shifted.tobytes())
 
     def inner_products(self, ciphertexts: bytes, vectors: Sequence[tuple[Sequence[int], int]]) -> list[int]:
-        """With each plain vector, whose entries are smaller in size than 2 to its number of bits.
+        """Returns the encrypted inner product of the ciphertexts with each plain vector.
 
-        They are not re-randomised. The work does not depend on the entries.
+        Each vector comes with a number of bits, and its entries have absolute values below 2 to that power. The results
+        are not re-randomised. The work does not depend on the entries.
         """
         lists = [(b"".join(to_bytes(x + (1 << bits), 16) for x in vector), bits + 1) for vector, bits in vectors]
         try:
@@ -94,7 +95,7 @@ class SecretKey:
         return (_power(ciphertext, order, square) - 1) // n * pow(order, -1, n) % n
 
     def noises(self, count: int, in_all: int = 0) -> bytes:
-        """Fresh encryptions of zero, for `encrypt_many`. The more that are wanted `in_all`, the larger the tables."""
+        """Returns fresh encryptions of zero, for `encrypt_many`. A larger `in_all` builds larger tables."""
         wanted = max(count, in_all)
         width = max([*self._tables, min(range(2, 11), key=lambda width: (wanted + 2**width) / width)])
         if width not in self._tables:
@@ -110,9 +111,10 @@ class SecretKey:
 
 
 def _base(prime: int) -> tuple[bytes, bytes]:
-    """The prime's square, and a random n-th power modulo that, whose order lacks no small factor of prime - 1.
+    """Returns the prime's square, and a random n-th power modulo that square.
 
-    So it nearly always generates all the n-th powers, and otherwise a subgroup of them.
+    The power's order lacks no small factor of prime - 1, so it nearly always generates all the n-th powers, and
+    otherwise a subgroup of them.
     """
     factors: list[int] = []
     for small in range(2, _SMALL):

@@ -1,6 +1,7 @@
-"""Any bytes in the custody of k out of n: they are encrypted under a random key, and that key is split.
+"""Shamir's k-out-of-n sharing of any bytes: they are encrypted under a random key, and that key is split.
 
-This is the bank paper's section V, with Feldman's commitments so that a wrong share shows.
+See section V of Gupta and Kochanke, "Implementation of Privacy-Preserving Computation Techniques". Feldman's
+commitments are added, so that a wrong share is detected.
 """
 
 import re
@@ -33,7 +34,7 @@ class Share(Record):
 
 
 class Commitments(Record):
-    """One point for each coefficient, and so as many as the threshold."""
+    """Feldman's commitments: one point for each coefficient, and so as many points as the threshold."""
 
     points: Annotated[bytes, Field(min_length=_POINT, max_length=_POINT * MAX_HOLDERS)]
 
@@ -46,19 +47,19 @@ class Commitments(Record):
         return expected is not None and expected == Shamir.public(share.value)
 
     def deals(self, other: "Commitments", index: int) -> bool:
-        """Whether these share out that share of the other's. Number 0 is the other's secret itself."""
+        """Returns whether these commit to a sharing of share `index` of `other`. Index 0 is the secret itself."""
         own = Shamir.expected(self.points, 0)
         return own is not None and own == Shamir.expected(other.points, index)
 
 
 class Locked(Record):
-    """All that a recovery needs besides the shares. It is no secret."""
+    """The ciphertext and the commitments: all that a recovery needs besides the shares. Neither is secret."""
 
     commitments: Commitments
     ciphertext: bytes
 
     def open(self, shares: Sequence[Share]) -> bytes:
-        """The caller has checked each share, and so can say whose is wrong."""
+        """Returns the content. The caller checks each share first, so that it can say whose is wrong."""
         if len(shares) < (threshold := self.commitments.threshold):
             raise InputError(f"It takes {counted(threshold, 'share')}, and there are {len(shares)}.")
         try:
@@ -88,19 +89,19 @@ def split(content: bytes, threshold: int, count: int) -> tuple[Locked, list[Shar
 
 
 def deal_again(share: Share, threshold: int, count: int) -> tuple[Commitments, list[Share]]:
-    """An old holder's part of a refresh: it shares out its own share (Wong, Wang and Wing's redistribution)."""
+    """Splits an old holder's own share among the new holders of a refresh (Wong, Wang and Wing's redistribution)."""
     return _deal(share.value, threshold, count)[1:]
 
 
 def renewed_commitments(dealings: Mapping[int, Commitments]) -> Commitments:
-    """By the index of each old holder. There must be as many as the old threshold."""
+    """Returns a refresh's commitments from the dealings, by index, of as many old holders as the old threshold."""
     if (points := Shamir.interpolate_commitments([(at, x.points) for at, x in dealings.items()])) is None:
         raise VerificationError("The commitments of a refresh are malformed.")
     return Commitments(points=points)
 
 
 def renewed_share(index: int, parts: Mapping[int, Share]) -> Share:
-    """From what each of those dealt to this new holder."""
+    """Returns a new holder's share from the parts that those same old holders dealt to it, by their indices."""
     return Share(index=index, value=_interpolate([Share(index=at, value=x.value) for at, x in parts.items()]))
 
 
@@ -113,12 +114,12 @@ def export_share(commitments: Commitments, share: Share) -> str:
 
 
 def find_shares(text: str) -> list[str]:
-    """The shares in a text, however its lines were broken."""
+    """Returns the exported shares in a text, however its lines were broken."""
     return [piece for piece in re.split(f"(?i)(?={_PREFIX})", text) if piece.strip()]
 
 
 def combine(locked: Locked, texts: Sequence[str]) -> bytes:
-    """From exported shares. An error says which is at fault, and never quotes it."""
+    """Recovers the content from exported shares. An error says which share is at fault, and never quotes it."""
     shares: dict[int, Share] = {}
     for place, text in enumerate(texts, 1):
         try:

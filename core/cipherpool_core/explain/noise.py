@@ -17,7 +17,7 @@ def guarantee(noise: Noise) -> str:
 
 
 def expected_errors(plan: Plan, noise: Noise) -> list[str]:
-    """A phrase for each total that is released."""
+    """Returns a phrase for each released total, which states its expected error."""
     phrases = []
     for layout, span in zip(plan.layouts, plan.circuit.spans, strict=True):
         sums = isinstance(layout, Sums)

@@ -1,1 +1,1 @@
-"""The one runtime. A protocol is a table of pure steps over the signed messages of a scope."""
+"""The runtime that all protocols share. A protocol is a table of pure steps over the signed messages of a scope."""

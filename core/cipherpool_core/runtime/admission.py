@@ -58,7 +58,7 @@ def check_custodians(terms: Terms) -> None:
 
 
 def check_noise(terms: Terms) -> None:
-    """Whoever draws a server's noise could take it out again, unless an enclave does all the work."""
+    """Refuses a study whose recipients draw all the noise, and so could remove it, unless an enclave does the work."""
     study, computing = terms.study, [server for server in terms.servers if server.role not in (GATEWAY, HOLDER)]
     exposed = not terms.protocol.delegates(terms) and all(server.operated_by(study.recipients) for server in computing)
     if exposed and terms.compiled and terms.plan.budget:

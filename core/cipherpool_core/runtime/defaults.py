@@ -20,7 +20,7 @@ def protocol_in(data: Mapping[str, Any]) -> str:
 
 
 def _implied(study: Study) -> dict[Path, object]:
-    """What the keys that all protocols share mean where they are left out."""
+    """Returns the implied value of each key that all protocols share, for a signed study that leaves it out."""
     return {("protocol",): _FIRST_PROTOCOL, **{("tables", name, "max_rows"): 1_000_000 for name in study.tables}}
 
 

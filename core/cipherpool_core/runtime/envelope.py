@@ -13,11 +13,11 @@ from cipherpool_core.record import Bytes32, Count, Record
 ScopeId = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 MAX_MESSAGE = 500_000_000
-"""In bytes. A protocol refuses a study that would need a larger body."""
+"""The largest body of a message, in bytes. A protocol refuses a study that would need a larger one."""
 
 
 class Address(Record):
-    """A scope holds at most one message at each address."""
+    """The address of a message. A scope holds at most one message at each address."""
 
     version: Literal[1] = 1
     scope: ScopeId
@@ -26,7 +26,7 @@ class Address(Record):
     part: Count = 0
     sender: WireName
     to: OptionalName = ""
-    """Empty where the body is not sealed, and so serves all its readers."""
+    """The reader to whom the body is sealed. It is empty where the body is not sealed, and so serves all readers."""
 
     @property
     def fields(self) -> Fields:
@@ -34,7 +34,7 @@ class Address(Record):
 
     @property
     def seal_context(self) -> bytes:
-        """Ties a sealed body to its address, so that nobody can send it again as their own."""
+        """The context that ties a sealed body to its address, so that nobody can send it again as their own."""
         return digest("seal", *self.fields)
 
     def signed(self, sender: Identity, body: bytes) -> "Envelope":
@@ -76,14 +76,14 @@ class Message(Record):
     envelope: Envelope
     received: Annotated[float, Field(ge=0, lt=2**37)]
     chain: Bytes32
-    """Commits to the whole log up to here."""
+    """The hash chain's value, which commits to the whole log up to this message."""
 
     request: Annotated[str, Field(max_length=64)] = ""
-    """The id of the request that brought it, for logs."""
+    """The id of the request that brought the message, for the servers' logs."""
 
 
 def link(chain: bytes, envelope: Envelope, received: float) -> bytes:
-    """The chain's next value. Its first is the study's id."""
+    """Returns the hash chain's next value. The chain starts from the study's id."""
     return digest("log", chain, envelope.id, envelope.signature, round(received * 1000))
 
 

@@ -23,12 +23,12 @@ from cipherpool_core.text import listing
 
 
 def check_opens(scope: Scope, progress: Progress) -> None:
-    """A stored plan is trusted because those who approved the study checked it. Otherwise it is checked now."""
+    """Checks that the study opens. A stored plan is trusted if all approvers checked it, and else is checked now."""
     scope.check_opens(replan=not progress.approved or progress.replanned != progress.approved)
 
 
 def _unless_parked(rule: Callable[[Terms], Found], terms: Terms, otherwise: Found) -> Found:
-    """Without the plan, a log is held to all the rules that do not need it."""
+    """Returns the rule's value, or `otherwise` if the study is parked: rules that need no plan then still apply."""
     try:
         return rule(terms)
     except ParkedError:

@@ -53,22 +53,22 @@ class Need:
     """Whether the messages serve every round and batch. A step then finds each by its part, and not by its sender."""
 
     awaited: ClassVar[bool] = True
-    """If this is false, the step does not wait for the messages, and fetches only those that `narrow` leaves."""
+    """Whether the step waits for the messages. If not, it fetches only those that `narrow` leaves."""
 
     ONE: ClassVar["Need"]
-    """Waits for the message."""
+    """Waits for the one message of the kind."""
 
     EACH: ClassVar["Need"]
-    """Waits for one message from each who may send it."""
+    """Waits for one message from each participant that may send it."""
 
     ALL: ClassVar["Need"]
-    """Takes one message from each who has sent it by the time that the step's status begins."""
+    """Takes one message from each participant that has sent it by the time that the step's status begins."""
 
     QUORUM: ClassVar["Need"]
     """Takes the contributions that counted when the study or the round closed."""
 
     def narrow(self, messages: list[Message], read: Callable[[Kind[Any]], Sequence[Record]]) -> list[Message]:
-        """Picks again, now that the step's awaited messages can be read."""
+        """Returns the selected messages that are still needed, now that the step's awaited messages can be read."""
         return messages
 
     def opens_batch(self, scope: Scope, me: str, kind: Kind[Any], batch: Sequence[Message]) -> bool:

@@ -28,7 +28,7 @@ class Progress(Record):
 
     finished: tuple[str, ...] = ()
     round: int = 0
-    """The rounds before this one are closed."""
+    """The current round. All earlier rounds are closed."""
 
     granted: tuple[int, ...] = ()
     """The rounds that the members' signatures have opened to the servers."""

@@ -30,11 +30,11 @@ class Disclosure:
 
     warnings: Sequence[str]
     upload_unit: str = ""
-    """What `upload_bytes` is for, if not for a party's whole table."""
+    """The unit that `upload_bytes` is counted for, if it is not a party's whole table."""
 
     also_revealed: Sequence[str] = ()
     sections: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Further sections. Where there is no plan to derive it from, one of them says who learns what."""
+    """Further sections of the explanation. Where there is no plan to derive it from, one says who learns what."""
 
     views: Mapping[str, str] = field(default_factory=dict)
     """What a server sees, by role, where the kinds that it reads do not tell."""
@@ -42,8 +42,10 @@ class Disclosure:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Protocol(ProtocolSpec):
-    """`lifecycle` and `extensions` shape the log, and must not look at the plan or the parameters: a release that
-    cannot open those still has to follow the log.
+    """A protocol's kinds of message, steps and rules.
+
+    `lifecycle` and `extensions` shape the log, and must not look at the plan or the parameters: a release that cannot
+    open those still has to follow the log.
     """
 
     kinds: tuple[Kind[Any], ...]
@@ -62,7 +64,7 @@ class Protocol(ProtocolSpec):
 
     def check(self, terms: Terms, signing: bool = False) -> None:
         admission.check_servers(terms, signing)
-        plan, _ = terms.compiled, terms.options  # Each refuses what it cannot read.
+        plan, _ = terms.compiled, terms.options  # Reading either one raises if the study is invalid.
         self.subject.check(terms.study, plan)
         self.admit(terms)
         admission.check_noise(terms)

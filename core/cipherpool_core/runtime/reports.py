@@ -1,4 +1,4 @@
-"""Open collection: devices with no identity hand reports to the gateway, which deals them out in batches."""
+"""Open collection: devices with no identity send reports to the gateway, which forwards them in batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Report(Record):
 
     id: ReportId
     shares: Annotated[list[bytes], Field(max_length=255)]
-    """One sealed to each server, in the study's order."""
+    """The report's shares, one sealed to each server, in the study's order."""
 
 
 class Shares(Record):
@@ -38,7 +38,7 @@ def deal(kind: Kind[Shares], servers: Sequence[str], reports: Sequence[Report], 
 
 @dataclass(frozen=True)
 class SubmissionToken:
-    """Lets its holder submit to one study. It holds the study's id, and so vouches for every key in it."""
+    """A token that lets its holder submit to one study. It holds the study's id, and so vouches for its keys."""
 
     scope: str
     secret: bytes = field(repr=False)

@@ -49,7 +49,7 @@ class Per(Enum):
     """There is one release for each round. A study has one round, unless it is a series or takes questions."""
 
     BATCH = "batch"
-    """A party or the gateway opens a batch by dealing one message to each reader. The part numbers it."""
+    """A party or the gateway opens a batch by sending one message to each reader. The part numbers it."""
 
     STAGE = "stage"
     """Servers take turns at one computation. The part numbers the turn, and a step reads what its earlier runs kept."""

@@ -32,7 +32,7 @@ class Manifest(Record):
     study: dict[str, Any]
     cards: list[Card]
     plan: Bytes32
-    """`Plan.digest`, which is what release 0.1.0 checks. That release wrote none of the fields after `repeats`."""
+    """The value of `Plan.digest`, which release 0.1.0 checks. That release wrote no field after `repeats`."""
 
     repeats: Annotated[str, Field(pattern="^([0-9a-f]{64})?$")] = ""
     release: ReleaseName = FIRST_RELEASE
@@ -40,7 +40,7 @@ class Manifest(Record):
     """The plan's text, compressed."""
 
     terms: Bytes32 | None = None
-    """`Terms.digest`."""
+    """The value of `Terms.digest`."""
 
 
 class SignedStudy(Record):
@@ -85,24 +85,24 @@ class Scope(Terms):
         return self._checked().parameters
 
     def check_opens(self, replan: bool = False) -> None:
-        """With `replan`, the stored plan is not taken on trust: it must be the one that today's planner makes."""
+        """Raises `ParkedError` unless the signed terms load. With `replan`, today's planner must make the same plan."""
         self._checked()
         if replan and self.stored_plan and not self._planner_agrees:
             raise self._parked("plans its query differently, and not all who approved it have checked the stored plan")
 
     def admit(self) -> None:
-        """Raises `StudyError` unless this release would have proposed the very same."""
+        """Raises `StudyError` unless this release would have proposed exactly the same terms."""
         _ = self._admitted
 
     def names(self, *roles: str) -> list[str]:
-        """Those who hold any of these roles."""
+        """Returns the names of the participants that hold any of these roles."""
         return list(dict.fromkeys(name for role in roles for name in self._holders.get(role, ())))
 
     def holds(self, name: str, *roles: str) -> bool:
         return any(name in self._holders.get(role, ()) for role in roles)
 
     def batches(self, sender: str) -> range:
-        """The numbers that a sender may give its batches. No two senders share one."""
+        """Returns the numbers that a sender may give its batches. No two senders share one."""
         return range(list(self.cards).index(sender), 2**31, len(self.cards))
 
     def name_of(self, identity: Identity) -> str:
@@ -112,7 +112,7 @@ class Scope(Terms):
         raise VerificationError("The study does not name this identity's key.")
 
     def check_names(self, card: Card, identity: Identity) -> None:
-        """The study must describe this participant as it describes itself."""
+        """Raises `VerificationError` unless the study holds this participant's current card."""
         theirs = self.cards.get(card.name)
         # A stored table outlives its servers' sealing keys, and seals nothing to them.
         sealed_to = self.holds(card.name, *self.protocol.sealed_to())

@@ -15,7 +15,7 @@ from cipherpool_core.runtime.protocol import extensions_of
 from cipherpool_core.runtime.scope import Scope
 
 Stowed = tuple[Envelope, bytes | Callable[[], bytes]]
-"""A parcel whose body may be left on disk, with a way to read it."""
+"""A parcel whose body may be left on disk. A function that reads the body then stands in its place."""
 
 
 def open_channel(scope: Scope, me: str = "", inbox: Readable = (), equipment: object = None) -> Channel:

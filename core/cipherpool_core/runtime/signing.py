@@ -17,8 +17,8 @@ from cipherpool_core.study import Study
 from cipherpool_core.text import printable
 
 MANIFEST_VERSION = 1
-"""Release 0.1.0 takes part in a study of version 1, and plans it by itself. Raise this for a study whose plan or
-parameters are not the ones that 0.1.0 would find: it would notice only some such differences."""
+"""The version of the signed format. Release 0.1.0 takes part in a study of version 1, and plans it by itself.
+Raise this if a study's plan or parameters differ from what 0.1.0 would find: it notices only some differences."""
 
 
 class _Versioned(Record):
@@ -30,7 +30,7 @@ def _canonical(data: object) -> bytes:
 
 
 def check_pins(study: Study, card: Card) -> None:
-    """A server must be what the study file says that it is."""
+    """Raises `StudyError` unless a server's card has the operator and fingerprint that the study file pins."""
     for key in {card.name, card.role} & study.servers.keys():
         wanted = study.servers[key]
         if wanted.operator not in (None, card.operator):
@@ -44,7 +44,7 @@ def check_pins(study: Study, card: Card) -> None:
 
 
 def _check_cards(study: Study, protocol: ProtocolSpec, cards: Sequence[Card], proposer: str) -> None:
-    """The keys must be those of the participants that the study's own text names."""
+    """Checks that the cards are those of the participants that the study's own text names."""
     for card in cards:
         card.check()
     if not len(cards) == len({card.name.casefold() for card in cards}) == len({card.root for card in cards}):

@@ -31,7 +31,7 @@ class StepContext:
 
     round: int
     part: int = 0
-    """The batch's number. For a party, it is the first number that the party has not used."""
+    """The batch's number. For a party's step, it is the first number that the party has not used."""
 
     kept: Mapping[str, Mapping[int, bytes | None]] = field(default_factory=dict)
     """What earlier steps kept, by step and part. It is None where the key that wrapped it is gone."""
@@ -40,15 +40,15 @@ class StepContext:
     """The ids that the earlier steps of this batch claimed, and that another batch had claimed first."""
 
     more: bool = False
-    """A step for a round may be given its batches' states a page at a time, in order. If more are to come it
-    sends nothing, and is run again with what it keeps now."""
+    """Whether more pages are to come, for a round's step that gets its batches' states a page at a time, in order.
+    If so, the step sends nothing, and is run again with what it keeps now."""
 
     now: float = 0
     """The time by this machine's clock."""
 
     identity: Identity | None = None
     equipment: Any = None
-    """What only this role has: a party's `Rows`, an enclave's `Platform`, or a table host's `TableReader`."""
+    """The role's own resource: a party's `Rows`, an enclave's `Platform`, or a table host's `TableReader`."""
 
     def unseal(self, sealed: bytes, context: bytes) -> bytes:
         """Opens what was sealed to this role in another scope, and carried here."""
@@ -122,7 +122,7 @@ class Outcome:
 
     release: Release | None = None
     verdicts: Mapping[bool, int] = field(default_factory=dict)
-    """How many reports the step found valid and not, for metrics."""
+    """The number of reports that the step found valid (True) and invalid (False), for metrics."""
 
     again: bool = False
     """Whether the messages so far are not enough. The step is then run afresh when there are more."""
@@ -156,10 +156,10 @@ class Step:
     """Whether the role's part ends here. All that it kept is then destroyed before the outbox leaves."""
 
     parts: Callable[[Terms], range] = lambda terms: range(1)
-    """A step for the study is run once for each of these, side by side. One for a stage is run in their order."""
+    """Gives the step's part numbers. A step for the study runs for each in parallel, and one for a stage in order."""
 
     when: Callable[[Terms], bool] | None = None
-    """By default a step is used if all its kinds are. With this, it goes without those that are not."""
+    """Says whether a study uses the step, which then skips any unused kinds. By default, all its kinds must be used."""
 
     heavy: bool = False
     """Whether it takes minutes and gigabytes, and so has a pool of its own. No light step may have its name."""
@@ -169,7 +169,7 @@ class Step:
         return any(RECIPIENT in kind.readers for kind in self.emits)
 
     def ends(self, terms: Terms) -> bool:
-        """A server that runs another role's steps too ends with its own."""
+        """Returns whether the step ends its server's part. The last step of a role that is delegated does not."""
         return self.last and self.role not in terms.protocol.delegates(terms)
 
     def used(self, terms: Terms) -> bool:

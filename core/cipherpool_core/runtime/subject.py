@@ -23,13 +23,13 @@ class Subject:
     """A subject that has no tables and no query. Its client writes its terms, and a user does not."""
 
     name: ClassVar[str]
-    """What the gateway's list calls a log of this subject."""
+    """The name for a log of this subject in the gateway's list."""
 
     command: ClassVar[str]
-    """The command that deals with it."""
+    """The CLI command that handles this subject."""
 
     label: ClassVar[str] = ""
-    """What its title begins with, in a list that people read."""
+    """The prefix of a log's title, in a list that people read."""
 
     form: ClassVar[type[Study]] = Agreement
     has_owner: ClassVar[bool] = False

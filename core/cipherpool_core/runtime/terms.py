@@ -166,7 +166,7 @@ class Terms:
 
 
 def remembered(work_out: Callable[[Terms], Found]) -> Callable[[Terms], Found]:
-    """Makes a function work its result out once for each `Terms`, as a cached property would."""
+    """Caches a function's result on each `Terms`, as a cached property would."""
 
     @wraps(work_out)
     def recall(terms: Terms) -> Found:

@@ -1,7 +1,7 @@
-"""Timestamps, which travel as seconds since 1970 in UTC, and the time zones that people read them in."""
+"""Timestamps, which are encoded as seconds since 1970 in UTC, and the time zones that people read them in."""
 
 import re
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, timezone
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -35,33 +35,29 @@ def checked_zone(name: str) -> str:
     return name
 
 
-def _zone(name: str) -> tzinfo:
-    return timezone.utc if name == UTC else ZoneInfo(name)
-
-
 def shown(seconds: int, zone: str) -> datetime:
-    return (_START + seconds * _SECOND).astimezone(_zone(zone))
+    return (_START + seconds * _SECOND).astimezone(timezone.utc if zone == UTC else ZoneInfo(zone))
 
 
 def offset(seconds: int, zone: str) -> int:
-    """How many seconds the zone's clocks are ahead of UTC at that time."""
+    """Returns how many seconds the zone's clocks are ahead of UTC at that time."""
     return (shown(min(max(seconds, FIRST), LAST), zone).utcoffset() or timedelta()) // _SECOND
 
 
 def instants(wall: int, zone: str) -> list[int]:
-    """When the zone's clocks show `wall`, in order: twice if they are put back over it, and never if put forward."""
+    """Returns when the zone's clocks show `wall`, in order: twice if they repeat it, and never if they skip it."""
     candidates = {wall - offset(wall + margin, zone) for margin in (-DAY, DAY)}
     return sorted(seconds for seconds in candidates if seconds + offset(seconds, zone) == wall)
 
 
 def day_start(days: int, zone: str) -> int:
-    """Midnight or, where the clocks skip it, the time that they skip to."""
+    """Returns the first instant of a day: midnight or, where the clocks skip it, the time that they skip to."""
     return min(instants(days * DAY, zone), default=days * DAY - offset((days - 1) * DAY, zone))
 
 
 @lru_cache(maxsize=64)
 def offsets(low: int, high: int, zone: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """When the offset changes between two times, and the offsets before, between and after those changes."""
+    """Returns the instants at which the offset changes between two times, and the offsets before, between and after."""
     changes, values = [], [offset(low, zone)]
     for before in range(low, high, DAY) if zone != UTC else ():
         after = min(before + DAY, high)
@@ -75,7 +71,7 @@ def offsets(low: int, high: int, zone: str) -> tuple[tuple[int, ...], tuple[int,
 
 
 def parse(text: str, zone: str) -> int:
-    """A bound or a literal. The `ValueError` says what is wrong with it."""
+    """Parses a timestamp bound or literal into seconds since 1970, or raises a `ValueError` that says what is wrong."""
     match, name = _WRITTEN.fullmatch(text), printable(text[:50])
     try:
         whole = text.replace("Z", "+00:00") + (":00" if match and re.search(r":\d\d[-+]\d\d$", text) else "")

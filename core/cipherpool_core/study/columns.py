@@ -54,8 +54,10 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the re
 
 
 class Column(Section):
-    """Values travel as 64-bit codes: a number times 10^places, a date's days or a timestamp's seconds since 1970,
-    a boolean's 0 or 1, a category's position in `values`. A key with no range is text, and has no code.
+    """A declared column, whose values are encoded as 64-bit codes.
+
+    A code is a number times 10^places, a date's days or a timestamp's seconds since 1970, a boolean's 0 or 1, or a
+    category's position in `values`. A key with no range is text, and has no code.
     """
 
     type: Literal["integer", "decimal", "category", "boolean", "date", "timestamp", "key"]
@@ -70,7 +72,7 @@ class Column(Section):
     currency: Annotated[str, AfterValidator(_currency)] | None = None
     timezone: Annotated[str, AfterValidator(clock.checked_zone)] | None = None
     normalise: Annotated[tuple[Blemish, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)] = ()
-    """What does not tell two text keys apart."""
+    """The differences that are ignored when two text keys are compared."""
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> "Column":
@@ -103,7 +105,7 @@ class Column(Section):
 
     @cached_property
     def categories(self) -> tuple[int, ...] | tuple[str, ...]:
-        """`values` as whole numbers if all of them are, and otherwise as text."""
+        """The `values`, as whole numbers if all of them are, and otherwise as text."""
         values = self.values or ()
         numbers = tuple(value for value in values if isinstance(value, int))
         return numbers if len(numbers) == len(values) else tuple(map(str, values))
@@ -114,7 +116,7 @@ class Column(Section):
 
     @property
     def scale(self) -> int:
-        """A number's code is the number times this."""
+        """The factor by which a number is multiplied to give its code."""
         return int(10 ** (self.places or 0))
 
     @cached_property
@@ -130,7 +132,7 @@ class Column(Section):
         return 1 if self.type == "boolean" else self._bound("max")
 
     def value(self, code: int) -> Value:
-        """The value that a code stands for."""
+        """Returns the value that a code stands for."""
         if self.type == "category":
             return self.categories[code]
         if self.type == "date":
@@ -142,7 +144,7 @@ class Column(Section):
         return bool(code) if self.type == "boolean" else code
 
     def normalised(self, text: str) -> str:
-        """A text key, without what does not tell two apart."""
+        """Returns a text key without the differences that `normalise` says to ignore."""
         if self.normalise:
             text = unicodedata.normalize("NFKC", text)
         if "case" in self.normalise:

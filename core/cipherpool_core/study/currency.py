@@ -31,5 +31,5 @@ def currencies(sign: str) -> list[str]:
 
 
 def fits(sign: str, code: str) -> bool:
-    """A workbook's format can hold any sign. One that is not listed fits only a currency that has none listed."""
+    """A workbook's format can hold any sign, so an unlisted sign fits a currency, but only one with no listed sign."""
     return code in currencies(sign) or not (re.fullmatch(SIGN, sign) or code in " ".join(_SIGNS.values()))

@@ -15,7 +15,7 @@ class Custody(Section):
     threshold: int = Field(ge=1)
 
     def index(self, holder: str) -> int:
-        """Of its share."""
+        """Returns the index of this holder's share, counted from 1."""
         return self.holders.index(holder) + 1
 
     @model_validator(mode="after")

@@ -82,7 +82,7 @@ def _wording(problem: ErrorDetails) -> str:
 
 
 def decode(content: bytes, name: str) -> str:
-    """The text of a YAML file, in any encoding that YAML allows or that Windows editors write."""
+    """Returns the text of a YAML file, in any encoding that YAML allows or that Windows editors write."""
     try:
         return decoded(content)
     except UnicodeDecodeError as error:
@@ -105,7 +105,7 @@ def parse(text: str, name: str) -> tuple[Any, Source]:
         return StudyError(f"{name}, line {node.start_mark.line + 1}: {problem}")
 
     def text_of(node: ScalarNode) -> str:
-        """JSON, which is YAML too, writes a character past U+FFFF as two escapes."""
+        """Joins surrogate pairs, since JSON, which is YAML too, writes a character past U+FFFF as two escapes."""
         try:
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
@@ -148,6 +148,6 @@ def parse(text: str, name: str) -> tuple[Any, Source]:
         ) from None
     except (YAMLError, RecursionError) as error:
         raise StudyError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
-    except (ValueError, OverflowError, AssertionError):  # The reader does not check these two before it uses them.
+    except (ValueError, OverflowError, AssertionError):  # The reader uses escapes and the version unchecked.
         raise StudyError(f"{name}: not valid YAML: a \\U escape or the %YAML version is out of range") from None
     return (convert(root, ()) if root is not None else None), Source(name, lines, blocks)

@@ -47,8 +47,6 @@ def distinct(names: Iterable[str], path: Path, keyed: bool = False) -> None:
 
 
 def _flag(value: object) -> object:
-    if isinstance(value, bool):
-        return value
     if str(value).lower() not in ("true", "false"):
         raise ValueError("must be true or false")
     return str(value).lower() == "true"

@@ -1,4 +1,4 @@
-"""The study, checked for shape and for sense."""
+"""The model of a study, which validates its structure and its consistency."""
 
 import copy
 import re
@@ -29,7 +29,7 @@ _RANGES = {"epsilon": ("0.001", "100"), "delta": ("0.000000001", "0.01")}
 
 
 def _within(key: str, value: object, low: str, high: str) -> str:
-    """As text, which stays exact in the signed study."""
+    """Checks a number against its range, and returns it as text, which stays exact in the signed study."""
     with suppress(InvalidOperation):
         if Decimal(low) <= (number := Decimal(str(value))) <= Decimal(high) and number == round(number, 9):
             return f"{number.normalize():f}"
@@ -95,7 +95,7 @@ class Study(Section):
         return self.model_dump(mode="json", exclude_unset=True)
 
     def changed(self, settings: Mapping[str, object] | Mapping[Path, object]) -> "Study":
-        """A copy with some keys set. A key may be a path, like `tables.patients.max_rows`."""
+        """Returns a copy with some keys set. A key may be a path, like `tables.patients.max_rows`."""
         data = self.to_data()
         lines = dict(self._source.lines)
         for key, value in settings.items():
@@ -121,14 +121,14 @@ class Study(Section):
 
     @property
     def quorum(self) -> int:
-        """How many parties must contribute."""
+        """The number of parties that must contribute."""
         return self.min_parties or len(self.parties)
 
     def owners(self, table: str) -> tuple[str, ...]:
         return self.tables[table].owners or self.parties
 
     def options(self, model: type[Options]) -> Options:
-        """The keys that the protocol adds. Any key that it does not know either is an error."""
+        """Returns the keys that the protocol adds, as a `model`. A key that `model` lacks too is an error."""
         extra = self.model_extra or {}
         for key in extra:
             if key not in model.keys():  # noqa: SIM118 - a class, not a mapping
@@ -136,7 +136,7 @@ class Study(Section):
         return self._source.validate(model, extra)
 
     def error(self, path: Path, message: str, hint: str | None = None, line: int | None = None) -> StudyError:
-        """An error that points at a key of the file, or at a `line` within that key's text."""
+        """Returns an error that points at a key of the file, or at a `line` within that key's text."""
         return StudyError(f"{self._source.place(path, line)}: {message}", hint)
 
     @field_validator("privacy")

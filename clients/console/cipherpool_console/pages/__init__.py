@@ -1,1 +1,1 @@
-"""The routes, by what they are about. Each calls the SDK, and fills a template."""
+"""The console's routes, grouped by topic. Each calls the SDK, and fills a template."""

@@ -20,7 +20,7 @@ def listing(ctx: Context) -> Response:
 
 @router.get("/requests/{request_id}")
 def review(ctx: Context, request_id: StudyId) -> Response:
-    """One from a key that is not confirmed can be read and denied, but not approved."""
+    """Shows a request for a secret. One from an unconfirmed key can be read and denied, but not approved."""
     try:
         request, explanation = ctx.client.secrets.review(request_id)
         return ctx.page("request", asked=request, explanation=explanation, doubt=None)

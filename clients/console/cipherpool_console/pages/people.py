@@ -1,4 +1,4 @@
-"""Who is enrolled, whose fingerprint is confirmed, and whether the servers are well."""
+"""The pages that show who is enrolled, whose fingerprint is confirmed, and whether the servers are healthy."""
 
 from datetime import timedelta
 from typing import Annotated

@@ -1,6 +1,7 @@
 """The list of studies, one study with all that a member can do to it, and what its servers saw."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +29,7 @@ def listing(ctx: Context) -> Response:
 
 
 def confirmed(ctx: PageContext) -> dict[str, str]:
-    """With the user's own key, and the gateway's, for which the invite vouched."""
+    """Returns the confirmed fingerprints by name, plus the user's own and the gateway's, which the invite pinned."""
     home = ctx.client.home
     profile = home.profile()
     return home.trusted() | {ctx.client.name.lower(): home.fingerprint, GATEWAY: profile.gateway if profile else ""}
@@ -39,14 +40,11 @@ def one(ctx: Context, study_id: StudyId) -> Response:
     client = ctx.client
     state = client.show(study_id)
     study, waiting = state.study, [x for x in state.questions if x.status == "waiting for approval"]
-    try:
+    asked = explanation = None
+    with suppress(CipherpoolError):  # A question that cannot be answered must not hide the study.
         asked = client.explain(study_id, question=waiting[0]) if waiting else None
-    except CipherpoolError:  # A question that cannot be answered must not hide the study.
-        asked = None
-    try:
+    with suppress(ParkedError):
         explanation = client.explain(study_id)
-    except ParkedError:
-        explanation = None
     return ctx.page(
         "study",
         state=state,
@@ -154,7 +152,7 @@ def check_file(ctx: Context, study_id: StudyId, file: Upload, mapping: str = "")
 def contribute(
     ctx: Context, study_id: StudyId, file: Upload, mapping: str = "", dataset: str = "", round: int | None = None
 ) -> Reply:
-    """`dataset` is a budget's name after a colon, or `none`."""
+    """Contributes an uploaded file. `dataset` is a colon followed by a privacy budget's name, or `none`."""
 
     def progress(stage: str, fraction: float) -> None:
         ctx.activity[study_id] = f"{stage}: {fraction:.0%}"

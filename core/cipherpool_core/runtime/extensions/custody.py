@@ -36,7 +36,7 @@ COMPLAINT = Kind(
     "complaint", Note, (KEYSERVER,), MEMBERS, (Status.EVALUATING,), "who returned a wrong share",
     used=lambda terms: terms.options.custody is not None,
 )  # fmt: skip
-"""The protocol sends this, and lists it among its own kinds. Recipients see it in the notes of the result."""
+"""A kind that the protocol sends, and lists among its own. Recipients see it in the notes of the result."""
 
 
 class CustodyState(State):
@@ -65,14 +65,17 @@ def holders_of(custody: Custody | None) -> dict[str, str]:
 
 @Need
 def enough_clearances(at: Candidates) -> list[Message] | None:
-    """Waits until enough custodians have approved, and for a holder until its own has. It reads no message."""
+    """Waits until enough custodians have approved, including a holder's own custodian. It selects no messages."""
     cleared = CustodyState.of(at.progress).cleared
     own = at.me in cleared or not at.scope.holds(at.me, HOLDER)
     return [] if own and len(cleared) >= at.scope.options.custody.threshold else None
 
 
 def check_dealt(custody: Custody, holder: str, commitments: Commitments, share: Share | None) -> Share:
-    """Fewer commitments than the threshold would let fewer holders recover, and more would let them fail to."""
+    """Returns a holder's share, after checking it against the commitments, and those against the threshold.
+
+    Fewer commitments would let too few holders recover the secret. With more, a threshold of holders could fail to.
+    """
     if commitments.threshold != custody.threshold:
         raise VerificationError("The commitments are for another threshold than the one that was signed.")
     if not (share and share.index == custody.index(holder) and commitments.fits(share)):

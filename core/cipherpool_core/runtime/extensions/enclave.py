@@ -36,7 +36,7 @@ Verify = Callable[[Policy, bytes, bytes], None]
 class Evidence(Record):
     card: Card
     quote: Annotated[bytes, Field(max_length=MAX_QUOTE)] = b""
-    """The runtime fills it in. It is empty outside an enclave, and in a simulated one."""
+    """The quote, which the runtime fills in. It is empty outside an enclave, and in a simulated one."""
 
 
 ATTESTATION = Kind(
@@ -51,7 +51,7 @@ def report_data(address: Address, card: Card) -> bytes:
 
 @dataclass(repr=False)
 class Platform:
-    """What only a process in an enclave has."""
+    """The resources that only a process in an enclave has: a way to make quotes, and each study's inner keys."""
 
     quote: Callable[[Policy, bytes], bytes]
     _inner: dict[str, Identity] = field(default_factory=dict)
@@ -95,7 +95,11 @@ class Enclave(Extension):
         return dict.fromkeys(self.takes_over, self.server)
 
     def channel(self, plain: Channel, me: str, inbox: Readable, equipment: object) -> Channel:
-        """The enclave goes by its own keys, and never by the log. All but its operator's servers verify each quote."""
+        """Returns a channel that uses the enclave's inner keys.
+
+        The enclave uses its own keys, and never those in the log. Every other role verifies each quote, except the
+        servers of the enclave's operator.
+        """
         scope, card = plain.scope, None
         if me == self.server:
             if not isinstance(equipment, Platform):

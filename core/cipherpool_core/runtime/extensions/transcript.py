@@ -12,12 +12,12 @@ from cipherpool_core.runtime.step import StepContext
 
 @dataclass(frozen=True)
 class Finding:
-    """Someone signed a message that breaks the protocol."""
+    """A finding that someone signed a message that breaks the protocol."""
 
     name: str
     what: str
     certain: bool = True
-    """If this is false, the gateway may have shown the signer other messages than the log now has."""
+    """Whether the blame is certain. If not, the gateway may have shown the signer other messages than the log has."""
 
     def __str__(self) -> str:
         return f"{self.name}{'' if self.certain else ', or else the gateway,'} cheated: {self.what}."
@@ -37,7 +37,7 @@ class CheatError(VerificationError):
 @dataclass(frozen=True)
 class Transcript(Extension):
     verify: Callable[[Callable[[int], StepContext]], Iterable[str | Finding]]
-    """From each round's messages, yields what it has checked and what it has found."""
+    """Yields each check that passed and each finding, given a function that returns a round's messages."""
 
     kinds: Collection[Kind[Any]]
     """The kinds that only a verifier needs once the study is over."""

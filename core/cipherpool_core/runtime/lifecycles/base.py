@@ -1,4 +1,4 @@
-"""What every log has: approval, contributions, cancellation and failure."""
+"""The rules that every log has: approval, contributions, cancellation and failure."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -97,7 +97,7 @@ class Lifecycle(ABC):
         return progress.but(revisions={**progress.revisions, envelope.sender: envelope.part})
 
     def check_contribution(self, progress: Progress, round: int | None) -> None:
-        """Refuses a contribution before the party's table is read. `round` is the one that it names, from 1."""
+        """Refuses a contribution before the party's table is read. `round` is the round that it names, from 1."""
         if round is not None:
             raise InputError("This study has no rounds.")
 

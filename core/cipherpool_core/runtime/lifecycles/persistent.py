@@ -25,7 +25,7 @@ class Persistent(Lifecycle):
         return {**super().effects(), REFUSAL: no_effect}
 
     def admit(self, scope: Scope) -> None:
-        """The rules protect only the owner, and a role may first see the log long after a release has changed them."""
+        """Applies no rules: they protect only the owner, and may have changed by the time a role first sees the log."""
 
     def fail(self, scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
         if progress.counted:

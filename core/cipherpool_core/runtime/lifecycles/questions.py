@@ -84,7 +84,7 @@ class Questions(Granting):
         return _grant(progress, envelope) if envelope.digest in standing else progress
 
     def consent(self, scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
-        """A consent repeats the question, so that it is good for no other."""
+        """Records a party's consent. Its body repeats the question, so that it is valid for no other."""
         own = QuestionsState.of(progress)
         if (envelope.round, envelope.digest) != (own.asked - 1, own.question) or progress.round == own.asked:
             raise StateError("That question is not waiting for approval.")

@@ -19,7 +19,7 @@ PROGRESS = Kind("progress", Note, (SERVER,), EVERYONE, UNDER_WAY, "that a stage 
 
 class RoundsState(State):
     closed: tuple[bytes, ...] = ()
-    """For each round that has closed, a digest of the revisions that counted in it."""
+    """The digest of the revisions that counted in each closed round."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Rounds(Granting):
         return super().all_in(progress) if progress.round == self.count else progress.but(counted={})
 
     def check_contribution(self, progress: Progress, round: int | None) -> None:
-        """A late table, or one that is sent again after a lost reply, must not slip into another round."""
+        """Requires the open round, so that a late table, or one resent after a lost reply, cannot enter another."""
         now = progress.round + 1
         if self.count > 1 and round is None:
             hint = f"Round {now} is open: add --round {now}, if it is that."

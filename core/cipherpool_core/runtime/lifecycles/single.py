@@ -18,7 +18,7 @@ from cipherpool_core.text import counted
 CLOCK_SKEW = timedelta(minutes=5)
 LIFETIME = timedelta(days=90)
 GRACE = timedelta(days=7)
-"""By its own clock, a server gives a study up this long after its deadline, or else after `LIFETIME`."""
+"""The time after a study's deadline at which a server gives it up, by its own clock. `LIFETIME` applies without one."""
 
 WITHDRAWAL = Kind("withdrawal", Note, (PARTY,), EVERYONE, (Status.COLLECTING,), "that a party withdrew")
 CLOSE = Kind("close", Note, (PROPOSER,), EVERYONE, (Status.COLLECTING,), "that collection is over")

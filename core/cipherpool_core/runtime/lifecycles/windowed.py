@@ -37,7 +37,7 @@ class Windowed(Single):
     """The kind in which each server publishes the key that devices seal to."""
 
     report: Callable[[Scope, Mapping[str, Any], Rows], Iterator[list[Report]]]
-    """The device's step. From those keys, by server, and its rows, it makes reports, a request's worth at a time."""
+    """The device's step. From its rows and each server's key, it yields reports, one request's worth at a time."""
 
     def round_at(self, moment: float) -> int:
         return int(moment) // self.window
@@ -49,7 +49,7 @@ class Windowed(Single):
         return {**super().effects(), WINDOW: self.end_window}
 
     def start(self, now: float) -> Progress:
-        """Each window that a server did not live through would be one more release for a dishonest gateway."""
+        """Starts at the current window, since each earlier one would be one more release for a dishonest gateway."""
         return Progress(round=self.round_at(now - CLOCK_SKEW.total_seconds()))
 
     def check(self, scope: Scope, kind: Kind[Any], progress: Progress, envelope: Envelope, now: datetime) -> None:
@@ -64,7 +64,7 @@ class Windowed(Single):
         return scope.names(GATEWAY)
 
     def check_batch(self, scope: Scope, progress: Progress, envelope: Envelope, most: int) -> None:
-        """The gateway approves nothing, and `max_rows` limits what it deals."""
+        """Checks nothing: the gateway does not approve studies, and `max_rows` limits the reports that it forwards."""
 
     def end_window(self, scope: Scope, progress: Progress, envelope: Envelope) -> Progress:
         if progress.has_closed(envelope.round):
