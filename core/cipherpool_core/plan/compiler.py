@@ -1,4 +1,4 @@
-"""From a study's query to its plan."""
+"""Compiles a study's query to its plan."""
 
 import math
 from collections import Counter
@@ -35,7 +35,7 @@ from cipherpool_core.study import Study
 from cipherpool_core.text import printable
 
 MAX_DECODING = 30_000_000
-"""Possible groups times the parts of the formulas that are evaluated for each."""
+"""The limit on the number of possible groups times the size of the formulas that are evaluated for each."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,14 @@ class _Output:
     source: exp.Expr
     expression: Expr
     name: str
-    """What GROUP BY and ORDER BY may call it."""
+    """The name by which GROUP BY and ORDER BY may refer to the output."""
 
     aliased: bool
 
 
 class _Outputs(tuple[_Output, ...]):
     def alike(self, name: str) -> dict[str, set[Expr]]:
-        """The outputs whose names differ from this one in case at most, each with all that it means."""
+        """Maps each output name that differs from `name` in case at most to the expressions that have that name."""
         return self._by_name.get(folded(name), {})
 
     @cached_property
@@ -72,7 +72,7 @@ def about_the_query(study: Study) -> Iterator[None]:
 
 
 def compile_plan(study: Study, own_rows: bool = False) -> Plan:
-    """`own_rows` says that only the table's owner reads the answer, and so may ask for its rows."""
+    """Returns the study's plan. With `own_rows`, only the table's owner reads the answer, and so may ask for rows."""
     with about_the_query(study):
         plan = _compile(study, own_rows)
         return plan if own_rows else _with_program(plan, study)
@@ -157,7 +157,7 @@ def _compile(study: Study, own_rows: bool) -> Plan:
 
 
 def _with_program(plan: Plan, study: Study) -> Plan:
-    """Whatever a party could not compute exactly is refused now, before anyone signs."""
+    """Adds a program if the plan needs one. Refuses, before anyone signs, what a party could not compute exactly."""
     if plan.join:
         if study.quorum < len(study.parties):
             raise study.error(("min_parties",), "a join needs every party")
@@ -187,7 +187,7 @@ def _items(select: exp.Select, clause: str) -> list[exp.Expr]:
 
 
 def _row_count(clause: exp.Expr | None, binder: Binder) -> int | None:
-    """Of LIMIT, FETCH or OFFSET."""
+    """Returns the row count of a LIMIT, FETCH or OFFSET clause, or None if it sets none."""
     if clause is None:
         return None
     only(clause, ("expression", "count", "direction", "limit_options"))
@@ -207,7 +207,7 @@ def _outputs(item: exp.Expr, binder: Binder) -> list[_Output]:
 
 
 def _name(item: exp.Expr) -> str:
-    """PostgreSQL's name for an output."""
+    """Returns the name that PostgreSQL would give an output."""
     while isinstance(item, exp.Paren | exp.Cast):
         item = item.this
     if isinstance(item, exp.Alias | exp.Column):
@@ -218,7 +218,7 @@ def _name(item: exp.Expr) -> str:
 
 
 def _headers(outputs: Sequence[_Output]) -> tuple[str, ...]:
-    """Distinct, so that no column is lost where an answer is keyed by name."""
+    """Returns distinct column headers, so that no column is lost where an answer is keyed by name."""
     taken = set()
     for output in outputs:
         if output.aliased:
@@ -241,8 +241,8 @@ def _headers(outputs: Sequence[_Output]) -> tuple[str, ...]:
 
 
 def _referenced(item: exp.Expr, clause: str, binder: Binder, outputs: _Outputs) -> Expr:
-    """A position, an output's name or an expression. As in PostgreSQL, a name that is both a column and
-    an output means the column in GROUP BY, and the output in ORDER BY.
+    """Resolves an item of GROUP BY or ORDER BY: a position, an output's name or an expression. As in PostgreSQL, a name
+    that is both a column and an output means the column in GROUP BY, and the output in ORDER BY.
     """
     while isinstance(item, exp.Paren):
         item = item.this

@@ -24,7 +24,7 @@ Test = tuple[Expr, Datum]
 
 
 def compile_with_text(study: Study) -> Plan:
-    """A text column is taken for a category of whatever text the query has, and some more."""
+    """Compiles a study of records. A text column is treated as a category of the query's strings, plus two dummies."""
     if len(study.tables) > 1:
         raise study.error(("tables",), "a study of records has one table")
     if "epsilon" in study.privacy:
@@ -41,8 +41,8 @@ def compile_with_text(study: Study) -> Plan:
     texts = {key: Column(type="category", values=tuple(labels)) for key, x in table.columns.items() if not x.has_code}
     declared = study.model_copy(update={"tables": {name: table.model_copy(update={"columns": table.columns | texts})}})
     plan = replace(compile_plan(declared), undeclared=tuple(texts))
-    # The filter's constants are normalised when they become tokens. These meet the keys in the clear.
-    for node in walk([*plan.outputs, *(x.expression for x in plan.order), *filter(None, [plan.having])]):
+    # The filter's constants are normalised when they become tokens. These are compared with keys in the clear.
+    for node in walk(plan.formulas):
         keys = [table.columns[str(x.value)] for x in node.args if x.op == "column" and x.value in texts]
         for text in (x.value for x in node.args if x.op == "literal" and isinstance(x.value, str)):
             if node.kind == "boolean" and keys and (normal := keys[0].normalised(text)) != text:
@@ -59,7 +59,7 @@ def _unfit(what: str) -> Refusal:
 
 
 def _tests(node: Expr) -> list[Test]:
-    """Those of which one must hold, for a part of the filter that is not AND or OR."""
+    """Returns the tests of which one must hold, for a part of the filter that is not AND or OR."""
     if (node.op, node.kind) == ("column", "boolean"):
         return [(node, 1)]
     column, *values = node.args[::-1] if node.op == "=" and node.args[0].constant else node.args or [node]
@@ -70,7 +70,7 @@ def _tests(node: Expr) -> list[Test]:
 
 
 def _column_of(layout: Layout) -> Expr | None:
-    """The column whose values a block counts, and perhaps adds. None if it counts every row."""
+    """Returns the column whose values a block counts, and perhaps adds, or None if the block counts every row."""
     if not isinstance(layout, Sums):
         raise _unfit("MIN, MAX, a quantile or a set")
     tested = [x.args[0] for x in layout.conditions if x.op == "is not null" and x.args[0].op == "column"]
@@ -111,18 +111,17 @@ class Equalities:
 
     @cached_property
     def blocks(self) -> list[tuple[Sums, Expr | None]]:
-        """In the order in which the query first mentions each. A later question's plan is not signed, so where its
-        sums lie must follow from its text, and not from how a release lays out a vector.
+        """The blocks with their columns, in the order in which the query first mentions each. A later question's plan
+        is not signed, so the positions of its sums must follow from its text, not from how a release lays out a vector.
         """
         plan = self.plan
-        formulas = [*plan.outputs, *(x.expression for x in plan.order), *filter(None, [plan.having])]
-        places = {node: place for place, node in enumerate(walk(formulas))}
+        places = {node: place for place, node in enumerate(walk(plan.formulas))}
         columns = map(_column_of, plan.layouts)
         blocks = [(x, column) for x, column in zip(plan.layouts, columns, strict=True) if isinstance(x, Sums)]
         return sorted(blocks, key=lambda block: min(map(places.__getitem__, block[0].totals), default=0))
 
     def passes(self, holds: Callable[[Test], Any]) -> Any:
-        """The filter, from whether each test holds: a truth value, or an array with one for each row."""
+        """Evaluates the filter. `holds` gives each test's result: a truth value, or an array with one for each row."""
 
         def truth(node: Expr) -> Any:
             if node.op == "and":

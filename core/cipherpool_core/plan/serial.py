@@ -1,8 +1,8 @@
-"""A plan as bytes. A signed study holds them, so that a later release needs no planner to read it. A stored format.
+"""Serialises a plan. A signed study stores these bytes, so that a later release can read the plan without a planner.
 
-The text is a JSON list of parts, each after those that it refers to, and the last is the plan. A part is its tag and
-its fields by name, less those that have their default. So a new field needs a default that means what plans meant
-without it, and a tag or a field that has been stored keeps its name.
+The stored format is a JSON list of parts, each after those that it refers to, and the last is the plan. A part is its
+tag and its fields by name, less those that have their default. So a new field needs a default that means what plans
+meant without it, and a tag or a field that has been stored keeps its name.
 """
 
 import dataclasses
@@ -57,7 +57,7 @@ _PARTS: dict[str, type[Any]] = {
 _TAGS = {form: tag for tag, form in _PARTS.items()}
 _MAX_SLOTS, _MAX_ENTRIES = 2_000_000, 1_000_000_000
 _LONG_RUN = 16
-"""From this many whole numbers in a row, their differences are stored, which compress far better."""
+"""A run of at least this many integers is stored as its differences, which compress far better."""
 
 
 @cache
@@ -107,7 +107,7 @@ def dump(plan: Plan) -> bytes:
 
 
 def load(text: bytes, tables: Mapping[str, Table]) -> Plan:
-    """It builds only the classes above, and checks only their size. Admission checks that they make sense."""
+    """Reads a plan. Builds only the classes in `_PARTS`, and checks only sizes: admission checks the meaning."""
     parts: list[Any] = []
 
     def value(stored: Any) -> Any:

@@ -1,4 +1,4 @@
-"""From noisy totals to an answer, with a confidence interval for each number in it."""
+"""Turns noisy totals into an answer, with a confidence interval for each number in it."""
 
 import bisect
 import itertools
@@ -19,12 +19,12 @@ _QUANTILES = ("interpolated", "from the bottom", "from the top")
 
 
 def threshold(noise: Noise) -> int:
-    """The noisy count at which a group is shown. Any group with no rows gets there with a chance of RISK in all."""
+    """Returns the noisy count at which a group is shown. The chance that any empty group reaches it is at most RISK."""
     return half_width(noise, 0, 2 * RISK / noise.budget.groups) + 1
 
 
 def _sums(layout: Sums, slots: Sequence[int]) -> dict[Expr, Datum]:
-    """A count is not negative, a sum is never NULL, and a sum of squares leaves no negative variance."""
+    """Reads noisy sums so that no count is negative, no sum is NULL, and no variance is negative."""
     count, sums = max(slots[0], 0), dict(zip(layout.summands, slots[1:], strict=True))
     for x in sorted(sums, key=lambda x: x.depth):  # A square may itself be squared.
         if x.op == "*" and x.args[0] == x.args[1] and x.args[0] in sums and count and layout.counted:
@@ -34,13 +34,13 @@ def _sums(layout: Sums, slots: Sequence[int]) -> dict[Expr, Datum]:
 
 
 def _rising(slots: Sequence[int]) -> list[int]:
-    """The running totals of a histogram, made never to fall. To drop negative bins would fill the empty ones."""
+    """Returns a histogram's running totals, made monotone. Dropping negative bins would inflate the empty ones."""
     total = max(sum(slots), 0)
     return [min(x, total) for x in itertools.accumulate(itertools.accumulate(slots), max, initial=0)]
 
 
 def _quantile(layout: Tally, total: Expr, slots: Sequence[int], error: float) -> Interval:
-    """Every running total is within `error` of the true one, the last included."""
+    """Returns a quantile's interval, given that every running total, even the last, is within `error` of the truth."""
     if total.op not in _QUANTILES or not isinstance(total.value, Fraction) or total.kind not in NUMBERS:
         return WHOLE_LINE
     running, last = _rising(slots)[1:], len(slots) - 1
@@ -55,14 +55,11 @@ def _quantile(layout: Tally, total: Expr, slots: Sequence[int], error: float) ->
 class _Group:
     def __init__(self, plan: Plan, noise: Noise, slots: Sequence[int]) -> None:
         self._noise, self._slots = noise, slots
-        self._places = {
-            total: (layout, span)
-            for layout, span in zip(plan.layouts, plan.circuit.spans, strict=True)
-            if isinstance(layout, Sums | Tally)
-            for total in layout.totals
-        }
+        self._places: dict[Expr, tuple[Sums | Tally, range]] = {}
         self.known: dict[Expr, Datum] = {}
         for layout, span in zip(plan.layouts, plan.circuit.spans, strict=True):
+            if isinstance(layout, Sums | Tally):
+                self._places |= dict.fromkeys(layout.totals, (layout, span))
             own = slots[span.start : span.stop]
             if isinstance(layout, Sums):
                 self.known |= _sums(layout, own)
@@ -70,7 +67,7 @@ class _Group:
                 self.known |= layout.read([b - a for a, b in itertools.pairwise(_rising(own))])
 
     def interval(self, output: Expr) -> Interval | None:
-        """The risk is shared between the totals that the output is made from."""
+        """Returns a noisy output's confidence interval. The risk is shared between the totals that it is made from."""
         noisy = [x for x in walk([output]) if x in self._places and x.op != "any" and self._noise.scales[self._slot(x)]]
         if output.kind not in NUMBERS or not noisy:
             return None
@@ -78,11 +75,9 @@ class _Group:
 
     def _slot(self, total: Expr) -> int:
         layout, span = self._places[total]
-        return (
-            span[1 + layout.summands.index(total.args[0])]
-            if isinstance(layout, Sums) and total.op == "sum"
-            else span[0]
-        )
+        if isinstance(layout, Sums) and total.op == "sum":
+            return span[1 + layout.summands.index(total.args[0])]
+        return span[0]
 
     def _around(self, total: Expr, risk: float) -> Interval:
         (layout, span), at = self._places[total], self._slot(total)
@@ -95,7 +90,7 @@ class _Group:
 
 
 def estimate(plan: Plan, noise: Noise, totals: Sequence[int]) -> Answer:
-    """Only the noisy totals go into this, so nothing that it does costs privacy."""
+    """Returns the answer with its intervals. It uses only the noisy totals, so it costs no further privacy."""
     slots, parties, least = plan.circuit.group_slots, len(plan.parties), threshold(noise)
     bounds = [noise.widened(slot.bounds.times(parties), at) for at, slot in enumerate(slots)]
     if len(totals) != len(plan.circuit) or not all(

@@ -1,4 +1,4 @@
-"""How far noise may have moved a total, and what that leaves open for a formula of several."""
+"""Confidence intervals for a noisy total, and for a formula of several."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _FINEST = 500
 
 @lru_cache(maxsize=256)
 def _half_width(scale: float, draws: int, risk: float) -> int:
-    """By convolution. A wider distribution has the same shape, so it is scaled from a narrower one."""
+    """Finds the half-width by convolution. A wide distribution is scaled from a narrower one of the same shape."""
     if scale > _FINEST:
         return math.ceil((_half_width(_FINEST, draws, risk) + 1) * scale / _FINEST)
     reach = math.ceil(scale * (50 + 4 * draws))
@@ -28,7 +28,7 @@ def _half_width(scale: float, draws: int, risk: float) -> int:
 
 
 def half_width(noise: Noise, slot: int, risk: float = RISK) -> int:
-    """The least h such that this slot's noise is beyond h either way with a chance of `risk` at most."""
+    """Returns the least h such that this slot's noise is beyond h either way with a chance of `risk` at most."""
     scale = noise.scales[slot]
     return _half_width(float(scale), noise.draws, risk / noise.slack) if scale else 0
 
@@ -39,7 +39,7 @@ def deviation(noise: Noise, slot: int) -> float:
 
 
 def running_error(noise: Noise, slot: int, bins: int, risk: float) -> float:
-    """The same for all the running totals of a histogram at once, by a Chernoff bound with Doob's inequality."""
+    """Bounds the noise in all of a histogram's running totals at once, by a Chernoff bound with Doob's inequality."""
     draws, exponent = bins * noise.draws, math.log(2 / risk) + bins * math.log(noise.slack)
     return float(noise.scales[slot]) * math.sqrt(8 * exponent * max(draws, exponent))
 
@@ -50,7 +50,7 @@ def _product(a: Interval, b: Interval) -> Interval:
 
 
 def propagate(node: Expr, around: Mapping[Expr, Interval], known: dict[Expr, Datum]) -> Interval:
-    """Interval arithmetic: all the values that `node` can have while each noisy total is within its interval."""
+    """Bounds `node` by interval arithmetic, given that each noisy total is within its interval in `around`."""
     if node in around:
         return around[node]
     if not any(x in around for x in walk([node])):

@@ -19,7 +19,7 @@ Parts = list[tuple[str, int]]
 
 
 class Statement:
-    """Reads the table `batch`. Each row that `sql` gives holds a group's keys, then the parts of its sums."""
+    """The SQL that reads the table `batch`. Each row that `sql` gives holds a group's keys, then its sums' parts."""
 
     def __init__(self, plan: Plan, party: str) -> None:
         self.translator = Translator(plan.row_expressions, party, plan.ranks)
@@ -34,7 +34,7 @@ class Statement:
             for pair in zip(span, _moments(layout, self), strict=True)
         ]
         self.destinations = [(slot, shift) for slot, parts in slots for _, shift in parts]
-        """For each part: its slot within the group, and its shift."""
+        """The slot within the group, and the shift, of each part."""
 
         computed = ", ".join(f"{sql} AS {name}" for sql, name in self._computed.items()) or "1"
         results = ", ".join([*keys, *(sql for _, parts in slots for sql, _ in parts)])
@@ -42,10 +42,10 @@ class Statement:
         self.sql = within_limit(f"SELECT {results} FROM (SELECT {computed} {self._source()}){grouping}")
 
         self.tallies = [(x, span, self._tally(plan, x)) for x, span in placed if isinstance(x, Tally)]
-        """For each block of bins: its place, and SQL that gives a group's keys, a bin's code and its count, n."""
+        """Each `Tally` with its span, and SQL that gives a group's keys, a bin's code and its count, n."""
 
         self.extrema = [(x, span, self._best(plan, x)) for x, span in placed if isinstance(x, Extremum)]
-        """The same for each contest, with a group's keys and the two values of its best row."""
+        """Each `Extremum` with its span, and SQL that gives a group's keys and the two values of its best row."""
 
     def _source(self, conditions: Sequence[Expr] = ()) -> str:
         tests = " AND ".join(map(self.translator.truth, [*self._filter, *conditions]))
@@ -68,7 +68,7 @@ class Statement:
         return within_limit(f"SELECT {results} FROM ({rows}) GROUP BY ALL HAVING count(*) > 0")
 
     def by_row(self, plan: Plan) -> str:
-        """For each row that passes the filter: its keys, then for each block a flag and the block's values."""
+        """Returns SQL that gives, for each row that passes the filter, its keys and each block's flag and values."""
         results = [self.translator.number(key.expression).sql for key in plan.keys]
         for layout in plan.layouts:
             tests = " AND ".join(map(self.translator.truth, layout.conditions)) or "true"
@@ -86,7 +86,7 @@ class Statement:
 
 
 def _limbs(value: Integer) -> list[tuple[Integer, int]]:
-    """Every limb has the sign of the value, because // and % truncate toward zero."""
+    """Splits a value into limbs with their shifts. Each has the value's sign, as // and % truncate toward zero."""
     base = constant(2**_LIMB_BITS)
     return [
         (compute("({} // {}) % {}", base.magnitude, value, constant(2**shift), base), shift)
@@ -113,7 +113,7 @@ def _only_where(conditions: tuple[Expr, ...], sql: str, statement: Statement) ->
 
 
 def _witness(conditions: tuple[Expr, ...], statement: Statement) -> str:
-    """What to count in order to count the rows that meet all the conditions."""
+    """Returns the argument of count() that counts the rows that meet all the conditions."""
     if len(conditions) == 1 and conditions[0].op == "is not null":
         return statement.named(conditions[0].args[0]).sql
     return _only_where(conditions, "1", statement) if conditions else "*"

@@ -62,19 +62,17 @@ class KeyedRows:
     def mark(self) -> bytes:
         """A digest of all that the wires are made from."""
         state = hashlib.sha256(b"".join(self.keys) + self._index.tobytes())
-        for array in (
-            array for _, pair in sorted(self._columns.items(), key=lambda x: x[0].identity) for array in pair
-        ):
-            state.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+        for column in sorted(self._columns, key=lambda x: x.identity):
+            for array in self._columns[column]:
+                state.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
         return state.digest()
 
     def wire(self, wire: Wire, slots: Integers | None) -> Integers:
-        """`slots` holds the slot of each of `keys`."""
+        """Returns the wire's value in every slot. `slots` holds the slot of each of `keys`."""
         join, most = self._join, self._join.repeats(self._source, self._by_row)
-        terms = wire.polynomial.terms
         kind: Any = np.int64 if wire.largest(self._plan, most) < 2**63 else object
         values = np.zeros(len(self._index), kind)
-        for monomial, weight in terms:
+        for monomial, weight in wire.polynomial.terms:
             term = np.full(len(self._index), weight, kind)
             for atom in monomial:
                 term *= self._atom(atom).astype(np.int64 if atom.form != "value" else kind).astype(kind, copy=False)
@@ -103,7 +101,7 @@ class KeyedRows:
         self.keys = [b"\xff".join(str(part).encode() for part in row) for row in numbers]  # UTF-8 never has 0xff.
 
     def _count_repeats(self) -> Integers:
-        """For each row, how many before it have its key."""
+        """Returns, for each row, how many earlier rows have its key. Raises `DataError` if a key repeats too often."""
         if np.bincount(self._index).max(initial=0) <= 1:
             return np.zeros(len(self._index), np.int64)
         order = np.argsort(self._index, kind="stable")
@@ -111,7 +109,7 @@ class KeyedRows:
         occurrence = np.empty(len(order), np.int64)
         occurrence[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
         most, table = self._join.repeats(self._source, self._by_row), self._source.table
-        if len(order) and (worst := int(occurrence.max()) + 1) > most:
+        if (worst := int(occurrence.max()) + 1) > most:
             why = "" if self._source.declared.max_per_key else " This query looks at single rows, so the default is 1."
             raise DataError(
                 f"{self._party} has {worst:,} rows with {self._named(int(occurrence.argmax()), self._key)}, "

@@ -26,7 +26,7 @@ class Rows:
 
     @property
     def mark(self) -> bytes:
-        """The same for two readings of one table."""
+        """A digest of the rows, which is the same for two readings of one table."""
         if self.keyed:
             return self.keyed.mark
         state = hashlib.sha256(" ".join(map(hex, self.vector)).encode())
@@ -36,7 +36,7 @@ class Rows:
 
 
 def prepare(plan: Plan, party: str, batches: "Iterable[pa.Table]", by_row: bool) -> Rows:
-    """Reads to the end, so that a fault anywhere in a table is found before any of it is sent."""
+    """Encodes a party's table. Reads to the end, so that a fault anywhere is found before any of it is sent."""
     from cipherpool_core.plan.encode import keyed, vectors
 
     if plan.join:

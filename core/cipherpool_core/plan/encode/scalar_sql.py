@@ -22,7 +22,7 @@ MAX_LENGTH = 4_000_000
 
 _PREDICATES = (*COMPARISONS, "in", "and", "or", "not", "is null", "is not null")
 
-# n over a positive d. DuckDB's // and % truncate toward zero.
+# Each template rounds {0} over a positive {1}. DuckDB's // and % truncate toward zero.
 _ROUNDING = {
     "trunc": "{0} // {1}",
     "floor": "{0} // {1} - ({0} % {1} < 0)::BIGINT",
@@ -73,7 +73,7 @@ def _as(wanted: str, operand: Integer) -> str:
 
 
 def compute(template: str, magnitude: int, *operands: Integer) -> Integer:
-    """Works in a type that holds the result and every operand."""
+    """Fills in the template with the operands, cast to a type that holds the result and every operand."""
     widest = max(magnitude, *(operand.magnitude for operand in operands))
     sql = template.format(*(_as(_type(widest), operand) for operand in operands))
     return Integer(within_limit(_as(_type(magnitude), Integer(f"({sql})", widest))), magnitude)
@@ -98,7 +98,7 @@ class Translator:
         return self._known[node]
 
     def truth(self, node: Expr) -> str:
-        """SQL of type BOOLEAN."""
+        """Returns the node as SQL of type BOOLEAN."""
         op = node.op.upper()
         if node.op not in _PREDICATES or node.constant:
             return f"({self.number(node).sql} = 1)"
@@ -118,7 +118,7 @@ class Translator:
         return len(self.ranks) if node.kind == "text" else max(-node.bounds.low, node.bounds.high)
 
     def _aligned(self, nodes: Sequence[Expr]) -> list[Integer]:
-        """The numerators over one denominator."""
+        """Returns the nodes' numerators over a common denominator."""
         denominator = math.lcm(*(node.denominator for node in nodes))
         return [self.number(node).times(denominator // node.denominator) for node in nodes]
 

@@ -28,7 +28,7 @@ _CONFIG: dict[str, Any] = {
     "python_enable_replacements": False,
     # With no directory to spill to, rows never reach the disk.
     "temp_directory": "",
-    # A batch is too small to share out, and the reader wants the other cores.
+    # A batch is too small to split between threads, and the reader needs the other cores.
     "threads": 1,
 }
 _OUTSIDE = "A value lies outside the bounds that the study declares."
@@ -37,11 +37,10 @@ _BACKLOG = 250_000
 
 
 def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
-    """Each batch has a nullable int64 column of validated codes for each declared column."""
+    """Returns a party's vector. Each batch has a nullable int64 column of validated codes for each declared column."""
     statement = _statement(plan, party)
-    ranks = statement.translator.ranks
-    positions = [_positions(key, ranks) for key in plan.keys]
-    slots, labels = plan.circuit.group_slots, list(ranks)
+    positions = [_positions(key, plan.ranks) for key in plan.keys]
+    slots, labels = plan.circuit.group_slots, list(plan.ranks)
     vector = [0] * len(plan.circuit)
     with _connect() as database:
         counters = [_Counter(database, f"tally{at}", sql) for at, (*_, sql) in enumerate(statement.tallies)]
@@ -61,7 +60,7 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
                     start = _place(positions, tuple(codes)) * len(slots) + span.start
                     vector[start : start + 2] = max(vector[start : start + 2], list(entry))
         for (layout, span, _), counter in zip(statement.tallies, counters, strict=True):
-            bins = [_positions(layout.key, ranks)]
+            bins = [_positions(layout.key, plan.ranks)]
             for result in counter.results():
                 vector[_place(positions, result) * len(slots) + span[_place(bins, result[-2:])]] += result[-1]
             for start in range(span.start, len(vector), len(slots)):
@@ -73,9 +72,9 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
 
 
 def encode_rows(plan: Plan, party: str, batches: Iterable[pa.Table]) -> Iterator[Row]:
-    """The same batches, for a protocol that sends each row by itself."""
+    """Yields each row by itself, for a protocol that sends rows one by one. The batches are as for `encode`."""
     statement = _statement(plan, party)
-    ranks, sql = statement.translator.ranks, statement.by_row(plan)
+    ranks, sql = plan.ranks, statement.by_row(plan)
     positions = [_positions(key, ranks) for key in plan.keys]
     bins = [_positions(layout.key, ranks) if isinstance(layout, Tally) else None for layout in plan.layouts]
     widths = [1 + (len(layout.factors) if isinstance(layout, Sums) else 1) for layout in plan.layouts]
@@ -97,7 +96,7 @@ def encode_rows(plan: Plan, party: str, batches: Iterable[pa.Table]) -> Iterator
 def evaluate_rows(
     plan: Plan, party: str, expressions: Sequence[Expr], batches: Iterable[pa.Table]
 ) -> tuple[int, dict[Expr, tuple[NDArray[Any], NDArray[np.bool_]]]]:
-    """The number of rows, and for each expression its codes (0 for NULL) and where it is not NULL.
+    """Returns the number of rows, and for each expression its codes (0 for NULL) and where it is not NULL.
 
     A text key is read from a column of strings, and stays text.
     """
@@ -131,7 +130,7 @@ def _statement(plan: Plan, party: str) -> Statement:
 
 
 def _tables(plan: Plan, party: str, translator: Translator, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The batches as the statement reads them."""
+    """Yields the batches in the form that the statement reads, and enforces max_rows."""
     lookups = {column: _lookup(column, translator.ranks) for column in translator.inputs}
     name, most = plan.table_of(party), plan.max_rows_of(party)
     rows = 0
@@ -182,12 +181,12 @@ def _connect() -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             yield database
         except (duckdb.DataError, pa.ArrowIndexError):
-            # Their messages quote the value.
+            # These errors' messages would quote the private value.
             raise DataError(_OUTSIDE) from None
 
 
 def _lookup(column: Expr, ranks: Mapping[int | str, int]) -> pa.Array | None:
-    """What each code of a category stands for in the statement, unless that is the code itself."""
+    """Returns what each code of a category stands for in the statement, or None if that is the code itself."""
     values = [ranks[label] if isinstance(label, str) else label for label in column.labels]
     if values == list(range(len(values))):
         return None
@@ -223,7 +222,7 @@ def _positions(key: Key, ranks: Mapping[int | str, int]) -> dict[int | None, int
 
 
 def _place(positions: list[dict[int | None, int]], result: tuple[Any, ...]) -> int:
-    """Which group, or which bin, the first codes of the result stand for."""
+    """Returns the number of the group, or of the bin, that the first codes of the result stand for."""
     group = 0
     for position, code in zip(positions, result, strict=False):
         if code not in position:

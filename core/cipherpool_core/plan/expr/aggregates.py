@@ -13,7 +13,7 @@ from cipherpool_core.plan.expr.operators import divide, multiply, subtract
 MAX_VARIABLES = 10
 
 _MOST_ROWS = 2**64
-"""Above any study's limit. It only sizes the formulas: the circuit's bounds use the real limit."""
+"""A row count above any study's limit. It only sizes the formulas: the circuit's bounds use the real limit."""
 
 _ZERO, _ONE = ops.number("0"), ops.number("1")
 
@@ -23,7 +23,7 @@ def conjuncts(condition: Expr) -> tuple[Expr, ...]:
 
 
 def presence(node: Expr) -> frozenset[Expr]:
-    """Conditions that all hold in exactly those rows where `node` is not NULL."""
+    """Returns conditions that all hold in exactly those rows where `node` is not NULL."""
     if not node.nullable:
         return frozenset()
     if node.op in STRICT:
@@ -35,7 +35,7 @@ def presence(node: Expr) -> frozenset[Expr]:
 
 
 def _uncast(x: Expr) -> Expr:
-    """A whole number has the same totals with ::numeric as without, so the two share their slots."""
+    """Strips a cast to numeric. A whole number has the same totals with or without it, so the two share slots."""
     return x.args[0] if (x.op, x.kind) == ("cast", "decimal") else x
 
 
@@ -45,7 +45,7 @@ class Rows:
 
     conditions: tuple[Expr, ...] = ()
     descending: bool = False
-    """The order that WITHIN GROUP puts them in."""
+    """Whether WITHIN GROUP sorts the rows in descending order."""
 
     def where(self, conditions: Iterable[Expr]) -> "Rows":
         return replace(self, conditions=tuple(sorted({*self.conditions, *conditions}, key=lambda x: x.identity)))
@@ -60,7 +60,7 @@ class Rows:
         return Expr("any", "boolean", (_ONE, *self.conditions), high=1)
 
     def total(self, x: Expr) -> Expr:
-        """Zero over no rows."""
+        """Returns the sum of x, which is zero over no rows."""
         if _uncast(x) is not x:
             return ops.cast(self.total(_uncast(x)), "decimal")
         most = _MOST_ROWS * x.magnitude
@@ -71,11 +71,11 @@ class Rows:
         return self.total(multiply(_uncast(x), _uncast(y)))
 
     def spread(self, x: Expr, y: Expr) -> Expr:
-        """The count, times the sum of the products of deviations from the means."""
+        """Returns the count times the sum of the products of deviations from the means."""
         return subtract(multiply(self.count(), self.products(x, y)), multiply(self.total(x), self.total(y)))
 
     def pick(self, op: str, x: Expr) -> Expr:
-        """One of the values of x, found from its bins."""
+        """Returns a total that picks one of the values of x, found from its bins."""
         return replace(x, op=op, args=(_uncast(x), *self.conditions), value=None, nullable=True, table="")
 
 
@@ -88,7 +88,7 @@ def _mean(rows: Rows, x: Expr) -> Expr:
 
 
 def _covariance(sample: bool, rows: Rows, *args: Expr) -> Expr:
-    """Of one argument, its variance. With too few rows the divisor is zero, which gives NULL."""
+    """Returns the covariance, or one argument's variance. With too few rows the divisor is zero, which gives NULL."""
     n = rows.count()
     return divide(rows.spread(args[0], args[-1]), multiply(n, subtract(n, _ONE) if sample else n))
 
@@ -107,13 +107,13 @@ def _intercept(rows: Rows, y: Expr, x: Expr) -> Expr:
 
 
 def _determination(rows: Rows, y: Expr, x: Expr) -> Expr:
-    """As in PostgreSQL, NULL if x is constant, and otherwise 1 if y is."""
+    """Returns R squared. As in PostgreSQL, it is NULL if x is constant, and otherwise 1 if y is."""
     xx, xy, yy = rows.spread(x, x), rows.spread(x, y), rows.spread(y, y)
     return ops.case([(ops.compare("<>", xx, _ZERO), ops.coalesce(divide(multiply(xy, xy), multiply(xx, yy)), _ONE))])
 
 
 def _quantifier(decisive: bool, rows: Rows, x: Expr) -> Expr:
-    """Its two zero tests show which of the three answers holds, and no more."""
+    """Builds BOOL_OR or BOOL_AND from two zero tests, which show whether it is true, false or NULL, and no more."""
     deciding = rows.where(conjuncts(x if decisive else ops.logic("not", x)))
     return ops.case([(deciding.exist(), ops.boolean(decisive)), (rows.exist(), ops.boolean(not decisive))])
 
@@ -150,7 +150,7 @@ def _distinct(rows: Rows, x: Expr) -> Expr:
 @dataclass(frozen=True)
 class Aggregate:
     formula: Callable[..., Expr]
-    """Takes the rows in which no argument is NULL, and then the arguments."""
+    """The function that builds the formula. It takes the rows in which no argument is NULL, then the arguments."""
 
     arity: int = 1
     kinds: tuple[str, ...] | None = NUMBERS
@@ -191,11 +191,11 @@ AGGREGATES = {
 }
 WITH_DISTINCT = {"COUNT": Aggregate(_distinct, kinds=None), "ARRAY_AGG": AGGREGATES["ARRAY_AGG"]}
 LEAST_SQUARES = "LEAST_SQUARES"
-"""Not among `AGGREGATES`, because it gives several columns."""
+"""The name of the regression aggregate. It is not among `AGGREGATES`, because it gives several columns."""
 
 
 def least_squares(rows: Rows, args: Sequence[Expr]) -> dict[str, Expr]:
-    """Its columns, by the ends of their names. They carry no bounds, as no formula can use them."""
+    """Returns the columns of LEAST_SQUARES by name suffix. They carry no bounds, as no formula can use them."""
     if not 2 <= len(args) <= MAX_VARIABLES + 1:
         raise Refusal(f"{LEAST_SQUARES} takes y, and then from 1 to {MAX_VARIABLES} variables")
     ops.expect(NUMBERS, LEAST_SQUARES, *args)

@@ -22,11 +22,11 @@ class Answer:
     kinds: tuple[CellKind, ...]
     rows: tuple[tuple[Cell, ...], ...] = field(repr=False)
     intervals: tuple[tuple[tuple[float, float] | None, ...], ...] = field(default=(), repr=False)
-    """Under noise, one for each cell that is a noisy number. An end may be infinite."""
+    """Under noise, a confidence interval for each cell that is a noisy number. An end may be infinite."""
 
 
 def _places(denominator: int) -> int | None:
-    """How many decimal places it takes to write any multiple of 1/denominator, if they end at all."""
+    """Returns the decimal places needed to write any multiple of 1/denominator, or None if the digits never end."""
     return next((n for n in range(denominator.bit_length()) if 10**n % denominator == 0), None)
 
 
@@ -40,7 +40,7 @@ def kind_of(node: Expr) -> CellKind:
 
 
 def cell(node: Expr, value: Datum) -> Cell:
-    """A value of `node`, as the Python type of its `kind_of`."""
+    """Converts a value of `node` to the Python type of its `kind_of`."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, tuple):

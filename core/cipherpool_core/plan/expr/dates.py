@@ -1,4 +1,4 @@
-"""The calendar, on dates given as days since 1970."""
+"""Calendar arithmetic on dates that are given as days since 1970."""
 
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
@@ -14,7 +14,7 @@ UNITS: dict[str, tuple[Callable[[date], date], int]] = {
     "quarter": (lambda day: date(day.year, day.month - (day.month - 1) % 3, 1), 92),
     "year": (lambda day: date(day.year, 1, 1), 366),
 }
-"""For DATE_TRUNC: the first day of the period that holds a date, and the most days in a period."""
+"""Each unit of DATE_TRUNC, with a function from a date to its period's first day, and the most days in a period."""
 
 FIELDS: dict[str, tuple[Callable[[date], int], tuple[int, int] | None]] = {
     "year": (lambda day: day.year, None),
@@ -23,7 +23,7 @@ FIELDS: dict[str, tuple[Callable[[date], int], tuple[int, int] | None]] = {
     "day": (lambda day: day.day, (1, 31)),
     "dow": (lambda day: day.isoweekday() % 7, (0, 6)),
 }
-"""For EXTRACT: the field of a date and, if it repeats, its range."""
+"""Each field of EXTRACT, with a function that reads it from a date and, if the field repeats, its range."""
 
 
 def truncated(unit: str, days: int) -> int:
@@ -35,7 +35,7 @@ def extracted(field: str, days: int) -> int:
 
 
 def periods(unit: str, first: int, last: int) -> Iterator[int]:
-    """The first day of each period, from the one that starts on `first` to the one that starts on `last`."""
+    """Yields each period's first day, from the period that starts on `first` to the one that starts on `last`."""
     while first < last:
         yield first
         first = truncated(unit, first + UNITS[unit][1])

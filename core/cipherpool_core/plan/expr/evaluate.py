@@ -32,7 +32,7 @@ def _extreme(pick: Callable[..., Datum]) -> Callable[..., Datum]:
 
 
 def _root(number: Number) -> Fraction:
-    """Exact if the root is rational, and otherwise right to 60 significant digits."""
+    """Returns the square root, exactly if it is rational, and otherwise to 60 significant digits."""
     if number < 0:
         raise VerificationError("The totals give a negative variance, which no rows can have.")
     scale = number.denominator * ROOT_SCALE
@@ -86,11 +86,11 @@ _WITH_A_VALUE: dict[str, Callable[[Any, Any], Any]] = {
     "shift": lambda table, x: x + table[1][bisect.bisect_right(table[0], x)],
     "item": lambda at, fit: fit[at],
 }
-"""These take the node's own `value`, and then its one argument."""
+"""The operators that take the node's own `value`, and then its one argument."""
 
 
 def apply(node: Expr, values: Sequence[Any]) -> Any:
-    """The value of a node whose arguments have these values."""
+    """Returns the value of a node whose arguments have these values."""
     if node.op == "literal":
         return node.value
     if node.op in STRICT and any(value is None for value in values):
@@ -104,7 +104,7 @@ def apply(node: Expr, values: Sequence[Any]) -> Any:
 
 
 def evaluate(node: Expr, known: dict[Expr, Datum]) -> Any:
-    """`known` holds a group's keys and totals. The result is a `Datum` of the node's kind."""
+    """Returns the node's value, as a `Datum` of its kind. `known` holds a group's keys and totals."""
     if node in known:
         return known[node]
     value = apply(node, [evaluate(arg, known) for arg in node.args])

@@ -16,7 +16,7 @@ Kind = Literal["integer", "decimal", "ratio", "text", "boolean", "date", "timest
 
 Number = int | Fraction
 Datum = Number | str | tuple["Datum", ...] | None
-"""What an expression is worth. A boolean is 0 or 1, a date is its days since 1970, and a timestamp its seconds."""
+"""An expression's value. A boolean is 0 or 1, a date is its days since 1970, and a timestamp its seconds."""
 
 NUMBERS = ("integer", "decimal", "ratio")
 COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
@@ -82,13 +82,13 @@ class Expr:
 
     nullable: bool = False
     nonzero: bool = False
-    """Known not to be zero, even if zero lies between the bounds."""
+    """Whether the value is known not to be zero, even if zero lies between the bounds."""
 
     table: str = ""
-    """Of a column in a join: what the query calls its table."""
+    """For a column in a join, the name by which the query refers to its table."""
 
     zones: tuple[str, ...] = ()
-    """Of a timestamp: the time zones of the columns that it may come from."""
+    """For a timestamp, the time zones of the columns that it may come from."""
 
     @cached_property
     def identity(self) -> str:
@@ -112,7 +112,7 @@ class Expr:
 
     @cached_property
     def pooled(self) -> bool:
-        """Whether it involves an aggregate."""
+        """Whether the expression involves an aggregate."""
         return self.op in TOTALS or any(arg.pooled for arg in self.args)
 
     @cached_property
@@ -129,7 +129,7 @@ class Expr:
 
     @property
     def opaque(self) -> bool:
-        """Whether it is a text key, which can be matched and shown, and nothing else."""
+        """Whether the node is a text key, which can be matched and shown, and nothing else."""
         return (self.op, self.kind) == ("column", "text") and not self.labels
 
     @cached_property
@@ -151,21 +151,21 @@ class Expr:
 
     @property
     def bounds(self) -> Bounds:
-        """Of the numerator."""
+        """The bounds of the numerator, which is the value times `denominator`."""
         return Bounds(math.ceil(self.low * self.denominator), math.floor(self.high * self.denominator))
 
     @property
     def outcomes(self) -> tuple["Expr", ...]:
-        """Of a CASE, whose arguments are (when, then, ..., else), or of COALESCE, GREATEST or LEAST."""
+        """The possible results of a CASE, whose arguments are (when, then, ..., else), COALESCE, GREATEST or LEAST."""
         return (*self.args[1::2], self.args[-1]) if self.op == "case" else self.args
 
     def over(self, numerator: int) -> Number:
-        """The value that has this numerator."""
+        """Returns the value that has this numerator."""
         return numerator if self.denominator == 1 else Fraction(numerator, self.denominator)
 
 
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """Each distinct node once, from left to right, without looking inside totals."""
+    """Yields each distinct node once, from left to right, without looking inside totals."""
     seen = set()
     stack = list(roots)[::-1]
     while stack:
@@ -177,7 +177,7 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
 
 
 def ranks_of(expressions: Iterable[Expr]) -> dict[int | str, int]:
-    """Text is computed with as its place, in order, among all the text that these can meet."""
+    """Maps each label that the expressions can meet to its rank in sorted order. Text is computed on as ranks."""
     leaves = (node for node in walk(expressions) if node.kind == "text" and not node.args)
     return {label: rank for rank, label in enumerate(sorted({label for leaf in leaves for label in leaf.labels}))}
 
@@ -187,4 +187,4 @@ def digest(description: object) -> bytes:
 
 
 PARTY = "party"
-"""The built-in column."""
+"""The name of the built-in column that says which party holds a row."""

@@ -1,9 +1,8 @@
 """The typing rules of the functions that are not aggregates, and of arithmetic on dates."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from cipherpool_core.plan.expr import dates, times
 from cipherpool_core.plan.expr import operators as ops
@@ -24,7 +23,7 @@ def whole_constant(node: Expr, what: str, low: int, high: int) -> int:
 
 
 def additive(op: str, a: Expr, b: Expr) -> Expr:
-    """+ or -, on numbers or with a date."""
+    """Builds an addition or a subtraction, of numbers or with a date."""
     if "timestamp" in (a.kind, b.kind):
         hint = "Write ts + INTERVAL '2 hours' or, for the seconds between two, subtract their EXTRACT(epoch FROM ts)."
         raise Refusal(f"{op} takes a timestamp only with an INTERVAL", hint)
@@ -44,7 +43,7 @@ def additive(op: str, a: Expr, b: Expr) -> Expr:
 
 
 def _of_a_date(user: str, word: Expr, choices: Sequence[str], finer: Sequence[str], day: Expr) -> tuple[str, Expr]:
-    """`finer` are the further choices for a timestamp."""
+    """Checks and returns a date function's unit and argument. `finer` lists the further choices for a timestamp."""
     choices = [*choices, *finer] if day.kind == "timestamp" else choices
     if word.op != "literal" or str(word.value).lower() not in choices:
         raise Refusal(f"{user} takes {listing(choices, 'or')}, not {describe(word)}")
@@ -74,7 +73,7 @@ def _part(field: str, day: Expr) -> Expr:
 
 
 def extract(word: Expr, day: Expr) -> Expr:
-    """A decimal, as in PostgreSQL, so that dividing it does not truncate."""
+    """Builds EXTRACT. The result is a decimal, as in PostgreSQL, so that dividing it does not truncate."""
     return _part(*_of_a_date("EXTRACT", word, [*dates.FIELDS], times.FIELDS, day))
 
 
@@ -89,11 +88,11 @@ def _extreme(op: str, *args: Expr) -> Expr:
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
-    """Never an integer, as in PostgreSQL, so that dividing it does not truncate."""
+    """Builds POWER. The result is never an integer, as in PostgreSQL, so that dividing it does not truncate."""
     ops.expect(NUMBERS, "POWER", base)
     times = whole_constant(exponent, "the exponent of POWER", 1, MAX_EXPONENT)
-    half = [functools.reduce(ops.multiply, [base] * (times // 2))] * 2 if times > 1 else []
-    return ops.cast(functools.reduce(ops.multiply, half + [base] * (times % 2)), "decimal")
+    half = [reduce(ops.multiply, [base] * (times // 2))] * 2 if times > 1 else []
+    return ops.cast(reduce(ops.multiply, half + [base] * (times % 2)), "decimal")
 
 
 def _square_root(a: Expr) -> Expr:
@@ -113,7 +112,7 @@ def _width_bucket(x: Expr, start: Expr, end: Expr, count: Expr) -> Expr:
 
 
 def buckets_before(x: Expr, start: Expr, end: Expr, count: Expr) -> Expr:
-    """How many whole buckets lie between `start` and x, if the buckets went on in both directions."""
+    """Returns how many whole buckets lie between `start` and x, if the buckets went on in both directions."""
     distance = ops.cast(ops.multiply(ops.subtract(x, start), count), "decimal")
     return ops.rounding("floor", ops.divide(distance, ops.subtract(end, start)))
 
@@ -134,4 +133,4 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], int, int | None]] = {
     "TRUNC": (partial(ops.rounding, "trunc"), 1, 2),
     "WIDTH_BUCKET": (_width_bucket, 4, 4),
 }
-"""For each name: its rule, and the fewest and the most arguments."""
+"""Each function's name, with its typing rule and the fewest and the most arguments that it takes."""

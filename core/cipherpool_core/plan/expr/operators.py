@@ -127,12 +127,12 @@ def zone_of(zones: Iterable[str], what: Expr) -> str:
 
 
 def written(form: str, computed: Expr, subject: Expr, kind: Kind, **facts: Any) -> Expr:
-    """Has the value of `computed`, and is shown as `form` with `subject` in its braces."""
+    """Returns a node that has the value of `computed`, and is shown as `form` with `subject` in its braces."""
     return build("written", kind, (computed, subject), value=form, **_span((computed.low, computed.high)) | facts)
 
 
 def zone_shift(node: Expr, zone: str, kind: Kind) -> Expr:
-    """From the seconds on a zone's clocks to a timestamp or, if `kind` is integer, the other way.
+    """Converts the seconds on a zone's clocks to a timestamp or, if `kind` is integer, the other way.
 
     The changes of offset are written into the plan, so every party uses the same ones. A time that the clocks
     repeat is the later one, as in PostgreSQL.
@@ -157,7 +157,7 @@ def midnight(days: Expr, zone: str) -> Expr:
 
 
 def as_timestamp(node: Expr, zones: Iterable[str]) -> Expr:
-    """A quoted literal or a date, read in the zone of the timestamps that it stands beside."""
+    """Converts a quoted literal or a date to a timestamp, in the zone of the timestamps that it is used with."""
     if node.kind == "date":
         zone = zone_of(zones, node)
         return written("{}::timestamp", midnight(node, zone), node, "timestamp", zones=(zone,))
@@ -172,7 +172,7 @@ def as_timestamp(node: Expr, zones: Iterable[str]) -> Expr:
 
 
 def read_as(kind: Kind, node: Expr) -> Expr:
-    """As in PostgreSQL, a quoted literal takes the type of what it stands beside."""
+    """Reads a quoted literal as `kind`. As in PostgreSQL, it takes the type of the value that it is used with."""
     if node.op != "literal" or not isinstance(node.value, str):
         return node
     if kind in NUMBERS:
@@ -189,7 +189,7 @@ def _widest(args: Sequence[Expr]) -> Kind:
 
 
 def unified(user: str, args: Sequence[Expr]) -> tuple[Kind, list[Expr]]:
-    """The one kind that all the arguments fit."""
+    """Returns the one kind that all the arguments fit, and the arguments read as that kind."""
     typed = [arg for arg in args if arg.kind != "null"]
     if any(arg.kind == "set" for arg in typed):
         raise Refusal(f"{user} cannot take a set", "A set can only be a column of the answer.")
@@ -242,7 +242,7 @@ def multiply(a: Expr, b: Expr) -> Expr:
 
 
 def _check_divisor(op: str, a: Expr, b: Expr) -> bool:
-    """Whether the result may be NULL. Only a division that involves an aggregate may be by zero."""
+    """Returns whether the result may be NULL. Only a division that involves an aggregate may be by zero."""
     expect(NUMBERS, op, a, b)
     if b.may_be_zero and not (a.pooled or b.pooled or _is_null(b)):
         if b.constant:
@@ -323,7 +323,7 @@ def cast(a: Expr, kind: Kind) -> Expr:
 
 
 def _check_declared(op: str, subject: Expr, other: Expr) -> None:
-    """A misspelt category would match no row, and give a wrong answer that looks right."""
+    """Refuses an undeclared category: a misspelt one would match no row, and give a wrong answer that looks right."""
     if subject.constant or not subject.labels or not other.constant:
         return
     if subject.kind != "text" and op not in ("=", "<>", "in"):
@@ -338,7 +338,7 @@ def _check_declared(op: str, subject: Expr, other: Expr) -> None:
 
 
 def compare(op: str, *args: Expr) -> Expr:
-    """A comparison of the first argument with the second or, for IN, with all the others."""
+    """Compares the first argument with the second or, for IN, with all the others."""
     _, (first, *others) = unified(op.upper(), args)
     for other in others:
         _check_declared(op, first, other)

@@ -9,7 +9,7 @@ from cipherpool_core.plan.expr.expression import Number
 
 
 def solve(*totals: Number) -> tuple[Fraction | None, ...]:
-    """The coefficients, then their variances, then R squared.
+    """Returns the coefficients, then their variances, then R squared.
 
     `totals` holds the sum of each product of two of (1, x1, ..., xk, y), as an upper triangle by rows.
     """

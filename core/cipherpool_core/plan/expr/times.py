@@ -9,7 +9,7 @@ from cipherpool_core.study import clock
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 FIELDS = (*SECONDS, "epoch")
-"""What EXTRACT takes from a timestamp, besides the fields of its date."""
+"""The fields that EXTRACT takes from a timestamp, besides those of its date."""
 
 _REPEATS_AFTER = {"second": 60, "minute": 60, "hour": 24}
 

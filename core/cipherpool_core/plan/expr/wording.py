@@ -1,4 +1,4 @@
-"""An expression as SQL for people. It is written from the tree, so it shows what is really computed."""
+"""Writes an expression as SQL for people. The text comes from the tree, so it shows what is really computed."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def _literal(node: Expr) -> str:
 
 
 def describe(node: Expr, context: int = 0) -> str:
-    """`context` is how tightly the surrounding operator binds."""
+    """Returns the node as SQL. `context` is how tightly the surrounding operator binds."""
     op, args = node.op, node.args
     if node.pooled:
         return "an aggregate"
@@ -53,7 +53,7 @@ def describe(node: Expr, context: int = 0) -> str:
 
 
 def rows_that(conditions: Sequence[Expr], plural: bool = True) -> str:
-    """What follows "the rows that" or, in the singular, "any row"."""
+    """Returns the conditions as a phrase to follow "the rows that" or, in the singular, "any row"."""
     valued = sorted(describe(test.args[0]) for test in conditions if test.op == "is not null")
     others = sorted(describe(test) for test in conditions if test.op != "is not null")
     have, meet = ("have", "meet") if plural else ("has", "meets")

@@ -10,13 +10,13 @@ from cipherpool_core.plan.model.program import Builder, Node, Output
 
 
 def _half_adder(build: Builder, a: Node, b: Node) -> tuple[Node, Node]:
-    """Their exclusive or, and their and."""
+    """Returns the XOR and the AND of two vectors of bits."""
     both = build.product([a, b])
     return build.sum([a, b, both], [1, 1, -2]), both
 
 
 def _two_addends(build: Builder, addends: Sequence[Node], length: int) -> list[Node]:
-    """Carry-save adders turn three numbers into two with the same sum."""
+    """Reduces the addends to two with carry-save adders, each of which turns three numbers into two of the same sum."""
     waiting = list(addends)
     while len(waiting) > 2:
         a, b, c, *waiting = waiting
@@ -28,12 +28,12 @@ def _two_addends(build: Builder, addends: Sequence[Node], length: int) -> list[N
 
 
 def is_minus_one(build: Builder, addends: Sequence[Node], length: int) -> Node:
-    """Two numbers add up to -1 exactly if they differ in every bit."""
+    """Returns whether the sum is -1. Two numbers add up to -1 exactly if they differ in every bit."""
     return build.product_of_rows(_half_adder(build, *_two_addends(build, addends, length))[0], length)
 
 
 def is_negative(build: Builder, addends: Sequence[Node], length: int) -> Node:
-    """The top bit of the sum. The carry into it is found by a look-ahead tree."""
+    """Returns the top bit of the sum. The carry into it is found by a look-ahead tree."""
     differ, both = _half_adder(build, *_two_addends(build, addends, length))
     count = differ.size // length - 1
     top = build.rows(differ, length, [count])
@@ -56,8 +56,8 @@ def is_negative(build: Builder, addends: Sequence[Node], length: int) -> Node:
 
 
 def guarded(build: Builder, outputs: Sequence[Output]) -> tuple[Output, ...]:
-    """Makes every output uniform noise if a party's bit is not 0 or 1. With a half in each, a carry would be the
-    other number itself.
+    """Makes every output uniform noise if a party's bit is not 0 or 1. A party that put 1/2 in each bit would otherwise
+    make a carry equal to the other number itself.
     """
     if not build.claimed_bits:
         return tuple(outputs)

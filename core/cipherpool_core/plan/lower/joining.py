@@ -1,4 +1,4 @@
-"""The program of a join. Rows with the same key share a slot, and each term is a product of one input a table.
+"""The program of a join. Rows with the same key share a slot, and each term is a product of one input per table.
 
 Sums need no more than that, however often keys repeat: each party first adds up its own rows of a key. A
 comparison or a listing looks at single rows, so there each pairing of a key's rows takes a slot of its own.
@@ -23,16 +23,16 @@ from cipherpool_core.plan.model.program import Builder, Node, Output, Overlap, P
 
 
 class Wire(NamedTuple):
-    """In each slot, the sum of a polynomial over a party's rows."""
+    """An input of a join: in each slot, the sum of a polynomial over a party's rows."""
 
     polynomial: Polynomial
     bits: int = 0
-    """If set, a row of slots for each of this many bits of that sum."""
+    """If not zero, the wire holds this many bits of that sum, with a row of slots for each bit."""
 
     by_row: bool = False
 
     def largest(self, plan: Plan, rows: int) -> int:
-        """In size, of its sum over this many rows."""
+        """Returns a bound on the magnitude of the wire's sum over this many rows."""
 
         def of(atom: Atom) -> int:
             if atom.form != "value" or atom.expression is None:
@@ -64,7 +64,7 @@ class _Terms:
         self._by_row = by_row
         pairings = (join.repeats(source, True) * len(source.owners) for source in join.sources if by_row)
         self.slots = join.slots * math.prod(pairings)
-        # Without this, a party that wrote in slots that it was not dealt would match every row of the others.
+        # Without this, a party that wrote in slots that it was not assigned would match every row of the others.
         overlap = Overlap(tuple(self._owners.values()), self.slots // join.slots)
         self._overlap = [self.build.input("", overlap, self.slots)] if join.quotas else []
 
@@ -94,7 +94,7 @@ class _Terms:
 
 
 def piece(key: Expr, number: int) -> Expr:
-    """A few bytes of a text key, as a number."""
+    """Returns an expression that reads a few bytes of a text key as a number."""
     return Expr("piece", "integer", (key,), number, high=2**24)
 
 
@@ -121,7 +121,7 @@ def join_program(plan: Plan) -> Program:
 
 
 def _listing(plan: Plan, join: Join, cells: Sequence[Polynomial]) -> Program:
-    """A slot's place gives its key away, so the rows are shuffled unless they show their keys anyway."""
+    """Returns a listing's program. A slot's position reveals its key, so rows are shuffled unless they show it."""
     assert plan.listing is not None
     terms = _Terms(join, True)
     nodes = list(map(terms.node, cells))

@@ -1,4 +1,4 @@
-"""From an expression over several sides to a polynomial in what each side can work out alone.
+"""Lowers an expression over several sides to a polynomial in values that each side can compute alone.
 
 A side is a table of a join, or a column of a stored table.
 """
@@ -27,19 +27,19 @@ class Lowering:
         return product_of(self.equals(condition, 1) for condition in conditions)
 
     def has_code(self, node: Expr, code: int | str | None) -> Polynomial:
-        """Whether a row belongs to one value of a GROUP BY key."""
+        """Returns whether a row belongs to one value of a GROUP BY key."""
         if code is None:
             return ONE - self.valid(node)
         return self.equals(node, self._ranks[code] if isinstance(code, str) else code)
 
     def code(self, node: Expr, value: object) -> int | None:
-        """The numerator or rank of one of the node's values."""
+        """Returns the numerator or rank of one of the node's values."""
         if isinstance(value, str):
             return self._ranks[value]
         return int(value * node.denominator) if isinstance(value, int | Fraction) else None
 
     def _value(self, node: Expr) -> Polynomial:
-        """The numerator or rank. Where the node is NULL it may be anything, so multiply it by `valid`."""
+        """Returns the numerator or rank. Where the node is NULL it may be anything, so multiply it by `valid`."""
         op, args = node.op, node.args
         if node.kind == "ratio":
             raise self._refusal(node)
@@ -78,7 +78,7 @@ class Lowering:
         return sum_of(chosen * self.valid(x) for chosen, x in self._outcomes(node))
 
     def _equals(self, node: Expr, code: int) -> Polynomial:
-        """Whether the numerator or rank is `code`, which it never is where the node is NULL."""
+        """Returns whether the numerator or rank is `code`, which it never is where the node is NULL."""
         op, args = node.op, node.args
         if node.kind == "boolean" and code not in (0, 1):
             return whole(0)
@@ -108,7 +108,7 @@ class Lowering:
         return sum_of(chosen * self.equals(x, int(own)) for chosen, x, own in parts if own.denominator == 1)
 
     def _gathered(self, node: Expr) -> list[Expr]:
-        """The arguments of AND or OR, with those of each side made one."""
+        """Returns the arguments of AND or OR, with those of each side merged into one."""
         by_side: dict[object, list[Expr]] = {}
         for at, arg in enumerate(node.args):
             by_side.setdefault(self._side_of(arg) or at, []).append(arg)
@@ -116,7 +116,7 @@ class Lowering:
         return [part for x in joined for part in ([x] if x.args[1:] and self._side_of(x) else x.args)]
 
     def _outcomes(self, node: Expr) -> Iterator[tuple[Polynomial, Expr]]:
-        """Each argument that the node may take as its value, after whether it does."""
+        """Yields each argument that the node may take as its value, preceded by the test of whether it does."""
         args, undecided = node.args, ONE
         if node.op in ("greatest", "least"):
             for at, arg in enumerate(args):
@@ -141,7 +141,7 @@ class Lowering:
         return self.valid(left) * self.valid(right) * self._compare(user, op, left, right)
 
     def _compare(self, user: Expr, op: str, left: Expr, right: Expr) -> Polynomial:
-        """It may be anything where either is NULL."""
+        """Returns whether the comparison holds. The result may be anything where either operand is NULL."""
         if op in (">", ">="):
             op, left, right = op.replace(">", "<"), right, left
         denominator = math.lcm(left.denominator, right.denominator)

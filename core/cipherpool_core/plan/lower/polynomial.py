@@ -13,12 +13,12 @@ MAX_TERMS = 2000
 
 @dataclass(frozen=True, order=True)
 class Atom:
-    """By `form`, it is:
+    """A variable of a polynomial. By `form`, it is:
 
     value: the expression's numerator or rank, and 0 where it is NULL
     valid: whether the expression is not NULL
     is:    whether its numerator or rank is `code`
-    negative, minus one: whether the sum of `addends` is. This alone involves several sides
+    negative, minus one: whether the sum of `addends` is negative, or is -1. Only these involve several sides
     """
 
     side: str
@@ -27,14 +27,14 @@ class Atom:
     code: int = 0
     expression: Expr | None = field(default=None, compare=False, repr=False)
     addends: tuple[tuple[str, "Polynomial"], ...] = field(default=(), compare=False, repr=False)
-    """Each side's own part. `code` is then a number of bits that holds the sum."""
+    """Each side's own part of the sum that is tested. `code` is then a number of bits that holds the sum."""
 
 
 Monomial = tuple[Atom, ...]
 
 
 def _times(a: Monomial, b: Monomial) -> Monomial | None:
-    """None if the product is always zero."""
+    """Multiplies two monomials. Returns None if the product is always zero."""
     values = [atom for atom in a + b if atom.form == "value"]
     flags = {atom for atom in a + b if atom.form != "value"}
     pinned = [atom.identity for atom in flags if atom.form == "is"]
@@ -47,7 +47,7 @@ def _times(a: Monomial, b: Monomial) -> Monomial | None:
 @dataclass(frozen=True)
 class Polynomial:
     terms: tuple[tuple[Monomial, int], ...] = ()
-    """In order, and none with the coefficient zero."""
+    """The monomials with their coefficients, sorted, and none with the coefficient zero."""
 
     @classmethod
     def of(cls, terms: Iterable[tuple[Monomial, int]]) -> "Polynomial":
@@ -97,7 +97,7 @@ def sum_of(parts: Iterable[Polynomial]) -> Polynomial:
 
 
 def product_of(parts: Iterable[Polynomial]) -> Polynomial:
-    """The parts of one term are multiplied in one go, or a long chain of AND would take quadratic time."""
+    """Multiplies polynomials. Those of one term go in one step, or a long chain of AND would take quadratic time."""
     parts = list(parts)
     terms = [part.terms[0] for part in parts if len(part.terms) == 1]
     common = _times((), tuple(atom for monomial, _ in terms for atom in monomial))
@@ -110,7 +110,7 @@ Factors = Mapping[str, Polynomial]
 
 
 def factorise(polynomial: Polynomial, sides: Iterable[str]) -> list[Factors]:
-    """A sum of few products: terms that differ on one side only are added up by that side."""
+    """Rewrites the polynomial as a sum of few products: terms that differ on one side only are added by that side."""
     sides = list(sides)
     terms = [
         (weight, tuple(Polynomial(((tuple(x for x in monomial if x.side == side), 1),)) for side in sides))

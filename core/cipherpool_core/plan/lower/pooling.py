@@ -1,4 +1,4 @@
-"""The program of a pooled study that needs more than a sum: a contest between parties, or a group minimum."""
+"""The program of a pooled study that needs more than a sum: a comparison between parties, or a group minimum."""
 
 import itertools
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.program import Builder, Node, Output, Program
 
 Integers = np.typing.NDArray[Any]
-"""Of 64 bits where that holds them, and otherwise Python's own."""
+"""An array of integers: of 64 bits where that holds them, and otherwise Python's own."""
 
 
 class Span(NamedTuple):
@@ -24,7 +24,7 @@ class Span(NamedTuple):
     start: int
     stop: int
     bits: int = 0
-    """If set, a row for each of this many bits of those."""
+    """If not zero, the span holds this many bits of those slots, with a row for each bit."""
 
     def of(self, vector: Integers, groups: int) -> Integers:
         return in_bits(vector.reshape(groups, -1)[:, self.start : self.stop].reshape(-1), self.bits)
@@ -38,7 +38,7 @@ def in_bits(values: Integers, bits: int) -> Integers:
 
 
 def _winner(build: Builder, scores: Sequence[Node], prizes: Sequence[Node], groups: int) -> Node:
-    """The prize of the highest score. All pairs are compared at once, which takes the fewest rounds."""
+    """Returns the prize of the highest score. All pairs are compared at once, which takes the fewest rounds."""
     wins: list[list[Node]] = [[] for _ in scores]
     for first, second in itertools.combinations(range(len(scores)), 2):
         # The complement of b is -b - 1, so the sum is negative where a <= b.
@@ -49,7 +49,7 @@ def _winner(build: Builder, scores: Sequence[Node], prizes: Sequence[Node], grou
 
 
 def _all_but(build: Builder, nodes: Sequence[Node], at: int) -> list[Node]:
-    """A few sums, shared between callers. Subtracting from the whole would not undo a malformed ciphertext."""
+    """Sums all nodes but one, in a few shared parts. Subtracting that one would not undo a malformed ciphertext."""
     if not (half := len(nodes) // 2):
         return []
     if at < half:

@@ -23,7 +23,7 @@ _CATEGORIES = ("category", "boolean")
 
 
 class Wire(NamedTuple):
-    """One number for each row. By `form`: 1, the column's code or else 0, whether it has one, whether it is `code`."""
+    """A stored vector. By `form`, a row has 1, the column's code or 0, whether it has one, or whether it is `code`."""
 
     form: Literal["present", "value", "valid", "is"]
     column: str = ""
@@ -31,7 +31,7 @@ class Wire(NamedTuple):
 
 
 def wires_of(table: Table) -> list[Wire]:
-    """Their order is part of the stored format."""
+    """Returns the wires that a table is stored as. Their order is part of the stored format."""
     wires = [Wire("present")]
     for name, column in table.columns.items():
         if column.type in _CATEGORIES:
@@ -58,7 +58,7 @@ class Formula(NamedTuple):
 
     @property
     def constant(self) -> int | None:
-        """Its value, if that is the same in every row."""
+        """The formula's value if that is the same in every row, and otherwise None."""
         return sum(weight for weight, _ in self.terms) if all(x == (PRESENT,) for _, x in self.terms) else None
 
 
@@ -71,7 +71,7 @@ def _refusal(node: Expr) -> Refusal:
 
 
 class _Translator:
-    """Any function of one category column is a sum of its wires, so it takes no multiplication."""
+    """Turns polynomials into terms. A function of one category column is a sum of its wires, and needs no product."""
 
     def __init__(self, plan: Plan, table: Table) -> None:
         self._table, self._owner = table, plan.parties[0]
@@ -101,7 +101,7 @@ class _Translator:
         return name if name and not others and (node.op == "column" or self._is_category(name)) else None
 
     def _choices(self, monomial: Monomial) -> Iterator[list[Term]]:
-        """For each column, terms whose sum is the product of its atoms."""
+        """Yields, for each column, terms whose sum is the product of its atoms."""
         for name, atoms in itertools.groupby(monomial, lambda atom: atom.side):
             if not self._is_category(name):
                 yield [(1, tuple(map(self._numeric, atoms)))]
@@ -137,7 +137,7 @@ class _Translator:
 
 
 def formulas(plan: Plan, table: Table) -> list[Formula]:
-    """One for each of the plan's totals, or for each slot of a listed row."""
+    """Returns a formula for each of the plan's totals, or for each slot of a listed row."""
     translator = _Translator(plan, table)
     blocks = plan.circuit.blocks
     bounds = plan.listing.bounds if plan.listing else [slot.bounds for block in blocks for slot in block.slots(1)]
@@ -146,7 +146,7 @@ def formulas(plan: Plan, table: Table) -> list[Formula]:
 
 
 def narrowed(plan: Plan, table: Table, most_bits: int) -> Plan:
-    """Lists the largest parts of each cell that can be computed under encryption. The owner finishes the rest."""
+    """Makes the plan list each cell's largest parts that can be computed encrypted. The owner finishes the rest."""
 
     def parts(nodes: Iterable[Expr]) -> Iterator[Expr]:
         for node in (node for node in nodes if not node.constant):

@@ -15,7 +15,7 @@ _MAX_TERMS = 50_000
 
 
 def polynomials(plan: Plan, lowering: Lowering, listed: Sequence[Expr] = ()) -> list[list[Polynomial]]:
-    """For each group, one for each slot. A listing has one group, with the slots of a row."""
+    """Returns a polynomial for each slot of each group. A listing has one group, with the slots of a row."""
     kept = lowering.holds(filter(None, [plan.filter]))
     if plan.listing:
         cells = [kept]

@@ -24,8 +24,9 @@ class Budget:
     epsilon: Fraction
     groups: int
     sensitivities: tuple[int | None, ...]
-    """For each slot of a group: how far that total can move, added over all groups, or for a bin over its whole
-    histogram too. None for a total that the answer does not need, which is not released."""
+    """The sensitivity of each slot of a group: how far one row can move that total, added over all groups and, for a
+    bin, over its whole histogram. It is None for a total that the answer does not need, which is not released.
+    """
 
     shares: int
     """How many totals and histograms the budget is split between, evenly."""
@@ -36,38 +37,38 @@ class Budget:
 
     @property
     def scales(self) -> tuple[Fraction, ...]:
-        """Of the discrete Laplace distribution that is enough."""
+        """For each slot of a group, the scale of discrete Laplace noise that is enough for its share of epsilon."""
         return tuple((moves or 0) / self.each for moves in self.sensitivities)
 
     @property
     def released(self) -> list[bool]:
-        """For each slot of the circuit."""
+        """Whether each slot of the circuit is released."""
         return [moves is not None for moves in self.sensitivities] * self.groups
 
 
 @dataclass(frozen=True)
 class Noise:
-    """What a protocol adds to each total: the sum of `draws` from the discrete Laplace distribution."""
+    """The noise that a protocol adds to each total: the sum of `draws` samples of the discrete Laplace distribution."""
 
     budget: Budget
     scales: tuple[Fraction, ...]
     draws: int
     slack: float = 1
-    """No outcome is more likely than under that distribution by more than this factor."""
+    """The largest factor by which an outcome can be more likely than under the exact distribution."""
 
     delta: float = 0
 
     def description(self) -> list[object]:
-        """Its part of the study's digest. `slack` and `delta` follow from the rest, and may differ in a last bit."""
+        """Returns the noise's part of the study's digest. `slack` and `delta` follow from it, up to rounding."""
         return [list(map(str, self.scales)), self.draws, _TAIL]
 
     def widened(self, bounds: Bounds, slot: int) -> Bounds:
-        """With room for the tails."""
+        """Returns the slot's bounds, with room for the tails of the noise."""
         room = math.ceil(self.draws * _TAIL * self.scales[slot % len(self.scales)])
         return Bounds(bounds.low - room, bounds.high + room)
 
     def draw(self) -> list[int]:
-        """One server's noise, for each slot of the circuit."""
+        """Draws one server's noise for each slot of the circuit."""
         noisy = {at: scale.as_integer_ratio() for at, scale in enumerate(self.scales) if scale}
         drawn = [0] * (len(self.scales) * self.budget.groups)
         for at, own in zip(noisy, laplace(secrets.token_bytes(32), [*noisy.values()], self.budget.groups), strict=True):

@@ -1,4 +1,4 @@
-"""What a protocol computes for a pooled study. It knows this of a question, or a `Program`, and no SQL.
+"""What a protocol computes for a pooled study. A protocol sees a `Circuit` or a `Program`, and never SQL.
 
 Each party encodes its rows as one vector of integers. The vectors are added slot by slot, and each
 slot's total is then revealed, whole or only as zero or not. A vector is `groups` copies of the same
@@ -20,10 +20,10 @@ class Slot:
     """One entry of a party's vector."""
 
     bounds: Bounds
-    """Holds for any one party's entry, and always includes zero."""
+    """The bounds of any one party's entry. They always include zero."""
 
     zero_test: bool = False
-    """A party's entry is 0 or 1, and recipients learn only whether the total is zero."""
+    """If set, a party's entry is 0 or 1, and recipients learn only whether the total is zero."""
 
 
 ANY = Slot(Bounds(0, 1), zero_test=True)
@@ -31,7 +31,7 @@ ANY = Slot(Bounds(0, 1), zero_test=True)
 
 @dataclass(frozen=True)
 class Moments:
-    """Over the rows of a group that meet one condition: their count, then a total for each term.
+    """A block over the rows of a group that meet one condition. It holds their count, then a total for each term.
 
     Each such row has one integer for each factor. A term names one factor, or two to multiply.
     """
@@ -39,7 +39,7 @@ class Moments:
     factors: tuple[Bounds, ...]
     terms: tuple[tuple[int, ...], ...]
     counted: bool
-    """False where the answer needs only to know whether there is any such row."""
+    """Whether the rows are counted. If not, the answer needs only to know whether there is any such row."""
 
     products: tuple[tuple[int, int, int], ...] = ()
     """Each factor that is the product of two others, followed by those two. The smaller products come first."""
@@ -74,7 +74,7 @@ class Bins:
         return [Slot(Bounds(0, max_rows)) if self.form == "counts" else ANY] * self.size
 
     def entries(self, counts: Sequence[int]) -> list[int]:
-        """A party's slots, from its number of rows in each bin."""
+        """Returns a party's slots, given its number of rows in each bin."""
         if self.form == "counts":
             return list(counts)
         bits = [int(bool(count) != (self.form == "lacking")) for count in counts]
@@ -85,7 +85,9 @@ class Bins:
 
 @dataclass(frozen=True)
 class Entry:
-    """A party's best row in a group: its score and its prize, each from 1 up to these, or zeros if it has none.
+    """A party's best row in a group, as a score that ranks it and a prize that encodes the value to show.
+
+    The two run from 1 up to `score` and `prize`, or are both zero if the party has no row.
 
     Entries are not added. The highest score wins, and only its prize is revealed, so this needs a `Program`.
     """
@@ -104,10 +106,10 @@ Block = Moments | Bins | Entry
 class Circuit:
     groups: int
     blocks: tuple[Block, ...]
-    """The first is always `Moments` over every row that passes the filter."""
+    """The blocks of one group. The first is always `Moments` over every row that passes the filter."""
 
     max_rows: int
-    """For each party."""
+    """The most rows that each party may have."""
 
     @cached_property
     def group_slots(self) -> tuple[Slot, ...]:
@@ -128,10 +130,10 @@ class Row(NamedTuple):
     """One row, in the circuit's terms."""
 
     group: int | None
-    """None if the filter drops the row."""
+    """The number of the row's group, or None if the filter drops the row."""
 
     blocks: Sequence[Sequence[int] | None]
-    """For each block that sees the row: its factors, or its one bin."""
+    """The row's factors or its one bin for each block, or None where the block does not include the row."""
 
     def __repr__(self) -> str:
         return "Row(...)"

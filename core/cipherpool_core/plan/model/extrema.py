@@ -22,7 +22,7 @@ def _position(x: Expr, code: int | str) -> int:
 
 @dataclass(frozen=True)
 class Extremum:
-    """What one `Entry` block means. Of rows that tie, the one that shows the least wins."""
+    """The meaning of one `Entry` block. Among rows that tie, the one with the least shown value wins."""
 
     total: Expr
 
@@ -49,7 +49,7 @@ class Extremum:
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
-        """All that the block computes from a row."""
+        """The expressions that the block computes from a row."""
         return self.total.args
 
     @cached_property
@@ -57,13 +57,13 @@ class Extremum:
         return Entry(_choices(self.ranked) * self._ties, _choices(self.shown))
 
     def entry(self, ranked: int | str, shown: int | str) -> tuple[int, int]:
-        """A row's two slots, from its numerators or labels."""
+        """Returns a row's score and prize, given its numerators or labels."""
         place, prize = _position(self.ranked, ranked), _position(self.shown, shown)
         merit = place if self.largest else _choices(self.ranked) - 1 - place
         return (merit + 1) * self._ties - prize % self._ties, prize + 1
 
     def description(self) -> list[object]:
-        """The block's part of the plan's digest."""
+        """Returns the block's part of the plan's digest."""
         return ["contest", self.total.identity, self.block.score, self.block.prize]
 
     def revealed(self) -> list[str]:

@@ -20,7 +20,7 @@ _EFFORT = 100_000
 class Key:
     expression: Expr
     codes: tuple[int | str | None, ...]
-    """Its possible numerators or labels, ascending, with NULL last if it is a group."""
+    """The key's possible numerators or labels, ascending, with NULL last if it is a group."""
 
     def value(self, position: int) -> Datum:
         code = self.codes[position]
@@ -32,14 +32,14 @@ class Search:
         self.effort = _EFFORT
 
     def key(self, node: Expr, most: int, action: str) -> Key | None:
-        """Without NULL. None if there may be more than `most` values."""
+        """Returns the node's key without NULL, or None if there may be more than `most` values."""
         if node.kind == "ratio":
             raise Refusal(f"cannot {action} the ratio {describe(node)}", "Put it inside ROUND or FLOOR.")
         codes: Collection[Any] | None = node.labels if node.kind == "text" else self._numerators(node)
         return None if codes is None or len(codes) > most else Key(node, tuple(sorted(codes)))
 
     def _numerators(self, node: Expr) -> Collection[int] | None:
-        """Includes every numerator that the node can have. None if they are too many."""
+        """Returns a superset of the numerators that the node can have, or None if they are too many."""
         if node.kind == "ratio":
             return None
         if node.labels:
@@ -87,7 +87,7 @@ class Search:
 
 
 def enumerate_keys(expressions: Sequence[Expr], width: int) -> tuple[Key, ...]:
-    """`width` is the number of slots in one group."""
+    """Returns a `Key` for each GROUP BY expression. `width` is the number of slots in one group."""
     search = Search()
     keys = []
     slots = width

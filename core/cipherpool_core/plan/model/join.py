@@ -14,7 +14,7 @@ from cipherpool_core.text import listing
 @dataclass(frozen=True)
 class Source:
     name: str
-    """What the query calls the table."""
+    """The name by which the query refers to the table."""
 
     table: str
     declared: Table
@@ -68,7 +68,7 @@ class Join:
         return sum(self.quotas.values()) if self.ranges is None else math.prod(map(len, self.ranges))
 
     def repeats(self, source: Source, by_row: bool) -> int:
-        """The most rows that one party may have for one key. `by_row` is whether each takes its own slot."""
+        """Returns the most rows that one party may have for one key. `by_row` is whether each takes its own slot."""
         table = source.declared
         return (
             min(table.max_per_key or (1 if by_row else table.max_rows), table.max_rows) if self.keys else table.max_rows

@@ -17,12 +17,12 @@ _IMPLIED_BY |= {"each": ("counts",)}
 """Where a query reveals one of these forms anyway, the lesser form needs no slots of its own."""
 
 _MOST_FOR_AN_EXTREME = 250_000
-"""Past this many bins, a contest between the parties is the cheaper way to a MIN or a MAX."""
+"""Past this many bins, it is cheaper to find a MIN or a MAX by comparing the parties' best rows."""
 
 
 @dataclass(frozen=True)
 class Sums:
-    """What one `Moments` block means."""
+    """The meaning of one `Moments` block."""
 
     conditions: tuple[Expr, ...]
     """The block sees the rows where all these hold. In them, no factor is NULL."""
@@ -31,7 +31,7 @@ class Sums:
     """The leaves of the query's formulas that the block supplies."""
 
     gated: bool = False
-    """A group minimum or noise needs a count in the place of a zero test, even where the answer does not."""
+    """Whether a group minimum or noise needs a count in place of a zero test, even where the answer does not."""
 
     @property
     def counted(self) -> bool:
@@ -56,7 +56,7 @@ class Sums:
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
-        """All that the block computes from a row."""
+        """The expressions that the block computes from a row."""
         return self.conditions + self.factors
 
     @cached_property
@@ -74,13 +74,13 @@ class Sums:
         )
 
     def description(self) -> list[object]:
-        """The block's part of the plan's digest."""
+        """Returns the block's part of the plan's digest."""
         conditions = [condition.identity for condition in self.conditions]
         factors = [[x.identity, x.bounds.low, x.bounds.high] for x in self.factors]
         return ["moments", conditions, self.block.counted, factors, self.block.terms]
 
     def revealed(self, noisy: bool = False) -> list[str]:
-        """A phrase for each slot. Under noise there are no zero tests."""
+        """Returns a phrase for what each slot reveals. Under noise there are no zero tests."""
         rows = rows_that(self.conditions, plural=self.counted or noisy)
         if self.counted or noisy:
             first = f"the number of rows that {rows}" if rows else "the number of rows"
@@ -90,11 +90,11 @@ class Sums:
         return [first, *(_sum_phrase(x) + (over if self.restricts(x) else "") for x in self.summands)]
 
     def restricts(self, summand: Expr) -> bool:
-        """Whether the block may leave out a row in which the summand has a value."""
+        """Returns whether the block may leave out a row in which the summand has a value."""
         return not presence(summand).issuperset(self.conditions)
 
     def read(self, slots: Sequence[int]) -> dict[Expr, Datum]:
-        """The value of each total, from the block's slots in one group."""
+        """Returns the value of each total, given the block's slots in one group."""
         sums = {x: x.over(slot) for x, slot in zip(self.summands, slots[1:], strict=True)}
         firsts = {"count": slots[0], "any": slots[0] > 0}
         return {total: firsts[total.op] if total.op in firsts else sums[total.args[0]] for total in self.totals}
@@ -112,7 +112,7 @@ def _sum_phrase(x: Expr) -> str:
 def lay_out(
     formulas: Iterable[Expr], groups: int, parties: int, gated: bool, sparing: bool = False
 ) -> tuple[Layout, ...]:
-    """One block for each set of rows. The first sees every row, and tells whether a group exists.
+    """Returns a block for each set of rows. The first covers every row, and tells whether a group exists.
 
     `sparing` leaves that block out unless a formula needs it. In a join it costs a product over every key.
     """

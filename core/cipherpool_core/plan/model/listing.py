@@ -8,7 +8,7 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.expr.expression import Datum, Expr
 
 KEY_BYTES = 63
-"""The longest text key that an answer can show."""
+"""The length in bytes of the longest text key that an answer can show."""
 
 PIECE_BYTES = 3
 PIECES = KEY_BYTES // PIECE_BYTES
@@ -17,14 +17,14 @@ FLAG = Bounds(0, 1)
 
 @dataclass(frozen=True)
 class Listing:
-    """A row is a flag that says that it exists, and then its columns. All else is zeros.
+    """The layout of listed rows. A row is a flag that says that it exists, then its columns. All else is zeros.
 
     A column is its numerator or rank, after a flag if it may be NULL. A text key is its UTF-8, in pieces.
     """
 
     columns: tuple[Expr, ...]
     labels: tuple[int | str, ...]
-    """By rank."""
+    """The text labels, in the order of their ranks."""
 
     @property
     def bounds(self) -> list[Bounds]:

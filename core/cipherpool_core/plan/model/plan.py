@@ -37,7 +37,7 @@ class Plan:
     """Groups lie in the vector in the order of their keys' codes, with the last key changing fastest."""
 
     layouts: tuple[Layout, ...]
-    """One for each block of the circuit."""
+    """The meaning of each block of the circuit."""
 
     columns: tuple[str, ...]
     outputs: tuple[Expr, ...]
@@ -46,24 +46,24 @@ class Plan:
     offset: int
     limit: int | None
     join: Join | None = None
-    """Set if there are several tables. `table` is then the first, and the circuit only describes the totals."""
+    """The join, if there are several tables. `table` is then the first, and the circuit only describes the totals."""
 
     listed: tuple[Expr, ...] | None = None
-    """Set if the query asks for rows: all that is revealed of each."""
+    """If the query asks for rows, the expressions that are revealed of each row."""
 
     minimum: int = 0
     program: Program | None = None
-    """Set if adding up the parties' vectors does not give the totals."""
+    """The program that computes the totals, if adding up the parties' vectors does not give them."""
 
     budget: Budget | None = None
-    """Set if the totals get noise."""
+    """The privacy budget, if the totals get noise."""
 
     undeclared: tuple[str, ...] = ()
     """Text columns that were compiled as categories, and may have any value. Their keys' codes mean nothing."""
 
     @cached_property
     def digest(self) -> bytes:
-        """Of what each slot means, and no more. It is all that release 0.1.0 signs or checks of a plan."""
+        """A digest of what each slot means, and no more. It is all that release 0.1.0 signs or checks of a plan."""
         return digest(
             [
                 "cipherpool plan 1",
@@ -95,8 +95,12 @@ class Plan:
         return describe(self.filter) if self.filter else None
 
     @property
+    def formulas(self) -> list[Expr]:
+        return [*self.outputs, *(ordering.expression for ordering in self.order), *filter(None, [self.having])]
+
+    @property
     def row_expressions(self) -> list[Expr]:
-        """All that a party computes from a row."""
+        """The expressions that a party computes from a row."""
         blocks = [x for layout in self.layouts for x in layout.expressions]
         matched = [x for columns in (self.join.keys if self.join else ()) for x in columns]
         keys = [key.expression for key in self.keys]
@@ -117,7 +121,7 @@ class Plan:
         return self.join.source_of(party).declared.max_rows if self.join else self.circuit.max_rows
 
     def text_keys(self, party: str) -> list[str]:
-        """The columns that a party must read as text."""
+        """Returns the columns that a party must read as text."""
         key = self.join.key_of(self.join.source_of(party)) if self.join else []
         return [*self.undeclared, *(str(column.value) for column in key if column.opaque)]
 
@@ -126,7 +130,7 @@ class Plan:
         return any((node.op, node.value) == ("column", PARTY) for node in walk(self.row_expressions))
 
     def revealed(self) -> list[str]:
-        """What a recipient decrypts for each group: a phrase for each total, or for a whole run of bins."""
+        """Returns what a recipient decrypts for each group, as a phrase for each total or whole run of bins."""
         if self.listed is not None:
             return ["that the row exists", *map(describe, self.listed)]
         return [phrase for layout in self.layouts for phrase in layout.revealed()]
@@ -135,16 +139,15 @@ class Plan:
         if not self.keys:
             return None
         names = listing(describe(key.expression) for key in self.keys)
-        if self.undeclared:
-            return f"for each {'value' if len(self.keys) == 1 else 'combination'} of {names} that occurs"
-        nulls = ", NULL included" if any(key.expression.nullable for key in self.keys) else ""
         each = "value" if len(self.keys) == 1 else "combination"
+        if self.undeclared:
+            return f"for each {each} of {names} that occurs"
+        nulls = ", NULL included" if any(key.expression.nullable for key in self.keys) else ""
         return f"for each {each} of {names} ({counted(self.circuit.groups, 'group')}{nulls})"
 
     def notes(self) -> list[str]:
-        """What someone should know before signing."""
-        formulas = [*self.outputs, *(ordering.expression for ordering in self.order), *filter(None, [self.having])]
-        nodes = list(walk(self.row_expressions + formulas))
+        """Returns the caveats that a member should know before signing."""
+        nodes = list(walk(self.row_expressions + self.formulas))
         notes = [
             f"{describe(node)} divides whole numbers, so it drops the remainder: 7 / 2 is 3. "
             "To keep it, cast one side with ::numeric."
@@ -163,7 +166,7 @@ class Plan:
         return notes
 
     def decode(self, totals: Sequence[int]) -> Answer:
-        """`totals` is the sum of the parties' vectors, with 0 or 1 in each zero-test slot."""
+        """Returns the answer. `totals` is the sum of the parties' vectors, with 0 or 1 in each zero-test slot."""
         if self.listing:
             # Joined rows come in a random order, and two recipients should see one table.
             return self.present(self.listing.read(totals), self.listing.columns if self.join else ())
@@ -172,7 +175,7 @@ class Plan:
         return self.present(self._groups(totals))
 
     def present(self, found: Iterable[dict[Expr, Datum]], ties: Sequence[Expr] = ()) -> Answer:
-        """From each group's keys and totals. `ties` order the groups where the query does not."""
+        """Builds the answer from each group's keys and totals. `ties` order the groups where the query does not."""
         return self.tabulate(self.shown(found, ties))
 
     def shown(self, found: Iterable[dict[Expr, Datum]], ties: Sequence[Expr] = ()) -> list[dict[Expr, Datum]]:
@@ -186,7 +189,7 @@ class Plan:
         return Answer(self.columns, self.kinds, rows)
 
     def fits(self, vector: Sequence[int], parties: int = 1) -> bool:
-        """Whether the vector is within the bounds of a sum over this many parties."""
+        """Returns whether the vector is within the bounds of a sum over this many parties."""
         return len(vector) == len(self.circuit) and all(
             slot.bounds.low * parties <= entry <= slot.bounds.high * parties
             for entry, slot in zip(vector, itertools.cycle(self.circuit.group_slots))
@@ -204,7 +207,7 @@ class Plan:
 
 
 def _sorted(groups: list[dict[Expr, Datum]], ordering: Ordering) -> list[dict[Expr, Datum]]:
-    """Stable, so that sorting by each key from the last to the first sorts by them all."""
+    """Sorts stably, so that sorting by each key from the last to the first sorts by them all."""
     null_is_largest = ordering.nulls_first == ordering.descending
 
     def rank(known: dict[Expr, Datum]) -> tuple[bool, Datum]:

@@ -33,7 +33,7 @@ class Node:
     """
 
     number: int
-    """Above those of its arguments."""
+    """The node's number, which is above those of its arguments."""
 
     op: Op
     size: int
@@ -45,7 +45,7 @@ class Node:
 
 
 class Overlap(NamedTuple):
-    """1 for each slot that was dealt to a party of every table, and otherwise 0. Whoever matched the keys knows it."""
+    """An input of 1 in each slot that was assigned to a party of every table, else 0. The key matcher knows it."""
 
     tables: tuple[tuple[str, ...], ...]
     repeats: int
@@ -56,20 +56,20 @@ class Output:
     node: Node
     bounds: Bounds
     zero_test: bool = False
-    """The node is blinded, and stands for 1 unless it is zero."""
+    """If set, the node is blinded, and stands for 1 unless it is zero."""
 
 
 @dataclass(frozen=True)
 class Program:
     outputs: tuple[Output, ...]
     groups: int
-    """Each output holds the same number of entries for each group, group after group."""
+    """The number of groups. Each output holds the same number of entries for each group, group after group."""
 
     gate: Node | None = None
-    """Every output is multiplied by this. It is zero for a group that is withheld, and otherwise random."""
+    """The node that multiplies every output. It is zero for a group that is withheld, and otherwise random."""
 
     quotas: Mapping[str, int] = field(default_factory=dict)
-    """If the keys have no slots of their own and must be matched first: the most that each party has."""
+    """The most keys that each party may have, if the keys have no slots of their own and must be matched first."""
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -89,7 +89,7 @@ class Program:
         return digest([nodes, outputs, self.groups, self.gate and self.gate.number, dict(self.quotas)]).hex()
 
     def arrange(self, values: Sequence[Sequence[int]]) -> list[int]:
-        """The plan's totals, from the value of each output."""
+        """Returns the plan's totals, given the value of each output."""
         widths = [output.node.size // self.groups for output in self.outputs]
         stride, start = sum(widths), 0
         totals = [0] * (stride * self.groups)
@@ -101,7 +101,7 @@ class Program:
 
 
 def reachable(roots: Sequence[Node], known: Mapping[Node, object] | frozenset[Node] = frozenset()) -> list[Node]:
-    """The roots and all that they are made from, arguments first. It stops short of what is `known`."""
+    """Returns the roots and all the nodes that they depend on, arguments first. The search stops at `known` nodes."""
     seen: set[Node] = set()
     waiting = list(roots)
     while waiting:
@@ -112,7 +112,7 @@ def reachable(roots: Sequence[Node], known: Mapping[Node, object] | frozenset[No
 
 
 class Builder:
-    """Makes each distinct node once."""
+    """Builds the nodes of a program, making each distinct node once."""
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Node] = {}
@@ -122,7 +122,7 @@ class Builder:
         return self._node("input", size, (), party=party, wire=wire)
 
     def bits(self, node: Node) -> Node:
-        """Notes that parties should have put only 0 and 1 in it."""
+        """Records that parties should have put only 0 and 1 in the node, and returns it."""
         self.claimed_bits[node] = None
         return node
 
@@ -139,7 +139,7 @@ class Builder:
         return self.sum([bits], [-1], 1)
 
     def product(self, args: Sequence[Node]) -> Node:
-        """As a balanced tree, which is the shallowest."""
+        """Multiplies the nodes as a balanced tree, which has the least depth."""
         if len(args) == 1:
             return args[0]
         half = (len(args) + 1) // 2
@@ -166,7 +166,7 @@ class Builder:
         return node
 
     def spread(self, entry: Node, like: Node) -> Node:
-        """Each `like` has its own, and so its own secret if that is blinded."""
+        """Repeats `entry` to the size of `like`. Each `like` gets its own node, and so its own secret if blinded."""
         return self._node("spread", like.size, (entry,), constant=like.number)
 
     def shuffle(self, node: Node) -> Node:

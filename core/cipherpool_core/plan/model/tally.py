@@ -27,7 +27,7 @@ _PHRASES: dict[Form, str] = {
 
 @dataclass(frozen=True)
 class Tally:
-    """What one `Bins` block means."""
+    """The meaning of one `Bins` block."""
 
     conditions: tuple[Expr, ...]
     """A row falls in a bin only if all these hold. They rule out NULL."""
@@ -41,7 +41,7 @@ class Tally:
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
-        """All that the block computes from a row."""
+        """The expressions that the block computes from a row."""
         return (*self.conditions, self.key.expression)
 
     @cached_property
@@ -49,11 +49,11 @@ class Tally:
         return Bins(len(self.key.codes), self.form)
 
     def description(self) -> list[object]:
-        """The block's part of the plan's digest."""
+        """Returns the block's part of the plan's digest."""
         return ["bins", [x.identity for x in self.expressions], self.form, self.key.codes]
 
     def revealed(self) -> list[str]:
-        """One phrase for all the slots."""
+        """Returns one phrase for what all the slots reveal."""
         x = self.key.expression
         others = [test for test in self.conditions if test not in presence(x)]
         among = f" among the rows that {rows_that(others)}" if others else ""
@@ -61,7 +61,7 @@ class Tally:
         return [_PHRASES[self.form].format(x=describe(x), among=among, values=values)]
 
     def read(self, slots: Sequence[int]) -> dict[Expr, Datum]:
-        """The value of each total, from the block's slots in one group."""
+        """Returns the value of each total, given the block's slots in one group."""
         if self.form in ("up to", "from") and list(slots) != self.block.entries(slots):
             raise VerificationError("The totals give no single extreme, which no rows can do.")
         marked = [at for at, slot in enumerate(slots) if bool(slot) != (self.form == "lacking")]
@@ -82,7 +82,7 @@ class Tally:
             return value(max(marked if op == "first mode" else reversed(marked), key=slots.__getitem__))
 
         def ranked(rank: int) -> Datum:
-            """The value of the row that has this many rows before it."""
+            """Returns the value of the row that has this many rows before it."""
             return value(bisect.bisect_right(running, rank))
 
         assert isinstance(total.value, Fraction)

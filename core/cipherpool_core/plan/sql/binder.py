@@ -1,4 +1,4 @@
-"""From sqlglot's tree to ours. A node is read only if its type and all its parts are listed here."""
+"""Converts sqlglot's tree to an `Expr`. A node is read only if its type and all its parts are listed here."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -61,7 +61,7 @@ _OPERATORS: dict[type[exp.Expr], tuple[Callable[..., Expr], tuple[str, ...]]] = 
     exp.Between: (_between, ("this", "low", "high")),
     exp.Not: (partial(ops.logic, "not"), _ONE),
 }
-"""For each type of node: its rule, and the parts that become the rule's arguments."""
+"""Each type of node, with its typing rule and the parts that become the rule's arguments."""
 
 _DIALECT_FLAGS = ("typed", "date_part", "uses_session_timezone", "zero_based_dow")
 """sqlglot sets these on the divisions and EXTRACTs that it reads as PostgreSQL."""
@@ -73,7 +73,7 @@ _CASTS |= dict.fromkeys(("FLOAT", "DOUBLE"), "decimal")
 
 
 def matching(name: str, names: Iterable[str]) -> list[str]:
-    """Case is ignored, unless there is an exact match."""
+    """Returns the names that match `name`. Case is ignored, unless there is an exact match."""
     near = [known for known in names if folded(known) == folded(name)]
     return [name] if name in near else near
 
@@ -94,7 +94,7 @@ class Binder:
         self._work = 0
 
     def share(self, name: str, at: int) -> tuple[str, str]:
-        """For USING: the bare name no longer means the column of table number `at`. Returns both tables."""
+        """Applies USING: the bare name no longer means the column of table `at`. Returns both tables' names."""
         (left, _), (right, column) = self._find(name, self.sources[:at]), self._find(name, self.sources[at : at + 1])
         self._shared.add((right.name, column))
         return left.name, right.name
@@ -104,7 +104,7 @@ class Binder:
         return source.declared.columns.get(str(column.value))
 
     def matched(self, column: Expr) -> Expr:
-        """A column of the join's key, which is never NULL in a joined row."""
+        """Marks a column of the join's key as never NULL, which holds in every joined row, and returns it."""
         self._columns[column.table, str(column.value)] = certain = replace(column, nullable=False)
         return certain
 
@@ -143,7 +143,7 @@ class Binder:
         raise unknown(node)
 
     def bind_fit(self, node: exp.Expr) -> dict[str, Expr]:
-        """The columns of LEAST_SQUARES, by the ends of their names."""
+        """Returns the columns of LEAST_SQUARES by name suffix."""
         try:
             return least_squares(*self._inputs(read_call(node)))
         except Refusal as refusal:
@@ -282,8 +282,7 @@ _READERS: dict[type[exp.Expr], tuple[Callable[[Binder, Any], Expr], tuple[str, .
     exp.Column: (Binder._column, ("this", "table")),
     exp.Literal: (Binder._literal, ("this", "is_string")),
     exp.Boolean: (Binder._boolean, _ONE),
-    exp.And: (Binder._connective, _TWO),
-    exp.Or: (Binder._connective, _TWO),
+    **dict.fromkeys((exp.And, exp.Or), (Binder._connective, _TWO)),
     **dict.fromkeys((exp.Add, exp.Sub), (Binder._additive, _TWO)),
     **dict.fromkeys((exp.Anonymous, exp.Filter, exp.WithinGroup), (Binder._call, (*_TWO, "expressions"))),
     exp.Extract: (Binder._extract, (*_TWO, *_DIALECT_FLAGS)),

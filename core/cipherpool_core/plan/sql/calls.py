@@ -16,7 +16,7 @@ _ORDERED = ("PERCENTILE_CONT", "PERCENTILE_DISC", "MODE")
 class Call:
     name: str
     args: list[exp.Expr]
-    """What WITHIN GROUP sorts by comes first."""
+    """The arguments. The expression that WITHIN GROUP sorts by comes first."""
 
     distinct: bool
     descending: bool
@@ -31,7 +31,7 @@ class Call:
 
 
 def called(node: exp.Expr) -> str | None:
-    """The function's name, if the node is a call."""
+    """Returns the function's name, or None if the node is not a call."""
     while isinstance(node, exp.Filter | exp.WithinGroup):
         node = node.this
     return node.name.upper() if isinstance(node, exp.Anonymous) else None

@@ -1,4 +1,4 @@
-"""`privacy: {min_group: k}`: which queries it can protect, and the gate that withholds small groups."""
+"""Which queries `privacy: {min_group: k}` can protect. `lower/gate.py` withholds the small groups."""
 
 from collections.abc import Iterable
 

@@ -13,11 +13,11 @@ from cipherpool_core.study import Column, Study
 from cipherpool_core.text import listing, suggestion
 
 MAX_JOINED = 32
-"""Parties in a join."""
+"""The most parties that a join may have."""
 
 
 def table_named_in(sql: str) -> str:
-    """The one table that a query reads."""
+    """Returns the name of the one table that a query reads."""
     select = parse(sql)
     if select.args.get("joins"):
         raise unsupported("a JOIN of stored tables", hint="Join them before you store them.")
@@ -83,7 +83,7 @@ def _conjuncts(node: exp.Expr | None) -> Iterator[exp.Expr]:
 
 
 def _conditions(select: exp.Select, binder: Binder) -> Iterator[tuple[exp.Expr, bool]]:
-    """Each condition, and whether it stands in ON or USING."""
+    """Yields each condition, and whether it comes from ON or USING rather than from WHERE."""
     for at, join in enumerate(select.args["joins"], 1):
         if join.side or join.method or join.kind not in ("", "INNER", "CROSS"):
             words = " ".join(filter(None, [join.method, join.side, join.kind]))
@@ -100,7 +100,7 @@ def _conditions(select: exp.Select, binder: Binder) -> Iterator[tuple[exp.Expr, 
 
 
 def read_join(select: exp.Select, binder: Binder) -> tuple[Join, list[exp.Expr]]:
-    """The join, and the conditions of ON and WHERE that are not its key."""
+    """Returns the join, and the conditions of ON and WHERE that are not its key."""
     sources = binder.sources
     single = all(source.declared.max_rows == 1 for source in sources)
     rest: list[exp.Expr] = []

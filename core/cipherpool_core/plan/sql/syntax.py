@@ -16,7 +16,7 @@ from cipherpool_core.text import printable, suggestion
 
 MAX_NESTING = 20
 _NODES, _NODES_PER_TOKEN = 30_000, 3
-"""The parser's allowance. It counts the nodes that are built and discarded too, so it bounds backtracking."""
+"""The parser's limit on nodes. It counts those that are built and discarded too, so it bounds backtracking."""
 
 _FUNCTIONS = sorted((*AGGREGATES, LEAST_SQUARES, *FUNCTIONS, "CAST", "CEIL", "DATE_PART", "EXTRACT", "FLOOR"))
 _BEFORE_A_BRACKET = {
@@ -141,7 +141,7 @@ def parse(sql: str) -> exp.Select:
         raise Refusal("not valid SQL: a quote or a comment is left open, or a literal is malformed") from None
     except ParseError as error:
         found = error.errors[0] if error.errors else {}
-        if str(found.get("description")).startswith("Maximum"):  # Of nodes, or of recursion.
+        if str(found.get("description")).startswith("Maximum"):  # The limit on nodes, or on recursion.
             raise Refusal("the query nests too deeply to parse") from None
         near = f" near {printable(found['highlight'][:50])}" if found.get("highlight") else ""
         hint = "Put a name in double quotes if it has spaces or is a word of SQL."
