@@ -1,1 +1,1 @@
-"""Not part of the SDK: anything here may change in any release."""
+"""The SDK's private implementation. Anything here may change in any release."""

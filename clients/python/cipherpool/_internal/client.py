@@ -1,4 +1,4 @@
-"""One member's side of a study."""
+"""The SDK's `Client`, through which a member takes part in studies."""
 
 import os
 import time
@@ -51,9 +51,9 @@ HomeLike = Home | str | os.PathLike[str] | None
 
 
 class Client:
-    """Acts as the identity in `home`, at the gateway that it last logged in to.
+    """A client that acts as the identity in `home`, at the gateway that it last logged in to.
 
-    A study is named by its id, the first six or more characters of that, or its name if that is unique.
+    A study is named by its id, the first six or more characters of its id, or its name if that is unique.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Client:
         pccs: str | None = None,
         simulate_enclave: bool = False,
     ) -> None:
-        """A call is retried for `patience` seconds of an outage. The default is 60, or 5 for the first.
+        """A call is retried for `patience` seconds of an outage. The default is 60, or 5 for the first call.
 
         `pccs`, or else CIPHERPOOL_PCCS, is where to get the collateral for an enclave's attestation.
         """
@@ -87,7 +87,7 @@ class Client:
         passphrase: Passphrase = None,
         ca: CaLike = None,
     ) -> "Client":
-        """Enrols with an invite, or without one moves to a new address of the same gateway.
+        """Enrols with an invite. Without one, it logs in to the known gateway at `url`, which may be a new address.
 
         `ca` is a file with the gateway's root certificate, if it issues its own. It is remembered for this address.
         """
@@ -139,7 +139,7 @@ class Client:
 
     @property
     def hosted(self) -> "HostedTables":
-        """Others' tables, over which this identity may ask for selected sums."""
+        """The tables at table hosts, over which this identity may ask for selected sums."""
         from cipherpool._internal.hosted.collection import HostedTables
 
         return HostedTables(self._connection)
@@ -161,7 +161,7 @@ class Client:
     def invite(
         self, name: str, *, role: str = MEMBER, admin: bool = False, valid_for: timedelta = timedelta(days=7)
     ) -> str:
-        """A code that enrols `name`, once. Whoever holds it can, so pass it on privately."""
+        """Returns a single-use code that enrols `name`. Anyone who holds it can use it, so pass it on privately."""
         if not timedelta(seconds=1) <= valid_for <= timedelta(days=365):
             raise InputError("An invite must be valid for between a second and 365 days.")
         seconds = int(valid_for.total_seconds())
@@ -169,23 +169,23 @@ class Client:
         return self._session.call(op.INVITE, request).code
 
     def revoke(self, name: str) -> None:
-        """Shuts a key out at once, and frees its name."""
+        """Revokes a participant's key with immediate effect, and frees its name."""
         self._session.call(op.REVOKE, m.RevokeRequest(name=checked_name(name)))
 
     def reinstate(self, name: str, fingerprint: str) -> None:
-        """Lets a key that was revoked by mistake in again, so that its studies go on. Never do so for a stolen one."""
+        """Restores a key that was revoked by mistake, so that its studies go on. Never reinstate a stolen key."""
         fingerprint = fingerprint_text(fingerprint_bytes(fingerprint))
         self._session.call(op.REINSTATE, m.ReinstateRequest(name=checked_name(name), fingerprint=fingerprint))
 
     def identities(self) -> list[Card]:
-        """The gateway's word on who is enrolled. Confirm a fingerprint with its owner before you trust it."""
+        """Returns who the gateway says is enrolled. Confirm a fingerprint with its owner before you trust it."""
         return self._connection.identities()
 
     def is_admin(self) -> bool:
         return self._session.login().admin
 
     def status(self) -> m.GatewayStatus:
-        """The gateway's word on itself and its servers."""
+        """Returns what the gateway reports about itself and its servers."""
         return self._session.call(op.GET_STATUS, m.Empty())
 
     # Studies
@@ -210,23 +210,23 @@ class Client:
         return self._connection.propose(self._connection.sign(load_study(study, overrides), repeats=earlier.id))
 
     def studies(self, prefix: str = "") -> list[m.StudySummary]:
-        """The studies that name this identity, newest first."""
+        """Returns the studies that name this identity, newest first."""
         return self._connection.summaries(prefix)
 
     def show(self, study_id: str) -> StudyState:
         return state_of(self._open(study_id))
 
     def messages(self, study_id: str) -> tuple[Event, ...]:
-        """The whole log, with what `show` leaves out."""
+        """Returns the study's whole log, including the messages that `show` leaves out."""
         return tuple(events_of(StudyLog(self._session, self._connection.scope(study_id), brief=False)))
 
     def explain(self, study_id: str, *, question: Asked | None = None) -> Explanation:
-        """Who learns what under a proposed study, or one question to it, with its real servers and their operators."""
+        """Explains who learns what in a proposed study, or one question to it, with its real servers and operators."""
         scope = self._connection.scope(study_id)
         return explain(scope if question is None else questions.terms_of(scope, question.number, question.sql))
 
     def preview(self, study: StudyLike) -> Explanation:
-        """The same for a study that has not been proposed, with the servers that it would get."""
+        """Explains who would learn what in a study that has not been proposed, with the servers that it would get."""
         return self._connection.preview(load_study(study))
 
     def check_fingerprints(self, study_id: str) -> None:
@@ -234,7 +234,7 @@ class Client:
         self._connection.confirm(self._connection.scope(study_id))
 
     def obstacle(self, study_id: str) -> str | None:
-        """Why this machine will not be able to contribute, if this identity is a party and it will not."""
+        """Returns why this machine will be unable to contribute or to verify the study's enclave, or else None."""
         scope = self._connection.scope(study_id)
         try:
             if scope.holds(self.name, PARTY):
@@ -244,12 +244,12 @@ class Client:
         return self._connection.verifier.obstacle(enclave.policy) if (enclave := having(scope, Enclave)) else None
 
     def approve(self, study_id: str, *, question: Asked | None = None) -> StudyState:
-        """Signs the study, or one of its `questions`. It stops at an unconfirmed or changed fingerprint."""
+        """Signs the study, or one of its `questions`. It signs no study with an unconfirmed or changed fingerprint."""
         log = self._open(study_id)
         if log.scope.names(HOST):
             raise InputError("A query to a table host is joined, not approved.", "Run: cipherpool select --join ID")
         if question is not None:
-            questions.consent(log, self.name, question.number, question.sql)
+            questions.consent(log, question.number, question.sql)
         elif not log.scope.holds(self.name, PARTY, RECIPIENT):
             raise ForbiddenError(
                 f"{self.name} is a custodian of this study, and approves only its release.",
@@ -300,7 +300,7 @@ class Client:
         return report
 
     def enrol(self, study_id: str, *, wait: float = 0, progress: OnProgress | None = None) -> StudyState:
-        """Under `prefhe-aes`: sends this party's AES key, encrypted, so that `contribute` needs only a thin link."""
+        """Sends this party's encrypted AES key under `prefhe-aes`, so that `contribute` needs little bandwidth."""
         log = self._study(study_id)
         if not (having(log.scope, Rounds) and log.scope.holds(self.name, PARTY) and self.name in log.progress.approved):
             raise StateError("Enrolment is for a party of a study under prefhe-aes, once it has approved.")
@@ -313,14 +313,14 @@ class Client:
     def ask(self, study_id: str, sql: str | None = None) -> int:
         """Puts a question to a study's records, by default its own query, and returns the question's number.
 
-        One that the study does not list waits for every contributor's approval, in place of any other that does.
+        A question that the study does not list needs every contributor's approval. It supersedes any that still waits.
         """
-        return questions.ask(self._study(study_id), self.name, sql)
+        return questions.ask(self._study(study_id), sql)
 
     def submission_token(self, study_id: str, *, dataset: str | Literal[False] | None = None) -> str:
-        """For a party of an open collection. Whoever holds the token can send reports, with `Device`.
+        """Returns an open collection's token to a party. Anyone who holds it can send reports, with `Device`.
 
-        It debits a budget as `contribute` does, for sending each row once.
+        It debits a budget as `contribute` does, on the assumption that each row is sent once.
         """
         scope = (log := self._open(study_id)).scope
         if self.name not in log.progress.approved:
@@ -337,7 +337,7 @@ class Client:
         return self._tell(self._study(study_id), WITHDRAWAL)
 
     def close(self, study_id: str) -> StudyState:
-        """For the proposer: ends collection now, if `min_parties` have contributed."""
+        """Ends collection now, if `min_parties` have contributed. Only the proposer may do so."""
         log = self._study(study_id)
         closed = log.progress.status in (Status.EVALUATING, Status.RELEASED)
         return state_of(log) if closed else self._tell(log, CLOSE)
@@ -347,7 +347,7 @@ class Client:
         return self._tell(self._study(study_id, cancelling=True), CANCEL, reason)
 
     def approve_release(self, study_id: str, *, contributors: Collection[str] | None = None) -> StudyState:
-        """For a custodian, once a study has closed: signs its set of contributions, for good.
+        """Signs a closed study's set of contributions as its custodian. This cannot be undone.
 
         Give the `contributors` that you were shown, and it signs no other set.
         """
@@ -356,7 +356,7 @@ class Client:
         return state_of(log)
 
     def deny_release(self, study_id: str, reason: str = "") -> StudyState:
-        """For a custodian. The study fails once too few are left to approve."""
+        """Refuses the release as a custodian. The study fails once too few custodians are left to approve it."""
         log = self._study(study_id)
         clearance.deny(log, reason)
         return state_of(log)
@@ -370,11 +370,11 @@ class Client:
         question: int | None = None,
         progress: OnProgress | None = None,
     ) -> Result:
-        """The answer. `wait` is how many seconds to wait for the study to close.
+        """Returns the study's answer. `wait` is how many seconds to wait for the study to close.
 
         An open collection gives its released windows that start at `since` or later, and waits for the first.
-        A study of records gives the answer to that `question`, or to the last one. One of several `rounds` gives
-        those that have closed.
+        A study of records gives the answer to that `question`, or to the last one. A study with several `rounds`
+        gives the rounds that have closed.
         """
         log = self._study(study_id)
         if not log.scope.holds(self.name, RECIPIENT):
@@ -396,7 +396,7 @@ class Client:
         )
 
     def _open(self, reference: str) -> StudyLog:
-        """An enrolled key must not outlast its use, so whichever call first sees that the study has closed drops it."""
+        """Returns a study's log. If the study has closed, it deletes the enrolled key, which must not outlive it."""
         log = self._connection.log(reference)
         if having(log.scope, Rounds) and log.progress.status not in OPEN:
             for step in steps_of(log.scope, log.me, Status.COLLECTING):

@@ -1,4 +1,4 @@
-"""The types of core that the SDK exports. Its lazy loader takes names only from its own package."""
+"""Core's types that the SDK exports, gathered here since its lazy loader takes names only from its own package."""
 
 from cipherpool_core.audit.audit_log import Audit
 from cipherpool_core.audit.transcript import Verification

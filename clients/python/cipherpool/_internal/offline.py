@@ -1,4 +1,4 @@
-"""What can be done with a study before any server is involved."""
+"""Operations on a study that need no server: loading it, explaining it and checking a table against it."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +24,7 @@ FilePath = str | os.PathLike[str]
 StudyLike = Study | FilePath | Mapping[str, Any]
 MappingLike = Union["ReadSettings", FilePath, Mapping[str, Any]]
 OnProgress = Callable[[str, float], None]
-"""Called during long work with what is being done and the fraction that is done."""
+"""A callback for long work, which is given the name of the current activity and the fraction that is done."""
 
 
 def read_document(path: FilePath, limit: int = document.MAX_BYTES) -> bytes:
@@ -39,7 +39,7 @@ def read_document(path: FilePath, limit: int = document.MAX_BYTES) -> bytes:
 
 
 def load_study(study: StudyLike, overrides: Mapping[str, object] | None = None) -> Study:
-    """A study from a YAML file or a mapping. A key of `overrides` may be a dotted path."""
+    """Loads a study from a YAML file or a mapping. A key of `overrides` may be a dotted path."""
     if isinstance(study, Mapping):
         study = Study.from_data(dict(study))
     elif not isinstance(study, Study):
@@ -69,7 +69,7 @@ class ReadTable(NamedTuple):
 def read_rows(
     terms: Terms, party: str, data: "Data | ReadTable", mapping: MappingLike | None, progress: OnProgress | None
 ) -> ReadTable:
-    """Returns a table, checked to its end and encoded for the study's protocol. A rehearsal has read it already."""
+    """Returns a table, checked to its end and encoded for the study's protocol. A `ReadTable` is returned as it is."""
     from cipherpool._internal.readers import read_table
 
     if isinstance(data, ReadTable):
@@ -85,7 +85,7 @@ def read_rows(
 
 
 def _alone(terms: Terms) -> bool:
-    """Says whether one table, read once, is all that the answer is made of."""
+    """Returns whether the answer is computed from a single table that is read once."""
     return len(terms.study.parties) == 1 and terms.is_query and not (terms.plan.join or having(terms, Windowed))
 
 
@@ -100,7 +100,7 @@ def _watched(rows: Rows, count: int, progress: Callable[[float], None] | None) -
 
 
 def explain(study: StudyLike) -> explaining.Explanation:
-    """Who would learn what, who must not collude, and what a party uploads."""
+    """Explains who would learn what, who must not collude, and what a party uploads."""
     return explaining.explain(admit(load_study(study)))
 
 

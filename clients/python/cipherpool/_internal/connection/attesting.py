@@ -16,9 +16,9 @@ def verifier_for(pccs: str | None, simulate: bool) -> Verifier:
 
 
 def pinning(verifier: Verify, home: Home, identity: Identity, scope_id: str, reading: bool) -> Verify:
-    """A member deals with one enclave in a study. With two, the operator could get two answers and subtract them.
+    """Returns a verifier that pins one enclave per study. With two, the operator could subtract their answers.
 
-    Nothing is put at risk by `reading` a result, so that needs no new collateral for an enclave that has passed.
+    `reading` a result puts nothing at risk, so it needs no new collateral for an enclave that has already passed.
     """
 
     def verify(policy: Policy, quote: bytes, report_data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""One member at its gateway: all that the clients of studies, stored tables, secrets and hosted tables share."""
+"""A member's connection to its gateway, shared by the clients of studies, secrets, and stored and hosted tables."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -52,7 +52,7 @@ class Connection:
         return self.log(self.propose(self.sign(study)))
 
     def confirm(self, scope: Scope, names: Iterable[str] | None = None) -> None:
-        """Raises `TrustError` unless the member has confirmed these keys. By default, those are all that matter."""
+        """Raises `TrustError` unless the member has confirmed the keys of `names`, or else of `roster.to_confirm`."""
         known = (self.session.card.fingerprint, self.session.gateway)  # The invite vouched for the gateway.
         cards = (scope.cards[name] for name in (roster.to_confirm(scope) if names is None else names))
         roster.check_confirmed((card for card in cards if card.fingerprint not in known), self.home.trusted())
@@ -86,7 +86,7 @@ class Connection:
         return self._checked(self.session.scope(self._id_of(reference)), reference)
 
     def log(self, reference: str) -> StudyLog:
-        """Returns the log as it stands. Of a recent one, only the new messages are fetched and verified."""
+        """Returns the current log. If it was read recently, only its new messages are fetched and verified."""
         earlier = self._recent.get(scope_id := self._id_of(reference))
         scope = self._checked(earlier.scope if earlier else self.session.scope(scope_id), reference)
         log = StudyLog(self.session, scope, earlier)
@@ -129,7 +129,7 @@ class Connection:
 
 @contextmanager
 def undoing(undo: Callable[[], object], *unless: type[BaseException]) -> Iterator[None]:
-    """Ends a log if the work on it fails or is interrupted, so that nobody goes on waiting for it."""
+    """Calls `undo` to end a log if the work on it fails or is interrupted, so that nobody goes on waiting for it."""
     try:
         yield
     except unless:

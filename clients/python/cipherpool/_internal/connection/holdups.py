@@ -1,4 +1,4 @@
-"""What keeps a study from going on, other than people who have yet to act, and what to do about it."""
+"""Finds what blocks a study, other than people who have yet to act, and says what to do about it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ from cipherpool_core.text import counted, listing, printable, stamp
 
 @dataclass(frozen=True)
 class Holdup:
-    """It is the gateway's word, and no signature backs it."""
+    """A problem with one participant that blocks a study. The gateway reports it, and no signature backs it."""
 
     name: str
     cause: str
-    """silent, disk-full, revoked or parked."""
+    """The kind of problem: silent, disk-full, revoked or parked."""
 
     since: datetime | None
     problem: str
@@ -34,7 +34,7 @@ class Holdup:
 
 
 def releases_text(releases: Mapping[str, str]) -> str:
-    """Who runs which release."""
+    """Returns a text that says who runs which release."""
     names: dict[str, list[str]] = {}
     for name, release in releases.items():
         names.setdefault(release, []).append(name)
@@ -42,7 +42,7 @@ def releases_text(releases: Mapping[str, str]) -> str:
 
 
 def _needed(scope: Scope, progress: Progress) -> Collection[str]:
-    """Those who may still have something to do."""
+    """Returns the participants who may still have something to do."""
     custody = CustodyState.of(progress)
     done = (*progress.finished, *custody.cleared, *custody.lost)
     needed = {name for name, card in scope.cards.items() if card.role != MEMBER and name not in done}
@@ -54,7 +54,7 @@ def _needed(scope: Scope, progress: Progress) -> Collection[str]:
 
 
 def spare_holders(scope: Scope, standings: Sequence[m.Standing]) -> set[str]:
-    """The share holders that may not be able to take part, if enough others can."""
+    """Returns the share holders that may be unable to take part, provided that enough others can."""
     holders = (x for x in standings if x.name in scope.custodians)
     doubtful = {x.name for x in holders if x.trouble == m.PARKED or (x.behind and x.release != RELEASE)}
     return doubtful if doubtful and len(scope.custodians) - len(doubtful) >= scope.options.custody.threshold else set()
@@ -102,12 +102,12 @@ def find(
 
 
 def trouble_of(server: m.ServerStatus) -> str:
-    """A gateway of release 0.1.0 gives no verdict, and hears from each server twice a minute."""
+    """Returns a server's trouble, if any. A 0.1.0 gateway reports none, but hears from each server twice a minute."""
     return server.trouble or (m.SILENT if not server.release and server.silent_seconds > 90 else "")
 
 
 def server_faults(status: m.GatewayStatus) -> list[str]:
-    """A sentence for each thing that is wrong with the gateway or one of its servers."""
+    """Returns a sentence for each thing that is wrong with the gateway or one of its servers."""
     faults, words = [], {m.SILENT: " is silent.", m.DISK_FULL: "'s disk is full."}
     servers = [(x.name, trouble_of(x), x.parked) for x in status.servers]
     for name, trouble, parked in [("The gateway", status.trouble, status.parked), *servers]:

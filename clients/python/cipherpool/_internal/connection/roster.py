@@ -1,4 +1,4 @@
-"""Whose keys go into a study, and whether this member has confirmed them."""
+"""Chooses the cards that go into a study, and checks that this member has confirmed their keys."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -24,7 +24,7 @@ def member_cards(study: Study, directory: Sequence[Card]) -> list[Card]:
 
 
 def server_cards(study: Study, protocol: ProtocolSpec, directory: Sequence[Card]) -> list[Card]:
-    """For each role, the servers that the study names if they are enough, or else all that the gateway has."""
+    """Returns for each role the servers that the study names, if they are enough, or else all that the gateway has."""
     chosen = []
     for role, wanted in protocol.server_counts.items():
         cards = [card for card in directory if card.role == role]
@@ -67,7 +67,7 @@ def all_cards(study: Study, protocol: ProtocolSpec, directory: Sequence[Card]) -
 
 
 def to_confirm(scope: Scope) -> list[str]:
-    """All but the custodians: each holder checks its own custodian's key, and its fingerprint covers the name."""
+    """Returns all but the custodians: a holder checks its custodian's key, and its fingerprint covers that name."""
     return scope.names(PARTY, RECIPIENT, SERVER, GATEWAY)
 
 

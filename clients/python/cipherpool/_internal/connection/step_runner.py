@@ -20,11 +20,11 @@ from cipherpool_core.runtime.step import Release, Step
 from cipherpool_core.text import listing
 
 SERVER_WAIT = 600.0
-"""How long a call waits, unasked, for servers that have all that they need."""
+"""How many seconds a call waits by default for servers that have all their inputs."""
 
 
 class _Made(Record):
-    """A secret is stored with the messages that go with it, so no two runs can part them."""
+    """A step's secret and its messages. They are stored together, so that those of two runs are never mixed."""
 
     keep: bytes
     outbox: list[Parcel]
@@ -43,12 +43,12 @@ class StepRunner:
         self._place = (session.identity, log.scope.id)
 
     def run(self, step: Step, rows: Rows | None = None, progress: OnProgress | None = None) -> None:
-        """A message that is sent once for the study is not sent again: an earlier try may have got this far."""
+        """Runs a step and posts its messages. A once-per-study message that an earlier try sent is not sent again."""
         if rows and not rows.each and any(kind.contribution for kind in step.emits):
             return self._upload(step, rows, progress)
         once = {kind.name for kind in step.emits if kind.per is Per.STUDY and not kind.contribution}
-        me = self._session.card.name
-        if sent := {m.envelope.id for m in self._log.messages if m.envelope.kind in once and m.envelope.sender == me}:
+        own = (message.envelope for message in self._log.messages if message.envelope.sender == self._log.me)
+        if sent := {envelope.id for envelope in own if envelope.kind in once}:
             kept = self._home.kept(*self._place, step.name)
             if kept and not any(envelope.id in sent for envelope, _ in _Made.unpack(kept).outbox):
                 self._home.drop(self._log.scope.id, step.name)  # Another machine's try is the one that counts.
@@ -65,8 +65,8 @@ class StepRunner:
         return self._run(step, Unit(part=self._log.next_batch(*step.emits)), rows)
 
     def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
-        """An upload that breaks off is kept, so that a later run with the same table sends only what is missing."""
-        scope_id, revision = self._log.scope.id, self._log.progress.next_revision(self._session.card.name)
+        """Uploads a contribution. If interrupted, it is kept, and a rerun on the same table sends only the rest."""
+        scope_id, revision = self._log.scope.id, self._log.progress.next_revision(self._log.me)
         round = self._log.progress.round
         mark = digest("upload", revision, round, rows.mark)
         packed = self._home.kept(*self._place, step.name)
@@ -81,7 +81,7 @@ class StepRunner:
         self._home.drop(scope_id, step.name)
 
     def release(self, round: int = 0) -> Release:
-        """A key that opens a single release serves once. The totals are then kept in its place."""
+        """Opens a round's release. A key that opens a single release is used once, and the totals are kept instead."""
         step = self._log.opening_step
         once = bool(step.after) and (step.per is Per.STUDY or having(self._log.scope, Rounds) is not None)
         name = self.totals_name(round)
@@ -115,13 +115,9 @@ class StepRunner:
         return runner.run(task, self._session.identity)
 
     def _await_inbox(self, step: Step, unit: Unit) -> list[Message]:
-        log, name = self._log, self._session.card.name
-
-        def needed() -> list[Message] | None:
-            return log.inbox(step, unit)
-
-        log.wait_while(lambda: needed() is None, SERVER_WAIT)
-        if (messages := needed()) is not None:
+        log, name = self._log, self._log.me
+        log.wait_while(lambda: log.inbox(step, unit) is None, SERVER_WAIT)
+        if (messages := log.inbox(step, unit)) is not None:
             return messages
         raise StateError(
             f"The study is {log.progress.status}, and has no {listing(k.name for k in step.needs)} message for {name}.",

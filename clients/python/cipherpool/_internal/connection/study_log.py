@@ -36,12 +36,12 @@ from cipherpool_core.runtime.step import Step
 from cipherpool_core.text import listing
 
 _LOOK_SECONDS = 3.0
-"""How often a wait asks what the study is held up by."""
+"""The number of seconds between checks for hold-ups during a wait."""
 
 
 class StudyLog:
     def __init__(self, session: Session, scope: Scope, earlier: "StudyLog | None" = None, brief: bool = True) -> None:
-        """It goes on from what `earlier` has verified, if the gateway still has that history."""
+        """Reads the log. It continues from what `earlier` has verified, if the gateway still has that history."""
         self._session, self._brief, self.me, self.scope = session, brief, session.card.name, scope
         self.progress, self.messages = Progress(), list[Message]()
         self._rounds: dict[int, list[Message]] = defaultdict(list)
@@ -61,7 +61,7 @@ class StudyLog:
             self.refresh()
 
     def refresh(self, wait: float = 0) -> None:
-        """With `wait`, it returns after a few seconds at most, and logs a warning for each new hold-up."""
+        """Fetches new messages. With `wait`, it blocks for a few seconds at most, and warns of each new hold-up."""
         if wait and time.monotonic() - self._looked >= _LOOK_SECONDS:
             self._looked, found = time.monotonic(), self.standing()[0]
             for holdup in (x for x in found if (x.name, x.cause) not in self._told):
@@ -88,7 +88,7 @@ class StudyLog:
         self.progress, self._verified = progress, (progress, len(self.messages))
 
     def download(self, message: Message) -> bytes:
-        """The gateway deletes bodies as a study ends, so one that is gone may mean that the log has moved on."""
+        """Returns a message's body. The gateway deletes bodies as a study ends, so a missing one prompts a refresh."""
         try:
             return self._session.download(message)
         except NotFoundError:
@@ -104,7 +104,7 @@ class StudyLog:
         return body
 
     def try_read(self, message: Message, kind: Kind[Body]) -> Body | None:
-        """None if its sender signed nonsense. A body that the gateway has altered is still an error."""
+        """Returns a message's body, or None if its sender signed a malformed one. One that was altered raises."""
         message.envelope.check_body([content := self.download(message)])
         with suppress(VerificationError):
             if isinstance(body := unwrap(self.scope, self._session.identity, (message.envelope, content)), kind.body):
@@ -116,7 +116,7 @@ class StudyLog:
         self._session.post(x for draft in drafts for x in wrap(*place, draft, Unit(round)))
 
     def send(self, *drafts: Draft, round: int = 0) -> None:
-        """Says these, and reads the log again to see their effect."""
+        """Posts messages, and reads the log again to see their effect."""
         self.say(*drafts, round=round)
         self.refresh()
 
@@ -165,7 +165,7 @@ class StudyLog:
 
     @property
     def opening_step(self) -> Step:
-        """This recipient's step, which opens a release."""
+        """The step with which this recipient opens a release."""
         (step,) = steps_of(self.scope, self.me, Status.RELEASED)
         return step
 
@@ -181,14 +181,14 @@ class StudyLog:
         return [message for message in self.messages if message.envelope.kind == kind.name]
 
     def sent(self, kind: Kind[Body], part: int | None = None) -> dict[str, Message]:
-        """The last message of a kind from each sender, among those that this member may read."""
+        """Returns the last message of a kind from each sender, among those that this member may read."""
         mine = (m for m in self.of_kind(kind) if m.envelope.to in ("", self.me))
         return {m.envelope.sender: m for m in mine if part in (None, m.envelope.part)}
 
     def await_servers(self, seconds: float) -> None:
-        """Before a contribution: raises if a role cannot open the study.
+        """Raises if a role cannot open the study. It is called before a contribution is sent.
 
-        A server of another release might not, so the first contribution waits until each such has read the study.
+        A server of another release might be unable to, so the first contribution waits until each has read the study.
         """
         until, pause = time.monotonic() + seconds, 0.1
         while not self.progress.status.ended:

@@ -1,4 +1,4 @@
-"""The two ways to a gateway. The address's scheme picks one."""
+"""The two transports to a gateway, REST and gRPC. The address's scheme picks one."""
 
 import os
 import ssl
@@ -60,7 +60,7 @@ class RestTransport:
 
 
 def read_root(ca: CaLike) -> str:
-    """The PEM text of the root certificate in the file `ca`, or in $CIPHERPOOL_CA."""
+    """Returns the PEM text of the root certificate in the file `ca`, or in $CIPHERPOOL_CA."""
     if not (path := ca or os.environ.get("CIPHERPOOL_CA")):
         return ""
     try:
@@ -75,7 +75,7 @@ def read_root(ca: CaLike) -> str:
 
 
 def connect(url: GatewayUrl, root: str = "") -> Transport:
-    """`root` is trusted in place of the system's roots."""
+    """Returns a transport to the gateway. If `root` is given, it is trusted in place of the system's roots."""
     if not url.is_grpc:
         return RestTransport(url, root)
     from cipherpool_core.api.over_grpc import GrpcTransport

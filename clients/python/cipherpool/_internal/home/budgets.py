@@ -32,7 +32,7 @@ class DatasetBudget:
     total: Decimal
     spent: Decimal
     delta: float
-    """The sum over its studies. The budget does not limit it."""
+    """The sum of delta over the dataset's studies. The budget does not limit it."""
 
     studies: tuple[str, ...]
 
@@ -69,8 +69,10 @@ class Budgets:
         return tuple(_summary(ledger) for ledger in ledgers if ledger)
 
     def debit(self, scope: Scope, party: str, dataset: str | bool | None) -> None:
-        """It is on the disk before anything is sent. A study has one release, so it is debited once however often
-        the upload is repeated or replaced. There is no refund, as only the gateway could vouch that none happened.
+        """Debits a study's epsilon from a dataset's budget, on the disk, before anything is sent.
+
+        A study has one release, so it is debited once however often the upload is repeated or replaced. There is no
+        refund, as only the gateway could vouch that no release happened.
         """
         if dataset is False or not (dataset or self.list()):
             return
@@ -80,10 +82,7 @@ class Budgets:
         name = dataset if isinstance(dataset, str) else scope.plan.table_of(party)
         if name.lower() not in known:
             hint = f"{suggestion(name, known.values())} " if known else ""
-            raise InputError(
-                printable(f"You have set no budget for {name}."),
-                printable(hint + _CHOOSE),
-            )
+            raise InputError(printable(f"You have set no budget for {name}."), printable(hint + _CHOOSE))
         if scope.noise is None:
             raise LimitError(
                 f"{name} has a privacy budget, and this study's answer is exact.", "Ask for privacy: {epsilon: ...}."

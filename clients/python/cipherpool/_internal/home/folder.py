@@ -28,7 +28,7 @@ Passphrase = str | Callable[[], str] | None
 
 
 class _Lock(Record):
-    """Argon2id with the second setting that RFC 9106 recommends."""
+    """The parameters for deriving a passphrase's key: Argon2id, with the second setting that RFC 9106 recommends."""
 
     salt: Bytes32
     memory_kib: Annotated[int, Field(ge=32, le=1 << 22)] = 1 << 16
@@ -50,7 +50,7 @@ class Profile(File):
     name: str
     gateway: str
     root: str = ""
-    """The certificate under which the gateway issues its own, if no public authority does."""
+    """The gateway's root certificate as PEM text, if no public authority issues its certificates."""
 
 
 class _Kept(File):
@@ -70,7 +70,7 @@ _NONCE = bytes(12)  # A fresh salt makes each key single-use.
 
 
 class Home:
-    """By default `$CIPHERPOOL_HOME`, or else `~/.config/cipherpool`."""
+    """A member's folder. By default it is `$CIPHERPOOL_HOME`, or else `~/.config/cipherpool`."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
@@ -109,12 +109,12 @@ class Home:
         self._store.write(f"trust/{name.lower()}.json", entry)
 
     def trusted(self) -> dict[str, str]:
-        """Confirmed fingerprints, by name in lower case."""
+        """Returns the confirmed fingerprints, by name in lower case."""
         entries = (self._store.read(f"trust/{path.name}", _Trusted) for path in sorted(self.path.glob("trust/*.json")))
         return {entry.name.lower(): entry.fingerprint for entry in entries if entry}
 
     def unlock(self, passphrase: Passphrase = None) -> Identity:
-        """The secret key. A function is asked for the passphrase only if nothing else gives it."""
+        """Returns the secret key. A callable `passphrase` is called only if CIPHERPOOL_PASSPHRASE gives none."""
         stored = self._identity_file()
         seed = stored.seed
         if stored.lock:
@@ -139,7 +139,7 @@ class Home:
         self._store.write("profile.json", profile)
 
     def keep(self, identity: Identity, scope: str, step: str, state: bytes) -> bytes:
-        """Stores what a step made, sealed to the identity. The first to be stored stands, and is returned."""
+        """Stores what a step made, sealed to the identity. The first state to be stored wins, and is returned."""
         sealed = identity.card("self").seal(state, digest("kept", scope, step))
         first = self._store.write(f"studies/{scope}/{step}.json", _Kept(sealed=sealed), replace=False)
         return state if first else self.kept(identity, scope, step) or state
@@ -157,7 +157,7 @@ class Home:
         return identity.unseal(stored.sealed, digest("kept", scope, step)) if stored else None
 
     def revision(self, table: str) -> int:
-        """The latest revision of a stored table that this machine has seen."""
+        """Returns the latest revision of a stored table that this machine has seen."""
         seen = self._store.read(f"tables/{table}.json", _Seen)
         return seen.revision if seen else 0
 

@@ -1,4 +1,4 @@
-"""How a member's folder is read and written: versioned records, each whole or not at all, and for the owner only."""
+"""Reads and writes the versioned records in a member's folder. Each is written atomically, and is owner-only."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -35,13 +35,13 @@ class Store:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
     def write(self, name: str, content: File, replace: bool = True) -> bool:
-        """False if it exists and must not be replaced."""
+        """Writes a record. Returns False if it exists and must not be replaced."""
         with writing_in(self._path):
             self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
             return write_private(self._path / name, f"{content.model_dump_json(indent=2)}\n".encode(), replace)
 
     def names(self, folder: str) -> list[str]:
-        """Of the records in a folder, without their suffix."""
+        """Returns the names of the records in a folder, without their suffix."""
         path = self._path / folder
         try:  # A glob would take a folder that cannot be read for an empty one.
             return sorted(file.stem for file in path.iterdir() if file.suffix == ".json")

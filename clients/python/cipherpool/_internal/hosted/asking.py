@@ -1,4 +1,4 @@
-"""One client's run through one query that has been proposed."""
+"""A client's steps in a proposed selected-sum query: waiting, uploading its selection and collecting the answer."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +25,7 @@ def await_status(log: StudyLog, status: Status, seconds: float) -> None:
 
 
 def ahead(drafts: Iterator[Draft]) -> Iterator[Draft]:
-    """The next chunk is encrypted while this one is sent, and the host works on the last (the paper's section 3.2)."""
+    """Yields each chunk while the next is encrypted and the host works on the last (Subramaniam et al., 3.2)."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, drafts, None)
         while draft := coming.result():

@@ -34,7 +34,7 @@ PLAIN = ("count", "sum", "mean", "variance")
 WEIGHTED = ("weighted_sum", "weighted_mean")
 MAX_PRECOMPUTED = 10**8
 _GIVEN_UP = "It gave the query up."
-"""The real reason could name a row, and is not passed on."""
+"""The reason sent with every cancellation. The real reason could name a row, so it is not passed on."""
 
 Names = str | Sequence[str]
 
@@ -60,7 +60,7 @@ def _bits(bits: int) -> paillier.Bits:
 
 
 def statistics_for(statistics: Names | None, chosen: object, scheme: str = "paillier") -> list[str]:
-    """Weights that no statistic used would be dropped silently."""
+    """Returns the statistics to compute, once checked. Weights that none of them uses are refused, not ignored."""
     weighted = isinstance(chosen, Mapping)
     names = _listed(statistics or (WEIGHTED if weighted else PLAIN))
     for what, name, known in (*(("statistic", x, NEEDS) for x in names), ("scheme", scheme, get_args(Scheme))):
@@ -72,13 +72,13 @@ def statistics_for(statistics: Names | None, chosen: object, scheme: str = "pail
 
 
 class HostedTables:
-    """A table is named HOST/TABLE. Rows are counted from 1, and on through the tables in their order."""
+    """The client of hosted tables, each named HOST/TABLE. Rows are numbered from 1, consecutively across tables."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._me = connection, connection.me
 
     def hosts(self) -> list[str]:
-        """The gateway's word on which table hosts it has."""
+        """Returns the names of the table hosts that the gateway says it has."""
         return [card.name for card in self._connection.identities() if card.role == HOST]
 
     def catalogue(self, host: str) -> Catalogue:
@@ -86,13 +86,13 @@ class HostedTables:
         return Catalogue(host, tuple(found.tables), found.allowance.queries, found.allowance.bfv)
 
     def ids(self, table: str) -> list[str]:
-        """In the order of the rows."""
+        """Returns a table's ids, in the order of its rows."""
         return self._ids(*self._locate(table))[1]
 
     def precompute(
         self, count: int, *, key_bits: int = paillier.DEFAULT_BITS, progress: OnProgress | None = None
     ) -> int:
-        """Encrypts ahead for this many more rows of Paillier queries, and returns for how many there is now stock."""
+        """Precomputes Paillier encryptions for `count` more rows, and returns how many are now stored."""
         if not 0 <= count <= MAX_PRECOMPUTED:
             raise InputError(f"Precompute for between 0 and {MAX_PRECOMPUTED:,} rows.")
         pool = Pool(self._connection.home, self._connection.session.identity, _bits(key_bits))
@@ -114,7 +114,7 @@ class HostedTables:
         wait: float = PARTNER_WAIT,
         progress: OnProgress | None = None,
     ) -> Result:
-        """Statistics of the picked rows. Give `rows` or `ids`, as a mapping to weights for the weighted ones.
+        """Returns statistics of the picked `rows` or `ids`. For weighted statistics, map each one to its weight.
 
         `partners` share the work: `proposed` is told the id that they must `join`, within `wait` seconds.
         """
@@ -134,7 +134,7 @@ class HostedTables:
         wait: float = PARTNER_WAIT,
         progress: OnProgress | None = None,
     ) -> Result:
-        """For a partner, with the same selection as the others."""
+        """Joins a query as a partner, and returns its result. Every partner must give the same selection."""
         log = self._connection.log(query_id)
         if log.scope.protocol is not SELECT:
             raise InputError(f"{printable(query_id)} is not a query to a hosted table.")
@@ -155,7 +155,7 @@ class HostedTables:
         key_bits: int = paillier.DEFAULT_BITS,
         partners: Names = (),
     ) -> Explanation:
-        """Who would learn what. It spends nothing."""
+        """Explains who would learn what from a query. It spends none of the query budget."""
         wanted = statistics_for(statistics, None, scheme)
         return self._connection.preview(self._agreement(tables, column, wanted, scheme, key_bits, partners))
 
@@ -174,11 +174,14 @@ class HostedTables:
             drafts = asking.ahead(client.upload(log.scope, log.me, keys, selection))
             asking.send(log, drafts, stage(progress, "Sending"))
             asking.await_status(log, Status.EVALUATING, max(wait, 1))
-        # What follows can fail by what was picked, so the gateway must not hear of it.
+        # Whether the rest fails can depend on the selection, so the gateway must not learn of a failure.
         return Result.of(asking.collect(log, keys, selection, wait), tuple(work.hosts), ())
 
     def _keys(self, work: Work) -> client.Keys:
-        """Partners see what this client decrypts. Under a lasting key, a host could make that an earlier selection."""
+        """Returns the keys for a query. With partners they are fresh, since partners see what this client decrypts.
+
+        Under a long-term key, a host could make the client decrypt an earlier selection for them.
+        """
         wanted = sum(len(piece.rows) for piece in work.pieces[self._me])
         if work.query.scheme == "bfv":
             return client.BfvKeys(work)
@@ -206,10 +209,8 @@ class HostedTables:
         )
 
     def _written(self, protocol: str, name: str, partners: Names, options: Mapping[str, Any]) -> Study:
-        parties = [self._me, *_listed(partners)]
-        return Agreement.from_data(
-            {"name": name, "protocol": protocol, "parties": parties, **options}, Source("the query")
-        )
+        data = {"name": name, "protocol": protocol, "parties": [self._me, *_listed(partners)], **options}
+        return Agreement.from_data(data, Source("the query"))
 
     def _resolve(self, query: Query, rows: Picks[int] | None, ids: Picks[str] | None) -> client.Selection:
         def ids_of(at: int) -> tuple[str, list[str]]:
@@ -239,10 +240,8 @@ class HostedTables:
         return table.id_column, found.ids
 
     def _enquire(self, host: str, ids_of: str | None = None) -> Listing:
-        agreement = self._written(
-            CATALOGUE.name, CATALOGUE.subject.label, (), {"host": checked_name(host), "ids_of": ids_of}
-        )
-        log = self._connection.begin(agreement)
+        options = {"host": checked_name(host), "ids_of": ids_of}
+        log = self._connection.begin(self._written(CATALOGUE.name, CATALOGUE.subject.label, (), options))
         with undoing(partial(log.cancel, _GIVEN_UP)):
             self._connection.approve(log, ENQUIRY(Note()))
         asking.await_status(log, Status.RELEASED, HOST_WAIT)

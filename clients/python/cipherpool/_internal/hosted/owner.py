@@ -1,4 +1,4 @@
-"""What the owner of a table host does: put tables in its folder, and say who may ask."""
+"""The operations of a table host's owner: putting tables in its folder, and saying who may query them."""
 
 import os
 import secrets
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_GUESSED = 12
 _STEP_BITS = 16
-"""Clients learn a column's size only in steps of this."""
+"""A column's width is rounded up to a multiple of this many bits, so that clients do not learn it exactly."""
 
 
 class TableHost:
@@ -45,7 +45,7 @@ class TableHost:
         mapping: MappingLike | None = None,
         progress: OnProgress | None = None,
     ) -> "Report":
-        """Copies some columns of numbers, as a new fixed version. The ids are for every client to see.
+        """Copies numeric columns into the folder, as a new immutable version. Every client can see the ids.
 
         Decimal places are taken from the first 100,000 rows, unless `round_to` gives them.
         """
@@ -96,7 +96,7 @@ class TableHost:
         return self._folder.tables()
 
     def allow(self, name: str, fingerprint: str, queries: int, *, bfv: bool = False) -> None:
-        """`queries` is the client's budget in all, with what it has spent. With `bfv`, it could read every table."""
+        """Lets a client make `queries` queries in all, counting past ones. With `bfv`, it could read every table."""
         if not 0 <= queries < 2**31:
             raise InputError("A budget is from 0 to 2,147,483,647 queries.")
         text = fingerprint_text(fingerprint_bytes(fingerprint))
@@ -134,7 +134,7 @@ def _number(places: int, rounds: bool) -> dict[str, Any]:
 
 
 def _places(data: "Data", columns: Sequence[str], settings: "ReadSettings | None") -> dict[str, int]:
-    """A cell that is not a number is left for the reader to judge."""
+    """Infers each column's decimal places from a sample. A cell that is not a number is left for `read_table`."""
     from cipherpool._internal.readers import read_sample
     from cipherpool._internal.readers.cells.labels import fold
     from cipherpool._internal.readers.cells.numbers import read_number

@@ -1,4 +1,4 @@
-"""The rows that a client picks: from its file, or from a program, to places in the hosted tables."""
+"""Turns the rows that a client picks, in a file or in a program, into positions in the hosted tables."""
 
 import csv
 import operator
@@ -21,7 +21,7 @@ MAX_FILE = 200 * 10**6
 
 Key = TypeVar("Key", int, str)
 Picks = Iterable[Key] | Mapping[Key, int]
-"""The rows, or each with its weight."""
+"""The picked rows' numbers or ids, or a mapping from each to its weight."""
 
 _WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:\.0{1,2})?").fullmatch  # 1.000 could be a thousand.
 _ROW_HEADER = re.compile(r"(rows?|line)?[ _]?(s|numbers?|num|no\.?|n|index|id|#)?", re.IGNORECASE).fullmatch
@@ -30,7 +30,7 @@ _GROUPED = re.compile(r"[0-9]{1,3}(,[0-9]{3})+").fullmatch
 
 
 class _Lines(list[Any]):
-    """From a file of ids, whose first line may be a header that only the table can tell from an id."""
+    """Picks that were read from a file. Only the table can tell whether the first line is a header or an id."""
 
 
 def _whole(text: str) -> int | None:
@@ -53,7 +53,7 @@ def read_picks(path: FilePath, by_id: bool, weighted: bool) -> Any:
 
 
 def parse_picks(text: str, path: str, by_id: bool, weighted: bool) -> Any:
-    """A row's number or id on each line, and then its weight if there are weights. There may be a header."""
+    """Parses lines that each hold a row's number or id, and then its weight if `weighted`. There may be a header."""
     found: dict[int | str, int] = {}
     lines = re.split(r"\r\n?|\n", text)
     filled = ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip(' \t\xa0,;"'))
@@ -120,7 +120,7 @@ def by_number(picks: Picks[int], count: int) -> Selection:
 
 
 def by_id(picks: Picks[str], sizes: Sequence[int], ids_of: Callable[[int], tuple[str, Sequence[str]]]) -> Selection:
-    """An id picks its row in every table that has it. `ids_of` gives a table's id column, and its ids."""
+    """Selects each id's row in every table that has it. `ids_of` gives the name of a table's id column, and its ids."""
     keys, weights = _split(picks)
     texts = [unicodedata.normalize("NFC", str(key)).strip() for key in keys]
     if len(wanted := dict(zip(texts, weights, strict=True))) < len(texts):

@@ -1,7 +1,7 @@
-"""A client's Paillier key, and its precomputed encryptions of zero (the paper's section 3.3).
+"""A client's Paillier key, and its precomputed encryptions of zero (Subramaniam et al., section 3.3).
 
-One that served twice would show the host the difference of two selections. So a block is deleted, durably, before
-any of it is used. A block that comes back from a backup has a new change time, and is thrown away.
+An encryption that was used twice would show the host the difference of two selections. So a block is deleted, durably,
+before any of it is used. A block that is restored from a backup has a new change time, and is discarded.
 """
 
 import secrets
@@ -25,7 +25,7 @@ class _Block(Record):
 
 class Pool:
     def __init__(self, home: Home, identity: Identity, bits: paillier.Bits, wanted: int = 0) -> None:
-        """`wanted` is how many the caller will take."""
+        """`wanted` is how many encryptions the caller will take in all."""
         place = (identity, "paillier", f"key-{bits}")
         secret = home.kept(*place) or home.keep(*place, paillier.SecretKey.generate(bits).export_secret())
         self.key = paillier.SecretKey.load(secret)
@@ -47,7 +47,7 @@ class Pool:
                 progress((done + size) / count)
 
     def take(self, count: int) -> bytes:
-        """From the stored blocks while they last, and then fresh."""
+        """Returns `count` encryptions of zero: stored ones while they last, and then fresh ones."""
         width, blocks = self.key.public.width, self._folder.glob("*.born")
         while len(self._spare) < count * width and (born := next(blocks, None)):
             self._spare += self._claim(born.with_suffix(".block"))
@@ -57,7 +57,7 @@ class Pool:
         return taken + self.key.noises(lacking, lacking + self._wanted) if lacking else taken
 
     def _claim(self, path: Path) -> bytes:
-        """Of several processes, only the one that deletes a block gets it."""
+        """Deletes a block and returns its encryptions. If processes race, only the one that deletes it gets them."""
         with suppress(OSError, VerificationError):
             sealed, original = path.read_bytes(), _birth(path) == path.with_suffix(".born").read_bytes()
             path.unlink()

@@ -144,7 +144,7 @@ def _check_parties(terms: Terms, data: Mapping[str, object], mappings: Mapping[s
 
 
 def _check_machine(terms: Terms) -> None:
-    """The servers run here too, and would wait for ever for a library that they lack."""
+    """Raises `UnavailableError` if this machine lacks a library, for which the local servers would wait for ever."""
     try:
         terms.protocol.check_party()
     except UnavailableError as error:
@@ -177,4 +177,4 @@ def _read_tables(
             problems.append(error)
     if problems:
         raise problems[0] if len(problems) == 1 else DataError("\n\n".join(map(str, problems)))
-    return cast("dict[str, Data]", tables)  # Each client hands its table on to `read_rows`, which knows it.
+    return cast("dict[str, Data]", tables)  # Each client passes its table to `read_rows`, which accepts a `ReadTable`.

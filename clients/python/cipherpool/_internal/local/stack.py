@@ -21,7 +21,7 @@ START_SECONDS = 120
 
 
 class Role:
-    """A child starts importing at once, and waits for its settings. It exits when this process does."""
+    """One server's child process. It starts importing at once, waits for its settings, and exits with its parent."""
 
     def __init__(self, server: ServerRef, folder: Path, log: str = "log.jsonl") -> None:
         self.server = server
@@ -67,7 +67,7 @@ class Role:
 
 
 def every_server() -> list[ServerRef]:
-    """The fewest servers with which a study runs under every protocol."""
+    """Returns the fewest servers with which a study runs under every protocol."""
     names = {role: numbered(role, counts.start) if len(counts) > 1 else [role] for role, counts in COUNTED.items()}
     return [ServerRef(GATEWAY, GATEWAY, None), *(ServerRef(name, role, None) for role in names for name in names[role])]
 
@@ -105,7 +105,7 @@ def _home(folder: Path) -> Home:
 
 
 class Stack:
-    """Entering starts the processes; `connect` waits until they serve. A folder can be used again."""
+    """A local gateway and its servers. Entering starts them; `connect` waits until they serve. A folder is reusable."""
 
     def __init__(
         self,
@@ -169,7 +169,7 @@ class Stack:
             role.await_ready()
 
     def enrol(self, names: Sequence[str], scheme: str = "grpc") -> dict[str, Client]:
-        """New members, each with a folder of its own, who have confirmed each other and the servers."""
+        """Enrols new members, each with its own folder, and has them trust each other's and the servers' keys."""
         clients = {name: self._login(self.folder / "members" / name, self.admin.invite(name), scheme) for name in names}
         fingerprints = {name: client.home.fingerprint for name, client in clients.items()}
         fingerprints |= {role.server.name: role.facts["fingerprint"] for role in self.servers}
@@ -179,7 +179,7 @@ class Stack:
         return clients
 
     def _own_settings(self, server: ServerRef) -> Mapping[str, Any]:
-        """A custodian's key is made here, and `enrol` finds it."""
+        """Returns one server's settings. For a holder, it creates the custodian's key, which `enrol` later uses."""
         own: dict[str, Any] = {"simulate_enclave": True} if self._simulate and server.role != GATEWAY else {}
         if server.role == HOLDER:
             own["custodian"] = _home(self.folder / "members" / str(server.operator)).fingerprint

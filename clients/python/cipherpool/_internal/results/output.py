@@ -1,4 +1,4 @@
-"""A result as text. Names and categories come from other organisations, and must stay inert."""
+"""Writes a result as text. Names and categories come from other organisations, so they are escaped."""
 
 import csv
 import io
@@ -28,14 +28,14 @@ def cell_text(cell: Cell) -> str:
 
 
 def _member(cell: Cell) -> str:
-    """As PostgreSQL writes an element of an array."""
+    """Returns a cell's text as PostgreSQL writes an element of an array."""
     text = cell_text(cell)
     plain = text and text.upper() != "NULL" and not re.search(r'[\s{},"\\]', text)
     return text if plain else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
 
 
 def as_csv(result: ResultTable) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Returns a result as CSV. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def inert(cell: Cell) -> str:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell_text(cell)
@@ -51,7 +51,7 @@ def as_csv(result: ResultTable) -> str:
 
 
 def as_json(result: ResultTable) -> str:
-    """Numbers are written with all their digits, which `json.dumps` cannot do for decimals."""
+    """Returns a result as JSON. Numbers keep all their digits, which `json.dumps` cannot do for decimals."""
 
     def value(cell: Cell) -> str:
         if cell is None:
@@ -86,7 +86,7 @@ def as_table(result: ResultTable) -> str:
 
 
 def columns(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool] = ()) -> str:
-    """Aligned text. It never wraps or cuts a cell: half a number is a wrong number."""
+    """Returns rows as aligned text. It never wraps or cuts a cell, since part of a number would be misread."""
     lines = [[printable(text).replace("\n", "\\n") for text in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

@@ -21,7 +21,7 @@ def _with_floats(value: object) -> Any:
 
 
 class Result(ResultTable):
-    """Integers and decimals are exact. A ratio is worked out exactly, then rounded once to a float."""
+    """A study's answer. Integers and decimals are exact. A ratio is computed exactly, then rounded once to a float."""
 
     @classmethod
     def of(cls, answer: Answer, contributors: tuple[str, ...], notes: tuple[str, ...]) -> "Result":
@@ -30,7 +30,7 @@ class Result(ResultTable):
         )
 
     def with_intervals(self) -> "Result":
-        """With the columns NAME_low and NAME_high after each noisy one. An end that is unbounded is NULL."""
+        """Returns a copy with the columns NAME_low and NAME_high after each noisy column. An unbounded end is NULL."""
         noisy = {at for row in self.intervals for at, interval in enumerate(row) if interval}
         columns: list[str] = []
         kinds: list[CellKind] = []
@@ -59,13 +59,13 @@ class Result(ResultTable):
         return output.as_json(self)
 
     def to_xlsx(self) -> bytes:
-        """A workbook. An exact number with more digits than Excel keeps is written as text."""
+        """Returns an Excel workbook. An exact number with more digits than Excel keeps is written as text."""
         from cipherpool._internal.results import workbook
 
         return workbook.as_xlsx(self)
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """Nothing is rounded: decimals, and integers past 64 bits, stay Python objects."""
+        """Returns a data frame. Nothing is rounded: decimals, and integers past 64 bits, stay Python objects."""
         try:
             import pandas
         except ImportError:

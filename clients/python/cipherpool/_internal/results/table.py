@@ -19,7 +19,7 @@ class Window:
     reports: int
     rejected: int
     withheld: bool
-    """It has no rows in the answer: it missed `min_batch` or `max_rejected`, or its totals failed a check."""
+    """Whether the answer omits the window: it missed `min_batch` or `max_rejected`, or its totals failed a check."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ class ResultTable:
     kinds: tuple[CellKind, ...]
     rows: tuple[tuple[Cell, ...], ...] = field(repr=False)
     contributors: tuple[str, ...]
-    """The parties whose rows are in it."""
+    """The parties whose rows are in the answer."""
 
     notes: tuple[str, ...] = ()
-    """What a reader should know before using it."""
+    """What a reader should know before using the answer."""
 
     reports: int | None = None
-    """Where each row is a report: how many valid ones are in the answer."""
+    """The number of valid reports in the answer, if each row is sent as a report."""
 
     rejected: int = 0
     """How many reports failed their checks, and are left out."""

@@ -37,15 +37,15 @@ MAX_VALIDITY = timedelta(days=90)
 class Secret:
     name: str
     id: str
-    """Of this sharing, whose log can be shown and audited as that of a study. A refresh changes it."""
+    """The id of this sharing, whose log can be shown and audited like a study's. A refresh changes it."""
 
     owner: str
     threshold: int
     custodians: dict[str, str]
-    """By holder."""
+    """The name of each holder's custodian, by the holder's name."""
 
     askers: tuple[str, ...]
-    """Who may ask for it, besides the owner and the custodians."""
+    """The members who may ask for the secret, besides the owner and the custodians."""
 
     stored_bytes: int
     dealt: datetime
@@ -97,7 +97,7 @@ def _summary(secret: SharedSecret) -> Secret:
 
 
 class Secrets:
-    """Get it as `Client.secrets`. Another's secret is named as OWNER/NAME where its name alone is ambiguous."""
+    """The secrets of `Client.secrets`. Name another member's secret as OWNER/NAME if its name alone is ambiguous."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._me = connection, connection.me
@@ -112,7 +112,7 @@ class Secrets:
         askers: Sequence[str] = (),
         wait: float = HOLDER_WAIT,
     ) -> Secret:
-        """Encrypts bytes, or the file at a path, and deals out the key. It returns once every holder has its share."""
+        """Encrypts bytes, or the file at a path, and splits the key. It returns once every holder has its share."""
         study = _agreement(name, self._me, holders, threshold, askers)
         content = content if isinstance(content, bytes) else read_document(Path(content), MAX_BYTES)
         if len(content) > MAX_BYTES:
@@ -143,11 +143,11 @@ class Secrets:
         return secret.describe(self._ask(secret, request), request)
 
     def requests(self) -> builtins.list[SecretRequest]:
-        """Those since each secret's last refresh, newest first."""
+        """Returns the requests since each secret's last refresh, newest first for each secret."""
         return [secret.describe(*asked) for secret in self._current() for asked in secret.requests()]
 
     def review(self, request_id: str) -> tuple[SecretRequest, Explanation]:
-        """A request, and what approving it means. It stops at a fingerprint that you have not confirmed."""
+        """Returns a request, and what approving it means. Raises `TrustError` at an unconfirmed fingerprint."""
         secret, message, request = self._find_request(request_id)
         asked, new = secret.describe(message, request), self._check(secret, message, request)
         lines = [
@@ -161,14 +161,14 @@ class Secrets:
         return asked, Explanation({"The request": lines, **(explain(new).sections if new else {})}, 0)
 
     def approve(self, request_id: str) -> SecretRequest:
-        """For a custodian: signs that very request, on which its holder releases its share."""
+        """Signs exactly this request as a custodian, after which the custodian's holder releases its share."""
         return self._decide(request_id, True, "")
 
     def deny(self, request_id: str, reason: str = "") -> SecretRequest:
         return self._decide(request_id, False, checked_reason(reason))
 
     def recover(self, name: str, *, request_id: str = "", wait: float = 0) -> Recovery:
-        """Under that request, or else your latest one. `wait` is how many seconds to wait for the custodians."""
+        """Recovers a secret under `request_id`, or else your latest request. It waits `wait` seconds for custodians."""
         secret = self._find(name)
         self._confirm(secret.scope, PARTY)
         for message, request in secret.requests(request_id, self._me):  # noqa: B007
@@ -200,8 +200,8 @@ class Secrets:
     ) -> Secret | SecretRequest:
         """Renews the shares, with new terms if any are given. Nobody assembles the secret.
 
-        It returns the request while custodians have yet to approve. Call it again, with the same terms or none, to
-        finish: then and after any interruption. The old shares stand until every new holder has its own.
+        It returns the request while custodians have yet to approve. To finish after that or after any interruption,
+        call it again with the same terms or none. The old shares stay valid until every new holder has its own.
         `without` names old holders whose parts are not to be used.
         """
         old = self._find(f"{self._me}/{name}")
@@ -225,7 +225,7 @@ class Secrets:
         return _summary(self._hand_over(old, message, scope, max(wait, HOLDER_WAIT), without))
 
     def export(self, name: str, *, wait: float = HOLDER_WAIT) -> ExportedShare:
-        """For a custodian: its own holder's share, for cold storage. Everyone in the secret sees that it asked."""
+        """Returns to a custodian its holder's share, for cold storage. Everyone in the secret sees the request."""
         secret = self._find(name)
         self._check_custodian(secret)
         self._confirm(secret.scope, PARTY)
@@ -236,7 +236,7 @@ class Secrets:
         return ExportedShare(shamir.export_share(locked.commitments, share), locked.pack())
 
     def drop(self, name: str) -> None:
-        """For the owner: the holders destroy their shares, and the gateway the encrypted file."""
+        """Drops a secret that you own. The holders destroy their shares, and the gateway deletes the encrypted file."""
         if not (sharings := builtins.list(self._open(checked_name(name), self._me))):
             raise NotFoundError(printable(f"You own no secret {name}."), "See: cipherpool secret list")
         for secret in reversed(sharings):
@@ -255,7 +255,7 @@ class Secrets:
         return _agreement(old.name, self._me, holders, threshold, askers).to_data()
 
     def _refreshes(self, old: SharedSecret) -> Iterator[tuple[Message, Request, Scope]]:
-        """The owner's requests that can still lead to a new sharing."""
+        """Yields the owner's refresh requests that can still lead to a new sharing."""
         for message, request in old.requests(asker=self._me):
             if request.purpose == "refresh":
                 new, asked = successor_of(old.scope, self._me, request), old.describe(message, request)
@@ -270,7 +270,7 @@ class Secrets:
         found, sharing = old.gather(message, old.custody.threshold, wait, scope.options.custody, without), old.sharing()
         owner.lock(sharing, ciphertext := old.ciphertext())
         new = SharedSecret(self._connection.log(self._connection.propose(scope.signed)))
-        # The first in the log's order, which every try finds the same.
+        # Take the first answers in the log's order, so that every retry chooses the same ones.
         chosen = dict(builtins.list(found.sound.items())[: old.custody.threshold])
         sent = {m.envelope.to for m in new.log.messages if m.envelope.kind in (SHARING.name, DEALT.name)}
         self._connection.approve(new.log, confirming=())
@@ -305,7 +305,7 @@ class Secrets:
         return secret.describe(message, request)
 
     def _check(self, secret: SharedSecret, message: Message, request: Request) -> Scope | None:
-        """The keys that a share would go to. For a refresh, it returns the new scope."""
+        """Checks that the keys that a share would go to are confirmed. For a refresh, it returns the new scope."""
         asker = message.envelope.sender
         self._connection.confirm(secret.scope, dict.fromkeys([asker, secret.owner]))
         if request.purpose != "refresh":
@@ -350,6 +350,6 @@ class Secrets:
         return [x for x in whole if (x.scope.id, x.scope.cards[x.owner].root) not in replaced]
 
     def _open(self, name: str = "", whose: str = "") -> Iterator[SharedSecret]:
-        """Newest first. A name has several while a refresh is under way."""
+        """Yields the open sharings, newest first. A name has several while a refresh is under way."""
         logs = self._connection.open_logs(SECRET.subject, lambda found, by: name in ("", found) and whose in ("", by))
         return map(SharedSecret, logs)

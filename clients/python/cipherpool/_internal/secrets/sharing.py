@@ -28,7 +28,7 @@ class SecretRequest:
     threshold: int
     approved: tuple[str, ...]
     denied: dict[str, str]
-    """Each such custodian's reason."""
+    """The reason of each custodian who denied the request."""
 
     undecided: tuple[str, ...]
 
@@ -55,7 +55,7 @@ class SharedSecret:
 
     @property
     def whole(self) -> bool:
-        """The owner sends the encrypted file last, once every holder has its share."""
+        """Whether the sharing is complete. The owner sends the encrypted file last, once every holder has its share."""
         return bool(self.log.progress.counted)
 
     def sharing(self) -> m.Sharing:
@@ -78,7 +78,7 @@ class SharedSecret:
         return self.log.sent(m.REQUEST, part)[self.log.me]
 
     def requests(self, prefix: str = "", asker: str = "") -> Iterator[tuple[Message, m.Request]]:
-        """Newest first. One member's nonsense does not hide the others' requests."""
+        """Yields the requests, newest first. A malformed one is skipped, so that it does not hide the others."""
         for message in self.log.messages[::-1]:
             envelope = message.envelope
             wanted = asker in ("", envelope.sender) and envelope.id.hex().startswith(prefix.lower())
@@ -118,10 +118,9 @@ class SharedSecret:
     def gather(
         self, message: Message, needed: int, wait: float, new: Custody | None = None, without: Sequence[str] = ()
     ) -> Gathered:
-        """Waits for enough sound answers to a request, for as long as there can still be so many."""
-        part, commitments, found = message.envelope.part, self.sharing().commitments, Gathered({}, [], {})
-
-        found.refused.update(dict.fromkeys(without, "you left it out."))
+        """Waits for `needed` valid answers to a request, and gives up once that many can no longer come."""
+        part, commitments = message.envelope.part, self.sharing().commitments
+        found = Gathered({}, [], dict.fromkeys(without, "you left it out."))
 
         def short() -> bool:
             for holder, sent in self.log.sent(m.ANSWER, part).items():

@@ -32,7 +32,7 @@ MAX_NAME = 100
 class StoredTable:
     name: str
     id: str
-    """Its log can be shown and audited as that of a study."""
+    """The id of the table's log, which can be shown and audited like a study's."""
 
     rows: int
     columns: tuple[str, ...]
@@ -42,7 +42,7 @@ class StoredTable:
 
 
 def _described(name: str, columns: StudyLike) -> dict[str, Any]:
-    """The keys of a study that describe one table, from a study or from a table's own section."""
+    """Returns the fields of a study that describe one table, taken from a study or from a table's own section."""
     source = document.Source("the columns")
     if isinstance(columns, Study):
         data: object = columns.to_data()
@@ -78,7 +78,7 @@ def _check_free(name: str, earlier: Iterable[StoredTableSession], replace: bool)
 
 
 class Tables:
-    """Get it as `Client.tables`. A table's key is kept with it, sealed to this identity."""
+    """The encrypted tables of `Client.tables`. A table's key is kept with it, sealed to this identity."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._me = connection, connection.me
@@ -131,7 +131,7 @@ class Tables:
         return table.ask(table.terms_for(sql), progress)
 
     def explain(self, sql: str) -> Explanation:
-        """What the servers would see of a question, and what its answer rests on."""
+        """Explains what the servers would see of a question, and what its answer rests on."""
         formulate(terms := self._asked(sql).terms_for(sql))
         return explain(terms)
 
@@ -172,7 +172,7 @@ class Tables:
         return NotFoundError(printable(f"You have no table {name}."), hint)
 
     def _open(self, name: str | None = None) -> Iterator[StoredTableSession]:
-        """Newest first. A name has several where a put was cut short."""
+        """Yields the owner's open tables, newest first. A name has several if a `put` was interrupted."""
 
         def wanted(found: str, owner: str) -> bool:
             return owner == self._me and (name is None or found.casefold() == name.casefold())

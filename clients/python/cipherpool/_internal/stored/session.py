@@ -48,7 +48,7 @@ class StoredTableSession:
 
     @property
     def _storage(self) -> Storage:
-        """Not needed to drop the table, which its owner can do under any release."""
+        """The table's storage layout. It is computed lazily, so that the owner can drop the table under any release."""
         return m.storage_of(self.log.scope)
 
     @property
@@ -130,7 +130,7 @@ class StoredTableSession:
         return Result.of(asked.plan.decode(inquiry.totals()), (self._owner,), ())
 
     def _send(self, query: m.Query, unsettled: set[int], tries: int = 3) -> int:
-        """Its number is drawn at random, so that several commands can ask at once."""
+        """Sends a query and returns its batch number, which is random so that several commands can ask at once."""
         part = secrets.choice(self.log.scope.batches(self._owner))
         try:
             self.log.say(m.QUERY(query, part=part))
@@ -165,7 +165,7 @@ class StoredTableSession:
         return {message.envelope.part for message in self.log.of_kind(kind)}
 
     def _check_current(self) -> None:
-        """A gateway that hid an append would give a wrong answer with no sign of it."""
+        """Raises if the log is older than one seen before: a hidden append would silently give a wrong answer."""
         seen = self._home.revision(self.id)
         self.log.refresh()
         revision = self.log.progress.counted.get(self._owner, 0)

@@ -1,4 +1,4 @@
-"""From what the servers released to a `Result`."""
+"""Builds a `Result` from what the servers released."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -55,7 +55,7 @@ def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
 
 
 def of_windows(terms: Terms, windowed: Windowed, releases: Mapping[int, Release]) -> Result:
-    """One table, in which each window's rows follow its start."""
+    """Returns all the windows as one table, whose first column is the start of each row's window."""
     plan, windows, faults = terms.plan, [], []
     rows: list[tuple[Cell, ...]] = []
     intervals: list[tuple[Interval | None, ...]] = []

@@ -1,9 +1,9 @@
-"""Audit logs as files."""
+"""Exports audit logs to files, and verifies such files."""
 
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cipherpool_core.api import messages as m
@@ -19,7 +19,7 @@ PathLike = str | os.PathLike[str]
 
 @contextmanager
 def drafted(path: Path) -> Iterator[Path]:
-    """A file that takes the place of `path` once it is whole."""
+    """Yields a temporary path, whose file replaces `path` if the block succeeds."""
     draft = path.parent / f".draft-{secrets.token_hex(8)}"
     try:
         yield draft
@@ -44,19 +44,17 @@ def export(session: Session, scope: Scope, path: Path) -> Audit:
 
 
 def _earlier_export(path: Path, scope: Scope) -> Path | None:
-    """An export replaces only one that it continues, because that may be evidence."""
+    """Returns `path` if it holds this study's earlier export. Any other file there may be evidence, so it raises."""
     if not path.exists():
         return None
-    try:
+    with suppress(InputError, VerificationError):
         if verify_audit(path).id == scope.id:
             return path
-    except (InputError, VerificationError):
-        pass
     raise InputError(f"{path} exists, and is not an earlier export of this study.", "Choose another name.")
 
 
 def verify_audit(path: PathLike, *, extends: PathLike | None = None) -> Audit:
-    """Checks an exported log, offline. With `extends`, also that it continues that earlier export."""
+    """Checks an exported log, offline. With `extends`, it also checks that the log continues that earlier export."""
     earlier = None if extends is None else verify_audit(extends)
     try:
         with open(path, encoding="utf-8-sig") as file:

@@ -33,7 +33,7 @@ RowsLike = Union["Data", Mapping[str, object]]
 
 
 class Device:
-    """Fetches the token's study and its servers' keys, and checks both against the token."""
+    """A sender of reports. It fetches the token's study and its servers' keys, and checks both against the token."""
 
     def __init__(self, url: str, token: str, *, patience: float = 30, ca: CaLike = None) -> None:
         """A call is retried for `patience` seconds while the gateway is unreachable."""
@@ -51,7 +51,7 @@ class Device:
     def submit(self, data: RowsLike, *, mapping: MappingLike | None = None, progress: OnProgress | None = None) -> int:
         """Sends a report for each row of a table, or for one row as a dict, and returns how many.
 
-        Each call makes new reports. To retry across calls and count once, keep what `seal` gives.
+        Each call makes new reports. To retry across calls and count once, keep the bodies that `seal` returns.
         """
         sent = 0
         for request in self._requests(data, mapping, progress):
@@ -68,11 +68,11 @@ class Device:
         return sent
 
     def seal(self, data: RowsLike, *, mapping: MappingLike | None = None) -> Iterator[str]:
-        """Sends nothing. Gives JSON bodies for `send`, or for `POST /v1/reports` by any other means."""
+        """Returns reports as JSON bodies, unsent. Pass each to `send`, or to `POST /v1/reports` by any other means."""
         return (request.model_dump_json() for request in self._requests(data, mapping, None))
 
     def send(self, body: str | bytes) -> int:
-        """Returns how many of the reports were new. However often a body is sent, it counts once."""
+        """Sends a body from `seal`, and returns how many reports were new. A body that is sent again counts once."""
         try:
             return self._call(op.SUBMIT, m.SubmitRequest.model_validate_json(body)).accepted
         except ValidationError as error:
@@ -100,10 +100,8 @@ class Device:
         if not set(scope.study.parties) <= set(progress.replanned):  # The token's giver may not have checked it.
             scope.admit()
         self._windowed, kind = windowed, windowed.keys
-        parcels = [
-            (posting.envelope, posting.body) for posting in collection.keys if posting.envelope.kind == kind.name
-        ]
-        self._keys: dict[str, Any] = {parcel[0].sender: unwrap(scope, None, parcel) for parcel in parcels}
+        postings = (posting for posting in collection.keys if posting.envelope.kind == kind.name)
+        self._keys: dict[str, Any] = {x.envelope.sender: unwrap(scope, None, (x.envelope, x.body)) for x in postings}
         if set(self._keys) != set(scope.names(*kind.senders)):
             raise VerificationError("The gateway did not give the key of every server in the study.")
 

@@ -1,6 +1,6 @@
-"""A first study from a sample table.
+"""Drafts a study from a sample table.
 
-What it declares becomes public, so bounds are round numbers well clear of the sample's extremes, and
+What a study declares becomes public, so bounds are round numbers well clear of the sample's extremes, and
 columns that could identify a person are left out.
 """
 
@@ -47,7 +47,7 @@ _IDENTIFIER = re.compile(
 @dataclass(frozen=True, repr=False)
 class Draft:
     text: str
-    """The study file."""
+    """The YAML text of the study file."""
 
     warnings: tuple[str, ...]
 
@@ -110,7 +110,7 @@ def not_null(cells: Sequence[object]) -> list[object]:
 
 
 def places_of(values: Sequence[Decimal], most: int) -> int | None:
-    """The fewest decimal places that hold all of these."""
+    """Returns the fewest decimal places that hold all the values, or None if more than `most` are needed."""
     fitting = (n for n in range(most + 1) if all(scaled(x, 10**n)[1] or is_single(x, 10**n) for x in values))
     return next(fitting, None)
 
@@ -152,7 +152,7 @@ def _declare(name: str, cells: Sequence[object], warnings: list[str]) -> dict[st
 
 
 def _agreed(readings: Sequence[Mapping[str, Any]]) -> list[Any]:
-    """The values under the first convention that reads them all. If several do, the check says so later."""
+    """Returns the values under the first convention that reads them all. `check_table` reports any ambiguity later."""
     for convention in readings[0]:
         if all(convention in reading for reading in readings):
             return [reading[convention] for reading in readings]
@@ -172,7 +172,7 @@ def _numeric(values: Sequence[Decimal]) -> dict[str, Any]:
 
 
 def _clear_of(extreme: Decimal) -> int:
-    """The first of 1, 2, 5, 10, 20 and so on that leaves a quarter to spare."""
+    """Returns the first of 1, 2, 5, 10, 20 and so on that is at least 25% above `extreme`, or 0 if `extreme` <= 0."""
     ladder = (step * 10**power for power in itertools.count() for step in (1, 2, 5))
     return next(bound for bound in ladder if bound >= extreme * Decimal("1.25")) if extreme > 0 else 0
 
@@ -198,7 +198,7 @@ def _query(columns: Mapping[str, Mapping[str, Any]], quote: str) -> list[str]:
 
 
 def _flow(value: object) -> str:
-    """One line of YAML. Text is quoted unless it is plainly a word."""
+    """Returns a value as one line of YAML. Text is quoted unless it is plainly a word."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

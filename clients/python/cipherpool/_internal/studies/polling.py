@@ -31,7 +31,7 @@ def result(
     question: int | None,
     progress: OnProgress | None,
 ) -> Result:
-    """`wait` is for other people. The servers are waited for unasked."""
+    """Returns a study's answer. It waits `wait` seconds for other members, and always allows time for the servers."""
     scope = log.scope
     check_opens(scope, log.progress)
     lifecycle = lifecycle_of(scope)
@@ -110,7 +110,7 @@ def _of_question(log: StudyLog, runner: StepRunner, number: int | None, wait: fl
 def _of_rounds(
     log: StudyLog, runner: StepRunner, lifecycle: Rounds, wait: float, progress: OnProgress | None
 ) -> Result:
-    """It waits for the servers to finish every round that has closed, for as long as they make progress."""
+    """Returns the closed rounds' answers. It waits for the servers to finish them, as long as they make progress."""
     scope = log.scope
     log.wait_while(lambda: not log.progress.granted, wait)
     closed, heard, since = len(log.progress.granted), 0, time.monotonic()

@@ -32,29 +32,29 @@ def _admitted(terms: Terms) -> Terms:
 
 
 def _check_length(log: StudyLog, sql: str) -> None:
-    """A server of the first release would give the whole study up at a question that it cannot take."""
+    """Refuses a question that is too long for a participant's release. Such a server would abandon the whole study."""
     if len(sql) > _FIRST_MAX_QUERY and FIRST_RELEASE in (releases := log.standing()[1]).values():
         problem = f"Release {FIRST_RELEASE} takes questions of at most {_FIRST_MAX_QUERY:,} characters"
         raise LimitError(f"{problem}: {releases_text(releases)}.", "Shorten it, or have them upgrade.")
 
 
-def ask(log: StudyLog, name: str, sql: str | None) -> int:
+def ask(log: StudyLog, sql: str | None) -> int:
     check_taken(log.scope)
-    if not log.scope.holds(name, RECIPIENT):
-        raise ForbiddenError(f"{name} is not a recipient of this study.")
+    if not log.scope.holds(log.me, RECIPIENT):
+        raise ForbiddenError(f"{log.me} is not a recipient of this study.")
     text, round = (log.scope.study.query if sql is None else sql).strip(), QuestionsState.of(log.progress).asked
     _admitted(log.scope.asking(text))
     _check_length(log, text)
     log.send(QUESTION(Question(sql=text)), round=round)
-    if name in log.progress.counted:
-        consent(log, name, round + 1, text)
+    if log.me in log.progress.counted:
+        consent(log, round + 1, text)
     return round + 1
 
 
-def consent(log: StudyLog, name: str, number: int, sql: str) -> None:
-    """To the text that the member has seen, whatever the log says now. A query that cannot be run gets none."""
+def consent(log: StudyLog, number: int, sql: str) -> None:
+    """Approves `sql`, the text that the member has seen. Raises if the log has another, or if it cannot be run."""
     terms, own = terms_of(log.scope, number, sql), QuestionsState.of(log.progress)
     if question_of(log, number - 1).sql != sql:
         raise VerificationError(f"The gateway now has another text for question {number}.", "Nothing was signed.")
-    if number - 1 not in log.progress.granted and not (number == own.asked and name in own.consents):
+    if number - 1 not in log.progress.granted and not (number == own.asked and log.me in own.consents):
         log.send(CONSENT(Question(sql=terms.study.query)), round=number - 1)

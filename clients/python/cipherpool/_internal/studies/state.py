@@ -21,7 +21,7 @@ from cipherpool_core.text import counted
 
 @dataclass(frozen=True)
 class Event:
-    """One message of a study's log. Others' batches of reports, and queries that are over, are left out."""
+    """One message of a study's log. `show` leaves out others' batches of reports, and queries that are over."""
 
     time: datetime
     kind: str
@@ -44,7 +44,7 @@ class Asked:
 
 @dataclass(frozen=True, repr=False)
 class StudyState:
-    """Derived on this machine from the signed study and the signed messages."""
+    """A study's state, derived on this machine from the signed study and the signed messages."""
 
     id: str
     study: Study
@@ -62,10 +62,10 @@ class StudyState:
     """The custodians who have approved the release."""
 
     round: int | None = None
-    """In a study with several `rounds`, the one that is open, counted from 1."""
+    """The round that is open, counted from 1, in a study with several `rounds`."""
 
     holdups: tuple[Holdup, ...] = ()
-    """The servers and keys that keep it from going on. `detail` tells of them too."""
+    """The servers and keys that block the study. `detail` describes them too."""
 
     releases: dict[str, str] = field(default_factory=dict)
     """The release that each participant last logged in with, as far as the gateway knows."""
@@ -79,7 +79,7 @@ def question_of(log: StudyLog, round: int) -> Asked:
     if not 0 <= round < count:
         raise NotFoundError(f"The study has had {counted(count, 'question')}, and so no number {round + 1}.")
     message = log.of_kind(QUESTION)[round]
-    asked = log.try_read(message, QUESTION)  # A recipient's nonsense must not hide the other questions.
+    asked = log.try_read(message, QUESTION)  # One malformed question must not hide the other questions.
     facts = (round + 1, asked.sql if asked else "", message.envelope.sender)
     if round in progress.granted:
         return Asked(*facts, "answered" if log.is_answered(round) else "approved")
