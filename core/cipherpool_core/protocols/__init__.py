@@ -1,4 +1,4 @@
-"""The ways to answer a query. A new protocol is one folder here and one entry below."""
+"""The protocols that can answer a query. A new protocol is one folder here and one entry below."""
 
 from cipherpool_core.protocols.prefhe import PREFHE
 from cipherpool_core.protocols.prefhe_aes import PREFHE_AES

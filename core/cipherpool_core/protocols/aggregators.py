@@ -1,4 +1,4 @@
-"""What the protocols that run on the aggregators have in common."""
+"""Helpers shared by the protocols that run on the aggregators."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ def aggregator_names(terms: Terms) -> tuple[str, ...]:
 
 
 def admit_aggregators(study: Study, servers: Sequence[ServerRef]) -> list[ServerRef]:
-    """Returns the aggregators, which hide nothing if they all have one operator."""
+    """Returns the aggregators. Raises `StudyError` if they all have one operator, who could then read every input."""
     aggregators = [server for server in servers if server.role == AGGREGATOR]
     if all(server.operated_by([aggregators[0].operator]) for server in aggregators):
         raise study.error(

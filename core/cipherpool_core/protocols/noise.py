@@ -1,4 +1,4 @@
-"""A server's own noise. It is drawn in a step of its own and kept, so a release that is tried again has the same."""
+"""A server's differential-privacy noise. A separate step draws and keeps it, so a retried release reuses it."""
 
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.roles import Per, Status

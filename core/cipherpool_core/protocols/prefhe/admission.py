@@ -1,4 +1,4 @@
-"""Which studies PREFHE takes, and what it tells those who are asked to sign one."""
+"""PREFHE's admission rules, and the disclosure shown to those who are asked to sign a study."""
 
 from collections.abc import Sequence
 
@@ -39,7 +39,7 @@ class Options(Section):
 
 
 def sides(servers: Sequence[ServerRef]) -> tuple[ServerRef, list[ServerRef]]:
-    """The key server, and the others: the gateway orders what the evaluator adds, so they count as one."""
+    """Returns the key server and the other side, which includes the gateway as it orders what the evaluator adds."""
     (keyserver,) = (server for server in servers if server.role == KEYSERVER)
     return keyserver, [server for server in servers if server.role not in (KEYSERVER, HOLDER)]
 
@@ -88,7 +88,7 @@ def admit(terms: Terms) -> None:
 
 
 def admit_exposed(terms: Terms, exposed: Sequence[ServerRef]) -> None:
-    """The rules that hold with or without an enclave. The operators of the `exposed` servers can read their memory."""
+    """Applies the rules that hold with or without an enclave. Operators can read the memory of `exposed` servers."""
     study, release = terms.study, terms.options.release
     check_reencryption(study, release, exposed)
     _check_operators(study, terms.plan, exposed)
@@ -130,9 +130,7 @@ def _check_size(study: Study, plan: Plan, layout: Pages, release: m.Release) -> 
         raise study.error(("query",), f"the servers would compute more than {MAX_ENTRIES:,} values", hint)
     if layout.lanes > len(bfv.PRIMES):
         raise study.error(("query",), f"a total could need more than {lanes.MOST_BITS} bits")
-    uploads = (
-        list(map(layout.upload_bytes, study.parties)) if plan.program else [layout.result_bytes] * len(study.parties)
-    )
+    uploads = list(map(layout.upload_bytes, study.parties))
     if max(uploads) > MAX_MESSAGE or sum(uploads) > MAX_STEP_BYTES:
         raise study.error(
             ("query",),
@@ -156,12 +154,12 @@ def _check_size(study: Study, plan: Plan, layout: Pages, release: m.Release) -> 
 
 
 def must_approve(terms: Terms) -> Sequence[str]:
-    """A recipient sends its key when it approves."""
+    """Returns the named recipients under re-encryption, because a recipient sends its key when it approves."""
     return terms.study.named_recipients or () if terms.options.release == "reencrypt" else ()
 
 
 def evaluator_conditions(terms: Terms) -> list[str]:
-    """What rests on an evaluator outside an enclave."""
+    """Returns the trust assumptions about an evaluator that runs outside an enclave."""
     conditions = [
         "The evaluator must follow the plan. If it departs from it in league with a recipient, that "
         "recipient can learn any party's input: the key server cannot tell what it decrypts."

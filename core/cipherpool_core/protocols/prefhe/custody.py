@@ -9,8 +9,8 @@ from cipherpool_core.crypto import shamir
 from cipherpool_core.crypto.identity import Identity, digest
 from cipherpool_core.crypto.shamir import Commitments, Locked, Share
 from cipherpool_core.errors import StudyFailedError, VerificationError
-from cipherpool_core.protocols.prefhe.messages import SecretKeys, key_bytes
-from cipherpool_core.record import Bytes32, Record
+from cipherpool_core.protocols.prefhe.messages import Secret, SecretKeys, key_bytes
+from cipherpool_core.record import Record
 from cipherpool_core.runtime.extensions.custody import (
     CLEARANCE,
     COMPLAINT,
@@ -43,10 +43,6 @@ class _Deposit(SecretKeys):
 
 class Returned(Record):
     sealed: bytes
-
-
-class _Seed(Record):
-    value: Bytes32
 
 
 def is_guarded(terms: Terms) -> bool:
@@ -93,7 +89,7 @@ def deposit(ctx: StepContext, secret: SecretKeys) -> list[Draft]:
 
 
 def share_context(scope: Scope, progress: Progress, holder: str) -> bytes:
-    """A share opens only for a key server that sees the set of contributions that its holder recorded."""
+    """Returns a share's sealing context. It opens only if key server and holder see the same set of contributions."""
     return digest("returned-share", scope.id, holder, inputs_of(progress).pack())
 
 
@@ -105,11 +101,11 @@ def check_key_share(ctx: StepContext) -> Outcome:
 
 @step(KEYSERVER, Status.EVALUATING, {KEY_REQUEST: Need.ALL, CLEARANCE: enough_clearances}, emits=(KEY_REQUEST,))
 def request_key(ctx: StepContext) -> Outcome:
-    """With a key that serves once, so that the shares cannot be opened again after the release."""
+    """Requests the shares under a one-time key, so that they cannot be opened again after the release."""
     if ctx.all(KEY_REQUEST):
         raise lost(ctx)
     once = Identity()
-    return Outcome(send=[KEY_REQUEST(Evidence(card=once.card(ctx.me)))], keep=_Seed(value=once.export_secret_seed()))
+    return Outcome(send=[KEY_REQUEST(Evidence(card=once.card(ctx.me)))], keep=Secret(value=once.export_secret_seed()))
 
 
 @step(
@@ -135,11 +131,8 @@ def return_key_share(ctx: StepContext) -> Outcome:
     emits=(COMPLAINT,),
 )
 def recover_key(ctx: StepContext) -> Outcome:
-    custody, locked, once = (
-        ctx.scope.options.custody,
-        ctx.one(LOCKED_KEY),
-        Identity(ctx.state(request_key, _Seed).value),
-    )
+    custody, locked = ctx.scope.options.custody, ctx.one(LOCKED_KEY)
+    once = Identity(ctx.state(request_key, Secret).value)
     if locked.commitments.threshold != custody.threshold:
         raise VerificationError("The locked key is not the one that was split.")
     shares = {}

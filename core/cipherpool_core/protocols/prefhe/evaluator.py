@@ -43,7 +43,7 @@ def _add(ctx: StepContext, common: Keys, terms: Iterable[tuple[str, m.Ciphertext
     when=lambda terms: not terms.plan.program,
 )
 def add_slice(ctx: StepContext) -> Outcome:
-    """In a large study, each of these adds up some of the contributions. The last step takes the first slice."""
+    """Adds up one slice of a large study's contributions. The evaluator's last step adds up the first slice."""
     sums = _add(ctx, ctx.one(m.COMMON_KEY).load(layout_of(ctx.scope)), ctx.all(m.CONTRIBUTION).items())
     return Outcome(keep=m.Ciphertexts(pages=list(map(bfv.dump, sums.values()))))
 
@@ -63,7 +63,7 @@ def _pooled(ctx: StepContext, layout: Layout, common: Keys) -> Iterator[bfv.Ciph
 
 
 def _direct(ctx: StepContext) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
-    """The entries of a total get masks that add up to zero, so that only the total is left of them."""
+    """Yields each page with its mask. The masks of a total's entries add up to zero, so only the total shows."""
     for lane, evaluation in evaluations(ctx):
         for sheet in lane.encrypted:
             masks = evaluation.context.uniform(sum(sheet.lengths)).reshape(len(sheet.nodes), -1) * sheet.totalled
@@ -72,7 +72,7 @@ def _direct(ctx: StepContext) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
 
 
 def _evaluate(ctx: StepContext, common: Keys) -> Iterator[bfv.Ciphertext]:
-    """Step 6. What is left in the slots of each page is only what the plan reveals."""
+    """Step 6: yields the pages of the result, whose slots hold only what the plan reveals."""
     layout = layout_of(ctx.scope)
     if isinstance(layout, Layout):
         yield from _pooled(ctx, layout, common)
@@ -84,7 +84,7 @@ def _evaluate(ctx: StepContext, common: Keys) -> Iterator[bfv.Ciphertext]:
 
 
 def _mask(ctx: StepContext) -> Outcome:
-    """In place of step 8: add a uniform mask, which only the recipients are told."""
+    """Replaces step 8: adds a uniform mask to the result, and sends the mask to the recipients alone."""
     layout = layout_of(ctx.scope)
     common = ctx.one(m.COMMON_KEY).load(layout)
     masks, masked = [], []
@@ -97,7 +97,7 @@ def _mask(ctx: StepContext) -> Outcome:
 
 
 def _reencrypt(ctx: StepContext) -> Outcome:
-    """Step 8. Flooding comes last, so that it covers the noise of re-encryption too.
+    """Step 8: re-encrypts the result to each recipient. Flooding comes last, to cover the re-encryption noise too.
 
     The spare slots are masked, because a malformed contribution could spread another's values into them.
     """
@@ -121,7 +121,7 @@ def _reencrypt(ctx: StepContext) -> Outcome:
 
 
 def _last_step(staged: bool, masked: bool) -> Step:
-    """The result comes from the contributions or from the stages, and leaves in one of two ways."""
+    """Builds the last step, which takes the result from the contributions or the stages and masks or re-encrypts it."""
     needs: Needs = {m.COMMON_KEY: Need.ONE, m.SHARE: Need.ONE} if staged else m.INPUTS
     return Step(
         f"{'rejoin' if staged else 'evaluate'}_and_{'mask' if masked else 'reencrypt'}",

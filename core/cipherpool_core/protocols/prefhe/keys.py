@@ -17,7 +17,9 @@ from cipherpool_core.runtime.step import Outcome, StepContext, step
     when=lambda terms: True,
 )
 def make_common_key(ctx: StepContext) -> Outcome:
-    """Step 1. The key server sees no result that it could add its noise to, so that goes now, as one more input."""
+    """Step 1: makes the common key. The key server sees no result to which it could add its noise, so it encrypts the
+    noise now, as one more input.
+    """
     public, secret = m.make_keys(layout_of(ctx.scope))
     drafts: list[Draft] = [m.COMMON_KEY(public)]
     if m.RELINEARISATION_KEYS.used(ctx.scope):
@@ -35,10 +37,9 @@ def make_common_key(ctx: StepContext) -> Outcome:
 
 
 KEYED = (make_common_key, recover_key)
-"""A step that uses the secret key comes after these."""
+"""The steps that make or recover the secret key. Any step that uses the key comes after them."""
 
 
 def common_secret(ctx: StepContext) -> list[bfv.SecretKey]:
-    return ctx.state(recover_key if ctx.scope.options.custody else make_common_key, m.SecretKeys).load(
-        layout_of(ctx.scope)
-    )
+    keeper = recover_key if ctx.scope.options.custody else make_common_key
+    return ctx.state(keeper, m.SecretKeys).load(layout_of(ctx.scope))

@@ -24,7 +24,7 @@ from cipherpool_core.runtime.step import Outcome, StepContext, step
     last=True,
 )
 def decrypt_masked(ctx: StepContext) -> Outcome:
-    """In place of step 7: decrypt one masked result, for the recipients alone."""
+    """Replaces step 7: decrypts one masked result, and sends it to the recipients alone."""
     layout, result = layout_of(ctx.scope), ctx.one(m.MASKED_RESULT)
     result.check_counted(ctx)
     keys = common_secret(ctx)
@@ -44,7 +44,7 @@ def decrypt_masked(ctx: StepContext) -> Outcome:
     last=True,
 )
 def make_reencryption_keys(ctx: StepContext) -> Outcome:
-    """Step 7, for the key of each recipient that signed the study."""
+    """Step 7: makes a re-encryption key for each recipient that signed the study."""
     layout = layout_of(ctx.scope)
     common = common_secret(ctx)
     recipients = {}

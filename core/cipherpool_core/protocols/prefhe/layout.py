@@ -1,9 +1,9 @@
 """Where each slot of a circuit sits in BFV plaintexts, so that no total can wrap.
 
-A lane is one plaintext prime with its own keys. A slot rides in as many lanes as its largest possible
-total needs, and is put together again by the Chinese remainder theorem. A lane is cut into pages of one
-plaintext each. Every page starts with check slots, to which each party adds values that anyone can
-derive: noise overflow, corruption or a wrong set of contributions then gives an error, never a number.
+A lane is one plaintext prime with its own keys. A slot is computed in as many lanes as its largest possible total
+needs, and is put together again by the Chinese remainder theorem. A lane is cut into pages of one plaintext each. Every
+page starts with check slots, to which each party adds values that anyone can derive: noise overflow, corruption or a
+wrong set of contributions then gives an error, never a number.
 """
 
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ class Page:
     number: int
     lane: int
     positions: bfv.Slots
-    """The places in the vector that follow the check slots."""
+    """The indices of the vector's entries that this page holds after its check slots."""
 
     suite: bfv.Suite = bfv.POOLED
 
@@ -59,7 +59,7 @@ class Pages(ABC):
     @property
     @abstractmethod
     def suites(self) -> list[bfv.Suite]:
-        """One for each lane."""
+        """Returns the BFV parameters of each lane."""
 
     @property
     @abstractmethod
@@ -70,10 +70,10 @@ class Pages(ABC):
 
     @abstractmethod
     def unpack(self, plaintexts: Sequence[bfv.Slots], scope: str, counted: Mapping[str, int]) -> list[int]:
-        """The totals, with 0 or 1 for each zero test."""
+        """Returns the totals, with 0 or 1 for each zero test."""
 
     def description(self) -> list[object]:
-        """Its part of the study's digest."""
+        """Returns what the layout adds to the study's digest."""
         pages = [(page.lane, page.used) for page in self.pages]
         return [bfv.PRIMES[: self.lanes], list(map(astuple, self.suites)), CHECKS, pages]
 
@@ -85,7 +85,7 @@ class Pages(ABC):
     def contexts(self) -> list[bfv.Context]:
         return [bfv.context(prime, suite) for prime, suite in zip(bfv.PRIMES, self.suites, strict=False)]
 
-    @property
+    @cached_property
     def result_bytes(self) -> int:
         return sum(page.suite.ciphertext_bytes for page in self.pages)
 
@@ -101,21 +101,21 @@ def exactly(count: int, blobs: Sequence[bytes]) -> Sequence[bytes]:
 
 @dataclass(frozen=True)
 class Layout(Pages):
-    """Of a pooled sum, whose contributions have the pages of its result."""
+    """The layout of a pooled sum, in which each contribution has the same pages as the result."""
 
     circuit: Circuit
     parties: int
     noise: Noise | None = None
 
     def bounds(self, contributors: int) -> list[Bounds]:
-        """Of each total of a group."""
+        """Returns the bounds of each total of a group, with room for any noise."""
         sums = {slot: slot.bounds.times(contributors) for slot in set(self.circuit.group_slots)}
         exact = [sums[slot] for slot in self.circuit.group_slots]
         return list(map(self.noise.widened, exact, range(len(exact)))) if self.noise else exact
 
     @cached_property
     def widths(self) -> list[int]:
-        """How many lanes each slot of a group needs."""
+        """Returns how many lanes each slot of a group needs."""
         return list(map(cache(lanes.width), self.bounds(self.parties)))
 
     @cached_property
@@ -146,7 +146,7 @@ class Layout(Pages):
         return np.concatenate([page.checks(scope, party, revision), self.residues(page, vector)[CHECKS:]])
 
     def residues(self, page: Page, vector: Sequence[int]) -> bfv.Slots:
-        """With zeros in the check slots."""
+        """Returns the page's entries of the vector modulo its prime, after zeros in the check slots."""
         prime = bfv.PRIMES[page.lane]
         return np.array([0] * CHECKS + [vector[position] % prime for position in page.positions.tolist()])
 

@@ -1,8 +1,8 @@
-"""Giving slots to keys that have none of their own, so that equal keys get the same one.
+"""The assignment of slots to join keys that have no fixed slot, so that equal keys get the same one.
 
-The parties hash their keys under a secret that no server has. The evaluator deals the slots out in a secret
-random order, one to each pseudonym that it has not seen before. So a party's slots are uniform whichever of its
-keys match, and it need not wait for the others.
+The parties hash their keys under a secret that no server has. The evaluator assigns the slots in a secret random order,
+one to each pseudonym that it has not seen before. So a party's slots are uniform whichever of its keys match, and it
+need not wait for the others.
 """
 
 import hashlib
@@ -40,7 +40,7 @@ def _pseudonyms(ctx: StepContext) -> bytes:
 
 @step(PARTY, Status.COLLECTING, needs={m.KEY_SECRET: Need.EACH}, emits=(m.PSEUDONYMS,))
 def send_pseudonyms(ctx: StepContext) -> Outcome:
-    """Padded and sorted, so that they show neither the number of keys nor their order."""
+    """Sends the party's pseudonyms padded and sorted, so that they show neither the number of keys nor their order."""
     real = _pseudonyms(ctx)
     padding = secrets.token_bytes(quotas_of(ctx.scope)[ctx.me] * m.PSEUDONYM_BYTES - len(real))
     return Outcome(send=[m.PSEUDONYMS(m.Pseudonyms(names=np.sort(np.frombuffer(real + padding, _NAME)).tobytes()))])
@@ -53,13 +53,13 @@ def order_slots(ctx: StepContext) -> Outcome:
 
 @Need
 def _so_far(at: Candidates) -> list[Message] | None:
-    """Waits for the message of the party that the step's part numbers, and takes it last, after all before it."""
+    """Waits for the message of the party whose index is the step's part, and returns all messages up to that one."""
     senders, party = [message.envelope.sender for message in at.messages], at.scope.study.parties[at.unit.part]
     return at.messages[: senders.index(party) + 1] if party in senders else None
 
 
 def _dealt(ctx: StepContext) -> dict[str, bfv.Slots]:
-    """For each party in the inbox, the slots of its pseudonyms."""
+    """Returns the slots of the pseudonyms of each party in the inbox."""
     quotas, lists = quotas_of(ctx.scope), ctx.all(m.PSEUDONYMS)
     for party, own in lists.items():
         if len(own.names) != quotas[party] * m.PSEUDONYM_BYTES:
@@ -94,7 +94,7 @@ def overlap(ctx: StepContext, wire: Overlap) -> bfv.Slots:
 
 
 def own_slots(ctx: StepContext) -> bfv.Slots:
-    """The slot of each of this party's keys."""
+    """Returns the slot of each of this party's keys."""
     dealt, quotas = ctx.one(m.SLOTS), quotas_of(ctx.scope)
     if (len(dealt.names), len(dealt.slots)) != (quotas[ctx.me] * m.PSEUDONYM_BYTES, quotas[ctx.me] * 4):
         raise VerificationError("The evaluator did not give a slot to each pseudonym.")

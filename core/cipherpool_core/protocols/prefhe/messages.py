@@ -1,4 +1,4 @@
-"""What PREFHE's roles send to each other. Keys come one to a lane, and ciphertexts one to a page."""
+"""The messages of PREFHE. There is one key for each lane, and one ciphertext for each page."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -60,7 +60,7 @@ class PublicKeys(Record):
 
 
 class SecretKeys(Record):
-    """Kept by the role that made them. No kind carries this."""
+    """One secret key for each lane. The role that made them keeps them, and no kind of message carries them."""
 
     lanes: list[bytes]
 
@@ -82,7 +82,7 @@ class Ciphertexts(Record):
 
 class MaskedResult(Ciphertexts):
     counted: dict[str, int]
-    """The contributions that went into it."""
+    """The revision of each party's contribution that went into the result."""
 
     def check_counted(self, ctx: StepContext) -> None:
         if self.counted != ctx.progress.counted:
@@ -91,7 +91,7 @@ class MaskedResult(Ciphertexts):
 
 class MaskedValues(MaskedResult):
     seed: bytes = b""
-    """Of the order in which rows are released."""
+    """The seed of the permutation that orders the released rows."""
 
 
 class Secret(Record):
@@ -104,7 +104,7 @@ class Pseudonyms(Record):
 
 class Slots(Pseudonyms):
     slots: bytes
-    """One little-endian 32-bit number for each name."""
+    """The slot of each pseudonym in `names`, as a little-endian 32-bit number."""
 
 
 class Half(Record):
@@ -117,12 +117,12 @@ class ReKeys(Record):
     recipients: dict[str, list[bytes]]
 
 
-def _under(release: Release) -> Callable[[Terms], bool]:
+def released_by(release: Release) -> Callable[[Terms], bool]:
     return lambda terms: bool(terms.options.release == release)
 
 
 def slices(terms: Terms) -> int:
-    """The last step adds up one sum from each slice, so more than the root of the parties would gain nothing."""
+    """Returns the number of slices. The last step adds one sum from each, so more than √parties would gain nothing."""
     parties = len(terms.study.parties)
     return 1 if terms.plan.program else max(1, min(math.isqrt(parties), parties * _result_bytes(terms) // SLICE_BYTES))
 
@@ -148,7 +148,7 @@ def _result_bytes(terms: Terms) -> int:
 
 
 def upload_bytes(terms: Terms) -> int:
-    """Of the party that sends the most."""
+    """Returns the size of the largest contribution that any party sends."""
     return max(map(layout_of(terms).upload_bytes, terms.study.parties[: None if terms.plan.program else 1]))
 
 
@@ -231,35 +231,35 @@ SHARE = Kind(
 MASKED_RESULT = Kind(
     "masked-result", MaskedResult, (EVALUATOR,), (KEYSERVER,), _EVALUATING,
     reveals="the result plus a random mask, which it decrypts to uniform noise",
-    sealed=True, used=_under("masked"),
+    sealed=True, used=released_by("masked"),
     max_bytes=lambda terms: _result_bytes(terms) + 80 * len(terms.study.parties),
 )  # fmt: skip
 MASK = Kind(
     "mask", Half, (EVALUATOR,), (RECIPIENT,), _EVALUATING,
     reveals="the mask",
-    sealed=True, used=_under("masked"), max_bytes=_half_bytes,
+    sealed=True, used=released_by("masked"), max_bytes=_half_bytes,
 )  # fmt: skip
 MASKED_TOTALS = Kind(
     "masked-totals", Half, (KEYSERVER,), (RECIPIENT,), _EVALUATING,
     reveals="the result plus the mask",
-    sealed=True, used=_under("masked"), max_bytes=_half_bytes,
+    sealed=True, used=released_by("masked"), max_bytes=_half_bytes,
 )  # fmt: skip
 
 RECIPIENT_KEY = Kind(
     "recipient-key", PublicKeys, (RECIPIENT,), (KEYSERVER, EVALUATOR), OPEN,
     reveals="each recipient's public key",
-    used=_under("reencrypt"), max_bytes=key_bytes,
+    used=released_by("reencrypt"), max_bytes=key_bytes,
 )  # fmt: skip
 REENCRYPTION_KEYS = Kind(
     "reencryption-keys", ReKeys, (KEYSERVER,), (EVALUATOR,), _EVALUATING,
     reveals="a key that re-encrypts to each recipient, which only that recipient's secret key could open",
-    sealed=True, used=_under("reencrypt"),
+    sealed=True, used=released_by("reencrypt"),
     max_bytes=lambda terms: len(terms.study.recipients) * _switching_key_bytes(terms),
 )  # fmt: skip
 RESULT = Kind(
     "result", Ciphertexts, (EVALUATOR,), (RECIPIENT,), _EVALUATING,
     reveals="the result, encrypted under its own key",
-    sealed=True, used=_under("reencrypt"), max_bytes=_result_bytes,
+    sealed=True, used=released_by("reencrypt"), max_bytes=_result_bytes,
 )  # fmt: skip
 
 KINDS = (

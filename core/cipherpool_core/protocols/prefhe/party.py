@@ -18,7 +18,9 @@ from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 
 def _vector(ctx: StepContext, layout: Layout, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
-    """The own key and its re-encryption key live for this call only. The key server could open the latter."""
+    """Yields the pooled vector's pages, encrypted under a temporary key and re-encrypted to the common key. The key
+    server could open the re-encryption key, so both keys live for this call only.
+    """
     own = [context.key_pair() for context in layout.contexts]
     rekeys = [context.rekey(own[lane][1], common[lane]) for lane, context in enumerate(layout.contexts)]
     vector, revision = ctx.rows.vector, ctx.progress.next_revision(ctx.me)
@@ -28,7 +30,9 @@ def _vector(ctx: StepContext, layout: Layout, common: list[bfv.PublicKey]) -> It
 
 
 def _wires(ctx: StepContext, common: list[bfv.PublicKey]) -> Iterator[bfv.Ciphertext]:
-    """Straight to the common key. The paper's detour by an own key hides nothing more, and its noise costs a level."""
+    """Yields the party's wires, encrypted directly under the common key. The paper's intermediate key of the party's
+    own hides nothing more, and its noise costs a level.
+    """
     schedule, keyed = schedule_of(ctx.scope), ctx.rows.keyed
     slots = own_slots(ctx) if m.SLOTS.used(ctx.scope) else None
     vector = np.array(ctx.rows.vector, object)
@@ -50,7 +54,7 @@ def _wires(ctx: StepContext, common: list[bfv.PublicKey]) -> Iterator[bfv.Cipher
     when=lambda terms: True,
 )
 def encrypt(ctx: StepContext) -> Outcome:
-    """Steps 2 to 6: check the parameters, encrypt under an own key, re-encrypt to the common key."""
+    """Steps 2 to 6: checks the parameters, encrypts under the party's own key, and re-encrypts to the common key."""
     layout = layout_of(ctx.scope)
     common = ctx.one(m.COMMON_KEY).load(layout)
     ciphertexts = _vector(ctx, layout, common) if isinstance(layout, Layout) else _wires(ctx, common)

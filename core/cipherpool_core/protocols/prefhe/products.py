@@ -15,14 +15,14 @@ from cipherpool_core.protocols.prefhe.schedule import Bundle, Lane, Sheet, argum
 from cipherpool_core.runtime.step import StepContext
 
 _RECENT = 24
-"""How many ciphertexts are kept for reuse."""
+"""The number of recently computed ciphertexts that are cached for reuse."""
 
 _Sum = dict[bool, bfv.Ciphertext]
-"""The terms that are products, under True, and the others. Products are relinearised once they are added up."""
+"""A partial sum: the products under True, and other terms under False. Products are relinearised after adding."""
 
 
 class Evaluation:
-    """One lane."""
+    """The homomorphic evaluation of a program in one lane."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Evaluation:
         yield total
 
     def _whole(self, bundle: Bundle, page: int) -> bfv.Ciphertext:
-        """An `lru_cache` of this would be a cycle, and hold the contributions long after their study."""
+        """Returns a bundle's page, cached. An `lru_cache` would be a cycle, and hold contributions past their study."""
         kept = self._recent.pop((bundle, page), None)
         self._recent[bundle, page] = whole = self._finish(self._terms(bundle, page)) if kept is None else kept
         if len(self._recent) > _RECENT:

@@ -20,7 +20,7 @@ def _residues(layout: Pages, half: m.Half) -> list[bfv.Slots]:
 
 @step(RECIPIENT, Status.RELEASED, needs={m.MASK: Need.ONE, m.MASKED_TOTALS: Need.ONE})
 def unmask(ctx: StepContext) -> Outcome:
-    """In place of step 9. It needs no OpenFHE."""
+    """Replaces step 9: subtracts the mask from the masked totals. It does not need OpenFHE."""
     layout = layout_of(ctx.scope)
     halves = zip(_residues(layout, ctx.one(m.MASKED_TOTALS)), _residues(layout, ctx.one(m.MASK)), strict=True)
     plaintexts = [masked - mask for masked, mask in halves]
@@ -29,14 +29,14 @@ def unmask(ctx: StepContext) -> Outcome:
 
 @step(RECIPIENT, Status.PROPOSED, emits=(m.RECIPIENT_KEY,))
 def make_recipient_key(ctx: StepContext) -> Outcome:
-    """Steps 3 and 4, with a key that is independent of the others' and serves this study alone."""
+    """Steps 3 and 4: makes a key pair that is independent of the other members' and serves this study alone."""
     public, secret = m.make_keys(layout_of(ctx.scope))
     return Outcome(send=[m.RECIPIENT_KEY(public)], keep=secret)
 
 
 @step(RECIPIENT, Status.RELEASED, needs={m.RESULT: Need.ONE}, after=(make_recipient_key,))
 def decrypt(ctx: StepContext) -> Outcome:
-    """Step 9."""
+    """Step 9: decrypts the result with the recipient's own key."""
     layout = layout_of(ctx.scope)
     keys = ctx.state(make_recipient_key, m.SecretKeys).load(layout)
     plaintexts = [

@@ -22,14 +22,14 @@ from cipherpool_core.plan.model.program import Node, Output, Program, reachable
 from cipherpool_core.protocols.prefhe.layout import ROOM, Page, Pages
 
 MAX_DEPTH = max(bfv.BY_DEPTH) - 1
-"""Of products under encryption, which leaves a level for blinding."""
+"""The greatest multiplicative depth under encryption. It leaves one level for blinding."""
 
 Bundle = tuple[Node, ...]
-"""Nodes of one size and form. They lie end to end in the same ciphertexts, and are computed together."""
+"""Nodes of one size and form. They are concatenated in the same ciphertexts, and are computed together."""
 
 
 def cut(values: bfv.Slots) -> list[bfv.Slots]:
-    """Plaintexts with zeros in their check slots."""
+    """Splits the values into plaintexts, each with zeros in its check slots."""
     return [np.concatenate([np.zeros(CHECKS, np.int64), values[at : at + ROOM]]) for at in range(0, len(values), ROOM)]
 
 
@@ -42,7 +42,7 @@ def _blinded(node: Node) -> bool:
 
 
 def _source(node: Node) -> Node:
-    """What is added up, or else the node itself."""
+    """Returns the node that a total or a blinded total adds up, and any other node unchanged."""
     node = node.args[0] if _blinded(node) else node
     return node.args[0] if node.op == "total" else node
 
@@ -60,7 +60,7 @@ class Sheet:
 
     @cached_property
     def lengths(self) -> list[int]:
-        """The pages of a long total are added to each other first."""
+        """Returns how many slots each node takes. A long total takes one page, as its pages are added up first."""
         return [min(source.size, ROOM) if self.totalled else source.size for source in self.sources]
 
     @property
@@ -69,11 +69,11 @@ class Sheet:
 
     @cached_property
     def used(self) -> list[int]:
-        """How many slots of each page follow its check slots."""
+        """Returns how many slots of each page are used after its check slots."""
         return [min(ROOM, sum(self.lengths) - at) for at in range(0, sum(self.lengths), ROOM)]
 
     def read(self, plaintexts: Iterator[bfv.Slots], prime: int) -> dict[Node, bfv.Slots]:
-        """Takes this sheet's pages from the iterator."""
+        """Takes this sheet's pages from the iterator, and returns the value of each node."""
         slots = np.concatenate([np.zeros(0, np.int64), *(next(plaintexts)[CHECKS : CHECKS + n] for n in self.used)])
         parts = np.split(slots % prime, list(itertools.accumulate(self.lengths))[:-1]) if self.nodes else []
         values = (part.sum(keepdims=True) % prime if self.totalled else part for part in parts)
@@ -82,11 +82,11 @@ class Sheet:
 
 @dataclass(frozen=True, eq=False)
 class Lane:
-    """All that is computed modulo one prime."""
+    """The part of a program that is computed modulo one prime."""
 
     roots: tuple[Node, ...]
     encrypted: tuple[Sheet, ...]
-    """What the evaluator makes from the contributions alone."""
+    """The sheets that the evaluator computes from the contributions alone."""
 
     layers: tuple[Sheet, ...]
     """The products of each stage."""
@@ -111,6 +111,10 @@ class Lane:
 
     def layer(self, stage: int) -> Sheet:
         return self.layers[stage] if stage < len(self.layers) else Sheet(())
+
+    def carried(self, stage: int) -> Sequence[Sheet]:
+        """Returns the sheets that the key server decrypts in a stage."""
+        return [self.layer(stage - 1)] if stage else self.encrypted
 
 
 def arguments(bundle: Bundle) -> list[Bundle]:
@@ -155,7 +159,7 @@ class Schedule(Pages):
 
     @cached_property
     def results(self) -> list[Sequence[Sheet]]:
-        """By lane."""
+        """Returns the sheets that carry the result, for each lane."""
         return [lane.encrypted if self.direct else [Sheet(lane.roots)] for lane in self.by_lane]
 
     @cached_property
@@ -177,15 +181,15 @@ class Schedule(Pages):
 
     @cached_property
     def stage_bytes(self) -> list[int]:
-        """What the evaluator has the key server decrypt in each stage. It is sent twice as much for the next."""
+        """Returns the bytes that the key server decrypts in each stage. Before each stage but the first, it sends the
+        evaluator twice as many.
+        """
         if self.direct:
             return []
-        stages = [[lane.encrypted, *([lane.layer(stage)] for stage in range(self.stages))] for lane in self.by_lane]
-        sizes = [
-            [suite.ciphertext_bytes * sum(len(sheet.used) for sheet in sheets) for sheets in own]
-            for suite, own in zip(self.suites, stages, strict=True)
+        return [
+            sum(lane.suite.ciphertext_bytes * len(sheet.used) for lane in self.by_lane for sheet in lane.carried(stage))
+            for stage in range(self.stages + 1)
         ]
-        return list(map(sum, zip(*sizes, strict=True)))
 
     def unpack(self, plaintexts: Sequence[bfv.Slots], scope: str, counted: Mapping[str, int]) -> list[int]:
         for page, plaintext in zip(self.pages, plaintexts, strict=True):
@@ -214,7 +218,7 @@ class Schedule(Pages):
         return program.arrange(values)
 
     def _depth(self, node: Node) -> int | None:
-        """None unless the node can be computed under encryption."""
+        """Returns the node's multiplicative depth, or None if it cannot be computed under encryption."""
         if node.op == "input":
             return 0
         if not node.args or any(arg not in self._depths for arg in node.args):

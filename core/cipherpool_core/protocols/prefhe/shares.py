@@ -12,41 +12,36 @@ from cipherpool_core.record import Record
 
 
 def permutation(seed: bytes, size: int) -> bfv.Slots:
-    """Sorts by 128 random bits for each place, so that a tie is out of reach."""
+    """Returns a permutation derived from the seed. It sorts by 128 random bits per place, so ties are negligible."""
     return np.asarray(np.lexsort(np.frombuffer(hashlib.shake_256(seed).digest(16 * size), "<u8").reshape(2, size)))
 
 
 class Held(Record):
-    """What a server gained in one stage."""
+    """The state that a server keeps from one stage."""
 
     lanes: list[bytes]
-    """Its shares of the stage's nodes, as little-endian 32-bit residues."""
+    """The server's shares of the stage's nodes in each lane, as little-endian 32-bit residues."""
 
     seed: bytes
-    """Of the shuffle."""
+    """The seed of the shuffle's permutation."""
 
     drift: Sequence[Sequence[int]] = ()
-    """By lane, the sum of the check slots that the key server decrypted. It is zero if all is well."""
+    """The sum of the check slots that the key server has decrypted in each lane. It is zero unless a fault occurs."""
 
 
 def pack(values: Iterable[bfv.Slots]) -> bytes:
     return b"".join(value.astype("<u4").tobytes() for value in values)
 
 
-def carried(lane: Lane, stage: int) -> Sequence[Sheet]:
-    """What the key server decrypts in a stage."""
-    return [lane.layer(stage - 1)] if stage else lane.encrypted
-
-
 class Shares:
     def __init__(self, lane: Lane, number: int, context: bfv.Context, leads: bool, held: Mapping[int, Held]) -> None:
-        """The evaluator `leads`: constants and secrets are wholly its share."""
+        """`leads` is true for the evaluator, whose share includes all of each constant and secret."""
         self._context, self._leads = context, leads
         self._known: dict[Node, bfv.Slots] = {}
         self._seed, self._orders = b"", dict[int, bfv.Slots]()
         for stage, state in held.items():
             values, start = np.frombuffer(state.lanes[number], "<u4"), 0
-            for node in (node for sheet in carried(lane, stage) for node in sheet.nodes):
+            for node in (node for sheet in lane.carried(stage) for node in sheet.nodes):
                 self._known[node] = values[start : start + node.size]
                 start += node.size
             self._seed = state.seed
@@ -56,7 +51,7 @@ class Shares:
         self._seed = seed
 
     def of(self, nodes: Sequence[Node]) -> bfv.Slots:
-        """End to end. Any product that they are made from has had its stage."""
+        """Returns the nodes' shares, concatenated. The stage of every product that they depend on must have run."""
         for node in reachable(nodes, self._known):
             share = self._linear(node, [self._known[arg].astype(np.int64) for arg in node.args])
             self._known[node] = (share % self._context.prime).astype("<u4")

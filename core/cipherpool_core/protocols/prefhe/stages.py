@@ -1,10 +1,10 @@
-"""The two servers' turns at a program that is not direct.
+"""The exchanges between the two servers, for a program whose schedule is not direct.
 
 To multiply x by y, the key server sends its shares of both, encrypted. The evaluator multiplies each by its own
 share of the other, and returns the sum under a fresh mask. The key server decrypts only what is masked.
 
 The key server never says whether a ciphertext decrypted well, which would answer a question of the evaluator's
-choosing. It hands the check slots on to the recipients.
+choosing. It forwards the check slots to the recipients.
 """
 
 import secrets
@@ -21,7 +21,7 @@ from cipherpool_core.protocols.prefhe.matching import order_slots
 from cipherpool_core.protocols.prefhe.messages import schedule_of
 from cipherpool_core.protocols.prefhe.products import evaluations
 from cipherpool_core.protocols.prefhe.schedule import Sheet, cut, pages_for
-from cipherpool_core.protocols.prefhe.shares import Held, Shares, carried, pack
+from cipherpool_core.protocols.prefhe.shares import Held, Shares, pack
 from cipherpool_core.runtime.need import Need
 from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, Per, Status
 from cipherpool_core.runtime.step import Outcome, StepContext, step
@@ -40,7 +40,7 @@ def _mask(
 
 @step(EVALUATOR, Status.EVALUATING, needs=m.INPUTS, after=(order_slots,), emits=(m.MASKED_VALUES,), when=m.is_staged)
 def share_inputs(ctx: StepContext) -> Outcome:
-    """Step 6, as far as it goes under encryption."""
+    """Step 6: evaluates what it can under encryption, and masks the results to split them into additive shares."""
     sent: list[bytes] = []
     kept = [
         pack(
@@ -66,12 +66,12 @@ def share_inputs(ctx: StepContext) -> Outcome:
     when=m.is_staged,
 )
 def decrypt_shares(ctx: StepContext) -> Outcome:
-    """Decrypts its shares of one layer, and encrypts those of the next layer's factors, or else of the result."""
+    """Decrypts the key server's shares of a layer, and encrypts those of the next layer's factors or of the result."""
     schedule, stage, message = schedule_of(ctx.scope), ctx.part, ctx.one(m.MASKED_VALUES)
     message.check_counted(ctx)
     held, last = dict(ctx.states(decrypt_shares, Held)), stage == schedule.stages
     seed = held[0].seed if stage else message.seed
-    counts = [sum(len(sheet.used) for sheet in carried(lane, stage)) for lane in schedule.by_lane]
+    counts = [sum(len(sheet.used) for sheet in lane.carried(stage)) for lane in schedule.by_lane]
     blobs = iter(exactly(sum(counts), message.pages))
     kept, drifts, sent = [], [], []
     for number, (lane, context, key) in enumerate(
@@ -86,7 +86,7 @@ def decrypt_shares(ctx: StepContext) -> Outcome:
             left, right = shares.operands(lane.layer(stage - 1))
             pages = [page[: len(own)] + own for page, own in zip(pages, cut(left * right % prime), strict=True)]
         waiting = iter(pages)
-        values = {node: x for sheet in carried(lane, stage) for node, x in sheet.read(waiting, prime).items()}
+        values = {node: x for sheet in lane.carried(stage) for node, x in sheet.read(waiting, prime).items()}
         shares.learn(values, seed)
         kept.append(pack(values.values()))
         drifts.append((drift % prime).tolist())
@@ -111,7 +111,7 @@ def _evaluators_shares(ctx: StepContext) -> dict[int, Held]:
 def _cross_terms(
     context: bfv.Context, theirs: Sequence[bfv.Ciphertext], left: bfv.Slots, right: bfv.Slots
 ) -> Iterator[bfv.Ciphertext]:
-    """All of the product, but for the key server's two shares times each other."""
+    """Yields the encrypted product, less the term that multiplies the key server's two shares by each other."""
     half = len(theirs) // 2
     for their_left, their_right, x, y in zip(theirs[:half], theirs[half:], cut(left), cut(right), strict=True):
         x[:CHECKS] = y[:CHECKS] = 1  # So that a damaged ciphertext shows in them.
@@ -145,7 +145,7 @@ def multiply_shares(ctx: StepContext) -> Outcome:
 
 
 def rejoin(ctx: StepContext, common: Sequence[bfv.PublicKey]) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
-    """Each page of the result, as the key server's encrypted share and the evaluator's plain one."""
+    """Yields each page of the result, as the key server's encrypted share and the evaluator's plain share."""
     schedule, held = schedule_of(ctx.scope), _evaluators_shares(ctx)
     lanes = enumerate(zip(schedule.by_lane, schedule.contexts, strict=True))
     own = (

@@ -1,4 +1,4 @@
-"""Which studies PREFHE-AES takes, what they cost, and whether that pays."""
+"""The admission rules of PREFHE-AES, and its disclosure, which compares a study's cost with that under PREFHE."""
 
 from dataclasses import astuple
 
@@ -25,10 +25,10 @@ MAX_PARTIES = 64
 MAX_REENCRYPTED = 4
 MAX_ROUNDS = 500
 BATCH_MINUTES, SETUP_MINUTES = 5, 2
-"""On two cores, as in docs/performance.md."""
+"""The approximate times of one batch and of key setup on two cores, from docs/performance.md."""
 
 ENVELOPE_BYTES = 500
-"""About what a signature, a seal and a request add to a message."""
+"""The approximate overhead that a signature, a seal and a request add to a message."""
 
 
 class Options(Section):

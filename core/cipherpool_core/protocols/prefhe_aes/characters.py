@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 Table = NDArray[np.int64]
 
 LOG_OF_TWO = 25
-"""2 is 3^25."""
+"""The logarithm of 2 to base 3 in the AES field: 2 is 3^25."""
 
 ROUNDS = 10
 
 
 @cache
 def _powers() -> Table:
-    """Of 3, which generates the field."""
+    """Returns the powers of 3, which generates the field's non-zero elements."""
     powers = [1]
     for _ in range(254):
         doubled = powers[-1] << 1
@@ -35,12 +35,12 @@ def _powers() -> Table:
 def sbox() -> Table:
     inverses = np.zeros(256, np.int64)
     inverses[_powers()] = _powers()[-np.arange(255)]
-    return np.asarray(reduce(xor, ((inverses * 0x101 >> 8 - ctx) & 0xFF for ctx in range(5))) ^ 0x63)
+    return np.asarray(reduce(xor, ((inverses * 0x101 >> 8 - turn) & 0xFF for turn in range(5))) ^ 0x63)
 
 
 @cache
 def characters() -> Table:
-    """By u and x. Row 255 repeats row 0, so that moving one place on needs no wrapping."""
+    """Returns chi_u(x), indexed by u and x. Row 255 repeats row 0, so that a shift by one place needs no wrapping."""
     exponents = np.arange(255)
     traces = reduce(xor, (_powers()[(exponents << squarings) % 255] for squarings in range(8)))
     table = np.ones((256, 256), np.int64)
@@ -50,12 +50,12 @@ def characters() -> Table:
 
 @cache
 def bit_signs() -> Table:
-    """By bit and x: -1 where that bit of x is set. Each row is one of the characters."""
+    """Returns signs indexed by bit and x: -1 where that bit of x is set. Each row is one of the characters."""
     return 1 - 2 * (np.arange(256) >> np.arange(8)[:, None] & 1)
 
 
 def after_sbox(signs: Table, prime: int) -> Table:
-    """The matrix that takes x's characters to these signs of S(x): their Fourier coefficients.
+    """Returns the matrix that takes x's characters to these signs of S(x): their Fourier coefficients.
 
     S is a permutation, so they have no constant term.
     """
@@ -65,7 +65,7 @@ def after_sbox(signs: Table, prime: int) -> Table:
 
 
 def round_keys(key: bytes) -> Table:
-    """FIPS-197, section 5.2."""
+    """Returns the round keys, by the key expansion of FIPS-197, section 5.2."""
     words, constant = list(np.frombuffer(key, np.uint8).astype(np.int64).reshape(4, 4)), 0
     while len(words) < 4 * (ROUNDS + 1):
         word = words[-1]

@@ -1,8 +1,8 @@
 """AES-128 under encryption, a round at a time, on one ciphertext that holds a batch of blocks.
 
 A slot is (half, u, place, column): character u of one of a block's 16 bytes, where the half and the column name the
-block. u changes slowest, so a rotation turns it in a circle. ShiftRows moves nothing: it changes which byte is at
-which place.
+block. u changes slowest, so a rotation shifts it cyclically. ShiftRows moves nothing: it changes which byte is at which
+place.
 """
 
 import itertools
@@ -24,11 +24,11 @@ Vector = Any
 
 _U = np.arange(256)
 _BABY_STEPS = [*range(0, 9 * LOG_OF_TWO, LOG_OF_TWO), *range(1, 7 * LOG_OF_TWO, LOG_OF_TWO)]
-"""One of each residue modulo 16. They come two from each key switch, with keys that MixColumns needs anyway."""
+"""The S-box's baby steps, one for each residue modulo 16. Each key switch gives two, with MixColumns's own keys."""
 
 
 class Machine(Protocol):
-    """As `DeepContext`."""
+    """The operations of `DeepContext` that the circuit uses."""
 
     def rotate(self, vector: Vector, steps: Sequence[int], /) -> list[Vector]: ...
     def swap(self, vector: Vector, /) -> Vector: ...
@@ -41,14 +41,14 @@ class Machine(Protocol):
 
 
 def places(round: int) -> Table:
-    """Where each byte of the state is, after that many ShiftRows."""
+    """Returns the place of each byte of the state after `round` applications of ShiftRows."""
     column, row = np.divmod(np.arange(16), 4)
     return np.asarray(4 * row + (column + (round + 2) * row) % 4)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where things are among the slots. Blocks are numbered through the first half, and then the second."""
+    """The layout of AES blocks in the slots. Blocks are numbered through the first half, and then the second."""
 
     ring: int
     prime: int
@@ -63,12 +63,12 @@ class Grid:
 
     @property
     def stride(self) -> int:
-        """From one character to the next."""
+        """Returns the distance in slots from one character to the next."""
         return 16 * self.columns
 
     @property
     def steps(self) -> list[int]:
-        """The rotations that have a key. Each more would be 280 MB."""
+        """Returns the rotations that have a key. Each further key would take 280 MB."""
         by_place, by_character = (-4, -1, 12), (1, 16, LOG_OF_TWO)
         return sorted({1, *(self.columns * x for x in by_place), *(self.stride * x for x in by_character)})
 
@@ -77,7 +77,7 @@ class Grid:
         return [SQUARE, SWAP, *self.steps]
 
     def slots(self, values: Any) -> Table:
-        """From an array by block, u and place, or one that broadcasts to that."""
+        """Returns the slots for an array indexed by block, u and place, or one that broadcasts to that shape."""
         by_block = np.broadcast_to(values, (self.blocks, 256, 16)).reshape(2, self.columns, 256, 16)
         return by_block.transpose(0, 2, 3, 1).reshape(-1).astype(np.int64)
 
@@ -85,12 +85,12 @@ class Grid:
         return np.tile(np.repeat(values, self.stride), 2)
 
     def of_bits(self, values: Table, otherwise: int) -> Table:
-        """From values by block, bit and byte, to the slots that add up to each bit after the last round."""
+        """Spreads values indexed by block, bit and byte over the slots that add up to each bit after the last round."""
         by_place = values[:, _U % 8][..., np.argsort(places(ROUNDS))]
         return self.slots(np.where(_U[:, None] % 16 < 8, by_place, otherwise))
 
     def of_byte(self, block: int, byte: int) -> tuple[int, int]:
-        """Its half after the last round, and its slot there for u = 0."""
+        """Returns the half that holds a byte after the last round, and the byte's slot there for u = 0."""
         half, column = divmod(block, self.columns)
         return half, int(places(ROUNDS)[byte]) * self.columns + column
 
@@ -99,7 +99,7 @@ class Grid:
         return -(-(ROUNDS + 1) // self.blocks)
 
     def stowed(self, round: int, slots: Table) -> Table:
-        """Where a party puts a round's key: so that a swap, and some rotations by one slot, bring it home."""
+        """Moves a round key to its place in the enrolment. A swap and some rotations by one slot move it back."""
         turns, swapped = divmod(round % self.blocks, 2)
         return np.roll(slots.reshape(2, -1), (swapped, turns), (0, 1)).reshape(-1)
 
@@ -107,7 +107,7 @@ class Grid:
         return self.slots((np.arange(self.blocks) == block)[:, None, None])
 
     def enrolment(self, key: bytes, block: int) -> list[Table]:
-        """All eleven round keys, for a party whose blocks in each batch end with this one."""
+        """Returns vectors that hold all eleven round keys, for a party whose last block in each batch is `block`."""
         vectors: list[Table] = [np.zeros(self.ring, np.int64) for _ in range(self.enrolled_vectors)]
         for round, round_key in enumerate(aes.round_keys(key)):
             signs = aes.bit_signs()[_U % 8] if round == ROUNDS else aes.characters()
@@ -118,7 +118,7 @@ class Grid:
 
 class Circuit:
     def __init__(self, machine: Machine, grid: Grid, unused_bits: int = 0) -> None:
-        """Room for noise that nothing after AES needs is given up at the start, which makes every round cheaper."""
+        """`unused_bits` is noise budget that nothing after AES needs. Dropping it first makes every round cheaper."""
         self.machine, self.grid = machine, grid
         # Low estimates of how many bits of noise each kind of product adds.
         self.plain_bits = math.log2(grid.prime * grid.ring**0.5) - 2
@@ -126,11 +126,11 @@ class Circuit:
         self._start = 8 + 2 * self.plain_bits + unused_bits
 
     def noise(self, round: int) -> float:
-        """After that round's S-box."""
+        """Returns the estimated bits of noise after that round's S-box."""
         return self._start + round * (self.plain_bits + 4) + (round - 1) * 3 * self.product_bits
 
     def round_key(self, round: int, enrolled: Iterable[tuple[int, Vector]], run: int) -> Vector:
-        """Each block's own, from each party's last block and enrolled vector. A party has a `run` of blocks."""
+        """Returns each block's key, from each party's last block and enrolled vector. A party has `run` blocks."""
         machine, grid = self.machine, self.grid
         key = self.total(machine.multiply_plain(x, grid.stowed(round, grid.only(block))) for block, x in enrolled)
         key = machine.lower(key, self.noise(round) - self.plain_bits - 10 if round else 0)
@@ -139,12 +139,12 @@ class Circuit:
         return reduce(machine.add, self.rotations(key, range(turns, turns + run)))
 
     def begin(self, key: Vector, counters: Table) -> Vector:
-        """The first AddRoundKey. The counter blocks are public."""
+        """Applies the first AddRoundKey. The counter blocks are public."""
         signs = aes.characters()[:, counters[:, np.argsort(places(0))]].transpose(1, 0, 2)
         return self.machine.lower(self.machine.multiply_plain(key, self.grid.slots(signs)), self._start)
 
     def round(self, round: int, state: Vector, key: Vector) -> Vector:
-        """One of the first nine. A byte of MixColumns is 2a + 3b + c + d, and so a product of four, and of the key."""
+        """Runs one of rounds 1 to 9. A byte of MixColumns is 2a + 3b + c + d: a product of four bytes and the key."""
         machine, grid, noise = self.machine, self.grid, self.noise(round)
         boxed = machine.lower(self._sub_bytes(state), noise)
         moves = [self._moves(round, below) for below in (1, 2, 3)]
@@ -164,9 +164,9 @@ class Circuit:
         return machine.lower(factors[0], noise + self.product_bits)
 
     def last_round(self, state: Vector, key: Vector, weights: Table) -> Vector:
-        """The keystream, bit by bit: the slots whose u is i modulo 16 add up to the sign of bit i, times its weight.
+        """Returns the keystream: the slots whose u is i modulo 16 add up to the sign of bit i, times its weight.
 
-        The weights are by block, bit and byte. Slots whose u is 8 to 15 modulo 16 are left zero.
+        The weights are indexed by block, bit and byte. Slots whose u is 8 to 15 modulo 16 are left zero.
         """
         machine, grid = self.machine, self.grid
         matrix = np.vstack([aes.after_sbox(aes.bit_signs(), grid.prime), np.zeros((8, 256), np.int64)])
@@ -177,11 +177,11 @@ class Circuit:
         return machine.lower(machine.sum_of_products([(boxed, weighted)]), self.noise(ROUNDS) + self.product_bits)
 
     def total(self, terms: Iterable[Vector]) -> Vector:
-        """It may change the first term."""
+        """Returns the sum of the terms. It may modify the first term in place."""
         return reduce(self.machine.accumulate, terms, None)
 
     def rotations(self, vector: Vector, offsets: Iterable[int]) -> list[Vector]:
-        """By way of the few keys, and of each other."""
+        """Returns the vector rotated by each offset, chaining the few keyed rotations and reusing earlier results."""
         wanted, children = list(offsets), defaultdict(list)
         for offset, (source, step) in _routes(self.grid.steps, wanted).items():
             children[source].append((offset, step))
@@ -200,7 +200,7 @@ class Circuit:
         return aes.after_sbox(aes.characters(), self.grid.prime)
 
     def _sub_bytes(self, state: Vector) -> Vector:
-        """The matrix, diagonal by diagonal, in baby steps and giant steps."""
+        """Applies the S-box matrix, diagonal by diagonal, in baby steps and giant steps."""
         machine, grid = self.machine, self.grid
         babies, total = self.rotations(state, (step * grid.stride for step in _BABY_STEPS)), None
         for giant in range(240, -1, -16):
@@ -211,7 +211,7 @@ class Circuit:
         return total
 
     def _moves(self, round: int, below: int) -> dict[int, Table]:
-        """Rotations and masks that bring to each byte the one so many rows below it, times 3 if that is the next."""
+        """Returns rotations and masks that bring to each byte the one `below` rows down, times 3 if `below` is 1."""
         grid, here = self.grid, places(round)
         distances = np.zeros(16, np.int64)
         distances[here] = np.roll(here.reshape(4, 4), -below, 1).reshape(-1) - here
@@ -220,7 +220,7 @@ class Circuit:
 
 
 def _routes(steps: Sequence[int], wanted: Sequence[int]) -> dict[int, tuple[int, int]]:
-    """For each offset to be made, the one that it comes from and the step. The nearest that is wanted goes first."""
+    """Maps each offset to compute to its source offset and rotation step. The nearest wanted offset is routed first."""
     routes: dict[int, tuple[int, int]] = {}
     while left := set(wanted) - {0, *routes}:
         paths: dict[int, dict[int, tuple[int, int]]] = {offset: {} for offset in (0, *routes)}

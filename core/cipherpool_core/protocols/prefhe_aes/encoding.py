@@ -1,4 +1,4 @@
-"""What a party's bytes mean, and what the evaluator makes of them once AES is off.
+"""How a party encodes its input as bytes, and how the evaluator computes on them once it has removed AES.
 
 The result is some pages, in which each slot belongs to one output or to none. An output is the sum of its slots. The
 evaluator masks every slot and reveals only the sums of its masks, so adding up needs no rotation.
@@ -22,7 +22,7 @@ from cipherpool_core.protocols.prefhe_aes.circuit import Circuit, Grid, Vector
 from cipherpool_core.protocols.prefhe_aes.packing import Packing
 
 CHECKS = 8
-"""Slots of each page that must be zero. After an overflow of noise, all are by chance once in 2^156."""
+"""The number of slots in each page that must be zero. After a noise overflow, they all are with probability 2^-156."""
 
 NONE = -1
 
@@ -32,7 +32,7 @@ def nonzero(prime: int) -> int:
 
 
 def in_blocks(by_bit: Table, otherwise: int) -> Table:
-    """From one entry for each bit of a contribution, the lowest of each byte first, to block, bit and byte."""
+    """Reshapes one entry for each bit of a contribution, lowest bit first, into an array by block, bit and byte."""
     whole = np.pad(by_bit, (0, -len(by_bit) % 128), constant_values=otherwise)
     return whole.reshape(-1, 16, 8).transpose(0, 2, 1)
 
@@ -59,11 +59,11 @@ class Encoding(ABC):
 
     @abstractmethod
     def owners(self) -> list[Table]:
-        """For each page, the output of each slot."""
+        """Returns, for each page, the output to which each slot belongs, or `NONE`."""
 
     @abstractmethod
     def evaluate(self, last_round: "LastRound", ciphertexts: Mapping[str, bytes]) -> tuple[list[Vector], Table]:
-        """The pages, and a number to add to each output."""
+        """Returns the pages of the result, and a number to add to each output."""
 
     @abstractmethod
     def totals(self, outputs: Sequence[int]) -> list[int]: ...
@@ -73,7 +73,7 @@ class Encoding(ABC):
         return self.outputs + CHECKS * len(self.owners())
 
     def add_up(self, pages: Sequence[Table]) -> Table:
-        """The outputs, and then the check slots."""
+        """Returns the sum of each output's slots, followed by the check slots."""
         outputs, checks = np.zeros(self.outputs + 1, np.int64), []
         for page, owners in zip(pages, self.owners(), strict=True):
             np.add.at(outputs, owners, page)
@@ -97,7 +97,7 @@ class LastRound:
     keys: Sequence[Vector]
 
     def weighed(self, ciphertexts: Mapping[str, bytes], weights: Mapping[str, Table]) -> Iterator[Vector]:
-        """For each batch: slots that add up, for each bit b of the plaintext, to (b - 1/2) times its weight."""
+        """Yields, for each batch, slots that add up to (b - 1/2) times the weight of each plaintext bit b."""
         prime, factors = self.circuit.grid.prime, {}
         for party, data in ciphertexts.items():
             factors[party] = in_blocks((2 * bits_of(data) - 1) * weights[party] * ((prime + 1) // 2) % prime, 0)
@@ -107,7 +107,7 @@ class LastRound:
 
 @dataclass(frozen=True)
 class Sums(Encoding):
-    """A pooled vector, bit after bit. A wide total is cut into limbs, whose sums over the parties fit a slot."""
+    """A pooled vector, packed bitwise. A wide total is split into limbs, whose sums over the parties fit a slot."""
 
     @cached_property
     def limb_bits(self) -> int:
@@ -115,7 +115,7 @@ class Sums(Encoding):
 
     @cached_property
     def widths(self) -> list[int]:
-        """Of the slots of one group."""
+        """Returns the width in bits of each slot of one group."""
         return [(slot.bounds.high - slot.bounds.low).bit_length() for slot in self.plan.circuit.group_slots]
 
     @property
@@ -128,7 +128,7 @@ class Sums(Encoding):
 
     @cached_property
     def _limbs(self) -> list[tuple[int, int, int]]:
-        """Each one's place in the vector, its lowest bit there, and its width."""
+        """Returns each limb as the index of its entry in the vector, its lowest bit in that entry, and its width."""
         widths, most = self.widths * self.plan.circuit.groups, self.limb_bits
         return [(at, low, min(most, width - low)) for at, width in enumerate(widths) for low in range(0, width, most)]
 

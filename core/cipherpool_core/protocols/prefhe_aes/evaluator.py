@@ -6,7 +6,6 @@ from functools import cache, partial
 import numpy as np
 
 from cipherpool_core.crypto import bfv
-from cipherpool_core.crypto.deep_bfv import DeepContext
 from cipherpool_core.errors import VerificationError, blame
 from cipherpool_core.protocols.prefhe.layout import exactly
 from cipherpool_core.protocols.prefhe.messages import Ciphertexts
@@ -17,7 +16,7 @@ from cipherpool_core.protocols.prefhe_aes.encoding import LastRound, Sums
 from cipherpool_core.protocols.prefhe_aes.messages import context_of, parameters_of
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.kind import Draft, Note
-from cipherpool_core.runtime.lifecycles.rounds import PROGRESS, RoundsState
+from cipherpool_core.runtime.lifecycles.rounds import PROGRESS
 from cipherpool_core.runtime.need import Need, Needs
 from cipherpool_core.runtime.roles import EVALUATOR, Per, Status
 from cipherpool_core.runtime.step import Outcome, Step, StepContext, step
@@ -35,17 +34,17 @@ _KEYS: Needs = {
 
 class Work(Record):
     states: list[bytes]
-    """One for each batch."""
+    """The encrypted AES state of each batch."""
 
     uploads: dict[str, m.Upload]
 
 
 class Bench:
-    """What a job works with."""
+    """The context, keys and circuit that one job of the evaluator works with."""
 
     def __init__(self, ctx: StepContext) -> None:
         self.ctx, self.encoding = ctx, parameters_of(ctx.scope).encoding
-        self.context: DeepContext = context_of(ctx)
+        self.context = context_of(ctx)
         self.common = self.context.load_public_key(ctx.one(m.COMMON_KEY).blob)
         # Sums need no product after AES, and so have a tower to spare.
         unused = self.context.suite.tower_bits * isinstance(self.encoding, Sums)
@@ -57,7 +56,7 @@ class Bench:
             self.context.installed = wanted
 
     def round_keys(self, round: int) -> Iterator[Vector]:
-        """For each batch."""
+        """Yields the encrypted key of this AES round for each batch."""
         grid, packing = self.encoding.grid, self.encoding.packing
 
         def enrolled(party: str) -> tuple[int, Vector]:
@@ -109,7 +108,7 @@ AES_ROUNDS = _chain()
 
 
 def _reencrypted(bench: Bench, pages: Sequence[Vector]) -> Iterator[Draft]:
-    """Flooding comes last, so that it covers the noise of re-encryption too."""
+    """Yields the result re-encrypted to each recipient. Flooding comes last, to cover the re-encryption noise too."""
     ctx, context = bench.ctx, bench.context
     for part, name in enumerate(ctx.scope.study.recipients):
         target = context.load_public_key(ctx.all(m.RECIPIENT_KEY)[name].blob)
@@ -123,7 +122,7 @@ def _reencrypted(bench: Bench, pages: Sequence[Vector]) -> Iterator[Draft]:
     (m.MASK, m.MASKED_RESULT, m.RESULT), Per.ROUND, when=lambda terms: True, heavy=True,
 )  # fmt: skip
 def aes_round_10(ctx: StepContext) -> Outcome:
-    """With the plan and the release. Every slot is masked, and recipients get only each output's sum of masks."""
+    """Finishes AES, evaluates the plan and masks every slot. Recipients get only each output's sum of masks."""
     bench = Bench(ctx)
     context, encoding, (states, uploads) = bench.context, bench.encoding, bench.resume(AES_ROUNDS[-1])
     last = LastRound(bench.circuit, encoding.packing, states, list(bench.round_keys(ROUNDS)))
@@ -131,13 +130,11 @@ def aes_round_10(ctx: StepContext) -> Outcome:
     masks = [context.uniform(encoding.grid.ring) for _ in pages]
     pages, mask = list(map(context.add_plain, pages, masks)), encoding.add_up(masks)
     mask[: encoding.outputs] -= addends
-    told = m.MASK(m.OutputSums.of(ctx, mask % context.prime))
+    sums = m.OutputSums.of(ctx, mask % context.prime)
     if m.RESULT.used(ctx.scope):
-        return Outcome([told, *_reencrypted(bench, pages)])
+        return Outcome([m.MASK(sums), *_reencrypted(bench, pages)])
     shrunk = [bfv.dump(context.shrink(context.flood(page, bench.common))) for page in pages]
-    return Outcome(
-        [told, m.MASKED_RESULT(m.MaskedResult(pages=shrunk, inputs=RoundsState.of(ctx.progress).closed[ctx.round]))]
-    )
+    return Outcome([m.MASK(sums), m.MASKED_RESULT(m.MaskedResult(pages=shrunk, inputs=sums.inputs))])
 
 
 @step(EVALUATOR, Status.EVALUATING, after=(aes_round_10,), last=True)

@@ -12,7 +12,7 @@ from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 @step(KEYSERVER, Status.COLLECTING, emits=(m.COMMON_KEY,))
 def make_deep_key(ctx: StepContext) -> Outcome:
-    """Step 1."""
+    """Step 1: makes the study's common key."""
     public, secret = context_of(ctx).key_pair()
     return Outcome([m.COMMON_KEY(m.Key(blob=bfv.dump(public)))], keep=m.Key(blob=bfv.dump_secret_key(secret)))
 
@@ -35,7 +35,7 @@ def make_evaluation_key(ctx: StepContext) -> Outcome:
     parts=lambda terms: range(len(terms.study.recipients)),
 )  # fmt: skip
 def make_reencryption_key(ctx: StepContext) -> Outcome:
-    """Step 7."""
+    """Step 7: makes the re-encryption key for one recipient."""
     context, name = context_of(ctx), ctx.scope.study.recipients[ctx.part]
     with blame(f"key from {name}"):
         target = context.load_public_key(ctx.all(m.RECIPIENT_KEY)[name].blob)
@@ -44,7 +44,7 @@ def make_reencryption_key(ctx: StepContext) -> Outcome:
 
 @step(KEYSERVER, Status.COLLECTING, {m.MASKED_RESULT: Need.ONE}, (make_deep_key,), (m.MASKED_TOTALS,), Per.ROUND)
 def decrypt_round(ctx: StepContext) -> Outcome:
-    """Once for each round to which every party has contributed."""
+    """Decrypts the masked result, once for each round to which every party has contributed."""
     (result := ctx.one(m.MASKED_RESULT)).check(ctx)
     return Outcome([m.MASKED_TOTALS(m.OutputSums.of(ctx, decrypt_sums(ctx, ctx.state(make_deep_key, m.Key), result)))])
 

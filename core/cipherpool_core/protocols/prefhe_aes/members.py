@@ -22,7 +22,7 @@ def _commitment(ctx: StepContext, key: bytes) -> bytes:
 
 @step(PARTY, Status.COLLECTING, {m.COMMON_KEY: Need.ONE}, emits=(m.ENROLMENT,))
 def enrol(ctx: StepContext) -> Outcome:
-    """Steps 2 to 4, once. It encrypts straight to the common key, which spares a re-encryption key of 280 MB."""
+    """Steps 2 to 4, once: encrypts the round keys directly under the common key, sparing a 280 MB re-encryption key."""
     context, encoding, key = context_of(ctx), parameters_of(ctx.scope).encoding, secrets.token_bytes(16)
     common = context.load_public_key(ctx.one(m.COMMON_KEY).blob)
     vectors = encoding.grid.enrolment(key, encoding.packing.last_place(ctx.me))
@@ -32,7 +32,7 @@ def enrol(ctx: StepContext) -> Outcome:
 
 @step(PARTY, Status.COLLECTING, after=(enrol,), emits=(m.CONTRIBUTION,), per=Per.ROUND)
 def encrypt_with_aes(ctx: StepContext) -> Outcome:
-    """The nonce is random, so no crash or restored backup can make a counter come round again."""
+    """The nonce is random, so no crash or restored backup can cause a counter block to be reused."""
     key, nonce = ctx.state(enrol, m.Key).blob, secrets.token_bytes(m.NONCE_BYTES)
     cipher = Cipher(algorithms.AES128(key), modes.CTR(nonce.ljust(16, b"\0"))).encryptor()
     ciphertext = cipher.update(parameters_of(ctx.scope).encoding.pack(ctx.me, ctx.rows)) + cipher.finalize()
@@ -63,5 +63,5 @@ def make_recipient_key(ctx: StepContext) -> Outcome:
 
 @step(RECIPIENT, Status.RELEASED, {m.MASK: Need.ONE, m.RESULT: Need.ONE}, (make_recipient_key,), per=Per.ROUND)
 def decrypt(ctx: StepContext) -> Outcome:
-    """Step 9."""
+    """Step 9: decrypts the result with the recipient's own key, and removes the mask."""
     return _release(ctx, decrypt_sums(ctx, ctx.state(make_recipient_key, m.Key), ctx.one(m.RESULT)))

@@ -1,4 +1,4 @@
-"""What the roles of PREFHE-AES send to each other."""
+"""The messages of PREFHE-AES."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from pydantic import Field
 
 from cipherpool_core.crypto import deep_bfv
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.protocols.prefhe.messages import Ciphertexts, Release
+from cipherpool_core.protocols.prefhe.messages import Ciphertexts, Release, released_by
 from cipherpool_core.protocols.prefhe_aes.characters import Table
 from cipherpool_core.protocols.prefhe_aes.encoding import Encoding
 from cipherpool_core.record import Bytes32, Record
@@ -51,16 +51,16 @@ class Enrolment(Ciphertexts):
 
 class Upload(Record):
     nonce: Annotated[bytes, Field(min_length=NONCE_BYTES, max_length=NONCE_BYTES)]
-    """The first counter block is this, and then four zero bytes."""
+    """The CTR nonce. The first counter block is this nonce followed by four zero bytes."""
 
     ciphertext: bytes
     commitment: Bytes32
-    """To the AES key. Under another than the enrolled one, the totals would be noise."""
+    """The commitment to the AES key. Under any key but the enrolled one, the totals would be noise."""
 
 
 class OfRound(Record):
     inputs: Bytes32
-    """Which contributions its sender counted. The gateway could have shown it another log."""
+    """The digest of the contributions that the sender counted. The gateway could have shown it another log."""
 
     def check(self, ctx: StepContext) -> None:
         if self.inputs != RoundsState.of(ctx.progress).closed[ctx.round]:
@@ -103,10 +103,6 @@ class AllParts(Need):
 
 def evaluation_keys(terms: Terms) -> int:
     return len(parameters_of(terms).encoding.grid.keys)
-
-
-def _under(release: Release) -> Callable[[Terms], bool]:
-    return lambda terms: bool(terms.options.release == release)
 
 
 def enrolment_bytes(terms: Terms) -> int:
@@ -164,24 +160,24 @@ MASK = Kind(
 MASKED_RESULT = Kind(
     "masked-result", MaskedResult, (EVALUATOR,), (KEYSERVER,), UNDER_WAY,
     "the result plus a random mask, which it decrypts to uniform noise",
-    sealed=True, used=_under("masked"), max_bytes=_result_bytes, per=Per.ROUND,
+    sealed=True, used=released_by("masked"), max_bytes=_result_bytes, per=Per.ROUND,
 )  # fmt: skip
 MASKED_TOTALS = Kind(
     "masked-totals", OutputSums, (KEYSERVER,), (RECIPIENT,), UNDER_WAY, "the result plus the mask",
-    sealed=True, used=_under("masked"), max_bytes=_half_bytes, per=Per.ROUND,
+    sealed=True, used=released_by("masked"), max_bytes=_half_bytes, per=Per.ROUND,
 )  # fmt: skip
 RECIPIENT_KEY = Kind(
     "recipient-key", Key, (RECIPIENT,), (KEYSERVER, EVALUATOR), OPEN, "each recipient's public key",
-    used=_under("reencrypt"), max_bytes=_public_key_bytes, with_approval=True,
+    used=released_by("reencrypt"), max_bytes=_public_key_bytes, with_approval=True,
 )  # fmt: skip
 REENCRYPTION_KEY = Kind(
     "reencryption-key", Key, (KEYSERVER,), (EVALUATOR,), UNDER_WAY,
     "a key that re-encrypts to each recipient, which only that recipient's secret key could open",
-    sealed=True, used=_under("reencrypt"), max_bytes=_switching_key_bytes, per=Per.STAGE,
+    sealed=True, used=released_by("reencrypt"), max_bytes=_switching_key_bytes, per=Per.STAGE,
 )  # fmt: skip
 RESULT = Kind(
     "result", Ciphertexts, (EVALUATOR,), (RECIPIENT,), UNDER_WAY, "the result plus the mask, under its own key",
-    sealed=True, used=_under("reencrypt"), max_bytes=_result_bytes, per=Per.ROUND,
+    sealed=True, used=released_by("reencrypt"), max_bytes=_result_bytes, per=Per.ROUND,
 )  # fmt: skip
 
 KINDS = (

@@ -1,4 +1,4 @@
-"""Which blocks of which parties share a batch."""
+"""The packing of the parties' AES blocks into batches."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Run(NamedTuple):
     party: str
     places: range
     first: int
-    """The number of the first, among the party's own."""
+    """The index of the run's first block among the party's own blocks."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Packing:
 
     grid: Grid
     lengths: dict[str, int]
-    """Of each party's contribution, in bytes."""
+    """The length of each party's contribution, in bytes."""
 
     @cached_property
     def run(self) -> int:
@@ -40,7 +40,7 @@ class Packing:
         return self._places(list(self.lengths).index(party), self.run)[-1]
 
     def arrange(self, batch: int, by_party: Mapping[str, Table], otherwise: int) -> Table:
-        """By block, and then as each party's array is after its first axis, which is by the party's own blocks."""
+        """Returns an array indexed by the batch's blocks, filled from arrays indexed by each party's own blocks."""
         shape = next(iter(by_party.values())).shape[1:]
         found = np.full((self.grid.blocks, *shape), otherwise, np.int64)
         for party, places, first in self.batches[batch]:
@@ -49,7 +49,7 @@ class Packing:
         return found
 
     def locate(self, party: str, byte: int) -> tuple[int, int, int]:
-        """Its batch, and then its half and slot."""
+        """Returns the batch, the half and the slot that hold one byte of a party's contribution."""
         for batch, runs in enumerate(self.batches):
             for run in runs:
                 if run.party == party and 0 <= byte // 16 - run.first < len(run.places):

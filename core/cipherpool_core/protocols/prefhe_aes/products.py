@@ -23,14 +23,14 @@ MAX_TERMS = 4000
 _MAX_ENTRIES = 200_000
 
 Entry = tuple[int, int]
-"""Of an input or a secret: its node's number, and the place in that."""
+"""One entry of an input or a secret: the number of its node, and its index in that node."""
 
 Monomial = tuple[Entry, ...]
 Polynomial = dict[Monomial, int]
 
 
 class Field(NamedTuple):
-    """Where a value is among its party's bytes. It is stored plus `offset`, modulo the prime."""
+    """The position of a value among its party's bytes. The value is stored plus `offset`, modulo the prime."""
 
     party: str
     places: range
@@ -93,7 +93,7 @@ class Products(Encoding):
 
     @cached_property
     def terms(self) -> list[tuple[int, int, Monomial, Monomial]]:
-        """Each one's output, its weight, the parties' values in it, and the secrets."""
+        """Returns each term as its output, its weight, the parties' values in it, and the secrets in it."""
         known: dict[Node, list[Polynomial]] = {}
         for node in self.program.nodes:
             known[node] = _expand(node, [known[arg] for arg in node.args])
@@ -162,13 +162,15 @@ class Products(Encoding):
         return self.program.arrange(values)
 
     def _bytes(self, circuit: Circuit, bits: Vector) -> Vector:
-        """Each byte of the plaintext, at every u."""
+        """Adds up the weighted bits, and returns each byte of the plaintext, repeated at every u."""
         for step in (self.grid.stride, 16 * self.grid.stride):
             bits = reduce(circuit.machine.add, circuit.rotations(bits, range(0, 16 * step, step)))
         return circuit.machine.add_plain(bits, np.full(self.grid.ring, 255 * (self.grid.prime + 1) // 2))
 
     def _gather(self, circuit: Circuit, batches: Sequence[Vector], factors: Sequence[tuple[int, Monomial]]) -> Vector:
-        """In each term's slot, its weight times its value if it has one. A byte is less than a stride from any slot."""
+        """Returns a vector with each term's weight in that term's slot, times its value if it has one. Each byte is
+        less than a stride from any slot.
+        """
         machine, grid = circuit.machine, self.grid
         constants = np.zeros(grid.ring, np.int64)
         moves: dict[tuple[int, int], dict[int, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))

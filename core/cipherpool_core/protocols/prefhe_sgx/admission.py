@@ -1,4 +1,4 @@
-"""Which studies an enclave takes, and what then rests on whom."""
+"""The admission rules of PREFHE-SGX, and the trust assumptions that it discloses."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ def implied(study: Study) -> dict[Path, object]:
 
 
 def _evaluates_inside(terms: Terms) -> bool:
-    """What `evaluate` means where it is left out is part of the signed format."""
+    """Returns whether the enclave evaluates. The meaning of an omitted `evaluate` is part of the signed format."""
     keyserver, others = admission.sides(terms.servers)
     interested = any(server.operated_by(terms.study.members) for server in (keyserver, *others))
     return bool(terms.options.evaluate == "enclave" if terms.options.evaluate else interested)
@@ -44,7 +44,7 @@ def agreed(terms: Terms) -> list[object]:
 
 
 def _overlap(custody: Custody) -> int:
-    """The fewest holders that two quorums share. Two releases need that many to answer twice."""
+    """Returns the fewest holders that two quorums share. Two releases need that many to answer twice."""
     return 2 * custody.threshold - len(custody.holders)
 
 

@@ -1,4 +1,4 @@
-"""Where PREFHE's steps differ when the key server is in an enclave, and has no memory but its own."""
+"""The changes to PREFHE's steps for a key server in an enclave, which keeps its state only in memory."""
 
 from dataclasses import replace
 
@@ -11,13 +11,13 @@ from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, Status
 from cipherpool_core.runtime.step import Outcome, Step, StepContext
 
 VOUCHED = (*KINDS, KEY_SHARE)
-"""What the enclave signs with its inner key. The other kinds must outlive a restart, which loses that key."""
+"""The kinds that the enclave signs with its inner key. The others must outlive a restart, which loses that key."""
 
 _INSIDE = {KEYSERVER, EVALUATOR}
 
 
 def _make_key_and_attest(ctx: StepContext) -> Outcome:
-    """The quote goes last, so one in the log means that an earlier enclave made the key, and sent all of it."""
+    """Sends the quote last, so a quote in the log means that an earlier enclave made the key and sent all of it."""
     if ctx.all(ATTESTATION):
         if ctx.scope.options.custody is None:
             raise lost(ctx)

@@ -1,4 +1,4 @@
-"""Which studies Prio takes, and what it tells those who are asked to sign one."""
+"""Prio's admission rules, and the disclosure shown to those who are asked to sign a study."""
 
 import re
 from dataclasses import astuple
@@ -24,7 +24,7 @@ from cipherpool_core.text import UNITS, counted
 
 MAX_WIRES = 50_000
 MAX_TOTALS = 2_000_000
-"""An aggregator holds each party's totals apart until it knows whose upload is whole."""
+"""The limit on all parties' totals. An aggregator holds each party's apart until it knows whose upload is whole."""
 
 MIN_WINDOW = 5
 MAX_WINDOW = 90 * 86400

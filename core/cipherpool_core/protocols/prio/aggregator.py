@@ -1,4 +1,4 @@
-"""An aggregator's part of Prio. There is no leader: each hears every check, and decides for itself."""
+"""An aggregator's part of Prio. There is no leader: each receives every check, and decides for itself."""
 
 import hashlib
 import itertools
@@ -31,17 +31,17 @@ class _States(Record):
 
 class _Dealt(Need):
     def opens_batch(self, scope: Scope, me: str, kind: Kind[Any], batch: Sequence[Message]) -> bool:
-        """A batch exists once every aggregator has been dealt its shares. All read one log, and so agree."""
+        """A batch opens once every aggregator has been sent its shares. They all read one log, and so agree."""
         return len(batch) == len(scope.names(*kind.readers))
 
 
 class _Sum(Record):
-    """Of one batch, or of several from one sender."""
+    """The counts and the summed shares of one batch, or of several batches from one sender."""
 
     valid: int = 0
     rejected: int = 0
     dealt: bytes = b""
-    """A checksum of the ids of all its reports, if every aggregator got the same."""
+    """The checksum of all the reports' ids, or empty unless every aggregator received the same ids."""
 
     checksum: bytes = b""
     elements: bytes = b""
@@ -78,7 +78,7 @@ def make_keys(ctx: StepContext) -> Outcome:
 
 @step(AGGREGATOR, Status.COLLECTING, needs={m.SEED: Need.EACH})
 def agree_secret(ctx: StepContext) -> Outcome:
-    """The points at which proofs are tested derive from this, so no client may ever learn it."""
+    """Derives the aggregators' common secret. It fixes where proofs are tested, so no client may ever learn it."""
     seeds = (ctx.all(m.SEED)[name].seed for name in parameters_of(ctx.scope).aggregators)
     return Outcome(keep=m.Seed(seed=digest("prio-secret", ctx.scope.id, *seeds)))
 
@@ -92,7 +92,7 @@ def agree_secret(ctx: StepContext) -> Outcome:
     per=Per.BATCH,
 )
 def query(ctx: StepContext) -> Outcome:
-    """Sections 5.4.2 and 5.4.3: open this aggregator's shares, and evaluate them at a secret point."""
+    """Sections 5.4.2 and 5.4.3: opens this aggregator's shares, and evaluates them at a secret point."""
     parameters, key = parameters_of(ctx.scope), Identity(ctx.state(make_keys, m.Seed).seed)
     dealt = [pair for shares in ctx.all(m.REPORTS).values() for pair in shares.reports][: parameters.batch]
     opened, ids = [], set()
@@ -111,7 +111,7 @@ def query(ctx: StepContext) -> Outcome:
 
 @step(AGGREGATOR, Status.COLLECTING, needs={m.QUERIES: Need.EACH}, after=(query,), emits=(m.RESPONSES,), per=Per.BATCH)
 def respond(ctx: StepContext) -> Outcome:
-    """Section 5.4.4. A report whose id this aggregator has seen in another batch is refused here."""
+    """Section 5.4.4: answers the queries, and refuses a report whose id this aggregator has seen in another batch."""
     parameters, batch = parameters_of(ctx.scope), ctx.state(query, _States)
     fresh = [b"" if report in ctx.replayed else state for report, state in zip(batch.ids, batch.states, strict=True)]
     heard = _about(ctx, batch, ctx.all(m.QUERIES))
@@ -121,7 +121,7 @@ def respond(ctx: StepContext) -> Outcome:
 
 @step(AGGREGATOR, Status.COLLECTING, needs={m.RESPONSES: Need.EACH}, after=(respond,), emits=(m.SUMMED,), per=Per.BATCH)
 def aggregate(ctx: StepContext) -> Outcome:
-    """Section 5.4.5. From here on only the batch's sum is kept."""
+    """Section 5.4.5: adds up the batch's valid reports. From here on only their sum is kept."""
     parameters, batch, responses = parameters_of(ctx.scope), ctx.state(respond, _States), ctx.all(m.RESPONSES)
     verdicts, wires = parameters.prio(ctx.scope.id).aggregate(batch.states, _about(ctx, batch, responses))
     valid = [report for report, verdict in zip(batch.ids, verdicts, strict=True) if verdict]
@@ -214,7 +214,7 @@ def _broadcast(batch: _States, messages: list[bytes]) -> m.Broadcast:
 
 
 def _about(ctx: StepContext, batch: _States, broadcasts: Mapping[str, m.Broadcast]) -> list[list[bytes]]:
-    """Everyone's message about each report. An aggregator that has another id in that place has refused it."""
+    """Returns every aggregator's message about each report. One that lists another id in that place has refused it."""
     lists = [broadcasts[name].reports for name in parameters_of(ctx.scope).aggregators]
     return [
         [said[at][1] if at < len(said) and said[at][0] == report else b"" for said in lists]
@@ -223,6 +223,6 @@ def _about(ctx: StepContext, batch: _States, broadcasts: Mapping[str, m.Broadcas
 
 
 def _blinds(seed: bytes, count: int) -> Iterator[int]:
-    """Non-zero factors that every aggregator derives alike. They leave of a count only whether it is zero."""
+    """Yields non-zero factors that all aggregators derive alike. A count times one shows only whether it is zero."""
     stream = hashlib.shake_256(seed).digest(32 * count)
     return (1 + int.from_bytes(stream[at : at + 32], "little") % (m.MODULUS - 1) for at in range(0, len(stream), 32))

@@ -19,7 +19,7 @@ from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 
 def _describe(validity: Validity, rows: Rows) -> Iterator[bytes]:
-    """The numbers of each row. A table with no rows gives one dropped row, so that its owner still counts."""
+    """Yields the numbers of each row. A table with no rows gives one dropped row, so that its owner still counts."""
     held: set[Place] = set()
     each = iter(rows.each)
     for row, following in itertools.pairwise(itertools.chain([next(each, DROPPED)], each, [None])):
@@ -56,7 +56,7 @@ def make_reports(scope: Scope, keys: Mapping[str, m.StudyKey], rows: Rows) -> It
 
 @step(PARTY, Status.COLLECTING, needs={m.STUDY_KEY: Need.EACH}, emits=(m.REPORTS, m.UPLOAD))
 def upload(ctx: StepContext) -> Outcome:
-    """No batch counts until the last message names it, so an upload that breaks off counts for nothing."""
+    """Uploads the reports. No batch counts until the last message names it, so a partial upload is ignored."""
     scope = ctx.scope
 
     def drafts() -> Iterator[Draft]:

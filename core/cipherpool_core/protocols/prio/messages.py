@@ -1,4 +1,4 @@
-"""What Prio's roles send to each other."""
+"""The messages of Prio."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,10 +20,10 @@ MODULUS = Prio.MODULUS
 ELEMENT = 16
 MAX_PACKET = 1000
 PACKET_BYTES = 2_800_000
-"""For all shares together. In base64, that fits one request."""
+"""The most bytes in a packet, for all aggregators' shares together. In base64, that fits one request."""
 
 PACKETS = 6
-"""In a batch. Each batch costs every server some hundred statements, whatever its size."""
+"""The number of packets in a batch. A batch of any size costs every server some hundred database statements."""
 
 _FRAMING = 32
 
@@ -39,14 +39,14 @@ class Parameters:
     max_rejected: int | None
     noise: Noise | None
 
-    @lru_cache(maxsize=16)  # noqa: B019 - the bound is the point: it holds the studies in hand
+    @lru_cache(maxsize=16)  # noqa: B019 - the cache is bounded, and is meant to keep the active studies
     def prio(self, scope: str) -> Prio:
         parts, zeros = self.validity.parts, self.validity.zeros
         return Prio(self.proof, len(self.aggregators), parts, zeros, bytes.fromhex(scope))
 
     @cached_property
     def share_bytes(self) -> list[int]:
-        """For each aggregator, sealed."""
+        """Returns the size of each aggregator's sealed share of one report."""
         return [length + SEAL_OVERHEAD for length in self.prio("").share_bytes]
 
     @cached_property
@@ -96,12 +96,12 @@ class Seed(Record):
 
 
 class Upload(Record):
-    """Makes a party's batches from `first` to `last` its contribution."""
+    """The message that makes a party's batches from `first` to `last` its contribution."""
 
     first: Count
     last: Count
     checksum: Bytes32
-    """Of the ids in those batches. An upload counts only if it has arrived whole."""
+    """The checksum of the report ids in those batches. An upload counts only if it has arrived whole."""
 
 
 class Broadcast(Record):
@@ -114,16 +114,16 @@ class Tally(Record):
     valid: int
     rejected: int
     checksum: Bytes32
-    """Of the ids of the valid reports."""
+    """The checksum of the ids of the valid reports."""
 
     parties: tuple[str, ...] = ()
-    """Those whose uploads count."""
+    """The parties whose uploads count."""
 
 
 class Share(Record):
     tally: Tally
     elements: bytes
-    """Empty if the round is withheld."""
+    """This aggregator's share of the totals. It is empty if the round is withheld."""
 
 
 def _shares_bytes(terms: Terms) -> int:

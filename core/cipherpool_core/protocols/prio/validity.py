@@ -13,7 +13,7 @@ from cipherpool_core.bounds import Bounds
 from cipherpool_core.plan.model.circuit import Bins, Circuit, Moments, Row
 
 Form = tuple[int, Sequence[tuple[int, int]]]
-"""A constant, and (wire, weight) pairs."""
+"""An affine form: a constant, and (wire, weight) pairs."""
 
 Place = tuple[int, int, int]
 """A block, a group and a bin."""
@@ -42,13 +42,13 @@ def _wire(index: int) -> Form:
 
 
 def _weights(span: int) -> list[int]:
-    """Powers of two, but for the last, so that the bits can make every number up to `span` and no other."""
+    """Returns bit weights that can make exactly the numbers up to `span`. All but the last are powers of two."""
     powers = [1 << bit for bit in range(span.bit_length() - 1)]
     return [*powers, span - sum(powers)] if span else []
 
 
 def free_factors(block: Moments) -> dict[int, Bounds]:
-    """The factors that a sender chooses. The others follow from these."""
+    """Returns the factors that a sender chooses, with their bounds. The others are products of these."""
     derived = {index for index, _, _ in block.products}
     return {index: bounds for index, bounds in enumerate(block.factors) if index not in derived}
 
@@ -73,7 +73,7 @@ class Validity:
         """The wire that adds to each slot of the circuit."""
 
     def numbers(self, row: Row, held: Set[Place] | None) -> Iterator[int]:
-        """One for each `Range` and `OneHot`. A sender's last report also says what it lacks, given `held`."""
+        """Yields a number for each `Range` and `OneHot`. A sender's last report also marks the bins not in `held`."""
         groups = self.circuit.groups
         yield groups if row.group is None else row.group
         for at, block in enumerate(self._blocks):
@@ -91,13 +91,13 @@ class Validity:
                 yield groups * block.size if values is None else (row.group or 0) * block.size + values[0]
 
     def places(self, row: Row) -> Iterator[Place]:
-        """The bins that the row fills, among those whose absence is asked about."""
+        """Yields the bins that the row fills, among those whose absence the query asks about."""
         for at, (block, values) in enumerate(zip(self.circuit.blocks, row.blocks, strict=False)):
             if isinstance(block, Bins) and block.form == "lacking" and values and row.group is not None:
                 yield at, row.group, values[0]
 
     def slots(self, sums: Sequence[int]) -> list[int]:
-        """From the sums of the `outputs` to the circuit's slots, with a count in each zero test. It is linear."""
+        """Maps the sums of the `outputs` linearly to the circuit's slots, with a count in each zero test."""
         slots = list(sums)
         for start in range(0, len(slots), len(self.circuit.group_slots)):
             for block, span in zip(self.circuit.blocks, self.circuit.spans, strict=True):
@@ -118,7 +118,7 @@ class Validity:
         return self._add(Range([1]), 1)[0]
 
     def _seen(self) -> list[int]:
-        """For each group: whether the row is in it, and is seen by the block."""
+        """Returns a wire for each group, which is 1 if the row is in that group and the block counts the row."""
         flag = self._bit()
         return [self._times(member, flag) for member in self._in_group]
 

@@ -1,4 +1,4 @@
-"""Which studies UnLynx takes."""
+"""UnLynx's options, parameters and admission rules."""
 
 from dataclasses import astuple, replace
 from fractions import Fraction
@@ -27,11 +27,11 @@ MAX_CIPHERTEXTS = 20_000
 MAX_UPLOADS = 2_000_000_000
 MAX_NOISE_VALUES = 500_000
 DELTA = "0.00001"
-"""What a signed study means by leaving `delta` out, so it never changes."""
+"""The value of `delta` in a signed study that omits it. It must never change."""
 
 _NOISY_BITS = 48
 _FEW = 64
-"""With more totals than this, each is kept 4 bits narrower, so that the worst search stays short."""
+"""The number of totals above which each is kept 4 bits narrower, so that the worst logarithm search stays short."""
 
 
 class Options(Section):
@@ -64,7 +64,7 @@ def standing(terms: Terms) -> list[str]:
 
 
 def selection_for(terms: Terms, sql: str) -> Selection:
-    """The study's own query has its plan in the study. Any other question is planned when it is needed."""
+    """Returns a question's selection. The study's own query uses the signed plan, and others are planned on demand."""
     selection = parameters_of(terms if sql == terms.study.query.strip() else terms.asking(sql)).selection
     assert selection is not None
     return selection
@@ -81,7 +81,7 @@ def _records(terms: Terms) -> Selection:
 
 
 def _limbs(plan: Plan) -> tuple[Limbs, ...]:
-    """For each slot of a group."""
+    """Returns the limbs of each slot of a group."""
     circuit = plan.circuit
     bits = _NOISY_BITS if plan.budget else TOTAL_BITS - 4 * (len(circuit) > _FEW)
     by_bounds = {x: Limbs.within(x, len(plan.parties), bits) for x in {slot.bounds for slot in circuit.group_slots}}

@@ -9,7 +9,6 @@ from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.need import Candidates, Need, Needs
 from cipherpool_core.runtime.roles import Per, Status
 from cipherpool_core.runtime.step import Outcome, StepContext, step
-from cipherpool_core.runtime.terms import Terms
 
 _UPLOADS: Needs = {m.KEY: Need.EACH, m.UPLOAD: Need.QUORUM}
 _VERDICTS: Needs = {**_UPLOADS, m.VERDICT: Need.EACH}
@@ -25,7 +24,7 @@ _SHUFFLES: Needs = {m.KEY: Need.EACH, m.QUESTION: Need.ONE, m.SHUFFLED: Need.EAC
 
 @step(AGGREGATOR, Status.COLLECTING, emits=(m.KEY,))
 def make_key(ctx: StepContext) -> Outcome:
-    """The collective key is the sum of these. Each serves one study."""
+    """Makes this aggregator's key, for this study alone. The collective key is the sum of all the aggregators' keys."""
     board = Board(ctx)
     secret, published = board.group.key_pair(board.context(m.KEY, ctx.me))
     return Outcome(
@@ -44,10 +43,6 @@ def _from_those_before(at: Candidates) -> list[Message] | None:
     """Waits for a message from each aggregator that comes before this one, in the study's order."""
     senders = at.scope.names(*at.kind.senders)
     return at.from_each(senders[: senders.index(at.me)])
-
-
-def _has_noise(terms: Terms) -> bool:
-    return terms.noise is not None
 
 
 def _shuffle(board: TotalsBoard | RecordsBoard) -> Outcome:
@@ -69,10 +64,10 @@ def _confirm(board: Board) -> None:
     Status.COLLECTING,
     {m.KEY: Need.EACH, m.SHUFFLED: _from_those_before},
     emits=(m.SHUFFLED,),
-    when=_has_noise,
+    when=lambda terms: terms.noise is not None,
 )
 def shuffle_noise(ctx: StepContext) -> Outcome:
-    """Distributed results obfuscation. It needs no contribution, so it runs while the parties are awaited."""
+    """Shuffles the noise (distributed results obfuscation). It needs no contribution, so it runs during collection."""
     return _shuffle(TotalsBoard(ctx))
 
 
@@ -107,7 +102,7 @@ def switch_totals(ctx: StepContext) -> Outcome:
 
 @step(AGGREGATOR, Status.COLLECTING, needs={**_UPLOADS, m.QUESTION: Need.ONE}, emits=(m.VERDICT,))
 def check_records(ctx: StepContext) -> Outcome:
-    """The first question fixes the records."""
+    """Checks the proofs of this aggregator's own parties, once the first question has fixed the set of records."""
     return _judge(ctx)
 
 
@@ -126,20 +121,20 @@ def confirm_records(ctx: StepContext) -> Outcome:
     per=Per.ROUND,
 )
 def shuffle(ctx: StepContext) -> Outcome:
-    """The aggregators take turns, so one secret order among them hides whose row is which."""
+    """Shuffles the records. The aggregators take turns, so one secret permutation hides whose row is which."""
     return _shuffle(RecordsBoard(ctx))
 
 
 @step(AGGREGATOR, Status.COLLECTING, needs=_SHUFFLES, after=(shuffle,), emits=(m.BLINDED,), per=Per.ROUND)
 def tag(ctx: StepContext) -> Outcome:
-    """Distributed deterministic tagging, first half: multiply each compared column by a secret."""
+    """Multiplies each compared column by a secret, as the first half of distributed deterministic tagging."""
     _check_later_shuffles(board := RecordsBoard(ctx))
     return Outcome(send=[board.signed(m.BLINDED, board.blind())])
 
 
 @step(AGGREGATOR, Status.COLLECTING, {**_SHUFFLES, m.BLINDED: Need.EACH}, (make_key, tag), (m.OPENED,), Per.ROUND)
 def open_tags(ctx: StepContext) -> Outcome:
-    """Second half: decrypt the products together."""
+    """Sends this aggregator's share of the products' joint decryption, as the second half of tagging."""
     board = RecordsBoard(ctx)
     board.check_blinded(board.others)
     return Outcome(send=[board.signed(m.OPENED, board.open_tags(ctx.state(make_key, m.Secret).key))])

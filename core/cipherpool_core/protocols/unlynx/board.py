@@ -1,4 +1,4 @@
-"""What follows from the published messages, and the check of each. Aggregators, recipients and verifiers share it.
+"""Values derived from the published messages, and the checks of them, for aggregators, recipients and verifiers.
 
 A property derives a value and checks nothing. Whoever applies a secret to one must first have run the checks of
 all that it is made from. Each check takes the aggregators whose messages it looks at, and names one that cheated.
@@ -28,18 +28,18 @@ class Board:
         self.others = [name for name in self.aggregators if name != ctx.me]
 
     def context(self, kind: Kind[m.Published] | Kind[m.Upload], name: str, revision: int = 0) -> bytes:
-        """Ties a proof to its study, its step and its prover."""
+        """Returns the context that binds a proof to its study, its step and its prover."""
         return digest("unlynx", self.scope.id, kind.name, name, revision)
 
     def in_round(self, kind: Kind[m.Made] | Kind[m.Switched], name: str) -> bytes:
         return digest("unlynx", self.scope.id, kind.name, name, self.ctx.round)
 
     def add(self, lists: Iterable[bytes], size: int) -> bytes:
-        """The first `size` bytes of each."""
+        """Returns the pointwise sum of the first `size` bytes of each list."""
         return self.group.add([own[:size] for own in lists], size // self.group.point_bytes)
 
     def basis(self, kind: Kind[Any], name: str) -> dict[str, bytes]:
-        """What this machine has, of the messages from which `name` makes its own of this kind."""
+        """Returns digests of this machine's copies of the messages from which `name` makes its message of `kind`."""
         found: dict[str, bytes] = {}
         for other, digests in self.ctx.digests.items():
             if other == m.RECIPIENT_KEY.name:
@@ -54,7 +54,7 @@ class Board:
         return kind(body.model_copy(update={"basis": self.basis(kind, self.ctx.me)}))
 
     def said(self, kind: Kind[Body], name: str) -> Body:
-        """An aggregator's message, once it is known to rest on the same history."""
+        """Returns an aggregator's message. Raises `CheatError` unless it was made from the messages in this log."""
         body, own = self.ctx.all(kind)[name], self.basis(kind, name)
         if any(own.get(key, theirs) != theirs for key, theirs in body.basis.items()):
             raise CheatError.by(name, f"its {kind.name} message is made from others than the log has", certain=False)
@@ -64,7 +64,7 @@ class Board:
 
     @cached_property
     def keys(self) -> dict[str, bytes]:
-        """These are checked whenever they are used."""
+        """Returns each aggregator's public key. Unlike other properties, it first checks the proofs and signatures."""
         found = {}
         for name, published in self.ctx.all(m.KEY).items():
             if (key := self.group.check_key(published.key, self.context(m.KEY, name))) is None:
@@ -80,20 +80,20 @@ class Board:
 
     @cached_property
     def targets(self) -> dict[str, bytes]:
-        """The key of each recipient that signed the study and sent a good one."""
+        """Returns the key of each recipient that signed the study and sent a valid key."""
         published = self.ctx.all(m.RECIPIENT_KEY).items()
         checked = {name: self.group.check_key(x.key, self.context(m.RECIPIENT_KEY, name)) for name, x in published}
         return {name: key for name, key in checked.items() if key and name in self.ctx.progress.approved}
 
     @property
     def entitled(self) -> set[str]:
-        """Those whose keys came before anything was computed. Another's may have been too late for some aggregators."""
+        """Returns the members whose keys came before any computation. Others may reach some aggregators too late."""
         return {*self.scope.protocol.must_approve(self.scope), *self.ctx.progress.counted}
 
     # Contributions
 
     def claims(self, party: str, numbers: bytes) -> tuple[bytes, bytes, Sequence[Range], Sequence[bytes]]:
-        """What a party's range proof is about."""
+        """Returns the statement of a party's range proof: the key, the ciphertexts, their ranges and the signatures."""
         parameters, ranges = self.parameters, self.parameters.ranges
         signers = [parameters.checker_of(self.scope.study.parties, party)] if parameters.trusted else self.aggregators
         rows = len(numbers) // (len(ranges) * CIPHERTEXT) if parameters.selection else 1
@@ -102,19 +102,17 @@ class Board:
     def is_proven(self, party: str) -> bool:
         if not self._is_its_own(party):
             return False
-        upload, context = (
-            self.ctx.all(m.UPLOAD)[party],
-            self.context(m.UPLOAD, party, self.ctx.progress.counted[party]),
-        )
+        upload = self.ctx.all(m.UPLOAD)[party]
+        context = self.context(m.UPLOAD, party, self.ctx.progress.counted[party])
         claims = self.claims(party, upload.numbers)
         return self.parameters.range_proof == "none" or self.group.check_ranges(claims, upload.ranges, context)
 
     def _is_its_own(self, party: str) -> bool:
-        """The cheap part, which even a trusted aggregator's peers check: copied records would show any column."""
-        upload, context = (
-            self.ctx.all(m.UPLOAD).get(party),
-            self.context(m.UPLOAD, party, self.ctx.progress.counted[party]),
-        )
+        """Checks an upload's size and, for records, that the party encrypted them. Even a trusted aggregator's peers
+        run these cheap checks, because copied records would reveal any column.
+        """
+        upload = self.ctx.all(m.UPLOAD).get(party)
+        context = self.context(m.UPLOAD, party, self.ctx.progress.counted[party])
         if upload is None or not self._fits(upload):
             return False
         return not self.parameters.selection or self.group.check_coins(
@@ -126,7 +124,7 @@ class Board:
         return [party for party in parties if party in counted and self.parameters.checker_of(parties, party) == name]
 
     def verdict(self, name: str, left_out: Iterable[str]) -> m.Verdict:
-        """With the sum of the rest of this aggregator's parties."""
+        """Returns an aggregator's verdict: the parties that it leaves out, and the sum of its other parties."""
         out, uploads = tuple(left_out), self.ctx.all(m.UPLOAD)
         kept = [uploads[party].numbers for party in self.charges_of(name) if party not in out]
         return m.Verdict(left_out=out, total=self.add(kept, self.vector_bytes))

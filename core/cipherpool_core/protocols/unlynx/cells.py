@@ -1,6 +1,6 @@
-"""How a record lies in ciphertexts, and which of them a question needs.
+"""How a record is laid out in ciphertexts, and which of them a question needs.
 
-Each column has a token, which is a point that stands for its value, and a bit that says that it has one. A text
+Each column has a token, which is a point that stands for its value, and a bit that says whether it has one. A text
 column also has its text, in points, and a number has its limbs. A row is all its points, and then all its numbers.
 """
 
@@ -31,18 +31,18 @@ CARRIED = 30
 TOTAL_BITS = 40
 
 Cell = int | str | None
-"""A code, or text."""
+"""A cell's value: an integer code, text, or None for NULL."""
 
 
 def token(cell: Cell) -> bytes:
-    """It shows a code, and is otherwise a hash, so that nobody knows a relation between the points of two values."""
+    """Returns a cell's token: any code in the clear, then a hash, so that no relation between two points is known."""
     shown = b"\0" if cell is None else b"\1" if isinstance(cell, str) else b"\2" + cell.to_bytes(8, "big", signed=True)
     hashed = b"cipherpool token" + shown + (cell.encode() if isinstance(cell, str) else b"")
     return shown + hashlib.shake_256(hashed).digest(CARRIED - len(shown))
 
 
 def _scrambled(text: bytes, token: bytes) -> bytes:
-    """Its own inverse. Two values then share no point, so the tags of these show no more than the token's."""
+    """Masks or unmasks text by its token. Two values then share no point, so text tags show no more than token tags."""
     return bytes(
         a ^ b for a, b in zip(text, hashlib.shake_256(b"cipherpool text" + token).digest(len(text)), strict=True)
     )
@@ -52,17 +52,12 @@ def carried(points: bytes) -> bytes:
     return b"".join(points[at + 1 : at + 1 + CARRIED] for at in range(0, len(points), POINT))
 
 
-def pick(rows: bytes, width: int, places: Sequence[int]) -> bytes:
-    """Some ciphertexts of each row."""
-    return np.frombuffer(rows, f"V{CIPHERTEXT}").reshape(-1, width)[:, list(places)].tobytes() if width else b""
-
-
 @dataclass(frozen=True)
 class Field:
     name: str
     column: Column
     texts: int
-    """How many points carry its text."""
+    """The number of points that carry the column's text."""
 
     limbs: Limbs | None
 
@@ -84,7 +79,7 @@ class Field:
         return [int(cell is not None), *(self.limbs.of(value if isinstance(value, int) else 0) if self.limbs else ())]
 
     def cell_of(self, node: Expr, value: Datum) -> Cell:
-        """For a constant of the query. A number that the column cannot have becomes text, which it cannot either."""
+        """Returns the cell for a constant of the query. An impossible number becomes text, which matches no row."""
         if value is None or isinstance(value, tuple):
             return None
         if self.texts:
@@ -96,7 +91,7 @@ class Field:
         return int(code) if code == int(code) and self.column.low <= code <= self.column.high else ""
 
     def value_in(self, node: Expr, points: bytes) -> Datum:
-        """Raises `ValueError` unless these are the points of one value of the column."""
+        """Returns the value that the points encode. Raises `ValueError` unless they encode a value of the column."""
         shown = carried(points[:POINT])
         text = _scrambled(carried(points[POINT:]), shown).rstrip(b"\0")
         code = int.from_bytes(shown[1:9], "big", signed=True)
@@ -117,7 +112,7 @@ def _limbs(column: Column, rows: int) -> Limbs | None:
 
 class Cells:
     def __init__(self, table: Table, rows: int, text_bytes: int) -> None:
-        """`rows` is the most that all the parties have."""
+        """`rows` is the greatest number of rows that the parties can have together."""
         self.fields = {
             name: Field(name, column, 0 if column.has_code else -(-text_bytes // CARRIED), _limbs(column, rows))
             for name, column in table.columns.items()
@@ -131,7 +126,7 @@ class Cells:
         self.points = self.width - len(self.ranges)
 
     def encode(self, batches: "Sequence[pa.Table]") -> tuple[bytes, list[int]]:
-        """The points of every row, and the numbers of every row."""
+        """Returns the points of every row, and the numbers of every row."""
         points, numbers = [], []
         for batch in batches:
             known: list[dict[Cell, tuple[bytes, list[int]]]] = [{} for _ in self.fields]
@@ -165,8 +160,8 @@ class Selection:
 
     @cached_property
     def tests(self) -> dict[int, list[Test]]:
-        """What is tagged, each with the tests of it. All of a key is, so that a party which sends a true token with
-        false text makes a group of its own, and spoils nobody's label.
+        """Returns the places to tag, each with its tests. Every point of a group key is tagged, so a party that sends a
+        true token with false text makes a group of its own, and spoils nobody's label.
         """
         found: dict[int, list[Test]] = {place: [] for place in self.labels}
         for test in self.question.tests:
@@ -175,25 +170,27 @@ class Selection:
 
     @cached_property
     def places(self) -> list[int]:
-        """What is shuffled."""
+        """Returns the places of the ciphertexts that are shuffled."""
         return [*self.tests, *dict.fromkeys(self.sums)] or [0]  # A bare COUNT(*) needs rows too.
 
     def description(self) -> list[object]:
-        """Its part of the study's digest."""
+        """Returns what the selection adds to the study's digest."""
         fields = [(x.name, x.texts, x.limbs and astuple(x.limbs)) for x in self.cells.fields.values()]
         return [CARRIED, fields, self.labels, self.sums, self.places]
 
     def pick(self, shuffled: bytes, places: Sequence[int]) -> bytes:
-        return pick(shuffled, len(self.places), list(map(self.places.index, places)))
+        """Returns the ciphertexts at these places of each shuffled row."""
+        rows = np.frombuffer(shuffled, f"V{CIPHERTEXT}").reshape(-1, len(self.places))
+        return rows[:, list(map(self.places.index, places))].tobytes()
 
     def to_tag(self, shuffled: bytes) -> Iterator[bytes]:
-        """For each tagged place, its ciphertexts and then the tokens of the constants, which need no encryption."""
+        """Yields each tagged place's ciphertexts, followed by the constants' tokens, which need no encryption."""
         for place, tests in self.tests.items():
             cells = (self.field(column).cell_of(column, value) for column, value in tests)
             yield self.pick(shuffled, [place]) + b"".join(bytes(POINT) + ElGamal.embed(token(x)) for x in cells)
 
     def groups(self, tags: Sequence[bytes], rows: int) -> list[int | None]:
-        """Each row's group, numbered in the order in which they first appear. None if the filter drops it."""
+        """Returns each row's group, numbered in order of first appearance, or None for a row that the filter drops."""
         columns = {place: np.frombuffer(own, f"V{POINT}") for place, own in zip(self.tests, tags, strict=True)}
 
         places = {test: rows + at for tests in self.tests.values() for at, test in enumerate(tests)}

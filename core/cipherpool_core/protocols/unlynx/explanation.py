@@ -1,4 +1,4 @@
-"""What UnLynx tells those who are asked to sign a study."""
+"""The disclosure that UnLynx shows to those who are asked to sign a study."""
 
 from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.plan.model.layout import Sums

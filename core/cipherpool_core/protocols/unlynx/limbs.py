@@ -19,7 +19,7 @@ class Limbs:
 
     @classmethod
     def within(cls, bounds: Bounds, addends: int, most_bits: int) -> "Limbs":
-        """So that no limb's total over this many addends has more bits. The bounds include zero."""
+        """Returns limbs whose totals over `addends` values have at most `most_bits` bits. `bounds` must include 0."""
         span = bounds.high - bounds.low
         if (span * addends).bit_length() <= most_bits:
             return cls(0, (1,), ((bounds.low, bounds.high),))
@@ -32,7 +32,7 @@ class Limbs:
         return cls(bounds.low, tuple(weight for weight, _ in limbs), tuple((0, high) for _, high in limbs))
 
     def of(self, value: int) -> list[int]:
-        """A limb is used only as far as those before it cannot make up the rest."""
+        """Splits a value into limbs. Each takes only what the limbs before it cannot make up."""
         if len(self.weights) == 1:
             return [value - self.offset]
         value -= self.offset

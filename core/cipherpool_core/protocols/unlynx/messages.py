@@ -1,4 +1,4 @@
-"""What UnLynx's roles publish. Nothing is sealed: everyone in the study can read and check all of it."""
+"""The messages of UnLynx. Nothing is sealed: everyone in the study can read and check them all."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,10 +33,10 @@ class Parameters:
 
     aggregators: tuple[str, ...]
     limbs: tuple[Limbs, ...] = ()
-    """For each slot of the circuit, unless the parties send records."""
+    """The limbs of each slot of the circuit. There are none if the parties send records."""
 
     selection: Selection | None = None
-    """Of the study's own query, where they do."""
+    """The ciphertexts that the study's own query selects, if the parties send records."""
 
     max_rows: int = 0
     noise: Noise | None = None
@@ -50,7 +50,7 @@ class Parameters:
 
     @cached_property
     def ranges(self) -> list[Range]:
-        """Of a party's ciphertexts, or of the numbers in one record."""
+        """Returns the range of each of a party's ciphertexts, or of each number in one record."""
         return self.cells.ranges if self.selection else [x for limbs in self.limbs for x in limbs.ranges]
 
     @cached_property
@@ -59,7 +59,7 @@ class Parameters:
 
     @cached_property
     def sets(self) -> list[range]:
-        """A range of few values is proven as membership of a set."""
+        """Returns the ranges that have so few values that they are proven by set membership."""
         return [range(low, high + 1) for low, high in sorted(set(self.ranges)) if high - low < SMALL_SET]
 
     @property
@@ -68,7 +68,7 @@ class Parameters:
 
     @cached_property
     def upload_bytes(self) -> int:
-        """For records it is scaled up from a few rows, whose proofs take more room."""
+        """Returns an upload's size. For records it is scaled up from a few rows, whose proofs take more room."""
         rows = min(self.max_rows, 256) if self.selection else 1
         signers = 1 if self.trusted else len(self.aggregators)
         proof = 0 if self.range_proof == "none" else self.group.range_bytes(self.ranges * rows, signers)
@@ -78,11 +78,11 @@ class Parameters:
 
     @cached_property
     def noise_bytes(self) -> int:
-        """Of one aggregator's shuffle of all the lists."""
+        """Returns the size of one aggregator's shuffle of all the noise lists."""
         return sum(self.group.shuffle_bytes(x.ones + x.zeros, 1) + 16 for own in self.coins for x in own)
 
     def checker_of(self, parties: tuple[str, ...], party: str) -> str:
-        """The aggregator that is responsible for a party."""
+        """Returns the aggregator that is responsible for checking a party's proof."""
         return self.aggregators[parties.index(party) % len(self.aggregators)]
 
 
@@ -100,28 +100,29 @@ def has_totals(terms: Terms) -> bool:
 
 
 class Secret(Record):
-    """Kept by the role that made it. No kind carries this."""
+    """A secret key. The role that made it keeps it, and no kind of message carries it."""
 
     key: bytes
 
 
 class Published(Record):
     key: bytes
-    """With its proof of possession."""
+    """The public key, with its proof of possession."""
 
     signatures: bytes = b""
 
 
 class Derived(Record):
     basis: dict[str, bytes] = Field(default_factory=dict)
-    """Digests of the messages that it was made from. Without them, a gateway that told two histories could make an
-    honest sender look a cheat, or pass the answer to one question off as that to another."""
+    """The digests of the messages that this one was made from. Without them, a gateway that showed two histories could
+    make an honest sender look like a cheat, or pass off the answer to one question as that to another.
+    """
 
 
 class Upload(Derived):
     numbers: bytes
     ranges: bytes
-    """The proof that they are within their bounds."""
+    """The proof that the numbers are within their bounds."""
 
     points: bytes = b""
     coins: bytes = b""
@@ -135,24 +136,24 @@ class Verdict(Derived):
 
 class Made(Derived):
     lists: list[bytes]
-    """Each is some ciphertexts or shares, and then their proof."""
+    """The step's output lists. Each holds some ciphertexts or shares, followed by their proof."""
 
 
 class Totals(Record):
     parties: tuple[str, ...]
     ciphertexts: bytes
     sizes: tuple[Count, ...] = ()
-    """For records, how many each group has."""
+    """The number of records in each group, if the parties send records."""
 
 
 class Switched(Derived):
     totals: Totals
     shares: dict[str, bytes]
-    """By recipient, each with its proof."""
+    """The key-switching share for each recipient, with its proof."""
 
 
 def _vector_bytes(terms: Terms) -> int:
-    """Some ciphertexts for a party's vector, with two scalars for each."""
+    """Returns the size of the ciphertexts of a party's vector, with two scalars for each."""
     parameters = parameters_of(terms)
     return len(parameters.ranges) * (parameters.ciphertext_bytes + 64) + 200 * len(terms.study.members) + _FRAMING
 

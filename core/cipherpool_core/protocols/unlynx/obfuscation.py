@@ -18,15 +18,16 @@ from typing import NamedTuple
 from cipherpool_core.plan.model.budget import Budget, Noise
 
 _MOST_EPSILON = Fraction(2)
-"""For one total. With more, the last digit would be so rare that its list grew long."""
+"""The largest ε for one total. With more, the last digit would be so rare that its list grew long."""
 
 _LEAST_SPAN = Fraction(6)
-"""In scales. With less, the noise would be too unlike the distribution that its stated error is of."""
+"""The least span of the noise, in scales. With less, it would stray from the distribution behind its stated error."""
 
 _NOMINAL = Fraction(4, 5)
 _ERROR = Fraction(1, 20)
-"""Of a total's ε: once for the low digits, which are fair coins, and once for rounding the rest. A replaced row
-moves a total in two groups, so the two together take the fifth that is left."""
+"""The fraction of a total's ε that is spent once on making the low digits fair coins, and once on rounding the rest. A
+replaced row moves a total in two groups, so the two together take the fifth that is left.
+"""
 
 
 class Coin(NamedTuple):
@@ -42,13 +43,13 @@ class Coin(NamedTuple):
 
 
 def _exp(power: Fraction) -> Fraction:
-    """Decimal arithmetic gives every machine the same lists."""
+    """Returns e to this power, in decimal arithmetic so that every machine gets the same lists."""
     with localcontext(Context(prec=40)):
         return Fraction((Decimal(power.numerator) / power.denominator).exp())
 
 
 def _simplest(low: Fraction, high: Fraction) -> Fraction:
-    """The fraction between these that has the smallest terms."""
+    """Returns the fraction between `low` and `high` that has the smallest terms."""
     if math.ceil(low) <= high:
         return Fraction(math.ceil(low))
     return int(low) + 1 / _simplest(1 / (high % 1), 1 / (low % 1))
@@ -63,11 +64,11 @@ class Digits:
 
 @cache
 def digits(sensitivity: int, epsilon: Fraction, delta: Fraction) -> Digits:
-    """The coins of one total, for its share of ε and δ."""
+    """Returns the coins of one total, for its share of ε and δ."""
     scale, span = sensitivity / (_NOMINAL * epsilon), _LEAST_SPAN
 
     def cut_off(span: Fraction) -> Fraction:
-        """At most the chance that a geometric variable of this many scales lies within `sensitivity` of its end."""
+        """Bounds the chance that a geometric variable of `span` scales lies within `sensitivity` of its end."""
         return 2 * _exp(_ERROR * epsilon * 4) * (_exp(_NOMINAL * epsilon) - 1) / (_exp(span) - 1)
 
     while cut_off(span) > delta:
@@ -84,7 +85,7 @@ def digits(sensitivity: int, epsilon: Fraction, delta: Fraction) -> Digits:
 
 
 def lists_for(budget: Budget, delta: Fraction) -> tuple[Noise, tuple[tuple[Coin, ...], ...]]:
-    """What the noise is like, and the coins for each slot of a group."""
+    """Returns the description of the noise, and the coins for each slot of a group."""
     epsilon, each = min(budget.each, _MOST_EPSILON), delta / max(budget.shares, 1)
     found = [digits(moves, epsilon, each) if moves else Digits(Fraction(0), (), 0) for moves in budget.sensitivities]
     slack, worst = math.exp(4 * _ERROR * epsilon), max(own.delta for own in found)

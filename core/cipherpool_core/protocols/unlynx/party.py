@@ -9,17 +9,17 @@ from cipherpool_core.runtime.step import Outcome, StepContext, step
 
 @step(PARTY, Status.COLLECTING, needs={KEY: Need.EACH}, emits=(UPLOAD,))
 def encrypt(ctx: StepContext) -> Outcome:
-    """Taking the collective key checks each aggregator's proof and all its signatures, whatever the values are."""
+    """Encrypts and proves the party's input. Reading the collective key checks each aggregator's proof and all its
+    signatures, whatever the party's values are.
+    """
     board = Board(ctx)
     parameters, group, key = board.parameters, board.group, board.key
     context = board.context(UPLOAD, ctx.me, ctx.progress.next_revision(ctx.me))
     if parameters.selection:
         plain, values = parameters.cells.encode(ctx.rows.batches)
     else:
-        plain, values = (
-            b"",
-            [x for limbs, own in zip(parameters.limbs, ctx.rows.vector, strict=True) for x in limbs.of(own)],
-        )
+        plain = b""
+        values = [x for limbs, own in zip(parameters.limbs, ctx.rows.vector, strict=True) for x in limbs.of(own)]
     (numbers, coins), (points, more) = group.encrypt(key, values), group.encrypt_points(key, plain)
     proven = parameters.range_proof != "none"
     upload = Upload(

@@ -30,7 +30,7 @@ class RecordsBoard(Board):
             raise ParkedError(f"Release {RELEASE} cannot plan a question that was approved. {error.message}") from None
 
     def to_shuffle(self, name: str) -> bytes:
-        """The records, or else what the aggregator before this one made of them."""
+        """Returns the records for the first aggregator, and the previous aggregator's shuffle for any other."""
         if at := self.aggregators.index(name):
             return self._rows_of(self.aggregators[at - 1])
         cells, kind, rows = self.parameters.cells, f"V{CIPHERTEXT}", []
@@ -70,7 +70,7 @@ class RecordsBoard(Board):
 
     @cached_property
     def totals(self) -> m.Totals:
-        """For each group, the keys of its first row and the sums of all its rows."""
+        """Returns, for each group, the encrypted keys of its first row and the encrypted sums of all its rows."""
         selection, shuffled, opened = self.selection, self._rows_of(self.aggregators[-1]), self.ctx.all(m.OPENED)
         tags = [
             self.group.open(given, self.add((own.lists[at] for own in opened.values()), len(given) // 2), None)
@@ -80,11 +80,8 @@ class RecordsBoard(Board):
         sizes, firsts = Counter(groups), {group: row for row, group in reversed(list(enumerate(groups)))}
         count = len(sizes.keys() - {None}) if selection.question.keys else 1
         sums = self.group.add_rows(selection.pick(shuffled, selection.sums), 2 * len(selection.sums), groups, count)
-        labels, label, each = (
-            selection.pick(shuffled, selection.labels),
-            CIPHERTEXT * len(selection.labels),
-            CIPHERTEXT * len(selection.sums),
-        )
+        labels = selection.pick(shuffled, selection.labels)
+        label, each = CIPHERTEXT * len(selection.labels), CIPHERTEXT * len(selection.sums)
         starts = [label * firsts.get(group, 0) for group in range(count)]
         parts = (
             labels[start : start + label] + sums[each * group : each * (group + 1)]

@@ -19,14 +19,14 @@ class TotalsBoard(Board):
 
     @cached_property
     def zero_tests(self) -> list[bool]:
-        """For each ciphertext."""
+        """Returns, for each ciphertext, whether it belongs to a zero test."""
         circuit = self.scope.plan.circuit
         slots = zip(circuit.group_slots * circuit.groups, self.parameters.limbs, strict=True)
         return [slot.zero_test for slot, limbs in slots for _ in limbs.weights]
 
     @cached_property
     def to_blind(self) -> Sequence[bytes]:
-        """A count times a secret factor shows only whether it is zero."""
+        """Returns the zero tests' ciphertexts. A count times a secret factor shows only whether it is zero."""
         return [self._total[self.zero_tests].tobytes()]
 
     @cached_property
@@ -41,7 +41,7 @@ class TotalsBoard(Board):
         return m.Totals(parties=self.parties, ciphertexts=result.tobytes())
 
     def _to_shuffle(self, name: str) -> Iterator[tuple[bytes, bytes]]:
-        """Each list of noise, with a context of its own: as everyone knows it, or as the aggregator before left it."""
+        """Yields each noise list with its proof context: the public list, or the previous aggregator's shuffle."""
         at, multiples = self.aggregators.index(name), self.group.multiples
         before = self.ctx.all(m.SHUFFLED)[self.aggregators[at - 1]].lists if at else None
         for number, coin in enumerate(itertools.chain(*self.parameters.coins)):

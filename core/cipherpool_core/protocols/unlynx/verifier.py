@@ -1,4 +1,4 @@
-"""Every check that the aggregators and the recipients make, by someone who has no secret."""
+"""The public verifier, which repeats every check of the aggregators and the recipients, and needs no secret."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,7 +15,7 @@ Stage = tuple[Kind[Any], Callable[[list[str]], None], str]
 
 
 def _in_order(board: Board, stages: list[Stage], prefix: str = "") -> Iterator[str]:
-    """A step that some aggregator has not taken is checked as far as it goes, and ends the check."""
+    """Checks the stages in order. It checks an incomplete stage as far as it goes, and then stops."""
     for kind, check, what in stages:
         names = [name for name in board.aggregators if name in board.ctx.all(kind)]
         if kind is m.SHUFFLED:  # Each is made from the one before.

@@ -1,4 +1,4 @@
-"""Which queries are taken, and who learns what from one."""
+"""The admission rules for a hosted query, and the disclosure of who learns what from it."""
 
 from dataclasses import astuple
 

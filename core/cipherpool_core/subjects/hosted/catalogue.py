@@ -1,4 +1,4 @@
-"""A client asks one host what it has. A query is then signed with those facts in it."""
+"""A client asks one host which tables it has. A query is then signed with those facts in it."""
 
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.kind import Kind, Note

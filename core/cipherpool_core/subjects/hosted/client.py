@@ -24,7 +24,7 @@ from cipherpool_core.subjects.hosted.schemes import TARGET, Values, counted_out
 @dataclass(frozen=True, repr=False)
 class Selection:
     rows: Values
-    """Ascending, and counted from 0 through the query's tables in their order."""
+    """The indices of the picked rows, ascending, and counted from 0 through the query's tables in their order."""
 
     weights: Values
 
@@ -77,7 +77,7 @@ Keys = PaillierKeys | BfvKeys
 
 
 def upload(scope: Scope, me: str, keys: Keys, selection: Selection) -> Iterator[Draft]:
-    """Each chunk is encrypted as it is asked for. Rows that are not picked take the same work."""
+    """Yields the selection's chunks, each encrypted on demand, and then the key. Unpicked rows take the same work."""
     work = work_of(scope)
     starts = [0, *accumulate(table.rows for table in work.query.hosted)]
     for part, (table, weighted, rows) in zip(scope.batches(me), work.pieces[me], strict=False):
@@ -87,7 +87,7 @@ def upload(scope: Scope, me: str, keys: Keys, selection: Selection) -> Iterator[
 
 
 def partial_sum(work: Work, keys: Keys, replies: Iterable[Reply]) -> Residues:
-    """From one reply of each host. With other clients, it is still blinded."""
+    """Decrypts and adds up one reply from each host. If there are other clients, the sum is still blinded."""
     sums = [0] * len(work.totals)
     for reply in replies:
         if len(reply.totals) != len(sums):
@@ -97,7 +97,7 @@ def partial_sum(work: Work, keys: Keys, replies: Iterable[Reply]) -> Residues:
 
 
 def answer(work: Work, partials: Sequence[Residues], picked: int) -> Answer:
-    """From the partial sum of each client."""
+    """Returns the answer, from the partial sum of each client."""
     found = {}
     for at, total in enumerate(work.totals):
         blinded = sum(from_bytes(counted_out(partial.values, len(work.totals))[at]) for partial in partials)

@@ -23,7 +23,7 @@ RowCount = Annotated[int, Field(ge=1, le=MAX_ROWS)]
 class ColumnFacts(Record):
     places: Places
     bits: Magnitude
-    """Times 10^places, every value is smaller in size than 2 to this."""
+    """The width of the values: the magnitude of each, times 10^places, is below 2^bits."""
 
 
 class TableFacts(Record):
@@ -31,7 +31,7 @@ class TableFacts(Record):
 
     name: WireName
     version: Version
-    """Random, so that it says nothing of the values."""
+    """The table's version, which is random so that it says nothing about the values."""
 
     rows: RowCount
     columns: dict[str, ColumnFacts]
@@ -40,7 +40,7 @@ class TableFacts(Record):
 
 class Allowance(Record):
     queries: Count
-    """How many are left."""
+    """The number of queries that the client has left."""
 
     bfv: bool
 
@@ -48,11 +48,11 @@ class Allowance(Record):
 class TableReader(Protocol):
     @property
     def allowance(self) -> Allowance:
-        """That of the scope's proposer."""
+        """Returns the allowance of the scope's proposer."""
 
     def tables(self) -> Sequence[TableFacts]: ...
 
     def ids(self, table: TableFacts) -> list[str]: ...
 
     def values(self, table: str, version: str, column: str, rows: range) -> NDArray[np.int64]:
-        """Times 10^places, or `NULL`."""
+        """Returns the column's values in these rows, each times 10^places, or `NULL` where there is none."""

@@ -31,7 +31,7 @@ class Grant(Record):
     name: WireName
     fingerprint: str
     queries: Count
-    """In all, those that it has spent included."""
+    """The client's total budget of queries, including those that it has spent."""
 
     bfv: bool = False
 
@@ -58,7 +58,7 @@ class Folder:
     def put(
         self, name: str, rows: Iterable[NDArray[np.int64]], end: Callable[[], tuple[TableFacts, list[str]]]
     ) -> None:
-        """Whole or not at all. `end` is called once the rows are read."""
+        """Writes a table atomically. `end` is called once the rows are read."""
 
         def content() -> Iterator[bytes]:
             yield from (block.astype("<i8").tobytes() for block in rows)
@@ -110,7 +110,7 @@ class Folder:
 
     @contextmanager
     def _open(self, name: str, version: str | None = None) -> Iterator[tuple[BinaryIO, _Trailer]]:
-        """Its errors go to clients, and so name no path."""
+        """Opens a table's file and reads its trailer. The errors go to clients, and so name no path."""
         try:
             with self.table_file(name).open("rb") as file:
                 trailer = _read_trailer(file)
@@ -124,7 +124,7 @@ class Folder:
 
 
 class HostedFolder(Folder):
-    """As one step sees it."""
+    """The folder as one step sees it, together with the client's allowance."""
 
     def __init__(self, path: Path, allowance: Allowance) -> None:
         super().__init__(path)

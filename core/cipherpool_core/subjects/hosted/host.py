@@ -33,7 +33,7 @@ def shares(value: int, modulus: int, count: int) -> list[int]:
 
 @step(HOST, Status.COLLECTING, emits=(BLIND,))
 def deal_blinds(ctx: StepContext) -> Outcome:
-    """What a host is dealt is its blind. The blinds of all hosts cancel."""
+    """Deals shares of zero to the hosts. A host's blind is the sum of those it receives, so all the blinds cancel."""
     work = work_of(ctx.scope)
     dealt = zip(*(shares(0, work.modulus(total), len(work.hosts)) for total in work.totals), strict=True)
     return Outcome(
@@ -43,7 +43,7 @@ def deal_blinds(ctx: StepContext) -> Outcome:
 
 @step(HOST, Status.COLLECTING, {CHUNK: Need.ONE}, per=Per.BATCH)
 def fold_chunk(ctx: StepContext) -> Outcome:
-    """A chunk's number says which rows it is for, so none can count twice."""
+    """Multiplies a chunk by the table's values. The chunk's number fixes its rows, so no row can count twice."""
     reader: TableReader = ctx.equipment
     work, ((client, chunk),) = work_of(ctx.scope), ctx.all(CHUNK).items()
     number, pieces = ctx.scope.batches(client).index(ctx.part), work.pieces[client]

@@ -1,4 +1,4 @@
-"""What clients and hosts send. A list of totals is in the order of `Work.totals`."""
+"""The messages between clients and hosts. A list of totals is in the order of `Work.totals`."""
 
 from cipherpool_core.record import Bytes32, Record
 from cipherpool_core.runtime.kind import Kind
@@ -8,7 +8,7 @@ from cipherpool_core.subjects.hosted.query import Work
 from cipherpool_core.subjects.hosted.schemes import scheme_of
 
 Encrypted = list[bytes]
-"""Under Paillier one ciphertext or key, and under BFV one for each prime."""
+"""A ciphertext or a key: one item under Paillier, and one for each prime under BFV."""
 
 
 def work_of(terms: Terms) -> Work:
@@ -23,7 +23,7 @@ class Pledge(Record):
 class Chunk(Record):
     ciphertexts: Encrypted
     key: Encrypted
-    """Under Paillier, whose modulus it takes to work on them."""
+    """The public key under Paillier, whose modulus the host needs to work on the ciphertexts. It is empty under BFV."""
 
 
 class Key(Record):

@@ -26,7 +26,7 @@ class Total(NamedTuple):
     """The sum, over the rows that are not NULL, of the value to this power times the client's entry."""
 
     weighted: bool
-    """If not, the entry is 1 for a row that is picked."""
+    """Whether the client's entry is the row's weight. If not, the entry is 1 for a row that is picked."""
 
     power: int
 
@@ -63,7 +63,7 @@ class Query(Section):
 
 
 class Piece(NamedTuple):
-    """What one chunk covers. The rows are counted from 0, in one table."""
+    """The rows that one chunk covers, counted from 0 in one table."""
 
     table: int
     weighted: bool
@@ -81,7 +81,7 @@ class Work:
 
     @cached_property
     def vectors(self) -> list[bool]:
-        """The client sends its picks, its weights, or both. Each costs one query of its budget."""
+        """Returns the client's vectors: False for its picks, True for its weights. Each costs one query of budget."""
         return sorted({total.weighted for total in self.totals})
 
     @cached_property
@@ -112,16 +112,16 @@ class Work:
         return bfv.PRIMES[: lanes.width(self.bounds(total))]
 
     def modulus(self, total: Total) -> int:
-        """The paper's M. It is common to all clients, whatever their keys, and tells every total apart."""
+        """Returns the paper's M. It is the same for all clients, whatever their keys, and exceeds the total's range."""
         return math.prod(self.primes(total))
 
     def lanes(self, weighted: bool) -> tuple[int, ...]:
-        """Under BFV, the primes under which a vector is encrypted."""
+        """Returns the primes under which BFV encrypts a vector."""
         return max(self.primes(total) for total in self.totals if total.weighted == weighted)
 
     @cached_property
     def pieces(self) -> dict[str, list[Piece]]:
-        """By client, in the order of its batches. Of k clients, each takes a k-th of every table."""
+        """Returns each client's pieces, in the order of its batches. Of k clients, each takes a k-th of every table."""
         return {client: list(self._cut(at)) for at, client in enumerate(self.clients)}
 
     def _cut(self, at: int) -> Iterator[Piece]:

@@ -43,7 +43,7 @@ class Paillier:
     def fold(
         self, key: list[bytes], chunk: list[bytes], table: Hosted, values: Values, totals: Sequence[Total]
     ) -> list[list[bytes]]:
-        """The paper's product of E(I_i)^x_i, for each total."""
+        """Returns the paper's product of E(I_i)^x_i, for each total."""
         public, (packed,) = self._public(key), counted_out(chunk, 1)
         if len(packed) != len(values) * public.width:
             raise VerificationError("A chunk does not have one ciphertext for each of its rows.")
@@ -87,7 +87,7 @@ class Bfv:
     def fold(
         self, key: list[bytes], chunk: list[bytes], table: Hosted, values: Values, totals: Sequence[Total]
     ) -> list[list[bytes]]:
-        """A chunk has a ciphertext for each prime and each ring's worth of rows, prime by prime."""
+        """Returns each total's inner product. A chunk has, prime by prime, a ciphertext for each `bfv.RING` rows."""
         primes, rings = self.work.lanes(totals[0].weighted), -(-len(values) // bfv.RING)
         blobs = iter(counted_out(chunk, len(primes) * rings))
         backwards = np.pad(values, (0, -len(values) % bfv.RING), constant_values=NULL).reshape(rings, -1)[:, ::-1]
@@ -114,7 +114,7 @@ class Bfv:
         return sums
 
     def finish(self, key: list[bytes], part: list[bytes] | None, total: Total, blind: int) -> list[bytes]:
-        """Every other coefficient is an inner product too, with the rows shifted, and so is masked."""
+        """Blinds the target coefficient and masks the others, which are inner products too, with the rows shifted."""
         lanes = []
         counted_out(key, max(len(self.work.lanes(vector)) for vector in self.work.vectors))
         for lane, prime in enumerate(self.work.primes(total)):

@@ -1,4 +1,4 @@
-"""Share holders keep a file in custody. A refresh moves it to a new scope, and the old one ends once that is whole.
+"""Share holders keep a file in custody. A refresh moves it to a new scope, and the old one ends once that is complete.
 
 See section V of Gupta and Kochanke, "Implementation of Privacy-Preserving Computation Techniques".
 """

@@ -1,4 +1,4 @@
-"""Which secrets are taken, and who learns what of one."""
+"""The admission rules for a secret, and the disclosure of who learns what about it."""
 
 from cipherpool_core.runtime.protocol import Disclosure
 from cipherpool_core.runtime.subject import Subject

@@ -32,7 +32,7 @@ def check_share(ctx: StepContext) -> Outcome:
 
 
 def successor_of(scope: Scope, asker: str, request: m.Request) -> Scope:
-    """The scope that a refresh moves the secret to. Only the owner may ask for one, and it stays the owner."""
+    """Returns the scope that a refresh moves the secret to. Only the owner may ask for one, and it stays the owner."""
     if request.successor is None or asker != scope.proposer:
         raise ForbiddenError(f"Only {scope.proposer} may refresh this secret, and it must name the new holders.")
     if protocol_in(request.successor) != m.NAME:
@@ -67,7 +67,9 @@ def _deal_again(share: Share, new: Scope) -> m.Answer:
     per=Per.BATCH,
 )
 def answer_request(ctx: StepContext) -> Outcome:
-    """It waits for the other approvals too, or an asker could collect shares from several requests that failed."""
+    """Answers an approved request. Except for an export, it waits for a threshold of approvals, or an asker could
+    collect shares from several requests that failed.
+    """
     ((asker, request),) = ctx.all(m.REQUEST).items()
     custodian, custody = ctx.scope.custodians[ctx.me], ctx.scope.options.custody
     asked = ctx.digests[m.REQUEST.name][asker]

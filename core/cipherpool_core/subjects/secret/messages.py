@@ -1,4 +1,4 @@
-"""What a secret's owner, its holders, their custodians and those who ask for it send to each other."""
+"""The messages between a secret's owner, its holders, their custodians and those who ask for it."""
 
 from typing import Annotated, Literal
 
@@ -15,7 +15,7 @@ from cipherpool_core.study.custody import MAX_HOLDERS
 NAME = "secret"
 MAX_BYTES = 64_000_000
 MAX_REQUESTS = 1000
-"""From each member, between two refreshes."""
+"""The most requests that each member may make between two refreshes."""
 
 Purpose = Literal["recover", "refresh", "export"]
 
@@ -35,7 +35,7 @@ class Ciphertext(Record):
 
 
 class Part(Record):
-    """What one old holder dealt to one new holder. The owner carries it, and cannot read it."""
+    """The sub-share that one old holder dealt to one new holder. The owner relays it, and cannot read it."""
 
     index: Index
     dealer: Annotated[str, Field(max_length=63)]
@@ -55,7 +55,7 @@ class Dealt(Record):
 
 
 class Request(Record):
-    """Who asks is the envelope's sender."""
+    """A request for the holders' shares. The asker is the envelope's sender."""
 
     purpose: Purpose
     reason: Annotated[str, Field(max_length=MAX_REASON)]
@@ -71,7 +71,7 @@ class Verdict(Note):
 
 
 class Answer(Record):
-    """A holder's share, or for a refresh that share dealt again."""
+    """A holder's share, or for a refresh, that share split again among the new holders."""
 
     share: Share | None = None
     commitments: Commitments | None = None

@@ -1,4 +1,4 @@
-"""What happens on the machines of a secret's owner, and of whoever recovers it."""
+"""The operations that run on the machines of a secret's owner, and of whoever recovers it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def lock(sharing: Sharing, ciphertext: Ciphertext) -> Locked:
 
 
 def is_sound(answer: Answer, commitments: Commitments, index: int, new: Custody | None = None) -> bool:
-    """Whether that holder gave its true share, or for a refresh to `new`, dealt it again."""
+    """Returns whether holder `index` sent its true share or, for a refresh to `new`, a true resharing of it."""
     if new is None:
         return answer.share is not None and answer.share.index == index and commitments.fits(answer.share)
     return (
@@ -36,7 +36,7 @@ def is_sound(answer: Answer, commitments: Commitments, index: int, new: Custody 
 
 
 def hand_over(sharing: Sharing, old: Custody, answers: Mapping[str, Answer], new: Custody) -> list[Draft]:
-    """From as many sound answers as the old threshold. The same answers give the same sharing."""
+    """Returns a refresh's messages, from the old threshold of sound answers. The same answers give the same sharing."""
     dealings = {name: answer.commitments for name, answer in answers.items() if answer.commitments}
     commitments = shamir.renewed_commitments({old.index(name): dealing for name, dealing in dealings.items()})
     if not commitments.deals(sharing.commitments, 0):

@@ -1,4 +1,4 @@
-"""Which tables and questions the protocol takes, and what it tells their owner."""
+"""The admission rules for stored tables and their queries, and the disclosure shown to the owner."""
 
 from dataclasses import astuple
 from typing import Any
@@ -42,7 +42,7 @@ class StoredTable(Subject):
         return compile_plan(study, own_rows=True) if study.query else None
 
     def check(self, study: Study, plan: Plan | None) -> None:
-        """`formulate` checks each query's plan."""
+        """Does nothing, because `formulate` checks each query's plan."""
 
     def written(self, data: dict[str, Any]) -> dict[str, Any]:
         return {"query": _placeholder(data), **data}
@@ -75,7 +75,7 @@ def _check_shape(study: Study, table: str) -> None:
 
 
 def formulate(terms: Terms) -> Formulation:
-    """Turns the terms' query into formulas over the stored vectors, or refuses it. It asks nothing of the table."""
+    """Turns the terms' query into formulas over the stored vectors, or refuses it. It reads no stored data."""
     study, given = terms.study, terms.options.max_bits
     table = study.tables[terms.plan.table]
     check_features(study, terms.plan, {"moments", "zero_test", "listed"})
@@ -93,7 +93,7 @@ def formulate(terms: Terms) -> Formulation:
 
 
 def derive(terms: Terms) -> Storage:
-    """A table that has been stored is the only one of its study and states `max_bits`, so this needs no planner."""
+    """Returns the layout. Once stored, a table is alone in its study and states `max_bits`, so it needs no planner."""
     table = terms.study.tables[table_name(terms)]
     bits = terms.options.max_bits or max(
         stored.bits_of(formulate(terms).formulas) if terms.compiled else 0, _for_two_columns(table)

@@ -19,7 +19,7 @@ from cipherpool_core.subjects.table.messages import storage_of
 
 @step(EVALUATOR, Status.COLLECTING, emits=(m.READY,))
 def accept_table(ctx: StepContext) -> Outcome:
-    """So that an owner hears of a refusal before it uploads."""
+    """Accepts the table, so that its owner learns of a refusal before it uploads."""
     return Outcome(send=[m.READY(Note())])
 
 
@@ -34,7 +34,7 @@ def _on_a_page(context: bfv.Context, query: m.Query, pieces: Sequence[bfv.Cipher
 
     @lru_cache(maxsize=64)
     def product(weight: int, factors: tuple[int, ...]) -> bfv.Ciphertext:
-        """A balanced tree. The weight goes to the last factor, which is the least deep and so has noise to spare."""
+        """Multiplies in a balanced tree. The last factor is shallowest and has noise to spare, so it is weighted."""
         if half := len(factors) // 2:
             return context.multiply(product(1, factors[:-half]), product(weight, factors[-half:]))
         alone = factor(factors[0])

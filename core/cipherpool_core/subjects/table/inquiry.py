@@ -1,4 +1,4 @@
-"""How an owner asks: a question is cut into queries of bounded size, and their answers are checked and added."""
+"""The owner's side of a question, which is split into queries of bounded size whose answers are checked and added."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from cipherpool_core.subjects.table.storage import MAX_PAGES, Contents, Page, St
 
 _PIECES = 128
 _PRODUCTS = 2000
-"""A query reads and multiplies about this much, unless one formula on one page takes more."""
+"""The limits on the pieces and the factors of one query, unless one formula on one page takes more."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,12 +27,11 @@ class QueryChunk:
 
 
 def _wires(formulas: Sequence[Formula]) -> list[int]:
-    found = {wire for x in formulas for _, factors in _lifted(x) for factor in factors for wire, _ in factor}
-    return sorted(found)
+    return sorted({wire for x in formulas for _, factors in _lifted(x) for factor in factors for wire, _ in factor})
 
 
 def _lifted(formula: Formula) -> Sequence[Term]:
-    """Products can only be added to products."""
+    """Returns the terms. Products add only to products, so among them a lone factor is multiplied by `PRESENT`."""
     mixed = any(factors[1:] for _, factors in formula.terms)
     return [
         (weight, (*factors, PRESENT) if mixed and not factors[1:] else factors) for weight, factors in formula.terms
@@ -44,7 +43,7 @@ def _work(formulas: Sequence[Formula]) -> int:
 
 
 def _on_checks(query: Query, values: bfv.Slots) -> bfv.Slots:
-    """The query in the clear, on check values by page and piece. The result has a row for each ciphertext."""
+    """Runs the query in the clear on check values indexed by page and piece. Returns a row for each ciphertext."""
     prime = bfv.PRIMES[query.lane]
     factors = [sum(sign * values[:, place] for place, sign in factor) % prime for factor in query.factors]
     results = np.zeros((len(values), len(query.outputs), lanes.CHECKS), np.int64)
@@ -64,7 +63,7 @@ class Inquiry:
         self._totalled = self._plan.listing is None
         self._found: list[list[int]] = [[] for _ in self._formulas]
         self.chunks = list(self._divide(pages_of(*contents.segments)))
-        """Their answers must be taken in this order."""
+        """The chunks to send. Their answers must be passed to `take` in this order."""
 
     def take(self, chunk: QueryChunk, answers: Sequence[Answer]) -> None:
         by_lane: dict[int, list[bfv.Slots]] = {number: [] for number in chunk.formulas}
@@ -80,7 +79,7 @@ class Inquiry:
             self._found[number] += [sum(values)] if self._totalled else values
 
     def totals(self) -> list[int]:
-        """What the plan decodes, once every chunk is back."""
+        """Returns the totals for the plan to decode, once every chunk has been answered."""
         known = [formula.constant for formula in self._formulas]
         if not self._totalled:
             columns = (own if x is None else [x] * self._rows for x, own in zip(known, self._found, strict=True))

@@ -1,4 +1,4 @@
-"""What an owner and the evaluator send to each other."""
+"""The messages between a table's owner and the evaluator."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -18,7 +18,7 @@ from cipherpool_core.subjects.table.storage import MAX_PAGES, Contents, Storage
 
 MAX_WIRES = 500
 MAX_OUTPUTS = 64
-"""Ciphertexts in one answer."""
+"""The most ciphertexts in one answer."""
 
 ANSWER_TOWERS = 2
 _STORED = (Status.COLLECTING,)
@@ -29,7 +29,7 @@ class Formulation:
     """A query to the table."""
 
     plan: Plan
-    """With the cells that the evaluator lists."""
+    """The query's plan, with the cells that the evaluator lists."""
 
     formulas: tuple[Formula, ...]
 
@@ -63,13 +63,13 @@ class Query(Record):
 
     lane: Count
     pages: Annotated[list[list[Count]], Field(min_length=1, max_length=MAX_PAGES)]
-    """For each, the parts of the pieces that the factors use."""
+    """For each page, the part numbers of the pieces that the factors use."""
 
     factors: list[Signed]
-    """Pieces, by their place in a page's list, each with the sign that it is added with."""
+    """The factors. Each is a sum of pieces, given by their places in a page's list and their signs."""
 
     outputs: list[Annotated[tuple[Product, ...], Field(min_length=1, max_length=MAX_TERMS)]]
-    """Each term is a coefficient and some factors, by number."""
+    """The terms of each output. A term is a coefficient and the indices of its factors."""
 
     totalled: bool
     """Whether the pages' results are added up, slot by slot."""
@@ -91,7 +91,7 @@ class Query(Record):
 
 class Answer(Record):
     ciphertexts: list[bytes]
-    """One for each output, page after page unless they are totalled."""
+    """One ciphertext for each output, page after page unless the pages are totalled."""
 
 
 def _unlimited(terms: Terms) -> int:

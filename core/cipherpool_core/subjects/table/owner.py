@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @step(PARTY, Status.PROPOSED, emits=(m.TABLE_KEY,))
 def make_table_key(ctx: StepContext) -> Outcome:
-    """There is no public key, and none for relinearisation or rotation: the evaluator needs none."""
+    """Makes the table's secret keys. There is no public, relinearisation or rotation key: the evaluator needs none."""
     keys = [bfv.dump_secret_key(context.key_pair()[1]) for context in storage_of(ctx.scope).contexts]
     return Outcome(send=[m.TABLE_KEY(m.TableKey(lanes=keys))])
 
@@ -47,7 +47,7 @@ def wire_values(wire: Wire, table: "pa.Table", page: Page) -> bfv.Slots:
     emits=(m.PIECE, m.CONTENTS),
 )
 def encrypt_rows(ctx: StepContext) -> Outcome:
-    """The contents go last, so the rows are in the table whole or not at all."""
+    """Encrypts and appends the rows. The list of contents is sent last, so the append is atomic."""
     import pyarrow as pa
 
     storage, batches = storage_of(ctx.scope), ctx.rows.batches

@@ -1,4 +1,4 @@
-"""How a table lies in ciphertexts. This is a stored format.
+"""How a table is laid out in ciphertexts. This is a stored format.
 
 Each put or append adds a segment, cut into pages of rows. A piece is one ciphertext: one wire of one page, in
 one lane. Its first slots hold values that only the owner can derive, and the rest hold the rows, and then zeros.
@@ -19,12 +19,12 @@ from cipherpool_core.record import Bytes32, Count, Record
 
 PAGE_ROWS = bfv.STORED.ring - lanes.CHECKS
 MAX_PAGES = 64
-"""The evaluator adds up at most this many at once, so the lanes need no room for more."""
+"""The most pages that the evaluator adds up at once. The lanes need no room for more."""
 
 
 class Segment(Record):
     first: Count
-    """The part of its first piece."""
+    """The part number of the segment's first piece."""
 
     rows: int
     nonce: Bytes32
@@ -60,7 +60,7 @@ class Storage:
     wires: tuple[Wire, ...]
     max_bits: int
     stride: int
-    """Between the parts of one piece and the next."""
+    """The difference between the part numbers of consecutive pieces."""
 
     @property
     def lanes(self) -> int:
