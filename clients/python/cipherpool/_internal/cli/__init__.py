@@ -72,9 +72,9 @@ def main() -> None:
 
 
 def _end(number: int, frame: object) -> None:
-    """As an exception, so that child processes and temporary folders are cleaned up, as after Ctrl-C.
+    """Exits by raising an exception, so that child processes and temporary folders are cleaned up, as after Ctrl-C.
 
-    A terminal that closes sends its signal twice, and the second must not cut the cleaning short.
+    A terminal that closes sends its signal twice, and the second must not interrupt the cleanup.
     """
     for ending in _ENDINGS:
         signal.signal(ending, signal.SIG_IGN)
@@ -83,7 +83,7 @@ def _end(number: int, frame: object) -> None:
 
 def run(commands: typer.Typer, name: str) -> None:
     for number in _ENDINGS:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+        if signal.getsignal(number) is not signal.SIG_IGN:  # An ignored signal stays ignored, as under nohup.
             signal.signal(number, _end)
     try:
         with checked_output():

@@ -1,4 +1,4 @@
-"""Commands about who is who."""
+"""Commands for identities, enrolment, confirmed fingerprints and privacy budgets."""
 
 import os
 from datetime import timedelta

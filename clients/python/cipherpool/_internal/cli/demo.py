@@ -1,4 +1,4 @@
-"""`cipherpool demo`: a rehearsal of a shipped example, told step by step."""
+"""`cipherpool demo`: a rehearsal of a bundled example, explained step by step."""
 
 import itertools
 import textwrap

@@ -1,4 +1,4 @@
-"""The command of a device in an open collection."""
+"""The `submit` command, with which a device sends reports to an open collection."""
 
 from typing import Annotated
 

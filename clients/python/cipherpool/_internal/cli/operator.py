@@ -1,4 +1,4 @@
-"""Commands for those who run a service, and those who check up on one."""
+"""Commands for running servers, checking their status and auditing a study's log."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Standard output, made to fail as a plain error when it cannot be written."""
+"""Wraps standard output so that a failed write is reported as an ordinary error."""
 
 import io
 import sys
@@ -13,14 +13,14 @@ class _Redirected(io.FileIO):
     _failed = False
 
     def write(self, data: Any) -> int:
-        """After a failure it drops the rest, or Python would try again as it exits, and print a traceback."""
+        """Discards all output after a failure. Otherwise Python would try again at exit, and print a traceback."""
         if self._failed:
             return len(data)
         try:
             return super().write(data)
         except OSError as error:
             self._failed = True
-            if isinstance(error, BrokenPipeError):  # Its reader has had enough, as `head` does.
+            if isinstance(error, BrokenPipeError):  # The reader closed the pipe, as `head` does.
                 sys.exit(1)
             hint = "Run the command again, with its output somewhere else."
             raise InputError(f"Cannot write to standard output: {error.strerror}.", hint) from None

@@ -1,4 +1,4 @@
-"""The `study` commands: each is one visit to the gateway, after which a member may go offline."""
+"""The `study` commands. Each is one exchange with the gateway, after which a member may go offline."""
 
 import math
 import os
@@ -18,8 +18,7 @@ from cipherpool_core.text import counted, listing, printable, size
 app = group("Take part in a study.")
 
 StudyId = Annotated[str, typer.Argument(metavar="ID", help="The study's id, the start of it, or its name.")]
-
-
+WaitOption = Annotated[bool, typer.Option("--wait", help="Wait for the others to approve.")]
 DatasetOption = Annotated[str | None, typer.Option(metavar="NAME", help="The privacy budget to debit.")]
 NoBudgetOption = Annotated[bool, typer.Option("--no-budget", help="These rows belong to none of your budgets.")]
 
@@ -148,7 +147,7 @@ def approve(
     """Read who learns what, then sign the study. It asks first only at a terminal."""
     with terminal.client() as client:
         state = client.show(study_id)
-        # What is signed below is then what was shown.
+        # Use the full id from here on, so that what is signed is what was shown.
         study_id, asked = state.id, next((x for x in state.questions if x.number == question), None)
         if question is not None and asked is None:
             raise InputError(f"The study has no question {question}.", f"See: cipherpool study show {study_id[:12]}")
@@ -162,9 +161,7 @@ def approve(
 
 
 @app.command()
-def enrol(
-    study_id: StudyId, wait: Annotated[bool, typer.Option("--wait", help="Wait for the others to approve.")] = False
-) -> None:
+def enrol(study_id: StudyId, wait: WaitOption = False) -> None:
     """Under prefhe-aes: send your AES key, encrypted, from a good connection. Contributions are then tiny."""
     with terminal.client() as client, terminal.working("Enrolling") as progress:
         client.enrol(study_id, wait=math.inf if wait else 0, progress=progress)
@@ -176,7 +173,7 @@ def contribute(
     study_id: StudyId,
     data: terminal.DataOption,
     mapping: terminal.MappingOption = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the others to approve.")] = False,
+    wait: WaitOption = False,
     dataset: DatasetOption = None,
     no_budget: NoBudgetOption = False,
     round: Annotated[int | None, typer.Option(metavar="N", help="In a study with several rounds: which.")] = None,

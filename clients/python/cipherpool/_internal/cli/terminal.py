@@ -87,7 +87,7 @@ def client() -> "cipherpool.Client":
 
 @contextmanager
 def working(label: str) -> Iterator["OnProgress"]:
-    """A progress bar on a terminal. Elsewhere, a line for each stage that runs long."""
+    """Yields a progress callback. It draws a bar on a terminal, and elsewhere prints a line at most every 5 seconds."""
     if not sys.stderr.isatty():
         last = time.monotonic()
 
@@ -114,7 +114,7 @@ def working(label: str) -> Iterator["OnProgress"]:
 
 
 def format_for(form: Format | None, output: Path | None) -> Format:
-    """Called before the work, so that a mistake here does not waste it."""
+    """Returns the output format and checks the destination. Call it before the work, so a mistake wastes none."""
     form = form or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.table)
     if form is Format.xlsx and output is None and sys.stdout.isatty():
         raise InputError("A workbook cannot be shown in a terminal.", "Add --output answer.xlsx.")

@@ -1,7 +1,7 @@
-"""Reads a party's own table into the study's codes, or says all that is wrong with it.
+"""Reads a party's own table into the study's codes, or reports everything that is wrong with it.
 
-A source (`delimited`, `sheets`, `parquet`, `statistical`, `postgres`, `frames`) yields the declared columns' raw cells.
-The rest is shared: `convert` turns a column into codes, through `plain` where it can and otherwise `cells`.
+A code is the integer that stands for a cell's value. Each source in `formats` yields the declared columns' raw cells.
+`columns.convert` turns them into codes, through `columns.plain` where it can and otherwise through `cells`.
 """
 
 from cipherpool._internal.readers.opening import Data, PostgresQuery

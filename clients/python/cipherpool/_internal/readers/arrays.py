@@ -1,4 +1,4 @@
-"""Moves between Arrow and NumPy by buffer: `pyarrow.array` and `to_numpy` import pandas, which is slow."""
+"""Converts between Arrow and NumPy through buffers: `pyarrow.array` and `to_numpy` import pandas, which is slow."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ Mask = NDArray[np.bool_]
 
 
 def values(array: pa.Array, dtype: type[np.generic], extra: int = 0) -> NDArray[Any]:
-    """The fixed-width values of an array. Those under its nulls are arbitrary."""
+    """Returns the fixed-width values of an array. The values at its nulls are arbitrary."""
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[array.offset :]
 
 
@@ -24,7 +24,7 @@ def present(array: pa.Array) -> Mask:
 
 
 def text_parts(array: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
-    """Where each string starts (and the last one ends), and the bytes of them all."""
+    """Returns the offsets at which each string starts (and the last one ends), and the bytes of all the strings."""
     offsets = values(array, np.int32, extra=1)
     data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
     return offsets - offsets[0], data[offsets[0] : offsets[-1]]
@@ -42,7 +42,7 @@ def from_bytes(cells: Sequence[bytes | None]) -> pa.Array:
 
 
 def distinct(cells: pa.Array | list[object], rows: Integers) -> tuple[list[Any], NDArray[Any]]:
-    """The different values among some rows, and the index of each row's value."""
+    """Returns the distinct values among `rows`, and the index of each row's value. A list is not deduplicated."""
     if isinstance(cells, list):
         return [cells[row] for row in rows], np.arange(len(rows))
     if len(rows) < len(cells):

@@ -14,11 +14,11 @@ from cipherpool_core.text import counted, printable
 Read = TypeVar("Read")
 
 LISTED = 5
-"""Places shown for each column and kind of problem."""
+"""The number of places that an error lists for each column and kind of problem."""
 
 
 class Unfit(Exception):
-    """A cell has no code. The reason completes a sentence that starts with the cell, and never quotes it."""
+    """A cell cannot be converted. The reason completes a sentence that starts with the cell, and never quotes it."""
 
     def __init__(self, reason: str, hint: str | None = None) -> None:
         self.reason, self.hint = reason, hint
@@ -37,7 +37,7 @@ class Flawed:
 
 
 class Summary(NamedTuple):
-    """A row that was skipped as one of totals, and its cells in the declared number columns."""
+    """A row of totals that was skipped, and its cells in the declared number columns."""
 
     position: int
     label: str
@@ -59,7 +59,7 @@ class _Kind:
 class Findings:
     def __init__(self, name: str, unit: str) -> None:
         self.parts = [(0, name)]
-        """Each file of the table, after the number of rows in those before it."""
+        """For each file of the table, the number of rows in the files before it, and its name."""
         self._unit = unit
         self._kinds: dict[tuple[str | None, str], _Kind] = {}
         self.hints: dict[str, None] = {}
@@ -87,7 +87,7 @@ class Findings:
     def each(
         self, column: str, read: Callable[[object], Read | None], values: list[object], index: Integers, at: Integers
     ) -> list[Read | None]:
-        """Reads a column's distinct `values`, with None for NULL and for one that is unfit. `index` has each row's."""
+        """Reads a column's distinct `values`, giving None for a NULL or unfit one. `index` maps rows to values."""
         outcomes: list[Read | None] = []
         problems: dict[str, tuple[Unfit, list[int]]] = {}
         for number, (cell, count) in enumerate(zip(values, np.bincount(index).tolist(), strict=True)):
@@ -104,7 +104,7 @@ class Findings:
         return outcomes
 
     def misfits(self) -> set[int]:
-        """The first few positions of the cells that are not of their column's kind at all."""
+        """Returns the first few positions of the cells that are not of their column's type at all."""
         return {at for (_, why), kind in self._kinds.items() if why.startswith("is not") for at, _ in kind.places}
 
     def error(self) -> DataError:

@@ -66,7 +66,7 @@ def open_source(data: Data, settings: ReadSettings) -> AbstractContextManager[So
 
 
 def _refuse(settings: ReadSettings, keys: Sequence[str], what: str) -> None:
-    """Ignoring a key that chooses rows would give an answer over other rows than the party meant."""
+    """Raises if the mapping sets any of `keys`. They select rows, so ignoring one would read the wrong rows."""
     for key in (key for key in keys if getattr(settings, key)):
         raise DataError(f"The mapping sets {key}, which does not apply to {what}.", "Remove the key.")
 

@@ -25,7 +25,7 @@ Progress = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Report:
-    """A table that fits the study. Each mapping counts cells, for every column that was read."""
+    """A summary of a table that fits the study. Each mapping counts cells, for every column that was read."""
 
     rows: int
     nulls: Mapping[str, int]
@@ -35,7 +35,7 @@ class Report:
     null_spellings: Mapping[str, Mapping[str, int]] = field(default_factory=dict, repr=False)
 
     def spelled(self, column: str) -> str:
-        """How the column's NULLs were written."""
+        """Returns a list, as text, of the ways in which the column's NULLs were written."""
         spellings = sorted(self.null_spellings.get(column, {}).items(), key=lambda item: -item[1])
         return listing((f"{count:,} {quoted(text) if text else 'empty'}" for text, count in spellings), most=20)
 
@@ -56,9 +56,9 @@ def read_table(
     alone: bool = False,
 ) -> Iterator[pa.Table]:
     """Yields batches with a nullable int64 column of codes for each declared column that has a code,
-    and a column of strings for each text key among `keys`. `alone` says that no other rows will meet these.
+    and a column of strings for each text key among `keys`. `alone` means that no other rows will be pooled with these.
 
-    One `DataError` lists every problem at the end, so no batch may be trusted before the last is out.
+    One `DataError` lists every problem at the end, so no batch may be trusted until the iterator is exhausted.
     """
     settings = settings or ReadSettings()
     for name in sorted(settings.columns.keys() - table.columns.keys()):
@@ -80,7 +80,7 @@ def check_table(
     progress: Progress | None = None,
     alone: bool = False,
 ) -> Report:
-    """Reads the whole table as `read_table` does, and says what it found."""
+    """Reads the whole table as `read_table` does, and returns its report."""
     reports: list[Report] = []
     for _ in read_table(data, table, settings, progress, reports.append, alone=alone):
         pass

@@ -1,4 +1,4 @@
-"""The first rows of a table, read without a study, so that one can be drafted from them."""
+"""The first rows of a table, read without a study, so that a study can be drafted from them."""
 
 import math
 from collections import Counter
@@ -16,11 +16,11 @@ from cipherpool_core.study import Column
 class Sample:
     name: str
     headers: tuple[str, ...]
-    """Those that a study could declare: an empty or a repeated header is left out."""
+    """The headers that a study could declare. An empty or a repeated header is left out."""
     columns: dict[str, list[object]] = field(repr=False)
-    """Raw cells: text, or int, float, Decimal, bool, date and None where the source has types."""
+    """The raw cells of each column: text, or int, float, Decimal, bool, date and None where the source has types."""
     complete: bool
-    """The table has no more rows than these."""
+    """Whether the sample holds every row of the table."""
 
 
 def _value(cell: object) -> object:
@@ -28,7 +28,7 @@ def _value(cell: object) -> object:
 
 
 def read_sample(data: Data, settings: ReadSettings | None = None, rows: int = 100_000) -> Sample:
-    """Finds the header by itself. Totals, notes and broken rows are left out, for `check_table` to name."""
+    """Reads the first rows, guessing the header. It skips totals, notes and broken rows; `check_table` reports them."""
     with open_source(data, settings or ReadSettings()) as source:
         counts = Counter(header.strip() for header in source.headers())
         headers = tuple(header for header, count in counts.items() if header and count == 1)

@@ -15,7 +15,7 @@ AS_WRITTEN = "as written"
 
 
 def setting(*choices: str) -> str:
-    """The end of a hint, to follow the word "set"."""
+    """Returns the end of a hint that names mapping settings, to follow the word "set"."""
     return " or ".join(f"`{choice}`" for choice in choices) + " in a mapping file (--mapping FILE)."
 
 
@@ -30,7 +30,7 @@ def _date_format(pattern: str) -> str:
 
 
 class _Spelling(Section):
-    """Keys for the whole file, which a column may override."""
+    """The settings that apply to the whole file, and that a column may override."""
 
     decimal_mark: Literal["point", "comma"] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
@@ -79,7 +79,7 @@ class ReadSettings(_Spelling):
         return source.validate(cls, {} if data is None else data)
 
     def of(self, column: str) -> ColumnSettings:
-        """A column's own settings, with the file's filled in."""
+        """Returns a column's settings, with the file's settings as defaults."""
         own = self.columns.get(column, ColumnSettings())
         given = own.model_fields_set
         shared = {key: getattr(self, key) for key in _Spelling.model_fields if key not in given}

@@ -25,7 +25,7 @@ from cipherpool_core.text import printable
 BATCH_ROWS = 100_000
 
 RawColumn: TypeAlias = pa.Array | list[object]
-"""Text or typed values. A list holds Python values of mixed types."""
+"""A column's cells, as text or typed values. A list holds Python values of mixed types."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +35,7 @@ class Batch:
     fraction: float
     """How much of the source has been read, or 0 if that is unknown."""
     ending: Sequence[str]
-    """The whole of the last row."""
+    """Every cell of the batch's last row, including those of undeclared columns."""
 
 
 class Source(ABC):
@@ -43,25 +43,25 @@ class Source(ABC):
     unit = "row"
     """What a position counts: line or row."""
     favours_point = True
-    """The format itself suggests that a point is a decimal mark."""
+    """Whether the format itself suggests that a point is a decimal mark."""
     laid_out = False
-    """It may have titles, notes and totals around its rows, which `batches` leaves out."""
+    """Whether the source may have titles, notes and totals around its rows. `batches` leaves them out."""
 
     @abstractmethod
     def headers(self) -> list[str]:
-        """The header, as far as it can be told without a study."""
+        """Returns the header, as far as it can be told without a study."""
 
     @abstractmethod
     def batches(self, fields: Mapping[str, Field], findings: Findings) -> Iterator[Batch]:
-        """One pass, in batches that are never empty. Passes may overlap."""
+        """Yields one pass over the rows, in batches that are never empty. Several passes may be open at once."""
 
 
 Part: TypeAlias = tuple[Mapping[str, RawColumn], Iterable[object]]
-"""Some rows' declared columns, and the whole of the last row."""
+"""The declared columns of some rows, and every cell of the last of those rows."""
 
 
 def numbered(parts: Iterable[Part], rows: int = 0) -> Iterator[Batch]:
-    """The batches of a source in which every row is data."""
+    """Yields the parts as batches with consecutive row numbers, for a source in which every row is data."""
     end = 0
     for columns, last in parts:
         start, end = end, end + len(next(iter(columns.values())))
@@ -86,20 +86,20 @@ class File:
 
 
 def _words(header: str, at_capitals: bool = False) -> str:
-    """Every break between words is kept, since q1_1 is not Q11, and so is a hyphen that may be a minus."""
+    """Normalises a header. It keeps each word break, since q1_1 is not Q11, and any hyphen that may be a minus."""
     text = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header) if at_capitals else header)
     text = re.sub(r"(?<=[^\W_])(?:[ _]+(?=[^\W_])| ?- ?(?=[^\W\d_]))|(?<=\d)-(?=\d)", " ", text)
     return re.sub(r"(?<=\d) (?=[^\W\d])|(?<=[^\W\d]) (?=\d)", "", text)
 
 
 def matches(found: Sequence[str], fields: Mapping[str, Field]) -> dict[str, list[int]]:
-    """For each declared column, the positions of the headers that match it most closely."""
+    """Returns, for each declared column, the positions of the headers that match it most closely."""
     result: dict[str, list[int]] = {name: [] for name in fields}
     for key in (str.strip, fold, _words, partial(_words, at_capitals=True)):
         index: dict[str, list[int]] = {}
         for position, header in enumerate(found):
             index.setdefault(key(header), []).append(position)
-        # A header that is one column's by a closer match is not also another's by a looser one.
+        # A header that matches one column closely is not given to another column by a looser match.
         taken = {position for positions in result.values() for position in positions}
         for name, field in fields.items():
             result[name] = result[name] or [at for at in index.get(key(field.header), ()) if at not in taken]
@@ -107,7 +107,7 @@ def matches(found: Sequence[str], fields: Mapping[str, Field]) -> dict[str, list
 
 
 def locate(found: Sequence[str], fields: Mapping[str, Field], place: str, findings: Findings) -> dict[str, int]:
-    """The position of each declared column."""
+    """Returns the position of each declared column. Raises if one matches no header, or several."""
     result = matches(found, fields)
     problems = []
     for name, positions in result.items():

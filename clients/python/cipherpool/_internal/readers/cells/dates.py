@@ -1,4 +1,4 @@
-"""The ways that people write a date and a time, and which day or instant they mean."""
+"""Parses dates and times in the many ways that people write them, and finds the day or instant that they mean."""
 
 import re
 from datetime import date, datetime
@@ -30,13 +30,13 @@ class Day(NamedTuple):
     month: int
     day: int
     short: bool = False
-    """The year was written without its century."""
+    """Whether the year was written without its century."""
     seconds: int = 0
-    """The time of day."""
+    """The time of day, in seconds since midnight."""
     offset: int | None = None
     """The seconds ahead of UTC, if that is written."""
     fraction: bool = False
-    """A part of a second was dropped."""
+    """Whether a fraction of a second was dropped."""
 
     @classmethod
     def of(cls, day: date) -> "Day":
@@ -53,7 +53,7 @@ class Day(NamedTuple):
             return None
 
     def codes_within(self, low: int, high: int) -> list[int]:
-        """What a short year can mean between two codes."""
+        """Returns the codes from `low` to `high` that this date can have, given that its year has no century."""
         first, last = (date.fromordinal(EPOCH.toordinal() + code).year // 100 for code in (low, high))
         codes = (self.code(100 * century) for century in range(first, last + 1))
         return [code for code in codes if code is not None and low <= code <= high]
@@ -67,7 +67,7 @@ def _day(year: str, month: str | int, day: str) -> Day | None:
 
 
 def read_date(text: str, pattern: str | None = None, year_first: bool = False) -> dict[str, Day]:
-    """The day under each order that can read the text."""
+    """Returns the day under each order of day, month and year that can read the text."""
     if pattern:
         try:
             day = Day.of(datetime.strptime(text, pattern))  # noqa: DTZ007
@@ -109,13 +109,13 @@ def _named_month(text: str, year_first: bool) -> list[Day | None]:
 
 
 def on_the_clock(text: str) -> int | None:
-    """A date or a time as a study or a mapping writes it, in seconds since 1970 and in no zone."""
+    """Parses a date or a time as a study or a mapping writes it, into seconds since 1970 and in no zone."""
     day, *others = set(read_date(text).values()) or [None]
     return (day.code() or 0) * clock.DAY + day.seconds if day and not (others or day.short) else None
 
 
 def local_day(day: Day, days: int, zone: str | None) -> int:
-    """The code in a date column. One instant must not fall on two days at two parties."""
+    """Returns the code for a date column. One instant must not fall on two days at two parties."""
     if day.offset is None or zone == AS_WRITTEN:
         return days
     instant = days * clock.DAY + day.seconds - day.offset
@@ -126,7 +126,7 @@ def local_day(day: Day, days: int, zone: str | None) -> int:
 
 
 def instant_of(day: Day, days: int, zone: str, repeated: str | None) -> int:
-    """The code in a timestamp column."""
+    """Returns the code for a timestamp column."""
     wall = days * clock.DAY + day.seconds
     found = clock.instants(wall, zone) if day.offset is None else [wall - day.offset]
     if not day.seconds and day.offset is None:

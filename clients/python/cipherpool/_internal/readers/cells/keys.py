@@ -1,4 +1,4 @@
-"""Keys. Two parties' keys match only if they come out of here the same."""
+"""Normalises join keys. Two parties' keys match only if they normalise to the same text."""
 
 import re
 from datetime import datetime, time
@@ -16,7 +16,7 @@ from cipherpool_core.study import Column
 
 MAX_LENGTH = 1000
 KEPT_DIGITS = 15
-"""Of a number that has been through a spreadsheet or a float."""
+"""The number of digits that survive when a number passes through a spreadsheet or a float."""
 
 UNDECODED = Unfit("has bytes that are not text in the file's encoding", "Set " + setting("encoding: NAME"))
 VERBATIM = "If every key is right as it stands, set " + setting("verbatim_keys: true")
@@ -32,7 +32,7 @@ _OTHERS_NULL = re.compile(
 
 
 def canonical(cell: object, settings: ColumnSettings) -> str:
-    """The one spelling of a key, whatever its source and its type. Raises `Unfit`."""
+    """Returns the canonical spelling of a key, whatever its source and its type. Raises `Unfit`."""
     if isinstance(cell, bytes):
         raise Unfit("is not text", "Write the column as text, in the same way as the other parties.")
     if isinstance(cell, datetime) and cell.time() == time():
@@ -60,7 +60,7 @@ def canonical(cell: object, settings: ColumnSettings) -> str:
 
 
 class KeyConverter:
-    """For a text key."""
+    """Converts the cells of a text key column to normalised strings."""
 
     def __init__(self, name: str, column: Column, settings: ColumnSettings, findings: Findings) -> None:
         self._name, self._column, self._settings, self._findings = name, column, settings, findings
@@ -69,7 +69,7 @@ class KeyConverter:
         self._cut: list[tuple[int, object]] = []
         """The first few keys that have only zeros after the digits that a spreadsheet keeps."""
         self._uncut = settings.verbatim_keys
-        """The mapping, or another long key, shows that no digits are lost."""
+        """Whether the mapping, or another long key, shows that no digits are lost."""
 
     def convert(self, cells: pa.Array | list[object], positions: arrays.Integers) -> pa.Array:
         values, index = arrays.distinct(cells, np.arange(len(cells)))

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 NULL_WORDS = ("", "na", "n/a", "#n/a", "null", "nan", "?")
-"""As `fold` gives them."""
+"""The words that mean NULL, in the form that `fold` returns."""
 
 _INVISIBLE = "\ufeff\u200b\u200e\u200f"
 _FOLDS = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---", _INVISIBLE)
@@ -22,12 +22,12 @@ def tidy(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Text without its case, spacing, Unicode form and typographic punctuation."""
+    """Returns the text with its case, spacing, Unicode form and typographic punctuation normalised."""
     return " ".join(unicodedata.normalize("NFKC", text).translate(_FOLDS).casefold().split())
 
 
 class Labels(Generic[T]):
-    """Each table holds only the keys that have one meaning."""
+    """Lookup tables for labels: by exact text, by folded text and by value. Each omits keys with several meanings."""
 
     def __init__(self, pairs: Iterable[tuple[str, T]], value: Callable[[str], Hashable | None]) -> None:
         self.exact = dict(pairs)
@@ -35,7 +35,7 @@ class Labels(Generic[T]):
         self.by_value = self._by(value)
 
     def override(self, other: "Labels[T]") -> None:
-        """Adds spellings that win over these, in whatever case they are written."""
+        """Adds the spellings of `other`, which replace existing ones even if they differ in case."""
         self.exact = {key: value for key, value in self.exact.items() if fold(key) not in other.folded}
         self.exact |= other.exact
         self.folded |= other.folded

@@ -29,7 +29,7 @@ _DECLARE = "Declare `currency: CODE` on the column, in the study or, for a hoste
 VALUE_OR_NULL = Unfit("may be a value, or a mark for a missing one", f"{_IF_MISSING}\n{_CODES}")
 
 Choose = Callable[[Mapping[str, Any]], Any]
-"""Picks one of a cell's readings, which are keyed by convention, or raises `Unfit`."""
+"""A function that picks one of a cell's readings, which are keyed by convention, or raises `Unfit`."""
 
 
 class Outcome(NamedTuple):
@@ -46,7 +46,7 @@ class Field:
     ) -> None:
         """`signs` collects the table's currency signs. It is None if other rows may be added to these."""
         self.is_read = column.has_code or matched
-        """A text key is read only if the query joins on it."""
+        """Whether the column's cells are converted. A text key is read only if the query joins on it."""
         self.name, self.column, self.settings, self._signs = name, column, settings, signs
         self.header = settings.source or column.source or name
         self.is_timestamp = column.type == "timestamp"
@@ -69,7 +69,7 @@ class Field:
         self.labels.override(Labels(own.items(), self._value))
 
     def read(self, cell: object, choose: Choose) -> Outcome:
-        """The code of a cell, which is text or a typed value. Raises `Unfit`."""
+        """Returns the code of a cell, which is text or a typed value. Raises `Unfit`."""
         if cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return Outcome(None)
         if isinstance(cell, Flawed) and cell.text not in self.labels.exact:
@@ -91,7 +91,7 @@ class Field:
             raise Unfit(UNDECODED.reason, UNDECODED.hint)
         typed = not isinstance(cell, str)
         if self.is_date:
-            return self._date(self._choose(text, choose))
+            return self._date(self._choose(self.readings(text), choose))
         if not self.is_number:
             return self._category(text, typed)
         if self.column.type == "key":
@@ -102,7 +102,7 @@ class Field:
         if number.shortened and not self.settings.exact_exponents:
             hint = "Export the column with all its digits. If none are lost, set "
             raise Unfit("may have lost its last digits", hint + setting("exact_exponents: true"))
-        value = self._choose(text, choose, number.readings)
+        value = self._choose(number.readings, choose)
         self.admit_currency(number.currency)
         return self._number(value)
 
@@ -118,7 +118,7 @@ class Field:
                 raise Unfit(f"is not in {self._signs[0]}, as other cells are", f"Convert it first. {_DECLARE}")
 
     def _null_word(self, text: str, folded: str) -> Outcome:
-        """NA is also sodium, which a study may spell Na, and Namibia among other codes of two letters."""
+        """Reads a word for NULL, unless it may be a category: NA is also sodium (Na), and Namibia's country code."""
         values = list(map(str, self.column.categories))
         among_codes = text == "NA" and values[1:] and all(re.fullmatch("[A-Z]{2}", value) for value in values)
         if text and (among_codes or any(fold(value) == folded for value in values)):
@@ -126,7 +126,7 @@ class Field:
         return Outcome(self.labels.folded.get(folded))
 
     def readings(self, text: str) -> Mapping[str, Any]:
-        """A number's or a date's value under each convention that can read it."""
+        """Returns a number's or a date's value under each convention that can read it."""
         text = tidy(text)
         if text in self.labels.exact:
             return {}
@@ -141,15 +141,14 @@ class Field:
         return days
 
     def recognises(self, text: str) -> bool:
-        """Whether the text is of this column's kind, in bounds or not."""
+        """Returns whether the text is of this column's type, in bounds or not."""
         try:
             self.read(text, lambda readings: next(iter(readings.values())))
         except Unfit:
             return (self.is_number or self.is_date) and bool(self.readings(text))
         return True
 
-    def _choose(self, text: str, choose: Choose, readings: Mapping[str, Any] | None = None) -> Any:
-        readings = self.readings(text) if readings is None else readings
+    def _choose(self, readings: Mapping[str, Any], choose: Choose) -> Any:
         if not readings and self.is_date:
             form = self.settings.date_format
             hint = "For another way of writing dates, set " + setting('date_format: "%d/%m/%Y"')
@@ -221,7 +220,7 @@ class Field:
         return None if named else self._value(label)
 
     def _target(self, value: int | str | None) -> int | None:
-        """The code of a study value to which the mapping translates."""
+        """Returns the code of a study value to which the mapping translates."""
         if value is None or not self.column.has_code:
             return None
         number = plain_value(str(value)) if self.is_number else None

@@ -1,4 +1,4 @@
-"""The ways that people write a number."""
+"""Parses numbers in the many ways that people write them."""
 
 import math
 import re
@@ -35,7 +35,7 @@ class Number(NamedTuple):
     """The value under each decimal mark that can read the text."""
     currency: str = ""
     shortened: bool = False
-    """Written the way that programs write a number whose last digits they have dropped."""
+    """Whether the text is written as programs write a number whose last digits they have dropped."""
 
 
 def read_number(text: str) -> Number:
@@ -64,12 +64,12 @@ def _shortened(value: Decimal, power: str) -> bool:
 
 
 def plain_value(text: str) -> Decimal | None:
-    """A number as a study or a mapping writes it."""
+    """Returns the value of a number as a study or a mapping writes it, or None if the text is not one."""
     return read_number(text).readings.get("point")
 
 
 def scaled(value: Decimal, scale: int) -> tuple[int, bool]:
-    """The nearest code, with halves away from zero, and whether it is exact but for float residue."""
+    """Returns the nearest code, rounding halves away from zero, and whether it is exact apart from float error."""
     numerator, denominator = value.as_integer_ratio()
     size, rest = divmod(abs(numerator) * scale, denominator)
     if 2 * rest >= denominator:
@@ -82,7 +82,7 @@ def scaled(value: Decimal, scale: int) -> tuple[int, bool]:
 
 
 def is_single(value: Decimal, scale: int) -> bool:
-    """Whether these are the first 8 or more digits of the 32-bit float that is nearest to a code, as 72.099998 is."""
+    """Returns whether `value` is the first 8 or more digits of the 32-bit float nearest to a code, as 72.099998 is."""
     code, (_, digits, exponent) = scaled(value, scale)[0], value.as_tuple()
     if len(digits) < 8 or abs(code) >= 2**24:
         return False

@@ -1,1 +1,1 @@
-"""Converts whole columns, and settles what a single cell leaves open."""
+"""Converts whole columns, and resolves ambiguous cells by looking at the other cells."""

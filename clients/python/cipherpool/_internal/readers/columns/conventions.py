@@ -36,7 +36,7 @@ class Conventions:
         self.saw_comma = False
 
     def assumes_point(self, field: Field, thousands: Any = None) -> bool:
-        """Whether a clean file means a decimal by a cell that could be `thousands` (by default, by any)."""
+        """Returns whether to read a cell like 1.234 as a decimal. `thousands` is its other reading, or None for any."""
         column = field.column
         if self._source.favours_point and (column.places or 0) >= 3:
             return True
@@ -71,7 +71,7 @@ class Conventions:
         return self.settled[field.name]
 
     def _evidence(self, field: Field) -> dict[Clue, int]:
-        """Where each kind of clue is first seen: in the column or else, for a number, in the others."""
+        """Returns where each clue first occurs in the column. A number column with none uses the others' clues."""
         others = [name for name in self._clues if field.is_number and self._fields[name].is_number]
         for names in ([field.name], others):
             found = {clue: at for name in names for clue, (at, _) in self._clues[name].items() if clue}
@@ -94,7 +94,7 @@ class Conventions:
 
     @cached_property
     def _clues(self) -> dict[str, dict[Clue, tuple[int, object]]]:
-        """The first cell of each kind in each column, from a pass of its own over the whole source."""
+        """The first cell that gives each clue in each column, found in a separate pass over the whole source."""
         fields = [field for field in self._fields.values() if field.is_number or field.is_date]
         found: dict[str, dict[Clue, tuple[int, object]]] = {field.name: {} for field in fields}
         rows = 0
@@ -126,12 +126,9 @@ def _first_clues(field: Field, cells: pa.Array) -> Iterator[tuple[int, Clue, obj
     seen = set()
     for number, cell in enumerate(values):
         readings = field.readings(cell) if isinstance(cell, str) else {}
-        if len(readings) == (3 if field.is_date else 2):
-            if len(set(readings.values())) == 1:
-                continue
-            readings = {}
-        elif not readings:
+        fits_all = len(readings) == (3 if field.is_date else 2)
+        if not readings or (fits_all and len(set(readings.values())) == 1):
             continue
-        if (clue := frozenset(readings)) not in seen:
+        if (clue := _OPEN if fits_all else frozenset(readings)) not in seen:
             seen.add(clue)
             yield int(rows[np.argmax(index == number)]), clue, cell

@@ -1,4 +1,4 @@
-"""Turns one column's raw cells into codes, batch after batch, and keeps its counts."""
+"""Turns one column's raw cells into codes, batch after batch, and counts those clipped or rounded."""
 
 from datetime import date
 from decimal import Decimal
@@ -29,17 +29,17 @@ class Converter:
         self.clipped = self.rounded = 0
         self._choose = partial(conventions.choose, field)
         self._memo: dict[str, Outcome] = {}
-        # Codes that a missing code, or one of the party's own, may come out as.
+        # The fast path must skip these codes: a missing code, or one of the party's own, may convert to them.
         labels = [label for label in field.labels.by_value if isinstance(label, int | Decimal)]
         codes = [scaled(Decimal(label), field.column.scale)[0] for label in labels]
         self._reserved = [code for code in codes if abs(code) < 2**63]
         values = set(map(str, field.column.categories)) - {*map(str, (*field.settings.codes, *field.settings.missing))}
         self._null_like = {value for value in values if value and fold(value) in NULL_WORDS}
         self._first: dict[str, tuple[int, object]] = {}
-        """The first cell of each kind that `review` weighs."""
+        """The position and value of the first cell of each kind that `review` checks."""
 
     def convert(self, cells: RawColumn, positions: Integers) -> tuple[Integers, Mask]:
-        """The codes, and which of them are not NULL."""
+        """Returns the codes, and a mask of those that are not NULL."""
         plain = self._plain(cells)
         codes, valid = plain.codes, plain.done
         rows = np.flatnonzero(~valid)
@@ -105,7 +105,7 @@ class Converter:
         return plain
 
     def _admit(self, plain: Plain, mark: str, marked: Mask) -> None:
-        """Keeps the cells in which `mark` is known to be the decimal mark."""
+        """Leaves a cell that contains `mark` on the fast path only if `mark` is known to be its decimal mark."""
         field, conventions = self.field, self._conventions
         if field.convention:
             plain.done &= ~marked | (field.convention == mark)

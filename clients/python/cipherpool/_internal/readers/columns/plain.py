@@ -1,6 +1,6 @@
 """Converts plain numbers and ISO dates a column at a time.
 
-This is only a shortcut. A cell that it leaves out goes to `Field.read`, with which it must agree on the rest.
+This is only a fast path. Cells that it skips go to `Field.read`, and it must agree with `Field.read` on all others.
 """
 
 from contextlib import suppress
@@ -26,7 +26,7 @@ _POWERS = 10 ** np.arange(_DIGITS + 1, dtype=np.int64)
 class Plain:
     codes: Integers
     done: Mask
-    """The cells that `codes` holds for."""
+    """The cells whose entry in `codes` is valid."""
     rounded: Mask
     two_way: Mask
     """Cells like 1.234, which are read here with a decimal mark but could be thousands."""
@@ -86,7 +86,7 @@ def _written_numbers(cells: pa.Array, places: int) -> Plain:
 
 
 def plain_dates(cells: RawColumn, field: Field) -> Plain:
-    """For a date or a timestamp column."""
+    """Converts the plain cells of a date or timestamp column."""
     moments = None if isinstance(cells, list) else _parsed(cells, field.is_timestamp) if is_text(cells) else cells
     if moments is not None and moments.type == pa.date32() and not field.is_timestamp:
         return Plain.of(arrays.values(moments, np.int32).astype(np.int64), arrays.present(moments))
@@ -118,7 +118,7 @@ def _parsed(cells: pa.Array, with_offsets: bool) -> pa.Array | None:
 
 
 def _ahead(seconds: Integers, done: Mask, zone: str) -> Integers | int:
-    """The zone's offset at each time. Times within a day of a change of offset are taken out of `done`."""
+    """Returns the zone's offset at each time. Times within a day of a change of offset are taken out of `done`."""
     if zone == clock.UTC or not done.any() or not clock.is_zone(zone):
         done &= zone == clock.UTC
         return 0

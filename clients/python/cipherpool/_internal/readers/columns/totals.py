@@ -21,9 +21,9 @@ SUM += "|totaal|somme|suma|[合总総][计計]|итого"
 _STATISTIC = r"average|avg|mean|median|mittelwert|durchschnitt|moyenne|standard deviation|std|stdev|stddev|variance"
 WORDS = f"{SUM}|{_STATISTIC}|(?:gesamt)?ergebnis"
 LETTERS = b"tmvbTMVB"
-"""Each of those words that is ASCII has one of these."""
+"""Every ASCII word in `WORDS` contains at least one of these letters."""
 ALONE = r"all|overall|count|m(?:in|ax)(?:imum|\.)?"
-"""These mark a summary only as its whole label."""
+"""The words that mark a summary row only when they are its whole label."""
 _is_bare = re.compile(f"(?:{SUM}) ?:?", re.IGNORECASE).fullmatch
 _names_a_statistic = re.compile(rf"\b(?:{_STATISTIC})\b", re.IGNORECASE).search
 _may_label = re.compile(rf"\b(?:{WORDS})\b|^(?:{ALONE}) ?:?$", re.IGNORECASE).search
@@ -31,8 +31,8 @@ _REMOVE = "Remove the row. If it is data, set " + setting("total_rows: keep")
 
 
 def labelled(cells: Sequence[str], settings: ReadSettings, values: Collection[str]) -> tuple[str, bool] | None:
-    """The label that makes a summary of a row's filled cells, and whether that is certain. `Total cost, 800` and
-    `2026, Total, 800` could be records. `values` are the declared categories."""
+    """Returns the label among a row's filled cells that marks it as a summary, and whether that is certain.
+    `Total cost, 800` and `2026, Total, 800` could be records. `values` are the declared categories."""
     label, *rest = cells
     own = {str(listed).casefold() for listed in settings.total_labels}
     if _is_bare(label) or label.casefold() in own:
@@ -52,7 +52,7 @@ def declared_values(fields: Mapping[str, Field]) -> set[str]:
 
 @dataclass(repr=False)
 class _Running:
-    """Of a column's codes so far."""
+    """The sum, count, minimum and maximum of a column's codes so far."""
 
     total: int = 0
     count: int = 0
@@ -82,7 +82,8 @@ class Totals:
         self._all = over(self._but_last, slice(-1, None))
 
     def review(self, ending: Sequence[str], position: int, judged: bool) -> None:
-        """`ending` is the last row that was taken for data. `judged` says that its label has been looked at."""
+        """Checks the remaining summaries, and whether `ending`, the last row taken for data, is a row of totals.
+        `judged` means that the source has already checked that row's label."""
         while self._findings.summaries:
             self._confirm(self._all, at_the_foot=True)
         cells = [cell.strip() for cell in ending if cell.strip()]

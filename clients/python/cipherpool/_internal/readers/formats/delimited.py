@@ -30,7 +30,7 @@ from cipherpool._internal.readers.source import Batch, File, Source
 from cipherpool_core.errors import DataError
 
 _Rows = tuple[dict[str, pa.Array], arrays.Integers, list[str]]
-"""The declared columns, the line of each row, and the whole of the last row."""
+"""The declared columns, the line of each row, and every cell of the last row."""
 
 
 class DelimitedFile(Source):
@@ -70,7 +70,7 @@ class DelimitedFile(Source):
 
 
 def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> Iterator[_Rows]:
-    """The worker parses each block while the caller converts the one before."""
+    """Yields the rows of each block. The worker parses a block while the caller converts the one before."""
     ready: list[_Rows] = []
     while block := lines.peek():
         parsing = worker.submit(_parse, block, layout)
@@ -88,7 +88,7 @@ def _blocks(lines: Lines, layout: Layout, judge: RowJudge, worker: Executor) -> 
 
 
 def _is_ordinary(block: bytes, dialect: Dialect, judge: RowJudge) -> bool:
-    """No line is suspect, and each quoted cell is well formed and within one line."""
+    """Returns whether no line matches `judge.suspect`, and each quoted cell is well formed and within one line."""
 
     def holds(pattern: str) -> bool:
         return bool(pc.match_substring_regex(arrays.from_bytes([b"\n" + block]), pattern)[0].as_py())
@@ -102,7 +102,7 @@ def _is_ordinary(block: bytes, dialect: Dialect, judge: RowJudge) -> bool:
 
 
 def _parse(block: bytes, layout: Layout) -> dict[str, pa.Array] | None:
-    """The declared columns, unless a row is ragged."""
+    """Returns the block's declared columns, or None if a row has the wrong number of cells."""
     spare, (delimiter, quote) = range(len(layout.header), layout.width), layout.dialect
     names, wanted = list(map(str, range(layout.width))), list(map(str, {*layout.positions.values(), *spare}))
     quoting = quote if quote and quote.encode() in block else False

@@ -65,7 +65,7 @@ def _from_pandas(series: Any) -> RawColumn:
 
 
 class Records(ArrowTable):
-    """One mapping for each row. A key that a row lacks is NULL there."""
+    """A source with one mapping for each row. A key that a row lacks is NULL there."""
 
     name = "the rows"
 
@@ -84,7 +84,7 @@ class Records(ArrowTable):
 
 
 def _from_record(cell: object) -> object:
-    """A record that was made from a data frame may hold its types."""
+    """Converts the NumPy and pandas values that a record may hold if it was made from a data frame."""
     if isinstance(cell, np.float32):
         widened = from_arrow(pa.array([cell]))
         return widened[0] if isinstance(widened, list) else widened[0].as_py()
@@ -92,7 +92,7 @@ def _from_record(cell: object) -> object:
 
 
 class PolarsFrame(ArrowTable):
-    """A lazy frame is run once for each pass, on the declared columns only."""
+    """A Polars frame as a source. A lazy frame is run once for each pass, on the declared columns only."""
 
     def headers(self) -> list[str]:
         try:

@@ -11,7 +11,7 @@ _RIVALS = 10
 
 
 def usual_width(rows: Sequence[list[str]]) -> tuple[int, int]:
-    """The most common width above one, and how many rows have it."""
+    """Returns the most common row width above one, and how many rows have it."""
     widths = Counter(len(row) for row in rows if len(row) > 1 and any(map(str.strip, row)))
     return max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
 
@@ -22,7 +22,7 @@ def is_name(cell: str) -> bool:
 
 
 def guess_header(rows: Sequence[list[str]]) -> list[str]:
-    """The first row that spans most of the table, unless it is a title such as "Year, 2026"."""
+    """Returns the first row that spans most of the table, unless it is a title such as "Year, 2026"."""
     spans = [sum(bool(cell.strip()) for cell in row) for row in rows]
     used = sorted(filter(None, spans))
     if not used:

@@ -19,7 +19,7 @@ from cipherpool_core.text import counted
 
 SEARCHED_LINES = 200
 NO_DELIMITER = "\x1f"
-"""Stands in for the delimiter of a file with one column, where a comma is part of a number."""
+"""A stand-in for the delimiter of a file with one column, where a comma is part of a number."""
 
 _QUOTES = {"double": '"', "single": "'", "none": None}
 _EXCEL_HINT = re.compile(r'"?sep=([^\w"\n])"?[,;\t]*\n', re.IGNORECASE | re.ASCII)
@@ -51,7 +51,7 @@ class Layout:
     header: list[str]
     positions: dict[str, int]
     width: int
-    """Cells in a row. Any beyond the header's must be empty."""
+    """The number of cells in a row. Any beyond the header's must be empty."""
 
 
 class _Candidate(NamedTuple):
@@ -66,7 +66,7 @@ def filled(cells: Iterable[str]) -> list[str]:
 
 
 def _top(lines: Lines, name: str, settings: ReadSettings) -> list[str]:
-    """The lines among which the header must be. Those above `header_line` are taken."""
+    """Returns the lines among which the header must be. It consumes those above `header_line`."""
     for _ in islice(lines, (settings.header_line or 1) - 1):
         pass
     sample = [line.decode() + "\n" for line in lines.peek(SEARCHED_LINES).split(b"\n", SEARCHED_LINES)[:-1]]
@@ -83,7 +83,7 @@ def _dialects(sample: list[str], settings: ReadSettings) -> list[Dialect]:
 
 
 def guess_layout(lines: Lines, name: str, settings: ReadSettings) -> list[str]:
-    """The header under the delimiter that gives the most rows of one width."""
+    """Returns the header, split by the delimiter that gives the most rows of one width."""
     sample = _top(lines, name, settings)
     dialects = _dialects(sample, settings)
     sample = sample[bool(_EXCEL_HINT.fullmatch(sample[0])) :]
@@ -99,7 +99,7 @@ def guess_layout(lines: Lines, name: str, settings: ReadSettings) -> list[str]:
 def read_layout(
     lines: Lines, name: str, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings
 ) -> Layout:
-    """Takes the lines up to and including the header."""
+    """Returns the file's layout, and consumes the lines before its first row of data."""
     sample = _top(lines, name, settings)
     before = lines.number
     found = _search(sample, fields, settings)
@@ -124,7 +124,7 @@ def read_layout(
 
 
 def below_header(header: int, name: str, settings: ReadSettings, findings: Findings) -> int:
-    """How many lines lie between the header's last one and the first row."""
+    """Returns the number of lines between the header's last line and the first row."""
     if (count := (settings.first_line or header + 1) - header - 1) < 0:
         raise DataError(f"{name}: the mapping's first_line must be below the header, which is on line {header}.")
     if count:
@@ -142,7 +142,7 @@ def no_header(name: str, fields: Mapping[str, Field], keys: str) -> DataError:
 def skip_titles(
     rows: list[list[str]], width: int, positions: Mapping[str, int], fields: Mapping[str, Field], findings: Findings
 ) -> None:
-    """Accounts for the rows above a header that was searched for."""
+    """Notes that the rows above a detected header were skipped, and reports any that look like data."""
     for line, cells in enumerate(rows, 1):
         if _is_row(cells, width, positions, fields):
             hint = "If it is not data, set " + setting(f"header_line: {len(rows) + 1}")
@@ -152,12 +152,12 @@ def skip_titles(
 
 
 def header_rank(cells: list[str], fields: Mapping[str, Field]) -> tuple[int, bool]:
-    """How many declared columns a row names. A title may be just the name of the only one, so width counts too."""
+    """Ranks a row by how many declared columns it names, then by width, since a title may name the only column."""
     return sum(map(bool, matches(cells, fields).values())), len(filled(cells)) > 1
 
 
 def _search(sample: list[str], fields: Mapping[str, Field], settings: ReadSettings) -> _Candidate:
-    """The first line with the most headers."""
+    """Returns the first line that names the most declared columns."""
     dialects = _dialects(sample, settings)
     best, best_rank = _Candidate(0, dialects[0], [], 0), (-1, False)
     for line in range(1 if settings.header_line else len(sample)):
@@ -179,7 +179,7 @@ def _is_row(cells: list[str], width: int, positions: Mapping[str, int], fields: 
 
 
 def _width(header: list[str], rows: Iterable[list[str]]) -> int:
-    """Some programs end each row with a delimiter but not the header, or the other way round."""
+    """Returns the rows' width. Some programs end each row with a delimiter but not the header, or the reverse."""
     named = max(position for position, cell in enumerate(header, 1) if cell)
     widths = Counter(len(row) for row in rows if filled(row) and len(row) >= named and not filled(row[len(header) :]))
     return max(widths, key=lambda width: (widths[width], width == len(header)), default=len(header))

@@ -1,4 +1,4 @@
-"""A text file as UTF-8 with one line ending, to be taken by the line or by the block."""
+"""Reads a text file as UTF-8 with uniform line endings, a line or a block at a time."""
 
 import codecs
 import io
@@ -23,7 +23,7 @@ _BOMS = {
 class Lines:
     def __init__(self, file: IO[bytes], name: str, settings: ReadSettings, findings: Findings) -> None:
         self.number = 0
-        """How many lines have been taken."""
+        """The number of lines consumed so far."""
         self.latest = ""
         self._name, self._findings = name, findings
         start = file.read(4)
@@ -43,7 +43,7 @@ class Lines:
             yield self.latest
 
     def peek(self, lines: int = 1) -> bytes:
-        """The rest of the current block, extended to hold that many lines. It is empty at the end."""
+        """Returns the rest of the current block, extended to hold `lines` lines. It is empty at the end of the file."""
         block = self._buffer.getvalue()[self._buffer.tell() :]
         while (not block or (lines > 1 and block.count(b"\n") < lines)) and (more := next(self._blocks, b"")):
             block += more
@@ -59,7 +59,7 @@ class Lines:
         self._buffer = io.BytesIO()
 
     def _cut(self, last: int | None) -> Iterator[bytes]:
-        """Blocks of whole lines."""
+        """Yields blocks of whole lines, up to line `last` if that is given."""
         count = 0
         while start := self._text.read(BLOCK_BYTES):
             if len(rest := self._text.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:

@@ -1,4 +1,4 @@
-"""A Parquet file, or a folder of them, as a source. Only the declared columns and the first are decoded."""
+"""A Parquet file, or a folder of them, as a source. Only the declared columns and the first column are decoded."""
 
 import os
 from collections.abc import Iterator, Mapping

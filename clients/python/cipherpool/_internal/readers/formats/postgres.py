@@ -97,7 +97,7 @@ class Query(Source):
         return numbered(self._parts(cursor, locate(headers, fields, self.name, findings)))
 
     def _declare(self) -> tuple[str, list[str]]:
-        """Opens a cursor, which lasts as long as the connection."""
+        """Opens a cursor, which lasts as long as the connection. Returns its name and the column names."""
         cursor = f"pass_{next(self._passes)}"
         # Asking for binary results forces the extended protocol, in which a second statement is an error.
         self._connection.execute(f"DECLARE {cursor} NO SCROLL CURSOR FOR {self._query}".encode(), binary=True)
@@ -125,7 +125,7 @@ _CAST |= {"date": pa.date32(), "timestamp": pa.timestamp("us")}
 
 
 def _decoded(kind: str, cells: list[bytes | None]) -> RawColumn:
-    """A timestamptz stays text, which keeps its offset, and so do dates among which is infinity or a year BC."""
+    """Decodes a column. A timestamptz stays text to keep its offset, as do dates that include infinity or a year BC."""
     text = arrays.from_bytes(cells)
     if kind in _CAST:
         with suppress(pa.ArrowInvalid):

@@ -1,4 +1,4 @@
-"""Tells a file's rows of data from what else is found among them: blanks, totals, notes and broken rows."""
+"""Separates a file's rows of data from the blank lines, totals, notes and broken rows among them."""
 
 import re
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class RowJudge:
     def __init__(self, layout: Layout, fields: Mapping[str, Field], settings: ReadSettings, findings: Findings) -> None:
         self.findings, self._layout, self._settings = findings, layout, settings
         self.after_blank = 0
-        """The first of the blank lines just passed, if any."""
+        """The line number of the first of the blank lines just passed, or 0 if there are none."""
         self._fields = {at: fields[name] for name, at in layout.positions.items() if fields[name].column.has_code}
         self._header, self._values = filled(layout.header), totals.declared_values(fields)
         delimiter, quote = map(re.escape, (layout.dialect.delimiter, layout.dialect.quote or " "))
@@ -43,20 +43,21 @@ class RowJudge:
             starts.append(rf"(?:{label}[^0-9a-z{delimiter}\n])?(?:{totals.WORDS})[^0-9a-z]")
         starts.append(f"(?:{'|'.join(whole)})[{_SPACE}{quote}]*[{delimiter}\n]")
         self.suspect = f"[{_SPACE}{delimiter}{quote}]*(?i:{'|'.join(starts)})"
-        """An RE2 pattern for the start of every well-formed line that `admits` might turn away."""
+        """An RE2 pattern for the start of every well-formed line that `admits` might reject."""
         self._numbered_are_data = not (settings.total_labels or self._header[0][0].isdigit())
 
     def is_clear(self, block: bytes) -> bool:
-        """Quicker than `suspect`, for a table of figures: each line starts with a digit, and no summary is named."""
+        """Returns True only if each line starts with a digit and none names a summary. It is faster than `suspect`."""
         if not (self._numbered_are_data and block.isascii()) or any(letter in block for letter in totals.LETTERS):
             return False
         data = np.frombuffer(block, np.uint8)
         return block[:1].isdigit() and not ((data[:-1] == ord("\n")) & (data[1:] - ord("0") > 9)).any()
 
     def admits(self, row: list[str], line: int, last_line: int, sums: bool | None = None) -> bool:
-        """Whether a row is data, which is then left with the layout's width. Reports one that is wrong.
+        """Returns whether a row is data, and if so leaves it with the layout's width. Reports a row that is wrong.
 
-        `sums` says that the row has a formula over its own column: False if it has typed figures too, or else True.
+        `sums` is None unless the row has a formula over its own column. It is then False if the row also has numbers
+        that were typed in, and otherwise True.
         """
         width, cells = self._layout.width, filled(row)
         if not cells and not self._is_null_row(row):
@@ -126,6 +127,6 @@ class RowJudge:
         self.findings.row(line, f"the row has {reason} than the table's {counted(expected, 'cell')}", hint)
 
     def _swallows_rows(self, row: list[str]) -> bool:
-        """Two stray quotes make one well-formed row out of all the lines between them."""
+        """Returns whether each line of the row looks like a row itself, as when two stray quotes join several rows."""
         delimiter = self._layout.dialect.delimiter
         return all(line.count(delimiter) >= len(row) - 1 for line in delimiter.join(row).split("\n") if line)

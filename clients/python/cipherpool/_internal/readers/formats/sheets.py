@@ -1,4 +1,4 @@
-"""A workbook as a source: finds the sheet and its header, and has the rows judged as a file's are."""
+"""A workbook as a source. It finds the sheet and its header, and checks the rows as for a delimited file."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -100,7 +100,7 @@ class Sheets(Source):
         last = self._settings.last_line or MAX_ROW
         if self._settings.last_line:
             judge.findings.note(f"Read no further than row {last}.")
-        # The rows after the last are still passed over, since the merged cells and the checksum follow them.
+        # The rows after the last are still read, since the merged cells and the checksum follow them.
         for row in rows:
             if not previous < row.number <= last or not filled(text := _text(row, span)):
                 continue
@@ -114,7 +114,7 @@ class Sheets(Source):
                 yield row
 
     def _top(self, sheet: str) -> list[list[str]]:
-        """The rows among which the header must be, all of one width. There are none if they are all empty."""
+        """Returns the rows among which the header must be, all of one width, or no rows if they are all empty."""
         first = self._settings.header_line or 1
         near = takewhile(lambda row: row.number < first + layouts.SEARCHED_LINES, self._rows(sheet, []))
         rows = {row.number: row for row in near if row.number >= first}
@@ -123,7 +123,7 @@ class Sheets(Source):
         return top if any(map(filled, top)) else []
 
     def _find(self, fields: Mapping[str, Field]) -> tuple[str, int]:
-        """The sheet with the most of the declared columns, and the index of its header."""
+        """Returns the sheet with the most of the declared columns, and the index of its header."""
         found = {}
         for sheet, top in self._tops.items():
             ranks = [layouts.header_rank(row, fields) for row in top[: 1 if self._settings.header_line else None]]
@@ -147,7 +147,7 @@ def _text(row: Row, span: range) -> list[str]:
 
 
 def _as_shown(row: Row, at: int, field: Field, findings: Findings) -> object:
-    """A number's format may give it leading zeros, or a currency."""
+    """Returns a cell as the workbook shows it, since a number's format may give it leading zeros or a currency."""
     cell, code = row.cells.get(at), row.formats.get(at, "").partition(";")[0]
     if not isinstance(cell, int | float) or code == "General" or not field.is_read or cell in field.labels.by_value:
         return cell
@@ -170,7 +170,7 @@ def _as_shown(row: Row, at: int, field: Field, findings: Findings) -> object:
 
 
 def _merged_rows(merged: Merged, column: int, numbers: list[int]) -> Iterator[int]:
-    """For each merged range, the first row of data that shows a value which is stored in another cell."""
+    """Yields, for each merged range, the first row of data that shows a value which is stored in another cell."""
     for left, right, top, bottom in merged:
         if left <= column <= right and (first := bisect_left(numbers, top + (column == left))) < bisect_right(
             numbers, bottom

@@ -34,7 +34,7 @@ class StatisticalFile(Source):
     def _read(self, **options: Any) -> tuple[Any, Any]:
         with self._file.open() as stream:
             try:
-                if self._kind == "xport" and os.fstat(stream.fileno()).st_size % 80:  # It has no count of its rows.
+                if self._kind == "xport" and os.fstat(stream.fileno()).st_size % 80:  # It stores no row count.
                     raise ValueError
                 read = getattr(pyreadstat, f"read_{self._kind}")
                 return tuple(read(stream, output_format="dict", encoding=self._encoding, **options))
@@ -53,7 +53,7 @@ def _column(cells: list[object], header: str, facts: Any, field: Field) -> RawCo
 
 
 def _labelled(value: object, label: str, field: Field) -> object:
-    """A value, or its label if that is what the study declares."""
+    """Returns the value, or its label if that is what the study declares."""
     codes = {}
     for cell in (label, value):
         with suppress(Unfit):

@@ -1,4 +1,4 @@
-"""Brings typed values, from any source, to the few types that the conversion knows."""
+"""Normalises typed values, from any source, to the few types that the converters handle."""
 
 import re
 from contextlib import suppress
@@ -47,7 +47,7 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> RawColumn:
 
 
 def from_python(cells: list[object]) -> RawColumn:
-    """An array if the values are of one type that has a fast conversion."""
+    """Returns an array if the values are of one type that has a fast conversion, and otherwise the list itself."""
     kinds = set(map(type, cells)) - {type(None)}
     if kinds == {str}:
         return arrays.from_bytes([None if cell is None else str(cell).encode() for cell in cells])
@@ -61,7 +61,7 @@ def from_python(cells: list[object]) -> RawColumn:
 
 
 def _widened(array: pa.Array) -> RawColumn:
-    """By way of the shortest spelling, so that 0.1 does not become 0.10000000149."""
+    """Widens 32-bit floats through their shortest decimal text, so that 0.1 does not become 0.10000000149."""
     wide = array.cast(pa.string()).cast(pa.float64())
     if not (np.abs(arrays.values(wide, np.float64)) >= 2**24).any():
         return wide
@@ -70,7 +70,7 @@ def _widened(array: pa.Array) -> RawColumn:
 
 
 def _moments(array: pa.Array) -> RawColumn:
-    """Dates, or timestamps in microseconds."""
+    """Returns the array as dates, or as timestamps in microseconds."""
     valid, zone, is_date = arrays.present(array), getattr(array.type, "tz", None), pa.types.is_date(array.type)
     per_day = 1 if array.type == pa.date32() else _DAY[getattr(array.type, "unit", "ms")]
     stored = arrays.values(array, np.int32 if per_day == 1 else np.int64)

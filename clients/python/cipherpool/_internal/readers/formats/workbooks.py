@@ -1,4 +1,4 @@
-"""The cells of a workbook: by openpyxl for xlsx, where formulas and formats are known, and otherwise by calamine."""
+"""Reads a workbook's cells: xlsx with openpyxl, which gives formulas and formats, and other kinds with calamine."""
 
 import re
 import warnings
@@ -50,8 +50,7 @@ def open_workbook(stream: IO[bytes], name: str, zipped: bool) -> "Xlsx | Calamin
                 raise ValueError
             if part.file_size > max(10_000_000, MAX_EXPANSION * part.compress_size):
                 raise DataError(f"{name} unpacks to too much to be read safely.", "Save the table as CSV.")
-        main = next((x for x in parts if x.filename.lower().endswith(("workbook.xml", ".bin", "content.xml"))), None)
-        if zipped and not main:
+        if zipped and not any(x.filename.lower().endswith(("workbook.xml", ".bin", "content.xml")) for x in parts):
             raise DataError(f"{name} is a zip archive, but not a workbook.", "Unpack it first.")
         outline = b"".join(archive.read(x) for x in parts if x.filename.lower().endswith("workbook.xml"))
         stream.seek(0)
@@ -91,7 +90,7 @@ def _over_own_column(formula: str, row: int, column: int) -> bool:
 
 
 class _Parser(WorkSheetParser):
-    """Gives a formula along with its saved result."""
+    """A sheet parser that returns a cell's formula along with its saved result."""
 
     def parse_cell(self, element: Any) -> dict[str, Any]:
         formula = None if element.find(FORMULA_TAG) is None else self.parse_formula(element)  # type: ignore[no-untyped-call]
@@ -108,7 +107,7 @@ class Xlsx:
         self._stale = bool(re.search(rb'fullCalcOnLoad="(1|true)"', outline))
 
     def rows(self, name: str, merged: Merged) -> Iterator[Row]:
-        """The sheet's stored dimensions are often wrong, and are not used."""
+        """Yields the sheet's rows, then fills `merged`. It ignores the stored dimensions, which are often wrong."""
         book, sheet, previous = self._book, self.sheets[name], 0
         own_name = re.compile(rf"(?<![\w ])'?{re.escape(name)}'?!")
         styles = range(len(book._cell_styles))
