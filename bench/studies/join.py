@@ -1,4 +1,4 @@
-"""An inner product of two parties' files on a running stack, beside three MPyC parties on the same files."""
+"""Joins of two parties' files on a running stack: an inner product beside MPyC, and a grouped sum beside DuckDB."""
 
 import asyncio
 import functools
@@ -6,26 +6,29 @@ import random
 import socket
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 from pyarrow import csv
 
 from bench.measure import largest_server, medians, peak_megabytes
 from bench.studies.pooled import contribute
 from cipherpool._internal.local.stack import Stack, every_server
-from harness.report import report, target, verdict
+from harness.report import figure, report, target, verdict
 
 ROWS, HIGH = 1_000_000, 1000
 COLUMNS = {"a": "x", "b": "y"}
 """Each party has a table of its own name, with a key and this column."""
 
 LOOPBACK = "127.0.0.1"
-LIMIT_MEGABYTES = 2**31 // 10**6
+GROUPED = "SELECT region, SUM(amount) FROM a JOIN b USING (id) GROUP BY region ORDER BY region"
 
 
 def study(rows: int, query: str) -> dict[str, Any]:
@@ -81,16 +84,48 @@ def peer_product(path: str | None) -> tuple[int, float]:
     return int(mpc.run(mpc.output(left @ right))), peak_megabytes()
 
 
-def main() -> None:
-    peaks: dict[str, float] = {}
-    studies: list[str] = []
-    with ExitStack() as held:
-        folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
-        stack = held.enter_context(Stack(folder, every_server()))
-        paths, wanted = write_files(folder)
+@dataclass
+class Cost:
+    """What a join costs besides time. Each peak is the highest since the stack started."""
+
+    party: float = 0
+    server: float = 0
+    upload: float = 0
+
+    @property
+    def peak(self) -> float:
+        return max(self.party, self.server)
+
+
+@contextmanager
+def joining(folder: Path) -> Iterator[Callable[[dict[str, Any], list[str], Cost], Any]]:
+    """Starts a stack, and yields a function that runs a study on it from the proposal to the answer's rows."""
+    with Stack(folder, every_server()) as stack, ProcessPoolExecutor(len(COLUMNS), get_context("spawn")) as parties:
         stack.connect()
         clients = list(stack.enrol(list(COLUMNS)).values())
-        parties = held.enter_context(ProcessPoolExecutor(len(clients), get_context("spawn")))
+        homes = [client.home.path for client in clients]
+
+        def answer(data: dict[str, Any], paths: list[str], cost: Cost) -> Any:
+            study_id = clients[0].propose(data)
+            for client in clients:
+                client.approve(study_id)
+            cost.party = max(cost.party, *parties.map(contribute, homes, [study_id] * len(homes), paths))
+            rows = clients[0].result(study_id).rows
+            measured.append((study_id, cost))
+            return rows
+
+        measured: list[tuple[str, Cost]] = []
+        yield answer
+        for study_id, cost in measured:
+            sent = [(event.sender, event.size) for event in clients[0].messages(study_id)]
+            cost.upload = max(sum(size for sender, size in sent if sender == party) for party in COLUMNS) / 1e6
+            cost.server = largest_server(stack)
+
+
+def inner_product(folder: Path, protocol: str) -> tuple[float, float, Cost, float]:
+    """Returns our seconds and MPyC's, our cost, and the peak memory of an MPyC party."""
+    (paths, wanted), cost, peaks = write_files(folder), Cost(), [0.0]
+    with joining(folder / protocol) as answer, ExitStack() as held:
         peers, ports = (
             [held.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in range(3)],
             free_ports(3),
@@ -99,30 +134,112 @@ def main() -> None:
             connected.result()
 
         def ours() -> None:
-            study_id = clients[0].propose(study(ROWS, "SUM(a.x * b.y)"))
-            for client in clients:
-                client.approve(study_id)
-            homes = [client.home.path for client in clients]
-            peak = max(parties.map(contribute, homes, [study_id] * len(homes), paths))
-            assert clients[0].result(study_id).rows == ((wanted,),)
-            peaks["client"] = max(peak, peaks.get("client", 0))
-            peaks["server"] = max(largest_server(stack), peaks.get("server", 0))
-            studies.append(study_id)
+            assert answer(study(ROWS, "SUM(a.x * b.y)") | {"protocol": protocol}, paths, cost) == ((wanted,),)
 
         def theirs() -> None:
             running = [peer.submit(peer_product, path) for peer, path in zip(peers, [*paths, None], strict=True)]
             answers, memory = zip(*(party.result() for party in running), strict=True)
             assert set(answers) == {wanted}
-            peaks["peer"] = max(memory)
+            peaks.extend(memory)
 
-        seconds, peer_seconds = medians(ours, theirs, rounds=3, warm=False)
-        upload = sum(event.size for event in clients[0].show(studies[-1]).events if event.sender == clients[0].name)
+        seconds, peer_seconds = medians(
+            ours, theirs, rounds=5 if protocol == "shares" else 3, warm=protocol == "shares"
+        )
+    return seconds, peer_seconds, cost, max(peaks)
+
+
+def text_study(rows: int) -> dict[str, Any]:
+    columns = {
+        "a": {"region": {"type": "category", "values": [f"region-{number}" for number in range(8)]}},
+        "b": {"amount": {"type": "integer", "min": 0, "max": HIGH}},
+    }
+    tables = {
+        party: {"from": [party], "max_rows": rows, "max_per_key": 1, "columns": {"id": {"type": "key"}, **own}}
+        for party, own in columns.items()
+    }
+    return {"name": "bench", "parties": list(COLUMNS), "tables": tables, "query": GROUPED}
+
+
+def write_text_files(folder: Path, rows: int) -> list[str]:
+    """Each file has half of the other's keys, in an order of its own."""
+    values = {"a": "'region-' || hash(i, 1) % 8 AS region", "b": f"hash(i, 2) % {HIGH + 1} AS amount"}
+    duckdb.sql("SET enable_progress_bar = false")
+    for start, (party, value) in zip((0, rows // 2), values.items(), strict=True):
+        duckdb.sql(
+            f"SELECT 'customer-' || i AS id, {value} FROM range({start}, {start + rows}) AS t(i) ORDER BY hash(i, {start})"
+        ).write_csv(str(folder / f"{party}.csv"))
+    return [str(folder / f"{party}.csv") for party in values]
+
+
+def grouped_sum(folder: Path, rows: int) -> tuple[float, float, Cost]:
+    """Returns our seconds and DuckDB's, and our cost."""
+    paths, cost, answers = write_text_files(folder, rows), Cost(), []
+
+    def plain() -> None:
+        with duckdb.connect() as database:
+            database.execute("SET enable_progress_bar = false")
+            query = GROUPED.replace("a JOIN b", "read_csv(?) AS a JOIN read_csv(?) AS b")
+            answers.append(tuple(database.execute(query, paths).fetchall()))
+
+    with joining(folder / str(rows)) as answer:
+        small = rows == ROWS
+        seconds = medians(
+            lambda: answers.append(answer(text_study(rows), paths, cost)), plain, rounds=3 if small else 1, warm=small
+        )
+    assert len(set(answers)) == 1
+    return seconds[0], seconds[1], cost
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        ranged = {protocol: inner_product(Path(name), protocol) for protocol in ("shares", "prefhe")}
+        (small, small_peer, small_cost), (large, large_peer, large_cost) = (
+            grouped_sum(Path(name), n * ROWS) for n in (1, 10)
+        )
     report(
         "join",
-        ("Cipherpool", "MPyC", "Ratio", "Target", "A party uploads"),
-        [(f"{seconds:.1f} s", f"{peer_seconds:.1f} s", *verdict(seconds / peer_seconds, 1), f"{upload / 1e6:,.0f} MB")],
+        ("Protocol", "Cipherpool", "MPyC", "Ratio", "Target", "A party uploads", "Target", "Our peak", "MPyC's peak"),
+        [
+            (
+                *(f"`{protocol}`", f"{ours:.1f} s", f"{theirs:.1f} s", *verdict(ours / theirs, 1)),
+                *(
+                    f"{cost.upload:,.0f} MB",
+                    target(cost.upload, 20, unit="MB"),
+                    f"{cost.peak:,.0f} MB",
+                    f"{peak:,.0f} MB",
+                ),
+            )
+            for protocol, (ours, theirs, cost, peak) in ranged.items()
+        ],
     )
-    limit = target(max(peaks["client"], peaks["server"]), LIMIT_MEGABYTES, unit="MB")
-    party, server, mpyc = (f"{peaks[key]:,.0f} MB" for key in ("client", "server", "peer"))
-    header = ("Party's peak", "Largest server process", "Target, 2 GiB", "MPyC party's peak")
-    report("join/memory", header, [(party, server, limit, mpyc)])
+    # The small join may take 3 times the inner product's time, or 20 times DuckDB's.
+    allowed = max(3 * ranged["shares"][0], 20 * small_peer)
+    report(
+        "join/text",
+        (
+            "Rows a side",
+            "Cipherpool",
+            "DuckDB",
+            "Ratio",
+            "Time allowed",
+            "A party uploads",
+            "Largest process",
+            "Target",
+        ),
+        [
+            (
+                *(
+                    f"{rows:,}",
+                    f"{ours:.1f} s",
+                    f"{plain:.2f} s",
+                    figure(ours / plain),
+                    target(ours, round(most, 1), unit="s"),
+                ),
+                *(f"{cost.upload:,.0f} MB", f"{cost.peak:,.0f} MB", target(cost.peak, limit, unit="MB")),
+            )
+            for rows, ours, plain, most, cost, limit in (
+                (ROWS, small, small_peer, allowed, small_cost, 1500),
+                (10 * ROWS, large, large_peer, 12 * small, large_cost, 4000),
+            )
+        ],
+    )

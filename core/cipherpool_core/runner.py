@@ -72,6 +72,7 @@ class Done:
 def fetch_inbox(
     scope: Scope,
     step: Step,
+    unit: Unit,
     identity: Identity,
     inbox: Sequence[Message],
     download: Callable[[Message], bytes | Callable[[], bytes]],
@@ -83,7 +84,7 @@ def fetch_inbox(
 
     later = {kind.name: need for kind, need in step.needs.items() if not need.awaited}
     parcels = [(m.envelope, download(m)) for m in inbox if m.envelope.kind not in later]
-    narrowed = (need.narrow([m for m in inbox if m.envelope.kind == name], read) for name, need in later.items())
+    narrowed = (need.narrow([m for m in inbox if m.envelope.kind == name], unit, read) for name, need in later.items())
     return parcels + [(m.envelope, download(m)) for messages in narrowed for m in messages]
 
 

@@ -1,6 +1,7 @@
-"""Joins, comparisons and group minimums under real encryption."""
+"""Joins, comparisons and group minimums under PREFHE."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,39 +19,18 @@ from cipherpool_core.study import Study
 from oracle import cases
 from oracle.products import joined_case, protected_case
 from plan.pooling import WIDEST, prepared
-from support import study
+from support import joins, study
+from support.joins import NUMBER, SMALL, TEXT, TWINS, rows, sides
 from support.noise import spare_bits
 from support.play import Play
 
-NUMBER = {"type": "integer", "min": -1000, "max": 1000}
-SMALL = {"type": "integer", "min": 0, "max": 3}
-RANGED, TEXT = {"type": "key", "min": 0, "max": 199}, {"type": "key"}
-PRODUCT = "SELECT SUM(x * y) FROM l JOIN r USING (id)"
-
-
-def joined(query=PRODUCT, key=RANGED, number=NUMBER, max_rows=200, **changes):
-    tables = {
-        table: {"from": [party], "max_rows": max_rows, "columns": {"id": key, name: number}}
-        for table, party, name in (("l", "north", "x"), ("r", "south", "y"))
-    }
-    return study(parties=["north", "south"], tables=tables, query=query, **{"recipients": ["north"], **changes})
-
-
-def rows(name, values):
-    return [{"id": key, name: value} for key, value in values.items()]
-
-
-def sides(left, right):
-    return {"north": rows("x", left), "south": rows("y", right)}
-
-
-def grouped(**groups):
-    return [{"g": g, "x": x} for g, values in groups.items() for x in values]
+study, joined = partial(study, protocol="prefhe"), partial(joins.joined, protocol="prefhe")
+PREFHE = {"protocol": "prefhe"}
 
 
 def small(case):
     try:
-        schedule = layout_of(admit(Study.from_data(case.study)))
+        schedule = layout_of(admit(Study.from_data(case.study | PREFHE)))
     except StudyError:
         return False
     uploads = sum(map(schedule.upload_bytes, case.rows))
@@ -73,36 +53,6 @@ def test_comparisons_are_exact_at_the_ends_of_64_bits():
     play = Play(joined("SELECT id, x < y, x = y, x >= y FROM l JOIN r USING (id)", key, wide))
     answer = play.answer(sides(*({key: pair[side] for key, pair in pairs.items()} for side in (0, 1))))
     assert answer.rows == tuple((key, x < y, x == y, x >= y) for key, (x, y) in pairs.items())
-
-
-# Each has two inputs with the same answer, in which the recipient's own rows are the same too.
-TWINS = {
-    "inner product": (
-        joined(),
-        sides(dict.fromkeys(range(100), 1), {0: 100}),
-        sides(dict.fromkeys(range(100), 1), dict.fromkeys(range(200), 1)),
-    ),
-    "text keys": (
-        joined("SELECT x * y FROM l JOIN r USING (id)", TEXT, max_rows=20),
-        sides({"ann": 2, "bob": 3}, {"ann": 3}),
-        sides({"ann": 2, "bob": 3}, {"bob": 2, "cy": 9, "di": -4}),
-    ),
-    "millionaires": (
-        joined("SELECT x > y FROM l, r", number=SMALL, max_rows=1),
-        sides({0: 3}, {0: 2}),
-        sides({0: 3}, {0: 0}),
-    ),
-    "auction": (
-        study(query="SELECT ARG_MAX(party, x) FROM t", tables={"t": {"columns": {"x": SMALL}}}, recipients=["analyst"]),
-        {"north": grouped(a=[3]), "south": grouped(a=[3]), "west": []},
-        {"north": grouped(a=[2, 0]), "south": grouped(a=[0]), "west": grouped(a=[1])},
-    ),
-    "group minimum": (
-        study(query="SELECT g, SUM(x) FROM t GROUP BY g", privacy={"min_group": 3}, recipients=["analyst"]),
-        {"north": grouped(a=[1, 2]), "south": grouped(a=[3]), "west": []},
-        {"north": grouped(a=[0] * 9, b=[77]), "south": grouped(b=[5000]), "west": grouped(a=[6], b=[None] * 4)},
-    ),
-}
 
 
 def _received(data, tables):
@@ -157,7 +107,7 @@ def test_nothing_that_a_recipient_receives_tells_two_inputs_with_one_answer_apar
 
 def test_the_key_server_decrypts_only_noise_between_stages():
     data, tables, _ = TWINS["group minimum"]
-    play = Play(data)
+    play = Play(data | PREFHE)
     play.answer(tables)
     layout = layout_of(play.scope)
     key, context = SecretKeys.unpack(play.kept["keyserver"]["make_common_key"][0]).load(layout)[0], layout.contexts[0]
@@ -322,8 +272,8 @@ def protected(query, **changes):
             "single out",
         ),
         (joined(min_parties=1), "every party"),
-        (joined(protocol="prio"), "prefhe"),
-        (protected("SELECT COUNT(*) FROM t", protocol="prio"), "prefhe"),
+        (joined(protocol="prio"), "shares"),
+        (protected("SELECT COUNT(*) FROM t", protocol="prio"), "shares"),
         (protected("SELECT COUNT(*) FROM t", servers={"evaluator": {"operator": "west"}}), "below min_group"),
         (protected("SELECT COUNT(*) FROM t", parties=["north"]), "only party"),
         *(

@@ -8,7 +8,7 @@ from cipherpool_core.crypto import shamir
 from cipherpool_core.crypto.shamir import Share
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, StateError, StudyError, VerificationError
 from cipherpool_core.explain.study import explain
-from cipherpool_core.protocols.prefhe import custody
+from cipherpool_core.protocols import custody
 from cipherpool_core.protocols.prefhe.messages import MASKED_TOTALS
 from cipherpool_core.registry import admit, open_scope, sign_study
 from cipherpool_core.runtime.extensions.custody import CLEARANCE, VETO, Inputs, inputs_of

@@ -7,7 +7,8 @@ from cipherpool._internal.home.folder import Home
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import StudyError, StudyFailedError, TrustError, VerificationError
 from cipherpool_core.explain.study import explain
-from cipherpool_core.protocols.prefhe import custody, messages
+from cipherpool_core.protocols import custody
+from cipherpool_core.protocols.prefhe import messages
 from cipherpool_core.registry import admit
 from cipherpool_core.runtime.extensions.custody import CLEARANCE, inputs_of
 from cipherpool_core.runtime.extensions.enclave import ATTESTATION, AttestedChannel, Enclave, Evidence, Platform

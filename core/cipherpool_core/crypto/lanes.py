@@ -17,10 +17,10 @@ CHECKS = 5
 MOST_BITS = 30 * len(PRIMES)
 
 
-def width(bounds: Bounds) -> int:
-    """Returns how many lanes distinguish all values within `bounds`, or `len(PRIMES) + 1` if there are too few."""
+def width(bounds: Bounds, primes: Sequence[int] = PRIMES) -> int:
+    """Returns how many lanes distinguish all values within `bounds`, or `len(primes) + 1` if there are too few."""
     lanes = 1
-    while lanes <= len(PRIMES) and math.prod(PRIMES[:lanes]) <= bounds.high - bounds.low:
+    while lanes <= len(primes) and math.prod(primes[:lanes]) <= bounds.high - bounds.low:
         lanes += 1
     return lanes
 
@@ -31,24 +31,24 @@ def residues(values: NDArray[Any], prime: int) -> Slots:
     )
 
 
-def lift(values: NDArray[Any], found: Slots, lane: int) -> NDArray[Any]:
+def lift(values: NDArray[Any], found: Slots, lane: int, primes: Sequence[int] = PRIMES) -> NDArray[Any]:
     """Applies one step of Garner's Chinese remainder method to values that start at their lower bound.
 
     It makes them agree with the residues `found` in this lane, by adding a multiple of the lanes before it.
     """
-    prime, stride = PRIMES[lane], math.prod(PRIMES[:lane])
+    prime, stride = primes[lane], math.prod(primes[:lane])
     lifted: NDArray[Any] = (
         values + (found.astype(values.dtype) - values) % prime * pow(stride, -1, prime) % prime * stride
     )
     return lifted
 
 
-def combine(lanes: Sequence[Slots], bounds: Bounds) -> list[int]:
+def combine(lanes: Sequence[Slots], bounds: Bounds, primes: Sequence[int] = PRIMES) -> list[int]:
     """Returns the values within `bounds` that have these residues."""
-    kind: Any = np.int64 if len(lanes) <= 2 and abs(bounds.low) < 2**61 else object
+    kind: Any = np.int64 if math.prod(primes[: len(lanes)]) < 2**62 and abs(bounds.low) < 2**61 else object
     values = np.full(len(lanes[0]), bounds.low, kind)
     for lane, found in enumerate(lanes):
-        values = lift(values, found, lane)
+        values = lift(values, found, lane, primes)
     within(int(values.max(initial=bounds.low)), bounds)
     return list(values.tolist())
 

@@ -71,11 +71,14 @@ def about_the_query(study: Study) -> Iterator[None]:
         raise study.error(("query",), printable(refusal.message), hint, line=refusal.line) from None
 
 
-def compile_plan(study: Study, own_rows: bool = False) -> Plan:
-    """Returns the study's plan. With `own_rows`, only the table's owner reads the answer, and so may ask for rows."""
+def compile_plan(study: Study, own_rows: bool = False, per_slot: bool = False) -> Plan:
+    """Returns the study's plan. With `own_rows`, only the table's owner reads the answer, and so may ask for rows.
+
+    With `per_slot`, a join's program describes one slot, and does not grow with the number of keys.
+    """
     with about_the_query(study):
         plan = _compile(study, own_rows)
-        return plan if own_rows else _with_program(plan, study)
+        return plan if own_rows else _with_program(plan, study, per_slot)
 
 
 def _compile(study: Study, own_rows: bool) -> Plan:
@@ -156,12 +159,12 @@ def _compile(study: Study, own_rows: bool) -> Plan:
     )
 
 
-def _with_program(plan: Plan, study: Study) -> Plan:
+def _with_program(plan: Plan, study: Study, per_slot: bool) -> Plan:
     """Adds a program if the plan needs one. Refuses, before anyone signs, what a party could not compute exactly."""
     if plan.join:
         if study.quorum < len(study.parties):
             raise study.error(("min_parties",), "a join needs every party")
-        program = join_program(plan)
+        program = join_program(plan, per_slot)
         for party in plan.parties:
             wires = (node.wire for node in program.nodes if node.party == party)
             atoms = dict.fromkeys(atom.expression for wire in wires for atom in wire.polynomial.atoms)

@@ -14,8 +14,8 @@ def _draw(ctx: StepContext) -> Outcome:
     return Outcome(keep=_Drawn(hexadecimal=list(map(hex, ctx.scope.noise.draw()))))
 
 
-def drawing(role: str, per: Per) -> Step:
-    return Step("draw_noise", role, Status.COLLECTING, _draw, per=per, when=lambda terms: terms.noise is not None)
+def drawing(role: str, per: Per, name: str = "draw_noise") -> Step:
+    return Step(name, role, Status.COLLECTING, _draw, per=per, when=lambda terms: terms.noise is not None)
 
 
 def drawn(ctx: StepContext, step: Step) -> list[int]:

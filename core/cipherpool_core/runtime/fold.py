@@ -73,11 +73,12 @@ def may_read(scope: Scope, envelope: Envelope, name: str) -> bool:
 
 def _in_place(scope: Scope, kind: Kind[Any], envelope: Envelope) -> bool:
     lifecycle = lifecycle_of(scope)
-    if envelope.scope != scope.id or (envelope.round and (kind.per is Per.STUDY or not lifecycle.has_rounds)):
+    has_round = kind.per is Per.SHARD or (lifecycle.has_rounds and kind.per is not Per.STUDY)
+    if envelope.scope != scope.id or (envelope.round and not has_round):
         return False
     if kind.opens_batch:
         return envelope.sender in lifecycle.dealers(scope, kind) and envelope.part in scope.batches(envelope.sender)
-    if kind.per is Per.STAGE:
+    if kind.per in (Per.STAGE, Per.SHARD):
         return envelope.part <= MAX_STAGES
     return not envelope.part or is_revision(kind) or kind.per is Per.BATCH
 

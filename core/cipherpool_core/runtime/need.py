@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.kind import Kind
 from cipherpool_core.runtime.progress import Progress
@@ -13,16 +12,18 @@ from cipherpool_core.runtime.scope import Scope
 
 
 class Unit(NamedTuple):
-    """The round and the batch that a run of a step is for."""
+    """The round and the batch, or the shard and the turn, that a run of a step is for."""
 
     round: int = 0
     part: int = 0
 
     def within(self, per: Per) -> "Unit":
-        return self if per in (Per.BATCH, Per.STAGE) else Unit(self.round if per is Per.ROUND else 0)
+        return Unit(self.round if per is Per.ROUND else 0) if per in (Per.STUDY, Per.ROUND) else self
 
 
 WHOLE = Unit()
+Read = Callable[[Kind[Any]], Sequence[Any]]
+"""A function that returns the bodies of a step's awaited messages of one kind."""
 
 
 class Candidates(NamedTuple):
@@ -67,7 +68,7 @@ class Need:
     QUORUM: ClassVar["Need"]
     """Takes the contributions that counted when the study or the round closed."""
 
-    def narrow(self, messages: list[Message], read: Callable[[Kind[Any]], Sequence[Record]]) -> list[Message]:
+    def narrow(self, messages: list[Message], unit: Unit, read: Read) -> list[Message]:
         """Returns the selected messages that are still needed, now that the step's awaited messages can be read."""
         return messages
 

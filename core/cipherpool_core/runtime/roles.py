@@ -53,3 +53,6 @@ class Per(Enum):
 
     STAGE = "stage"
     """Servers take turns at one computation. The part numbers the turn, and a step reads what its earlier runs kept."""
+    SHARD = "shard"
+    """Servers take turns at each share of the work, all shards at once. The round numbers the shard, and the part the
+    turn. A step reads what its previous turn kept."""

@@ -34,7 +34,7 @@ class StepContext:
     """The batch's number. For a party's step, it is the first number that the party has not used."""
 
     kept: Mapping[str, Mapping[int, bytes | None]] = field(default_factory=dict)
-    """What earlier steps kept, by step and part. It is None where the key that wrapped it is gone."""
+    """What earlier steps kept, by step and then by part or shard. It is None where the key that wrapped it is gone."""
 
     replayed: Collection[bytes] = ()
     """The ids that the earlier steps of this batch claimed, and that another batch had claimed first."""
@@ -74,11 +74,12 @@ class StepContext:
         return body
 
     def state(self, step: "Step", form: type[Body]) -> Body:
-        """Returns what an earlier step of this role kept."""
-        return self._unpack(next(iter(self.kept.get(step.name, {}).values()), None), form)
+        """Returns what an earlier step of this role kept. Of a step that takes turns, it is the last turn's."""
+        kept = self.kept.get(step.name, {})
+        return self._unpack(kept[max(kept)] if kept else None, form)
 
     def states(self, step: "Step", form: type[Body]) -> Iterable[tuple[int, Body]]:
-        """Yields what a step kept for each batch of the round, or for each earlier stage, with its part."""
+        """Yields what a step kept for each batch of the round, each earlier stage or each shard, with its number."""
         return ((part, self._unpack(state, form)) for part, state in sorted(self.kept.get(step.name, {}).items()))
 
     def _unpack(self, state: bytes | None, form: type[Body]) -> Body:
@@ -156,7 +157,7 @@ class Step:
     """Whether the role's part ends here. All that it kept is then destroyed before the outbox leaves."""
 
     parts: Callable[[Terms], range] = lambda terms: range(1)
-    """Gives the step's part numbers. A step for the study runs for each in parallel, and one for a stage in order."""
+    """Gives the step's part numbers. A step for the study runs for each in parallel, and one for a turn in order."""
 
     when: Callable[[Terms], bool] | None = None
     """Says whether a study uses the step, which then skips any unused kinds. By default, all its kinds must be used."""

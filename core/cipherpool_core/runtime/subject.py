@@ -15,6 +15,9 @@ RowForm = Literal["totals", "each", "whole"]
 SUMS = frozenset({"moments", "bins", "zero_test"})
 """The plan features that need nothing but the sum of the parties' vectors."""
 
+_OPERATIONS = {"input", "secret", "sum", "product", "total", "stack", "rows", "spread", "shuffle"}
+PROGRAMS = frozenset({"program", "join", "listed", "entry", *_OPERATIONS})
+"""The plan features that need products of the parties' values."""
 _UNENFORCED = {"minimum": "min_group", "budget": "epsilon"}
 _UNANSWERED = {"join": "a join", "entry": "ARG_MAX, or an extreme over so wide a range"}
 
@@ -57,10 +60,10 @@ class Subject:
         return plan.digest if plan else bytes(32)
 
 
-def compile_query(study: Study) -> Plan:
+def compile_query(study: Study, per_slot: bool = False) -> Plan:
     from cipherpool_core.plan.compiler import compile_plan
 
-    return compile_plan(study)
+    return compile_plan(study, per_slot=per_slot)
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def _compiled(planner: Callable[[Study], Plan], same: _Same) -> Plan:
 
 
 def check_features(study: Study, plan: Plan, supported: Collection[str]) -> None:
-    lacking, hint = plan.features.difference(supported), "Use protocol: prefhe."
+    lacking, hint = plan.features.difference(supported), "Use protocol: shares."
     for feature in lacking & _UNENFORCED.keys():
         raise study.error(("privacy", _UNENFORCED[feature]), f"{study.protocol} cannot enforce this", hint)
     if lacking:

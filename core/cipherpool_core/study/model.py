@@ -65,7 +65,7 @@ class Study(Section):
     model_config = ConfigDict(extra="allow")
 
     name: str = Field(min_length=1, max_length=200)
-    protocol: str = "prefhe"
+    protocol: str = "shares"
     parties: Names
     named_recipients: Names | None = Field(None, alias="recipients")
     servers: dict[Name, Server] = Field(default_factory=dict)
@@ -138,6 +138,16 @@ class Study(Section):
     def error(self, path: Path, message: str, hint: str | None = None, line: int | None = None) -> StudyError:
         """Returns an error that points at a key of the file, or at a `line` within that key's text."""
         return StudyError(f"{self._source.place(path, line)}: {message}", hint)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _released_by_prefhe(cls, data: object) -> object:
+        """Only PREFHE has the key `release`, so a study that sets it need not name that protocol too."""
+        return (
+            {**data, "protocol": "prefhe"}
+            if isinstance(data, dict) and "release" in data and "protocol" not in data
+            else data
+        )
 
     @field_validator("privacy")
     @classmethod

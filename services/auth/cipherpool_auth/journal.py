@@ -1,8 +1,9 @@
 """Appending to a study's log, and deleting the bodies that it no longer needs."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -17,8 +18,8 @@ from cipherpool_core.audit.audit_log import Checkpoint
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import InputError, ParkedError, VerificationError
 from cipherpool_core.runtime import fold
-from cipherpool_core.runtime.envelope import Envelope
-from cipherpool_core.runtime.kind import Draft
+from cipherpool_core.runtime.envelope import Envelope, Message
+from cipherpool_core.runtime.kind import Draft, Kind
 from cipherpool_core.runtime.lifecycles.single import LIFETIME
 from cipherpool_core.runtime.need import WHOLE, Unit
 from cipherpool_core.runtime.protocol import Protocol, extensions_of, lifecycle_of
@@ -96,6 +97,7 @@ class Journal:
 def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
     """Deletes a contribution once it is replaced or withdrawn, and a batch's message once its reader has answered."""
     scope, kinds = mailbox.scope, fold.kinds(mailbox.scope)
+    unit, gone = Unit(envelope.round, envelope.part), list[Message]()
     if fold.is_revision(kinds[envelope.kind]):
         inputs = chunks.c.kind.in_([name for name, kind in kinds.items() if kind.contribution])
         older = (chunks.c.sender == envelope.sender, chunks.c.envelope != envelope.id)
@@ -110,17 +112,34 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
         blobs.delete(
             mailbox.connection, chunks.c.scope == scope.id, inputs, *older, chunks.c.envelope.not_in([*closed])
         )
+        gone += _replaced_pieces(mailbox, envelope)
     sending = (step for step in Protocol.of(scope).steps if kinds[envelope.kind] in step.emits)
     answered = [step for step in sending if scope.holds(envelope.sender, step.role) and step.used(scope)]
-    unit, gone = Unit(envelope.round, envelope.part), []
     for kind, need in (pair for step in answered for pair in step.needs.items()):
-        if kind.sealed and kind.per is not Per.STUDY and not need.by_part:
+        if kind.per is Per.SHARD:  # The servers take strict turns, so this answers all that its sender has been sent.
+            gone += mailbox.of_kind(kind, None, round=envelope.round, reader=envelope.sender)
+        elif kind.sealed and kind.per is not Per.STUDY and not need.by_part:
             gone += mailbox.of_kind(kind, unit, reader=envelope.sender)
     for cause, discarded in lifecycle_of(scope).discards().items():  # The two kinds may arrive in either order.
         if envelope.kind in (cause, *discarded) and mailbox.of_kind(kinds[cause], unit):
             gone += [message for name in discarded for message in mailbox.of_kind(kinds[name], unit)]
     if gone:
         blobs.delete(mailbox.connection, chunks.c.envelope.in_([message.envelope.id for message in gone]))
+
+
+def _replaced_pieces(mailbox: Mailbox, revision: Envelope) -> list[Message]:
+    """Returns the pieces that a party sent before its previous revision, or all of them if it is withdrawing."""
+    kinds = fold.kinds(mailbox.scope)
+
+    def own(wanted: Iterable[Kind[Any]]) -> list[Message]:
+        return [message for kind in wanted for message in mailbox.of_kind(kind, None, sender=revision.sender)]
+
+    if not (pieces := own(lifecycle_of(mailbox.scope).pieces())):
+        return []
+    last_stale = revision.part - kinds[revision.kind].contribution
+    stale = (x.sequence for x in own(filter(fold.is_revision, kinds.values())) if x.envelope.part == last_stale)
+    cutoff = max(stale, default=0)
+    return [piece for piece in pieces if piece.sequence < cutoff]
 
 
 def _delete_all_but_results(mailbox: Mailbox) -> None:

@@ -1,4 +1,4 @@
-"""Runs the steps of subjects/secret/holder.py and protocols/prefhe/custody.py, in cipherpool_core."""
+"""Runs the steps of subjects/secret/holder.py and protocols/custody.py, in cipherpool_core."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager

@@ -1,23 +1,57 @@
 """A party's table in a join: its rows by key, and the value of each of its wires in every slot."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from cipherpool_core.caching import cached_property
 from cipherpool_core.errors import DataError
 from cipherpool_core.plan.encode.vectors import evaluate_rows
 from cipherpool_core.plan.expr.answer import cell
 from cipherpool_core.plan.expr.expression import Expr
 from cipherpool_core.plan.expr.wording import describe
-from cipherpool_core.plan.lower.joining import Wire
+from cipherpool_core.plan.lower.joining import Wire, in_pairings
 from cipherpool_core.plan.lower.polynomial import Atom
 from cipherpool_core.plan.lower.pooling import Integers, in_bits
 from cipherpool_core.plan.model.listing import KEY_BYTES, PIECE_BYTES, PIECES
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.text import printable
+
+# Arrow's own conversions from and to Python would import pandas, which takes longer than encoding a million rows.
+_SEPARATOR = pa.Array.from_buffers(
+    pa.large_binary(), 1, [None, pa.py_buffer(np.arange(2, dtype=np.int64)), pa.py_buffer(b"\xff")]
+)[0]
+"""The byte between the parts of a key, which UTF-8 never has."""
+
+
+def _arrow(values: Integers) -> pa.Array:
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values, np.int64))])
+
+
+def _numpy(values: pa.Array, kind: Any) -> Integers:
+    return np.frombuffer(values.buffers()[1] or b"", kind)[values.offset :][: len(values)]
+
+
+def _decimal(codes: Integers) -> pa.Array:
+    return _arrow(codes).cast(pa.large_string()).cast(pa.large_binary())
+
+
+def _joined(columns: Sequence[pa.ChunkedArray]) -> pa.Array:
+    chunks = (chunk.cast(pa.large_binary()) for column in columns for chunk in column.chunks)
+    return pa.concat_arrays([pa.nulls(0, pa.large_binary()), *chunks])
+
+
+def _atom(atom: Atom, columns: Mapping[Expr, tuple[Integers, Integers]]) -> Integers:
+    assert atom.expression is not None
+    values, valid = columns[atom.expression]
+    if atom.form == "value":
+        return values
+    return (valid if atom.form == "valid" else valid & (values == atom.code)).astype(np.int64)
 
 
 class KeyedRows:
@@ -33,11 +67,17 @@ class KeyedRows:
         self._by_row = any(wire.by_row for wire in wires)
         used = {atom.expression for wire in wires for atom in wire.polynomial.atoms if atom.expression}
         wanted = sorted({*self._key, *(x for x in used if x.op != "piece")}, key=lambda x: x.identity)
-        count, self._columns = evaluate_rows(plan, party, wanted, batches)
+        tables = [table for table in batches if table.num_rows]
+        count, self._columns = evaluate_rows(plan, party, [x for x in wanted if not x.opaque], tables)
+        self._texts = {x: _joined([table.column(str(x.value)) for table in tables]) for x in wanted if x.opaque}
 
         kept, index = np.ones(count, np.bool_), np.zeros(count, np.int64)
         for part in self._key:
-            kept &= self._columns[part][1]
+            kept &= (
+                _numpy(self._texts[part].is_valid().cast(pa.uint8()), np.bool_)
+                if part.opaque
+                else self._columns[part][1]
+            )
         for part, values in zip(self._key, plan.join.ranges or (), strict=False):
             given = self._columns[part][0]
             if isinstance(values, range):
@@ -48,20 +88,29 @@ class KeyedRows:
                 at = np.searchsorted(codes, given).clip(max=len(codes) - 1)
             kept &= codes[at] == given
             index = index * len(codes) + at
-        self._columns = {x: (values[kept], valid[kept]) for x, (values, valid) in self._columns.items()}
-        self._index = index[kept]
-        self.keys: list[bytes] = []
-        """The distinct keys, if they are to be matched by pseudonyms."""
+        if not kept.all():
+            self._columns = {x: (values[kept], valid[kept]) for x, (values, valid) in self._columns.items()}
+            self._texts = {x: texts.take(_arrow(np.flatnonzero(kept))) for x, texts in self._texts.items()}
+            index = index[kept]
+        self.index = index
+        """For each row, the slot of its key, or else the key's number among `distinct`."""
+        self.distinct = (b"", np.zeros(0, np.int64))
+        """The keys that are to be matched by pseudonyms, end to end, and the place where each of them ends."""
         if plan.join.ranges is None:
             self._number_keys()
         self._occurrence = self._count_repeats()
         for key in {x.args[0] for x in used if x.op == "piece"}:
             self._cut(key, used)
 
+    @cached_property
+    def keys(self) -> list[bytes]:
+        text, ends = self.distinct
+        return [text[start:end] for start, end in itertools.pairwise([0, *ends.tolist()])]
+
     @property
     def mark(self) -> bytes:
         """A digest of all that the wires are made from."""
-        state = hashlib.sha256(b"".join(self.keys) + self._index.tobytes())
+        state = hashlib.sha256(self.distinct[0] + self.distinct[1].tobytes() + self.index.tobytes())
         for column in sorted(self._columns, key=lambda x: x.identity):
             for array in self._columns[column]:
                 state.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
@@ -69,43 +118,44 @@ class KeyedRows:
 
     def wire(self, wire: Wire, slots: Integers | None) -> Integers:
         """Returns the wire's value in every slot. `slots` holds the slot of each of `keys`."""
-        join, most = self._join, self._join.repeats(self._source, self._by_row)
-        kind: Any = np.int64 if wire.largest(self._plan, most) < 2**63 else object
-        values = np.zeros(len(self._index), kind)
-        for monomial, weight in wire.polynomial.terms:
-            term = np.full(len(self._index), weight, kind)
-            for atom in monomial:
-                term *= self._atom(atom).astype(np.int64 if atom.form != "value" else kind).astype(kind, copy=False)
-            values += term
-        places = self._index if slots is None else slots[self._index]
-        if not self._by_row:
-            totals = np.zeros(join.slots, kind)
-            np.add.at(totals, places, values)
-            return totals
-        # Each table has an axis for its rows of a key, and is repeated along the axes of the others.
-        shape = [join.repeats(source, True) * len(source.owners) for source in join.sources]
-        own = np.zeros((join.slots, most * len(self._source.owners)), kind)
-        own[places, self._source.owners.index(self._party) * most + self._occurrence] = values
-        axes = [length if source is self._source else 1 for source, length in zip(join.sources, shape, strict=True)]
-        return in_bits(np.broadcast_to(own.reshape(join.slots, *axes), (join.slots, *shape)).reshape(-1), wire.bits)
+        places = self.index if slots is None else slots[self.index]
+        (own,) = self.by_key([wire], slice(None), places, self._join.slots)
+        return (in_pairings(own, self._join, self._party) if self._by_row else own).reshape(-1)
 
-    def _atom(self, atom: Atom) -> Integers:
-        assert atom.expression is not None
-        values, valid = self._columns[atom.expression]
-        return values if atom.form == "value" else valid if atom.form == "valid" else valid & (values == atom.code)
+    def by_key(self, wires: Sequence[Wire], rows: Integers | slice, places: Integers, keys: int) -> Iterator[Integers]:
+        """Yields each wire over some of the rows, given the place of each row's key among a number of `keys`.
+
+        A wire has three axes: its bits, the keys, and a key's rows. Rows that need no slots of their own are added up.
+        """
+        most = self._join.repeats(self._source, self._by_row)
+        columns = {x: (values[rows], valid[rows]) for x, (values, valid) in self._columns.items()}
+        depth, cells = (most, places * most + self._occurrence[rows]) if self._by_row else (1, places)
+        for wire in wires:
+            kind: Any = np.int64 if wire.largest(self._plan, most) < 2**63 else object
+            values, totals = np.zeros(len(places), kind), np.zeros(keys * depth, kind)
+            for monomial, weight in wire.polynomial.terms:
+                term = np.full(len(places), weight, kind)
+                for atom in monomial:
+                    term *= _atom(atom, columns).astype(kind, copy=False)
+                values += term
+            np.add.at(totals, cells, values)
+            yield in_bits(totals, wire.bits).reshape(max(wire.bits, 1), keys, depth)
 
     def _number_keys(self) -> None:
-        numbers: dict[tuple[object, ...], int] = {}
-        rows = zip(*(self._columns[part][0].tolist() for part in self._key), strict=True)
-        self._index = np.fromiter((numbers.setdefault(row, len(numbers)) for row in rows), np.int64, len(self._index))
-        self.keys = [b"\xff".join(str(part).encode() for part in row) for row in numbers]  # UTF-8 never has 0xff.
+        parts = [self._texts[x] if x.opaque else _decimal(self._columns[x][0]) for x in self._key]
+        keys = pc.binary_join_element_wise(*parts, _SEPARATOR) if parts[1:] else parts[0]
+        numbered = pc.dictionary_encode(keys)
+        self.index = _numpy(numbered.indices, np.int32).astype(np.int64)
+        if count := len(numbered.dictionary):
+            _, ends, text = numbered.dictionary.buffers()
+            self.distinct = (text.to_pybytes(), np.frombuffer(ends, np.int64, count, 8))
 
     def _count_repeats(self) -> Integers:
         """Returns, for each row, how many earlier rows have its key. Raises `DataError` if a key repeats too often."""
-        if np.bincount(self._index).max(initial=0) <= 1:
-            return np.zeros(len(self._index), np.int64)
-        order = np.argsort(self._index, kind="stable")
-        ordered = self._index[order]
+        if np.bincount(self.index).max(initial=0) <= 1:
+            return np.zeros(len(self.index), np.int64)
+        order = np.argsort(self.index, kind="stable")
+        ordered = self.index[order]
         occurrence = np.empty(len(order), np.int64)
         occurrence[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
         most, table = self._join.repeats(self._source, self._by_row), self._source.table
@@ -119,7 +169,7 @@ class KeyedRows:
         return occurrence
 
     def _cut(self, key: Expr, used: Iterable[Expr]) -> None:
-        texts = [text.encode() for text in self._columns[key][0]]
+        texts: list[bytes] = self._texts[key].to_pylist()
         for row, text in enumerate(texts):
             if len(text) > KEY_BYTES:
                 named = self._named(row, [key])
@@ -133,7 +183,7 @@ class KeyedRows:
     def _named(self, row: int, parts: Sequence[Expr]) -> str:
         labels, found = list(self._plan.ranks), []
         for x in parts:
-            code = self._columns[x][0][row]
+            code = self._texts[x][row].as_py().decode() if x.opaque else self._columns[x][0][row]
             value = code if x.opaque else labels[code] if x.kind == "text" else cell(x, x.over(int(code)))
             found.append(f"{describe(x)} = {printable(str(value)[:80])}")
         return " and ".join(found)

@@ -94,14 +94,9 @@ def encode_rows(plan: Plan, party: str, batches: Iterable[pa.Table]) -> Iterator
 
 
 def evaluate_rows(
-    plan: Plan, party: str, expressions: Sequence[Expr], batches: Iterable[pa.Table]
+    plan: Plan, party: str, coded: Sequence[Expr], tables: Sequence[pa.Table]
 ) -> tuple[int, dict[Expr, tuple[NDArray[Any], NDArray[np.bool_]]]]:
-    """Returns the number of rows, and for each expression its codes (0 for NULL) and where it is not NULL.
-
-    A text key is read from a column of strings, and stays text.
-    """
-    tables = [table for table in batches if table.num_rows]
-    coded = [x for x in expressions if not x.opaque]
+    """Returns the number of rows, and for each expression its codes (0 for NULL) and where it is not NULL."""
     translator = Translator(coded, party, plan.ranks)
     numbers = list(map(translator.number, coded))
     results = [f"coalesce({x.sql}, 0){'::VARCHAR' * (x.magnitude > BIGINT)}, {x.sql} IS NOT NULL" for x in numbers]
@@ -116,11 +111,7 @@ def evaluate_rows(
             for part, values in zip(parts, map(np.asarray, found.values()), strict=True):
                 part.append(np.array(list(map(int, values)), object) if values.dtype == object else values)
     joined = map(np.concatenate, parts)
-    columns = {x: (next(joined), next(joined)) for x in coded}
-    for x in set(expressions) - set(coded):
-        texts = np.array([text for table in tables for text in table.column(str(x.value)).to_pylist()], object)
-        columns[x] = (texts, np.not_equal(texts, np.array(None)))
-    return sum(table.num_rows for table in tables), columns
+    return sum(table.num_rows for table in tables), {x: (next(joined), next(joined)) for x in coded}
 
 
 def _statement(plan: Plan, party: str) -> Statement:

@@ -9,12 +9,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from cipherpool_core.plan.expr.expression import Expr, Refusal
 from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.plan.lower import comparison
 from cipherpool_core.plan.lower.gate import gated
 from cipherpool_core.plan.lower.lowering import Lowering
 from cipherpool_core.plan.lower.polynomial import ZERO, Atom, Monomial, Polynomial, factorise
+from cipherpool_core.plan.lower.pooling import Integers
 from cipherpool_core.plan.lower.totals import polynomials
 from cipherpool_core.plan.model.join import Join
 from cipherpool_core.plan.model.listing import PIECES
@@ -42,6 +45,18 @@ class Wire(NamedTuple):
         return rows * sum(abs(weight) * math.prod(map(of, monomial)) for monomial, weight in self.polynomial.terms)
 
 
+def in_pairings(own: Integers, join: Join, party: str) -> Integers:
+    """Spreads a party's rows of each key over that key's slots, where each pairing of the tables' rows has a slot.
+
+    Each table has an axis for its rows of a key, and is repeated along the axes of the others.
+    """
+    source, (bits, keys, depth) = join.source_of(party), own.shape
+    table = np.zeros((bits, keys, len(source.owners), depth), own.dtype)
+    table[:, :, source.owners.index(party)] = own
+    axes = [length if other is source else 1 for other, length in zip(join.sources, join.pairings, strict=True)]
+    return np.broadcast_to(table.reshape(bits, keys, *axes), (bits, keys, *join.pairings)).reshape(bits, -1)
+
+
 def _side_of(node: Expr) -> str | None:
     tables = {column.table for column in node.columns}
     return tables.pop() if len(tables) == 1 else None
@@ -58,15 +73,15 @@ def _refusal(node: Expr) -> Refusal:
 class _Terms:
     """Turns polynomials into nodes."""
 
-    def __init__(self, join: Join, by_row: bool) -> None:
+    def __init__(self, join: Join, by_row: bool, per_slot: bool) -> None:
         self.build = Builder()
         self._owners = {source.name: source.owners for source in join.sources}
         self._by_row = by_row
-        pairings = (join.repeats(source, True) * len(source.owners) for source in join.sources if by_row)
-        self.slots = join.slots * math.prod(pairings)
+        self.pairings = math.prod(join.pairings) if by_row else 1
+        self.slots = 1 if per_slot else join.slots * self.pairings
         # Without this, a party that wrote in slots that it was not assigned would match every row of the others.
-        overlap = Overlap(tuple(self._owners.values()), self.slots // join.slots)
-        self._overlap = [self.build.input("", overlap, self.slots)] if join.quotas else []
+        overlap = Overlap(tuple(self._owners.values()), self.pairings)
+        self._overlap = [self.build.input("", overlap, self.slots)] if join.quotas and not per_slot else []
 
     def node(self, polynomial: Polynomial) -> Node:
         by_tests: dict[Monomial, list[tuple[Monomial, int]]] = {}
@@ -98,34 +113,37 @@ def piece(key: Expr, number: int) -> Expr:
     return Expr("piece", "integer", (key,), number, high=2**24)
 
 
-def join_program(plan: Plan) -> Program:
+def join_program(plan: Plan, per_slot: bool) -> Program:
     assert plan.join is not None
     join, lowering = plan.join, Lowering(_side_of, plan.ranks, _refusal)
     if plan.listing:
         columns = [x for c in plan.listing.columns for x in ([piece(c, n) for n in range(PIECES)] if c.opaque else [c])]
-        return _listing(plan, join, polynomials(plan, lowering, columns)[0])
+        return _listing(plan, join, polynomials(plan, lowering, columns)[0], per_slot)
     groups = polynomials(plan, lowering)
     by_row = any(atom.addends for x in itertools.chain(*groups) for atom in x.atoms)
-    terms, rows = _Terms(join, by_row), join.most_rows(by_row)
+    terms, rows = _Terms(join, by_row, per_slot), join.most_rows(by_row)
     build, outputs = terms.build, []
+    total = build.total_by_terms if per_slot else build.total
     slots = [slot for block in plan.circuit.blocks for slot in block.slots(rows)]
     for slot, column in zip(slots, zip(*groups, strict=True), strict=True):
-        totals = [build.total(terms.node(polynomial)) for polynomial in column]
+        totals = [total(terms.node(polynomial)) for polynomial in column]
         if slot.zero_test:
             outputs.append(Output(build.stack(list(map(build.blind, totals))), slot.bounds.times(rows), True))
         else:
             outputs.append(Output(build.stack(totals), slot.bounds))
-    program = Program(comparison.guarded(build, outputs), len(groups), quotas=join.quotas)
+    program = Program(comparison.guarded(build, outputs), len(groups), quotas=join.quotas, per_slot=per_slot)
     counts = [outputs[span.start].node for span in plan.circuit.spans]
     return gated(build, plan, program, counts) if plan.minimum else program
 
 
-def _listing(plan: Plan, join: Join, cells: Sequence[Polynomial]) -> Program:
+def _listing(plan: Plan, join: Join, cells: Sequence[Polynomial], per_slot: bool) -> Program:
     """Returns a listing's program. A slot's position reveals its key, so rows are shuffled unless they show it."""
     assert plan.listing is not None
-    terms = _Terms(join, True)
+    terms = _Terms(join, True, per_slot)
     nodes = list(map(terms.node, cells))
-    if terms.slots > join.slots or not (join.shown_by(plan.listing.columns) or terms.slots == 1):
+    # Where only matches have slots, the gaps between the rows that are shown would count the matches that are not.
+    only_matches = per_slot and bool(join.quotas)
+    if terms.pairings > 1 or only_matches or not (join.shown_by(plan.listing.columns) or join.slots == 1):
         nodes = list(map(terms.build.shuffle, nodes))
     outputs = comparison.guarded(terms.build, list(map(Output, nodes, plan.listing.bounds)))
-    return Program(outputs, terms.slots, quotas=join.quotas)
+    return Program(outputs, terms.slots, quotas=join.quotas, per_slot=per_slot)

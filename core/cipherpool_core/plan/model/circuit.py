@@ -6,7 +6,7 @@ blocks, one copy after the other.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -121,6 +121,12 @@ class Circuit:
         """Where each block lies within a group."""
         ends = itertools.accumulate((len(block.slots(self.max_rows)) for block in self.blocks), initial=0)
         return tuple(itertools.starmap(range, itertools.pairwise(ends)))
+
+    def summed(self, contributors: int, widened: Callable[[Bounds, int], Bounds] | None = None) -> list[Bounds]:
+        """Returns the bounds of each total of a group. `widened` gives a slot's bounds with room for noise."""
+        sums = {slot: slot.bounds.times(contributors) for slot in set(self.group_slots)}
+        exact = [sums[slot] for slot in self.group_slots]
+        return list(map(widened, exact, range(len(exact)))) if widened else exact
 
     def __len__(self) -> int:
         return self.groups * len(self.group_slots)

@@ -74,6 +74,11 @@ class Join:
             min(table.max_per_key or (1 if by_row else table.max_rows), table.max_rows) if self.keys else table.max_rows
         )
 
+    @property
+    def pairings(self) -> list[int]:
+        """For each table, how many rows of one key its owners may have between them, where each row takes a slot."""
+        return [self.repeats(source, True) * len(source.owners) for source in self.sources]
+
     def most_rows(self, by_row: bool = False) -> int:
         repeats = [self.repeats(source, by_row) * len(source.owners) for source in self.sources]
         each = math.prod(repeats)

@@ -70,6 +70,9 @@ class Program:
 
     quotas: Mapping[str, int] = field(default_factory=dict)
     """The most keys that each party may have, if the keys have no slots of their own and must be matched first."""
+    per_slot: bool = False
+    """Whether a join's nodes describe one slot. The servers then run it for as many slots as the real keys need: an
+    input has an entry for each of them, and a total adds up over all of them."""
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -150,6 +153,12 @@ class Builder:
 
     def total(self, node: Node) -> Node:
         return self._node("total", 1, (node,))
+
+    def total_by_terms(self, node: Node) -> Node:
+        """Totals each term of a sum by itself, because the total of a product is far cheaper than the product."""
+        if node.op == "sum" and node.args and not node.constant:
+            return self.sum(list(map(self.total_by_terms, node.args)), node.weights)
+        return self.total(node)
 
     def stack(self, args: Sequence[Node]) -> Node:
         return args[0] if len(args) == 1 else self._node("stack", sum(arg.size for arg in args), tuple(args))

@@ -5,8 +5,8 @@ the evaluator its S1. Step numbers in this folder are the paper's.
 """
 
 from cipherpool_core.crypto import bfv
+from cipherpool_core.protocols import custody, pseudonyms
 from cipherpool_core.protocols.prefhe import (
-    custody,
     evaluator,
     keys,
     keyserver,
@@ -35,22 +35,18 @@ PREFHE = Protocol(
     name="prefhe",
     subject=Query(FEATURES),
     servers={KEYSERVER: range(1, 2), EVALUATOR: range(1, 2)},
-    kinds=(*messages.KINDS, *custody.KINDS),
+    kinds=(*messages.KINDS, *custody.kinds(messages.key_bytes)),
     steps=(
         keys.make_common_key,
         # Text keys
-        matching.share_secret,
+        pseudonyms.share_secret,
         matching.send_pseudonyms,
         matching.order_slots,
         matching.assign_slots,
         party.encrypt,
         evaluator.add_slice,
         evaluator.draw_noise,
-        # Custody
-        custody.check_key_share,
-        custody.request_key,
-        custody.return_key_share,
-        custody.recover_key,
+        *custody.STEPS,
         # Comparisons, group minimums and shuffled rows
         stages.share_inputs,
         stages.decrypt_shares,

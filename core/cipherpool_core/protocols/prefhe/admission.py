@@ -9,50 +9,38 @@ from cipherpool_core.protocols.prefhe import messages as m
 from cipherpool_core.protocols.prefhe.layout import Layout, Pages
 from cipherpool_core.protocols.prefhe.messages import layout_of, quotas_of, schedule_of
 from cipherpool_core.protocols.prefhe.schedule import Schedule
+from cipherpool_core.protocols.two_servers import (
+    APART,
+    ERASES_KEY,
+    HONEST_INPUTS,
+    MAX_STEP_BYTES,
+    THIRD_PARTY,
+    check_apart,
+    check_threshold,
+    custody_conditions,
+    sides,
+    unknown_operators,
+)
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.kind import MAX_STAGES
 from cipherpool_core.runtime.protocol import Disclosure
 from cipherpool_core.runtime.roles import HOLDER, KEYSERVER
-from cipherpool_core.runtime.subject import SUMS
+from cipherpool_core.runtime.subject import PROGRAMS, SUMS
 from cipherpool_core.runtime.terms import ServerRef, Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.custody import Custody
 from cipherpool_core.study.document import Path
-from cipherpool_core.text import counted, listing, size
+from cipherpool_core.text import counted, size
 
-_OPERATIONS = {"input", "secret", "sum", "product", "total", "stack", "rows", "spread", "shuffle"}
-PROGRAMS = frozenset({"program", "join", "listed", "entry", *_OPERATIONS})
 FEATURES = SUMS | PROGRAMS | {"minimum", "budget"}
-MAX_STEP_BYTES = 2_000_000_000
 MAX_ENTRIES = 200_000_000
 
-APART = (
-    "The operator of the key server must not collude with that of the evaluator or the gateway: "
-    "together they could decrypt every party's input."
-)
 HONEST_KEY = "The key server must make its key and its ciphertexts honestly, or flooding may not hide the inputs."
 
 
 class Options(Section):
     release: m.Release = "masked"
     custody: Custody | None = None
-
-
-def sides(servers: Sequence[ServerRef]) -> tuple[ServerRef, list[ServerRef]]:
-    """Returns the key server and the other side, which includes the gateway as it orders what the evaluator adds."""
-    (keyserver,) = (server for server in servers if server.role == KEYSERVER)
-    return keyserver, [server for server in servers if server.role not in (KEYSERVER, HOLDER)]
-
-
-def check_apart(study: Study, servers: Sequence[ServerRef]) -> None:
-    keyserver, others = sides(servers)
-    for server in others:
-        if server.operated_by([keyserver.operator]):
-            raise study.error(
-                ("servers",),
-                f"{server.operator} operates both {keyserver.name} and {server.name}, and could decrypt every input",
-                "Have another organisation operate the key server.",
-            )
 
 
 def check_reencryption(study: Study, release: m.Release, exposed: Sequence[ServerRef]) -> None:
@@ -97,15 +85,8 @@ def admit_exposed(terms: Terms, exposed: Sequence[ServerRef]) -> None:
 
 
 def _check_custody(study: Study, options: Options) -> None:
-    if (custody := options.custody) is None:
-        return
-    if custody.threshold < 2 or 2 * custody.threshold <= len(custody.holders):
-        raise study.error(
-            ("custody", "threshold"),
-            "must be at least 2, and above half of the holders",
-            "Otherwise two groups of custodians could each approve a different set of contributions.",
-        )
-    if options.release == "reencrypt":
+    check_threshold(study, options.custody)
+    if options.custody and options.release == "reencrypt":
         raise study.error(("release",), "a re-encryption key would escape the custody", "Use release: masked.")
 
 
@@ -119,7 +100,7 @@ def _check_operators(study: Study, plan: Plan, servers: Sequence[ServerRef]) -> 
         elif plan.program and plan.program.shuffles and server.operated_by(study.recipients):
             harm = f"the recipient {operates}, and so could see which key each row has"
         if harm:
-            raise study.error(("servers",), harm, "Have an organisation that is not in the study operate it.")
+            raise study.error(("servers",), harm, THIRD_PARTY)
 
 
 def _check_size(study: Study, plan: Plan, layout: Pages, release: m.Release) -> None:
@@ -168,7 +149,7 @@ def evaluator_conditions(terms: Terms) -> list[str]:
         "recipient's own key together open every party's input.",
         "No party that is a recipient, or in league with one, may read the evaluator's key and the gateway's "
         "files: it could send the negative of another's contribution, and so single out the rest.",
-        "The answer is right if the servers follow the protocol and no party lies about its rows.",
+        HONEST_INPUTS,
     ]
     if quotas_of(terms):
         conditions.append(
@@ -189,20 +170,8 @@ def evaluator_warnings(terms: Terms) -> list[str]:
     ]
 
 
-def unknown_operators(terms: Terms) -> list[str]:
-    unknown = any(server.operator is None for server in terms.servers)
-    return ["The file does not say who operates every server. Approval shows the operators."] * unknown
-
-
 def disclosure(terms: Terms, conditions: Sequence[str], warnings: Sequence[str], more: str = "") -> Disclosure:
-    if custody := terms.options.custody:
-        conditions = [
-            *conditions,
-            f"The secret key rests only as shares with {listing(custody.holders)}. Nothing is released until "
-            f"{custody.threshold} of their custodians approve the set of contributions.",
-            f"No {custody.threshold} share holders may collude with the evaluator's operator: together they could "
-            "decrypt every input.",
-        ]
+    conditions = [*conditions, *custody_conditions(terms.options.custody)]
     warnings = [*warnings, *unknown_operators(terms)]
     ending = (
         "The key server decrypts the result once, under a mask that only the recipients can remove."
@@ -230,7 +199,7 @@ def explain(terms: Terms) -> Disclosure:
     if terms.plan.program:
         conditions.append(HONEST_KEY)
     if terms.options.custody:
-        conditions.append("The key server is trusted to erase the key once it has split it, and after the release.")
+        conditions.append(ERASES_KEY)
     return disclosure(terms, conditions, warnings)
 
 

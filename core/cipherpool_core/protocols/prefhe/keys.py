@@ -1,8 +1,8 @@
 """The study's common key, which the key server makes and holds."""
 
 from cipherpool_core.crypto import bfv
+from cipherpool_core.protocols.custody import KEY_SHARE, LOCKED_KEY, deposit, recover_key
 from cipherpool_core.protocols.prefhe import messages as m
-from cipherpool_core.protocols.prefhe.custody import KEY_SHARE, LOCKED_KEY, deposit, recover_key
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.messages import layout_of, schedule_of
 from cipherpool_core.runtime.kind import Draft

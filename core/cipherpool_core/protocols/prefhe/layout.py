@@ -109,9 +109,7 @@ class Layout(Pages):
 
     def bounds(self, contributors: int) -> list[Bounds]:
         """Returns the bounds of each total of a group, with room for any noise."""
-        sums = {slot: slot.bounds.times(contributors) for slot in set(self.circuit.group_slots)}
-        exact = [sums[slot] for slot in self.circuit.group_slots]
-        return list(map(self.noise.widened, exact, range(len(exact)))) if self.noise else exact
+        return self.circuit.summed(contributors, self.noise.widened if self.noise else None)
 
     @cached_property
     def widths(self) -> list[int]:

@@ -11,12 +11,12 @@ import secrets
 import numpy as np
 
 from cipherpool_core.crypto import bfv
-from cipherpool_core.crypto.identity import digest
+from cipherpool_core.crypto.pads import Secret, permutation
 from cipherpool_core.errors import DataError, VerificationError
 from cipherpool_core.plan.model.program import Overlap
 from cipherpool_core.protocols.prefhe import messages as m
 from cipherpool_core.protocols.prefhe.messages import quotas_of
-from cipherpool_core.protocols.prefhe.shares import permutation
+from cipherpool_core.protocols.pseudonyms import KEY_SECRET, parties_key
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.need import Candidates, Need
 from cipherpool_core.runtime.roles import EVALUATOR, PARTY, Status
@@ -26,19 +26,13 @@ from cipherpool_core.text import counted
 _NAME = np.dtype(f"S{m.PSEUDONYM_BYTES}")
 
 
-@step(PARTY, Status.PROPOSED, emits=(m.KEY_SECRET,))
-def share_secret(ctx: StepContext) -> Outcome:
-    return Outcome(send=[m.KEY_SECRET(m.Secret(value=secrets.token_bytes(32)))])
-
-
 def _pseudonyms(ctx: StepContext) -> bytes:
     assert ctx.rows.keyed is not None
-    shares = ctx.all(m.KEY_SECRET)
-    secret = digest("prefhe-pseudonym", ctx.scope.id, *(shares[party].value for party in ctx.scope.study.parties))
+    secret = parties_key(ctx, "prefhe-pseudonym")
     return b"".join(hashlib.blake2b(x, key=secret, digest_size=m.PSEUDONYM_BYTES).digest() for x in ctx.rows.keyed.keys)
 
 
-@step(PARTY, Status.COLLECTING, needs={m.KEY_SECRET: Need.EACH}, emits=(m.PSEUDONYMS,))
+@step(PARTY, Status.COLLECTING, needs={KEY_SECRET: Need.EACH}, emits=(m.PSEUDONYMS,))
 def send_pseudonyms(ctx: StepContext) -> Outcome:
     """Sends the party's pseudonyms padded and sorted, so that they show neither the number of keys nor their order."""
     real = _pseudonyms(ctx)
@@ -48,7 +42,7 @@ def send_pseudonyms(ctx: StepContext) -> Outcome:
 
 @step(EVALUATOR, Status.COLLECTING, when=m.SLOTS.used)
 def order_slots(ctx: StepContext) -> Outcome:
-    return Outcome(keep=m.Secret(value=secrets.token_bytes(32)))
+    return Outcome(keep=Secret(value=secrets.token_bytes(32)))
 
 
 @Need
@@ -67,7 +61,7 @@ def _dealt(ctx: StepContext) -> dict[str, bfv.Slots]:
     names = np.frombuffer(b"".join(own.names for own in lists.values()), _NAME)
     _, firsts, which = np.unique(names, return_index=True, return_inverse=True)
     # A pseudonym gets the slot of the place where it first stands.
-    slots = permutation(ctx.state(order_slots, m.Secret).value, sum(quotas.values()))[firsts[which]]
+    slots = permutation(ctx.state(order_slots, Secret).value, sum(quotas.values()))[firsts[which]]
     return dict(zip(lists, np.split(slots, np.cumsum([quotas[party] for party in lists])), strict=False))
 
 

@@ -8,9 +8,11 @@ from typing import Literal
 from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.model.budget import Noise
+from cipherpool_core.protocols.custody import Keys
 from cipherpool_core.protocols.prefhe.layout import Pages
 from cipherpool_core.protocols.prefhe.schedule import Schedule
-from cipherpool_core.record import Bytes32, Record
+from cipherpool_core.protocols.pseudonyms import KEY_SECRET, matches_keys
+from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.kind import Kind
 from cipherpool_core.runtime.need import Candidates, Need, Needs, counted_contributions
@@ -59,10 +61,8 @@ class PublicKeys(Record):
         return [context.load_public_key(key) for context, key in zip(layout.contexts, self.lanes, strict=True)]
 
 
-class SecretKeys(Record):
-    """One secret key for each lane. The role that made them keeps them, and no kind of message carries them."""
-
-    lanes: list[bytes]
+class SecretKeys(Keys):
+    """One secret key for each lane."""
 
     def load(self, layout: Pages) -> list[bfv.SecretKey]:
         return [context.load_secret_key(key) for context, key in zip(layout.contexts, self.lanes, strict=True)]
@@ -92,10 +92,6 @@ class MaskedResult(Ciphertexts):
 class MaskedValues(MaskedResult):
     seed: bytes = b""
     """The seed of the permutation that orders the released rows."""
-
-
-class Secret(Record):
-    value: Bytes32
 
 
 class Pseudonyms(Record):
@@ -156,10 +152,6 @@ def _stage_bytes(terms: Terms) -> int:
     return max(schedule_of(terms).stage_bytes) + 80 * len(terms.study.parties)
 
 
-def _matches(terms: Terms) -> bool:
-    return bool(quotas_of(terms))
-
-
 def _half_bytes(terms: Terms) -> int:
     return sum(4 * page.used + 64 for page in layout_of(terms).pages)
 
@@ -183,21 +175,16 @@ RELINEARISATION_KEYS = Kind(
     max_bytes=_switching_key_bytes,
 )  # fmt: skip
 
-KEY_SECRET = Kind(
-    "key-secret", Secret, (PARTY,), (PARTY,), OPEN,
-    reveals="a part of the secret from which pseudonyms are made",
-    sealed=True, used=_matches,
-)  # fmt: skip
 PSEUDONYMS = Kind(
     "pseudonyms", Pseudonyms, (PARTY,), (EVALUATOR,), _COLLECTING,
     reveals="a pseudonym for each key, padded to max_rows, from which it learns the size of the overlap: how many "
     "keys any of the parties have in common, and not which",
-    sealed=True, used=_matches, max_bytes=lambda terms: max(quotas_of(terms).values()) * PSEUDONYM_BYTES + 64,
+    sealed=True, used=matches_keys, max_bytes=lambda terms: max(quotas_of(terms).values()) * PSEUDONYM_BYTES + 64,
 )  # fmt: skip
 SLOTS = Kind(
     "slots", Slots, (EVALUATOR,), (PARTY,), _COLLECTING,
     reveals="a random slot for each of its own pseudonyms",
-    sealed=True, used=_matches, max_bytes=lambda terms: max(quotas_of(terms).values()) * (PSEUDONYM_BYTES + 4) + 64,
+    sealed=True, used=matches_keys, max_bytes=lambda terms: max(quotas_of(terms).values()) * (PSEUDONYM_BYTES + 4) + 64,
 )  # fmt: skip
 NOISE = Kind(
     "noise", Ciphertexts, (KEYSERVER,), (EVALUATOR,), _COLLECTING,

@@ -12,6 +12,7 @@ from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.matching import own_slots
 from cipherpool_core.protocols.prefhe.messages import layout_of, schedule_of
 from cipherpool_core.protocols.prefhe.schedule import cut
+from cipherpool_core.protocols.pseudonyms import KEY_SECRET
 from cipherpool_core.runtime.need import Need
 from cipherpool_core.runtime.roles import PARTY, Status
 from cipherpool_core.runtime.step import Outcome, StepContext, step
@@ -49,7 +50,7 @@ def _wires(ctx: StepContext, common: list[bfv.PublicKey]) -> Iterator[bfv.Cipher
 @step(
     PARTY,
     Status.COLLECTING,
-    needs={m.COMMON_KEY: Need.ONE, m.KEY_SECRET: Need.EACH, m.SLOTS: Need.ONE},
+    needs={m.COMMON_KEY: Need.ONE, KEY_SECRET: Need.EACH, m.SLOTS: Need.ONE},
     emits=(m.CONTRIBUTION,),
     when=lambda terms: True,
 )

@@ -1,19 +1,14 @@
 """One server's additive share of each node of a program. By itself it is uniform, whatever the inputs are."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from cipherpool_core.crypto import bfv
+from cipherpool_core.crypto.pads import permutation
 from cipherpool_core.plan.model.program import Node, reachable
 from cipherpool_core.protocols.prefhe.schedule import Lane, Sheet
 from cipherpool_core.record import Record
-
-
-def permutation(seed: bytes, size: int) -> bfv.Slots:
-    """Returns a permutation derived from the seed. It sorts by 128 random bits per place, so ties are negligible."""
-    return np.asarray(np.lexsort(np.frombuffer(hashlib.shake_256(seed).digest(16 * size), "<u8").reshape(2, size)))
 
 
 class Held(Record):

@@ -4,13 +4,12 @@ See section 3.2 of Yakupoglu and Rohloff, "PREFHE, PREFHE-AES and PREFHE-SGX".
 """
 
 from cipherpool_core.protocols.prefhe import PREFHE
-from cipherpool_core.protocols.prefhe.admission import PROGRAMS
 from cipherpool_core.protocols.prefhe_aes import evaluator, keyserver, members, messages
 from cipherpool_core.protocols.prefhe_aes.admission import Options, admit, agreed, derive, explain, implied
 from cipherpool_core.protocols.prefhe_aes.characters import ROUNDS
 from cipherpool_core.runtime.lifecycles.rounds import Rounds
 from cipherpool_core.runtime.protocol import Protocol
-from cipherpool_core.runtime.subject import SUMS, Query
+from cipherpool_core.runtime.subject import PROGRAMS, SUMS, Query
 
 PREFHE_AES = Protocol(
     name="prefhe-aes",

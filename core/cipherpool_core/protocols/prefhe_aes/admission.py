@@ -6,6 +6,7 @@ from pydantic import Field
 
 from cipherpool_core.crypto import deep_bfv
 from cipherpool_core.plan.expr.expression import Refusal
+from cipherpool_core.protocols import two_servers
 from cipherpool_core.protocols.prefhe import admission
 from cipherpool_core.protocols.prefhe.layout import Layout
 from cipherpool_core.protocols.prefhe.messages import Release
@@ -69,7 +70,7 @@ def _check_size(study: Study, encoding: Encoding) -> None:
 
 def admit(terms: Terms) -> None:
     study, options, servers, suite = terms.study, terms.options, terms.servers, deep_bfv.DEEP
-    admission.check_apart(study, servers)
+    two_servers.check_apart(study, servers)
     admission.check_reencryption(study, options.release, servers)
     if study.quorum < len(study.parties) or len(study.parties) > MAX_PARTIES:
         raise study.error(("parties",), f"prefhe-aes takes up to {MAX_PARTIES} parties, and needs every one")
@@ -107,7 +108,7 @@ def explain(terms: Terms) -> Disclosure:
         f"{BATCH_MINUTES * batches} minutes on two cores ({counted(batches, 'batch', 'batches')}), against seconds "
         "under prefhe.",
     ]
-    warnings = [*admission.evaluator_warnings(terms), *admission.unknown_operators(terms)]
+    warnings = [*admission.evaluator_warnings(terms), *two_servers.unknown_operators(terms)]
     if own.rounds < pays:
         warnings.append(
             f"This protocol does not pay here: prefhe uploads less, up to {counted(pays - 1, 'round')}. It helps only "
@@ -119,7 +120,7 @@ def explain(terms: Terms) -> Disclosure:
         f"each party uploads AES-128-CTR. The evaluator runs AES under BFV (128-bit security, degree {own.suite.ring}) "
         "with the party's encrypted key, works out the totals unread, and masks and floods them."
     )
-    conditions = [admission.APART, *admission.evaluator_conditions(terms), admission.HONEST_KEY]
+    conditions = [two_servers.APART, *admission.evaluator_conditions(terms), admission.HONEST_KEY]
     conditions.append("So must each party its enrolment, and each recipient its key: their noise goes into the batch.")
     return Disclosure(
         summary, each, conditions, warnings, " in each round", _limbs(own.encoding), {"What it costs": costs}

@@ -6,6 +6,7 @@ from typing import Literal
 
 from cipherpool_core.crypto.attestation import SIMULATED, Policy
 from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.protocols import two_servers
 from cipherpool_core.protocols.prefhe import admission
 from cipherpool_core.protocols.prefhe_sgx.keyserver import VOUCHED
 from cipherpool_core.runtime.extensions.enclave import Enclave
@@ -29,13 +30,13 @@ def implied(study: Study) -> dict[Path, object]:
 
 def _evaluates_inside(terms: Terms) -> bool:
     """Returns whether the enclave evaluates. The meaning of an omitted `evaluate` is part of the signed format."""
-    keyserver, others = admission.sides(terms.servers)
+    keyserver, others = two_servers.sides(terms.servers)
     interested = any(server.operated_by(terms.study.members) for server in (keyserver, *others))
     return bool(terms.options.evaluate == "enclave" if terms.options.evaluate else interested)
 
 
 def enclave(terms: Terms) -> Enclave:
-    keyserver = admission.sides(terms.servers)[0]
+    keyserver = two_servers.sides(terms.servers)[0]
     return Enclave(keyserver.name, terms.options.enclave, (EVALUATOR,) * _evaluates_inside(terms), VOUCHED)
 
 
@@ -85,7 +86,7 @@ def admit(terms: Terms) -> None:
         )
     if options.custody:
         _check_custody(study, terms.plan, options.custody, terms.servers, inside)
-    admission.admit_exposed(terms, [] if inside else admission.sides(terms.servers)[1])
+    admission.admit_exposed(terms, [] if inside else two_servers.sides(terms.servers)[1])
 
 
 def explain(terms: Terms) -> Disclosure:

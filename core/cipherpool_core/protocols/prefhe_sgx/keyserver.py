@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cipherpool_core.protocols.prefhe.custody import KEY_SHARE, lost, recover_key
+from cipherpool_core.protocols.custody import KEY_SHARE, lost, recover_key
 from cipherpool_core.protocols.prefhe.keys import make_common_key
 from cipherpool_core.protocols.prefhe.messages import KINDS
 from cipherpool_core.runtime.extensions.enclave import ATTESTATION, Evidence

@@ -30,7 +30,7 @@ MIN_WINDOW = 5
 MAX_WINDOW = 90 * 86400
 OPEN_MIN_BATCH = 100
 
-_USE_PREFHE = "Use protocol: prefhe, which sends one vector for a whole table."
+_USE_SHARES = "Use protocol: shares, which sends one vector for a whole table."
 
 
 class Open(Section):
@@ -80,21 +80,21 @@ def _check_size(terms: Terms) -> None:
     study, circuit, noise = terms.study, terms.plan.circuit, _noise(terms)
     factors = [b for block in circuit.blocks if isinstance(block, Moments) for b in free_factors(block).values()]
     if any(bounds.high - bounds.low >= 2**64 for bounds in factors):
-        raise study.error(("query",), "under prio, a value that is summed must span at most 64 bits", _USE_PREFHE)
+        raise study.error(("query",), "under prio, a value that is summed must span at most 64 bits", _USE_SHARES)
     totals = [slot.bounds.times(len(study.parties)) for slot in circuit.group_slots]
     totals = list(map(noise.widened, totals, range(len(totals)))) if noise else totals
     if max(max(-bounds.low, bounds.high) for bounds in totals) >= MODULUS // 2:
         raise study.error(
-            ("query",), "a total could overflow Prio's 128-bit field", f"Narrow the bounds or max_rows. {_USE_PREFHE}"
+            ("query",), "a total could overflow Prio's 128-bit field", f"Narrow the bounds or max_rows. {_USE_SHARES}"
         )
     if len(circuit) > MAX_WIRES or parameters_of(terms).validity.wires > MAX_WIRES:
         raise study.error(
             ("query",),
             f"each row would be a report of more than {MAX_WIRES:,} numbers",
-            f"Use fewer groups. {_USE_PREFHE}",
+            f"Use fewer groups. {_USE_SHARES}",
         )
     if len(circuit) * len(study.parties) > MAX_TOTALS:
-        raise study.error(("query",), f"the parties would have more than {MAX_TOTALS:,} totals in all", _USE_PREFHE)
+        raise study.error(("query",), f"the parties would have more than {MAX_TOTALS:,} totals in all", _USE_SHARES)
 
 
 def _hides_counts(plan: Plan) -> bool:

@@ -132,18 +132,18 @@ def _admit_noise(terms: Terms, budget: Budget) -> None:
         raise study.error(
             ("query",),
             f"a noisy total could pass {_NOISY_BITS} bits, and the totals of its limbs would show past the noise",
-            "Narrow the bounds or max_rows, or use protocol: prefhe.",
+            "Narrow the bounds or max_rows, or use protocol: shares.",
         )
     if (length := sum(x.ones + x.zeros for own in parameters_of(terms).coins for x in own)) > MAX_NOISE_VALUES:
         raise study.error(
             ("privacy",),
             f"each aggregator would shuffle {length:,} values of noise, and the limit is {MAX_NOISE_VALUES:,}",
-            "Use fewer groups, a larger delta or epsilon, or protocol: prefhe.",
+            "Use fewer groups, a larger delta or epsilon, or protocol: shares.",
         )
 
 
 def _admit_totals(terms: Terms) -> None:
-    study, plan, hint = terms.study, terms.plan, "Use fewer groups or bins, or protocol: prefhe."
+    study, plan, hint = terms.study, terms.plan, "Use fewer groups or bins, or protocol: shares."
     for key in {"queries", "text_bytes"} & terms.options.model_fields_set:
         raise study.error((key,), "applies only with records: true")
     if terms.options.range_proof == "none":

@@ -138,6 +138,10 @@ class Lifecycle(ABC):
         """
         return {}
 
+    def pieces(self) -> Sequence[Kind[Any]]:
+        """Returns the kinds of the batches that belong to their sender's next contribution, and are deleted with it."""
+        return ()
+
     # Wording
 
     @abstractmethod

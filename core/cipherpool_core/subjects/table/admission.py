@@ -63,7 +63,7 @@ def _check_shape(study: Study, table: str) -> None:
         raise study.error(
             ("parties" if study.parties[1:] else "recipients",),
             "a stored table has one owner, and nobody else can read it",
-            "To compute between organisations, use protocol: prefhe.",
+            "To compute between organisations, use protocol: shares.",
         )
     for key in ("privacy", "deadline"):
         if getattr(study, key):

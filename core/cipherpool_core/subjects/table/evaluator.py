@@ -1,16 +1,15 @@
 """The evaluator's part: arithmetic on ciphertexts, with no key at all."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache, reduce
-from typing import Any
 
 import numpy as np
 
 from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.runtime.envelope import Message
-from cipherpool_core.runtime.kind import Kind, Note
-from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.kind import Note
+from cipherpool_core.runtime.need import Need, Read, Unit
 from cipherpool_core.runtime.roles import EVALUATOR, Per, Status
 from cipherpool_core.runtime.step import Outcome, StepContext, step
 from cipherpool_core.subjects.table import messages as m
@@ -61,7 +60,7 @@ class _Cited(Need):
 
     by_part, awaited = True, False
 
-    def narrow(self, messages: list[Message], read: Callable[[Kind[Any]], Sequence[Any]]) -> list[Message]:
+    def narrow(self, messages: list[Message], unit: Unit, read: Read) -> list[Message]:
         cited = {part for query in read(m.QUERY) for page in query.pages for part in page}
         return [message for message in messages if message.envelope.part in cited]
 

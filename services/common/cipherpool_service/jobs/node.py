@@ -265,7 +265,7 @@ class Node:
             return spool.stow(message) if spool and message.envelope.size > m.CHUNK else self._session.download(message)
 
         try:
-            inbox = runner.fetch_inbox(job.scope, job.step, self._session.identity, job.inbox, download)
+            inbox = runner.fetch_inbox(job.scope, job.step, job.unit, self._session.identity, job.inbox, download)
         except NotFoundError:
             self._check_known(job.scope.id)
             raise VerificationError(FORKED) from None

@@ -4,13 +4,14 @@ A job is added as soon as it is known to be needed, so that a later step can tel
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import sqlalchemy as sa
 
 from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Envelope, Message
 from cipherpool_core.runtime.lifecycles.persistent import Persistent
+from cipherpool_core.runtime.lifecycles.sharded import SHARDS, ShardedState
 from cipherpool_core.runtime.need import WHOLE, Unit
 from cipherpool_core.runtime.protocol import having, lifecycle_of, steps_of
 from cipherpool_core.runtime.roles import Per
@@ -34,9 +35,8 @@ class Scheduler:
         self._here = jobs.c.scope == mailbox.scope.id
 
     def begin(self) -> None:
-        for step in self._steps.values():
-            for part in step.parts(self._scope) if step.per in (Per.STUDY, Per.STAGE) else ():
-                self._add_job(step, Unit(part=part))
+        steps = (step for step in self._steps.values() if step.per in (Per.STUDY, Per.STAGE))
+        self._add_jobs((step, Unit(part=part)) for step in steps for part in step.parts(self._scope))
         if not lifecycle_of(self._scope).has_rounds:
             self._add(Per.ROUND, WHOLE)
 
@@ -53,20 +53,24 @@ class Scheduler:
                 self._add(Per.ROUND, unit.within(Per.ROUND))
         for round in {envelope.round for envelope in envelopes}.intersection(self._mailbox.progress.granted):
             self._add(Per.ROUND, Unit(round))
+        if any(envelope.kind == SHARDS.name for envelope in envelopes):
+            self._add_shards()
         if having(self._scope, Persistent):
             self._drop_settled(envelopes)
         general = any(kinds[envelope.kind].per is Per.STUDY for envelope in envelopes)
-        return self.wake(None if general else {envelope.part for envelope in envelopes}, request)
+        return self.wake(None if general else {Unit(e.round, e.part) for e in envelopes}, request)
 
-    def wake(self, parts: Collection[int] | None, request: str) -> list[int]:
-        """Marks the ready jobs as due, and returns their ids. Given `parts`, it skips the jobs of other batches."""
+    def wake(self, units: Collection[Unit] | None, request: str) -> list[int]:
+        """Marks the ready jobs as due, and returns their ids. Given `units`, it skips other batches and shards."""
         progress, ready = self._mailbox.progress, []
         for step in self._steps.values():
             if not progress.status.has_reached(step.status):
                 continue
             query, values = _WAITING, {"scope": self._scope.id, "step": step.name}
-            if step.per is Per.BATCH and parts is not None:
-                query = query.where(jobs.c.part.in_(parts))
+            if step.per is Per.BATCH and units is not None:
+                query = query.where(jobs.c.part.in_({unit.part for unit in units}))
+            elif step.per is Per.SHARD and units is not None:
+                query = query.where(jobs.c.round.in_({unit.round for unit in units}))
             for job, round, part in self._connection.execute(query, values).all():
                 if (step.per is not Per.ROUND or progress.has_closed(round)) and self._ready(step, Unit(round, part)):
                     ready.append(job)
@@ -91,6 +95,9 @@ class Scheduler:
             where &= jobs.c.round == unit.round
         return where & (jobs.c.part == unit.part) if before.per is step.per is Per.BATCH else where
 
+    def earlier_turns(self, step: Step, unit: Unit) -> sa.ColumnElement[bool]:
+        return self.earlier(step, step, unit) & (jobs.c.part < unit.part)
+
     def _ready(self, step: Step, unit: Unit) -> bool:
         unfinished = (sa.select(jobs.c.id).where(self.earlier(b, step, unit), ~jobs.c.over) for b in step.after)
         waits = any(self._connection.execute(query.limit(1)).first() for query in unfinished)
@@ -110,10 +117,16 @@ class Scheduler:
             self._connection.execute(jobs.update().where(*where).values(due=None, over=True))
 
     def _add(self, per: Per, unit: Unit) -> None:
-        for step in self._steps.values():
-            if step.per is per:
-                self._add_job(step, unit)
+        self._add_jobs((step, unit) for step in self._steps.values() if step.per is per)
 
-    def _add_job(self, step: Step, unit: Unit) -> None:
-        row = {"scope": self._scope.id, **unit._asdict(), "step": step.name, "over": False, "fence": 0, "attempts": 0}
-        self._connection.execute(insert(self._connection, jobs).on_conflict_do_nothing(), row)
+    def _add_shards(self) -> None:
+        """Adds every turn of every shard. The oldest job runs first, so one shard tends to end before the next."""
+        steps = [step for step in self._steps.values() if step.per is Per.SHARD]
+        turns = [(step, part) for step in steps for part in step.parts(self._scope)]
+        shards = range(ShardedState.of(self._mailbox.progress).shards)
+        self._add_jobs((step, Unit(shard, part)) for shard in shards for step, part in turns)
+
+    def _add_jobs(self, runs: Iterable[tuple[Step, Unit]]) -> None:
+        fresh = {"scope": self._scope.id, "over": False, "fence": 0, "attempts": 0}
+        if rows := [{**fresh, **unit._asdict(), "step": step.name} for step, unit in runs]:
+            self._connection.execute(insert(self._connection, jobs).on_conflict_do_nothing(), rows)

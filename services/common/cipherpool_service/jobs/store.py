@@ -234,9 +234,8 @@ class JobStore:
             inbox = scheduler.inbox(step, unit)
             assert inbox is not None
             earlier, page_end = [row] if row.kept else [], None
-            if step.per is Per.STAGE:
-                own = scheduler.earlier(step, step, unit) & (jobs.c.part < unit.part) & _KEPT
-                earlier += connection.execute(sa.select(jobs).where(own))
+            if step.per in (Per.STAGE, Per.SHARD):
+                earlier += connection.execute(sa.select(jobs).where(scheduler.earlier_turns(step, unit), _KEPT))
             for before in step.after:
                 where = scheduler.earlier(before, step, unit) & _KEPT
                 if (before.per, step.per) == (Per.BATCH, Per.ROUND) and (page_end := _page_end(connection, where)):
@@ -244,9 +243,10 @@ class JobStore:
                 earlier += connection.execute(sa.select(jobs).where(where))
             key = self._keyring.key(scope.id) if earlier else None  # An outage here must undo the claim.
         job = Job(row.id, fence, attempt, scope, step, unit, mailbox.progress, inbox, {}, set(), row.request, page_end)
+        sharded = {before.name for before in step.after if before.per is Per.SHARD}
         for old in earlier:
             state = unwrap(key, _label(old.step, old.round, old.part), old.kept)
-            job.kept.setdefault(old.step, {})[old.part] = state
+            job.kept.setdefault(old.step, {})[old.round if old.step in sharded else old.part] = state
             job.replayed.update(_Ids.unpack(old.replayed).ids if old.replayed else ())
         return job
 
@@ -281,7 +281,9 @@ class JobStore:
                     used = scheduler.earlier(before, job.step, job.unit)
                     used &= jobs.c.part <= job.page_end if job.page_end else sa.true()
                     connection.execute(jobs.update().where(used).values(kept=None, replayed=None))
-            ready = scheduler.wake(None if job.step.per is Per.STUDY else [job.unit.part], job.request)
+            if job.step.per is Per.SHARD:
+                connection.execute(jobs.update().where(scheduler.earlier_turns(job.step, job.unit)).values(kept=None))
+            ready = scheduler.wake(None if job.step.per is Per.STUDY else [job.unit], job.request)
         self.announce([job.id] if job.page_end else ready)
         return True
 

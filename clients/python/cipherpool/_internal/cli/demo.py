@@ -8,9 +8,7 @@ from pathlib import Path
 import cipherpool
 from cipherpool._internal.local.rehearsal import rehearse
 from cipherpool._internal.studies.state import Event, StudyState
-from cipherpool_core.crypto import bfv
 from cipherpool_core.crypto.identity import MEMBER
-from cipherpool_core.errors import UnavailableError
 from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.text import counted, listing, size
 
@@ -21,13 +19,6 @@ def show() -> None:
     folder = EXAMPLES / "clinics"
     study = cipherpool.load_study(folder / "study.yaml")
     print(f"Three clinics ask one question over their synthetic patients, in {folder}\n")
-    try:
-        bfv.library()
-    except UnavailableError as error:
-        print(
-            f"{error.message}\nSo this runs under prio, in place of {study.protocol}, as `run --protocol prio` does.\n"
-        )
-        study = study.changed({"protocol": "prio"})
     print(f"{cipherpool.explain(study)}\n\nStep by step", flush=True)
     numbers = itertools.count(1)
     data = {party: folder / f"{party}.csv" for party in study.parties}

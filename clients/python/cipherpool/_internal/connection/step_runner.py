@@ -44,7 +44,8 @@ class StepRunner:
 
     def run(self, step: Step, rows: Rows | None = None, progress: OnProgress | None = None) -> None:
         """Runs a step and posts its messages. A once-per-study message that an earlier try sent is not sent again."""
-        if rows and not rows.each and any(kind.contribution for kind in step.emits):
+        streamed = rows and (rows.each or (rows.keyed and any(kind.opens_batch for kind in step.emits)))
+        if rows and not streamed and any(kind.contribution for kind in step.emits):
             return self._upload(step, rows, progress)
         once = {kind.name for kind in step.emits if kind.per is Per.STUDY and not kind.contribution}
         own = (message.envelope for message in self._log.messages if message.envelope.sender == self._log.me)
@@ -72,7 +73,8 @@ class StepRunner:
         packed = self._home.kept(*self._place, step.name)
         if not packed or (made := _Made.unpack(packed)).keep != mark:
             self._home.drop(scope_id, step.name)
-            made = _Made(keep=mark, outbox=list(self._run(step, Unit(round), rows).outbox))
+            unit = Unit(round, self._log.next_batch(*step.emits))
+            made = _Made(keep=mark, outbox=list(self._run(step, unit, rows).outbox))
         try:
             self._session.post(made.outbox, stage(progress, "Uploading"))
         except (UnavailableError, KeyboardInterrupt, SystemExit):

@@ -3,13 +3,16 @@
 Each holder answers once. With a threshold above half, only one set of contributions can ever get enough shares.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from cipherpool_core.crypto import shamir
 from cipherpool_core.crypto.identity import Identity, digest
+from cipherpool_core.crypto.pads import Secret
 from cipherpool_core.crypto.shamir import Commitments, Locked, Share
 from cipherpool_core.errors import StudyFailedError, VerificationError
-from cipherpool_core.protocols.prefhe.messages import Secret, SecretKeys, key_bytes
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.extensions.custody import (
     CLEARANCE,
@@ -36,7 +39,13 @@ class KeyShare(Record):
     share: Share
 
 
-class _Deposit(SecretKeys):
+class Keys(Record):
+    """A study's secret keys. The role that made them keeps them, and no kind of message carries them."""
+
+    lanes: list[bytes]
+
+
+class _Deposit(Keys):
     inner: bytes = b""
     """The seed of an enclave's inner keys, to which the contributions are sealed."""
 
@@ -53,7 +62,7 @@ _EVALUATING = (Status.EVALUATING,)
 
 LOCKED_KEY = Kind(
     "locked-key", Locked, (KEYSERVER,), (KEYSERVER,), UNDER_WAY, "its own secret key, which only the shares unlock",
-    used=is_guarded, max_bytes=lambda terms: key_bytes(terms) + 8192,
+    used=is_guarded, max_bytes=lambda terms: 8192,
 )  # fmt: skip
 KEY_SHARE = Kind(
     "key-share", KeyShare, (KEYSERVER,), (HOLDER,), UNDER_WAY, "one share of the study's secret key",
@@ -68,7 +77,11 @@ RETURNED_SHARE = Kind(
     "the shares of that key, once enough custodians have approved", used=is_guarded, untrusted=True,
 )  # fmt: skip
 
-KINDS = (LOCKED_KEY, KEY_SHARE, KEY_REQUEST, RETURNED_SHARE, COMPLAINT)
+
+def kinds(key_bytes: Callable[[Terms], int]) -> tuple[Kind[Any], ...]:
+    """Returns custody's kinds of message, for a protocol whose secret keys take this many bytes."""
+    locked = replace(LOCKED_KEY, max_bytes=lambda terms: key_bytes(terms) + LOCKED_KEY.max_bytes(terms))
+    return locked, KEY_SHARE, KEY_REQUEST, RETURNED_SHARE, COMPLAINT
 
 
 def lost(ctx: StepContext) -> StudyFailedError:
@@ -78,7 +91,7 @@ def lost(ctx: StepContext) -> StudyFailedError:
     )
 
 
-def deposit(ctx: StepContext, secret: SecretKeys) -> list[Draft]:
+def deposit(ctx: StepContext, secret: Keys) -> list[Draft]:
     custody = ctx.scope.options.custody
     inner = ctx.equipment.inner(ctx.scope.id).export_secret_seed() if having(ctx.scope, Enclave) else b""
     locked, shares = shamir.split(
@@ -147,7 +160,10 @@ def recover_key(ctx: StepContext) -> Outcome:
         secret = _Deposit.unpack(locked.open(list(shares.values())))
         if secret.inner:
             ctx.equipment.adopt(ctx.scope.id, secret.inner)
-        return Outcome(send=[COMPLAINT(Note(reason=complaint))] if wrong else [], keep=SecretKeys(lanes=secret.lanes))
+        return Outcome(send=[COMPLAINT(Note(reason=complaint))] if wrong else [], keep=Keys(lanes=secret.lanes))
     if len(custody.holders) - len({*wrong, *CustodyState.of(ctx.progress).lost} - shares.keys()) < custody.threshold:
         raise VerificationError(f"{complaint} Too few holders are left.")
     return Outcome(again=True)
+
+
+STEPS = (check_key_share, request_key, return_key_share, recover_key)

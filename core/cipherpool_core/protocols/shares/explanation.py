@@ -1,0 +1,72 @@
+"""What `explain` says of a study under `shares`: what each server learns, and what that rests on."""
+
+from cipherpool_core.crypto.products import DEGREE, modulus_sizes
+from cipherpool_core.protocols import two_servers
+from cipherpool_core.protocols.pseudonyms import matches_keys
+from cipherpool_core.protocols.shares import messages as m
+from cipherpool_core.runtime.protocol import Disclosure
+from cipherpool_core.runtime.terms import Terms
+from cipherpool_core.text import counted
+
+_ENVELOPES_BYTES = 800
+"""About what the two envelopes of an upload add, with the sealed seed and the check values."""
+
+
+def explain(terms: Terms) -> Disclosure:
+    upload, unit = m.row_bytes(terms), ""
+    if matches_keys(terms):
+        upload, unit = upload + m.PSEUDONYM_BYTES, " for each key"
+    else:
+        upload = upload * (terms.plan.join.slots if terms.plan.join else 1) + _ENVELOPES_BYTES
+    return Disclosure(_summary(terms), upload, _conditions(terms), _warnings(terms), unit, _also_revealed(terms))
+
+
+def _summary(terms: Terms) -> str:
+    what = "what it can work out alone" if terms.plan.program else "its own totals"
+    text = f"each party splits {what} into two random shares, one for each server. Each server adds up its shares"
+    if terms.plan.program:
+        layout = m.staged(terms)
+        text += (
+            f", and the two multiply them in {counted(layout.slot_depth + layout.depth, 'exchange')} (BFV, 128-bit "
+            f"security, degree {DEGREE}, a modulus of {sum(modulus_sizes(layout.primes[0]))} bits, "
+            f"{counted(len(layout.primes), 'plaintext prime')})"
+        )
+    return f"{text}. The recipients add the two halves of the result."
+
+
+def _also_revealed(terms: Terms) -> list[str]:
+    sizes = (
+        "Every member sees the sizes of the messages. Past about 1,000 keys, those show roughly how many keys each "
+        "party has, and how many match before any filter."
+    )
+    return [sizes] * matches_keys(terms)
+
+
+def _conditions(terms: Terms) -> list[str]:
+    conditions = [two_servers.APART]
+    if terms.plan.program:
+        what = "A join" if terms.plan.join else "A group minimum, or an extreme over a wide range,"
+        conditions.append(
+            f"{what} rests on both servers running this code. One that altered its ciphertexts could read values from "
+            "the other's replies, and with a recipient's help it could change what is revealed."
+        )
+    else:
+        conditions.append("A server that departs from the protocol can read no input, even with a recipient's help.")
+    conditions.append(two_servers.HONEST_INPUTS)
+    if matches_keys(terms):
+        conditions.append("No party may collude with a server: together they could see which of its keys match.")
+    if terms.plan.program and terms.plan.program.shuffles:
+        conditions.append("No recipient may collude with a server: together they could undo the shuffle.")
+    if custody := terms.options.custody:
+        conditions += [*two_servers.custody_conditions(custody), two_servers.ERASES_KEY]
+    return conditions
+
+
+def _warnings(terms: Terms) -> list[str]:
+    members = (x for x in terms.servers if x.role in m.SERVERS and x.operated_by(terms.study.members))
+    exposed = [
+        f"{server.operator} takes part in the study and operates {server.name}. By altering the software it could "
+        "learn more than the answer, unnoticed."
+        for server in (members if terms.plan.program else ())
+    ]
+    return [*exposed, *two_servers.unknown_operators(terms)]

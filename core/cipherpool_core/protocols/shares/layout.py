@@ -1,0 +1,205 @@
+"""The primes of a study, and what each party uploads and each server computes modulo each of them.
+
+A lane is one prime. A total is computed in as many lanes as its bounds need, and is put together again by the Chinese
+remainder theorem, so that nothing wraps.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+
+import numpy as np
+
+from cipherpool_core.bounds import Bounds
+from cipherpool_core.crypto import lanes
+from cipherpool_core.crypto.pads import Residues, packed_bytes
+from cipherpool_core.crypto.products import DEGREE, NARROW, WIDE, modulus_sizes
+from cipherpool_core.plan.model.budget import Noise
+from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.model.program import Node, Output, Program
+from cipherpool_core.protocols.shares.schedule import Schedule
+
+_TEST_LANES = 2
+"""The lanes of a pooled zero test. Parties' random entries cancel in both once in 2^96."""
+
+
+class Layout(ABC):
+    primes: Sequence[int]
+    widths: Sequence[int]
+    """How many lanes each slot of a group, or each output of a program, needs."""
+
+    @abstractmethod
+    def heights(self, party: str) -> list[int]:
+        """Returns how many values a party uploads in each lane: for its whole table, or in a join for each key."""
+
+    @property
+    @abstractmethod
+    def released(self) -> list[int]:
+        """How many values a server releases in each lane. A listing has this many for each slot."""
+
+    @abstractmethod
+    def totals(self, residues: Sequence[Residues], contributors: int) -> list[int]:
+        """Returns the plan's totals from the released values of each lane, with 0 or 1 for each zero test."""
+
+    def description(self) -> list[object]:
+        """Returns what the layout adds to the study's digest."""
+        return [self.primes, self.widths, lanes.CHECKS]
+
+    def bytes_of(self, counts: Sequence[int]) -> int:
+        return sum(counts) * packed_bytes(self.primes[0])
+
+
+class Sums(Layout):
+    """The layout of a pooled study that needs nothing but the sum of the parties' vectors."""
+
+    def __init__(self, plan: Plan, noise: Noise | None) -> None:
+        self._circuit, self._noise, self._parties = plan.circuit, noise, len(plan.parties)
+        slots, width = plan.circuit.group_slots, cache(partial(lanes.width, primes=WIDE))
+        bounded = zip(slots, self._bounds(self._parties), strict=True)
+        self.widths = [_TEST_LANES if slot.zero_test else width(bounds) for slot, bounds in bounded]
+        self.primes = WIDE[: max(self.widths)]
+
+    @cached_property
+    def positions(self) -> list[Residues]:
+        """The entries of a party's vector that each lane holds."""
+        widths = np.tile(self.widths, self._circuit.groups)
+        return [np.flatnonzero(widths > lane) for lane in range(len(self.primes))]
+
+    @cached_property
+    def zero_tests(self) -> list[np.typing.NDArray[np.bool_]]:
+        """Whether each entry of each lane is a zero test."""
+        tests = np.tile([slot.zero_test for slot in self._circuit.group_slots], self._circuit.groups)
+        return [tests[positions] for positions in self.positions]
+
+    def residues(self, vector: Sequence[int]) -> list[Residues]:
+        values = np.array(vector, object)
+        return [lanes.residues(values[at], prime) for at, prime in zip(self.positions, self.primes, strict=True)]
+
+    def heights(self, party: str) -> list[int]:
+        return self.released
+
+    @property
+    def released(self) -> list[int]:
+        return list(map(len, self.positions))
+
+    def totals(self, residues: Sequence[Residues], contributors: int) -> list[int]:
+        groups = self._circuit.groups
+        totals = np.array([bounds.low for bounds in self._bounds(self._parties)] * groups, object)
+        for lane, (at, found) in enumerate(zip(self.positions, residues, strict=True)):
+            totals[at] = lanes.lift(totals[at], found, lane, self.primes)
+        each = zip(
+            self._circuit.group_slots * groups, totals.tolist(), self._bounds(contributors) * groups, strict=True
+        )
+        return [int(total != 0) if slot.zero_test else lanes.within(total, bounds) for slot, total, bounds in each]
+
+    def _bounds(self, contributors: int) -> list[Bounds]:
+        return self._circuit.summed(contributors, self._noise.widened if self._noise else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    """The part of a program that is computed modulo one prime."""
+
+    by_slot: Schedule
+    """What is computed for each slot of a join, shard by shard. It is empty in a pooled study."""
+    overall: Schedule
+    """What is computed once, from the totals of all shards or from the parties' vectors."""
+
+    @cached_property
+    def inputs(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self.by_slot.leaves or self.overall.leaves:
+            found.setdefault(node.party, []).append(node)
+        return found
+
+
+class Staged(Layout):
+    """The layout of a study that has a program, and so needs products."""
+
+    def __init__(self, plan: Plan, program: Program) -> None:
+        self._plan, self._program = plan, program
+        # The gate tests the counts, which are not all among the outputs.
+        counts = Bounds(0, plan.circuit.max_rows * len(plan.parties) * bool(program.gate))
+        fits = all(lanes.width(x, [NARROW]) == 1 for x in (counts, *(output.bounds for output in program.outputs)))
+        primes = [NARROW] if fits else WIDE
+        self.widths = [lanes.width(output.bounds, primes) for output in program.outputs]
+        self.primes = primes[: max(self.widths)]
+
+    @cached_property
+    def lanes(self) -> list[Lane]:
+        outputs, made = list(zip(self._program.outputs, self.widths, strict=True)), cache(self._lane)
+        return [made(tuple(x for x, width in outputs if width > lane)) for lane in range(len(self.primes))]
+
+    @cached_property
+    def depth(self) -> int:
+        """The number of layers of products that are computed once."""
+        return max(lane.overall.depth for lane in self.lanes)
+
+    @cached_property
+    def slot_depth(self) -> int:
+        """The number of layers of products that are computed for each slot."""
+        return max(lane.by_slot.depth for lane in self.lanes)
+
+    @cached_property
+    def by_row(self) -> bool:
+        """Whether each pairing of a key's rows takes a slot of its own."""
+        return any(node.wire.by_row for node in self.lanes[0].by_slot.leaves)
+
+    @property
+    def pairings(self) -> int:
+        """The number of slots that one key takes."""
+        return math.prod(self._plan.join.pairings) if self._plan.join and self.by_row else 1
+
+    def heights(self, party: str) -> list[int]:
+        join = self._plan.join
+        rows = join.repeats(join.source_of(party), True) if join and self.by_row else 1
+        return [rows * sum(node.size for node in lane.inputs.get(party, ())) for lane in self.lanes]
+
+    @cached_property
+    def released(self) -> list[int]:
+        return [sum(root.size for root in lane.overall.roots) for lane in self.lanes]
+
+    def traffic(self, keys: int | None) -> int:
+        """Returns about the most bytes in one turn: of a shard with this many keys, or else of the overall part."""
+        slots, by_layer = keys * self.pairings if keys else 1, [0] * (1 + max(self.depth, self.slot_depth))
+        for lane, prime in zip(self.lanes, self.primes, strict=True):
+            schedule = lane.by_slot if keys else lane.overall
+            for number in range(schedule.depth):
+                by_layer[number] += schedule.layer(number).traffic(slots, prime)
+        return max(by_layer)
+
+    def description(self) -> list[object]:
+        return [*super().description(), DEGREE, modulus_sizes(self.primes[0])]
+
+    def totals(self, residues: Sequence[Residues], contributors: int) -> list[int]:
+        program, known = self._program, []
+        for lane, found, size in zip(self.lanes, residues, self.released, strict=True):
+            roots = lane.overall.roots
+            rows = np.split(found.reshape(size, -1), np.cumsum([root.size for root in roots])[:-1])
+            known.append({root: own.reshape(-1) for root, own in zip(roots, rows, strict=True)})
+        if gate := program.gate:
+            shown = np.all([lane[gate] != 0 for lane in known], axis=0)
+            for own, prime in zip(known, self.primes, strict=True):
+                inverses = np.array([pow(x or 1, -1, prime) for x in own[gate].tolist()], object) * shown
+                own |= {root: (values * inverses % prime).astype(np.int64) for root, values in own.items()}
+        values = []
+        for output, width in zip(program.outputs, self.widths, strict=True):
+            found_in = [lane[output.node] for lane in known[:width]]
+            tested = np.any(found_in, axis=0).astype(np.int64).tolist()
+            values.append(tested if output.zero_test else lanes.combine(found_in, output.bounds, self.primes))
+        if self._plan.listing:
+            return [cell for row in zip(*values, strict=True) for cell in row]
+        return program.arrange(values)
+
+    def _lane(self, outputs: Sequence[Output]) -> Lane:
+        roots = [*(output.node for output in outputs), *filter(None, [self._program.gate])]
+        if not self._plan.join:
+            return Lane(Schedule((), _is_input), Schedule(roots, _is_input))
+        overall = Schedule(roots, lambda node: bool(self._plan.listing) or node.op == "total")
+        return Lane(Schedule(overall.leaves, _is_input), overall)
+
+
+def _is_input(node: Node) -> bool:
+    return node.op == "input"

@@ -1,0 +1,105 @@
+"""A party's part: it pads its values for the evaluator, and seals the pad's seed for the key server."""
+
+import itertools
+import secrets
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cipherpool_core.crypto import lanes, pads
+from cipherpool_core.crypto.pads import Residues
+from cipherpool_core.errors import LimitError
+from cipherpool_core.protocols.pseudonyms import KEY_SECRET
+from cipherpool_core.protocols.shares import messages as m
+from cipherpool_core.protocols.shares.layout import Sums
+from cipherpool_core.protocols.shares.matching import arrange
+from cipherpool_core.protocols.shares.uploads import pad, seed_context
+from cipherpool_core.runtime.kind import Draft
+from cipherpool_core.runtime.lifecycles.sharded import MAX_SHARDS
+from cipherpool_core.runtime.need import Need
+from cipherpool_core.runtime.roles import PARTY, Status
+from cipherpool_core.runtime.step import Outcome, StepContext, step
+
+if TYPE_CHECKING:
+    from cipherpool_core.plan.encode.keyed import KeyedRows
+
+
+class _Plain(NamedTuple):
+    """A piece before it is padded."""
+
+    lanes: list[Residues]
+    names: bytes | None = None
+
+
+def _pooled(ctx: StepContext) -> _Plain:
+    if isinstance(layout := m.layout_of(ctx.scope), Sums):
+        found = layout.residues(ctx.rows.vector)
+        # A yes is a random number, so that even a server that helps a recipient cannot count the parties that say it.
+        for values, tests, prime in zip(found, layout.zero_tests, layout.primes, strict=True):
+            values[tests] *= pads.uniform(secrets.token_bytes(32), prime, int(tests.sum()), low=1)
+    else:
+        vector, groups = np.array(ctx.rows.vector, object), ctx.scope.plan.circuit.groups
+        found = [
+            lanes.residues(
+                np.concatenate([vector[:0], *(x.wire.of(vector, groups) for x in lane.inputs.get(ctx.me, ()))]), prime
+            )
+            for lane, prime in zip(m.staged(ctx.scope).lanes, layout.primes, strict=True)
+        ]
+    return _Plain([values[:, None] for values in found])
+
+
+def _keyed(ctx: StepContext, table: "KeyedRows") -> Iterator[_Plain]:
+    layout, sharding = m.staged(ctx.scope), m.sharding_of(ctx.scope)
+    names, places, edges = None, table.index, []
+    if sharding.join.quotas:
+        if sharding.pieces(sharding.padded(ctx.me, count := len(table.distinct[1]))) > MAX_SHARDS:
+            raise LimitError(
+                f"{ctx.me} has {count:,} keys, and this query takes about {MAX_SHARDS * sharding.room:,} at most.",
+                "Use fewer groups, aggregates or comparisons, or lower max_per_key.",
+            )
+        names, place_of_key, edges = arrange(ctx, table.distinct)
+        places = place_of_key[places]
+    edges = edges or sharding.runs()
+    piece_of_row = np.repeat(np.arange(len(edges) - 1, dtype=np.uint16), np.diff(edges))[places]
+    by_piece = np.split(
+        np.argsort(piece_of_row, kind="stable"), np.cumsum(np.bincount(piece_of_row, minlength=len(edges) - 1))
+    )
+    inputs = [lane.inputs.get(ctx.me, []) for lane in layout.lanes]
+    for rows, (start, end) in zip(by_piece, itertools.pairwise(edges), strict=False):
+        wires = table.by_key([node.wire for node in inputs[0]], rows, places[rows] - start, end - start)
+        values = {node: np.concatenate(x.transpose(0, 2, 1)) for node, x in zip(inputs[0], wires, strict=True)}
+        none = np.zeros((0, end - start), np.int64)
+        found = [
+            np.concatenate([none, *(lanes.residues(values[node], prime) for node in own)])
+            for own, prime in zip(inputs, layout.primes, strict=True)
+        ]
+        yield _Plain(found, None if names is None else names[start:end].tobytes())
+
+
+def _drafts(ctx: StepContext) -> Iterator[Draft]:
+    scope, seed, tag = ctx.scope, secrets.token_bytes(32), secrets.token_bytes(32)
+    context, primes = seed_context(scope, ctx.me, ctx.progress.next_revision(ctx.me), tag), m.layout_of(scope).primes
+    parts, keys = [], []
+    for number, plain in enumerate(_keyed(ctx, ctx.rows.keyed) if ctx.rows.keyed else [_pooled(ctx)]):
+        parts.append(ctx.part + number * scope.batches(ctx.me).step)
+        keys.append(plain.lanes[0].shape[1])
+        own = pad(scope, ctx.me, seed, context, number, keys[-1])
+        padded = [pads.pack((x - y) % p, p) for x, y, p in zip(plain.lanes, own.lanes, primes, strict=True)]
+        if plain.names is not None:
+            yield m.NAMES(m.Names(tag=tag, number=number, names=plain.names), part=parts[-1])
+        checks = (-own.checks % primes[0]).tolist()
+        yield m.VALUES(m.Values(tag=tag, number=number, checks=checks, lanes=padded), part=parts[-1])
+    yield m.CONTRIBUTION(m.Contribution(seed=ctx.one(m.STUDY_KEY).seal(seed, context), tag=tag, parts=parts, keys=keys))
+
+
+@step(
+    PARTY,
+    Status.COLLECTING,
+    needs={m.STUDY_KEY: Need.ONE, KEY_SECRET: Need.EACH},
+    emits=(m.NAMES, m.VALUES, m.CONTRIBUTION),
+    when=lambda terms: True,
+)
+def pad_values(ctx: StepContext) -> Outcome:
+    """Sends the table piece by piece, under a fresh seed. Nothing of it counts until the contribution follows."""
+    return Outcome(send=_drafts(ctx))
