@@ -149,7 +149,7 @@ def inner_product(folder: Path, protocol: str) -> tuple[float, float, Cost, floa
 
 
 def text_study(rows: int) -> dict[str, Any]:
-    columns = {
+    columns: dict[str, dict[str, Any]] = {
         "a": {"region": {"type": "category", "values": [f"region-{number}" for number in range(8)]}},
         "b": {"amount": {"type": "integer", "min": 0, "max": HIGH}},
     }

@@ -8,7 +8,7 @@ import pytest
 from cipherpool_core.errors import DataError, LimitError, StudyError
 from cipherpool_core.explain.study import explain
 from cipherpool_core.protocols.shares import messages as kinds
-from cipherpool_core.protocols.shares import party, sharding
+from cipherpool_core.protocols.shares import sharding
 from cipherpool_core.registry import admit
 from cipherpool_core.runtime.lifecycles.sharded import ShardedState
 from cipherpool_core.runtime.lifecycles.single import CLOSE, WITHDRAWAL
@@ -134,7 +134,7 @@ def test_a_table_with_no_rows_joins_to_nothing():
 
 @pytest.mark.usefixtures("small_shards")
 def test_a_table_with_too_many_keys_is_refused_before_anything_is_sent(monkeypatch):
-    monkeypatch.setattr(party, "MAX_SHARDS", 2)
+    monkeypatch.setattr(sharding, "MAX_SHARDS", 2)
     play = Play(joined(key=TEXT))
     with pytest.raises(LimitError, match="north has 200 keys"):
         play.answer(sides({f"k{number}": 1 for number in range(200)}, {}))
@@ -175,7 +175,7 @@ def test_two_organisations_that_each_run_one_server_need_no_third(privacy):
         (joined(key=TEXT, servers=operated("other", "South")), "which of its keys the others have"),
         (joined(key=TEXT, servers=operated("south", "other")), "which of its keys the others have"),
         (joined("SELECT x * y FROM l JOIN r USING (id)", servers=operated("north", "other")), "which key each row"),
-        (joined("SELECT SUM(x * x * y * y), SUM(x * x * y * y * (x * x * y)) FROM l, r", number=WIDE), "bits"),
+        (joined("SELECT SUM(x * x * y * y), SUM(x * x * y * y * (x * x * y)) FROM l JOIN r USING (id)", number=WIDE), "bits"),
         (joined(f"SELECT {', '.join(f'x + {n} * y' for n in range(40))} FROM l JOIN r USING (id)", {
             "type": "key", "min": 1, "max": 2**21,
         }, WIDE), "The rows would take|shards"),
@@ -193,7 +193,7 @@ def test_explain_says_what_each_server_learns_and_what_that_rests_on():
 
     pooled, ranged, text = explained(study()), explained(joined()), explained(joined(key=TEXT))
     assert "can read no input, even with a recipient's help" in pooled
-    assert "evaluator receives each party's values, under a one-time pad" in pooled
+    assert "each party's values, under a one-time pad that it does not have" in pooled
     assert "rests on both servers running this code" not in pooled
     assert "A join rests on both servers running this code" in ranged
     assert "overlap" not in ranged

@@ -7,11 +7,11 @@ import pytest
 
 from cipherpool_core.crypto import pads
 from cipherpool_core.crypto.identity import Identity
-from cipherpool_core.errors import ForbiddenError, VerificationError
+from cipherpool_core.errors import ForbiddenError, StudyFailedError, VerificationError
 from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.protocols.custody import Keys
+from cipherpool_core.protocols.shares import matching, party, sharding
 from cipherpool_core.protocols.shares import messages as kinds
-from cipherpool_core.protocols.shares import party
 from cipherpool_core.protocols.shares.turns import Held
 from cipherpool_core.protocols.shares.uploads import pad, seed_context
 from cipherpool_core.runtime import fold
@@ -82,8 +82,8 @@ def test_no_server_with_a_recipient_can_tell_two_inputs_with_one_answer_apart(na
     for server in SERVERS:
         assert not tells_apart(plays, server, recipient)
     assert tells_apart(plays, *SERVERS)
-    # Random numbers differ a little in length. The pairing counts the matches and the dummies, as explain says.
-    sizes = [[m.envelope.size for m in play.log if m.envelope.kind != kinds.PAIRING.name] for play in plays]
+    # Random numbers differ a little in length.
+    sizes = [[message.envelope.size for message in play.log] for play in plays]
     assert np.ptp(sizes, axis=0).max() < 100
 
 
@@ -207,8 +207,10 @@ def test_a_gateway_that_shows_the_key_server_another_set_of_contributions_gets_n
     play.say("north", CLOSE)
     assert not play.work("keyserver")
     assert play.keyrings["keyserver"].scopes() == []
-    # Nor does a server that starts from an empty database, since the key that opens the seeds is gone.
-    del play.stores
+    del play.stores  # The server starts again from an empty database.
+    with pytest.raises(StudyFailedError, match="finished with the study before"):
+        play.work("keyserver")
+    del play.stores, play.keyrings  # With no memory of that either, it makes a key that opens no seed.
     play.post = lambda envelope, body: None
     assert play.work("keyserver")
     with pytest.raises(VerificationError, match="not sealed to"):
@@ -241,7 +243,7 @@ def in_first(field, **changes):
     ("kind", "change", "words"),
     [
         (kinds.NAMES, lambda body: {"names": body.names[16:]}, "a pseudonym for each key"),
-        (kinds.NAMES, lambda body: {"names": body.names[:16] + body.names[:-16]}, "one pseudonym twice"),
+        (kinds.NAME_KEYS, lambda body: {"keys": {}}, "no key for its pseudonyms"),
         (kinds.NAMES, lambda body: {"number": 1}, "another upload"),
         (kinds.VALUES, lambda body: {"lanes": [body.lanes[0][5:]]}, "number of values"),
         (kinds.VALUES, lambda body: {"lanes": [b"\xff" * len(body.lanes[0])]}, "not a residue"),
@@ -272,22 +274,41 @@ def test_the_log_takes_only_the_shards_that_were_opened():
     for name, column in (("north", "x"), ("south", "y")):
         play.contribute(name, prepared(play.scope.study, play.scope.plan, name, rows(column, {1: 1})))
     with pytest.raises(ForbiddenError, match="power of two"):
-        play.post(*play.parcels("evaluator", SHARDS(Shards(count=3)))[0])
-    play.post(*play.parcels("evaluator", SHARDS(Shards(count=2)))[0])
+        play.post(*play.parcels("keyserver", SHARDS(Shards(count=3)))[0])
+    play.post(*play.parcels("keyserver", SHARDS(Shards(count=2)))[0])
     play.post(*play.forge("keyserver", kind=kinds.SHARD_TURN.name, round=1, to="evaluator"))
     with pytest.raises(ForbiddenError, match="a shard that the study does not have"):
         play.post(*play.forge("keyserver", kind=kinds.SHARD_TURN.name, round=2, to="evaluator"))
 
 
+def uploaded(data, *tables):
+    """A join in which each of these pairs of a party and its rows was contributed, and whose shards are open."""
+    play = Play(data)
+    play.approve()
+    for name, table in tables:
+        play.contribute(name, prepared(play.scope.study, play.scope.plan, name, table))
+    assert play.work("keyserver")
+    return play
+
+
+def pseudonyms(play, name):
+    """The first half of each pseudonym in each of a party's pieces, as the evaluator can open them."""
+    key = play.read(kinds.NAME_KEYS, "evaluator").keys[name]
+    own = (body for envelope, body in received(play, kinds.NAMES, "evaluator") if envelope.sender == name)
+    return [np.frombuffer(pads.xor_stream(key, body.names, body.number), "<u8")[::2] for body in own]
+
+
+def numbered(column, count, start=0):
+    return rows(column, {f"k{number}": 1 for number in range(start, start + count)})
+
+
 def test_pseudonyms_show_neither_a_small_table_nor_its_overlap_and_differ_between_studies():
     seen, overlaps = set(), set()
     for _ in range(6):
-        play = Play(joined(key=TEXT, max_rows=10_000))
-        play.approve()
-        tables = sides({"ann": 2, "bob": 3}, {f"k{n}": 1 for n in range(150)} | {"bob": 7})
-        for name, table in tables.items():
-            play.contribute(name, prepared(play.scope.study, play.scope.plan, name, table))
-        north, south = (np.frombuffer(last(play, kinds.NAMES, name).names, "<u8")[::2] for name in tables)
+        play = uploaded(
+            joined(key=TEXT, max_rows=10_000), ("north", numbered("x", 2)), ("south", numbered("y", 150, 1))
+        )
+        (north,), (south,) = (pseudonyms(play, name) for name in ("north", "south"))
         assert len(north) == len(south) == 1024
         assert (np.sort(north) == north).all()
         assert not seen & set(north.tolist())
@@ -296,10 +317,47 @@ def test_pseudonyms_show_neither_a_small_table_nor_its_overlap_and_differ_betwee
     assert len(overlaps) > 2
 
 
-def test_a_replacement_does_not_show_which_pseudonyms_are_padding():
-    play = Play(joined(key=TEXT))
-    play.approve()
-    for table in ({"ann": 2, "bob": 3}, {"ann": 5, "bob": 1}):
-        play.contribute("north", prepared(play.scope.study, play.scope.plan, "north", rows("x", table)))
-    (_, first), (_, second) = received(play, kinds.NAMES, "evaluator")
-    assert first.names == second.names
+def test_the_sizes_of_the_messages_show_a_party_nothing_of_a_small_overlap():
+    def sizes(overlap):
+        play = uploaded(
+            joined(key=TEXT, max_rows=500), ("north", numbered("x", 500)), ("south", numbered("y", overlap))
+        )
+        play.serve()
+        return [message.envelope.size for message in play.log]
+
+    assert np.ptp([sizes(0), sizes(500)], axis=0).max() < 20
+
+
+def test_the_sizes_of_a_partys_pieces_do_not_depend_on_which_keys_it_has(monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_ENTRIES", 256)
+    play = uploaded(joined(key=TEXT), ("north", numbered("x", 150)), ("south", numbered("y", 150, 1000)))
+    pieces = [*pseudonyms(play, "north"), *pseudonyms(play, "south")]
+    assert len(pieces) == 8
+    assert len(set(map(len, pieces))) == 1
+    assert [set((piece >> 62).tolist()) for piece in pieces] == [{0}, {1}, {2}, {3}] * 2
+
+
+def test_two_owners_of_one_table_do_not_give_away_how_many_dummies_match():
+    data, errors = joined(key=TEXT) | {"parties": ["north", "south", "west"]}, set()
+    data["tables"]["r"]["from"].append("west")
+    for _ in range(6):
+        play = uploaded(data, ("north", numbered("x", 9)), ("south", numbered("y", 3)), ("west", numbered("y", 5, 3)))
+        north, south, west = (set(pseudonyms(play, name)[0].tolist()) for name in data["parties"])
+        errors.add(len(north & south - west) - 3)
+    assert len(errors) > 2
+
+
+def test_the_evaluator_can_open_no_pseudonym_of_a_table_that_was_replaced():
+    first, second = numbered("x", 5), numbered("x", 6)
+    play = uploaded(joined(key=TEXT), ("north", first), ("north", second), ("south", numbered("y", 5)))
+    (replaced, counted), (south,) = (pseudonyms(play, name) for name in ("north", "south"))
+    assert len(np.intersect1d(counted, south)) >= 5
+    assert not len(np.intersect1d(replaced, [*counted, *south]))
+    sent = [np.frombuffer(body.names, "<u8") for _, body in received(play, kinds.NAMES, "evaluator")]
+    assert not len(np.intersect1d(sent[0], sent[1]))
+
+
+def test_a_party_that_sends_one_pseudonym_twice_is_refused(monkeypatch):
+    monkeypatch.setattr(matching, "_common_dummies", lambda ctx: bytes(32))
+    with pytest.raises(VerificationError, match="one pseudonym twice"):
+        Play(joined(key=TEXT)).answer(sides({"ann": 2}, {"ann": 3}))

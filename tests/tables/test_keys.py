@@ -1,8 +1,15 @@
+import random
 from decimal import Decimal
+from unittest.mock import Mock
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
+from cipherpool._internal.readers.cells.keys import KeyConverter
+from cipherpool._internal.readers.findings import Unfit
+from cipherpool._internal.readers.settings import ColumnSettings
+from cipherpool_core.study import Column
 from tables.test_formats import xls
 
 KEY = "type: key"
@@ -83,3 +90,44 @@ def test_a_number_whose_format_cannot_be_read_is_no_key_until_zeros_do_not_matte
     assert "may show as another key" in reader.error(content, f"x: {{{KEY}}}")
     assert reader.rows(content, f"x: {{{KEY}, normalise: leading zeros}}") == [("123",)]
     assert reader.rows(content, f"x: {{{KEY}}}", "verbatim_keys: true") == [("123",)]
+
+
+@pytest.mark.parametrize("own", [{}, {"missing": ["x1"], "codes": {"a7": "b8"}}, {"verbatim_keys": True}])
+def test_keys_that_are_read_in_bulk_are_those_that_are_read_one_by_one(own):
+    draw = random.Random(0)
+    pieces = [
+        "",
+        "0",
+        "7",
+        "99",
+        "000",
+        "1234567",
+        "x1",
+        "a7",
+        "e",
+        "E",
+        "+",
+        "-",
+        ".",
+        ",",
+        " ",
+        "'",
+        "#",
+        "na",
+        "null",
+    ]
+    pieces += ["unknown", "@", "_", "/", "é", "\u200b", "\0", "z" * 999]
+    cells = [None, *("".join(draw.choices(pieces, k=draw.randint(1, 4))) for _ in range(20_000))]
+
+    def read(given):
+        converter = KeyConverter("x", Column(type="key"), ColumnSettings(**own), findings := Mock())
+        findings.each = lambda name, each, values, *rest: [attempt(each, value) for value in values]
+        return converter.convert(given, np.arange(len(given))).to_pylist()
+
+    def attempt(each, value):
+        try:
+            return each(value)
+        except Unfit as unfit:
+            return unfit.reason
+
+    assert read(pa.array(["sliced off", *cells], pa.string())[1:]) == read(cells)

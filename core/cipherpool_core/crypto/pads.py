@@ -16,20 +16,21 @@ class Secret(Record):
     value: Bytes32
 
 
+def xor_stream(key: bytes, data: bytes, number: int = 0) -> bytes:
+    """Hides or recovers data with one of a 256-bit key's streams, by AES in counter mode."""
+    counter = modes.CTR(number.to_bytes(8, "big") + bytes(8))
+    return Cipher(algorithms.AES256(key), counter).encryptor().update(data)
+
+
 def stream(key: bytes, length: int, number: int = 0) -> bytes:
-    """Returns the start of one of a 256-bit key's streams, by AES in counter mode."""
-    return (
-        Cipher(algorithms.AES256(key), modes.CTR(number.to_bytes(8, "big") + bytes(8)))
-        .encryptor()
-        .update(bytes(length))
-    )
+    return xor_stream(key, bytes(length), number)
 
 
 def uniform(key: bytes, prime: int, count: int, low: int = 0) -> Residues:
     """Returns residues from `low` up. One that falls outside is drawn again, so that they are exactly uniform."""
 
     def draw(count: int, number: int) -> Residues:
-        return np.frombuffer(stream(key, 8 * count, number), "<i8") & (2 ** prime.bit_length() - 1)
+        return np.asarray(np.frombuffer(stream(key, 8 * count, number), "<i8") & (2 ** prime.bit_length() - 1))
 
     values, attempt = draw(count, 0), 0
     while len(outside := np.flatnonzero((values < low) | (values >= prime))):

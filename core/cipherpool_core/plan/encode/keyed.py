@@ -71,7 +71,8 @@ class KeyedRows:
         count, self._columns = evaluate_rows(plan, party, [x for x in wanted if not x.opaque], tables)
         self._texts = {x: _joined([table.column(str(x.value)) for table in tables]) for x in wanted if x.opaque}
 
-        kept, index = np.ones(count, np.bool_), np.zeros(count, np.int64)
+        kept = np.ones(count, np.bool_)
+        index: Integers = np.zeros(count, np.int64)
         for part in self._key:
             kept &= (
                 _numpy(self._texts[part].is_valid().cast(pa.uint8()), np.bool_)
@@ -92,9 +93,9 @@ class KeyedRows:
             self._columns = {x: (values[kept], valid[kept]) for x, (values, valid) in self._columns.items()}
             self._texts = {x: texts.take(_arrow(np.flatnonzero(kept))) for x, texts in self._texts.items()}
             index = index[kept]
-        self.index = index
+        self.index: Integers = index
         """For each row, the slot of its key, or else the key's number among `distinct`."""
-        self.distinct = (b"", np.zeros(0, np.int64))
+        self.distinct: tuple[bytes, Integers] = (b"", np.zeros(0, np.int64))
         """The keys that are to be matched by pseudonyms, end to end, and the place where each of them ends."""
         if plan.join.ranges is None:
             self._number_keys()

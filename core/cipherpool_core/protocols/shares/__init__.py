@@ -25,6 +25,7 @@ SHARES = Protocol(
     kinds=(*messages.KINDS, *custody.kinds(lambda terms: 0)),
     steps=(
         keys.make_study_key,
+        keys.draw_common_seed,
         share_secret,
         party.pad_values,
         *custody.STEPS,

@@ -1,11 +1,12 @@
 """The parameters of a study under `shares`, and the rules by which one is admitted."""
 
+from collections.abc import Callable
+
 from cipherpool_core.crypto.products import WIDE
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.shares import messages as m
 from cipherpool_core.protocols.shares.layout import Staged, Sums
 from cipherpool_core.protocols.shares.sharding import Sharding
-from cipherpool_core.protocols.shares.totals import check_listing_fits
 from cipherpool_core.protocols.two_servers import MAX_STEP_BYTES, THIRD_PARTY, check_apart, check_threshold
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.kind import MAX_STAGES
@@ -94,9 +95,21 @@ def _check_join(terms: Terms) -> None:
         raise study.error(("query",), f"the servers would hold more than {MAX_ENTRIES:,} values for a few keys", hint)
     _check_turn(terms, layout.traffic(keys), hint)
     if not join.quotas:
-        if sharding.pieces(join.slots) > MAX_SHARDS:
+        if join.slots > MAX_SHARDS * sharding.room:
             raise study.error(("query",), f"the work would need more than {MAX_SHARDS:,} shards", hint)
         check_listing_fits(terms, join.slots * layout.pairings, lambda why, hint: study.error(("query",), why, hint))
+
+
+def check_listing_fits(terms: Terms, slots: int, error: Callable[[str, str], Exception]) -> None:
+    layout = m.layout_of(terms)
+    if (
+        terms.plan.listing
+        and (total := layout.bytes_of(layout.released) * slots * len(terms.study.recipients)) > MAX_MESSAGE
+    ):
+        raise error(
+            f"The rows would take {size(total)} or more for all recipients, and the limit is {size(MAX_MESSAGE)}.",
+            "List fewer columns, lower max_per_key, or name fewer recipients.",
+        )
 
 
 def _check_turn(terms: Terms, traffic: int, hint: str) -> None:

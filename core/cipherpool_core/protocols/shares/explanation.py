@@ -4,6 +4,7 @@ from cipherpool_core.crypto.products import DEGREE, modulus_sizes
 from cipherpool_core.protocols import two_servers
 from cipherpool_core.protocols.pseudonyms import matches_keys
 from cipherpool_core.protocols.shares import messages as m
+from cipherpool_core.protocols.shares.sharding import FEW_PARTIES
 from cipherpool_core.runtime.protocol import Disclosure
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.text import counted
@@ -35,11 +36,18 @@ def _summary(terms: Terms) -> str:
 
 
 def _also_revealed(terms: Terms) -> list[str]:
+    if not matches_keys(terms):
+        return []
+    sharding = m.sharding_of(terms)
+    beyond = f"Past {sharding.hidden_keys:,} keys, those" if sharding.hidden_keys else "Those"
     sizes = (
-        "Every member sees the sizes of the messages. Past about 1,000 keys, those show roughly how many keys each "
-        "party has, and how many match before any filter."
+        f"Every member sees the sizes of the messages. {beyond} show roughly how many keys each party has, and how "
+        "many match before any filter."
     )
-    return [sizes] * matches_keys(terms)
+    many = (
+        f"With more than {FEW_PARTIES} parties, the servers can count the keys that only some of them have in common."
+    )
+    return [sizes, *[many] * (len(terms.study.parties) > FEW_PARTIES)]
 
 
 def _conditions(terms: Terms) -> list[str]:

@@ -6,7 +6,7 @@ remainder theorem, so that nothing wraps.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
@@ -19,7 +19,7 @@ from cipherpool_core.crypto.products import DEGREE, NARROW, WIDE, modulus_sizes
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.program import Node, Output, Program
-from cipherpool_core.protocols.shares.schedule import Schedule
+from cipherpool_core.protocols.shares.schedule import Layer, Schedule
 
 _TEST_LANES = 2
 """The lanes of a pooled zero test. Parties' random entries cancel in both once in 2^96."""
@@ -162,13 +162,14 @@ class Staged(Layout):
         return [sum(root.size for root in lane.overall.roots) for lane in self.lanes]
 
     def traffic(self, keys: int | None) -> int:
-        """Returns about the most bytes in one turn: of a shard with this many keys, or else of the overall part."""
-        slots, by_layer = keys * self.pairings if keys else 1, [0] * (1 + max(self.depth, self.slot_depth))
-        for lane, prime in zip(self.lanes, self.primes, strict=True):
-            schedule = lane.by_slot if keys else lane.overall
-            for number in range(schedule.depth):
-                by_layer[number] += schedule.layer(number).traffic(slots, prime)
-        return max(by_layer)
+        """Returns a bound on the bytes of one turn: of a shard with this many keys, or else of the overall part."""
+        slots, schedules = keys * self.pairings if keys else 1, [x.by_slot if keys else x.overall for x in self.lanes]
+
+        def largest(size: Callable[[Layer, int, int], int]) -> int:
+            lanes, depth = list(zip(schedules, self.primes, strict=True)), max(x.depth for x in schedules)
+            return max((sum(size(x.layer(at), slots, prime) for x, prime in lanes) for at in range(depth)), default=0)
+
+        return largest(Layer.offer_bytes) + largest(Layer.reply_bytes)
 
     def description(self) -> list[object]:
         return [*super().description(), DEGREE, modulus_sizes(self.primes[0])]

@@ -1,15 +1,18 @@
 """The matching of text keys by pseudonyms, which the parties make under a secret that no server has.
 
 A party sends its keys in the order of their pseudonyms, among two sorts of dummies whose values are all zero. Those
-that all parties have in common blur the size of the overlap, and a party's own pad its table to a coarse size.
+that parties have in common blur the sizes of their overlaps, and a party's own pad its table to a coarse size.
 """
+
+import secrets
 
 import numpy as np
 
 from cipherpool_core import _native
 from cipherpool_core.crypto import pads
+from cipherpool_core.crypto.identity import digest
 from cipherpool_core.crypto.pads import Residues
-from cipherpool_core.errors import VerificationError, blame
+from cipherpool_core.errors import LimitError, VerificationError, blame
 from cipherpool_core.protocols.pseudonyms import parties_key
 from cipherpool_core.protocols.shares import messages as m
 from cipherpool_core.protocols.shares.uploads import PIECES, Upload, piece_of, uploads
@@ -24,29 +27,34 @@ Pseudonyms = np.typing.NDArray[np.void]
 
 def _placed(names: Pseudonyms, count: int) -> Residues:
     """Returns the number of each pseudonym's piece or shard, among `count` of them."""
-    return (names["head"] >> np.uint64(65 - MAX_SHARDS.bit_length())).astype(np.int64) * count // MAX_SHARDS
+    finest: Residues = (names["head"] >> np.uint64(65 - MAX_SHARDS.bit_length())).astype(np.int64)
+    return finest * count // MAX_SHARDS
 
 
-def arrange(ctx: StepContext, keys: tuple[bytes, Residues]) -> tuple[Pseudonyms, Residues, list[int]]:
-    """Returns a party's pseudonyms in order, the place of each real key among them, and where each piece begins."""
-    assert ctx.identity
-    sharding, (text, ends) = m.sharding_of(ctx.scope), keys
-    padded = sharding.padded(ctx.me, len(ends))
-    common = int.from_bytes(parties_key(ctx, "shares-dummy-count"), "big") % (sharding.dummies + 1)
-    made = (
-        _native.pseudonyms(parties_key(ctx, "shares-pseudonym"), text, ends.astype("<u8").tobytes()),
-        pads.stream(parties_key(ctx, "shares-dummies"), common * _NAME.itemsize),
-        # These are the same in a replacement. If they alone changed, the evaluator could tell them from real keys.
-        pads.stream(
-            ctx.identity.derive(f"shares-fillers {ctx.scope.id}"), (padded - common - len(ends)) * _NAME.itemsize
-        ),
-    )
-    names = np.frombuffer(b"".join(made), _NAME)
+def _common_dummies(ctx: StepContext) -> bytes:
+    """Returns a secret number of pseudonyms for each set of parties that this party is in."""
+    sharding, key = m.sharding_of(ctx.scope), parties_key(ctx, "shares-dummies")
+    own = [digest("dummies", key, *parties) for parties in sharding.blurred if ctx.me in parties]
+    counts = (int.from_bytes(pads.stream(x, 32, 1), "big") % (sharding.dummies // len(own) + 1) for x in own)
+    return b"".join(pads.stream(x, count * _NAME.itemsize) for x, count in zip(own, counts, strict=True))
+
+
+def arrange(ctx: StepContext, keys: tuple[bytes, Residues], sizes: list[int]) -> tuple[Pseudonyms, Residues]:
+    """Returns a party's pseudonyms in order, in pieces of these sizes, and the place of each real key among them."""
+    text, ends = keys
+    real = _native.pseudonyms(parties_key(ctx, "shares-pseudonym"), text, ends.astype("<u8").tobytes())
+    names, count = np.frombuffer(real + _common_dummies(ctx), _NAME), len(sizes)
+    if (lacking := sizes - np.bincount(_placed(names, count), minlength=count)).min() < 0:
+        raise LimitError(f"By a rare chance, the keys of {ctx.me} do not fit their pieces.", "Repeat the study.")
+    fillers = np.frombuffer(secrets.token_bytes(int(lacking.sum()) * _NAME.itemsize), _NAME).copy()
+    if count > 1:
+        span = np.uint64(2**64 // count)
+        fillers["head"] = np.repeat(np.arange(count, dtype=np.uint64), lacking) * span + fillers["head"] % span
+    names = np.concatenate([names, fillers])
     order = np.argsort(np.ascontiguousarray(names["head"]))
-    places = np.empty(padded, np.int64)
-    places[order] = np.arange(padded)
-    names, count = names.take(order), sharding.pieces(padded)
-    return names, places[: len(ends)], np.searchsorted(_placed(names, count), np.arange(count + 1)).tolist()
+    places = np.empty(len(names), np.int64)
+    places[order] = np.arange(len(names))
+    return names.take(order), places[: len(ends)]
 
 
 def _in_shard(upload: Upload, shard: int, shards: int) -> tuple[Residues, bytes]:
@@ -56,7 +64,9 @@ def _in_shard(upload: Upload, shard: int, shards: int) -> tuple[Residues, bytes]
         packed = upload.cited(m.NAMES, number).names
         if len(packed) != upload.signed.keys[number] * _NAME.itemsize:
             raise VerificationError("It does not have a pseudonym for each key.")
-    names = np.frombuffer(packed, _NAME)
+        if (key := upload.ctx.one(m.NAME_KEYS).keys.get(upload.party)) is None:
+            raise VerificationError("The key server sent no key for its pseudonyms.")
+    names = np.frombuffer(pads.xor_stream(key, packed, number), _NAME)
     places = np.flatnonzero(_placed(names, shards) == shard)
     return places, names.take(places).tobytes()
 
@@ -64,7 +74,7 @@ def _in_shard(upload: Upload, shard: int, shards: int) -> tuple[Residues, bytes]
 @step(
     EVALUATOR,
     Status.EVALUATING,
-    needs={SHARDS: Need.ONE, m.CONTRIBUTION: Need.QUORUM, m.NAMES: PIECES},
+    needs={SHARDS: Need.ONE, m.NAME_KEYS: Need.ONE, m.CONTRIBUTION: Need.QUORUM, m.NAMES: PIECES},
     emits=(m.PAIRING,),
     per=Per.SHARD,
 )
@@ -79,18 +89,20 @@ def match_keys(ctx: StepContext) -> Outcome:
         rows[party][own] = places
         if np.count_nonzero(rows[party] >= 0) < len(places):
             raise VerificationError(f"The contribution from {party} has one pseudonym twice.")
-    tables = m.sharding_of(ctx.scope).join.sources
-    matched = np.all([np.any([rows[party] >= 0 for party in table.owners], axis=0) for table in tables], axis=0)
-    pairing = m.Pairing(rows=[own[matched].tobytes() for own in rows.values()])
+    sharding = m.sharding_of(ctx.scope)
+    in_table = [np.any([rows[party] >= 0 for party in table.owners], axis=0) for table in sharding.join.sources]
+    matches = np.flatnonzero(np.all(in_table, axis=0))
+    # Every member sees the sizes of the messages, and the parties know how many dummies they have in common.
+    spare = sharding.coarse(len(matches) + secrets.randbelow(sharding.dummies + 1)) - len(matches)
+    pairing = m.Pairing(rows=[np.pad(own[matches], (0, spare), constant_values=-1).tobytes() for own in rows.values()])
     return Outcome(send=[m.PAIRING(pairing)], keep=pairing)
 
 
 def paired(ctx: StepContext, pairing: m.Pairing, keys: list[int]) -> list[Residues]:
-    """Returns each party's row for each match, then -1 up to a coarse number: all members see the messages' sizes."""
-    sizes = set(map(len, pairing.rows))
-    if len(pairing.rows) == len(keys) and len(sizes) == 1 and not (size := sizes.pop()) % 4:
+    """Returns each party's row for each of a shard's keys, given how many rows each party's piece has."""
+    sizes, most = set(map(len, pairing.rows)), 4 * m.sharding_of(ctx.scope).most_keys
+    if len(pairing.rows) == len(keys) and len(sizes) == 1 and sizes.pop() in range(4, most + 1, 4):
         rows = [np.frombuffer(own, "<i4").astype(np.int64) for own in pairing.rows]
-        if size // 4 <= sum(keys) and all(((own >= -1) & (own < n)).all() for own, n in zip(rows, keys, strict=True)):
-            spare = m.sharding_of(ctx.scope).coarse(size // 4) - size // 4
-            return [np.pad(own, (0, spare), constant_values=-1) for own in rows]
+        if all(((own >= -1) & (own < count)).all() for own, count in zip(rows, keys, strict=True)):
+            return rows
     raise VerificationError("The evaluator's pairing names rows that the parties did not send.")

@@ -80,11 +80,16 @@ class Values(Piece):
 
 class Names(Piece):
     names: bytes
+    """The pseudonyms, encrypted under a key that follows from the seed."""
+
+
+class NameKeys(Record):
+    keys: dict[str, Bytes32]
 
 
 class Pairing(Record):
     rows: list[bytes]
-    """For each party, the place of each match in its piece, or -1 if it lacks the key, as 32-bit numbers."""
+    """For each party, the place of each match in its piece, as 32-bit numbers. It is -1 for no row, and in padding."""
 
 
 class Offer(Record):
@@ -150,7 +155,7 @@ _PRODUCTS = "the other server's shares to multiply, encrypted, and their product
 
 STUDY_KEY = Kind("study-key", Card, (KEYSERVER,), (PARTY,), _COLLECTING, "the key server's public key for this study")
 COMMON_SEED = Kind(
-    "common-seed", Secret, (KEYSERVER,), (EVALUATOR,), _COLLECTING,
+    "common-seed", Secret, (EVALUATOR,), (KEYSERVER,), _COLLECTING,
     reveals="a random seed that the two servers have in common",
     sealed=True, used=_needs_common_seed,
 )  # fmt: skip
@@ -170,6 +175,11 @@ CONTRIBUTION = Kind(
     "contribution", Contribution, (PARTY,), SERVERS, _COLLECTING,
     reveals="the seed of each party's pad, which only the key server can open",
     max_bytes=lambda terms: 512 + 10 * MAX_SHARDS * is_join(terms), contribution=True,
+)  # fmt: skip
+NAME_KEYS = Kind(
+    "name-keys", NameKeys, (KEYSERVER,), (EVALUATOR,), _EVALUATING,
+    reveals="the keys that open the pseudonyms of the contributions that count, and of no others",
+    sealed=True, used=matches_keys, max_bytes=lambda terms: 64 + 128 * len(terms.study.parties),
 )  # fmt: skip
 PAIRING = Kind(
     "pairing", Pairing, (EVALUATOR,), (KEYSERVER,), _EVALUATING,
@@ -193,4 +203,4 @@ HALF = Kind(
     reveals="each server's share of the result",
     sealed=True, max_bytes=_half_bytes,
 )  # fmt: skip
-KINDS = (STUDY_KEY, COMMON_SEED, KEY_SECRET, VALUES, NAMES, CONTRIBUTION, PAIRING, SHARD_TURN, TURN, HALF)
+KINDS = (STUDY_KEY, COMMON_SEED, KEY_SECRET, VALUES, NAMES, CONTRIBUTION, NAME_KEYS, PAIRING, SHARD_TURN, TURN, HALF)

@@ -9,14 +9,12 @@ import numpy as np
 
 from cipherpool_core.crypto import lanes, pads
 from cipherpool_core.crypto.pads import Residues
-from cipherpool_core.errors import LimitError
 from cipherpool_core.protocols.pseudonyms import KEY_SECRET
 from cipherpool_core.protocols.shares import messages as m
 from cipherpool_core.protocols.shares.layout import Sums
 from cipherpool_core.protocols.shares.matching import arrange
-from cipherpool_core.protocols.shares.uploads import pad, seed_context
+from cipherpool_core.protocols.shares.uploads import names_key, pad, seed_context
 from cipherpool_core.runtime.kind import Draft
-from cipherpool_core.runtime.lifecycles.sharded import MAX_SHARDS
 from cipherpool_core.runtime.need import Need
 from cipherpool_core.runtime.roles import PARTY, Status
 from cipherpool_core.runtime.step import Outcome, StepContext, step
@@ -51,22 +49,15 @@ def _pooled(ctx: StepContext) -> _Plain:
 
 def _keyed(ctx: StepContext, table: "KeyedRows") -> Iterator[_Plain]:
     layout, sharding = m.staged(ctx.scope), m.sharding_of(ctx.scope)
-    names, places, edges = None, table.index, []
+    names, places, sizes = None, table.index, sharding.pieces(ctx.me, len(table.distinct[1]))
     if sharding.join.quotas:
-        if sharding.pieces(sharding.padded(ctx.me, count := len(table.distinct[1]))) > MAX_SHARDS:
-            raise LimitError(
-                f"{ctx.me} has {count:,} keys, and this query takes about {MAX_SHARDS * sharding.room:,} at most.",
-                "Use fewer groups, aggregates or comparisons, or lower max_per_key.",
-            )
-        names, place_of_key, edges = arrange(ctx, table.distinct)
+        names, place_of_key = arrange(ctx, table.distinct, sizes)
         places = place_of_key[places]
-    edges = edges or sharding.runs()
-    piece_of_row = np.repeat(np.arange(len(edges) - 1, dtype=np.uint16), np.diff(edges))[places]
-    by_piece = np.split(
-        np.argsort(piece_of_row, kind="stable"), np.cumsum(np.bincount(piece_of_row, minlength=len(edges) - 1))
-    )
+    piece_of_row = np.repeat(np.arange(len(sizes), dtype=np.uint16), sizes)[places]
+    ends = np.cumsum(np.bincount(piece_of_row, minlength=len(sizes)))
+    by_piece = np.split(np.argsort(piece_of_row, kind="stable"), ends[:-1])
     inputs = [lane.inputs.get(ctx.me, []) for lane in layout.lanes]
-    for rows, (start, end) in zip(by_piece, itertools.pairwise(edges), strict=False):
+    for rows, (start, end) in zip(by_piece, itertools.pairwise(itertools.accumulate(sizes, initial=0)), strict=True):
         wires = table.by_key([node.wire for node in inputs[0]], rows, places[rows] - start, end - start)
         values = {node: np.concatenate(x.transpose(0, 2, 1)) for node, x in zip(inputs[0], wires, strict=True)}
         none = np.zeros((0, end - start), np.int64)
@@ -87,7 +78,8 @@ def _drafts(ctx: StepContext) -> Iterator[Draft]:
         own = pad(scope, ctx.me, seed, context, number, keys[-1])
         padded = [pads.pack((x - y) % p, p) for x, y, p in zip(plain.lanes, own.lanes, primes, strict=True)]
         if plain.names is not None:
-            yield m.NAMES(m.Names(tag=tag, number=number, names=plain.names), part=parts[-1])
+            names = pads.xor_stream(names_key(seed, context), plain.names, number)
+            yield m.NAMES(m.Names(tag=tag, number=number, names=names), part=parts[-1])
         checks = (-own.checks % primes[0]).tolist()
         yield m.VALUES(m.Values(tag=tag, number=number, checks=checks, lanes=padded), part=parts[-1])
     yield m.CONTRIBUTION(m.Contribution(seed=ctx.one(m.STUDY_KEY).seal(seed, context), tag=tag, parts=parts, keys=keys))

@@ -70,12 +70,15 @@ class Layer:
     def __bool__(self) -> bool:
         return bool(self.entrywise or self.totals)
 
-    def traffic(self, slots: int, prime: int) -> int:
-        """Returns about how many bytes one server sends for this layer."""
-        blocks = math.ceil(sum(x.node.size for x in self.entrywise) * slots / DEGREE)
+    def offer_bytes(self, slots: int, prime: int) -> int:
         vectors = sum(len(x.by_factor) * math.ceil(x.size * slots / DEGREE) for x in self.totals)
-        halves = 2 * blocks + sum(len(x.sheets(slots)) for x in self.totals)
-        return (bool(self) + blocks + vectors) * fresh_bytes(prime) + halves * reply_bytes(prime)
+        return (bool(self) + self._blocks(slots) + vectors) * fresh_bytes(prime)
+
+    def reply_bytes(self, slots: int, prime: int) -> int:
+        return (2 * self._blocks(slots) + sum(len(x.sheets(slots)) for x in self.totals)) * reply_bytes(prime)
+
+    def _blocks(self, slots: int) -> int:
+        return math.ceil(sum(x.node.size for x in self.entrywise) * slots / DEGREE)
 
 
 class Schedule:

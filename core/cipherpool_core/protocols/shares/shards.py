@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from cipherpool_core.crypto.pads import Residues
-from cipherpool_core.errors import VerificationError
+from cipherpool_core.errors import LimitError, VerificationError
 from cipherpool_core.plan.lower.joining import in_pairings
 from cipherpool_core.plan.model.program import Node
 from cipherpool_core.protocols.shares import messages as m
+from cipherpool_core.protocols.shares.admission import check_listing_fits
 from cipherpool_core.protocols.shares.keys import KEYED
 from cipherpool_core.protocols.shares.matching import match_keys, paired
 from cipherpool_core.protocols.shares.turns import ByLane, Held, other_turn, take_turn
-from cipherpool_core.protocols.shares.uploads import PIECES, Upload, piece_of, uploads
+from cipherpool_core.protocols.shares.uploads import PIECES, Upload, names_key, piece_of, uploads
 from cipherpool_core.runtime.lifecycles.sharded import SHARDS, Shards
 from cipherpool_core.runtime.need import Need, Needs
 from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, Per, Status
@@ -24,16 +25,18 @@ def _shard_count(found: Sequence[Upload]) -> int:
     return max(len(upload.signed.parts) for upload in found)
 
 
-@step(EVALUATOR, Status.EVALUATING, {m.CONTRIBUTION: Need.QUORUM}, emits=(SHARDS,), when=m.is_join)
+@step(KEYSERVER, Status.EVALUATING, {m.CONTRIBUTION: Need.QUORUM}, KEYED, (m.NAME_KEYS, SHARDS), when=m.is_join)
 def open_shards(ctx: StepContext) -> Outcome:
-    return Outcome(send=[SHARDS(Shards(count=_shard_count(uploads(ctx))))])
+    found = uploads(ctx)
+    keys = m.NameKeys(keys={upload.party: names_key(*upload.opened_seed()) for upload in found})
+    return Outcome(send=[*[m.NAME_KEYS(keys)] * m.NAME_KEYS.used(ctx.scope), SHARDS(Shards(count=_shard_count(found)))])
 
 
 def _inputs(ctx: StepContext, pairing: m.Pairing | None) -> tuple[Held, ByLane]:
     """Returns this server's state before its first turn at a shard, and its share of each input in every slot."""
     layout, join, found = m.staged(ctx.scope), m.sharding_of(ctx.scope).join, uploads(ctx)
     if (shards := ctx.one(SHARDS).count) != _shard_count(found):
-        raise VerificationError("The evaluator did not open the shards that the contributions need.")
+        raise VerificationError("The key server did not open the shards that the contributions need.")
     numbers = [piece_of(upload.signed, ctx.round, shards) for upload in found]
     keys = [upload.signed.keys[number] for upload, number in zip(found, numbers, strict=True)]
     rows = paired(ctx, pairing, keys) if pairing else None
@@ -51,6 +54,7 @@ def _inputs(ctx: StepContext, pairing: m.Pairing | None) -> tuple[Held, ByLane]:
                     by_key = known[node].reshape(node.size, depth, -1).transpose(0, 2, 1)
                     known[node] = in_pairings(by_key, join, upload.party)
     slots = (len(rows[0]) if rows else keys[0]) * layout.pairings
+    check_listing_fits(ctx.scope, slots * shards // 2, LimitError)  # Shards are of about one size, so this fails early.
     summed = (np.sum(checks, axis=0) % layout.primes[0]).tolist()
     return Held(checks=summed, lanes=[[]] * len(inputs), slots=slots), inputs
 

@@ -4,7 +4,7 @@ The runtime starts a step only once a server's own fold of the signed envelopes 
 takes the contributors from that fold, and not from the other's word.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -17,19 +17,17 @@ from cipherpool_core.errors import LimitError
 from cipherpool_core.plan.model.program import Node
 from cipherpool_core.protocols.noise import drawing, drawn
 from cipherpool_core.protocols.shares import messages as m
-from cipherpool_core.protocols.shares.keys import KEYED, common_seed
+from cipherpool_core.protocols.shares.admission import check_listing_fits
+from cipherpool_core.protocols.shares.keys import KEYED, common_seed, draw_common_seed
 from cipherpool_core.protocols.shares.layout import Sums
 from cipherpool_core.protocols.shares.products import Shares
 from cipherpool_core.protocols.shares.shards import follow_shard, lead_shard
 from cipherpool_core.protocols.shares.turns import Held, other_turn, take_turn
 from cipherpool_core.protocols.shares.uploads import PIECES, uploads
-from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.lifecycles.sharded import SHARDS
 from cipherpool_core.runtime.need import Need, Needs
 from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, Per, Status
 from cipherpool_core.runtime.step import Outcome, Step, StepContext
-from cipherpool_core.runtime.terms import Terms
-from cipherpool_core.text import size
 
 _VECTOR = 0
 """The number under which a server keeps the sum of the parties' vectors, which is not a node of a program."""
@@ -52,7 +50,9 @@ def _add_vectors(ctx: StepContext) -> Outcome:
 
 def _take_inputs(ctx: StepContext) -> Outcome:
     layout, checks = m.staged(ctx.scope), np.zeros(CHECKS, np.int64)
-    inputs = [{x: np.zeros(x.size, np.int64) for x in lane.overall.leaves} for lane in layout.lanes]
+    inputs: list[dict[Node, Residues]] = [
+        {x: np.zeros(x.size, np.int64) for x in lane.overall.leaves} for lane in layout.lanes
+    ]
     for upload in uploads(ctx):
         share = upload.share()
         checks = (checks + share.checks) % layout.primes[0]
@@ -80,18 +80,6 @@ def _gather_shards(ctx: StepContext, sharded: Step) -> Outcome:
     return Outcome(keep=Held(checks=checks.tolist(), lanes=[]).holding(layout.primes, whole))
 
 
-def check_listing_fits(terms: Terms, slots: int, error: Callable[[str, str], Exception]) -> None:
-    layout = m.layout_of(terms)
-    if (
-        terms.plan.listing
-        and (total := layout.bytes_of(layout.released) * slots * len(terms.study.recipients)) > MAX_MESSAGE
-    ):
-        raise error(
-            f"The rows would take {size(total)} or more for all recipients, and the limit is {size(MAX_MESSAGE)}.",
-            "List fewer columns, lower max_per_key, or name fewer recipients.",
-        )
-
-
 def _released_sums(ctx: StepContext, layout: Sums, held: Held, noise_step: Step) -> list[Residues]:
     shares = [pads.unpack(dict(kept)[_VECTOR], prime) for kept, prime in zip(held.lanes, layout.primes, strict=True)]
     noise = ctx.scope.noise
@@ -116,7 +104,7 @@ def _released_outputs(ctx: StepContext, held: Held) -> list[Residues]:
     return found
 
 
-def _steps(role: str, sharded: Step, pooled: Needs, releasing: Needs, keyed: tuple[Step, ...]) -> tuple[Step, ...]:
+def _steps(role: str, sharded: Step, pooled: Needs, releasing: Needs, secrets: tuple[Step, ...]) -> tuple[Step, ...]:
     """Returns one server's steps. Each has the role in its name, since a protocol's steps are known by their names."""
 
     def add_up(ctx: StepContext) -> Outcome:
@@ -138,7 +126,7 @@ def _steps(role: str, sharded: Step, pooled: Needs, releasing: Needs, keyed: tup
 
     status = Status.EVALUATING
     draw = drawing(role, Per.STUDY, f"{role}_draw_noise")
-    add = Step(f"{role}_add", role, status, add_up, pooled, keyed, when=lambda terms: not m.is_join(terms))
+    add = Step(f"{role}_add", role, status, add_up, pooled, secrets, when=lambda terms: not m.is_join(terms))
     gather = Step(
         f"{role}_gather", role, status, lambda ctx: _gather_shards(ctx, sharded), {SHARDS: Need.ONE}, (sharded,),
         when=m.is_join,
@@ -148,12 +136,12 @@ def _steps(role: str, sharded: Step, pooled: Needs, releasing: Needs, keyed: tup
         parts=lambda terms: range(m.staged(terms).depth + 1),
     )  # fmt: skip
     release = Step(
-        f"{role}_release", role, status, hand_over, releasing, (*keyed, draw, add, gather, multiply), (m.HALF,),
+        f"{role}_release", role, status, hand_over, releasing, (*secrets, draw, add, gather, multiply), (m.HALF,),
         last=True, when=lambda terms: True,
     )  # fmt: skip
     return draw, add, gather, multiply, release
 
 
 _COUNTED: Needs = {m.CONTRIBUTION: Need.QUORUM}
-KEYSERVER_STEPS = _steps(KEYSERVER, lead_shard, _COUNTED, {}, KEYED)
-EVALUATOR_STEPS = _steps(EVALUATOR, follow_shard, {**_COUNTED, m.VALUES: PIECES}, {m.COMMON_SEED: Need.ONE}, ())
+KEYSERVER_STEPS = _steps(KEYSERVER, lead_shard, _COUNTED, {m.COMMON_SEED: Need.ONE}, KEYED)
+EVALUATOR_STEPS = _steps(EVALUATOR, follow_shard, {**_COUNTED, m.VALUES: PIECES}, {}, (draw_common_seed,))

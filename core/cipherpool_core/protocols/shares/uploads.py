@@ -1,6 +1,6 @@
 """A party's upload as two additive shares: a pad for the key server, and the values less that for the evaluator."""
 
-import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -28,7 +28,7 @@ class Share(NamedTuple):
     """One server's share of a piece. Each lane has a row for each value of a key, and a column for each key."""
 
     checks: Residues
-    lanes: list[Residues]
+    lanes: Sequence[Residues]
 
     def __repr__(self) -> str:
         return "Share(...)"
@@ -47,6 +47,14 @@ def pad(scope: Scope, party: str, seed: bytes, context: bytes, number: int, keys
         for prime, height in zip(layout.primes, layout.heights(party), strict=True)
     ]
     return Share(pads.uniform(digest("checks", key), layout.primes[0], CHECKS), lanes)
+
+
+def names_key(seed: bytes, context: bytes) -> bytes:
+    """Returns the key that hides an upload's pseudonyms from the evaluator until the key server has seen it counted.
+
+    The evaluator could otherwise compare a replacement with what it replaced, and see which of the changed keys match.
+    """
+    return digest("shares-names", seed, context)
 
 
 def piece_of(contribution: m.Contribution, shard: int, shards: int) -> int:
@@ -77,14 +85,17 @@ class Upload:
     party: str
     signed: m.Contribution
 
+    def opened_seed(self) -> tuple[bytes, bytes]:
+        """Returns the upload's seed and its context, at the key server."""
+        context = seed_context(self.ctx.scope, self.party, self.ctx.progress.counted[self.party], self.signed.tag)
+        with blame(f"contribution from {self.party}"):
+            return study_key(self.ctx).unseal(self.signed.seed, context), context
+
     def share(self, number: int = 0) -> Share:
         scope, keys = self.ctx.scope, self.signed.keys[number]
+        if scope.holds(self.ctx.me, KEYSERVER):
+            return pad(scope, self.party, *self.opened_seed(), number, keys)
         with blame(f"contribution from {self.party}"):
-            if scope.holds(self.ctx.me, KEYSERVER):
-                context = seed_context(scope, self.party, self.ctx.progress.counted[self.party], self.signed.tag)
-                return pad(
-                    scope, self.party, study_key(self.ctx).unseal(self.signed.seed, context), context, number, keys
-                )
             piece, layout = self.cited(m.VALUES, number), m.layout_of(scope)
             if len(piece.lanes) != len(layout.primes):
                 raise VerificationError("It does not have the number of values that the study needs.")
@@ -114,6 +125,8 @@ def _is_cut_right(scope: Scope, party: str, keys: list[int]) -> bool:
         return keys == [1]
     sharding = m.sharding_of(scope)
     if not (quota := sharding.join.quotas.get(party)):
-        return keys == [end - start for start, end in itertools.pairwise(sharding.runs())]
-    fits = 0 < sum(keys) <= sharding.padded(party, quota) and max(keys) <= sharding.largest_piece
-    return fits and len(keys) == sharding.pieces(sum(keys)) <= MAX_SHARDS
+        return keys == sharding.pieces(party, sharding.join.slots)
+    alike = len(set(keys)) == len(keys).bit_count() == 1 and len(keys) <= MAX_SHARDS
+    most = sharding.pieces(party, min(quota, MAX_SHARDS * sharding.room * 3 // 4))
+    within_quota = sum(keys) <= sum(most) or len(most) == MAX_SHARDS
+    return alike and within_quota and 0 < keys[0] <= sharding.largest_piece

@@ -13,7 +13,7 @@ from cipherpool_core.runtime.kind import Kind
 from cipherpool_core.runtime.lifecycles.base import Effects
 from cipherpool_core.runtime.lifecycles.single import Single
 from cipherpool_core.runtime.progress import Progress, State
-from cipherpool_core.runtime.roles import EVALUATOR, SERVER, Per, Status
+from cipherpool_core.runtime.roles import KEYSERVER, SERVER, Per, Status
 from cipherpool_core.runtime.scope import Scope
 
 MAX_SHARDS = 4096
@@ -24,7 +24,7 @@ class Shards(Record):
     """The number of shards. It is a power of two, so that a fold can tell it from the envelope's digest."""
 
 
-SHARDS = Kind("shards", Shards, (EVALUATOR,), (SERVER,), (Status.EVALUATING,), "how many shards the work has")
+SHARDS = Kind("shards", Shards, (KEYSERVER,), (SERVER,), (Status.EVALUATING,), "how many shards the work has")
 
 
 class ShardedState(State):

@@ -1,11 +1,13 @@
 """Normalises join keys. Two parties' keys match only if they normalise to the same text."""
 
 import re
+import string
 from datetime import datetime, time
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cipherpool._internal.readers import arrays
 from cipherpool._internal.readers.cells.labels import NULL_WORDS, fold, tidy
@@ -29,6 +31,13 @@ _OTHERS_NULL = re.compile(
     r"[\W_]+|\.[a-z]|\\n|-9+|#[a-z/0]+[!?]|#nv|#n/.*|k\. ?a\."
     r"|[(<\[]?(?:n\.?a\.?|null|none|nil|nat|missing|unknown|undefined|blank|empty)[)>\]]?"
 )
+_LONGEST_MARK = 12
+"""No mark for a missing key has this many characters."""
+_DIGIT, _NEUTRAL, _LETTER, _OTHER = 1, 2, 4, 8
+_CLASSES = np.full(256, _OTHER, np.uint8)
+_CLASSES[list(string.ascii_letters.encode())] = _LETTER
+_CLASSES[list(b"eE+-._@:/")] = _NEUTRAL
+_CLASSES[list(string.digits.encode())] = _DIGIT
 
 
 def canonical(cell: object, settings: ColumnSettings) -> str:
@@ -72,7 +81,33 @@ class KeyConverter:
         """Whether the mapping, or another long key, shows that no digits are lost."""
 
     def convert(self, cells: pa.Array | list[object], positions: arrays.Integers) -> pa.Array:
-        values, index = arrays.distinct(cells, np.arange(len(cells)))
+        text = cells.cast(pa.string()) if not isinstance(cells, list) and pa.types.is_integer(cells.type) else cells
+        if isinstance(text, list) or text.type != pa.string() or self._column.normalise:
+            return self._each(cells, np.arange(len(cells)), positions)
+        if not len(rest := np.flatnonzero(~self._plain(text))):
+            return text
+        order = np.arange(len(cells))
+        order[rest] = len(cells) + np.arange(len(rest))
+        both = pa.concat_arrays([text, self._each(cells, rest, positions[rest])])
+        return both.take(arrays.build(pa.int64(), np.ones(len(order), np.bool_), order))
+
+    def _plain(self, cells: pa.Array) -> arrays.Mask:
+        """Marks the cells that `_read` would return as they are: whole numbers, and ASCII that is clearly no number."""
+        offsets, data = arrays.text_parts(cells)
+        lengths, classes = (
+            np.diff(offsets),
+            np.bitwise_or.reduceat(np.append(_CLASSES[data], np.uint8(0)), offsets)[:-1],
+        )
+        whole = (classes == _DIGIT) & ((lengths <= KEPT_DIGITS) | self._uncut)
+        worded = (classes & (_LETTER | _OTHER) == _LETTER) & ((classes & _DIGIT > 0) | (lengths >= _LONGEST_MARK))
+        plain: arrays.Mask = (whole | worded) & arrays.present(cells) & (lengths > 0) & (lengths <= MAX_LENGTH)
+        if self._own:
+            listed = pc.is_in(cells, arrays.from_bytes([own.encode(errors="replace") for own in self._own]))
+            plain &= arrays.values(listed.cast(pa.uint8()), np.uint8) == 0
+        return plain
+
+    def _each(self, cells: pa.Array | list[object], rows: arrays.Integers, positions: arrays.Integers) -> pa.Array:
+        values, index = arrays.distinct(cells, rows)
         read = self._findings.each(self._name, self._read, values, index, positions)
         for number, key in enumerate(() if self._uncut else read):
             if key and len(key) > KEPT_DIGITS and key.isdecimal():
@@ -103,7 +138,7 @@ class KeyConverter:
         elif text and not self._settings.verbatim_keys:
             if _GROUPED.fullmatch(text) and isinstance(cell, str) and not self._column.normalised(text).isdigit():
                 raise Unfit("may be a number with a thousands separator", f"Export the column without it. {VERBATIM}")
-            if len(text) < 12 and ((word := fold(text)) in NULL_WORDS or _OTHERS_NULL.fullmatch(word)):
+            if len(text) < _LONGEST_MARK and ((word := fold(text)) in NULL_WORDS or _OTHERS_NULL.fullmatch(word)):
                 hint = f"If it stands for no key, set {setting('missing: [VALUE]')}\n{VERBATIM}"
                 raise Unfit("may be a key, or a mark for a missing one", hint)
         if len(text) > MAX_LENGTH or "\0" in text:

@@ -30,7 +30,8 @@ class RowJudge:
         self.findings, self._layout, self._settings = findings, layout, settings
         self.after_blank = 0
         """The line number of the first of the blank lines just passed, or 0 if there are none."""
-        self._fields = {at: fields[name] for name, at in layout.positions.items() if fields[name].column.has_code}
+        self._positions = {name: at for name, at in layout.positions.items() if fields[name].column.has_code}
+        self._fields = {at: fields[name] for name, at in self._positions.items()}
         self._header, self._values = filled(layout.header), totals.declared_values(fields)
         delimiter, quote = map(re.escape, (layout.dialect.delimiter, layout.dialect.quote or " "))
         first = re.sub(r"[^ -~]|[\"']", "\0", self._header[0])
@@ -109,7 +110,7 @@ class RowJudge:
             self.findings.row(line, "this looks like a note, not a row", _END_HINT)
         elif settings.total_rows or settings.total_labels:
             self.findings.skipped["total row"] += 1
-            own = {x.name: row[at] if at < len(row) else "" for at, x in self._fields.items()}
+            own = {name: row[at] if at < len(row) else "" for name, at in self._positions.items()}
             self.findings.summaries.append(Summary(line, label, own, certain))
         else:
             hint = "Set " + setting("total_rows: skip", "total_rows: keep")
