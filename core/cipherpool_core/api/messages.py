@@ -12,6 +12,9 @@ from cipherpool_core.runtime.reports import Report
 from cipherpool_core.runtime.scope import SignedStudy
 
 CHUNK = 1 << 20
+MAX_RUN = 3
+"""The most chunks in one call. A server moves them in runs, and a member, whose link may be thin, one at a time."""
+
 MAX_REQUEST = 4 * CHUNK
 MAX_PUBLIC_REQUEST = 16 << 10
 """The largest request, in bytes, for a call that needs no login."""
@@ -25,6 +28,7 @@ PAGE = 500
 MAX_REPORTS = 1000
 
 Data = Annotated[bytes, Field(max_length=CHUNK)]
+Run = Annotated[bytes, Field(max_length=MAX_RUN * CHUNK, description="One chunk, or several in a row.")]
 Wait = Annotated[float, Field(ge=0, le=MAX_WAIT, description="Seconds to wait if there is nothing yet.")]
 Trouble = Annotated[
     str, Field(max_length=20, description="revoked, silent, disk-full or parked. Empty if all is well.")
@@ -127,12 +131,13 @@ class PostRequest(Record):
 class PostReply(Record):
     sequences: list[Count]
     missing: list[Count] = Field(default_factory=list)
+    most_chunks: Count = 0
 
 
 class PutChunkRequest(Record):
     envelope: Envelope
     index: Count
-    data: Data
+    data: Run
 
 
 class FetchRequest(Record):
@@ -164,10 +169,11 @@ class GetChunkRequest(Record):
     scope: ScopeId
     sequence: Count
     index: Count
+    further: Annotated[int, Field(ge=0, lt=MAX_RUN)] = 0
 
 
 class Chunk(Record):
-    data: Data
+    data: Run
 
 
 class Cursor(Record):

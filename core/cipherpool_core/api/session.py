@@ -19,11 +19,11 @@ from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Access, Operation, Reply, Request
 from cipherpool_core.api.tracing import traced
 from cipherpool_core.crypto import login
-from cipherpool_core.crypto.identity import Card, Identity
+from cipherpool_core.crypto.identity import MEMBER, Card, Identity
 from cipherpool_core.errors import LoginError, ParkedError, RateError, TrustError, UnavailableError, VerificationError
 from cipherpool_core.registry import open_scope
 from cipherpool_core.release import RELEASE
-from cipherpool_core.runtime.envelope import Message, Parcel
+from cipherpool_core.runtime.envelope import Envelope, Message, Parcel
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import printable
 
@@ -166,21 +166,36 @@ class Session:
                 envelope, body = parcels[0]
                 if completed == envelope:
                     raise UnavailableError(f"The gateway lost part of the {envelope}.", "Try again.")
-                for done, index in enumerate(reply.missing, 1):
-                    data = body[index * m.CHUNK : (index + 1) * m.CHUNK]
-                    self.call(op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=index, data=data))
-                    if progress:
-                        progress(done / len(reply.missing))
+                self._put(envelope, body, reply.missing, min(self._run, max(reply.most_chunks, 1)), progress)
                 completed = envelope
+
+    def _put(
+        self, envelope: Envelope, body: bytes, missing: list[int], most: int, progress: Callable[[float], None] | None
+    ) -> None:
+        done = 0
+        while done < len(missing):
+            first, run = missing[done], missing[done : done + most]
+            count = len(run) if run[-1] - first < len(run) else 1
+            data = body[first * m.CHUNK : (first + count) * m.CHUNK]
+            self.call(op.PUT_CHUNK, m.PutChunkRequest(envelope=envelope, index=first, data=data))
+            done += count
+            if progress:
+                progress(done / len(missing))
+
+    @property
+    def _run(self) -> int:
+        return 1 if self.card.role == MEMBER else m.MAX_RUN
 
     def download(self, message: Message) -> bytes:
         """Returns a message's body, unverified: `sealing.unwrap` checks it."""
         return b"".join(self.chunks(message))
 
     def chunks(self, message: Message) -> Iterator[bytes]:
-        scope, sequence = message.envelope.scope, message.sequence
-        for index in range(m.chunk_count(message.envelope.size)):
-            yield self.call(op.GET_CHUNK, m.GetChunkRequest(scope=scope, sequence=sequence, index=index)).data
+        scope, sequence, index = message.envelope.scope, message.sequence, 0
+        while index < m.chunk_count(message.envelope.size):
+            request = m.GetChunkRequest(scope=scope, sequence=sequence, index=index, further=self._run - 1)
+            yield (data := self.call(op.GET_CHUNK, request).data)
+            index += max(m.chunk_count(len(data)), 1)
 
     def _login(self, invite: bytes) -> m.LoginReply:
         offer = self.transport.call(op.CHALLENGE, m.ChallengeRequest(root=self.identity.root), "", CALL_TIMEOUT)

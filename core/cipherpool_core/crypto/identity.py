@@ -53,6 +53,7 @@ def verify(root: bytes, signature: bytes, *fields: bytes | str | int) -> bool:
     return schnorr_verify(root, _statement(fields), signature)
 
 
+@lru_cache(maxsize=4096)
 def fingerprint(root: bytes, role: str = MEMBER, operator: str = "") -> str:
     """Returns a digest of the key, role and operator, so that a confirmed evaluator cannot pose as a key server."""
     return fingerprint_text(digest("fingerprint", root, role, operator)[:FINGERPRINT_BYTES])

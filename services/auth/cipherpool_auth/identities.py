@@ -7,6 +7,7 @@ and a JWT as session. Unlike in the paper, a challenge works only once, and only
 import secrets
 import time
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import jwt
@@ -47,6 +48,8 @@ class Identities:
         self._own = own
         self._key = own.identity.derive("tokens")
         self._hosts = hosts
+        self._session_claims = lru_cache(maxsize=4096)(partial(self._claims, "session"))
+        """The claims of a token that was verified before, which may have expired since."""
 
     def challenge(self, request: m.ChallengeRequest) -> m.ChallengeReply:
         token = self._issue("challenge", request.root, CHALLENGE_SECONDS)
@@ -87,7 +90,10 @@ class Identities:
 
     def authenticate(self, token: str, certificate: bytes) -> Caller:
         """Returns a session's caller. The key is looked up on every call, so a revocation takes effect at once."""
-        root = bytes.fromhex(self._claims("session", token)["sub"])
+        claims = self._session_claims(token)
+        if claims["exp"] <= time.time():
+            claims = self._claims("session", token)
+        root = bytes.fromhex(claims["sub"])
         with self._database.read() as connection:
             caller = _caller(matching(connection, identities, root=root).first())
         self._check_certificate(caller.card, certificate)

@@ -87,13 +87,13 @@ class Relay:
             with self._database.write() as connection:  # Delete the chunks, so that they can be uploaded afresh.
                 blobs.delete(connection, chunks.c.envelope == envelope.id)
             raise VerificationError(fault.message) from None
-        return m.PostReply(sequences=sequences, missing=missing)
+        return m.PostReply(sequences=sequences, missing=missing, most_chunks=m.MAX_RUN)
 
     def put_chunk(self, caller: Caller, request: m.PutChunkRequest) -> m.Empty:
         with self._journal.locked(request.envelope.scope, caller) as mailbox:
             if not self._standing(mailbox, caller, request.envelope):
                 self._charge(mailbox, request.envelope, len(request.data))
-                blobs.put_chunk(mailbox.connection, request.envelope, request.index, request.data)
+                blobs.put(mailbox.connection, request.envelope, request.data, request.index)
         return m.Empty()
 
     def fetch(self, caller: Caller, request: m.FetchRequest) -> m.Messages:
@@ -111,7 +111,10 @@ class Relay:
             for message in in_order(matching(connection, messages, scope=scope.id, sequence=request.sequence)):
                 if not fold.may_read(scope, message.envelope, caller.card.name):
                     raise ForbiddenError(f"The {message.envelope} is not for {caller.card.name}.")
-                if data := blobs.get_chunk(connection, message.envelope, request.index):
+                numbers = range(
+                    request.index, min(request.index + request.further + 1, m.chunk_count(message.envelope.size))
+                )
+                if data := b"".join(blobs.get_chunk(connection, message.envelope, number) or b"" for number in numbers):
                     metrics.MESSAGE_BYTES.labels(message.envelope.kind, "out").inc(len(data))
                     return m.Chunk(data=data)
         raise NotFoundError("There is no such chunk. A body is deleted once its study no longer needs it.")

@@ -27,9 +27,10 @@ def put_chunk(connection: sa.Connection, envelope: Envelope, number: int, data: 
     connection.execute(_PUT, {**place, **origin, "size": len(data), "data": data})
 
 
-def put(connection: sa.Connection, envelope: Envelope, body: bytes) -> None:
-    for number in range(chunk_count(len(body))):
-        put_chunk(connection, envelope, number, body[number * CHUNK : (number + 1) * CHUNK])
+def put(connection: sa.Connection, envelope: Envelope, data: bytes, first: int = 0) -> None:
+    """Stores a body, or those of its chunks that begin with number `first`."""
+    for number in range(max(chunk_count(len(data)), 1)):
+        put_chunk(connection, envelope, first + number, data[number * CHUNK : (number + 1) * CHUNK])
 
 
 def get_chunk(connection: sa.Connection, envelope: Envelope, number: int) -> bytes | None:
