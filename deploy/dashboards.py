@@ -16,10 +16,12 @@ COLUMNS = 24
 CHOSEN = 'namespace="$namespace", server=~"$server"'
 GATEWAY = 'namespace="$namespace", server="auth"'
 COMPUTING = f'{CHOSEN}, server!="auth"'  # The gateway exports the queue's gauges too, as zeros.
+SHARES = f'{CHOSEN}, protocol="shares"'
 PREFHE = f'{CHOSEN}, protocol="prefhe"'
 PRIO = f'{CHOSEN}, protocol="prio"'
 UNLYNX = f'{CHOSEN}, protocol="unlynx"'
 OUTSOURCED = f'{CHOSEN}, protocol="outsourced"'
+_REFUSED = "Failed means that the server refused the study. Crashed means that the worker died."
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,11 @@ def traffic(title: str, kinds: str) -> Panel:
             )
         },
     )
+
+
+def attempts(where: str, description: str) -> Panel:
+    queries = {"{{step}} {{outcome}}": rate("cipherpool_steps_total", where, "step, outcome")}
+    return Panel("Attempts at steps", description, "ops", queries)
 
 
 def endings(protocol: str) -> Panel:
@@ -234,6 +241,23 @@ def overview() -> Dashboard:
     return Dashboard("Overview", "Health, requests and studies.", [health, load, latency, state, room, processes])
 
 
+def shares() -> Dashboard:
+    turns = f'{SHARES}, step=~"match_keys|lead_shard|follow_shard", outcome="done"'
+    flow = [
+        traffic("Uploads and results", "values|names|half"),
+        traffic("Between the servers", "pairing|shard-turn|turn"),
+        Panel(
+            "Jobs of joins",
+            "Each shard of a join is a few jobs at each server. More replicas or workers finish more of them at once.",
+            "ops",
+            {"{{server}} {{step}}": rate("cipherpool_steps_total", turns, "server, step")},
+        ),
+    ]
+    outcomes = [attempts(SHARES, _REFUSED), endings("shares")]
+    about = "What the default protocol costs the key server and the evaluator."
+    return Dashboard("Shares", about, [steps(SHARES), flow, outcomes])
+
+
 def cryptography() -> Dashboard:
     def step(title: str, description: str, name: str) -> Panel:
         where = f'{{{PREFHE}, step="{name}"}}'
@@ -250,12 +274,7 @@ def cryptography() -> Dashboard:
             "Keys and ciphertexts",
             "common-key|contribution|masked-result|mask|masked-totals|recipient-key|reencryption-keys|result",
         ),
-        Panel(
-            "Attempts at steps",
-            "Failed means that the server refused the study. Crashed means that the worker died.",
-            "ops",
-            {"{{step}} {{outcome}}": rate("cipherpool_steps_total", PREFHE, "step, outcome")},
-        ),
+        attempts(PREFHE, _REFUSED),
         endings("prefhe"),
     ]
     stored = [
@@ -363,12 +382,7 @@ def prio() -> Dashboard:
 def unlynx() -> Dashboard:
     flow = [
         traffic("Ciphertexts and proofs", "aggregator-key|verdict|shuffled|blinded|opened|switched"),
-        Panel(
-            "Attempts at steps",
-            "Failed means that an aggregator caught a cheat, or that too few parties' proofs held.",
-            "ops",
-            {"{{step}} {{outcome}}": rate("cipherpool_steps_total", UNLYNX, "step, outcome")},
-        ),
+        attempts(UNLYNX, "Failed means that an aggregator caught a cheat, or that too few parties' proofs held."),
         endings("unlynx"),
     ]
     return Dashboard("UnLynx", "What proving and checking cost the aggregators.", [steps(UNLYNX), flow])
@@ -457,7 +471,7 @@ def _json(value: object, indent: str = "") -> str:
 def files() -> dict[str, str]:
     return {
         f"{make.__name__}.json": _json(_model(make.__name__, make())) + "\n"
-        for make in (overview, cryptography, queue, prio, unlynx)
+        for make in (overview, shares, cryptography, queue, prio, unlynx)
     }
 
 

@@ -80,7 +80,7 @@ def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]
         return _guarded(clients, [row for rows in tables for row in rows])
     if protocol == "select":
         return _selected(clients[0], tables[0])
-    study_id = clients[0].propose(workload.study(protocol))
+    study_id = clients[0].propose(workload.join() if protocol == "shares-join" else workload.study(protocol))
     for client in clients:
         client.approve(study_id)
     for client, rows in zip(clients, tables, strict=True):

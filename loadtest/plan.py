@@ -7,6 +7,8 @@ from pydantic import BaseModel
 PLAN_VARIABLE = "LOADTEST_PLAN"
 USERS = {
     "login": [1, 4, 16],
+    "shares": [1, 2, 4],
+    "shares-join": [1, 2, 4],
     "prefhe": [1, 2, 4],
     "prefhe-sgx": [1, 2, 4],
     "prio": [1, 2, 4],

@@ -96,7 +96,8 @@ class StudyUser(CheckingUser):
     def prepared(cls, environment: Environment, plan: Plan, users: int) -> Iterator[Sequence[Operation]]:
         def study(parties: Parties) -> None:
             tables = [workload.HOSTED] if cls.scenario == "select" else [workload.random_rows(ROWS) for _ in PARTIES]
-            wanted = workload.expected(row for rows in tables for row in rows)
+            counted = tables[:2] if cls.scenario == "shares-join" else tables
+            wanted = workload.expected(row for rows in counted for row in rows)
             check(parties.run(plan.urls[cls.transport], cls.scenario, tables), wanted)
 
         crowd = [_parties(plan.homes, number) for number in range(users)]

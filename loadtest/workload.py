@@ -34,7 +34,7 @@ def study(protocol: str, parties: Sequence[str] = PARTIES, max_rows: int = ROWS)
         "prefhe": {"servers": {"keyserver": {"operator": "keyserver-operator"}}},
         "prefhe-sgx": {"servers": {"keyserver": {"operator": ENCLAVE}}, "enclave": {"simulated": True}},
     }
-    own["prefhe-aes"] = own["prefhe"]
+    own["shares"] = own["prefhe-aes"] = own["prefhe"]
     return own.get(protocol, {}) | {
         "name": "load",
         "protocol": protocol,
@@ -42,6 +42,14 @@ def study(protocol: str, parties: Sequence[str] = PARTIES, max_rows: int = ROWS)
         "tables": {"t": {"max_rows": max_rows, "columns": columns}},
         "query": "SELECT g, COUNT(*), SUM(x) FROM t GROUP BY g",
     }
+
+
+def join() -> dict[str, Any]:
+    """The first two parties hold the rows, and the third a text key for each of them."""
+    pooled, key = study("shares"), {"id": {"type": "key"}}
+    rows = {"from": PARTIES[:2], "max_rows": ROWS, "columns": pooled["tables"]["t"]["columns"] | key}
+    tables = {"t": rows, "u": {"from": PARTIES[2:], "max_rows": ROWS, "columns": key}}
+    return pooled | {"tables": tables, "query": pooled["query"].replace("FROM t", "FROM t JOIN u USING (id)")}
 
 
 def collection() -> dict[str, Any]:
@@ -57,7 +65,13 @@ HOSTED: list[Row] = [(GROUPS[at * at % 7 % len(GROUPS)], at * 7919 % (LARGEST + 
 
 
 def as_table(rows: Sequence[Row]) -> Any:
-    return pa.table({"g": [group for group, _ in rows], "x": [value for _, value in rows]})
+    return pa.table(
+        {
+            "id": [f"k{at}" for at in range(len(rows))],
+            "g": [group for group, _ in rows],
+            "x": [value for _, value in rows],
+        }
+    )
 
 
 def added(parts: Iterable[Sequence[Any]]) -> Totals:

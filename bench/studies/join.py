@@ -166,7 +166,8 @@ def write_text_files(folder: Path, rows: int) -> list[str]:
     duckdb.sql("SET enable_progress_bar = false")
     for start, (party, value) in zip((0, rows // 2), values.items(), strict=True):
         duckdb.sql(
-            f"SELECT 'customer-' || i AS id, {value} FROM range({start}, {start + rows}) AS t(i) ORDER BY hash(i, {start})"
+            f"SELECT 'customer-' || i AS id, {value} FROM range({start}, {start + rows}) AS t(i) "
+            f"ORDER BY hash(i, {start})"
         ).write_csv(str(folder / f"{party}.csv"))
     return [str(folder / f"{party}.csv") for party in values]
 

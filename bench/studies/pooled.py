@@ -1,5 +1,6 @@
 """A grouped mean and deviation over three parties' files on a running stack, beside DuckDB on the same files."""
 
+import itertools
 import math
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +17,8 @@ from harness.report import figure, report, verdict
 
 PARTIES = ("north", "south", "west")
 SIZES = (1_000_000, 10_000_000)
+TARGETS = {"shares": (2.5, 1.5), "prefhe": (2, 2)}
+"""For each protocol and size, the most time as a multiple of DuckDB's."""
 QUERY = "SELECT region, COUNT(*), AVG(amount), STDDEV(amount) FROM sales GROUP BY region ORDER BY region"
 
 
@@ -51,13 +54,13 @@ def contribute(home: Path, study_id: str, path: str) -> float:
     return peak_megabytes()
 
 
-def measure(clients: list[Client], paths: list[str], rows: int) -> tuple[float, float, float]:
+def measure(clients: list[Client], paths: list[str], rows: int, protocol: str) -> tuple[float, float, float]:
     """From the proposal to the decoded answer. The parties work at the same time, on the servers' cores."""
     answers: dict[str, Any] = {}
     homes = [client.home.path for client in clients]
 
     def ours() -> None:
-        study_id = clients[0].propose(study(rows))
+        study_id = clients[0].propose(study(rows) | {"protocol": protocol})
         for client in clients:
             client.approve(study_id)
         answers["memory"] = max(parties.map(contribute, homes, [study_id] * len(homes), paths))
@@ -77,23 +80,36 @@ def measure(clients: list[Client], paths: list[str], rows: int) -> tuple[float, 
 
 
 def main() -> None:
-    results = []
+    results = {}
     with tempfile.TemporaryDirectory() as name, Stack(Path(name), every_server()) as stack:
         stack.connect()
         clients = list(stack.enrol(PARTIES).values())
-        for rows in SIZES:
-            paths = write_files(Path(name), rows)
-            ours, plain, client = measure(clients, paths, rows)
-            results.append((rows, ours, plain, client, largest_server(stack)))
+        for protocol, rows in itertools.product(TARGETS, SIZES):
+            results[protocol, rows] = (
+                *measure(clients, write_files(Path(name), rows), rows, protocol),
+                largest_server(stack),
+            )
     report(
         "pooled",
-        ("Rows per party", "Cipherpool", "DuckDB", "Ratio", "Target", "Client's peak", "Largest server process"),
+        (
+            "Protocol",
+            "Rows per party",
+            "Cipherpool",
+            "DuckDB",
+            "Ratio",
+            "Target",
+            "Client's peak",
+            "Largest server process",
+        ),
         [
-            (f"{rows:,}", f"{ours:.2f} s", f"{plain:.2f} s", *verdict(ours / plain, 2), *(f"{x:.0f} MB" for x in peaks))
-            for rows, ours, plain, *peaks in results
+            (
+                *(f"`{protocol}`", f"{rows:,}", f"{ours:.2f} s", f"{plain:.2f} s"),
+                *(*verdict(ours / plain, TARGETS[protocol][SIZES.index(rows)]), *(f"{x:.0f} MB" for x in peaks)),
+            )
+            for (protocol, rows), (ours, plain, *peaks) in results.items()
         ],
     )
-    (few, short, _, small, _), (many, long, _, large, _) = results
+    (few, many), ((short, _, small, _), (long, _, large, _)) = SIZES, (results["shares", rows] for rows in SIZES)
     fixed = short - (long - short) * few / (many - few)
     report(
         "pooled/growth",

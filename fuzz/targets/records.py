@@ -33,7 +33,9 @@ def _least(schema: dict[str, Any], named: dict[str, Any]) -> Any:
         (values,) = schema.get("patternProperties", {}).values() or [schema["additionalProperties"]]
         return {"a": _least(values, named)}
     if schema["type"] == "array":
-        return [_least(item, named) for item in schema.get("prefixItems") or [schema["items"]]]
+        return [
+            _least(item, named) for item in schema.get("prefixItems") or [schema["items"]] * schema.get("minItems", 1)
+        ]
     if schema["type"] == "string":
         exactly = re.search(r"\{(\d+)\}", schema.get("pattern", ""))
         text = "a" * (int(exactly[1]) if exactly else schema.get("minLength", 1))

@@ -37,6 +37,7 @@ _VARIANTS: list[dict[str, Any]] = [
     {"custody": {"holders": ["first", "second"], "threshold": 2}},
     {"protocol": "prefhe-aes", "rounds": 2},
     {"protocol": "prefhe-sgx", "enclave": {"measurement": "ab" * 32}},
+    {"protocol": "prefhe", "tables": _JOINED, "query": "SELECT COUNT(*) FROM t JOIN u USING (k)"},
 ]
 _QUERIES = [
     (0, "SELECT g, COUNT(*) AS n, ROUND(AVG(y), 2) FROM t WHERE x BETWEEN 1 AND 5 GROUP BY g ORDER BY n DESC LIMIT 1"),

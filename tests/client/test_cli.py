@@ -56,17 +56,7 @@ def no_openfhe(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"), prepend=os.pathsep)
 
 
-@pytest.mark.parametrize(
-    ("without", "story"),
-    [
-        (None, "Protocol prefhe.*could see.*auth: .*keyserver: .*evaluator: "),
-        ("no_openfhe", "GLIBC_2.38 not found.*runs under prio.*could see.*auth: .*aggregator-1: .*aggregator-2: "),
-    ],
-    ids=["prefhe", "prio"],
-)
-def test_the_demo_answers_its_example(request, without, story):
-    if without:
-        request.getfixturevalue(without)
+def test_the_demo_answers_its_example_and_needs_no_openfhe(no_openfhe):
     rows = [row for file in EXAMPLE.glob("*.csv") for row in csv.DictReader(file.read_text().splitlines())]
     treated = [row for row in rows if row["treatment"] == "drug" and int(row["age"]) >= 40]
     pressures = [int(row["systolic"]) for row in treated if row["systolic"]]
@@ -74,16 +64,15 @@ def test_the_demo_answers_its_example(request, without, story):
     line = next(line for line in shown.splitlines() if line.startswith("drug"))
     wanted = [len(treated), statistics.mean(pressures), statistics.stdev(pressures)]
     assert [float(cell) for cell in line.split()[1:]] == pytest.approx(wanted, rel=1e-10)
-    assert re.search(story, shown, re.DOTALL)
+    assert re.search("Protocol shares.*could see.*auth: .*keyserver: .*evaluator: ", shown, re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    ("name", "way"), [("clinics", "add --protocol prio or --protocol unlynx"), ("vote", "No other protocol takes it")]
-)
-def test_run_without_openfhe_says_why_and_what_to_do(no_openfhe, name, way):
-    folder = EXAMPLE.parent / name
-    said = cli("run", folder / "study.yaml", *data({party: folder / f"{party}.csv" for party in ROWS}), status=1)
-    assert re.search(f"(?s)prefhe cannot run.*GLIBC_2.38 not found.*Python 3.10.*{way}", said)
+def test_without_openfhe_a_join_runs_and_prefhe_says_why_it_does_not(no_openfhe):
+    folder = EXAMPLE.parent / "vote"
+    command = ["run", folder / "study.yaml", *data({party: folder / f"{party}.csv" for party in ROWS})]
+    assert cli(*command, "--format=csv").split()[1] == "true"
+    said = cli(*command, "--protocol=prefhe", status=1)
+    assert re.search("(?s)prefhe cannot run.*GLIBC_2.38 not found.*Python 3.10.*add --protocol shares\\.", said)
 
 
 def test_run_prints_the_answer_and_leaves_nothing(study_file, files, scratch):
@@ -255,8 +244,8 @@ def test_the_telemetry_example_between_a_vendor_and_its_devices(stack, tmp_path)
     assert list(map(float, last[2:])) == pytest.approx(wanted)
 
 
-def test_approve_warns_where_openfhe_does_not_load(members, study_file, no_openfhe):
-    study_id, home = members["north"].propose(study_file), members["north"].home.path
+def test_approve_warns_where_openfhe_does_not_load(members, no_openfhe):
+    study_id, home = members["north"].propose(study(protocol="prefhe")), members["north"].home.path
     assert members["north"].obstacle(study_id) is None
     command = [COMMAND, "--home", home, "study", "approve", study_id]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=True)
@@ -264,8 +253,8 @@ def test_approve_warns_where_openfhe_does_not_load(members, study_file, no_openf
     assert "container image" in done.stderr
 
 
-def test_contribute_without_openfhe_says_so_before_it_reads_the_table(members, study_file, no_openfhe):
-    study_id, home = members["north"].propose(study_file), members["north"].home.path
+def test_contribute_without_openfhe_says_so_before_it_reads_the_table(members, no_openfhe):
+    study_id, home = members["north"].propose(study(protocol="prefhe")), members["north"].home.path
     for party in ROWS:
         members[party].approve(study_id)
     assert "OpenFHE does not load" in cli(

@@ -51,7 +51,7 @@ def test_the_api_server_accepts_every_option_that_is_its_own():
     assert done.returncode == 0, done.stderr
     alerts = YAML(typ="safe").load(CHART / "files/alerts.yaml")
     assert rendered["PrometheusRule", "cipherpool"]["spec"] == alerts
-    assert len(rendered["ConfigMap", "cipherpool-dashboards"]["data"]) == 5
+    assert len(rendered["ConfigMap", "cipherpool-dashboards"]["data"]) == 6
     gateway = rendered["Deployment", "cipherpool-auth"]["spec"]
     assert "replicas" not in gateway
     assert {"name": "CIPHERPOOL_STORAGE_BYTES", "value": "50000000000"} in gateway["template"]["spec"]["containers"][0][

@@ -35,7 +35,8 @@ def ready(release, component):
 
 def test_an_install_works_and_passes_its_own_test(consortium):
     assert "can decrypt every party's input" in consortium.apply()
-    assert re.findall(r"(\w+) gave the right answer", consortium.test()) == ["prefhe", "prio", "unlynx", "outsourced"]
+    answered = re.findall(r"(\w+) gave the right answer", consortium.test())
+    assert answered == ["shares", "prefhe", "prio", "unlynx", "outsourced"]
 
 
 def test_the_notes_lead_to_a_first_study_with_the_image_as_the_client(consortium):
@@ -78,7 +79,7 @@ def test_the_notes_lead_to_a_first_study_with_the_image_as_the_client(consortium
 
 
 def test_each_pod_can_be_deleted_during_a_study(consortium):
-    studies = [propose(consortium, "--protocol", protocol) for protocol in ("prefhe", "prio")]
+    studies = [propose(consortium, "--protocol", protocol) for protocol in ("shares", "prio")]
     for component in PODS:
         contribute(consortium, "north", studies[component.startswith(("aggregator", "redis"))])
         (before,) = ready(consortium, component)

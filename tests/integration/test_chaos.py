@@ -23,6 +23,7 @@ from cipherpool_core.registry import admit, open_scope, subject_of
 from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.extensions.enclave import Enclave
 from cipherpool_core.runtime.lifecycles.questions import Questions
+from cipherpool_core.runtime.lifecycles.sharded import SHARDS
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
 from cipherpool_core.runtime.protocol import having
 from cipherpool_core.runtime.roles import Per
@@ -49,29 +50,46 @@ def variant(groups=("a", "b"), largest=10**6, **changes):
     return study(parties=PARTIES, tables={"t": {"max_rows": 10_000, "columns": columns}}, **changes)
 
 
+def join(**changes):
+    tables = {
+        "t": {"from": PARTIES[:3], "max_rows": 30, "columns": variant()["tables"]["t"]["columns"] | KEY},
+        "u": {"from": ["west"], "max_rows": 30, "columns": KEY},
+    }
+    query = study()["query"].replace("FROM t", "FROM t JOIN u USING (id)")
+    return study(**KEYSERVER, parties=PARTIES, query=query, tables=tables, **changes)
+
+
+def sharded():
+    """Its key has so many possible values that the servers split the work into shards."""
+    data = join()
+    for table in data["tables"].values():
+        table["columns"] = table["columns"] | {"id": {"type": "key", "min": 0, "max": 69_999}}
+    return data
+
+
+MINIMUM = {"privacy": {"min_group": 1}, "recipients": ["north"]}
+# So little noise that it is zero all but once in 10^10 times.
+NOISY = {"query": "SELECT g, COUNT(*) FROM t GROUP BY g", "privacy": {"epsilon": 100}, "recipients": ["north"]}
+PREFHE = {"release": "masked"}
 VARIANTS = {
-    "masked": variant(),
+    "shares": variant(),
+    "shares join": join(),
+    "shares sharded join": sharded(),
+    "shares minimum": variant(**MINIMUM, **CUSTODY),
+    "shares noisy": variant(**NOISY),
+    "masked": variant(**PREFHE),
     "reencrypt": variant(release="reencrypt", recipients=["north"]),
-    "sliced": variant(["a", "b", *map("g{}".format, range(9000))], 10**17, recipients=["north"]),
+    "sliced": variant(["a", "b", *map("g{}".format, range(9000))], 10**17, recipients=["north"], **PREFHE),
     "prio3": variant(protocol="prio"),
     "open snip": variant(protocol="prio", proof="snip", open={"window": "90 days"}, min_batch=4),
-    "minimum": variant(privacy={"min_group": 1}, recipients=["north"]),
+    "minimum": variant(**MINIMUM, **PREFHE),
     "sgx": variant(protocol="prefhe-sgx", servers={"keyserver": {"operator": "enclave"}}, enclave={"simulated": True}),
-    "join": study(
-        **KEYSERVER,
-        parties=PARTIES,
-        query=study()["query"].replace("FROM t", "FROM t JOIN u USING (id)"),
-        tables={
-            "t": {"from": PARTIES[:3], "max_rows": 30, "columns": variant()["tables"]["t"]["columns"] | KEY},
-            "u": {"from": ["west"], "max_rows": 30, "columns": KEY},
-        },
-    ),
+    "join": join(**PREFHE),
     "unlynx": variant(protocol="unlynx"),
-    # So little noise that it is zero all but once in 10^10 times.
-    "noisy": variant(query="SELECT g, COUNT(*) FROM t GROUP BY g", privacy={"epsilon": 100}, recipients=["north"]),
+    "noisy": variant(**NOISY, **PREFHE),
     "records": variant(protocol="unlynx", records=True, range_proof="none"),
     "stored": variant(protocol="outsourced") | {"parties": ["north"]},
-    "custody": variant(**CUSTODY),
+    "custody": variant(**CUSTODY, **PREFHE),
     "secret": {"name": "secret s", "protocol": "secret", "parties": ["north"], **CUSTODY},
     "select": {
         "name": "q",
@@ -101,6 +119,7 @@ def moments(data):
     ]
     never = NEVER_SENT ^ {"close", "contribution"} if having(terms, Windowed) else NEVER_SENT
     never = never - {"close"} if having(terms, Questions) else never
+    never = never if any(step.per is Per.SHARD for step in steps) else never | {SHARDS.name}
     kinds = [name for name, kind in fold.kinds(terms).items() if kind.per is not Per.BATCH and name not in never]
     return found + [("auth", "message", name) for name in kinds]
 
@@ -199,16 +218,20 @@ class Gremlin:
 
 
 def records(rows):
-    return {party: [{"id": f"k{at}", "g": g, "x": x} for at, (g, x) in enumerate(own)] for party, own in rows.items()}
+    """The keys are spread over a range, and so over its shards."""
+    return {
+        party: [{"id": str(at * 2357 % 70_000), "g": g, "x": x} for at, (g, x) in enumerate(own)]
+        for party, own in rows.items()
+    }
 
 
 def answer(name, rows):
-    if name == "join":
+    if name.endswith("join"):
         return expected({party: rows[party][: len(rows["west"])] for party in PARTIES[:3]})
-    if name == "noisy":
+    if name.endswith("noisy"):
         return tuple(row[:2] for row in expected(rows))
     others = {g for party in PARTIES[1:] for g, _ in rows[party]}
-    return tuple(row for row in expected(rows) if name != "minimum" or row[0] in others)
+    return tuple(row for row in expected(rows) if not name.endswith("minimum") or row[0] in others)
 
 
 def store(stack, owner, rows):
@@ -324,6 +347,7 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
         for (name, home), scheme in zip(homes.items(), itertools.cycle(["grpc", "http"]))
     }
     assert ("evaluator", "step done", "add_slice") in moments(VARIANTS["sliced"])
+    assert len(admit(written(VARIANTS["shares sharded join"])).parameters.sharding.pieces("north", 0)) > 1
     gremlin, played, killed, missed = Gremlin(stack, backends), Counter(), set(), Counter()
 
     def watched(signed, propose=clients["north"]._connection.propose):

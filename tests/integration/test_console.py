@@ -172,8 +172,8 @@ def test_two_parties_from_proposal_to_chart(consoles, members, tmp_path):
     assert north.saved("CSV").decode() == f"ward,{MARKUP},n\n{MARKUP},66,6\nb,98,7\n"
     north.press("What the servers saw", "link")
     expect(page.locator("#seen-auth")).to_contain_text("Sealed: it cannot open this")
-    expect(page.locator("#seen-evaluator")).to_contain_text("contribution")
-    expect(page.locator("#seen-keyserver")).not_to_contain_text("contribution")
+    expect(page.locator("#seen-evaluator")).to_contain_text("under a one-time pad")
+    expect(page.locator("#seen-keyserver")).not_to_contain_text("under a one-time pad")
     north.look("servers")
     north.press("Overview", "link")
     assert north.saved("Verify and download").startswith(b'{"audit":1')

@@ -21,6 +21,7 @@ from cipherpool_service.security import pki
 from harness.deployment import Deployment, revive
 from harness.programs import find
 from support import ROWS, expected, open_collection, pool, study, wait_for, write_csv
+from support.joins import TEXT, joined, sides
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/helm/cipherpool/files/alerts.yaml"
@@ -139,7 +140,13 @@ def give_certificate(stack, folder):
 
 def run_studies(stack, members, files):
     north = members["north"]
-    answered = [pool(members, files, protocol=protocol) for protocol in ("prefhe", "prio", "unlynx")]
+    answered = [pool(members, files, protocol=protocol) for protocol in ("shares", "prefhe", "prio", "unlynx")]
+    join = north.propose(joined(key=TEXT))
+    for name in (tables := sides({"ann": 2}, {"ann": 3})):
+        members[name].approve(join)
+    for name, table in tables.items():
+        members[name].contribute(join, table)
+    assert north.result(join, wait=PATIENCE).rows == ((6,),)
     north.tables.put("t", files["north"], study(), replace=True)
     assert north.tables.query("SELECT SUM(x) FROM t").rows == ((7014,),)
     too_few = north.propose(study(protocol="prio", parties=["north"], min_batch=50))

@@ -11,7 +11,7 @@ from cipherpool import Device, Status
 from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import StateError, StudyFailedError, VerificationError
 from cipherpool_core.api.messages import SubmitRequest
-from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, SecretKeys
+from cipherpool_core.protocols.prefhe.messages import SecretKeys
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_service.storage.keyring import unwrap
 from support import ROWS, expected, open_collection, study, wait_for, write_csv
@@ -107,7 +107,10 @@ def test_a_withdrawn_contribution_is_deleted(own, files):
     study_id = start(own, files, ["north", "south"])
     own.members["south"].withdraw(study_id)
     stored = sql(
-        own, "auth", "SELECT DISTINCT sender FROM chunks WHERE scope = :id AND kind = 'contribution'", id=study_id
+        own,
+        "auth",
+        "SELECT DISTINCT sender FROM chunks WHERE scope = :id AND kind IN ('contribution', 'values')",
+        id=study_id,
     )
     assert stored == [("north",)]
 
@@ -125,7 +128,8 @@ def test_a_dead_worker_costs_one_attempt(own, files):
     (worker,) = psutil.Process(own.roles["evaluator"].process.pid).children()
     worker.kill()
     assert finish(own, files, study_id).rows == expected(ROWS)
-    assert sql(own, "evaluator", "SELECT fence FROM jobs WHERE scope = :id", id=study_id) == [(2,)]
+    fences = sql(own, "evaluator", "SELECT fence FROM jobs WHERE scope = :id ORDER BY fence", id=study_id)
+    assert fences == [(1,), (1,), (2,)]
 
 
 def test_a_database_restored_without_its_keys_fails_an_open_study_clearly(own, files):
@@ -159,17 +163,18 @@ def test_a_server_restored_beside_its_study_keys_catches_up(own, backends, files
     assert finish(own, files, study_id).rows == expected(ROWS)
 
 
-def test_a_ciphertext_altered_at_the_gateway_fails_the_study(own, files):
+@pytest.mark.parametrize("kind", ["contribution", "values"])
+def test_an_upload_altered_at_the_gateway_fails_the_study(own, files, kind):
     study_id = start(own, files, ["north", "south"])
-    garble(own, study_id, "contribution", "south")
-    with pytest.raises(StudyFailedError, match="contribution from south was altered"):
+    garble(own, study_id, kind, "south")
+    with pytest.raises(StudyFailedError, match=f"{kind} from south was altered"):
         finish(own, files, study_id)
 
 
-def test_a_party_refuses_a_common_key_that_the_gateway_substituted(own, files):
+def test_a_party_refuses_a_study_key_that_the_gateway_substituted(own, files):
     study_id = start(own, files, ["north"])
-    garble(own, study_id, COMMON_KEY.name, "keyserver")
-    with pytest.raises(VerificationError, match="common-key from keyserver was altered"):
+    garble(own, study_id, "study-key", "keyserver")
+    with pytest.raises(VerificationError, match="study-key from keyserver was altered"):
         own.members["south"].contribute(study_id, files["south"])
 
 

@@ -23,7 +23,8 @@ def own(tmp_path_factory, settings):
 
 
 def alone(member):
-    study_id = member.propose(study(parties=[member.name, "hasty"], min_parties=1))
+    """A study to which the member uploads two chunks."""
+    study_id = member.propose(study(protocol="prefhe", parties=[member.name, "hasty"], min_parties=1))
     member.approve(study_id)
     return study_id
 

@@ -113,7 +113,7 @@ def test_sigterm_finishes_the_step_in_hand_or_gives_it_back(own, files, finishes
     role = own.roles["evaluator"]
     child = worker(role)
     child.suspend()
-    study_id = pool(own.members, files)
+    study_id = pool(own.members, files, protocol="prefhe")
     wait_for(lambda: logged(role, "step started", study_id))
     role.process.terminate()
     wait_for(lambda: page(role, "/readyz").text == "draining\n")
@@ -133,7 +133,7 @@ def test_sigterm_finishes_the_step_in_hand_or_gives_it_back(own, files, finishes
 def test_a_step_that_always_crashes_fails_its_study_and_nothing_else(own, files):
     role, north = own.roles["evaluator"], own.members["north"]
     os.kill(worker(role).pid, signal.SIGSEGV)
-    study_id = pool(own.members, files)
+    study_id = pool(own.members, files, protocol="prefhe")
 
     def crash_again():
         for child in psutil.Process(role.process.pid).children():

@@ -19,12 +19,12 @@ from cipherpool_core.study import Study
 from oracle import cases
 from oracle.products import joined_case, protected_case
 from plan.pooling import WIDEST, prepared
-from support import joins, study
+from support import joins, under_prefhe
 from support.joins import NUMBER, SMALL, TEXT, TWINS, rows, sides
 from support.noise import spare_bits
 from support.play import Play
 
-study, joined = partial(study, protocol="prefhe"), partial(joins.joined, protocol="prefhe")
+joined = partial(joins.joined, protocol="prefhe")
 PREFHE = {"protocol": "prefhe"}
 
 
@@ -122,7 +122,7 @@ def test_the_key_server_decrypts_only_noise_between_stages():
 
 @pytest.mark.parametrize("claimed", [0, 5, -1, -4])
 def test_a_recipient_that_lies_about_its_count_opens_no_small_group(claimed):
-    play = Play(study(query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 3}, recipients=["north"]))
+    play = Play(under_prefhe(query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 3}, recipients=["north"]))
     vectors = {"north": [claimed, claimed, 0], "south": [1, 1, 4321], "west": [1, 1, 0]}
     assert play.pool(vectors) == [0, 0, 0]
     masks, masked = (play.read(kind, "north").pages[0][4 * CHECKS :] for kind in (kinds.MASK, kinds.MASKED_TOTALS))
@@ -133,7 +133,7 @@ def test_a_recipient_that_lies_about_its_count_opens_no_small_group(claimed):
     "kind", [kinds.CONTRIBUTION, kinds.MASKED_VALUES, kinds.OPERANDS, kinds.SHARE], ids=lambda k: k.name
 )
 def test_a_ciphertext_damaged_in_any_stage_gives_an_error_and_no_number(kind):
-    play = Play(study(query="SELECT COUNT(*) FROM t", privacy={"min_group": 1}, recipients=["analyst"]))
+    play = Play(under_prefhe(query="SELECT COUNT(*) FROM t", privacy={"min_group": 1}, recipients=["analyst"]))
 
     def damaged(body):
         page = bytearray(body.pages[0])
@@ -165,7 +165,7 @@ def _cheat(play, party, wire):
 
 
 def test_a_recipient_whose_ciphertexts_are_malformed_opens_no_small_group():
-    play = Play(study(query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 5}, recipients=["north"]))
+    play = Play(under_prefhe(query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 5}, recipients=["north"]))
     play.approve()
     for party, vector in {"south": [1, 1, 4321], "west": [0, 0, 0]}.items():
         play.contribute(party, vector)
@@ -251,7 +251,7 @@ def test_a_key_that_repeats_too_often_is_named():
 
 
 def protected(query, **changes):
-    return study(query=query, privacy={"min_group": 5}, **changes)
+    return under_prefhe(query=query, privacy={"min_group": 5}, **changes)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from cipherpool_core.errors import CipherpoolError, ForbiddenError, StateError, 
 from cipherpool_core.explain.study import explain
 from cipherpool_core.protocols import custody
 from cipherpool_core.protocols.prefhe.messages import MASKED_TOTALS
+from cipherpool_core.protocols.shares.messages import HALF, NAME_KEYS
 from cipherpool_core.registry import admit, open_scope, sign_study
 from cipherpool_core.runtime.extensions.custody import CLEARANCE, VETO, Inputs, inputs_of
 from cipherpool_core.runtime.extensions.enclave import Evidence
@@ -21,6 +22,7 @@ from cipherpool_service.jobs.store import JobStore
 from cipherpool_service.storage.database import MEMORY, Database
 from plan.pooling import prepared
 from support import ROWS, expected, study, written
+from support.joins import TEXT, joined, sides
 from support.play import Play
 
 CUSTODY = {"holders": ["ethics", "legal", "registry"], "threshold": 2}
@@ -162,18 +164,31 @@ def clear(play, *holders):
     play.serve()
 
 
+@pytest.mark.parametrize(("protocol", "kind"), [("shares", HALF), ("prefhe", MASKED_TOTALS)], ids=["shares", "prefhe"])
 @pytest.mark.parametrize("changes", [{}, {"privacy": {"min_group": 1}, "recipients": ["west"]}])
-def test_nothing_is_released_until_enough_custodians_approve(changes):
-    play = closed(**changes)
-    assert play.kept["keyserver"]["make_common_key"] == {0: None}
+def test_nothing_is_released_until_enough_custodians_approve(protocol, kind, changes):
+    play = closed(protocol=protocol, **changes)
+    assert list(play.kept["keyserver"].values()) == [{0: None}]
     assert play.keyrings["keyserver"].scopes() == []
     clear(play, "legal")
-    assert senders(play, MASKED_TOTALS) == senders(play, custody.RETURNED_SHARE) == []
+    assert "keyserver" not in senders(play, kind)
+    assert senders(play, custody.RETURNED_SHARE) == []
     clear(play, "registry")
     assert senders(play, custody.RETURNED_SHARE) == ["legal", "registry"]
     assert play.progress.status is Status.RELEASED
     assert tuple(map(tuple, play.scope.decode(play.totals()).rows)) == expected(ROWS)
     assert all(keyring.scopes() == [] for keyring in play.keyrings.values())
+
+
+def test_no_key_of_a_join_is_matched_until_enough_custodians_approve():
+    play = Play(joined(key=TEXT, custody=CUSTODY))
+    play.approve()
+    for party, table in sides({"ann": 2}, {"ann": 3}).items():
+        play.contribute(party, prepared(play.scope.study, play.scope.plan, party, table))
+    clear(play, "legal")
+    assert senders(play, NAME_KEYS) == []
+    clear(play, "registry")
+    assert play.scope.decode(play.totals()).rows == ((6,),)
 
 
 def test_an_approval_is_for_one_set_of_contributions_and_is_final():

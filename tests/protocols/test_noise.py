@@ -41,7 +41,10 @@ def distance(noise, chances):
 
 
 @pytest.mark.usefixtures("_seeded")
-@pytest.mark.parametrize(("changes", "servers"), [({}, 2), ({"release": "reencrypt"}, 2), ({"protocol": "prio"}, 3)])
+@pytest.mark.parametrize(
+    ("changes", "servers"),
+    [({}, 2), ({"release": "masked"}, 2), ({"release": "reencrypt"}, 2), ({"protocol": "prio"}, 3)],
+)
 def test_every_server_adds_full_noise_and_intervals_cover_at_their_rate(changes, servers):
     play = Play(histogram(8000, **changes), servers if "protocol" in changes else None)
     truth = [0 if "protocol" in changes else at % 2 * 40 for at in range(8000)]
@@ -85,7 +88,7 @@ def test_noise_verifies_and_an_aggregator_that_picks_it_is_named(honest):
     assert ("the shuffle of the noise" in " ".join(play.verified().checked)) == honest
 
 
-@pytest.mark.parametrize("protocol", ["prefhe", "prio", "unlynx"])
+@pytest.mark.parametrize("protocol", ["shares", "prefhe", "prio", "unlynx"])
 def test_a_total_that_gets_no_budget_is_not_released(protocol):
     tables = {"t": {"max_rows": 9, "columns": {"x": {"type": "integer", "min": 0, "max": 1}}}}
     play = Play(
@@ -99,7 +102,7 @@ def test_a_total_that_gets_no_budget_is_not_released(protocol):
     assert abs(total - 9) < 25
 
 
-@pytest.mark.parametrize("protocol", ["prefhe", "prio"])
+@pytest.mark.parametrize("protocol", ["shares", "prefhe", "prio"])
 def test_a_release_that_is_tried_again_has_the_same_noise(protocol, monkeypatch):
     play, run, released = Play(histogram(300, protocol=protocol)), runner.run, []
 
@@ -116,10 +119,12 @@ def test_a_release_that_is_tried_again_has_the_same_noise(protocol, monkeypatch)
 
 
 def _plain(play, outbox):
-    """An aggregator's share; or the evaluator's result, decrypted and unmasked."""
+    """A server's share; or the evaluator's result, decrypted and unmasked."""
     bodies = [play.opened(parcel) for parcel in outbox]
     if play.scope.protocol.name == "prio":
         return bodies[0].elements
+    if play.scope.protocol.name == "shares":
+        return bodies[0].lanes
     layout = play.scope.parameters.layout
     (key,), (context,) = SecretKeys.unpack(play.kept["keyserver"]["make_common_key"][0]).load(layout), layout.contexts
     mask = np.frombuffer(bodies[0].pages[0], "<u4")

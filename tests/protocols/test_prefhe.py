@@ -10,7 +10,7 @@ from cipherpool_core.protocols.prefhe.messages import SecretKeys, layout_of
 from cipherpool_core.registry import admit
 from cipherpool_core.runtime.lifecycles.single import CLOSE
 from cipherpool_core.study import Study
-from support import study
+from support import under_prefhe
 from support.play import Play
 
 RELEASES = pytest.mark.parametrize("release", ["masked", "reencrypt"])
@@ -19,7 +19,7 @@ VECTORS = {"north": [1, 1, 700], "south": [1, 1, -40], "west": [1, 0, 0]}
 
 
 def summing(**changes):
-    return Play(study(query=SUM, recipients=["north"], **changes))
+    return Play(under_prefhe(query=SUM, recipients=["north"], **changes))
 
 
 def flipped(blob, at):
@@ -31,7 +31,9 @@ def flipped(blob, at):
 def test_totals_at_their_bounds_are_exact(release, end):
     wide = {"type": "integer", "min": 1 - 2**63, "max": 2**63 - 1}
     tables = {"t": {"max_rows": 10**12, "columns": {"x": wide}}}
-    play = Play(study(tables=tables, query="SELECT COUNT(*), AVG(x) FROM t", release=release, recipients=["west"]))
+    play = Play(
+        under_prefhe(tables=tables, query="SELECT COUNT(*), AVG(x) FROM t", release=release, recipients=["west"])
+    )
     vector = [getattr(slot.bounds, end) for slot in play.scope.plan.circuit.group_slots]
     assert abs(vector[-1]) == 10**12 * (2**63 - 1)
     assert play.pool(dict.fromkeys(VECTORS, vector)) == [3 * entry for entry in vector]
@@ -39,7 +41,7 @@ def test_totals_at_their_bounds_are_exact(release, end):
 
 def test_a_vector_longer_than_one_ciphertext():
     tables = {"t": {"max_rows": 99, "columns": {"x": {"type": "integer", "min": 1, "max": 20_000}}}}
-    play = Play(study(tables=tables, query="SELECT x, COUNT(*) FROM t GROUP BY x"))
+    play = Play(under_prefhe(tables=tables, query="SELECT x, COUNT(*) FROM t GROUP BY x"))
     vectors = np.random.default_rng(1).integers(0, 100, (3, len(play.scope.plan.circuit)))
     assert len(layout_of(play.scope).pages) == 2
     assert play.pool(dict(zip(VECTORS, vectors.tolist(), strict=True))) == vectors.sum(axis=0).tolist()
@@ -178,11 +180,11 @@ def test_a_total_outside_the_bounds_is_refused():
 def test_unsafe_operators_are_refused(operators, release, words):
     servers = {role: {"operator": operator} for role, operator in operators.items()}
     with pytest.raises(StudyError, match=words):
-        admit(Study.from_data(study(servers=servers, release=release)))
+        admit(Study.from_data(under_prefhe(servers=servers, release=release)))
 
 
 def explained(**changes):
-    return " ".join(str(explain(admit(Study.from_data(study(**changes))))).split())
+    return " ".join(str(explain(admit(Study.from_data(under_prefhe(**changes))))).split())
 
 
 def test_explain_names_the_risks_that_apply():
@@ -196,14 +198,14 @@ def test_explain_names_the_risks_that_apply():
 
 
 def test_explain_gives_the_real_upload_size():
-    play = Play(study(query="SELECT VARIANCE(x) FROM t"))
+    play = Play(under_prefhe(query="SELECT VARIANCE(x) FROM t"))
     play.approve()
     play.contribute("north", [0] * len(play.scope.plan.circuit))
     assert play.log[-1].envelope.size == pytest.approx(explain(play.scope).upload_bytes, rel=0.01)
 
 
 def test_the_key_of_a_recipient_that_never_signed_gets_nothing_and_spoils_nothing():
-    play = Play(study(query=SUM, release="reencrypt", min_parties=2))
+    play = Play(under_prefhe(query=SUM, release="reencrypt", min_parties=2))
     play.post(*play.parcels("west", kinds.RECIPIENT_KEY(kinds.PublicKeys(lanes=[])))[0])
     play.approve("north", "south")
     for name in ("north", "south"):

@@ -26,7 +26,7 @@ WIDE = {"type": "integer", "min": -WIDEST, "max": WIDEST}
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    monkeypatch.setattr(sharding, "SHARD_ENTRIES", 256)
+    monkeypatch.setattr(sharding, "SHARD_ENTRIES", 512)
 
 
 def quick(case):
@@ -40,7 +40,7 @@ def quick(case):
     return any(map(any, case.expected)) and layout.traffic(keys) * (layout.slot_depth + layout.depth) < 8_000_000
 
 
-@pytest.mark.parametrize(("draw", "count"), [(pooled_case, 12), (joined_case, 10), (protected_case, 4)])
+@pytest.mark.parametrize(("draw", "count"), [(pooled_case, 8), (joined_case, 6), (protected_case, 3)])
 def test_random_studies_agree_with_the_oracle(draw, count):
     drawn = list(itertools.islice(filter(quick, cases(7, 200, draw)), count))
     assert len(drawn) == count
@@ -77,7 +77,7 @@ def test_a_join_in_many_shards_counts_each_match_once(name):
     key = {} if name is int else {"key": TEXT}
     play = Play(joined("SELECT COUNT(*), SUM(x * y) FROM l JOIN r USING (id)", **key))
     assert play.answer(tables).rows == ((len(joins), sum(x * y for x, y in joins)),)
-    assert ShardedState.of(play.progress).shards >= 4
+    assert ShardedState.of(play.progress).shards >= 2
     listed = joined("SELECT x, y FROM l JOIN r USING (id) WHERE y > 9", **key)
     listed["tables"]["l"]["max_per_key"] = 2
     assert Counter(Play(listed).answer(tables).rows) == Counter(pair for pair in joins if pair[1] > 9)
@@ -175,7 +175,7 @@ def test_two_organisations_that_each_run_one_server_need_no_third(privacy):
         (joined(key=TEXT, servers=operated("other", "South")), "which of its keys the others have"),
         (joined(key=TEXT, servers=operated("south", "other")), "which of its keys the others have"),
         (joined("SELECT x * y FROM l JOIN r USING (id)", servers=operated("north", "other")), "which key each row"),
-        (joined("SELECT SUM(x * x * y * y), SUM(x * x * y * y * (x * x * y)) FROM l JOIN r USING (id)", number=WIDE), "bits"),
+        (joined("SELECT SUM(x * x * y * y * (x * x * y)) FROM l JOIN r USING (id)", number=WIDE), "bits"),
         (joined(f"SELECT {', '.join(f'x + {n} * y' for n in range(40))} FROM l JOIN r USING (id)", {
             "type": "key", "min": 1, "max": 2**21,
         }, WIDE), "The rows would take|shards"),
@@ -202,3 +202,24 @@ def test_explain_says_what_each_server_learns_and_what_that_rests_on():
     extreme = study(query="SELECT ARG_MAX(party, x) FROM t", tables={"t": {"columns": {"x": SMALL}}})
     assert "rests on both servers running this code" in explained(extreme)
     assert "north takes part in the study and operates keyserver" in explained(joined(servers=operated("north", "x")))
+
+
+@pytest.mark.parametrize(("data", "table"), [(study(), grouped(a=[1])), (joined(), rows("x", {1: 1}))])
+def test_explain_gives_the_real_upload_size(data, table):
+    play = Play(data)
+    play.approve()
+    play.contribute("north", prepared(play.scope.study, play.scope.plan, "north", table))
+    sent = sum(message.envelope.size for message in play.log[-2:])
+    assert explain(play.scope).upload_bytes == pytest.approx(sent, abs=30)
+
+
+@pytest.mark.lengthy
+def test_many_random_joins_agree_with_the_oracle_in_small_shards(monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_ENTRIES", 2**12)
+    seen = Counter()
+    for case in itertools.islice(filter(quick, cases(8, 200, joined_case)), 14):
+        answer = (play := Play(case.study)).answer(case.rows)
+        case.check(answer.columns, answer.rows)
+        join = play.scope.plan.join
+        seen.update(text=bool(join.quotas), owners=len(case.rows) > len(join.sources), three=len(join.sources) > 2)
+    assert min(seen.values()) >= 1

@@ -14,8 +14,8 @@ MOST_ACCEPTED = {
     "signed": 4,
     "codes": 7,
     # An edit may give another valid value: a number, a setting, a cell, or a message that its sender could send.
-    "records": 4,
-    "settings": 3,
+    "records": 5,
+    "settings": 6,
     "xlsx": 4,
     "steps": 10,
     "paillier": 13,

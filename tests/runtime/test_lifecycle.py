@@ -13,12 +13,12 @@ from cipherpool_core.runtime.lifecycles.base import APPROVAL, CANCEL
 from cipherpool_core.runtime.lifecycles.single import CLOSE, DEADLINE, WITHDRAWAL
 from cipherpool_core.runtime.roles import Status
 from cipherpool_core.runtime.scope import SignedStudy
-from support import study
+from support import under_prefhe
 from support.play import Play
 
 
 def collecting(**changes):
-    play = Play(study(**changes))
+    play = Play(under_prefhe(**changes))
     for name in play.scope.study.parties:
         play.say(name, APPROVAL)
     return play
@@ -29,7 +29,7 @@ def contribute(play, name, part=None):
 
 
 def test_collection_waits_for_a_quorum_of_parties():
-    play = Play(study(min_parties=2, recipients=["analyst"]))
+    play = Play(under_prefhe(min_parties=2, recipients=["analyst"]))
     for name in ("analyst", "north"):
         play.say(name, APPROVAL)
         assert play.progress.status is Status.PROPOSED
@@ -145,7 +145,7 @@ def resigned(play, edit, signer="north"):
 
 
 def test_an_altered_study_is_refused():
-    play = Play(study())
+    play = Play(under_prefhe())
     altered = resigned(play, lambda manifest: manifest["study"].update(recipients=["north"]), signer="auth")
     with pytest.raises(VerificationError, match="does not match its id"):
         open_scope(altered, play.scope.id)
@@ -164,13 +164,13 @@ def test_an_altered_study_is_refused():
     ],
 )
 def test_a_cheating_proposer_is_refused(edit, words):
-    signed = resigned(Play(study()), edit)
+    signed = resigned(Play(under_prefhe()), edit)
     with pytest.raises(VerificationError, match=words):
         open_scope(signed, signed.id)
 
 
 def test_a_study_with_a_repeated_key_is_refused():
-    play = Play(study())
+    play = Play(under_prefhe())
     text = play.scope.signed.manifest.replace(b'"name":"totals"', b'"name":"other","name":"totals"')
     signed = SignedStudy(manifest=text, signature=play.keys["north"].sign("proposal", text))
     with pytest.raises(VerificationError, match="malformed"):
@@ -179,6 +179,6 @@ def test_a_study_with_a_repeated_key_is_refused():
 
 @pytest.mark.parametrize("pin", [{"operator": "notary"}, {"fingerprint": Identity().card("x").fingerprint}])
 def test_a_server_must_be_the_one_that_the_file_names(pin):
-    play = Play(study())
+    play = Play(under_prefhe())
     with pytest.raises(StudyError, match=f"servers.keyserver.{next(iter(pin))}"):
         sign_study(play.scope.study.changed({"servers.keyserver": pin}), play.cards, "north", play.keys["north"])

@@ -11,11 +11,12 @@ import pytest
 from cipherpool._internal.connection.holdups import spare_holders
 from cipherpool._internal.offline import read_rows
 from cipherpool_core.api.messages import Standing
-from cipherpool_core.crypto import bfv
+from cipherpool_core.crypto import bfv, products
 from cipherpool_core.errors import ParkedError, StudyError
 from cipherpool_core.plan import compiler, serial
 from cipherpool_core.plan.model import budget
 from cipherpool_core.protocols.prio import admission as prio
+from cipherpool_core.protocols.shares import layout, sharding
 from cipherpool_core.protocols.unlynx import admission as unlynx
 from cipherpool_core.registry import PROTOCOLS, admit, open_scope, sign_study
 from cipherpool_core.runtime import defaults
@@ -25,10 +26,12 @@ from cipherpool_core.runtime.scope import SignedStudy
 from cipherpool_core.runtime.subject import Query
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Study, Table
+from support.joins import joined
 from support.later import later_release, restarted
 from support.play import Play
 from support.released import ANSWER, QUERY, QUESTION, ROWS, study
 
+MINIMUM = {"privacy": {"min_group": 2}}
 NOISY = {"privacy": {"epsilon": 1}, "query": "SELECT g, COUNT(*) FROM t GROUP BY g"}
 
 
@@ -75,9 +78,12 @@ def test_the_digest_covers_the_decoding(query):
         (NOISY, budget.Budget, "each", Fraction(2)),
         (NOISY | {"protocol": "prio"}, budget, "_TAIL", 80),
         (NOISY | {"protocol": "unlynx"}, unlynx, "DELTA", "0.01"),
-        ({}, bfv, "PRIMES", bfv.PRIMES[::-1]),
-        ({}, bfv, "POOLED", bfv.BY_DEPTH[1]),
-        ({"privacy": {"min_group": 2}}, bfv, "BY_DEPTH", dict.fromkeys(bfv.BY_DEPTH, bfv.BY_DEPTH[4])),
+        ({"protocol": "prefhe"}, bfv, "PRIMES", bfv.PRIMES[::-1]),
+        ({"protocol": "prefhe"}, bfv, "POOLED", bfv.BY_DEPTH[1]),
+        (MINIMUM | {"protocol": "prefhe"}, bfv, "BY_DEPTH", dict.fromkeys(bfv.BY_DEPTH, bfv.BY_DEPTH[4])),
+        ({}, layout, "WIDE", layout.WIDE[::-1]),
+        (MINIMUM, products, "_SPARE_BITS", 80),
+        (joined(), sharding, "SHARD_ENTRIES", 2**10),
         ({"protocol": "unlynx"}, unlynx, "TOTAL_BITS", 12),
         ({"protocol": "outsourced", "parties": ["north"], "deadline": None}, bfv, "STORED", bfv.POOLED),
     ],
@@ -196,7 +202,7 @@ def test_a_changed_default_protocol_or_row_limit_leaves_signed_studies_as_they_w
         protocol: str = "prio"
         tables: dict[str, Smaller]
 
-    data = study(tables={"t": {"columns": {"x": {"type": "boolean"}}}}, release="reencrypt")
+    data = study(tables={"t": {"columns": {"x": {"type": "boolean"}}}})
     monkeypatch.setattr(Query, "form", Later)
     assert Later.from_data(data).protocol == "prio"
     old = defaults.as_signed(data, PROTOCOLS[defaults.protocol_in(data)])

@@ -39,7 +39,7 @@ def test_numbers_out_of_range_in_the_yaml_itself(text):
 
 def test_defaults():
     study = Study.parse(TEXT)
-    assert (study.protocol, study.recipients, study.quorum) == ("prefhe", ("north", "south"), 2)
+    assert (study.protocol, study.recipients, study.quorum) == ("shares", ("north", "south"), 2)
     assert study.tables["t"].max_rows == 1_000_000
 
 
@@ -53,7 +53,7 @@ def test_files_as_editors_save_them(encoding, newline):
 @pytest.mark.parametrize(
     ("old", "new", "line", "words"),
     [
-        ("name: trial", "name: trial\nrelaese: masked", 2, "Did you mean release?"),
+        ("name: trial", "name: trial\ncustdoy: {}", 2, "Did you mean custody?"),
         ("name: trial", "name: trial\nrelease: open", 2, "'masked' or 'reencrypt'"),
         ("name: trial", "name: trial\nname: again", 2, "appears twice"),
         ("name: trial", "name: trial\nprotocol: prefeh", 2, "Did you mean prefhe?"),

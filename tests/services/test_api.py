@@ -30,7 +30,7 @@ from cipherpool_core.errors import (
 from cipherpool_core.runtime.envelope import Address
 from cipherpool_service.storage import schema
 from cipherpool_service.storage.database import Database
-from support import ROWS, study
+from support import ROWS, inside, study
 
 ROOT = Path(__file__).parents[2]
 
@@ -93,7 +93,7 @@ def test_an_oversized_request_is_refused(http):
 @pytest.fixture(params=["http", "grpc"])
 def upload(request, stack, members):
     """A session of north's, and a signed two-chunk message that it may send."""
-    study_id = members["north"].propose(study())
+    study_id = members["north"].propose(study(protocol="prefhe"))
     for name in ROWS:
         members[name].approve(study_id)
     session = Client(members["north"].home, url=stack.urls[request.param])._session
@@ -122,6 +122,15 @@ def test_a_broken_upload_resumes_and_a_repeated_one_counts_once(upload):
     assert post(session, envelope, body) == post(session, envelope, body)
     with pytest.raises(StateError, match="already has another"):
         post(session, envelope.signed(session.identity, b"other"), b"other")
+
+
+def test_chunks_may_travel_in_runs(upload, stack):
+    session, envelope, body = upload
+    assert session.call(op.POST, bare(envelope)).most_chunks == m.MAX_RUN
+    put(session, envelope, 0, body)
+    (sequence,) = session.call(op.POST, bare(envelope)).sequences
+    request = m.GetChunkRequest(scope=envelope.scope, sequence=sequence, index=0, further=m.MAX_RUN - 1)
+    assert inside.session(stack, "evaluator").call(op.GET_CHUNK, request).data == body
 
 
 def test_chunks_that_are_not_the_signed_body_are_refused_and_dropped(upload):

@@ -13,7 +13,7 @@ from cipherpool_service.storage import claims
 from cipherpool_service.storage.database import Database
 from cipherpool_service.storage.keyring import Keyring
 from cipherpool_service.storage.schema import jobs
-from support import study
+from support import under_prefhe
 from support.play import Play
 
 NOTHING = runner.Done([], None, ())
@@ -21,7 +21,7 @@ NOTHING = runner.Done([], None, ())
 
 @pytest.fixture(scope="module")
 def play():
-    play = Play(study(query="SELECT COUNT(*) FROM t"))
+    play = Play(under_prefhe(query="SELECT COUNT(*) FROM t"))
     play.pool({party: [1] for party in play.scope.study.parties})
     return play
 
@@ -169,7 +169,7 @@ def test_a_study_that_no_longer_opens_is_parked_and_resumes(store, keyring, play
 
 
 def test_a_parked_study_holds_up_no_other(store, play):
-    other = Play(study(query="SELECT COUNT(*) FROM t"))
+    other = Play(under_prefhe(query="SELECT COUNT(*) FROM t"))
     other.approve()
     store.receive(other.scope.id, other.scope, other.log[:3])
     with store._database.write() as connection:

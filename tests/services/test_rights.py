@@ -24,6 +24,7 @@ from support import open_collection, propose, study, written
 from support.inside import identity
 
 KEYED = {name: {"from": [name], "max_rows": 5, "columns": {"id": {"type": "key"}}} for name in ("north", "south")}
+GUARDED = {"privacy": {"min_group": 2}, "custody": {"holders": ["h1", "h2"], "threshold": 2}}
 FORMS = [
     *(
         {},
@@ -31,10 +32,12 @@ FORMS = [
         {"protocol": "prio"},
         {"protocol": "prio", "open": {"window": "1 day"}},
     ),
-    {"tables": KEYED, "query": "SELECT COUNT(*) FROM north JOIN south USING (id)", "privacy": {"min_group": 2}},
+    *(
+        {"protocol": protocol, "tables": KEYED, "query": "SELECT COUNT(*) FROM north JOIN south USING (id)"} | GUARDED
+        for protocol in ("shares", "prefhe")
+    ),
     {"protocol": "unlynx", "records": True},
     {"protocol": "outsourced", "parties": ["north"], "recipients": ["north"]},
-    {"custody": {"holders": ["h1", "h2"], "threshold": 2}},
     {"protocol": "prefhe-sgx", "enclave": {"simulated": True}, "evaluate": "evaluator"},
     {"protocol": "prefhe-aes"},
     {"protocol": "prefhe-aes", "release": "reencrypt"},

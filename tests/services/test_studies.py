@@ -21,9 +21,11 @@ from cipherpool.errors import (
 )
 from cipherpool_core.plan import compiler
 from cipherpool_core.protocols.prefhe import recipient
-from cipherpool_core.protocols.prefhe.messages import COMMON_KEY
+from cipherpool_core.protocols.shares.messages import STUDY_KEY
 from cipherpool_core.runtime import fold
 from support import ROWS, expected, pool, study, write_csv
+from support.inside import sql
+from support.joins import TEXT, joined, sides
 
 
 def approved(members, names=ROWS, **changes):
@@ -82,9 +84,29 @@ def test_two_interleaved_studies_do_not_mix(members, tmp_path):
             members[party].contribute(study_id, pd.DataFrame(rows[party], columns=["g", "x"]))
     assert [members["west"].result(study_id).rows for study_id in ids] == [expected(rows) for rows in tables]
     logs = [members["west"]._open(study_id).messages for study_id in ids]
-    assert len({m.envelope.digest for log in logs for m in log if m.envelope.kind == "common-key"}) == 2
+    assert len({m.envelope.digest for log in logs for m in log if m.envelope.kind == STUDY_KEY.name}) == 2
     with pytest.raises(InputError, match="studies go by totals"):
         members["west"].show("totals")
+
+
+def test_the_gateway_deletes_the_pieces_of_a_join_as_they_are_replaced_withdrawn_and_used(stack, members):
+    def stored():
+        where = "scope = :id AND kind IN ('names', 'values', 'pairing', 'shard-turn')"
+        return sql(stack, "auth", f"SELECT kind FROM chunks WHERE {where} ORDER BY kind", id=study_id)
+
+    north, south, tables = members["north"], members["south"], sides({"ann": 2, "bob": 3}, {"bob": 7, "cy": 1})
+    study_id = north.propose(joined(key=TEXT))
+    for member in (north, south):
+        member.approve(study_id)
+    for table in (tables["north"][:1], tables["north"][:1]):
+        north.contribute(study_id, table)
+        assert stored() == [("names",), ("values",)]
+    north.withdraw(study_id)
+    assert stored() == []
+    north.contribute(study_id, tables["north"])
+    south.contribute(study_id, tables["south"])
+    assert north.result(study_id).rows == ((21,),)
+    assert stored() == []
 
 
 def test_a_party_replaces_or_withdraws_until_the_close(members, files, tmp_path):
@@ -214,10 +236,10 @@ def test_an_owner_may_have_no_rows_or_only_nulls(members, tmp_path):
 def test_a_body_that_went_with_its_study_gives_the_reason(members):
     study_id = approved(members)
     log = members["north"]._open(study_id)
-    log.wait_while(lambda: not log.sent(COMMON_KEY), 60)
+    log.wait_while(lambda: not log.sent(STUDY_KEY), 60)
     members["south"].cancel(study_id, "no budget")
     with pytest.raises(StudyFailedError, match="cancelled: south says: no budget"):
-        log.read(log.sent(COMMON_KEY)["keyserver"], COMMON_KEY)
+        log.read(log.sent(STUDY_KEY)["keyserver"], STUDY_KEY)
 
 
 def test_a_study_is_compiled_once_and_a_member_verifies_each_message_once(members, files, monkeypatch):

@@ -53,6 +53,10 @@ def study(**changes):
     }
 
 
+def under_prefhe(**changes):
+    return study(**{"protocol": "prefhe", **changes})
+
+
 def open_collection(member, **changes):
     """The id and the token of a study that takes reports."""
     study_id = member.propose(

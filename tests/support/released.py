@@ -16,7 +16,7 @@ from pathlib import Path
 
 from cipherpool import Budgets, TableHost
 from cipherpool._internal.local.stack import Stack, every_server, holder_servers, host_servers
-from cipherpool_core.registry import admit
+from cipherpool_core.registry import PROTOCOLS, admit
 from cipherpool_core.study import Study
 
 FIXTURES = Path(__file__).parents[1] / "upgrade" / "released"
@@ -56,7 +56,10 @@ def begin(members, contributors, **changes):
 
 def store_studies(members, folder):
     """Returns their ids. Only north reads the results, so south has nothing of them but what the servers keep."""
-    north, ids = members["north"], {"prefhe": begin(members, ROWS), "open": begin(members, ["north"])}
+    north, ids = (
+        members["north"],
+        {"prefhe": begin(members, ROWS, protocol="prefhe"), "open": begin(members, ["north"])},
+    )
     ids |= {protocol: begin(members, ROWS, protocol=protocol) for protocol in RELEASED[1:]}
     for name in RELEASED:
         assert north.result(ids[name], wait=120).rows == ANSWER
@@ -134,6 +137,10 @@ def _spread():
         "unlynx, records": {"protocol": "unlynx", "records": True, "query": QUESTION + " WHERE g = 'a' OR x = 9"},
         "stored table": plain | {"protocol": "outsourced", "parties": ["north"]},
     }
+    found = {name: {"protocol": "prefhe", **changes} for name, changes in found.items()}
+    if "shares" in PROTOCOLS:  # Release 0.1.0 lacks it.
+        alike = {name: x for name, x in found.items() if x["protocol"] == "prefhe" and "release" not in x}
+        found |= {f"shares: {name}": changes | {"protocol": "shares"} for name, changes in alike.items()}
     return {name: study(**changes) for name, changes in found.items()}
 
 

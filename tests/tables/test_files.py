@@ -132,6 +132,11 @@ def test_a_row_labelled_as_a_summary_follows_total_rows(reader, middle, foot):
     assert len(reader.rows(content, AGE, "total_rows: keep")) == content.count("\n") - 1
 
 
+def test_a_row_of_totals_is_skipped_where_two_columns_have_one_source(reader):
+    columns = AGE + "\n" + AGE.replace("age:", "again:", 1).replace("{", "{source: age, ", 1)
+    assert reader.rows(SITES.format("", "Total cost,800\n"), columns, "total_rows: skip")[0] == (120, 120)
+
+
 @pytest.mark.parametrize(("middle", "foot"), [("Total Recall,25\n", ""), ("", "Max,25\n"), ("Mean Girls,25\n", "")])
 def test_a_record_with_such_a_label_is_never_skipped(reader, middle, foot):
     content = SITES.format(middle, foot + "Total,825\n")

@@ -37,10 +37,11 @@ def reloaded(terms):
 
 @pytest.mark.parametrize("name", SPREAD)
 def test_each_release_is_followed(name):
-    assert PINS.keys() >= {"0.1.0", RELEASE}
+    assert name in PINS[RELEASE]
+    assert name in PINS["0.1.0"] or SPREAD[name]["protocol"] == "shares"
     today = digests(SPREAD[name])
     for release, pins in PINS.items():
-        assert pins[name].items() <= today.items(), release
+        assert pins.get(name, {}).items() <= today.items(), release
 
 
 @pytest.mark.parametrize("name", SPREAD)

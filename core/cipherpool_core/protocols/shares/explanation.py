@@ -9,8 +9,8 @@ from cipherpool_core.runtime.protocol import Disclosure
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.text import counted
 
-_ENVELOPES_BYTES = 800
-"""About what the two envelopes of an upload add, with the sealed seed and the check values."""
+_OVERHEAD_BYTES = 300
+"""About what the sealed seed, the tag and the check values add to an upload."""
 
 
 def explain(terms: Terms) -> Disclosure:
@@ -18,7 +18,7 @@ def explain(terms: Terms) -> Disclosure:
     if matches_keys(terms):
         upload, unit = upload + m.PSEUDONYM_BYTES, " for each key"
     else:
-        upload = upload * (terms.plan.join.slots if terms.plan.join else 1) + _ENVELOPES_BYTES
+        upload = upload * (terms.plan.join.slots if terms.plan.join else 1) + _OVERHEAD_BYTES
     return Disclosure(_summary(terms), upload, _conditions(terms), _warnings(terms), unit, _also_revealed(terms))
 
 
