@@ -1,4 +1,4 @@
-"""Splitting and recovering a 1 kB secret, beside plain Shamir on Python's integers as the bank paper has it."""
+"""Splitting and recovering a 1 kB secret, beside Gupta and Kochanke's plain Shamir on Python's integers."""
 
 import secrets
 from functools import partial

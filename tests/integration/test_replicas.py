@@ -10,6 +10,7 @@ from cipherpool import Device
 from harness.deployment import Deployment, revive
 from support import ROWS, expected, open_collection, pool, study, wait_for
 from support.inside import entries
+from support.joins import SMALL, joined, sides
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +48,20 @@ def test_replicas_share_one_study_through_redis(own, backends):
     assert second
     assert not set(first) & set(second)
     assert backends.redis.info("commandstats")["cmdstat_rpush"]["calls"] - before["calls"] >= 2 * len(first + second)
+
+
+def test_replicas_share_the_shards_of_one_join(own):
+    data = joined("SELECT SUM(x) FROM l JOIN r USING (id)", {"type": "key", "min": 1, "max": 2**21}, SMALL)
+    study_id, tables = own.members["north"].propose(data), sides({1: 2, 2**20: 1, 2**21: 3}, {1: 0, 2**21: 0})
+    for name in tables:
+        own.members[name].approve(study_id)
+    for name, table in tables.items():
+        own.members[name].contribute(study_id, table)
+    assert own.members["north"].result(study_id).rows == ((5,),)
+    for server in ("keyserver", "evaluator"):
+        logged = (entries(own.roles[key]) for key in (server, f"{server}+1"))
+        turns = [sum(e["event"] == "step done" and e["step"].endswith("_shard") for e in log) for log in logged]
+        assert (sum(turns), min(turns) > 0) == (8, True)
 
 
 def test_the_rate_is_counted_over_both_gateways(own, backends):

@@ -22,7 +22,7 @@ from cipherpool_core.runtime.scope import Scope, SignedStudy
 
 
 class Checkpoint(Record):
-    """Two of these that no one log fits prove that the gateway has told two histories."""
+    """The gateway's signature on the head of a log. Two that fit no single log prove that it has shown two logs."""
 
     scope: ScopeId
     sequence: Count

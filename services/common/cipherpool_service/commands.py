@@ -156,7 +156,7 @@ def main() -> None:
     try:
         app(prog_name="cipherpool")
     except OSError as error:
-        _say(f"Error: Cannot write {error.filename}: {error.strerror}.")
+        _say(f"Error: Cannot use {error.filename or 'a file'}: {error.strerror}.")
         sys.exit(2)
     except CipherpoolError as error:
         _say(f"Error: {error}")

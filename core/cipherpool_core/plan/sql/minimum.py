@@ -35,4 +35,7 @@ def check_protected(select: exp.Select, formulas: Iterable[Expr]) -> None:
             if not part.constant and (
                 filters or part.op not in _ARITHMETIC or (part.op, part.value) == ("column", PARTY)
             ):
-                raise _singles_out(f"{describe(part)} inside an aggregate", f"Only +, - and * may stand there. {hint}")
+                raise _singles_out(
+                    f"{describe(part)} inside an aggregate",
+                    f"Only +, -, *, exact division and casts may stand there. {hint}",
+                )
