@@ -152,6 +152,7 @@ class _Protected(_Sums):
         self.least, self.insiders = random.choice([1, 2, 3, 5]), random.sample(values["party"], random.randrange(3))
         self.needs: list[list[Term]] = [[]]
         self.condition = Grammar(random, values).condition
+        self.unused = random.sample(["a", "b", "price", "x", "y", "fine"], 6)
 
     @property
     def settings(self) -> dict[str, object]:
@@ -164,9 +165,10 @@ class _Protected(_Sums):
         return column(self.random.choice(["site", "grade", "flag"]))
 
     def measure(self) -> Term:
-        plain = Grammar(self.random, self.values)
-        product = arithmetic(self.random.choice("+-*"), plain.number(0), column(self.random.choice("ax"), True))
-        name, args = self.random.choice([("SUM", [product]), ("VARIANCE", [plain.number(0)]), ("COUNT", [product])])
+        """Each has a column to itself, so that no two can be subtracted."""
+        name = self.unused.pop()
+        number = arithmetic(self.random.choice("+-*"), column(name, name not in ("price", "fine")), literal(3))
+        name, args = self.random.choice(["SUM", "AVG", "SUM" if self.least == 2 else "VARIANCE"]), [number]
         self.needs.append(args)
         return aggregate(name, *args)
 

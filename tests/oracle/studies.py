@@ -139,6 +139,8 @@ def pooled_case(random: Random, name: str, form: type[Measures] = Measures, leas
 def ask(grammar: Measures, study: dict[str, Any], rows: Tables, source: str, pooled: list[Row]) -> Case:
     """A random question about `pooled`, which are the rows of `source`."""
     random, study = grammar.random, study | grammar.settings
+    if study.get("protocol") != "outsourced":
+        study["privacy"] = {"reveal": "totals", "trust": study["parties"], **study.get("privacy", {})}
     if grammar.lists():
         return _listing(grammar, study, rows, source, pooled)
     keys = [grammar.key() for _ in range(random.choice([0, 1, 1, 2]))]

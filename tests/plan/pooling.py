@@ -31,7 +31,8 @@ COLUMNS = {
 
 def study_of(query: str, **table: Any) -> Study:
     tables = {"t": {"columns": COLUMNS, **table}}
-    return Study.from_data({"name": "test", "parties": ["north", "east"], "tables": tables, "query": query})
+    data = {"name": "test", "parties": ["north", "east"], "tables": tables, "query": query}
+    return Study.from_data(data | {"privacy": {"reveal": "totals"}})
 
 
 def plan_of(query: str, **table: Any) -> Plan:
@@ -63,7 +64,7 @@ def prepared(study: Study, plan: Plan, party: str, rows: list[dict[str, Any]]) -
 def totals(study: Study, plan: Plan, rows: dict[str, list[dict[str, Any]]]) -> list[int]:
     tables = {party: prepared(study, plan, party, own) for party, own in rows.items()}
     if plan.program:
-        return _interpret(plan.program, tables)
+        return plan.program.arrange(interpret(plan.program, tables))
     slots = plan.circuit.group_slots * plan.circuit.groups
     added = []
     for slot, *entries in zip(slots, *(table.vector for table in tables.values()), strict=True):
@@ -72,8 +73,8 @@ def totals(study: Study, plan: Plan, rows: dict[str, list[dict[str, Any]]]) -> l
     return added
 
 
-def _interpret(program: Program, tables: dict[str, Rows]) -> list[int]:
-    """Over the integers, where nothing wraps."""
+def interpret(program: Program, tables: dict[str, Rows]) -> list[list[int]]:
+    """Each output, computed over the integers, where nothing wraps."""
     places = {key: at for at, key in enumerate({key for x in tables.values() if x.keyed for key in x.keyed.keys})}
 
     def given(node):
@@ -98,6 +99,13 @@ def _interpret(program: Program, tables: dict[str, Rows]) -> list[int]:
         "stack": lambda node, *args: np.concatenate(args),
         "rows": lambda node, a: a.reshape(-1, node.size // len(node.weights))[list(node.weights)].reshape(-1),
         "spread": lambda node, a: np.repeat(a, node.size),
+        "shift": lambda node, a: np.array(
+            [
+                run[at + node.constant] if 0 <= at + node.constant < len(run) else 0
+                for run in a.reshape(-1, *node.weights)
+                for at in range(len(run))
+            ]
+        ),
         "shuffle": lambda node, a: a[::-1],
     }
     known = {}
@@ -111,4 +119,4 @@ def _interpret(program: Program, tables: dict[str, Rows]) -> list[int]:
             own = own // np.where(known[program.gate] == 0, 1, known[program.gate])
         values.append([int(x != 0) if output.zero_test else x for x in own])
         assert all(output.bounds.low <= x <= output.bounds.high for x in values[-1])
-    return program.arrange(values)
+    return values

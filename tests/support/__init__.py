@@ -36,6 +36,7 @@ def shared(name):
 
 
 def study(**changes):
+    """A study that opens every total, unless `privacy` is given: few of the tests' groups have three rows."""
     return {
         "name": "totals",
         "parties": list(ROWS),
@@ -49,6 +50,7 @@ def study(**changes):
             }
         },
         "query": "SELECT g, COUNT(*) AS n, SUM(x) AS total FROM t GROUP BY g ORDER BY g",
+        "privacy": {"reveal": "totals"},
         **changes,
     }
 

@@ -158,7 +158,11 @@ class Play:
     def answer(self, tables):
         """From each party's rows, as mappings."""
         study, plan = self.scope.study, self.scope.plan
-        return plan.decode(self.pool({party: prepared(study, plan, party, rows) for party, rows in tables.items()}))
+        self.approve()
+        for party, rows in tables.items():
+            self.contribute(party, prepared(study, plan, party, rows))
+        release = self.release()
+        return release.answer or plan.decode(release.totals)
 
     def next_batch(self, name):
         return self.scope.batches(name)[len(self.log)]

@@ -13,7 +13,8 @@ from cipherpool_core.crypto.pads import Residues
 DEGREE = _native.Products.DEGREE
 NARROW = 2**40 + 1 - 9 * 2 * DEGREE
 """A prime for the studies that fit one of 40 bits. Like the others, it allows packing in slots."""
-WIDE = tuple(2**48 + 1 - k * 2 * DEGREE for k in (1, 10, 24, 64, 70, 82, 87, 99))
+WIDE = tuple(2**48 + 1 - k * 2**32 for k in (30, 33, 51, 61, 63, 73, 79, 90))
+"""Primes that are 1 modulo 2^32, which makes shares of small numbers cheap to add up in a garbled circuit."""
 _SPARE_BITS = 86
 """The bits of the ciphertext modulus beyond twice the prime's. A product of at most 2^25 entries has less than 2^30
 times the prime in noise, and the flooding is 2^83 times the prime."""

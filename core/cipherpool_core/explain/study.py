@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cipherpool_core.explain import release
 from cipherpool_core.explain.noise import consequences, expected_errors
 from cipherpool_core.plan.model.circuit import Entry, Moments
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
@@ -11,7 +12,7 @@ from cipherpool_core.runtime.protocol import Disclosure, Protocol, having, lifec
 from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import ServerRef, Terms
-from cipherpool_core.text import counted, listing, printable, size
+from cipherpool_core.text import listing, printable, size
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def explain(terms: Terms) -> Explanation:
     sections: dict[str, Sequence[str]] = {
         f"The study {printable(study.name)}": [
             *([study.query.strip(), *terms.plan.notes()] if study.query else []),
+            *([release.opens(terms)] if terms.is_query else []),
             f"Protocol {terms.protocol.name}: {disclosure.summary}",
             f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
             lifecycle.closing(terms),
@@ -55,7 +57,7 @@ def explain(terms: Terms) -> Explanation:
             lifecycle.gateway_power(),
         ],
         **disclosure.sections,
-        "Warnings": [*_repetition(terms), *disclosure.warnings],
+        "Warnings": [*(release.warnings(terms) if terms.is_query else []), *_repetition(terms), *disclosure.warnings],
         "What leaves a party's machine": [
             f"About {size(disclosure.upload_bytes)}{disclosure.upload_unit}, encrypted. Columns that the study "
             "does not declare are not read.",
@@ -87,21 +89,9 @@ def _revealed(terms: Terms) -> list[str]:
     who = [] if having(terms, Windowed) else ["Which parties contributed."]
     if plan.listing:
         return [f"For each of {rows.removeprefix('all ')}:{totals}"]
-    return [f"These totals, from which the answer is worked out, {scope}:{totals}", *_minimum(terms), *who]
-
-
-def _minimum(terms: Terms) -> list[str]:
-    plan = terms.plan
-    if not plan.minimum:
-        return []
-    text = (
-        f"Nothing of a group with fewer than {counted(plan.minimum, 'row')}, or in which an aggregate has fewer values "
-        "than that: such a group looks the same as an empty one. No server learns a count."
-    )
-    if plan.join:
-        return [f"{text} These are joined rows, so one key that repeats may make up a group."]
-    insiders = set(terms.study.parties) & set(terms.study.recipients)
-    return [text + " A group must have that many even without the rows of any one recipient." * bool(insiders)]
+    if plan.garbled:
+        return [*release.opened(plan, plan.garbled, scope), *release.withheld(terms), *who]
+    return [f"These totals, from which the answer is worked out, {scope}:{totals}", *release.withheld(terms), *who]
 
 
 def _between_parties(terms: Terms) -> list[str]:
@@ -118,11 +108,11 @@ def _between_parties(terms: Terms) -> list[str]:
         x in part for key in plan.keys for x in key.expression.columns for part in plan.join.keys
     ):
         lines.append("No party is told which of its rows matched.")
-    if insiders := [party for party in study.parties if party in study.recipients]:
+    if insiders := study.insiders:
         lines.append(
             f"{listing(insiders, 'or', most=10)} can set the answer against its own rows. A party that crafts its "
             "table, as by giving one row a huge value or a group of its own, can learn what the others hold for that "
-            + ("row, and min_group does not prevent that." if plan.minimum else "row.")
+            + ("row, and no threshold prevents that." if plan.minimum or plan.policy else "row.")
         )
         if plan.join.keys:
             lines.append(
@@ -139,18 +129,18 @@ def _subtraction(terms: Terms) -> list[str]:
         return consequences(terms.plan, terms.noise)
     if terms.plan.join:
         return _between_parties(terms)
-    small = (
-        "Rows that have the same values still show them"
-        if terms.plan.minimum
-        else "A group with one row gives that row's values away"
-    )
-    if terms.plan.minimum and len(terms.plan.circuit.group_slots) > 2:
+    policy = terms.plan.policy
+    small = "A group with one row gives that row's values away"
+    if terms.plan.minimum or (policy and policy.tests):
+        small = "Rows that have the same values still show them, an extreme or a quantile is one row's value"
+        small = small.partition(", ")[0] if terms.plan.minimum else small
+    if terms.plan.minimum and not policy and len(terms.plan.circuit.group_slots) > 2:
         small += ", a total can be set against another that lacks a few rows, as for a NULL or a factor of zero"
-    exact = f"The totals are exact. {small}, and the answers to two similar studies can be subtracted."
+    exact = f"The numbers are exact. {small}, and the answers to two similar studies can be subtracted."
     if having(terms, Windowed):
         own = "A recipient can subtract the reports that it knows, and learns the totals of the rest."
         return [own, exact.replace("studies", "studies or windows")]
-    insiders = [party for party in study.parties if party in study.recipients]
+    insiders = study.insiders
     outsiders = [name for name in study.recipients if name not in study.parties]
     lines = []
     if study.quorum == 1 and (outsiders or len(study.parties) > 1):

@@ -19,15 +19,17 @@ from cipherpool_core.plan.expr.functions import whole_constant
 from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.plan.lower.joining import join_program
 from cipherpool_core.plan.lower.pooling import pooled_program
+from cipherpool_core.plan.lower.withholding import policy_of
 from cipherpool_core.plan.model.budget import split
 from cipherpool_core.plan.model.circuit import Circuit
 from cipherpool_core.plan.model.extrema import Extremum
-from cipherpool_core.plan.model.groups import enumerate_keys
+from cipherpool_core.plan.model.groups import MAX_SLOTS, enumerate_keys
 from cipherpool_core.plan.model.layout import lay_out
 from cipherpool_core.plan.model.plan import Ordering, Plan
+from cipherpool_core.plan.model.policy import LEAST_SAFE
 from cipherpool_core.plan.sql.binder import Binder, folded, matching, of_a_row
 from cipherpool_core.plan.sql.calls import called, is_aggregate, read_call
-from cipherpool_core.plan.sql.minimum import check_protected
+from cipherpool_core.plan.sql.minimum import check_powers, check_protected
 from cipherpool_core.plan.sql.protectable import check_protectable
 from cipherpool_core.plan.sql.sources import read_join, read_sources
 from cipherpool_core.plan.sql.syntax import line_of, only, parse, unsupported
@@ -71,17 +73,18 @@ def about_the_query(study: Study) -> Iterator[None]:
         raise study.error(("query",), printable(refusal.message), hint, line=refusal.line) from None
 
 
-def compile_plan(study: Study, own_rows: bool = False, per_slot: bool = False) -> Plan:
+def compile_plan(study: Study, own_rows: bool = False, per_slot: bool = False, garbles: bool = False) -> Plan:
     """Returns the study's plan. With `own_rows`, only the table's owner reads the answer, and so may ask for rows.
 
-    With `per_slot`, a join's program describes one slot, and does not grow with the number of keys.
+    With `per_slot`, a join's program describes one slot, and does not grow with the number of keys. With `garbles`,
+    the protocol has a release step.
     """
     with about_the_query(study):
-        plan = _compile(study, own_rows)
+        plan = _compile(study, own_rows, garbles and study.reveal != "totals" and "epsilon" not in study.privacy)
         return plan if own_rows else _with_program(plan, study, per_slot)
 
 
-def _compile(study: Study, own_rows: bool) -> Plan:
+def _compile(study: Study, own_rows: bool, garbles: bool) -> Plan:
     select = parse(study.query)
     only(select, ("expressions", "from_", "joins", "where", "group", "having", "order", "limit", "offset"))
     sources = read_sources(select, study)
@@ -122,6 +125,8 @@ def _compile(study: Study, own_rows: bool) -> Plan:
     needed = [formula for formula, _ in formulas]
     if minimum:
         check_protected(select, needed)
+        if not study.has_first_minimum:
+            check_powers(needed, max(minimum, LEAST_SAFE * (study.reveal == "safe" and not study.has_single_rows)))
     if epsilon := None if own_rows else study.privacy.get("epsilon"):
         if join:
             raise Refusal("one row of a join can meet any number of others, so epsilon takes pooled studies only")
@@ -133,13 +138,13 @@ def _compile(study: Study, own_rows: bool) -> Plan:
         )
     groups = math.prod(len(key.codes) for key in enumerate_keys(list(grouped), 1))
     gated = bool(minimum or epsilon)
-    layouts = lay_out(needed, groups, len(study.parties), gated, sparing=bool(join) and not (grouped or gated))
+    layouts = lay_out(needed, groups, len(study.parties), gated, bool(join) and not (grouped or gated), garbles)
     blocks = tuple(layout.block for layout in layouts)
     circuit = Circuit(groups, blocks, join.most_rows() if join else sources[0].declared.max_rows)
     keys = enumerate_keys(list(grouped), len(circuit.group_slots))
     if groups * sum(formula.size for formula in needed) > MAX_DECODING:
         raise Refusal(f"the query computes too much for each of its {groups:,} possible groups")
-    return Plan(
+    plan = Plan(
         table=sources[0].table,
         parties=study.parties,
         circuit=circuit,
@@ -157,6 +162,7 @@ def _compile(study: Study, own_rows: bool) -> Plan:
         minimum=minimum,
         budget=split(Fraction(epsilon), layouts, groups, bool(keys), bool(tests)) if epsilon else None,
     )
+    return plan if own_rows else replace(plan, policy=policy_of(plan, study, list(binder.aggregates), garbles))
 
 
 def _with_program(plan: Plan, study: Study, per_slot: bool) -> Plan:
@@ -171,7 +177,16 @@ def _with_program(plan: Plan, study: Study, per_slot: bool) -> Plan:
             own = [x for x in atoms if x and x.op != "piece"]
             within_limit("".join(x.sql for x in map(Translator(own, party, plan.ranks).number, own)))
         return replace(plan, program=program)
-    Statement(plan, study.parties[0])
+    if len(plan.counting.circuit) > 2 * MAX_SLOTS:
+        raise Refusal(f"the query and its thresholds need more than {2 * MAX_SLOTS:,} totals", "Use fewer groups.")
+    Statement(plan.counting, study.parties[0])
+    if plan.minimum and len(plan.parties) == 1 and study.insiders:
+        raise Refusal(
+            f"min_group does not count a recipient's own rows, and {plan.parties[0]} is the only party",
+            "Name another organisation under recipients.",
+        )
+    if plan.garbled:
+        return plan
     has_extrema = any(isinstance(layout, Extremum) for layout in plan.layouts)
     return replace(plan, program=pooled_program(plan, study.recipients)) if plan.minimum or has_extrema else plan
 

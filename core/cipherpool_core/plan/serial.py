@@ -15,7 +15,7 @@ from typing import Any
 
 from cipherpool_core.bounds import Bounds
 from cipherpool_core.plan.expr.expression import Expr
-from cipherpool_core.plan.lower.joining import Wire
+from cipherpool_core.plan.lower.joining import KeyFlag, Wire
 from cipherpool_core.plan.lower.polynomial import Atom, Polynomial
 from cipherpool_core.plan.lower.pooling import Span
 from cipherpool_core.plan.model.budget import Budget
@@ -25,6 +25,7 @@ from cipherpool_core.plan.model.groups import Key
 from cipherpool_core.plan.model.join import Join, Source
 from cipherpool_core.plan.model.layout import Sums
 from cipherpool_core.plan.model.plan import Ordering, Plan
+from cipherpool_core.plan.model.policy import Policy, Threshold
 from cipherpool_core.plan.model.program import Node, Output, Overlap, Program
 from cipherpool_core.plan.model.tally import Tally
 from cipherpool_core.study import Table
@@ -53,6 +54,9 @@ _PARTS: dict[str, type[Any]] = {
     "wire": Wire,
     "polynomial": Polynomial,
     "atom": Atom,
+    "flag": KeyFlag,
+    "policy": Policy,
+    "threshold": Threshold,
 }
 _TAGS = {form: tag for tag, form in _PARTS.items()}
 _MAX_SLOTS, _MAX_ENTRIES = 2_000_000, 1_000_000_000
@@ -130,7 +134,7 @@ def load(text: bytes, tables: Mapping[str, Table]) -> Plan:
         parts.append(_PARTS[tag](**{name: value(stored) for name, stored in fields.items()}))
     if not isinstance(parts[-1], Plan):
         raise ValueError("the last part is not a plan")
-    circuit = parts[-1].circuit
+    circuit = parts[-1].counting.circuit
     slots = circuit.groups * sum(block.size if isinstance(block, Bins) else 1 for block in circuit.blocks)
     entries = sum(abs(part.size) for part in parts if isinstance(part, Node))
     if not (0 < slots <= _MAX_SLOTS and len(circuit) <= _MAX_SLOTS and entries <= _MAX_ENTRIES):

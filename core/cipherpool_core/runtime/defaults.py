@@ -7,6 +7,7 @@ in when an older study is loaded.
 from collections.abc import Mapping
 from typing import Any
 
+from cipherpool_core.runtime.subject import Query
 from cipherpool_core.runtime.terms import ProtocolSpec
 from cipherpool_core.study import Study
 from cipherpool_core.study.document import Path
@@ -41,9 +42,34 @@ def _spelled_out(study: Study, protocol: ProtocolSpec, signing: bool) -> Study:
     return settle(protocol.implied(study), study.options(protocol.options).model_dump(mode="json"))
 
 
+def _first_privacy(study: Study) -> dict[str, object]:
+    """Returns the settings that release 0.1.0 had no keys for: recipients opened every total, and were trusted."""
+    return {"reveal": "totals", **({"trust": list(study.insiders)} if len(study.tables) > 1 and study.insiders else {})}
+
+
+def _signed_privacy(study: Study) -> dict[str, object]:
+    """Leaves out the settings that a reader will imply, so that release 0.1.0 can take part in such a study."""
+    if study.reveal != "totals" or "min_group" in study.privacy:
+        return study.privacy | {"reveal": study.reveal}
+    first = _first_privacy(study)
+    given = {key: value for key, value in study.privacy.items() if key != "reveal"}
+    trusted = given.pop("trust", [])
+    if "trust" not in first or set(trusted) == set(study.insiders):
+        return given
+    return study.privacy | {"reveal": "totals"}
+
+
 def to_sign(study: Study, protocol: ProtocolSpec) -> dict[str, Any]:
-    return protocol.subject.written(_spelled_out(study, protocol, signing=True).to_data())
+    data = _spelled_out(study, protocol, signing=True).to_data()
+    if isinstance(protocol.subject, Query):
+        data.pop("privacy", None)
+        data |= {"privacy": privacy} if (privacy := _signed_privacy(study)) else {}
+    return protocol.subject.written(data)
 
 
 def as_signed(data: dict[str, Any], protocol: ProtocolSpec) -> Study:
-    return _spelled_out(protocol.subject.form.from_data(protocol.subject.read(data)), protocol, signing=False)
+    study = _spelled_out(protocol.subject.form.from_data(protocol.subject.read(data)), protocol, signing=False)
+    if not isinstance(protocol.subject, Query) or study.reveal == "totals" or "reveal" in study.privacy:
+        return study
+    study = study.changed({"privacy": _first_privacy(study) | study.privacy})
+    return study.with_first_minimum() if "min_group" in study.privacy else study

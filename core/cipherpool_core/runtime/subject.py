@@ -5,21 +5,28 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
+from cipherpool_core.errors import StudyError
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.study import Study
 from cipherpool_core.study.model import Agreement
+from cipherpool_core.study.privacy import Reveal
+from cipherpool_core.text import listing
 
 RowForm = Literal["totals", "each", "whole"]
 """What a party hands to its protocol: its own totals, each row in the circuit's terms, or the table as it was read."""
 
-SUMS = frozenset({"moments", "bins", "zero_test"})
+SUMS = frozenset({"moments", "bins", "zero_test", "policy"})
 """The plan features that need nothing but the sum of the parties' vectors."""
 
 _OPERATIONS = {"input", "secret", "sum", "product", "total", "stack", "rows", "spread", "shuffle"}
 PROGRAMS = frozenset({"program", "join", "listed", "entry", *_OPERATIONS})
 """The plan features that need products of the parties' values."""
 _UNENFORCED = {"minimum": "min_group", "budget": "epsilon"}
-_UNANSWERED = {"join": "a join", "entry": "ARG_MAX, or an extreme over so wide a range"}
+_UNANSWERED = {
+    "join": "a join",
+    "entry": "ARG_MAX, or an extreme over so wide a range",
+    "shift": "min_group over a join that compares rows whose keys repeat",
+}
 
 
 class Subject:
@@ -60,10 +67,10 @@ class Subject:
         return plan.digest if plan else bytes(32)
 
 
-def compile_query(study: Study, per_slot: bool = False) -> Plan:
+def compile_query(study: Study, per_slot: bool = False, garbles: bool = False) -> Plan:
     from cipherpool_core.plan.compiler import compile_plan
 
-    return compile_plan(study, per_slot=per_slot)
+    return compile_plan(study, per_slot=per_slot, garbles=garbles)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,7 @@ class Query(Subject):
     planner: Callable[[Study], Plan] = compile_query
 
     def compile(self, study: Study) -> Plan:
-        return _compiled(self.planner, _Same(repr(study.model_dump()), study))
+        return _compiled(self.planner, _Same(repr([study.model_dump(), study.has_first_minimum]), study))
 
     def row_form(self, study: Study) -> RowForm:
         return self.rows(study)
@@ -87,6 +94,7 @@ class Query(Subject):
     def check(self, study: Study, plan: Plan | None) -> None:
         assert plan is not None
         check_features(study, plan, self.features)
+        _check_trust(study, plan)
 
 
 @dataclass(frozen=True)
@@ -105,8 +113,35 @@ def check_features(study: Study, plan: Plan, supported: Collection[str]) -> None
     lacking, hint = plan.features.difference(supported), "Use protocol: shares."
     for feature in lacking & _UNENFORCED.keys():
         raise study.error(("privacy", _UNENFORCED[feature]), f"{study.protocol} cannot enforce this", hint)
-    if lacking:
+    if lacking == {"garbling"}:
+        if beyond := plan.policy and plan.policy.beyond:
+            raise cannot_withhold(study, f"under {study.protocol} the recipients would open {beyond}", "totals")
+        raise cannot_withhold(study, f"{study.protocol} cannot withhold the small groups of a join", "answer")
+    if lacking := lacking - {"garbling"}:
         unnamed = f"a query whose plan has: {', '.join(sorted(lacking))}"
         what = next((words for feature, words in _UNANSWERED.items() if feature in lacking), unnamed)
-        why = " only adds, and so" * ("program" in lacking)
+        why = " only adds, and so" * ("program" not in supported and what != unnamed)
         raise study.error(("query",), f"{study.protocol}{why} cannot answer {what}", hint)
+
+
+def cannot_withhold(study: Study, problem: str, weaker: Reveal) -> StudyError:
+    """Returns the refusal of a study whose protocol would reveal more than `privacy.reveal` allows."""
+    return study.error(
+        ("privacy", "reveal"),
+        f"{problem}, which privacy.reveal: {study.reveal} does not allow",
+        f"Use protocol: shares. Or, if every party accepts that, add privacy: {{reveal: {weaker}}}.",
+    )
+
+
+def _check_trust(study: Study, plan: Plan) -> None:
+    """No threshold stops a party that crafts its own side of a join, and then reads the answer."""
+    untrusted = [party for party in study.insiders if party not in study.privacy.get("trust", ())]
+    if plan.join and untrusted and not study.has_single_rows:
+        who = listing(untrusted, "or", most=10)
+        raise study.error(
+            ("privacy", "trust"),
+            f"{who} would both contribute to this join and read its answer. With crafted values, such as 1, 1000 and "
+            "1000000, it could read another party's column out of one sum",
+            f"If the other parties trust it not to, add privacy: {{trust: [{', '.join(study.insiders)}]}}. "
+            "Or name only organisations that hold no table under recipients.",
+        )

@@ -1,11 +1,8 @@
 """The model of a study, which validates its structure and its consistency."""
 
 import copy
-import re
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import date, datetime, time, timezone
-from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, TypeVar
 
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
@@ -15,25 +12,14 @@ from cipherpool_core.study import document
 from cipherpool_core.study.columns import Column
 from cipherpool_core.study.document import Misplaced, Path, Source, unknown_key
 from cipherpool_core.study.fields import Name, Section, distinct
-from cipherpool_core.text import suggestion
+from cipherpool_core.study.privacy import Reveal, checked
+from cipherpool_core.text import printable, suggestion
 
 MAX_MEMBERS = 1000
 MAX_COLUMNS = 1000
 MAX_QUERY = 200_000
-MAX_MIN_GROUP = 1000
 Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_MEMBERS)]
 Options = TypeVar("Options", bound=Section)
-
-
-_RANGES = {"epsilon": ("0.001", "100"), "delta": ("0.000000001", "0.01")}
-
-
-def _within(key: str, value: object, low: str, high: str) -> str:
-    """Checks a number against its range, and returns it as text, which stays exact in the signed study."""
-    with suppress(InvalidOperation):
-        if Decimal(low) <= (number := Decimal(str(value))) <= Decimal(high) and number == round(number, 9):
-            return f"{number.normalize():f}"
-    raise Misplaced((key,), f"must be a number from {low} to {high}, with at most 9 decimal places")
 
 
 class Table(Section):
@@ -76,6 +62,7 @@ class Study(Section):
     deadline: datetime | None = None
 
     _source: Source = PrivateAttr(default_factory=Source)
+    _first_minimum: bool = PrivateAttr(False)
 
     @classmethod
     def parse(cls, text: str | bytes, name: str = "the study") -> "Study":
@@ -124,6 +111,32 @@ class Study(Section):
         """The number of parties that must contribute."""
         return self.min_parties or len(self.parties)
 
+    @property
+    def insiders(self) -> tuple[str, ...]:
+        """The parties that are also recipients."""
+        return tuple(party for party in self.parties if party in self.recipients)
+
+    @property
+    def reveal(self) -> Reveal:
+        """What the recipients can open. Noise protects every total, so under `epsilon` the default is all of them."""
+        found: Reveal = self.privacy.get("reveal", "totals" if "epsilon" in self.privacy else "safe")
+        return found
+
+    @property
+    def has_single_rows(self) -> bool:
+        """Whether each table has one row at most, so that a party's row is its own input and not somebody's record."""
+        return all(table.max_rows == 1 for table in self.tables.values())
+
+    @property
+    def has_first_minimum(self) -> bool:
+        """Whether `min_group` means what it meant in release 0.1.0, which signed this study: it only counts rows."""
+        return self._first_minimum
+
+    def with_first_minimum(self) -> "Study":
+        study = self.model_copy()
+        study._first_minimum = True
+        return study
+
     def owners(self, table: str) -> tuple[str, ...]:
         return self.tables[table].owners or self.parties
 
@@ -152,21 +165,7 @@ class Study(Section):
     @field_validator("privacy")
     @classmethod
     def _enforceable(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        checked: dict[str, Any] = {}
-        for key, value in settings.items():
-            if key in _RANGES:
-                checked[key] = _within(key, value, *_RANGES[key])
-            elif key != "min_group":
-                raise Misplaced((key,), "no protocol of this release can enforce this, so the study is refused")
-            elif re.fullmatch("[0-9]{1,4}", str(value)) and 1 <= int(value) <= MAX_MIN_GROUP:
-                checked[key] = int(value)
-            else:
-                raise Misplaced((key,), f"must be a whole number from 1 to {MAX_MIN_GROUP:,}")
-        if "delta" in checked and "epsilon" not in checked:
-            raise Misplaced(("delta",), "applies only with epsilon")
-        if checked.keys() >= {"epsilon", "min_group"}:
-            raise Misplaced(("min_group",), "cannot go with epsilon: it would decide by a group's exact count")
-        return checked
+        return checked(settings)
 
     @field_validator("deadline", mode="before")
     @classmethod
@@ -193,6 +192,11 @@ class Study(Section):
                 if owner not in self.parties:
                     hint = suggestion(owner, self.parties)
                     raise Misplaced(("tables", name, "from", index), f"{owner} is not a party. {hint}")
+        for name in self.privacy.get("trust", ()):
+            if name not in self.parties:
+                raise Misplaced(
+                    ("privacy", "trust"), f"{printable(name[:80])} is not a party. {suggestion(name, self.parties)}"
+                )
         if self.quorum > len(self.parties):
             raise Misplaced(("min_parties",), f"is more than the number of parties, {len(self.parties)}")
         return self

@@ -4,6 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 mod cells;
+mod garbling;
 mod noise;
 mod paillier;
 mod prio;
@@ -11,6 +12,7 @@ mod products;
 mod pseudonyms;
 mod schnorr;
 mod shamir;
+mod transfer;
 mod unlynx;
 
 fn or_error<T>(value: Option<T>, message: &'static str) -> PyResult<T> {
@@ -19,6 +21,8 @@ fn or_error<T>(value: Option<T>, message: &'static str) -> PyResult<T> {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<garbling::Gates>()?;
+    module.add_class::<transfer::Transfer>()?;
     module.add_class::<paillier::Modulus>()?;
     module.add_class::<paillier::NoiseTables>()?;
     module.add_function(wrap_pyfunction!(paillier::random_prime, module)?)?;

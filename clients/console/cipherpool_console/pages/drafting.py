@@ -65,7 +65,7 @@ def _study(form: Form) -> Study:
     data: dict[str, Any] = {key: form.get(key, "") for key in ("name", "protocol")}
     data |= {"parties": _ticked(form, "party."), "recipients": _ticked(form, "recipient.")}
     data |= {"tables": {"records": {"max_rows": form.get("max_rows"), "columns": columns}}, "query": form["query"]}
-    if privacy := {key: value for key in ("min_group", "epsilon") if (value := form.get(key, "").strip())}:
+    if privacy := {key: value for key in ("reveal", "min_group", "epsilon") if (value := form.get(key, "").strip())}:
         data["privacy"] = privacy
     more = document.parse(text, "the other settings")[0] if (text := form.get("more", "")).strip() else {}
     if not isinstance(more, Mapping):

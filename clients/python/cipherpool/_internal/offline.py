@@ -138,7 +138,7 @@ def check_rows(
 ) -> "Report":
     from cipherpool._internal.readers import check_table
 
-    if terms.plan.join or terms.plan.undeclared:  # Its keys are checked too.
+    if terms.plan.join or terms.plan.undeclared or terms.plan.checked_by_parties:  # Its keys or groups are checked too.
         return read_rows(terms, party, data, mapping, progress)[1]
     table = terms.study.tables[terms.plan.table]
     return check_table(data, table, load_mapping(mapping), stage(progress, "Checking"), _alone(terms))

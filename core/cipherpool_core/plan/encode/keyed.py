@@ -15,7 +15,7 @@ from cipherpool_core.plan.encode.vectors import evaluate_rows
 from cipherpool_core.plan.expr.answer import cell
 from cipherpool_core.plan.expr.expression import Expr
 from cipherpool_core.plan.expr.wording import describe
-from cipherpool_core.plan.lower.joining import Wire, in_pairings
+from cipherpool_core.plan.lower.joining import KeyFlag, Wire, in_pairings
 from cipherpool_core.plan.lower.polynomial import Atom
 from cipherpool_core.plan.lower.pooling import Integers, in_bits
 from cipherpool_core.plan.model.listing import KEY_BYTES, PIECE_BYTES, PIECES
@@ -63,7 +63,7 @@ class KeyedRows:
         self._plan, self._join, self._party = plan, plan.join, party
         self._source = plan.join.source_of(party)
         self._key = plan.join.key_of(self._source)
-        wires: list[Wire] = [node.wire for node in plan.program.nodes if node.party == party]
+        wires: list[Wire | KeyFlag] = [node.wire for node in plan.program.nodes if node.party == party]
         self._by_row = any(wire.by_row for wire in wires)
         used = {atom.expression for wire in wires for atom in wire.polynomial.atoms if atom.expression}
         wanted = sorted({*self._key, *(x for x in used if x.op != "piece")}, key=lambda x: x.identity)
@@ -117,13 +117,15 @@ class KeyedRows:
                 state.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
         return state.digest()
 
-    def wire(self, wire: Wire, slots: Integers | None) -> Integers:
+    def wire(self, wire: Wire | KeyFlag, slots: Integers | None) -> Integers:
         """Returns the wire's value in every slot. `slots` holds the slot of each of `keys`."""
         places = self.index if slots is None else slots[self.index]
         (own,) = self.by_key([wire], slice(None), places, self._join.slots)
         return (in_pairings(own, self._join, self._party) if self._by_row else own).reshape(-1)
 
-    def by_key(self, wires: Sequence[Wire], rows: Integers | slice, places: Integers, keys: int) -> Iterator[Integers]:
+    def by_key(
+        self, wires: Sequence[Wire | KeyFlag], rows: Integers | slice, places: Integers, keys: int
+    ) -> Iterator[Integers]:
         """Yields each wire over some of the rows, given the place of each row's key among a number of `keys`.
 
         A wire has three axes: its bits, the keys, and a key's rows. Rows that need no slots of their own are added up.
@@ -139,7 +141,10 @@ class KeyedRows:
                 for atom in monomial:
                     term *= _atom(atom, columns).astype(kind, copy=False)
                 values += term
-            np.add.at(totals, cells, values)
+            if isinstance(wire, KeyFlag):
+                totals[cells[values != 0]] = 1
+            else:
+                np.add.at(totals, cells, values)
             yield in_bits(totals, wire.bits).reshape(max(wire.bits, 1), keys, depth)
 
     def _number_keys(self) -> None:

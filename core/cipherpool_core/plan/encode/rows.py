@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from cipherpool_core.plan.encode.small import refuse_small
 from cipherpool_core.plan.model.circuit import Row
 from cipherpool_core.plan.model.plan import Plan
 
@@ -42,5 +43,9 @@ def prepare(plan: Plan, party: str, batches: "Iterable[pa.Table]", by_row: bool)
     if plan.join:
         return Rows(keyed=keyed.KeyedRows(plan, party, batches))
     if by_row:
-        return Rows(each=vectors.encode_rows(plan, party, list(batches)))
-    return Rows(vector=vectors.encode(plan, party, batches))
+        tables = list(batches)
+        if plan.checked_by_parties:
+            refuse_small(plan, party, vectors.encode(plan.counting, party, tables))
+        return Rows(each=vectors.encode_rows(plan, party, tables))
+    vector = vectors.encode(plan.counting, party, batches)
+    return Rows(vector=refuse_small(plan, party, vector) if plan.checked_by_parties else vector)

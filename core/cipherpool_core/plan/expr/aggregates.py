@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
+from typing import NamedTuple
 
 from cipherpool_core.plan.expr import operators as ops
 from cipherpool_core.plan.expr.expression import NUMBERS, STRICT, Expr, Refusal
@@ -77,6 +78,16 @@ class Rows:
     def pick(self, op: str, x: Expr) -> Expr:
         """Returns a total that picks one of the values of x, found from its bins."""
         return replace(x, op=op, args=(_uncast(x), *self.conditions), value=None, nullable=True, table="")
+
+
+class Aggregated(NamedTuple):
+    """A query's call of an aggregate."""
+
+    formula: Expr
+    rows: tuple[Expr, ...]
+    """The conditions that its own rows meet."""
+
+    is_count: bool = False
 
 
 def _sum(rows: Rows, x: Expr) -> Expr:

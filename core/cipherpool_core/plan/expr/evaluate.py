@@ -31,7 +31,7 @@ def _extreme(pick: Callable[..., Datum]) -> Callable[..., Datum]:
     return lambda *values: pick((value for value in values if value is not None), default=None)
 
 
-def _root(number: Number) -> Fraction:
+def square_root(number: Number) -> Fraction:
     """Returns the square root, exactly if it is rational, and otherwise to 60 significant digits."""
     if number < 0:
         raise VerificationError("The totals give a negative variance, which no rows can have.")
@@ -56,7 +56,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "%": lambda a, b: a - b * int(Fraction(a, b)) if b else None,
     "negate": operator.neg,
     "abs": abs,
-    "sqrt": _root,
+    "sqrt": square_root,
     "cast": operator.pos,
     "written": lambda computed, subject: computed,
     "=": operator.eq,

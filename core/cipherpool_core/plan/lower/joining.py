@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cipherpool_core.bounds import Bounds
 from cipherpool_core.plan.expr.expression import Expr, Refusal
 from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.plan.lower import comparison
-from cipherpool_core.plan.lower.gate import gated
+from cipherpool_core.plan.lower.gate import gated, thresholds
 from cipherpool_core.plan.lower.lowering import Lowering
-from cipherpool_core.plan.lower.polynomial import ZERO, Atom, Monomial, Polynomial, factorise
+from cipherpool_core.plan.lower.polynomial import ZERO, Atom, Monomial, Polynomial, factorise, rectangles
 from cipherpool_core.plan.lower.pooling import Integers
 from cipherpool_core.plan.lower.totals import polynomials
 from cipherpool_core.plan.model.join import Join
+from cipherpool_core.plan.model.layout import Sums
 from cipherpool_core.plan.model.listing import PIECES
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.program import Builder, Node, Output, Overlap, Program
@@ -43,6 +45,23 @@ class Wire(NamedTuple):
             return max(-atom.expression.bounds.low, atom.expression.bounds.high, len(plan.ranks), 1)
 
         return rows * sum(abs(weight) * math.prod(map(of, monomial)) for monomial, weight in self.polynomial.terms)
+
+
+class KeyFlag(NamedTuple):
+    """An input of a join: in each slot, whether any of a party's rows passes a test."""
+
+    polynomial: Polynomial
+
+    @property
+    def bits(self) -> int:
+        return 0
+
+    @property
+    def by_row(self) -> bool:
+        return False
+
+    def largest(self, plan: Plan, rows: int) -> int:
+        return Wire(self.polynomial).largest(plan, rows)
 
 
 def in_pairings(own: Integers, join: Join, party: str) -> Integers:
@@ -77,6 +96,7 @@ class _Terms:
         self.build = Builder()
         self._owners = {source.name: source.owners for source in join.sources}
         self._by_row = by_row
+        self._repeats = any(join.repeats(source, by_row) * len(source.owners) > 1 for source in join.sources)
         self.pairings = math.prod(join.pairings) if by_row else 1
         self.slots = 1 if per_slot else join.slots * self.pairings
         # Without this, a party that wrote in slots that it was not assigned would match every row of the others.
@@ -97,6 +117,23 @@ class _Terms:
                 self.build.product([self.build.product(list(map(self._test, tests))), local]) if tests else local
             )
         return self.build.sum(parts) if parts else self._input((next(iter(self._owners)), ZERO))
+
+    def keys(self, test: Polynomial) -> Node:
+        """Returns a node whose total is the number of distinct keys among the joined rows that pass the test."""
+        build = self.build
+        if not self._repeats:
+            return self.node(test)
+        if self._by_row:
+            found = self.node(test)
+            for step in range((self.pairings - 1).bit_length()):
+                found = build.either([found, build.shift(found, self.pairings, 2**step)])
+            return build.shift(found, self.pairings, 1 - self.pairings)
+        ways = [build.product(list(map(self._flag, x.items()))) for x in rectangles(test, list(self._owners))]
+        return build.product([build.either(ways), *self._overlap]) if ways else self.node(ZERO)
+
+    def _flag(self, factor: tuple[str, Polynomial]) -> Node:
+        side, test = factor
+        return self.build.either([self.build.input(party, KeyFlag(test), self.slots) for party in self._owners[side]])
 
     def _input(self, factor: tuple[str, Polynomial], bits: int = 0) -> Node:
         side, polynomial = factor
@@ -119,21 +156,38 @@ def join_program(plan: Plan, per_slot: bool) -> Program:
     if plan.listing:
         columns = [x for c in plan.listing.columns for x in ([piece(c, n) for n in range(PIECES)] if c.opaque else [c])]
         return _listing(plan, join, polynomials(plan, lowering, columns)[0], per_slot)
-    groups = polynomials(plan, lowering)
+    groups = polynomials(plan.counting, lowering)
     by_row = any(atom.addends for x in itertools.chain(*groups) for atom in x.atoms)
     terms, rows = _Terms(join, by_row, per_slot), join.most_rows(by_row)
-    build, outputs = terms.build, []
+    build, outputs, by_slot = terms.build, [], list(zip(*groups, strict=True))
     total = build.total_by_terms if per_slot else build.total
-    slots = [slot for block in plan.circuit.blocks for slot in block.slots(rows)]
-    for slot, column in zip(slots, zip(*groups, strict=True), strict=True):
-        totals = [total(terms.node(polynomial)) for polynomial in column]
-        if slot.zero_test:
+    keys = {
+        plan.count_slots[subset]: build.stack([total(terms.keys(x)) for x in by_slot[plan.count_slots[subset]]])
+        for subset in (plan.policy.subsets if plan.policy else ())
+    }
+    any_keys, tested = Bounds(0, min(rows, join.slots)), _only_tested(plan) if plan.garbled else ()
+    for at, slot in enumerate(slot for block in plan.circuit.blocks for slot in block.slots(rows)):
+        if at in tested and at in keys:
+            outputs.append(Output(keys[at], any_keys))
+            continue
+        totals = [total(terms.node(polynomial)) for polynomial in by_slot[at]]
+        if at in tested:
+            outputs.append(Output(build.stack(totals), Bounds(0, rows)))
+        elif slot.zero_test:
             outputs.append(Output(build.stack(list(map(build.blind, totals))), slot.bounds.times(rows), True))
         else:
             outputs.append(Output(build.stack(totals), slot.bounds))
+    outputs += [Output(count, any_keys) for count in keys.values() if plan.garbled]
     program = Program(comparison.guarded(build, outputs), len(groups), quotas=join.quotas, per_slot=per_slot)
-    counts = [outputs[span.start].node for span in plan.circuit.spans]
-    return gated(build, plan, program, counts) if plan.minimum else program
+    if plan.garbled or not plan.minimum:
+        return program
+    counts = keys or {at: outputs[at].node for at in plan.count_slots.values()}
+    return gated(build, plan, program, [(counts[plan.count_slots[x.subset]], x.failing) for x in thresholds(plan)])
+
+
+def _only_tested(plan: Plan) -> set[int]:
+    """Returns the slots of which the answer needs only whether they are zero. The release step takes any count."""
+    return {plan.count_slots[x.conditions] for x in plan.layouts if isinstance(x, Sums) and not x.counted}
 
 
 def _listing(plan: Plan, join: Join, cells: Sequence[Polynomial], per_slot: bool) -> Program:

@@ -1,14 +1,15 @@
 """Polynomials in atoms: numbers that one side of a query can work out from a row by itself."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from typing import Literal
 
 from cipherpool_core.plan.expr.expression import Expr, Refusal
 
 MAX_TERMS = 2000
+_MAX_RECTANGLES = 256
 
 
 @dataclass(frozen=True, order=True)
@@ -125,3 +126,28 @@ def factorise(polynomial: Polynomial, sides: Iterable[str]) -> list[Factors]:
             weight, factor = (1, sum_of(x.times(w) for w, x in own)) if own[1:] else own[0]
             terms.append((weight, (*others[:at], factor, *others[at:])))
     return [dict(zip(sides, (first.times(weight), *rest), strict=True)) for weight, (first, *rest) in terms]
+
+
+def rectangles(test: Polynomial, sides: Sequence[str]) -> list[Factors]:
+    """Rewrites a polynomial that is always 0 or 1 as a sum of products whose factors are each always 0 or 1."""
+    side, *others = sides
+    if not (others and test.terms):
+        return [{side: test}] * bool(test.terms)
+
+    @cache
+    def split(rest: Polynomial) -> dict[Polynomial, Polynomial]:
+        """Maps each test that can be left for the other sides to the test of this side's row that leaves it."""
+        atom = next((x for x in rest.atoms if x.side == side), None)
+        if atom is None:
+            return {rest: ONE} if rest.terms else {}
+        found: dict[Polynomial, Polynomial] = {}
+        met = Polynomial.of((tuple(x for x in monomial if x != atom), weight) for monomial, weight in rest.terms)
+        unmet = Polynomial.of(term for term in rest.terms if atom not in term[0])
+        for choice, cofactor in ((lone(atom), met), (ONE - lone(atom), unmet)):
+            for left, own in split(cofactor).items():
+                found[left] = found.get(left, ZERO) + choice * own
+        if len(found) > _MAX_RECTANGLES:
+            raise Refusal("a condition mixes the tables in too many ways for its keys to be counted")
+        return found
+
+    return [{side: own, **x} for left, own in split(test).items() if own.terms for x in rectangles(left, others)]

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cipherpool_core.bounds import Bounds
-from cipherpool_core.plan.expr.expression import Refusal
 from cipherpool_core.plan.lower.comparison import guarded, is_negative
-from cipherpool_core.plan.lower.gate import gated
+from cipherpool_core.plan.lower.gate import gated, thresholds
 from cipherpool_core.plan.model.circuit import Bins, Entry
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.program import Builder, Node, Output, Program
@@ -82,12 +81,11 @@ def pooled_program(plan: Plan, recipients: Collection[str]) -> Program:
 
     # A recipient knows its own rows, and could claim any number of them. So they do not count towards the minimum.
     insiders = [at for at, party in enumerate(parties) if party in recipients]
-    if insiders and len(parties) == 1:
-        raise Refusal(
-            f"min_group does not count a recipient's own rows, and {parties[0]} is the only party",
-            "Name another organisation under recipients.",
-        )
     counts = []
-    for own in (inputs(span.start) for span in circuit.spans):
-        counts += [build.sum(_all_but(build, own, at)) for at in insiders] or [build.sum(own)]
+    for test in thresholds(plan):
+        own = inputs(plan.count_slots[test.subset])
+        sums = [build.sum(_all_but(build, own, at)) for at in insiders]
+        if not insiders or (test.may_be_empty and len(recipients) > len(insiders)):
+            sums.append(build.sum(own))
+        counts += [(count, test.failing) for count in sums]
     return gated(build, plan, program, counts)

@@ -19,6 +19,9 @@ _IMPLIED_BY |= {"each": ("counts",)}
 _MOST_FOR_AN_EXTREME = 250_000
 """Past this many bins, it is cheaper to find a MIN or a MAX by comparing the parties' best rows."""
 
+_MOST_IN_A_CIRCUIT = 20_000
+"""The same, where the release step compares."""
+
 
 @dataclass(frozen=True)
 class Sums:
@@ -110,7 +113,7 @@ def _sum_phrase(x: Expr) -> str:
 
 
 def lay_out(
-    formulas: Iterable[Expr], groups: int, parties: int, gated: bool, sparing: bool = False
+    formulas: Iterable[Expr], groups: int, parties: int, gated: bool, sparing: bool = False, garbled: bool = False
 ) -> tuple[Layout, ...]:
     """Returns a block for each set of rows. The first covers every row, and tells whether a group exists.
 
@@ -131,13 +134,13 @@ def lay_out(
 
     layouts: list[Layout] = [Sums(conditions, tuple(leaves), gated) for conditions, leaves in sums.items()]
     room = MAX_SLOTS - sum(len(layout.block.slots(1)) for layout in layouts)
-    search = Search()
+    search, most = Search(), _MOST_IN_A_CIRCUIT if garbled else _MOST_FOR_AN_EXTREME
     extrema = [total for total in totals if total.op in ARGUED]
     if extrema and parties > MAX_ENTRANTS:
         raise Refusal(f"ARG_MAX and ARG_MIN take at most {MAX_ENTRANTS} parties")
     for ((x, *conditions), form), leaves in binned.items():
         has_extrema = form in ("up to", "from") and parties <= MAX_ENTRANTS
-        key = search.key(x, min(room, _MOST_FOR_AN_EXTREME // groups) if has_extrema else room, "list the values of")
+        key = search.key(x, min(room, most // groups) if has_extrema else room, "list the values of")
         if key is None and has_extrema:
             extrema += leaves
             continue

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from functools import cached_property
 
 from cipherpool_core.errors import VerificationError
@@ -14,8 +14,9 @@ from cipherpool_core.plan.model.budget import Budget
 from cipherpool_core.plan.model.circuit import Circuit
 from cipherpool_core.plan.model.groups import Key
 from cipherpool_core.plan.model.join import Join
-from cipherpool_core.plan.model.layout import Layout
+from cipherpool_core.plan.model.layout import Layout, Sums
 from cipherpool_core.plan.model.listing import Listing
+from cipherpool_core.plan.model.policy import Policy, Subset
 from cipherpool_core.plan.model.program import Program
 from cipherpool_core.text import counted, listing
 
@@ -61,6 +62,45 @@ class Plan:
     undeclared: tuple[str, ...] = ()
     """Text columns that were compiled as categories, and may have any value. Their keys' codes mean nothing."""
 
+    policy: Policy | None = None
+    """What is withheld. Without one, the recipients open every total."""
+
+    @property
+    def garbled(self) -> Policy | None:
+        """The policy, if it is the release step that enforces it."""
+        return self.policy if self.policy and self.policy.enforcer == "circuit" else None
+
+    @property
+    def checked_by_parties(self) -> bool:
+        """Whether each party must refuse to contribute a table that has a small group."""
+        return bool(self.policy and self.policy.enforcer == "parties")
+
+    @cached_property
+    def counting(self) -> "Plan":
+        """The plan by which a party encodes its rows: this one with no zero tests of rows, and with a block at the end
+        for each further subset that the policy counts.
+        """
+        if not self.policy:
+            return self
+        own = [replace(x, gated=True) if isinstance(x, Sums) else x for x in self.layouts]
+        taken = {x.conditions for x in own if isinstance(x, Sums)}
+        layouts = (*own, *(Sums(subset, (), True) for subset in self.policy.subsets if subset not in taken))
+        circuit = replace(self.circuit, blocks=tuple(layout.block for layout in layouts))
+        return replace(self, layouts=layouts, circuit=circuit, policy=None)
+
+    @cached_property
+    def count_slots(self) -> dict[Subset, int]:
+        """The slot of `counting` that counts each subset's rows."""
+        placed = zip(self.counting.layouts, self.counting.circuit.spans, strict=True)
+        return {layout.conditions: span.start for layout, span in placed if isinstance(layout, Sums)}
+
+    def keys_of(self, group: int) -> dict[Expr, Datum]:
+        found = {}
+        for key in reversed(self.keys):
+            group, position = divmod(group, len(key.codes))
+            found[key.expression] = key.value(position)
+        return found
+
     @cached_property
     def digest(self) -> bytes:
         """A digest of what each slot means, and no more. It is all that release 0.1.0 signs or checks of a plan."""
@@ -84,6 +124,7 @@ class Plan:
         found = {x.name for x in fields(self) if x.default is not MISSING and getattr(self, x.name) != x.default}
         found.update(type(block).__name__.lower() for block in self.circuit.blocks)
         found.update("zero_test" for slot in self.circuit.group_slots if slot.zero_test)
+        found.update(["garbling"] if self.garbled else [])
         return frozenset(found.union(node.op for node in (self.program.nodes if self.program else ())))
 
     @property
@@ -97,6 +138,12 @@ class Plan:
     @property
     def formulas(self) -> list[Expr]:
         return [*self.outputs, *(ordering.expression for ordering in self.order), *filter(None, [self.having])]
+
+    @property
+    def cuts(self) -> list[str]:
+        """The clauses that drop rows from the answer."""
+        clauses = {"HAVING": self.having is not None, "LIMIT": self.limit is not None, "OFFSET": self.offset > 0}
+        return [clause for clause, used in clauses.items() if used]
 
     @property
     def row_expressions(self) -> list[Expr]:
@@ -156,8 +203,7 @@ class Plan:
         ]
         if self.reads_party:
             notes.append("The query uses the column party, so it can show a single party's own totals.")
-        clauses = {"HAVING": self.having is not None, "LIMIT": self.limit is not None, "OFFSET": self.offset > 0}
-        if hiding := [clause for clause, used in clauses.items() if used]:
+        if (hiding := self.cuts) and not self.garbled:
             what, still = ("rows", "row") if self.listing else ("groups", "group's totals")
             verb = "hide" if hiding[1:] else "hides"
             notes.append(f"{listing(hiding)} only {verb} {what} from view: recipients still decrypt every {still}.")
@@ -196,11 +242,11 @@ class Plan:
         )
 
     def _groups(self, totals: Sequence[int]) -> Iterator[dict[Expr, Datum]]:
-        for group, positions in enumerate(itertools.product(*(range(len(key.codes)) for key in self.keys))):
+        for group in range(self.circuit.groups):
             start = group * len(self.circuit.group_slots)
             if (self.keys or self.minimum) and not totals[start]:
                 continue
-            known = {key.expression: key.value(at) for key, at in zip(self.keys, positions, strict=True)}
+            known = self.keys_of(group)
             for layout, span in zip(self.layouts, self.circuit.spans, strict=True):
                 known |= layout.read(totals[start + span.start : start + span.stop])
             yield known

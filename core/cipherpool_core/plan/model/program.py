@@ -13,7 +13,7 @@ from cipherpool_core.plan.expr.expression import Refusal, digest
 
 MAX_NODES = 60_000
 
-Op = Literal["input", "secret", "sum", "product", "total", "stack", "rows", "spread", "shuffle"]
+Op = Literal["input", "secret", "sum", "product", "total", "stack", "rows", "spread", "shuffle", "shift"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Node:
     rows:    the rows of its argument that `weights` names, all of one length
     spread:  its argument's one entry, repeated
     shuffle: its argument in a secret order, which is the same throughout the program
+    shift:   its argument in runs of `weights[0]` slots, each moved towards its start by `constant`, filled with zeros
     """
 
     number: int
@@ -177,6 +178,16 @@ class Builder:
     def spread(self, entry: Node, like: Node) -> Node:
         """Repeats `entry` to the size of `like`. Each `like` gets its own node, and so its own secret if blinded."""
         return self._node("spread", like.size, (entry,), constant=like.number)
+
+    def either(self, bits: Sequence[Node]) -> Node:
+        """Returns the OR of vectors of bits."""
+        if len(bits) == 1:
+            return bits[0]
+        pair = [self.either(bits[: len(bits) // 2]), self.either(bits[len(bits) // 2 :])]
+        return self.sum([*pair, self.product(pair)], [1, 1, -1])
+
+    def shift(self, node: Node, run: int, by: int) -> Node:
+        return self._node("shift", node.size, (node,), weights=(run,), constant=by)
 
     def shuffle(self, node: Node) -> Node:
         return self._node("shuffle", node.size, (node,))

@@ -14,6 +14,7 @@ from cipherpool_core.plan.expr.aggregates import (
     AGGREGATES,
     LEAST_SQUARES,
     WITH_DISTINCT,
+    Aggregated,
     Rows,
     conjuncts,
     least_squares,
@@ -88,6 +89,8 @@ class Binder:
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
         self.names = list(dict.fromkeys(name for source in sources for name in source.columns))
+        self.aggregates: dict[Aggregated, None] = {}
+        """The calls of aggregates that have been read, in order."""
         self._columns: dict[tuple[str, str], Expr] = {}
         self._shared: set[tuple[str, str]] = set()
         self._depth = 0
@@ -145,7 +148,10 @@ class Binder:
     def bind_fit(self, node: exp.Expr) -> dict[str, Expr]:
         """Returns the columns of LEAST_SQUARES by name suffix."""
         try:
-            return least_squares(*self._inputs(read_call(node)))
+            rows, args = self._inputs(read_call(node))
+            columns = least_squares(rows, args)
+            self.aggregates.update(dict.fromkeys(Aggregated(x, rows.conditions) for x in columns.values()))
+            return columns
         except Refusal as refusal:
             refusal.line = refusal.line or line_of(node)
             raise
@@ -170,7 +176,9 @@ class Binder:
         rows, args = self._inputs(call)
         if aggregate.kinds:
             ops.expect(aggregate.kinds, call.name, *args)
-        return aggregate.formula(rows, *args)
+        formula = aggregate.formula(rows, *args)
+        self.aggregates[Aggregated(formula, rows.conditions, formula.op == "count")] = None
+        return formula
 
     def _inputs(self, call: Call) -> tuple[Rows, list[Expr]]:
         args = [self.bind_row(arg, "another aggregate") for arg in call.args]

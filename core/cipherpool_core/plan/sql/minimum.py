@@ -1,5 +1,6 @@
-"""Which queries `privacy: {min_group: k}` can protect. `lower/gate.py` withholds the small groups."""
+"""Which queries `privacy: {min_group: k}` can protect. `lower/withholding.py` finds the subsets to count."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from sqlglot import exp
@@ -38,4 +39,25 @@ def check_protected(select: exp.Select, formulas: Iterable[Expr]) -> None:
                 raise _singles_out(
                     f"{describe(part)} inside an aggregate",
                     f"Only +, -, *, exact division and casts may stand there. {hint}",
+                )
+
+
+def _powers(x: Expr) -> Counter[Expr]:
+    """Returns the highest power of each column in a polynomial."""
+    found = Counter([x] * (x.op == "column"))
+    for own in map(_powers, x.args):
+        found = found + own if x.op == "*" else found | own
+    return found
+
+
+def check_powers(formulas: Iterable[Expr], least: int) -> None:
+    """The sums of the first n powers of a column solve for every value of a group of n rows."""
+    most = 1 if least == 2 else 2
+    for total in (node for node in walk(formulas) if node.op == "sum"):
+        for column, power in _powers(total.args[0]).items():
+            if power > most and least > 1:
+                raise Refusal(
+                    f"sums of powers of {describe(column)} could solve for its values, so min_group does not allow "
+                    f"a power above {most}",
+                    "Use sums, means and variances of plain columns." if most == 2 else "Raise min_group to 3 or more.",
                 )

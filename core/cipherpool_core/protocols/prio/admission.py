@@ -111,6 +111,14 @@ def admit(terms: Terms) -> None:
                 "query reveals only whether there is one",
                 "Use aggregators that no recipient operates, or select COUNT(*) too and leave out extremes and sets.",
             )
+    if options.open and study.reveal == "safe" and not plan.budget:
+        problem = "in open collection nobody can count a group's reports before it is opened, so one may be shown alone"
+        raise study.error(
+            ("privacy", "reveal"),
+            f"{problem}, which privacy.reveal: safe does not allow",
+            "Add noise with privacy: {epsilon: 1}. Or, if every party accepts small groups, add privacy: {reveal: "
+            "answer}. Only protocol: shares withholds them, and it takes whole tables.",
+        )
     if options.open and plan.reads_party:
         raise study.error(("query",), "in open collection a report belongs to no party, so party has no value")
     if options.open and any(isinstance(block, Bins) and block.form == "lacking" for block in plan.circuit.blocks):

@@ -12,6 +12,7 @@ from cipherpool_core.protocols.pseudonyms import share_secret
 from cipherpool_core.protocols.shares import keys, matching, messages, party, recipient, shards, totals
 from cipherpool_core.protocols.shares.admission import Options, admit, agreed, derive
 from cipherpool_core.protocols.shares.explanation import explain
+from cipherpool_core.protocols.shares.release import steps as release
 from cipherpool_core.runtime.extensions.custody import Custodians, holders_of
 from cipherpool_core.runtime.lifecycles.sharded import Sharded
 from cipherpool_core.runtime.protocol import Protocol
@@ -20,7 +21,10 @@ from cipherpool_core.runtime.subject import PROGRAMS, SUMS, Query, compile_query
 
 SHARES = Protocol(
     name="shares",
-    subject=Query(SUMS | PROGRAMS | {"minimum", "budget"}, planner=partial(compile_query, per_slot=True)),
+    subject=Query(
+        SUMS | PROGRAMS | {"minimum", "budget", "garbling", "shift"},
+        planner=partial(compile_query, per_slot=True, garbles=True),
+    ),
     servers={KEYSERVER: range(1, 2), EVALUATOR: range(1, 2)},
     kinds=(*messages.KINDS, *custody.kinds(lambda terms: 0)),
     steps=(
@@ -35,9 +39,12 @@ SHARES = Protocol(
         shards.lead_shard,
         shards.follow_shard,
         # Totals
-        *totals.KEYSERVER_STEPS,
-        *totals.EVALUATOR_STEPS,
+        *totals.AT_KEYSERVER.steps,
+        *totals.AT_EVALUATOR.steps,
         recipient.add_halves,
+        # The release step
+        *release.STEPS,
+        recipient.open_answer,
     ),
     admit=admit,
     explain=explain,

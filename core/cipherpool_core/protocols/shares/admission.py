@@ -5,7 +5,8 @@ from collections.abc import Callable
 from cipherpool_core.crypto.products import WIDE
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.shares import messages as m
-from cipherpool_core.protocols.shares.layout import Staged, Sums
+from cipherpool_core.protocols.shares.layout import Staged, Sums, Unopened
+from cipherpool_core.protocols.shares.release.rehearsal import check_circuit
 from cipherpool_core.protocols.shares.sharding import Sharding
 from cipherpool_core.protocols.two_servers import MAX_STEP_BYTES, THIRD_PARTY, check_apart, check_threshold
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
@@ -30,7 +31,7 @@ def derive(terms: Terms) -> m.Parameters:
     plan = terms.plan
     noise = Noise(plan.budget, plan.budget.scales, draws=2) if plan.budget else None
     if not plan.program:
-        return m.Parameters(Sums(plan, noise), None, noise)
+        return m.Parameters(Unopened(plan, plan.garbled) if plan.garbled else Sums(plan, noise), None, noise)
     layout = Staged(plan, plan.program)
     return m.Parameters(layout, Sharding.of(plan.join, layout) if plan.join else None, noise)
 
@@ -49,7 +50,9 @@ def admit(terms: Terms) -> None:
         _check_products(terms)
     (_check_join if m.is_join(terms) else _check_pooled)(terms)
     layout = m.layout_of(terms)
-    if (each := layout.bytes_of(layout.released)) * len(terms.study.recipients) > MAX_MESSAGE:
+    if terms.plan.garbled:
+        check_circuit(terms)
+    elif (each := layout.bytes_of(layout.released)) * len(terms.study.recipients) > MAX_MESSAGE:
         problem = f"release would take {size(each)} for each recipient, and the limit for all is {size(MAX_MESSAGE)}"
         raise terms.study.error(("recipients",), problem, "Name fewer recipients.")
 

@@ -32,6 +32,8 @@ def _summary(terms: Terms) -> str:
             f"security, degree {DEGREE}, a modulus of {sum(modulus_sizes(layout.primes[0]))} bits, "
             f"{counted(len(layout.primes), 'plaintext prime')})"
         )
+    if terms.plan.garbled:
+        return f"{text}. They work out the answer in a garbled circuit, and each sends the recipients a share of it."
     return f"{text}. The recipients add the two halves of the result."
 
 
@@ -58,6 +60,12 @@ def _conditions(terms: Terms) -> list[str]:
             f"{what} rests on both servers running this code. One that altered its ciphertexts could read values from "
             "the other's replies, and with a recipient's help it could change what is revealed."
         )
+    elif terms.plan.garbled:
+        conditions.append(
+            "A server that departs from the protocol learns nothing by itself. With a recipient's help it could open "
+            "totals that the answer withholds, whether a party that is a recipient has a small group, and each party's "
+            "own extreme where the query asks for one. It could read no other input."
+        )
     else:
         conditions.append("A server that departs from the protocol can read no input, even with a recipient's help.")
     conditions.append(two_servers.HONEST_INPUTS)
@@ -75,6 +83,7 @@ def _warnings(terms: Terms) -> list[str]:
     exposed = [
         f"{server.operator} takes part in the study and operates {server.name}. By altering the software it could "
         "learn more than the answer, unnoticed."
-        for server in (members if terms.plan.program else ())
+        for server in members
+        if terms.plan.program or (terms.plan.garbled and server.operated_by(terms.study.recipients))
     ]
     return [*exposed, *two_servers.unknown_operators(terms)]

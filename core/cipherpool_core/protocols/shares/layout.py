@@ -8,6 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -16,13 +17,18 @@ from cipherpool_core.bounds import Bounds
 from cipherpool_core.crypto import lanes
 from cipherpool_core.crypto.pads import Residues, packed_bytes
 from cipherpool_core.crypto.products import DEGREE, NARROW, WIDE, modulus_sizes
+from cipherpool_core.plan.lower.pooling import Integers
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.model.policy import Policy
 from cipherpool_core.plan.model.program import Node, Output, Program
+from cipherpool_core.plan.model.tally import Tally
 from cipherpool_core.protocols.shares.schedule import Layer, Schedule
 
 _TEST_LANES = 2
 """The lanes of a pooled zero test. Parties' random entries cancel in both once in 2^96."""
+_SLACK = 2
+"""A total enters the release step cheaply if its range is less than half its modulus."""
 
 
 class Layout(ABC):
@@ -39,10 +45,6 @@ class Layout(ABC):
     def released(self) -> list[int]:
         """How many values a server releases in each lane. A listing has this many for each slot."""
 
-    @abstractmethod
-    def totals(self, residues: Sequence[Residues], contributors: int) -> list[int]:
-        """Returns the plan's totals from the released values of each lane, with 0 or 1 for each zero test."""
-
     def description(self) -> list[object]:
         """Returns what the layout adds to the study's digest."""
         return [self.primes, self.widths, lanes.CHECKS]
@@ -51,27 +53,17 @@ class Layout(ABC):
         return sum(counts) * packed_bytes(self.primes[0])
 
 
-class Sums(Layout):
-    """The layout of a pooled study that needs nothing but the sum of the parties' vectors."""
+class Vectors(Layout):
+    """The layout of a pooled study in which the servers make no products."""
 
-    def __init__(self, plan: Plan, noise: Noise | None) -> None:
-        self._circuit, self._noise, self._parties = plan.circuit, noise, len(plan.parties)
-        slots, width = plan.circuit.group_slots, cache(partial(lanes.width, primes=WIDE))
-        bounded = zip(slots, self._bounds(self._parties), strict=True)
-        self.widths = [_TEST_LANES if slot.zero_test else width(bounds) for slot, bounds in bounded]
-        self.primes = WIDE[: max(self.widths)]
+    def __init__(self, groups: int, widths: Sequence[int]) -> None:
+        self._groups, self.widths, self.primes = groups, widths, WIDE[: max(widths)]
 
     @cached_property
     def positions(self) -> list[Residues]:
         """The entries of a party's vector that each lane holds."""
-        widths = np.tile(self.widths, self._circuit.groups)
+        widths = np.tile(self.widths, self._groups)
         return [np.flatnonzero(widths > lane) for lane in range(len(self.primes))]
-
-    @cached_property
-    def zero_tests(self) -> list[np.typing.NDArray[np.bool_]]:
-        """Whether each entry of each lane is a zero test."""
-        tests = np.tile([slot.zero_test for slot in self._circuit.group_slots], self._circuit.groups)
-        return [tests[positions] for positions in self.positions]
 
     def residues(self, vector: Sequence[int]) -> list[Residues]:
         values = np.array(vector, object)
@@ -84,7 +76,64 @@ class Sums(Layout):
     def released(self) -> list[int]:
         return list(map(len, self.positions))
 
+
+class Unopened(Vectors):
+    """The layout of a pooled study whose totals go into the release step.
+
+    After a group's slots comes the size of each subset that has a threshold. A party counts no further than the
+    threshold, which keeps the circuit small.
+    """
+
+    def __init__(self, plan: Plan, policy: Policy) -> None:
+        self._plan, self._counts = plan, [plan.count_slots[subset] for subset in policy.subsets]
+        self._enough, slots = max((x.least for x in policy.tests), default=0), len(plan.circuit.group_slots)
+        self.bounds = [slot.bounds for slot in plan.counting.circuit.group_slots[:slots]]
+        self.bounds += [Bounds(0, self._enough)] * len(self._counts)
+        """The bounds of one party's entry in each slot."""
+        room = [_room(x) for x, span in zip(plan.layouts, plan.circuit.spans, strict=True) for _ in span]
+        width = cache(lambda bounds, room: lanes.width(bounds.times(len(plan.parties) * room), WIDE))
+        super().__init__(plan.circuit.groups, list(map(width, self.bounds, room + [_SLACK] * len(self._counts))))
+
+    def residues(self, vector: Sequence[int]) -> list[Residues]:
+        values = np.array(vector, object).reshape(self._groups, -1)
+        own, counts = values[:, : len(self._plan.circuit.group_slots)], values[:, self._counts]
+        return super().residues(np.hstack([own, np.minimum(counts, self._enough)]).reshape(-1).tolist())
+
+    def combined(self, residues: Sequence[Residues], slots: Sequence[int]) -> Integers:
+        """Returns these slots of every group, each modulo the product of its own primes."""
+        values, widths = np.zeros((self._groups, len(slots)), object), np.array(self.widths)
+        for lane, found in enumerate(residues):
+            held = widths[slots] > lane
+            columns = found.reshape(self._groups, -1)[:, (np.cumsum(widths > lane) - 1)[slots][held]]
+            values[:, held] = lanes.lift(values[:, held], columns, lane, self.primes)
+        return values
+
+
+def _room(layout: object) -> int:
+    """Returns how much wider than a block's totals their modulus must be, for the sums that are taken of its shares."""
+    if not isinstance(layout, Tally):
+        return _SLACK
+    quantiles = [total.value.denominator for total in layout.totals if isinstance(total.value, Fraction)]
+    return _SLACK * max([*quantiles, layout.block.size if layout.form == "each" else 1])
+
+
+class Sums(Vectors):
+    """The layout of a pooled study whose recipients open the sum of the parties' vectors."""
+
+    def __init__(self, plan: Plan, noise: Noise | None) -> None:
+        self._circuit, self._noise, self._parties = plan.circuit, noise, len(plan.parties)
+        slots, width = plan.circuit.group_slots, cache(partial(lanes.width, primes=WIDE))
+        bounded = zip(slots, self._bounds(self._parties), strict=True)
+        super().__init__(plan.circuit.groups, [_TEST_LANES if x.zero_test else width(bounds) for x, bounds in bounded])
+
+    @cached_property
+    def zero_tests(self) -> list[np.typing.NDArray[np.bool_]]:
+        """Whether each entry of each lane is a zero test."""
+        tests = np.tile([slot.zero_test for slot in self._circuit.group_slots], self._circuit.groups)
+        return [tests[positions] for positions in self.positions]
+
     def totals(self, residues: Sequence[Residues], contributors: int) -> list[int]:
+        """Returns the plan's totals from the released values of each lane, with 0 or 1 for each zero test."""
         groups = self._circuit.groups
         totals = np.array([bounds.low for bounds in self._bounds(self._parties)] * groups, object)
         for lane, (at, found) in enumerate(zip(self.positions, residues, strict=True)):
@@ -122,9 +171,9 @@ class Staged(Layout):
         self._plan, self._program = plan, program
         # The gate tests the counts, which are not all among the outputs.
         counts = Bounds(0, plan.circuit.max_rows * len(plan.parties) * bool(program.gate))
-        fits = all(lanes.width(x, [NARROW]) == 1 for x in (counts, *(output.bounds for output in program.outputs)))
-        primes = [NARROW] if fits else WIDE
-        self.widths = [lanes.width(output.bounds, primes) for output in program.outputs]
+        bounds = [output.bounds.times(_SLACK if plan.garbled else 1) for output in program.outputs]
+        primes = [NARROW] if all(lanes.width(x, [NARROW]) == 1 for x in (counts, *bounds)) else WIDE
+        self.widths = [lanes.width(x, primes) for x in bounds]
         self.primes = primes[: max(self.widths)]
 
     @cached_property

@@ -53,6 +53,10 @@ def is_join(terms: Terms) -> bool:
     return terms.plan.join is not None
 
 
+def is_garbled(terms: Terms) -> bool:
+    return terms.plan.garbled is not None
+
+
 class Contribution(Record):
     """A party's signature on one upload. Both servers read it, so nothing in it depends on the padded values."""
 
@@ -114,13 +118,55 @@ class Turn(Record):
     offers: list[Offer]
 
 
-class Half(Record):
+class Released(Record):
     """One server's share of the result."""
 
     counted: Bytes32
     """The digest of the revisions that went into it."""
     checks: Checks
+
+
+class Half(Released):
+    """A share of the totals."""
+
     lanes: list[bytes]
+
+
+class TransferOffer(Record):
+    keys: bytes
+
+
+class Choices(Record):
+    circuit: Bytes32
+    """The digest of the circuit that the evaluator has built, and of the revisions that it counts."""
+    columns: bytes
+
+
+class Tables(Record):
+    salt: Annotated[bytes, Field(min_length=16, max_length=16)]
+    tables: bytes
+
+
+_Hex = Annotated[str, Field(pattern="^0x[0-9a-f]{1,4096}$")]
+
+
+class Format(Record):
+    """How to read the bits of a field. It travels with them, so a result opens without the circuit that made it."""
+
+    bits: Count
+    signed: bool
+    bottom: _Hex
+    """The number is divided by this."""
+    most: _Hex
+    """Unless this is zero, the value is the fraction nearest to that whose denominator is no larger than this."""
+    rooted: bool
+
+
+class Opening(Released):
+    """A share of the circuit's output."""
+
+    formats: list[Format]
+    bits: bytes
 
 
 def _by_piece(row_bytes: Callable[[Terms], int]) -> Callable[[Terms], int]:
@@ -151,11 +197,13 @@ def _needs_common_seed(terms: Terms) -> bool:
 
 
 _COLLECTING, _EVALUATING = (Status.COLLECTING,), (Status.EVALUATING,)
+_EITHER = (*_COLLECTING, *_EVALUATING)
+"""For a message that no party waits for. A server that was down may send it only after collection has closed."""
 _PRODUCTS = "the other server's shares to multiply, encrypted, and their products, each under a random mask"
 
 STUDY_KEY = Kind("study-key", Card, (KEYSERVER,), (PARTY,), _COLLECTING, "the key server's public key for this study")
 COMMON_SEED = Kind(
-    "common-seed", Secret, (EVALUATOR,), (KEYSERVER,), _COLLECTING,
+    "common-seed", Secret, (EVALUATOR,), (KEYSERVER,), _EITHER,
     reveals="a random seed that the two servers have in common",
     sealed=True, used=_needs_common_seed,
 )  # fmt: skip
@@ -200,7 +248,30 @@ TURN = Kind(
 )  # fmt: skip
 HALF = Kind(
     "half", Half, SERVERS, (RECIPIENT,), _EVALUATING,
-    reveals="each server's share of the result",
-    sealed=True, max_bytes=_half_bytes,
+    reveals="each server's share of the totals",
+    sealed=True, used=lambda terms: not is_garbled(terms), max_bytes=_half_bytes,
 )  # fmt: skip
-KINDS = (STUDY_KEY, COMMON_SEED, KEY_SECRET, VALUES, NAMES, CONTRIBUTION, NAME_KEYS, PAIRING, SHARD_TURN, TURN, HALF)
+TRANSFER_OFFER = Kind(
+    "transfer-offer", TransferOffer, (KEYSERVER,), (EVALUATOR,), _EITHER,
+    reveals="public keys for oblivious transfer",
+    sealed=True, used=is_garbled, max_bytes=lambda terms: 8192,
+)  # fmt: skip
+CHOICES = Kind(
+    "choices", Choices, (EVALUATOR,), (KEYSERVER,), _EVALUATING,
+    reveals="the evaluator's request for the labels of its shares, which hides those shares",
+    sealed=True, used=is_garbled, max_bytes=lambda terms: MAX_MESSAGE,
+)  # fmt: skip
+TABLES = Kind(
+    "garbled-tables", Tables, (KEYSERVER,), (EVALUATOR,), _EVALUATING,
+    reveals="a garbled circuit that works out the answer, and shows neither it nor what is withheld",
+    sealed=True, used=is_garbled, max_bytes=lambda terms: MAX_MESSAGE,
+)  # fmt: skip
+OPENING = Kind(
+    "opening", Opening, SERVERS, (RECIPIENT,), _EVALUATING,
+    reveals="each server's share of the answer",
+    sealed=True, used=is_garbled, max_bytes=lambda terms: MAX_MESSAGE,
+)  # fmt: skip
+KINDS = (
+    *(STUDY_KEY, COMMON_SEED, KEY_SECRET, VALUES, NAMES, CONTRIBUTION, NAME_KEYS, PAIRING, SHARD_TURN, TURN, HALF),
+    *(TRANSFER_OFFER, CHOICES, TABLES, OPENING),
+)

@@ -11,7 +11,7 @@ from cipherpool_core.crypto import lanes, pads
 from cipherpool_core.crypto.pads import Residues
 from cipherpool_core.protocols.pseudonyms import KEY_SECRET
 from cipherpool_core.protocols.shares import messages as m
-from cipherpool_core.protocols.shares.layout import Sums
+from cipherpool_core.protocols.shares.layout import Sums, Unopened
 from cipherpool_core.protocols.shares.matching import arrange
 from cipherpool_core.protocols.shares.uploads import names_key, pad, seed_context
 from cipherpool_core.runtime.kind import Draft
@@ -36,6 +36,8 @@ def _pooled(ctx: StepContext) -> _Plain:
         # A yes is a random number, so that even a server that helps a recipient cannot count the parties that say it.
         for values, tests, prime in zip(found, layout.zero_tests, layout.primes, strict=True):
             values[tests] *= pads.uniform(secrets.token_bytes(32), prime, int(tests.sum()), low=1)
+    elif isinstance(layout, Unopened):
+        found = layout.residues(ctx.rows.vector)
     else:
         vector, groups = np.array(ctx.rows.vector, object), ctx.scope.plan.circuit.groups
         found = [

@@ -132,5 +132,9 @@ class Shares:
             return np.concatenate(args)
         if node.op == "rows":
             return args[0].reshape(len(args[0]) * len(node.weights) // node.size, -1)[list(node.weights)].reshape(shape)
+        if node.op == "shift":
+            runs, by = args[0].reshape(node.size, -1, node.weights[0]), node.constant
+            padded = np.pad(runs, ((0, 0), (0, 0), (max(-by, 0), max(by, 0))))
+            return padded[:, :, max(by, 0) :][:, :, : node.weights[0]].reshape(shape)
         assert node.op == "shuffle"  # The slots of all shards are shuffled together, at the release.
         return args[0]

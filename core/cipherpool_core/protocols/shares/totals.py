@@ -4,7 +4,8 @@ The runtime starts a step only once a server's own fold of the signed envelopes 
 takes the contributors from that fold, and not from the other's word.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +23,13 @@ from cipherpool_core.protocols.shares.keys import KEYED, common_seed, draw_commo
 from cipherpool_core.protocols.shares.layout import Sums
 from cipherpool_core.protocols.shares.products import Shares
 from cipherpool_core.protocols.shares.shards import follow_shard, lead_shard
-from cipherpool_core.protocols.shares.turns import Held, other_turn, take_turn
+from cipherpool_core.protocols.shares.turns import ByLane, Held, other_turn, take_turn
 from cipherpool_core.protocols.shares.uploads import PIECES, uploads
 from cipherpool_core.runtime.lifecycles.sharded import SHARDS
 from cipherpool_core.runtime.need import Need, Needs
 from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER, Per, Status
 from cipherpool_core.runtime.step import Outcome, Step, StepContext
+from cipherpool_core.runtime.terms import Terms
 
 _VECTOR = 0
 """The number under which a server keeps the sum of the parties' vectors, which is not a node of a program."""
@@ -93,18 +95,32 @@ def _released_sums(ctx: StepContext, layout: Sums, held: Held, noise_step: Step)
     return shares
 
 
-def _released_outputs(ctx: StepContext, held: Held) -> list[Residues]:
+def outputs_of(ctx: StepContext, held: Held) -> ByLane:
+    """Returns the server's share of each of the program's outputs, once every product has been made."""
     layout, leads = m.staged(ctx.scope), ctx.scope.holds(ctx.me, KEYSERVER)
     schedules, found = [lane.overall for lane in layout.lanes], []
     for prime, schedule, known in zip(layout.primes, schedules, held.shares(layout.primes, schedules), strict=True):
-        found.append(np.concatenate(list(map(Shares(prime, 1, leads, b"", known).of, schedule.roots))))
+        shares = Shares(prime, 1, leads, b"", known)
+        found.append({root: shares.of(root) for root in schedule.roots})
+    return found
+
+
+def _released_outputs(ctx: StepContext, held: Held) -> list[Residues]:
+    found = [np.concatenate(list(lane.values())) for lane in outputs_of(ctx, held)]
     if m.COMMON_SEED.used(ctx.scope):
         order = pads.permutation(digest("shuffle", common_seed(ctx)), found[0].shape[1])
         return [values[:, order] for values in found]
     return found
 
 
-def _steps(role: str, sharded: Step, pooled: Needs, releasing: Needs, secrets: tuple[Step, ...]) -> tuple[Step, ...]:
+class Server(NamedTuple):
+    steps: tuple[Step, ...]
+    computing: tuple[Step, ...]
+    """The steps after which the server has its shares of a join's totals."""
+    latest: Callable[[StepContext], Held]
+
+
+def _server(role: str, sharded: Step, pooled: Needs, releasing: Needs, secrets: tuple[Step, ...]) -> Server:
     """Returns one server's steps. Each has the role in its name, since a protocol's steps are known by their names."""
 
     def add_up(ctx: StepContext) -> Outcome:
@@ -126,7 +142,7 @@ def _steps(role: str, sharded: Step, pooled: Needs, releasing: Needs, secrets: t
 
     status = Status.EVALUATING
     draw = drawing(role, Per.STUDY, f"{role}_draw_noise")
-    add = Step(f"{role}_add", role, status, add_up, pooled, secrets, when=lambda terms: not m.is_join(terms))
+    add = Step(f"{role}_add", role, status, add_up, pooled, secrets, when=_adds_first)
     gather = Step(
         f"{role}_gather", role, status, lambda ctx: _gather_shards(ctx, sharded), {SHARDS: Need.ONE}, (sharded,),
         when=m.is_join,
@@ -137,11 +153,16 @@ def _steps(role: str, sharded: Step, pooled: Needs, releasing: Needs, secrets: t
     )  # fmt: skip
     release = Step(
         f"{role}_release", role, status, hand_over, releasing, (*secrets, draw, add, gather, multiply), (m.HALF,),
-        last=True, when=lambda terms: True,
+        last=True, when=m.HALF.used,
     )  # fmt: skip
-    return draw, add, gather, multiply, release
+    return Server((draw, add, gather, multiply, release), (gather, multiply), latest)
+
+
+def _adds_first(terms: Terms) -> bool:
+    """The release step reads a pooled study's uploads by itself, since it needs more of them than their sum."""
+    return not (m.is_join(terms) or m.is_garbled(terms))
 
 
 _COUNTED: Needs = {m.CONTRIBUTION: Need.QUORUM}
-KEYSERVER_STEPS = _steps(KEYSERVER, lead_shard, _COUNTED, {m.COMMON_SEED: Need.ONE}, KEYED)
-EVALUATOR_STEPS = _steps(EVALUATOR, follow_shard, {**_COUNTED, m.VALUES: PIECES}, {}, (draw_common_seed,))
+AT_KEYSERVER = _server(KEYSERVER, lead_shard, _COUNTED, {m.COMMON_SEED: Need.ONE}, KEYED)
+AT_EVALUATOR = _server(EVALUATOR, follow_shard, {**_COUNTED, m.VALUES: PIECES}, {}, (draw_common_seed,))

@@ -75,6 +75,7 @@ class _Pieces(Need):
 
 PIECES = _Pieces(lambda at: [] if at.unit.part else at.messages)
 """Takes the pieces that the counted contributions name: those of the step's shard, and only for its first turn."""
+POOLED_PIECES = _Pieces(lambda at: [] if m.is_join(at.scope) else at.messages)
 
 
 @dataclass(frozen=True, repr=False)

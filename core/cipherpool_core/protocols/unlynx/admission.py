@@ -15,7 +15,7 @@ from cipherpool_core.protocols.unlynx.limbs import Limbs
 from cipherpool_core.protocols.unlynx.messages import SMALL_SET, Parameters, RangeProof, parameters_of
 from cipherpool_core.protocols.unlynx.obfuscation import lists_for
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
-from cipherpool_core.runtime.subject import RowForm
+from cipherpool_core.runtime.subject import RowForm, cannot_withhold
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.document import Path
@@ -106,6 +106,8 @@ def agreed(terms: Terms) -> list[object]:
 
 def _admit_records(terms: Terms) -> None:
     study, name = terms.study, terms.plan.table
+    if study.reveal != "totals":
+        raise cannot_withhold(study, "the answer to a question to records opens the size of every group", "totals")
     if terms.options.range_proof == "pairing":
         raise study.error(("range_proof",), "records lie on ristretto255, which has no pairing", "Use bulletproofs.")
     own = parameters_of(terms)

@@ -8,6 +8,7 @@ from cipherpool._internal.results.table import Window
 from cipherpool_core.crypto.attestation import SIMULATED
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.explain.noise import guarantee
+from cipherpool_core.explain.release import notes as withholding_notes
 from cipherpool_core.plan.decode.estimates import threshold
 from cipherpool_core.plan.decode.intervals import Interval
 from cipherpool_core.plan.expr.answer import Answer, Cell
@@ -43,11 +44,7 @@ def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
     absent = [party for party in terms.study.parties if party not in present]
     notes = [f"No rows from {listing(absent)} are in this."] if absent else []
     notes += [SIMULATED] * bool((enclave := having(terms, Enclave)) and enclave.policy.simulated)
-    notes += [*release.notes, *_noisy(terms)]
-    if least := terms.plan.minimum:
-        notes.append(
-            f"Groups may have been withheld: min_group is {least:,}, for rows and for each aggregate's values."
-        )
+    notes += [*release.notes, *_noisy(terms), *withholding_notes(terms)]
     if release.reports is not None:
         notes.append(_tally(release.reports, release.rejected))
     result = Result.of(answer, present, tuple(notes))
