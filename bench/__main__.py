@@ -19,6 +19,7 @@ NAMES = (
     "stored",
     "startup",
     "ranges",
+    "release",
     "pooled",
     "join",
     "prio",

@@ -49,11 +49,13 @@ def join() -> dict[str, Any]:
     pooled, key = study("shares"), {"id": {"type": "key"}}
     rows = {"from": PARTIES[:2], "max_rows": ROWS, "columns": pooled["tables"]["t"]["columns"] | key}
     tables = {"t": rows, "u": {"from": PARTIES[2:], "max_rows": ROWS, "columns": key}}
-    return pooled | {"tables": tables, "query": pooled["query"].replace("FROM t", "FROM t JOIN u USING (id)")}
+    query = pooled["query"].replace("FROM t", "FROM t JOIN u USING (id)")
+    return pooled | {"tables": tables, "query": query, "privacy": {"trust": list(PARTIES)}}
 
 
 def collection() -> dict[str, Any]:
-    return {**study("prio", PARTIES[:1], max_rows=10**9), "open": {"window": "90 days"}, "min_batch": 1}
+    windowed = {"open": {"window": "90 days"}, "min_batch": 1, "privacy": {"reveal": "answer"}}
+    return study("prio", PARTIES[:1], max_rows=10**9) | windowed
 
 
 def random_rows(count: int) -> list[Row]:

@@ -41,6 +41,7 @@ def study(rows: int, query: str) -> dict[str, Any]:
             for party, column in COLUMNS.items()
         },
         "query": f"SELECT {query} FROM a JOIN b ON a.id = b.id",
+        "privacy": {"trust": list(COLUMNS)},
     }
 
 
@@ -134,7 +135,9 @@ def inner_product(folder: Path, protocol: str) -> tuple[float, float, Cost, floa
             connected.result()
 
         def ours() -> None:
-            assert answer(study(ROWS, "SUM(a.x * b.y)") | {"protocol": protocol}, paths, cost) == ((wanted,),)
+            data = study(ROWS, "SUM(a.x * b.y)") | {"protocol": protocol}
+            data["privacy"]["reveal"] = "safe" if protocol == "shares" else "answer"
+            assert answer(data, paths, cost) == ((wanted,),)
 
         def theirs() -> None:
             running = [peer.submit(peer_product, path) for peer, path in zip(peers, [*paths, None], strict=True)]
@@ -157,7 +160,13 @@ def text_study(rows: int) -> dict[str, Any]:
         party: {"from": [party], "max_rows": rows, "max_per_key": 1, "columns": {"id": {"type": "key"}, **own}}
         for party, own in columns.items()
     }
-    return {"name": "bench", "parties": list(COLUMNS), "tables": tables, "query": GROUPED}
+    return {
+        "name": "bench",
+        "parties": list(COLUMNS),
+        "tables": tables,
+        "query": GROUPED,
+        "privacy": {"trust": list(COLUMNS)},
+    }
 
 
 def write_text_files(folder: Path, rows: int) -> list[str]:

@@ -29,6 +29,7 @@ STUDY = {
     "protocol": "prio",
     "parties": ["vendor"],
     "open": {"window": "90 days"},
+    "privacy": {"reveal": "totals"},
     "tables": {"t": {"columns": {"bin": {"type": "category", "values": list(range(BINS))}}}},
     "query": "SELECT bin, COUNT(*) FROM t GROUP BY bin ORDER BY bin",
 }

@@ -41,6 +41,7 @@ def study(rows: int, proof: str) -> dict[str, Any]:
         "name": "bench",
         "protocol": "unlynx",
         "records": True,
+        "privacy": {"reveal": "totals"},
         "range_proof": proof,
         "text_bytes": 16,
         "parties": PARTIES,

@@ -32,6 +32,7 @@ _STUDY = {
     "parties": ["north", "south"],
     "tables": {"t": {"max_rows": 4, "columns": _COLUMNS}},
     "query": "SELECT g, SUM(x) FROM t GROUP BY g",
+    "privacy": {"reveal": "totals"},
 }
 _PRIO = {"protocol": "prio", "min_batch": 2}
 _PLAYED: list[dict[str, Any]] = [

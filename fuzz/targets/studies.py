@@ -25,19 +25,21 @@ _COLUMNS = {
 _TABLE = {"max_rows": 9, "columns": _COLUMNS}
 _STUDY = {"name": "fuzz", "parties": ["north", "south"], "tables": {"t": _TABLE}, "query": "SELECT SUM(x) FROM t"}
 _JOINED = {"t": {**_TABLE, "from": ["north"], "max_per_key": 1}, "u": {**_TABLE, "from": ["south"]}}
+_OPENED = {"privacy": {"reveal": "totals", "trust": ["north", "south"]}}
 _VARIANTS: list[dict[str, Any]] = [
-    {"release": "reencrypt", "recipients": ["west"], "min_parties": 2, "deadline": "2099-01-01"},
-    {"protocol": "prio", "proof": "snip", "min_batch": 2, "max_rejected": 5},
-    {"protocol": "unlynx", "range_proof": "pairing", "verifiers": "all"},
-    {"protocol": "unlynx", "records": True, "queries": ["SELECT COUNT(*) FROM t"]},
+    {"release": "reencrypt", "recipients": ["west"], "min_parties": 2, "deadline": "2099-01-01", **_OPENED},
+    {"protocol": "prio", "proof": "snip", "min_batch": 2, "max_rejected": 5, **_OPENED},
+    {"protocol": "unlynx", "range_proof": "pairing", "verifiers": "all", **_OPENED},
+    {"protocol": "unlynx", "records": True, "queries": ["SELECT COUNT(*) FROM t"], **_OPENED},
     {"protocol": "outsourced", "parties": ["north"]},
     {"privacy": {"epsilon": "1", "delta": "0.000001"}},
-    {"tables": _JOINED, "query": "SELECT COUNT(*) FROM t JOIN u USING (k)"},
+    {"tables": _JOINED, "query": "SELECT COUNT(*) FROM t JOIN u USING (k)", "recipients": ["west"]},
     {"privacy": {"min_group": 2}, "servers": {"keyserver": {"operator": "vault"}}},
     {"custody": {"holders": ["first", "second"], "threshold": 2}},
     {"protocol": "prefhe-aes", "rounds": 2},
     {"protocol": "prefhe-sgx", "enclave": {"measurement": "ab" * 32}},
-    {"protocol": "prefhe", "tables": _JOINED, "query": "SELECT COUNT(*) FROM t JOIN u USING (k)"},
+    {"protocol": "prefhe", "tables": _JOINED, "query": "SELECT COUNT(*) FROM t JOIN u USING (k)", **_OPENED},
+    {"privacy": {"reveal": "safe"}},
 ]
 _QUERIES = [
     (0, "SELECT g, COUNT(*) AS n, ROUND(AVG(y), 2) FROM t WHERE x BETWEEN 1 AND 5 GROUP BY g ORDER BY n DESC LIMIT 1"),
@@ -51,6 +53,7 @@ _QUERIES = [
     (4, "SELECT SUM(x * y), COUNT(*) FROM t WHERE g = 'b'"),
     (5, "SELECT g, COUNT(*), AVG(x) FROM t GROUP BY g"),
     (6, "SELECT t.g, SUM(t.x * u.y) FROM t JOIN u ON t.k = u.k WHERE u.f GROUP BY t.g"),
+    (12, "SELECT g, MEDIAN(x) > 2, SUM(x) / COUNT(*) FILTER (WHERE f) AS r FROM t GROUP BY g ORDER BY r LIMIT 1"),
 ]
 _SQL_WORDS = """
     NULL TRUE FALSE 0 -1 0.0 1e400 1e-400 9223372036854775807 99999999999999999999999999999999999999999 '' 'NaN'

@@ -54,7 +54,7 @@ def test_the_command_line_debits_a_budget_and_prints_intervals(owner, tmp_path):
 
 
 def test_a_ledger_survives_a_crash_in_mid_upload_and_is_never_overdrawn(owner):
-    budgets, first = Budgets(owner.home), approved(owner, 0.6)
+    budgets, first = Budgets(owner.home), approved(owner, 0.6, protocol="prefhe")  # Its upload is large.
     budgets.set("t", 1)
     crashed = subprocess.run([sys.executable, "-c", CRASH, owner.home.path, first], check=False)
     assert (crashed.returncode, owner.show(first).contributed) == (-signal.SIGKILL, ())

@@ -50,30 +50,31 @@ def variant(groups=("a", "b"), largest=10**6, **changes):
     return study(parties=PARTIES, tables={"t": {"max_rows": 10_000, "columns": columns}}, **changes)
 
 
-def join(**changes):
+def join(ending="", reveal="totals", **changes):
     tables = {
         "t": {"from": PARTIES[:3], "max_rows": 30, "columns": variant()["tables"]["t"]["columns"] | KEY},
         "u": {"from": ["west"], "max_rows": 30, "columns": KEY},
     }
-    query = study()["query"].replace("FROM t", "FROM t JOIN u USING (id)")
-    return study(**KEYSERVER, parties=PARTIES, query=query, tables=tables, **changes)
+    query = study()["query"].replace("FROM t", "FROM t JOIN u USING (id)") + ending
+    privacy = {"reveal": reveal, "trust": PARTIES}
+    return study(**KEYSERVER, parties=PARTIES, query=query, tables=tables, privacy=privacy, **changes)
 
 
 def sharded():
     """Its key has so many possible values that the servers split the work into shards."""
     data = join()
     for table in data["tables"].values():
-        table["columns"] = table["columns"] | {"id": {"type": "key", "min": 0, "max": 69_999}}
+        table["columns"] = table["columns"] | {"id": {"type": "key", "min": 0, "max": 139_999}}
     return data
 
 
-MINIMUM = {"privacy": {"min_group": 1}, "recipients": ["north"]}
+MINIMUM = {"privacy": {"min_group": 1, "reveal": "totals"}, "recipients": ["north"]}
 # So little noise that it is zero all but once in 10^10 times.
 NOISY = {"query": "SELECT g, COUNT(*) FROM t GROUP BY g", "privacy": {"epsilon": 100}, "recipients": ["north"]}
 PREFHE = {"release": "masked"}
 VARIANTS = {
-    "shares": variant(),
-    "shares join": join(),
+    "shares": variant(privacy={}),
+    "shares join": join(" LIMIT 2", "answer"),
     "shares sharded join": sharded(),
     "shares minimum": variant(**MINIMUM, **CUSTODY),
     "shares noisy": variant(**NOISY),
@@ -128,11 +129,17 @@ OTHER_FAULTS = [
     ["flush Redis", "flush Redis", "restart Redis", "partition the servers", "partition the members"],
     ["restart PostgreSQL"] * 3 + ["kill a worker", "kill both gateways"],
 ]
+IN_THE_RELEASE_STEP = [
+    ("evaluator", "step done", "choose_labels"),
+    ("keyserver", "step started", "garble"),
+    ("evaluator", "step started", "evaluate_circuit"),
+]
 EVERYWHERE = {(name, moment) for name, data in VARIANTS.items() for moment in moments(data)}
 
 
 def rounds(draw, killed, per_study):
     """Without end: a variant, and what to do at some of its moments. Those not yet `killed` at come first."""
+    yield "shares", dict.fromkeys(IN_THE_RELEASE_STEP, "kill")
     while True:
         plans, missed = {}, EVERYWHERE - killed or EVERYWHERE
         for name, data in VARIANTS.items():
@@ -220,7 +227,7 @@ class Gremlin:
 def records(rows):
     """The keys are spread over a range, and so over its shards."""
     return {
-        party: [{"id": str(at * 2357 % 70_000), "g": g, "x": x} for at, (g, x) in enumerate(own)]
+        party: [{"id": str(at * 4657 % 140_000), "g": g, "x": x} for at, (g, x) in enumerate(own)]
         for party, own in rows.items()
     }
 
@@ -230,6 +237,9 @@ def answer(name, rows):
         return expected({party: rows[party][: len(rows["west"])] for party in PARTIES[:3]})
     if name.endswith("noisy"):
         return tuple(row[:2] for row in expected(rows))
+    if name == "shares":
+        sizes = [Counter(g for party in PARTIES if party != reader for g, _ in rows[party]) for reader in PARTIES]
+        return tuple(row for row in expected(rows) if all(size[row[0]] not in (1, 2) for size in sizes))
     others = {g for party in PARTIES[1:] for g, _ in rows[party]}
     return tuple(row for row in expected(rows) if not name.endswith("minimum") or row[0] in others)
 
@@ -316,13 +326,16 @@ def play(stack, clients, study_id, rows, draw):
 
 def check_released_once(stack, client, study_id, data):
     assert client.show(study_id).status is Status.RELEASED
-    terms = admit(written(data))
+    terms, sent = admit(written(data)), Counter(event.kind for event in client.messages(study_id))
+    # A second garbling or transfer would have the address of the first, and the gateway's refusal would fail the study.
+    garbles = bool(terms.plan.garbled)
+    assert [sent[kind] for kind in ("transfer-offer", "choices", "garbled-tables")] == [garbles] * 3
     for server in durable(terms)[1:]:
         releasing = {s.name for s in terms.protocol.steps if s.role == server.role and s.releases and s.used(terms)}
         assert sql(stack, server.name, "SELECT releases FROM scopes WHERE id = :id", id=study_id) == [(len(releasing),)]
         logged = (entry for role in stack.roles.values() if role.server.name == server.name for entry in entries(role))
         done = Counter(e["step"] for e in logged if (e["event"], e.get("scope")) == ("step done", study_id))
-        assert all(done[step] <= 1 for step in releasing)
+        assert all(done[step] <= 1 for step in (*releasing, "offer_transfers", "choose_labels"))
         keys = keyring(stack, server.name)
         wait_for(lambda: keys.key(study_id) is None, 60 * (server.name in HOLDERS))  # noqa: B023
 

@@ -12,6 +12,7 @@ from cipherpool._internal.local.stack import Stack, every_server
 from cipherpool.errors import StateError, StudyFailedError, VerificationError
 from cipherpool_core.api.messages import SubmitRequest
 from cipherpool_core.protocols.prefhe.messages import SecretKeys
+from cipherpool_core.runtime import sealing
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_service.storage.keyring import unwrap
 from support import ROWS, expected, open_collection, study, wait_for, write_csv
@@ -81,7 +82,7 @@ def test_no_server_keeps_an_input_or_a_key_that_it_must_not_have(own, tmp_path, 
         for (data,) in sql(own, "auth", "SELECT data FROM chunks WHERE envelope = :id ORDER BY number", id=sealed.id)
     )
     evaluator = identity(own, "evaluator")
-    ciphertext = unwrap(log.scope, evaluator, (sealed, body)).pages[0][100_000:100_064]
+    ciphertext = sealing.unwrap(log.scope, evaluator, (sealed, body)).pages[0][100_000:100_064]
     with pytest.raises(VerificationError):
         unwrap(log.scope, identity(own, "keyserver"), (sealed, body))
 
@@ -241,7 +242,7 @@ def test_a_gateway_that_hangs_costs_no_attempt(own, files):
     (worker,) = evaluator.children()
     worker.suspend()
     own.members["west"].contribute(study_id, files["west"])
-    lease = "SELECT due FROM jobs WHERE scope = :id AND fence = 1"
+    lease = "SELECT due FROM jobs WHERE scope = :id AND fence = 1 AND due IS NOT NULL"
     ((first,),) = wait_for(lambda: sql(own, "evaluator", lease, id=study_id))
     gateway.suspend()
     try:
@@ -250,7 +251,7 @@ def test_a_gateway_that_hangs_costs_no_attempt(own, files):
         gateway.resume()
         worker.resume()
     assert own.members["west"].result(study_id).rows == expected(ROWS)
-    assert sql(own, "evaluator", "SELECT attempts FROM jobs WHERE scope = :id", id=study_id) == [(1,)]
+    assert sql(own, "evaluator", "SELECT MAX(attempts) FROM jobs WHERE scope = :id", id=study_id) == [(1,)]
 
 
 def test_a_gateway_that_has_lost_a_study_for_a_while_costs_it_no_key(own, backends, files, tmp_path_factory):

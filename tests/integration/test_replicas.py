@@ -1,7 +1,6 @@
 """Two replicas of every role, which start together on empty databases."""
 
 import ssl
-import time
 
 import httpx
 import pytest
@@ -69,10 +68,8 @@ def test_the_rate_is_counted_over_both_gateways(own, backends):
     with http(own, "auth", headers={"authorization": f"Bearer {north._session._token}"}) as client:
         urls = [own.roles[key].facts["http"] + "/v1/identities" for key in ("auth", "auth+1")]
         assert [client.get(url).status_code for url in urls] == [200, 200]
-        (key, *_), now = backends.redis.keys(f"*:rate:*:{north.home.fingerprint}"), int(time.time())
-        name = key.decode().partition(":")[0]
-        for second in range(now, now + 3):  # As if another replica had counted these.
-            backends.redis.set(f"{name}:rate:{second}:{north.home.fingerprint}", 30, ex=5)
+        (key,) = wait_for(lambda: client.get(urls[0]) and backends.redis.keys(f"*{north.home.fingerprint}*"))
+        backends.redis.set(key, 30, ex=5)  # As if another replica had counted these.
         assert [client.get(url).status_code for url in urls] == [429, 429]
 
 

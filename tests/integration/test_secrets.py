@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from cipherpool import SecretRequest
+from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.local.stack import Stack, every_server, holder_servers
 from cipherpool._internal.secrets.sharing import SharedSecret
 from cipherpool.errors import (
@@ -115,7 +116,7 @@ def test_a_refresh_moves_a_secret_and_loses_nothing_if_it_is_cut_short(cast, sta
     with pytest.raises(StateError, match="Nothing from h1: you left it out"):
         secrets.refresh(cut, without=["h1"])
     with monkeypatch.context() as patch:
-        patch.setattr(SharedSecret, cut, interrupt)
+        patch.setattr(*((SharedSecret, "commit") if cut == "commit" else (StudyLog, "cancel")), interrupt)
         with pytest.raises(KeyboardInterrupt):
             secrets.refresh(cut)
     assert recovered(cast, cut, *(HOLDERS[:2] if cut == "commit" else HOLDERS[1:])).content == CONTENT

@@ -51,17 +51,17 @@ def test_an_owner_stores_appends_asks_and_drops_at_the_command_line(stack, owner
     declared.write_text(
         "columns:\n  g: {type: category, values: [a, b]}\n  x: {type: integer, min: -99, max: 999999}\n"
     )
-    table("put", "JobStore", "--data", files["north"], "--columns", declared)
+    table("put", "ledger", "--data", files["north"], "--columns", declared)
     assert "--replace" in table("put", "ledger", "--data", files["north"], "--columns", declared, status=2)
     table("append", "ledger", "--data", files["west"])
     assert "x" in table("append", "ledger", "--data", write_csv(tmp_path / "bad.csv", [("a", -100)]), status=2)
     for path in files.values():
         path.unlink()
-    assert table("list").splitlines()[-1].split()[:2] == ["JobStore", "4"]
+    assert table("list").splitlines()[-1].split()[:2] == ["ledger", "4"]
     asked = "SELECT g, SUM(2 * x + 1) AS y FROM ledger WHERE g IN ('a', 'b') GROUP BY g ORDER BY g"
     assert table("query", asked, "--format", "csv").split() == ["g,y", "a,14003", "b,1111138"]
     assert "evaluator" in table("query", asked, "--explain")
-    assert "JobStore" in table("query", "SELECT COUNT(*) FROM legder", status=2)
+    assert "ledger" in table("query", "SELECT COUNT(*) FROM legder", status=2)
     assert "category" in table("query", "SELECT COUNT(*) FROM ledger WHERE x > 0", status=2)
     table("drop", "ledger")
     assert "no table" in table("query", asked, status=2)
@@ -76,7 +76,7 @@ def test_the_servers_keep_ciphertexts_only_and_nothing_of_a_query_or_a_dropped_t
     assert not any(event.kind in ("query", "answer") for event in owner.show(table.id).events)
     assert owner.export_audit(table.id, tmp_path / "log") == verify_audit(tmp_path / "log")
     holding = owner.tables._find("t")
-    key = holding.log.read(holding._of(kinds.TABLE_KEY)[0], kinds.TABLE_KEY).lanes[0]
+    key = holding.log.read(holding.log.of_kind(kinds.TABLE_KEY)[0], kinds.TABLE_KEY).lanes[0]
     assert not any(key[-4000:-3900] in everything(stack, name) for name in ("auth", "evaluator"))
 
     assert members["stranger"].tables.list() == []

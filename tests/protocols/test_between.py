@@ -122,7 +122,11 @@ def test_the_key_server_decrypts_only_noise_between_stages():
 
 @pytest.mark.parametrize("claimed", [0, 5, -1, -4])
 def test_a_recipient_that_lies_about_its_count_opens_no_small_group(claimed):
-    play = Play(under_prefhe(query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 3}, recipients=["north"]))
+    play = Play(
+        under_prefhe(
+            query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 3, "reveal": "totals"}, recipients=["north"]
+        )
+    )
     vectors = {"north": [claimed, claimed, 0], "south": [1, 1, 4321], "west": [1, 1, 0]}
     assert play.pool(vectors) == [0, 0, 0]
     masks, masked = (play.read(kind, "north").pages[0][4 * CHECKS :] for kind in (kinds.MASK, kinds.MASKED_TOTALS))
@@ -133,7 +137,11 @@ def test_a_recipient_that_lies_about_its_count_opens_no_small_group(claimed):
     "kind", [kinds.CONTRIBUTION, kinds.MASKED_VALUES, kinds.OPERANDS, kinds.SHARE], ids=lambda k: k.name
 )
 def test_a_ciphertext_damaged_in_any_stage_gives_an_error_and_no_number(kind):
-    play = Play(under_prefhe(query="SELECT COUNT(*) FROM t", privacy={"min_group": 1}, recipients=["analyst"]))
+    play = Play(
+        under_prefhe(
+            query="SELECT COUNT(*) FROM t", privacy={"min_group": 1, "reveal": "totals"}, recipients=["analyst"]
+        )
+    )
 
     def damaged(body):
         page = bytearray(body.pages[0])
@@ -165,7 +173,11 @@ def _cheat(play, party, wire):
 
 
 def test_a_recipient_whose_ciphertexts_are_malformed_opens_no_small_group():
-    play = Play(under_prefhe(query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 5}, recipients=["north"]))
+    play = Play(
+        under_prefhe(
+            query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 5, "reveal": "totals"}, recipients=["north"]
+        )
+    )
     play.approve()
     for party, vector in {"south": [1, 1, 4321], "west": [0, 0, 0]}.items():
         play.contribute(party, vector)
@@ -251,7 +263,7 @@ def test_a_key_that_repeats_too_often_is_named():
 
 
 def protected(query, **changes):
-    return under_prefhe(query=query, privacy={"min_group": 5}, **changes)
+    return under_prefhe(query=query, privacy={"min_group": 5, "reveal": "totals"}, **changes)
 
 
 @pytest.mark.parametrize(
@@ -264,7 +276,7 @@ def protected(query, **changes):
         (joined("SELECT SUM(x / NULLIF(y, 0)) FROM l JOIN r USING (id)"), "between parties"),
         (joined("SELECT COUNT(*) FROM l JOIN r USING (id) WHERE x * y > 4"), "between parties"),
         (joined("SELECT MAX(x) FROM l JOIN r USING (id)"), "over a join"),
-        (joined("SELECT x FROM l JOIN r USING (id)", privacy={"min_group": 2}), "single rows"),
+        (joined("SELECT x FROM l JOIN r USING (id)", privacy={"min_group": 2, "reveal": "totals"}), "single rows"),
         (
             protected(
                 "SELECT SUM(x * f::int) FROM t", tables={"t": {"columns": {"x": NUMBER, "f": {"type": "boolean"}}}}
@@ -300,4 +312,4 @@ def test_explain_says_what_a_join_and_a_minimum_reveal():
     assert "overlap" not in explained(joined())
     assert "No party is told which of its rows matched" in explained(joined())
     assert "recipients learn which keys match" in explained(joined("SELECT id, x * y FROM l JOIN r USING (id)"))
-    assert "without the rows of any one recipient" in explained(protected("SELECT COUNT(*) FROM t"))
+    assert "The rows of any one recipient do not count" in explained(protected("SELECT COUNT(*) FROM t"))

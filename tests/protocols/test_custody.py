@@ -165,7 +165,7 @@ def clear(play, *holders):
 
 
 @pytest.mark.parametrize(("protocol", "kind"), [("shares", HALF), ("prefhe", MASKED_TOTALS)], ids=["shares", "prefhe"])
-@pytest.mark.parametrize("changes", [{}, {"privacy": {"min_group": 1}, "recipients": ["west"]}])
+@pytest.mark.parametrize("changes", [{}, {"privacy": {"min_group": 1, "reveal": "totals"}, "recipients": ["west"]}])
 def test_nothing_is_released_until_enough_custodians_approve(protocol, kind, changes):
     play = closed(protocol=protocol, **changes)
     assert list(play.kept["keyserver"].values()) == [{0: None}]

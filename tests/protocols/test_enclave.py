@@ -76,7 +76,7 @@ def clear(play, *holders):
     "changes",
     [
         {},
-        {"privacy": {"min_group": 1}, "recipients": ["west"]},
+        {"privacy": {"min_group": 1, "reveal": "totals"}, "recipients": ["west"]},
         {"servers": {role: {"operator": "cloud"} for role in ONE_OPERATOR}},
         {"servers": {}, "release": "reencrypt"},
     ],
@@ -231,7 +231,7 @@ def test_a_holder_gives_its_share_to_an_attested_key_only():
         ({"enclave": {"measurement": MEASUREMENT, "simulated": True}}, "no attestation"),
         ({"release": "reencrypt"}, "inside the enclave"),
         ({"release": "reencrypt", "evaluate": "evaluator"}, "could open its re-encryption key"),
-        ({"evaluate": "evaluator", "privacy": {"min_group": 2}}, "below min_group"),
+        ({"evaluate": "evaluator", "privacy": {"min_group": 2, "reveal": "totals"}}, "below min_group"),
         ({"evaluate": "evaluator", "privacy": {"epsilon": 1}}, "could remove it"),
         ({"min_parties": 2}, "an enclave for each set of parties"),
         ({"custody": CUSTODY, "servers": ONE_OPERATOR | {"h1": {"operator": "north"}}}, "also runs h1"),

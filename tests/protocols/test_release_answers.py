@@ -75,11 +75,48 @@ FORMULAS = {
     "MAX(seen) - MIN(seen)": 164,
     "ARG_MIN(island, chol)": "anvers",
     "COUNT(DISTINCT island)": 2,
+    "TRUNC(STDDEV(age) / 40, 1)": Fraction(1, 10),
 }
 
 
 def test_formulas_over_aggregates_are_worked_out_in_the_circuit():
-    query = f"SELECT {', '.join(FORMULAS)} FROM t"
+    query = f"SELECT {', '.join(FORMULAS)} FROM t ORDER BY SUM(chol * age)"
     data = {"name": "n", "parties": ["north"], "tables": {"t": {"max_rows": 9, "columns": COLUMNS}}, "query": query}
     (row,) = released(data | {"privacy": {"reveal": "answer"}}, {"north": PEOPLE}).rows
     assert dict(zip(FORMULAS, row, strict=True)) == FORMULAS
+
+
+def test_equal_deviations_are_equal_in_a_sum_whatever_their_counts():
+    rows = [{"age": age, "sex": int(copy > 0)} for copy in range(6) for age in (0, 1, 2)]
+    query = "SELECT sex FROM t GROUP BY sex ORDER BY AVG(age) + STDDEV_POP(age) {} LIMIT 1"
+    data = {"name": "n", "parties": ["north"], "tables": {"t": {"max_rows": 20, "columns": COLUMNS}}}
+    for way in ("ASC", "DESC"):
+        assert released(data | {"query": query.format(way)}, {"north": rows}).rows == ((0,),)
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        "SUM(x * f * g)",
+        "SUM(x * h * (2 - h))",
+        "SUM(x * f), SUM(x * e)",
+        "COVAR_POP(x, f), COVAR_POP(x, e)",
+        "COUNT(*), SUM(0 * y + 1)",
+    ],
+)
+def test_min_group_withholds_a_group_in_which_a_product_singles_out_a_row(select):
+    columns = {name: {"type": "integer", "min": 0, "max": {"x": 99, "h": 2}.get(name, 1)} for name in "xyefgh"}
+    data = {"name": "n", "parties": ["north"], "recipients": ["analyst"], "tables": {"t": {"columns": columns}}}
+    data |= {"query": f"SELECT {select} FROM t", "privacy": {"min_group": 5}}
+    others = [{"x": x, "y": 1, "e": x % 2, "f": x % 2, "g": 1 - x % 2, "h": x % 2 * 2} for x in range(10, 30)]
+    alone = {"x": 77, "e": 0, "f": 1, "g": 1, "h": 1}
+    assert released(data, {"north": [*others, alone]}).rows == ()
+    assert len(released(data, {"north": [*others, *[alone] * 5]}).rows) == 1
+
+
+def test_a_subtraction_is_found_after_hundreds_of_others():
+    wide = ", ".join(f"STDDEV(chol) FILTER (WHERE chol >= {least})" for least in range(19))
+    query = f"SELECT {wide}, SUM(age), SUM(age) FILTER (WHERE age <> 77) FROM t"
+    data = {"name": "n", "parties": ["north"], "recipients": ["analyst"], "tables": {"t": {"columns": COLUMNS}}}
+    (row,) = released(data | {"query": query}, {"north": [{"age": age, "chol": 50} for age in (1, 1, 1, 77)]}).rows
+    assert row[-2:] == (80, None)

@@ -104,7 +104,7 @@ def test_a_replacement_may_add_keys_and_a_withdrawn_table_is_left_out():
     contribute(play, "south", rows("y", {"ann": 100, "bob": 7, "cy": 1}))
     assert play.scope.decode(play.totals()).rows == ((45,),)
 
-    for privacy in ({}, {"min_group": 2}):
+    for privacy in ({"reveal": "totals"}, {"min_group": 2, "reveal": "totals"}):
         play = Play(study(query="SELECT SUM(x) FROM t", min_parties=2, privacy=privacy, recipients=["analyst"]))
         play.approve()
         contribute(play, "west", grouped(a=[900]))
@@ -158,7 +158,7 @@ def operated(keyserver, evaluator):
     return {name: {"operator": operator} for name, operator in operators.items()}
 
 
-@pytest.mark.parametrize("privacy", [{}, {"min_group": 2}])
+@pytest.mark.parametrize("privacy", [{"reveal": "totals"}, {"min_group": 2, "reveal": "totals"}])
 def test_two_organisations_that_each_run_one_server_need_no_third(privacy):
     data = study(parties=["north", "south"], servers=operated("north", "south"), privacy=privacy)
     answer = Play(data).answer({"north": grouped(a=[1, 2]), "south": grouped(a=[30, 40])})

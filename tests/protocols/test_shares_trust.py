@@ -111,7 +111,11 @@ def test_a_recipient_cannot_set_a_zero_test_against_its_own_entry():
 
 @pytest.mark.parametrize("claimed", [0, 5, -1, -4])
 def test_a_recipient_that_lies_about_its_count_opens_no_small_group(claimed):
-    play = Play(study(query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 3}, recipients=["north"]))
+    play = Play(
+        study(
+            query="SELECT COUNT(*), SUM(x) FROM t", privacy={"min_group": 3, "reveal": "totals"}, recipients=["north"]
+        )
+    )
     assert play.pool({"north": [claimed, claimed, 0], "south": [1, 1, 4321], "west": [1, 1, 0]}) == [0, 0, 0]
     assert not opened(play).any()
 

@@ -15,7 +15,7 @@ MOST_ACCEPTED = {
     "codes": 7,
     # An edit may give another valid value: a number, a setting, a cell, or a message that its sender could send.
     "records": 5,
-    "settings": 6,
+    "settings": 7,
     "xlsx": 4,
     "steps": 10,
     "paillier": 13,

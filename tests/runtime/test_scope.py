@@ -31,7 +31,7 @@ from support.later import later_release, restarted
 from support.play import Play
 from support.released import ANSWER, QUERY, QUESTION, ROWS, study
 
-MINIMUM = {"privacy": {"min_group": 2}}
+MINIMUM = {"privacy": {"min_group": 2, "reveal": "totals"}}
 NOISY = {"privacy": {"epsilon": 1}, "query": "SELECT g, COUNT(*) FROM t GROUP BY g"}
 
 

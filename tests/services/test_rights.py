@@ -24,10 +24,11 @@ from support import open_collection, propose, study, written
 from support.inside import identity
 
 KEYED = {name: {"from": [name], "max_rows": 5, "columns": {"id": {"type": "key"}}} for name in ("north", "south")}
-GUARDED = {"privacy": {"min_group": 2}, "custody": {"holders": ["h1", "h2"], "threshold": 2}}
+GUARDED = {"privacy": {"min_group": 2, "reveal": "totals"}, "custody": {"holders": ["h1", "h2"], "threshold": 2}}
 FORMS = [
     *(
         {},
+        {"privacy": {}},
         {"release": "reencrypt", "privacy": {"epsilon": 1}},
         {"protocol": "prio"},
         {"protocol": "prio", "open": {"window": "1 day"}},

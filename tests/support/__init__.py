@@ -37,6 +37,9 @@ def shared(name):
 
 def study(**changes):
     """A study that opens every total, unless `privacy` is given: few of the tests' groups have three rows."""
+    if len(changes.get("tables", ())) > 1:
+        trust = {"trust": changes.get("parties", list(ROWS))}
+        changes["privacy"] = trust | changes.get("privacy", {"reveal": "totals"})
     return {
         "name": "totals",
         "parties": list(ROWS),

@@ -51,7 +51,11 @@ TWINS = {
         {"north": grouped(a=[2, 0]), "south": grouped(a=[0]), "west": grouped(a=[1])},
     ),
     "group minimum": (
-        study(query="SELECT g, SUM(x) FROM t GROUP BY g", privacy={"min_group": 3}, recipients=["analyst"]),
+        study(
+            query="SELECT g, SUM(x) FROM t GROUP BY g",
+            privacy={"min_group": 3, "reveal": "totals"},
+            recipients=["analyst"],
+        ),
         {"north": grouped(a=[1, 2]), "south": grouped(a=[3]), "west": []},
         {"north": grouped(a=[0] * 9, b=[77]), "south": grouped(b=[5000]), "west": grouped(a=[6], b=[None] * 4)},
     ),

@@ -42,7 +42,10 @@ RELEASED = ["prefhe", "prio", "unlynx"]
 def study(**changes):
     """Its deadline keeps a server from giving it up when the fixtures have grown old."""
     tables = {"t": {"max_rows": 10, "columns": COLUMNS}}
-    return {"name": "s", "parties": list(ROWS), "tables": tables, "query": QUERY, "deadline": "2999-01-01", **changes}
+    data = {"name": "s", "parties": list(ROWS), "tables": tables, "query": QUERY, "deadline": "2999-01-01", **changes}
+    if hasattr(Study, "reveal") and "privacy" not in data and data.get("protocol") != "outsourced":
+        data["privacy"] = {"reveal": "totals", "trust": data["parties"]}  # As under release 0.1.0, which lacks these.
+    return data
 
 
 def begin(members, contributors, **changes):
@@ -141,6 +144,9 @@ def _spread():
     if "shares" in PROTOCOLS:  # Release 0.1.0 lacks it.
         alike = {name: x for name, x in found.items() if x["protocol"] == "prefhe" and "release" not in x}
         found |= {f"shares: {name}": changes | {"protocol": "shares"} for name, changes in alike.items()}
+        safe = {"protocol": "shares", "privacy": {"trust": list(ROWS)}}
+        found |= {f"safe: {name}": changes | safe for name, changes in alike.items() if "listing" not in name}
+        found["safe: min_group"] |= {"privacy": {"min_group": 3}}
     return {name: study(**changes) for name, changes in found.items()}
 
 
@@ -149,7 +155,10 @@ SPREAD = _spread()
 
 def digests(data):
     """Release 0.1.0 has no digest of the terms. The size of a contribution shows much of what it would cover."""
-    terms = admit(Study.from_data(data))
+    study = Study.from_data(data)
+    if hasattr(Study, "reveal") and study.protocol != "shares" and "min_group" in study.privacy:
+        study = study.changed({"privacy.reveal": "totals"}).with_first_minimum()  # As release 0.1.0 signed it.
+    terms = admit(study)
     sizes = [kind.max_bytes(terms) for kind in terms.protocol.kinds if kind.contribution]
     found = {"plan": terms.plan.digest.hex(), "contribution": max(sizes)}
     return found | ({"terms": terms.digest.hex()} if hasattr(terms, "digest") else {})

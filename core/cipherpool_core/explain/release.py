@@ -49,12 +49,10 @@ def opened(plan: Plan, policy: Policy, scope: str) -> list[str]:
     totals = dict.fromkeys(total for node in policy.opened for total in policy.totals_behind(node))
     if phrases := dict.fromkeys(Sums(total.args[1:], (total,)).revealed()[-1] for total in totals):
         listed = "".join(f"\n* {phrase}" for phrase in phrases)
-        lines.append(
-            f"These totals, wherever a mean, deviation, correlation or fit that is made of them is shown:{listed}"
-        )
+        lines.append(f"These totals, wherever a mean, deviation, correlation or fit of them is not withheld:{listed}")
     unseen = [*[f"A row that {listing(plan.cuts, 'or')} drops is never opened."] * bool(plan.cuts)]
     unshown = [describe(key.expression) for key in plan.keys if policy.sorts and key.expression not in policy.opened]
-    unseen += [f"A row does not tell its {listing(unshown)}."] * bool(unshown)
+    unseen += [f"A row's {listing(unshown)} is not opened, but rows that tie come in that order."] * bool(unshown)
     return [*lines, " ".join([*unseen, "The two servers work the answer out between them, and neither learns it."])]
 
 
@@ -71,7 +69,8 @@ def withheld(terms: Terms) -> list[str]:
     rule = _rule(terms)
     apart = " The rows of any one recipient do not count towards that." * bool(terms.study.insiders and not plan.join)
     repeats = " These are joined rows, so one key that repeats may make up a group." * bool(plan.join and not policy)
-    return [f"{rule[0].upper()}{rule[1:]}.{apart}{repeats} Such a group looks like an empty one, even to the servers."]
+    seen = "Such a group looks like an empty one" if plan.minimum else "A recipient may notice that, but gets no value"
+    return [f"{rule[0].upper()}{rule[1:]}.{apart}{repeats} {seen}, and no server learns a count."]
 
 
 def _rule(terms: Terms) -> str:

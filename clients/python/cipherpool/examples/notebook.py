@@ -23,7 +23,7 @@ draft = cipherpool.draft_study(frames["north"], name="blood-pressure", parties=l
 print(draft, *draft.warnings, sep="\n")
 
 # %% [markdown]
-# It puts its own question in, and sees who would learn what. A median costs its whole histogram.
+# It puts its own question in, and sees who would learn what. The servers open the median, and not its histogram.
 
 # %%
 study = draft.study.changed(

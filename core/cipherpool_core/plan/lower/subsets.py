@@ -5,14 +5,15 @@ parts with the same factors can be subtracted, and the difference tells about th
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from cipherpool_core.plan.expr import operators as ops
-from cipherpool_core.plan.expr.aggregates import Aggregated, conjuncts, presence
+from cipherpool_core.plan.expr.aggregates import Aggregated, conjuncts
 from cipherpool_core.plan.expr.evaluate import evaluate
-from cipherpool_core.plan.expr.expression import Expr, Refusal, walk
+from cipherpool_core.plan.expr.expression import Expr, Number, Refusal, walk
 from cipherpool_core.plan.model.policy import Subset
 
 MAX_SUBSETS = 500
@@ -79,8 +80,10 @@ class Dissection:
         for formula, rows, is_count in aggregates:
             own, whole = parts.setdefault(formula, []), Part((), frozenset(rows))
             for total in (x for x in walk([formula]) if x.op in ("count", "sum")):
-                own += [Part(x.factors, x.conditions | whole.conditions) for x in _terms(total.args[0])]
-            asked.update(part for part in own if is_count or part != whole)
+                terms = [Part(x.factors, x.conditions | whole.conditions) for x in _terms(total.args[0])]
+                only_counts = is_count or (total.op == "sum" and not any(part.factors for part in terms))
+                asked.update(part for part in terms if only_counts or part != whole)
+                own += terms
         return cls(parts, frozenset(itertools.chain(*parts.values())) - asked)
 
     def families(self, aggregates: Iterable[Expr]) -> list[list[Part]]:
@@ -93,15 +96,15 @@ class Dissection:
     def differences(self, family: Sequence[Part]) -> Iterator[tuple[Part, Subset]]:
         """Yields each subset that a subtraction isolates, after the part that is withheld if the subset is small."""
         for a, b in itertools.combinations(family, 2):
-            if not (self._only_counts_nulls(a, b) or _disjoint(a, b) or _disjoint(b, a)):
+            if not (self._only_counts_nulls(a, b) or _disjoint(a, b)):
                 yield (a if a.conditions > b.conditions else b), _in_one(a.conditions, b.conditions)
         asked = [part for part in family if part not in self.incidental]
-        for whole in asked:
-            inner = [part for part in asked if part.conditions > whole.conditions]
-            if inner[1:]:
-                tests = [_all(part.conditions - whole.conditions) for part in inner]
-                alone = (_all([test, *(_fails(x) for x in tests if x != test)]) for test in tests)
-                yield inner[-1], subset([*whole.conditions, _fails(ops.logic("or", *alone))])
+        for pieces in _breakdowns(asked):
+            for whole in asked:
+                inner = [part for part in pieces if part != whole]
+                inside = (not (part.conditions < whole.conditions or _disjoint(part, whole)) for part in inner)
+                if inner[1:] and all(inside):
+                    yield inner[-1], _left_over(whole.conditions, [part.conditions for part in inner])
 
     def cells(self, family: Sequence[Part]) -> Iterator[Subset]:
         """Yields subsets such that any weighted sum of the parts is a sum over some of them."""
@@ -118,12 +121,24 @@ class Dissection:
                     yield subset([*common, *(x if yes else _fails(x) for x, yes in zip(tests, met, strict=True))])
 
     def weighted(self) -> Iterator[Subset]:
-        """Yields the rows that a factor picks out of a product, as a column of 0 and 1 does in SUM(x * flag)."""
-        for part in itertools.chain(*self.parts.values()):
-            for x in dict.fromkeys(part.factors) if len(set(part.factors)) > 1 else ():
-                for value in sorted({x.low, x.high, *[0] * x.may_be_zero}):
-                    literal = Expr("literal", x.kind, (), value, value, value, x.denominator)
-                    yield subset([*part.conditions, *presence(x), ops.build("<>", "boolean", (x, literal), high=1)])
+        """Yields the rows that factors pick out of a product, as a column of 0 and 1 does in SUM(x * flag)."""
+        parts = [part for part in dict.fromkeys(itertools.chain(*self.parts.values())) if part.factors[1:]]
+        if any(x.op == "*" for part in itertools.chain(*self.parts.values()) for x in part.factors):
+            raise Refusal(f"under min_group a sum may have at most {_MAX_TERMS:,} terms when multiplied out")
+        for part in (part for part in parts if len(set(part.factors)) > 1):
+            yield subset([*part.conditions, *(_differs(x, 0) for x in part.factors)])
+            for x in dict.fromkeys(part.factors):
+                yield from (subset([*part.conditions, _differs(x, end)]) for end in (x.low, x.high))
+        for a, b in itertools.combinations(parts, 2):
+            apart = [list((Counter(x.factors) - Counter(y.factors)).elements()) for x, y in ((a, b), (b, a))]
+            if list(map(len, apart)) == [1, 1]:
+                first, second = subset(apart[0] + apart[1])
+                if first.table == second.table:
+                    yield subset([*(a.conditions & b.conditions), _differs(first, second)])
+        for total in (x for x in walk(self.parts) if x.op == "sum"):
+            terms, tables = _terms(total.args[0]), {column.table for column in total.args[0].columns}
+            if len(tables) == 1 and terms[1:] and any(len(set(part.factors)) > 1 for part in terms):
+                yield subset([*total.args[1:], _differs(total.args[0], 0)])
 
     def _only_counts_nulls(self, a: Part, b: Part) -> bool:
         """A mean beside COUNT(*) is not withheld for a missing value. Its count tells only how many are missing."""
@@ -142,13 +157,58 @@ def _in_one(a: Conditions, b: Conditions) -> Subset:
     return subset([*(a & b), ops.logic("or", *ways) if ways[1:] else ways[0]])
 
 
+def _differs(x: Expr, other: Expr | Number) -> Expr:
+    value = other if isinstance(other, Expr) else Expr("literal", x.kind, (), other, other, other, x.denominator)
+    return ops.build("<>", "boolean", (x, value), high=1)
+
+
+def _breakdowns(parts: Sequence[Part]) -> list[tuple[Part, ...]]:
+    """Returns the sets of parts that may add up to another: all that are narrower than the widest, those that test the
+    same columns, and those that plainly exclude each other.
+    """
+    common = frozenset.intersection(*(part.conditions for part in parts)) if parts else frozenset()
+    narrower = [part for part in parts if part.conditions != common]
+    by_columns: dict[frozenset[Expr], list[Part]] = {}
+    exclusive: list[list[Part]] = []
+    for part in narrower:
+        by_columns.setdefault(frozenset().union(*(x.columns for x in part.conditions - common)), []).append(part)
+        if (own := next((x for x in exclusive if all(_disjoint(part, other) for other in x)), None)) is None:
+            exclusive.append(own := [])
+        own.append(part)
+    return list(dict.fromkeys(map(tuple, [narrower, *by_columns.values(), *exclusive])))
+
+
+def _left_over(whole: Conditions, pieces: Sequence[Conditions]) -> Subset:
+    """Returns the rows that do not cancel when the pieces are subtracted from the whole."""
+    common = whole.intersection(*pieces)
+
+    def count(own: Sequence[Conditions]) -> tuple[Expr, Expr]:
+        """Returns the conditions that a row is in any of the pieces, and that it is in exactly one."""
+        if len(own) == 1:
+            return (_all(own[0] - common),) * 2
+        (left, one_left), (right, one_right) = count(own[: len(own) // 2]), count(own[len(own) // 2 :])
+        one = ops.logic("or", _all([one_left, _fails(right)]), _all([one_right, _fails(left)]))
+        return ops.logic("or", left, right), one
+
+    some, one = count(pieces)
+    if whole == common:
+        return subset([*common, _fails(one)])
+    inside = _all(whole - common)
+    return subset([*common, ops.logic("or", _all([inside, _fails(one)]), _all([_fails(inside), some]))])
+
+
 def _disjoint(a: Part, b: Part) -> bool:
     """Returns whether the conditions plainly exclude each other. The difference is then no smaller than either part."""
-    pinned = {x.args[0]: x.args[1] for x in a.conditions if x.op == "=" and x.args[1].constant}
-    for x in b.conditions:
-        if x.op == "=" and x.args[1].constant and x.args[0] in pinned:
-            if evaluate(x.args[1], {}) != evaluate(pinned[x.args[0]], {}):
-                return True
-        elif x.op == "not" and x in map(_fails, a.conditions):
-            return True
-    return False
+    return any(_excludes(x, y) or _excludes(y, x) for x in a.conditions for y in b.conditions)
+
+
+def _excludes(x: Expr, y: Expr) -> bool:
+    """Returns whether y is the opposite of x, or x keeps a value below where y keeps it."""
+    if y.op == "not":
+        return y == _fails(x)
+    if not (x.op in ("<", "<=", "=") and y.op in (">", ">=", "=") and x.args[0] == y.args[0]):
+        return False
+    most, least = (test.args[1].value if test.args[1].op == "literal" else None for test in (x, y))
+    if most is None or least is None:
+        return False
+    return bool(most < least or (most == least and (x.op == "<" or y.op == ">")))  # type: ignore[operator]

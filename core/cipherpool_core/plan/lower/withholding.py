@@ -83,9 +83,12 @@ def _safe(policy: Policy, plan: Plan, aggregates: Sequence[Aggregated]) -> Polic
     found, group = Dissection.of(aggregates), Threshold((), LEAST_SAFE, not plan.join)
     shown = dict.fromkeys(x for output in plan.outputs for x in aggregates_in(output, found.parts))
     isolated: dict[Part, list[Subset]] = {}
-    differences = itertools.chain.from_iterable(map(found.differences, found.families(shown)))
-    for part, rows in itertools.islice(differences, MAX_SUBSETS + 1):
+    distinct: set[Subset] = set()
+    for part, rows in itertools.chain.from_iterable(map(found.differences, found.families(shown))):
         isolated.setdefault(part, []).append(rows)
+        distinct.add(rows)
+        if len(distinct) > MAX_SUBSETS:  # The caller refuses the query, so the rest need not be found.
+            break
     guards = {}
     for formula, own, _ in aggregates:
         parts = found.parts[formula]

@@ -147,7 +147,7 @@ class Tables(Record):
     tables: bytes
 
 
-_Hex = Annotated[str, Field(pattern="^0x[0-9a-f]{1,4096}$")]
+_Hex = Annotated[str, Field(pattern="^[0-9a-f]+$", max_length=8192)]
 
 
 class Format(Record):

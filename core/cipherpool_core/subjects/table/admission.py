@@ -65,8 +65,9 @@ def _check_shape(study: Study, table: str) -> None:
             "a stored table has one owner, and nobody else can read it",
             "To compute between organisations, use protocol: shares.",
         )
-    for key in ("privacy", "deadline"):
-        if getattr(study, key):
+    # Its owner may open every total, so `reveal` asks for nothing that it cannot have.
+    for key, given in (("privacy", study.privacy.keys() - {"reveal", "trust"}), ("deadline", study.deadline)):
+        if given:
             raise study.error((key,), "does not apply to a stored table, which only its owner reads")
     for name, column in study.tables[table].columns.items():
         if not column.has_code:

@@ -9,6 +9,8 @@ tables:
     columns:
       lot: {type: category, values: [1, 2, 3]}
       amount: {type: decimal, places: 2, min: 0, max: 5000000}
+# A lot may have only one or two bids, and the default would withhold it as a small group.
+privacy: {reveal: answer}
 query: |
   SELECT lot, ARG_MAX(party, amount) AS winner, MAX(amount) AS price
   FROM bids

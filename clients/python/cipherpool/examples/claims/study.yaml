@@ -17,7 +17,8 @@ tables:
     columns:
       email: {type: key, normalise: [case, spaces]}
       amount: {type: decimal, places: 2, min: 0, max: 100000}
-privacy: {min_group: 10}
+# Both read the answer, so each must trust the other not to craft its table.
+privacy: {min_group: 10, trust: [clinic, insurer]}
 query: |
   SELECT treatment, COUNT(*) AS claims, ROUND(AVG(amount), 2) AS mean
   FROM patients JOIN claims USING (email)

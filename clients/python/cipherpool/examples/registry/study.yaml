@@ -4,6 +4,8 @@
 name: visit-registry
 protocol: unlynx
 records: true
+# An answer over records opens the size of every group.
+privacy: {reveal: totals}
 parties: [north, south]
 tables:
   visits:

@@ -4,6 +4,8 @@ protocol: prio
 parties: [vendor]
 open: {window: 1 hour}
 min_batch: 100
+# Nobody can count a platform's reports before they are opened, so a small group is shown too.
+privacy: {reveal: answer}
 tables:
   launches:
     columns:

@@ -20,7 +20,10 @@ from cipherpool_core.protocols.shares.messages import Format
 from cipherpool_core.protocols.shares.release.formulas import Formulas
 from cipherpool_core.protocols.shares.release.inputs import Inputs
 from cipherpool_core.protocols.shares.release.statistics import Statistics
-from cipherpool_core.protocols.shares.release.values import PRECISION, Value
+from cipherpool_core.protocols.shares.release.values import Value
+
+_PRECISION = 64
+"""The significant bits of a ratio whose terms are too wide to be recovered exactly."""
 
 
 class Outputs(NamedTuple):
@@ -81,11 +84,11 @@ class _Circuit:
         valid = value.valid & self._all_pass(field.thresholds) & shown
         top, bottom, most = value.top, value.bottom.high, 0
         if not value.bottom.fixed:  # Twice the bits of its denominator are enough to recover a fraction.
-            places = value.bottom.width + min(value.bottom.width + 1, PRECISION)
+            places = value.bottom.width + min(value.bottom.width + 1, _PRECISION)
             top, bottom, most = value.fixed_point(places), 2**places, value.bottom.high
         top &= valid
         format = Format(
-            bits=top.width, signed=top.low < 0, rooted=value.rooted, bottom=hex(bottom or 1), most=hex(most)
+            bits=top.width, signed=top.low < 0, rooted=value.rooted, bottom=f"{bottom or 1:x}", most=f"{most:x}"
         )
         return [*[valid.within(0, 1)] * field.nullable, top], format
 

@@ -46,7 +46,11 @@ def answer_of(plan: Plan, first: Opening, second: Opening) -> Answer:
             own = behind.setdefault(tuple(fields), {field.node: values[field] for field in fields})
             known[node] = evaluate(node, own)
         found.append(known)
-    return plan.tabulate(found) if policy.sorts else replace(plan, having=None).present(found)
+    return (
+        plan.tabulate(found)
+        if policy.sorts
+        else replace(plan, having=None, order=plan.order * bool(plan.keys)).present(found)
+    )
 
 
 def _read(plan: Plan, bits: Bits, formats: Sequence[Format], labels: Sequence[int | str]) -> Iterator[Datum]:

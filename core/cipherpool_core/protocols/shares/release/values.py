@@ -6,9 +6,6 @@ from typing import NamedTuple
 
 from cipherpool_core.crypto.words import Word, choose
 
-PRECISION = 64
-"""The significant bits of a root that is added or rounded, and of a ratio whose terms are too wide to recover."""
-
 
 class Value(NamedTuple):
     """The fraction `top` / `bottom` for each group. Text is its rank, and a set has a bit for each possible member."""
@@ -30,11 +27,18 @@ class Value(NamedTuple):
         return self.top & self.valid
 
     def plain(self) -> "Value":
-        """Returns the value as a fraction. A root is exact if it is rational."""
+        """Returns the value as a fraction. A root is exact if it is rational, and otherwise cut to 20 digits or more.
+
+        Either way the result depends only on the value, and not on the terms of its fraction.
+        """
         if not self.rooted:
             return self
-        root = ((abs(self.top) * self.bottom) << 2 * PRECISION).root()
-        return Value(root.negated_if(self.top.negative), self.bottom << PRECISION, self.valid)
+        scale = 10 ** (20 + len(str(self.bottom.high)) // 2)
+        size = abs(self.top)
+        cut, product = Value.of((size * scale**2 // self.bottom).root(), self.valid, scale), size * self.bottom
+        whole = product.root()
+        found = select((whole * whole).equals(product), Value(whole, self.bottom, self.valid), cut)
+        return found._replace(top=found.top.negated_if(self.top.negative))
 
     def squared(self) -> "Value":
         """Returns the same value in the form of a root."""
@@ -79,8 +83,8 @@ def divide(a: Value, b: Value) -> Value:
 
 
 def rounded(op: str, a: Value, places: int = 0) -> Value:
-    a = a.plain()
-    size, bottom, negative = abs(a.top) * 10 ** max(places, 0), a.bottom * 10 ** max(-places, 0), a.top.negative
+    a = multiply(a, Value.of(a.top.like(10 ** max(places, 0)), None, 10 ** max(-places, 0))).plain()
+    size, bottom, negative = abs(a.top), a.bottom, a.top.negative
     away = {"floor": negative, "ceil": ~negative}.get(op, a.top.like(0))
     extra = bottom >> 1 if op == "round" else (bottom - 1).within(0, max(bottom.high - 1, 0)) & away
     steps = ((size + extra) // bottom).negated_if(negative)
