@@ -164,12 +164,17 @@ class Word:
         return Word(self.gates, end_to_end([*done, total.bits(width)])[..., :width, :], bounds.low, bounds.high)
 
     def __floordiv__(self, other: "Word | int") -> "Word":
-        """Divides numbers that are not negative, without restoring the remainder. A zero divisor gives any number."""
-        other = self.like(other)
+        return self.over(self.like(other), self.high)
+
+    def over(self, other: "Word", most: int) -> "Word":
+        """Divides numbers that are not negative, whose quotient is at most `most`. A zero divisor gives any number.
+
+        It is the method that does not restore the remainder, and takes one addition for each bit of the quotient.
+        """
         assert min(self.low, other.low) >= 0
         if other.fixed and other.low.bit_count() == 1:
             return self >> other.width - 1
-        most = self.high // max(other.low, 1)
+        most = min(most, self.high // max(other.low, 1))
         places, fits, digits = most.bit_length(), self.like(1), list[Labels]()
         rest = self >> places
         for at in reversed(range(places)):

@@ -94,8 +94,11 @@ class _Circuit:
 
     def _sort_key(self, shown: Word) -> Word:
         """Rows that are not shown come last. Rows that tie stay in the order of their groups."""
-        place = Word.known(shown.gates, np.arange(self._plan.circuit.groups).tolist())
-        parts = [~shown, *(part for ordering in self._plan.order for part in self._rank(ordering)), place]
+        order, place = list(self._plan.order), Word.known(shown.gates, list(range(self._plan.circuit.groups)))
+        by_place = [Ordering(key.expression, False, False) for key in self._plan.keys]
+        if by_place and order[-len(by_place) :] == by_place:
+            del order[-len(by_place) :]
+        parts = [~shown, *(part for ordering in order for part in self._rank(ordering)), place]
         return reduce(lambda key, part: key.above(part, part.width), parts)
 
     def _rank(self, ordering: Ordering) -> list[Word]:

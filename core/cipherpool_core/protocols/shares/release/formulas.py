@@ -1,6 +1,7 @@
 """The value of a query's formula inside the circuit. It mirrors `plan/expr/evaluate.py`, for all groups at once."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cache, cached_property, partial, reduce
@@ -84,6 +85,12 @@ def _calendar(node: Expr, days: Word) -> Word:
     return of_month(lambda day: int(apply(node, [day])))
 
 
+def _is_mean(node: Expr) -> bool:
+    if node.op != "/" or [arg.op for arg in node.args] != ["sum", "count"]:
+        return False
+    return node.args[0].args[1:] == node.args[1].args[1:]
+
+
 class Formulas:
     def __init__(
         self, plan: Plan, gates: Gates, ranks: Mapping[int | str, int], total: Callable[[Expr], Value]
@@ -111,7 +118,8 @@ class Formulas:
             return args[0]._replace(top=args[0].top + stepwise(args[0].top, *table))
         if node.op in ("date_trunc", "date_part"):
             return args[0]._replace(top=_calendar(node, args[0].top))
-        return _MEANINGS[node.op](*args)
+        value = _MEANINGS[node.op](*args)
+        return value._replace(most=math.ceil(node.args[0].args[0].magnitude)) if _is_mean(node) else value
 
     def _public(self, node: Expr, values: Iterable[Any]) -> Value:
         """Returns a constant, or a function of the groups' keys."""

@@ -18,6 +18,9 @@ class Value(NamedTuple):
     rooted: bool = False
     """Whether the value is the root of the fraction's magnitude, with its sign. Products and comparisons stay exact."""
 
+    most: int | None = None
+    """A bound on the fraction's magnitude, where one is known that its terms do not show."""
+
     @classmethod
     def of(cls, top: Word, valid: Word | None = None, bottom: int = 1) -> "Value":
         return cls(top, top.like(bottom), top.like(1) if valid is None else valid)
@@ -46,7 +49,9 @@ class Value(NamedTuple):
 
     def fixed_point(self, places: int) -> Word:
         """Returns the fraction times 2^places, cut towards zero. Unlike its two terms, that tells only its value."""
-        return ((abs(self.top) << places) // self.bottom).negated_if(self.top.negative)
+        scaled = abs(self.top) << places
+        quotient = scaled.over(self.bottom, scaled.high if self.most is None else self.most << places)
+        return quotient.negated_if(self.top.negative)
 
 
 def _alike(*values: Value) -> Sequence[Value]:
