@@ -135,7 +135,7 @@ def inner_product(folder: Path, protocol: str) -> tuple[float, float, Cost, floa
             connected.result()
 
         def ours() -> None:
-            data = study(ROWS, "SUM(a.x * b.y)") | {"protocol": protocol}
+            data: dict[str, Any] = study(ROWS, "SUM(a.x * b.y)") | {"protocol": protocol}
             data["privacy"]["reveal"] = "safe" if protocol == "shares" else "answer"
             assert answer(data, paths, cost) == ((wanted,),)
 

@@ -8,7 +8,7 @@ import pytest
 
 from cipherpool_core.errors import CipherpoolError, StudyFailedError, VerificationError
 from cipherpool_core.protocols.shares import messages as kinds
-from cipherpool_core.protocols.shares.release import steps
+from cipherpool_core.protocols.shares import releasing
 from cipherpool_core.protocols.shares.release.reading import rows_of
 from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.lifecycles.single import CLOSE
@@ -280,11 +280,11 @@ def test_one_garbling_serves_one_choice_of_labels():
     play, tables = contributed(), []
     assert play.work("evaluator")
     with patch.object(play, "post", lambda *parcel: tables.append(play.opened(parcel))):
-        play.run("keyserver", steps.garble)  # This run crashes before it commits.
+        play.run("keyserver", releasing.garble)  # This run crashes before it commits.
     assert play.work("keyserver")
     assert play.read(kinds.TABLES, "evaluator") == tables[0]
 
-    play.run("evaluator", steps.choose_labels)
+    play.run("evaluator", releasing.choose_labels)
     with suppress(CipherpoolError):
         assert not play.work("keyserver")
     assert [m.envelope.kind for m in play.log].count("garbled-tables") == 1

@@ -82,7 +82,7 @@ class Products(Encoding):
         if program.quotas:
             raise _refusal("joins only on keys that have a range")
         if sum(node.size for node in program.nodes) > _MAX_ENTRIES:
-            raise _refusal(f"takes at most {MAX_TERMS:,} products")
+            raise _refusal(f"takes joins whose vectors have at most {_MAX_ENTRIES:,} entries in all")
         if any(output.bounds.high - output.bounds.low >= self.grid.prime for output in program.outputs):
             raise _refusal(f"needs each total of a join to have fewer than {self.grid.prime:,} possible values")
         return program

@@ -9,10 +9,9 @@ from functools import partial
 
 from cipherpool_core.protocols import custody
 from cipherpool_core.protocols.pseudonyms import share_secret
-from cipherpool_core.protocols.shares import keys, matching, messages, party, recipient, shards, totals
+from cipherpool_core.protocols.shares import keys, matching, messages, party, recipient, releasing, shards, totals
 from cipherpool_core.protocols.shares.admission import Options, admit, agreed, derive
 from cipherpool_core.protocols.shares.explanation import explain
-from cipherpool_core.protocols.shares.release import steps as release
 from cipherpool_core.runtime.extensions.custody import Custodians, holders_of
 from cipherpool_core.runtime.lifecycles.sharded import Sharded
 from cipherpool_core.runtime.protocol import Protocol
@@ -43,7 +42,7 @@ SHARES = Protocol(
         *totals.AT_EVALUATOR.steps,
         recipient.add_halves,
         # The release step
-        *release.STEPS,
+        *releasing.STEPS,
         recipient.open_answer,
     ),
     admit=admit,

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
-import numpy as np
-
 from cipherpool_core.crypto.garbling import Gates, Labels
 from cipherpool_core.crypto.sorting import smallest
 from cipherpool_core.crypto.words import Word, end_to_end, fold
