@@ -78,7 +78,7 @@ def test_the_example_studies_and_query_are_accepted():
 def test_every_aggregate_in_the_sql_reference_is_accepted():
     columns = {name: {"type": "integer", "min": 0, "max": 9} for name in "xy"} | {"c": {"type": "boolean"}}
     study = {"name": "s", "parties": ["a", "b"], "tables": {"t": {"max_rows": 10, "columns": columns}}}
-    calls = re.findall(r"`([A-Z_]+\(.*?)`", first_cells("docs/sql.md", "Aggregates, and what each reveals"))
+    calls = re.findall(r"`([A-Z_]+\(.*?)`", first_cells("docs/sql.md", "Aggregates"))
     assert len(calls) > 35
     for call in calls:
         call = re.sub(r"\bq\b", "0.5", call).replace("[DESC]", "DESC")
