@@ -22,6 +22,7 @@ NAMES = (
     "release",
     "pooled",
     "join",
+    "transfer",
     "prio",
     "memory",
     "comparison",

@@ -62,11 +62,10 @@ def _guarded(clients: Sequence[Client], rows: Sequence[Row]) -> Totals:
 
 
 def _selected(client: Client, rows: Sequence[Row]) -> Totals:
-    """A query of the host's table for each group. The first is under Paillier."""
+    """A query of the host's table for each group. They take the schemes in turn."""
     totals: Totals = {}
-    for group in GROUPS:
+    for group, scheme in zip(GROUPS, ("ot", "paillier", "bfv"), strict=True):
         picked = [at for at, row in enumerate(rows, 1) if row[0] == group]
-        scheme = "bfv" if totals else "paillier"
         result = client.hosted.select(f"{HOST}/t", "x", picked, statistics=["count", "sum"], scheme=scheme)
         totals[group] = [int(str(cell)) for cell in result.rows[0]]
     return totals

@@ -47,10 +47,10 @@ def timed(spent: Counter[str]) -> Iterator[None]:
     """Adds up the time of every client in each part of its work."""
 
     def wrap(name: str, function: Callable[..., object]) -> Callable[..., object]:
-        def run(*arguments: Any) -> object:
+        def run(*arguments: Any, **named: Any) -> object:
             started = time.perf_counter()
             try:
-                return function(*arguments)
+                return function(*arguments, **named)
             finally:
                 spent[name] += round(1000 * (time.perf_counter() - started))
 
@@ -86,7 +86,7 @@ class Bench:
         host.put("t", pa.table({"x": values}), ["x"])
         host.put("warm", [{"x": 1}], ["x"])
         for member in self.clients:
-            host.allow(member.name, member.home.fingerprint, 100, bfv=True)
+            host.allow(member.name, member.home.fingerprint, 100, tables=["t", "warm"], bfv=True)
         self.clients[0].hosted.select("warm", "x", [1], scheme="bfv")
 
     def stock(self, noises: io.BytesIO) -> None:

@@ -1,5 +1,6 @@
 """The files of a selected sum: the owner's tables, the client's picks, and its precomputed stock."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -100,6 +101,49 @@ def test_a_table_is_stored_exactly_or_not_at_all(tmp_path):
     folder.table_file("a").write_bytes(folder.table_file("a").read_bytes()[8:])
     with pytest.raises(InputError, match="damaged"):
         host.tables()
+
+
+def test_a_table_has_safe_rules_and_bounds_that_hold_its_values(tmp_path):
+    host, rows = TableHost(tmp_path), [{"x": Decimal("-0.75"), "y": 120}, {"x": Decimal("31.20"), "y": 1000}]
+    host.put("a", rows, ["x", "y"])
+    (facts,) = host.tables()
+    assert [(x.places, x.low, x.high) for x in facts.columns.values()] == [(2, -100, 10000), (0, 0, 1000)]
+    assert facts.rules.model_dump() == {"min_values": 5, "epsilon": "1", "budget": "10"}
+    host.put("a", rows, ["x"], replace=True, bounds={"x": (-1, "31.255")}, min_values=20, epsilon=0.5)
+    assert (host.tables()[0].columns["x"].low, host.tables()[0].columns["x"].high) == (-100, 3126)
+    host.put("a", rows, ["x"], replace=True, budget=3)
+    assert host.tables()[0].columns["x"].high == 3126
+    assert host.tables()[0].rules.model_dump() == {"min_values": 20, "epsilon": "0.5", "budget": "3"}
+    for words, options in {
+        "31": {"bounds": {"x": (-1, 30)}},
+        "lower first": {"bounds": {"x": (5, "")}},
+        "not one of": {"bounds": {"z": (0, 1)}},
+        "epsilon": {"epsilon": 0},
+        "min_values": {"min_values": 0},
+        "more than the budget": {"epsilon": 4},
+    }.items():
+        with pytest.raises(InputError, match=words):
+            host.put("a", rows, ["x"], replace=True, **options)
+
+
+def test_a_grant_names_its_tables_and_never_grows_by_itself(tmp_path):
+    host, key = TableHost(tmp_path / "tables"), Home(tmp_path / "home").create_identity()
+    host.put("a", [{"x": 1}], ["x"])
+    assert (host.allow("ann", key, 3).tables, host.clients()[0].greatest) == (["a"], None)
+    first = {"version": 1, "name": "old", "fingerprint": key, "queries": 5, "bfv": False}
+    (tmp_path / "tables" / "old.client.json").write_text(json.dumps(first))
+    host.put("B", [{"x": 1}], ["x"])
+    assert [(x.tables, x.allows("exact")) for x in host.clients()] == [(["a"], False)] * 2
+    assert host.allow("ann", key, 9, weights=True).tables == ["a"]
+    assert [host.clients()[0].allows(right) for right in ("exact", "paillier", "weights", "bfv")] == [1, 1, 1, 0]
+    for words, tables in {"has 2 tables": None, "no table c": ["b", "c"]}.items():
+        with pytest.raises(InputError, match=words):
+            host.allow("bob", key, 1, tables=tables)
+    host.drop("a")
+    with pytest.raises(InputError, match="named tables"):
+        host.allow("ann", key, 9)
+    host.put("a", [{"x": 2}], ["x"])
+    assert [x.tables for x in host.clients()] == [[], []]
 
 
 CRASH = """

@@ -7,11 +7,11 @@ from decimal import Decimal
 
 import pytest
 
-from cipherpool import PostgresQuery, TableHost
+from cipherpool import HostedTables, PostgresQuery, TableHost
 from cipherpool._internal.local.stack import Stack, every_server, host_servers
 from cipherpool.errors import InputError, NotFoundError, StudyFailedError, TrustError
 from support import COMMAND, cli, write_csv
-from support.inside import down, everything
+from support.inside import down, everything, sql
 
 ACCOUNTS = [("k1", "918273.25"), ("k2", ""), ("k3", "-20.5"), ("k4", "7")]
 
@@ -47,7 +47,9 @@ def cast(stack, backends):
     second.put("b", PostgresQuery(backends.postgres.url(), query), ["balance"], id_column="id")
     for host in ("h1", "h2"):
         for name in ("ann", "bob"):
-            TableHost(stack.tables_of(host)).allow(name, members[name].home.fingerprint, 50, bfv=host == "h1")
+            TableHost(stack.tables_of(host)).allow(
+                name, members[name].home.fingerprint, 50, weights=True, bfv=host == "h1"
+            )
     return members
 
 
@@ -65,7 +67,10 @@ def test_two_clients_and_two_hosts_from_the_command_line(stack, cast, tmp_path):
         assert joined == lead.stdout.read() == "count,sum,weighted_sum\n3,918552.75,1836267.00\n"
     hosted = cast["ann"].hosted
     assert hosted.precompute(0) == 20  # A key that serves other queries must not decrypt for partners.
-    assert (hosted.select("h2/b", "balance", [1, 3]).rows, hosted.precompute(0)) == (((2, 800, 400, 20000),), 0)
+    assert (hosted.select("h2/b", "balance", [1, 3], scheme="paillier").rows, hosted.precompute(0)) == (
+        ((2, 800, 400, 20000),),
+        0,
+    )
     assert cast["bob"].hosted.catalogue("h2").queries_left == 48
     assert b"91827325" not in everything(stack, "auth") + stack.roles["h1"].log.read_bytes()
 
@@ -79,8 +84,13 @@ def test_the_allow_list_and_a_budget_that_survives_a_restart(stack, cast):
     host.allow("eve", cast["ann"].home.fingerprint, 2)
     with pytest.raises(StudyFailedError, match="not on the allow-list"):
         ask()
-    host.allow("eve", eve.home.fingerprint, 2)
-    with pytest.raises(StudyFailedError, match="does not allow eve to use BFV"):
+    host.allow("eve", eve.home.fingerprint, 2, exact=True)
+    with pytest.raises(StudyFailedError, match="has not granted eve the use of Paillier"):
+        ask()
+    host.allow("eve", eve.home.fingerprint, 2, paillier=True)
+    with pytest.raises(StudyFailedError, match="has not granted eve the use of weights"):
+        eve.hosted.select("h1/a", "balance", {3: 2}, key_bits=2048)
+    with pytest.raises(StudyFailedError, match="has not granted eve the use of BFV"):
         ask(scheme="bfv")
     assert ask() == ((Decimal("-13.50"),),)
     with down(stack, "h1"):
@@ -99,6 +109,7 @@ def _stale(client, host):
         host.put("c", [{"x": 2}], ["x"], replace=True)
 
     replace("")
+    host.allow(client.name, client.home.fingerprint, 3, tables=["a", "c"], bfv=True)
     client.hosted.select("h1/c", "x", [1], key_bits=2048, proposed=replace)
 
 
@@ -128,6 +139,70 @@ def test_mistakes_cost_no_query(cast):
     cast["bob"].home.trust("h2", cast["eve"].home.fingerprint, replace=True)
     with pytest.raises(TrustError, match="has changed"):
         bob.catalogue("h2")
+
+
+@pytest.fixture
+def guest(stack, cast, new_name):
+    """A client with the default grant on a new table of the numbers to 100, and that table's name."""
+    (client,) = stack.enrol([name := new_name()]).values()
+    table = write_csv(stack.folder / "numbers.csv", [(x, f"p{x}") for x in range(1, 101)], ("x", "id"))
+    folder, options = ("--tables", stack.tables_of("h2")), ("--bounds", "x=0:100", "--budget", 2, "--id-column", "id")
+    cli("host", "put", name, *folder, "--data", table, "--column", "x", *options)
+    cli("host", "allow", name, client.home.fingerprint, *folder, "--queries", 9, "--table", name)
+    return client, f"h2/{name}"
+
+
+def test_by_default_a_client_gets_noisy_answers_from_its_own_tables_within_a_budget(stack, guest):
+    (client, table), host = guest, TableHost(stack.tables_of("h2"))
+    assert [x.name for x in client.hosted.catalogue("h2").tables] == [client.name]
+    with pytest.raises(NotFoundError, match="no table b"):
+        client.hosted.ids("h2/b")
+    with pytest.raises(InputError, match="at least 5 values"):
+        client.hosted.select(table, "x", [7])
+    results = [client.hosted.select(table, "x", range(1, 51), statistics="sum")]
+    host.put(client.name, [{"x": x} for x in range(1, 101)], ["x"], replace=True, epsilon="0.75")
+    results.append(client.hosted.select(table, "x", range(1, 51), statistics="sum"))
+    for result, half in zip(results, (300, 399), strict=True):  # The 95% point of a Laplace law is 3 times its scale.
+        ((total,),), (((low, high),),) = result.rows, result.intervals
+        assert (abs(total - 1275) < 3000, high - total, total - low) == (True, *[pytest.approx(half, abs=2)] * 2)
+    assert client.hosted.catalogue("h2").epsilon_left == {client.name: Decimal("0.25")}
+    with pytest.raises(StudyFailedError, match=r"0\.25 left of its privacy budget"):
+        client.hosted.select(table, "x", range(1, 51))
+    host.allow(client.name, client.home.fingerprint, 9, exact=True)
+    assert client.hosted.select(table, "x", range(1, 51), statistics=["count", "sum"]).rows == ((50, 1275),)
+    assert sql(stack, "auth", "SELECT COUNT(*) FROM chunks WHERE kind IN ('reply', 'corrections')") == [(0,)]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda table: table["guard"].pop("epsilon"), "not granted .* exact answers"),
+        (lambda table: table["guard"].update(epsilon="100"), "not as the query says"),
+        (lambda table: table["guard"].update(min_values=1), "not as the query says"),
+        (lambda table: table["guard"].update(high=1), "not as the query says"),
+        (lambda table: table.update(table="b"), "granted .* no table b"),
+    ],
+)
+def test_the_host_refuses_a_query_that_states_weaker_rules(guest, monkeypatch, change, words):
+    (client, table), honest = guest, HostedTables._written
+
+    def forged(self, protocol, name, partners, options):
+        for each in options.get("hosted", ()):
+            change(each)
+        return honest(self, protocol, name, partners, options)
+
+    monkeypatch.setattr(HostedTables, "_written", forged)
+    with pytest.raises(StudyFailedError, match=words):
+        client.hosted.select(table, "x", range(1, 51))
+
+
+def test_a_rehearsal_has_the_same_defaults(tmp_path):
+    table, rows = write_csv(tmp_path / "t.csv", [(x,) for x in range(20)], ("x",)), tmp_path / "rows.txt"
+    options = ("select", "--local", table, "--column", "x", "--rows", rows)
+    rows.write_text("7\n")
+    assert "at least 5 values" in cli(*options, status=2)
+    rows.write_text("1\n2\n3\n4\n5\n")
+    assert cli(*options, "--clients", 2, "--format", "csv").startswith("count,count_low,count_high,sum,sum_low,")
 
 
 def test_a_rehearsal(tmp_path):

@@ -1,8 +1,6 @@
 """Selected sums through the hosts' real ledgers, against plain sums, and with clients that cheat."""
 
 import random
-import statistics
-from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -12,35 +10,18 @@ from cipherpool_core.crypto.paillier import SecretKey, from_bytes
 from cipherpool_core.errors import ForbiddenError, LimitError, StudyError, VerificationError
 from cipherpool_core.registry import admit
 from cipherpool_core.subjects.hosted import client
-from cipherpool_core.subjects.hosted.facts import MAX_ROWS, NULL
+from cipherpool_core.subjects.hosted.answer import answer
+from cipherpool_core.subjects.hosted.facts import MAX_ROWS
 from cipherpool_core.subjects.hosted.messages import CHUNK, KEY, REPLY, Chunk, Key, work_of
 from cipherpool_core.subjects.hosted.query import MAX_WEIGHT, NEEDS, SUM, Work
 from cipherpool_core.subjects.hosted.schemes import TARGET, scheme_of
 from cipherpool_service.jobs import store
 from support import written
+from support.hosted import TableReader, agreement, plainly
 from support.noise import doubled, spare_bits
 from support.play import Play
 
 SECRETS = [SecretKey.generate(2048) for _ in range(2)]
-
-
-class TableReader:
-    def __init__(self, tables):
-        self._tables = tables
-
-    def values(self, table, version, column, rows):
-        return np.array([NULL if x is None else x for x in self._tables[int(table)][3][rows.start : rows.stop]])
-
-
-def agreement(tables, clients=1, **changes):
-    """A table is its host, places, bits and codes."""
-    hosted = [
-        {"host": host, "table": str(at), "version": "0" * 16, "rows": len(codes), "places": places, "bits": bits}
-        for at, (host, places, bits, codes) in enumerate(tables)
-    ]
-    parties = [f"c{at}" for at in range(clients)]
-    query = {"hosted": hosted, "column": "x", "statistics": ["sum"], "key_bits": 2048}
-    return {"name": "q", "protocol": "select", "parties": parties, **query, **changes}
 
 
 class Query(Play):
@@ -72,21 +53,7 @@ class Query(Play):
         ]
 
     def row(self):
-        return client.answer(self.work_, self.partials(), len(self.selection.rows)).rows[0]
-
-
-def plainly(tables, weights):
-    values = [None if x is None else Fraction(x, 10**places) for _, places, _, codes in tables for x in codes]
-    pairs = [(weight, values[row]) for row, weight in weights.items() if values[row] is not None]
-    xs, weighed, weight = [x for _, x in pairs], sum(w * x for w, x in pairs), sum(w for w, _ in pairs)
-    return {
-        "count": len(xs),
-        "sum": sum(xs) if xs else None,
-        "weighted_sum": weighed if xs else None,
-        "mean": statistics.mean(xs) if xs else None,
-        "weighted_mean": weighed / weight if weight else None,
-        "variance": statistics.variance(xs) if len(xs) > 1 else None,
-    }
+        return answer(self.work_, client.blinded_totals(self.work_, self.partials()), len(self.selection.rows)).rows[0]
 
 
 @pytest.mark.parametrize(("seed", "scheme"), [*((seed, "paillier") for seed in range(5)), (5, "bfv"), (6, "bfv")])
@@ -169,7 +136,7 @@ def test_one_clients_view_and_one_hosts_part_are_blinded(scheme):
     for _ in range(2):
         query = Query(tables, dict.fromkeys(range(4), 1), 2, scheme=scheme)
         partials, modulus = query.partials(), query.work_.modulus(SUM)
-        assert client.answer(query.work_, partials, 4).rows == ((3124,),)
+        assert answer(query.work_, client.blinded_totals(query.work_, partials), 4).rows == ((3124,),)
         seen = {
             (name, host): keys.decrypt(SUM, query.read(REPLY, name, host).totals[0])
             for name, keys in query.own.items()

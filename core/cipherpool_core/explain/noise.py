@@ -5,11 +5,7 @@ from cipherpool_core.plan.decode.intervals import deviation, half_width
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.plan.model.layout import Sums
 from cipherpool_core.plan.model.plan import Plan
-from cipherpool_core.text import counted
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+from cipherpool_core.text import counted, figure
 
 
 def guarantee(noise: Noise) -> str:

@@ -17,10 +17,10 @@ _FINEST = 500
 
 
 @lru_cache(maxsize=256)
-def _half_width(scale: float, draws: int, risk: float) -> int:
-    """Finds the half-width by convolution. A wide distribution is scaled from a narrower one of the same shape."""
+def laplace_width(scale: float, draws: int, risk: float) -> int:
+    """Returns the half-width of a sum of draws, by convolution. A wide distribution is scaled from a narrower one."""
     if scale > _FINEST:
-        return math.ceil((_half_width(_FINEST, draws, risk) + 1) * scale / _FINEST)
+        return math.ceil((laplace_width(_FINEST, draws, risk) + 1) * scale / _FINEST)
     reach = math.ceil(scale * (50 + 4 * draws))
     single = np.exp(-np.abs(np.fft.fftfreq(2 * reach + 1, 1 / (2 * reach + 1))) / scale)
     chances = np.fft.irfft(np.fft.rfft(single / single.sum()) ** draws, len(single))[: reach + 1]
@@ -30,7 +30,7 @@ def _half_width(scale: float, draws: int, risk: float) -> int:
 def half_width(noise: Noise, slot: int, risk: float = RISK) -> int:
     """Returns the least h such that this slot's noise is beyond h either way with a chance of `risk` at most."""
     scale = noise.scales[slot]
-    return _half_width(float(scale), noise.draws, risk / noise.slack) if scale else 0
+    return laplace_width(float(scale), noise.draws, risk / noise.slack) if scale else 0
 
 
 def deviation(noise: Noise, slot: int) -> float:
@@ -44,7 +44,7 @@ def running_error(noise: Noise, slot: int, bins: int, risk: float) -> float:
     return float(noise.scales[slot]) * math.sqrt(8 * exponent * max(draws, exponent))
 
 
-def _product(a: Interval, b: Interval) -> Interval:
+def product(a: Interval, b: Interval) -> Interval:
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
 
@@ -62,12 +62,12 @@ def propagate(node: Expr, around: Mapping[Expr, Interval], known: dict[Expr, Dat
         return min(lows), max(highs)
     (low, high), *rest = (propagate(x, around, known) for x in node.args)
     if node.op in ("+", "-"):
-        other = rest[0] if node.op == "+" else _product(rest[0], (-1, -1))
+        other = rest[0] if node.op == "+" else product(rest[0], (-1, -1))
         return low + other[0], high + other[1]
     if node.op == "*":
-        return _product((low, high), rest[0])
+        return product((low, high), rest[0])
     if node.op == "/" and not rest[0][0] <= 0 <= rest[0][1]:
-        return _product((low, high), (1 / rest[0][1], 1 / rest[0][0]))
+        return product((low, high), (1 / rest[0][1], 1 / rest[0][0]))
     if node.op in ROUNDINGS and isinstance(node.value, int):
         return low - 10.0**-node.value, high + 10.0**-node.value
     single = {

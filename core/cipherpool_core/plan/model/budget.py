@@ -15,7 +15,7 @@ from cipherpool_core.plan.expr.expression import Refusal
 from cipherpool_core.plan.model.layout import Layout, Sums
 
 MAX_SCALE = 2**80
-_TAIL = 90
+TAIL = 90
 """One draw is more than this many scales from zero once in 2^129."""
 
 
@@ -60,11 +60,11 @@ class Noise:
 
     def description(self) -> list[object]:
         """Returns the noise's part of the study's digest. `slack` and `delta` follow from it, up to rounding."""
-        return [list(map(str, self.scales)), self.draws, _TAIL]
+        return [list(map(str, self.scales)), self.draws, TAIL]
 
     def widened(self, bounds: Bounds, slot: int) -> Bounds:
         """Returns the slot's bounds, with room for the tails of the noise."""
-        room = math.ceil(self.draws * _TAIL * self.scales[slot % len(self.scales)])
+        room = math.ceil(self.draws * TAIL * self.scales[slot % len(self.scales)])
         return Bounds(bounds.low - room, bounds.high + room)
 
     def draw(self) -> list[int]:

@@ -6,14 +6,14 @@ Computation". Section numbers in this folder are that paper's.
 
 from cipherpool_core.runtime.protocol import Protocol
 from cipherpool_core.runtime.roles import HOST
-from cipherpool_core.subjects.hosted import admission, catalogue, host, messages
+from cipherpool_core.subjects.hosted import admission, catalogue, host, messages, oblivious_host
 from cipherpool_core.subjects.hosted.query import Query
 
 SELECT = Protocol(
     name="select",
     servers={},
     kinds=messages.KINDS,
-    steps=(host.deal_blinds, host.fold_chunk, host.add_chunks, host.reply),
+    steps=(host.deal_blinds, host.fold_chunk, host.add_chunks, host.reply, *oblivious_host.STEPS),
     admit=admission.admit,
     explain=admission.explain,
     options=Query,

@@ -1,11 +1,8 @@
-"""The client's side: its encrypted selection, and the answer from the hosts' replies."""
+"""The client's side under the homomorphic schemes: its encrypted selection, and the totals in the hosts' replies."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from fractions import Fraction
-from itertools import accumulate
 
 import numpy as np
 
@@ -13,11 +10,10 @@ from cipherpool_core.bounds import Bounds
 from cipherpool_core.crypto import bfv, lanes, paillier
 from cipherpool_core.crypto.paillier import from_bytes, to_bytes
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.plan.expr.answer import Answer, Cell, CellKind
 from cipherpool_core.runtime.kind import Draft
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.subjects.hosted.messages import CHUNK, KEY, Chunk, Key, Pledge, Reply, Residues, work_of
-from cipherpool_core.subjects.hosted.query import COUNT, SQUARES, SUM, WEIGHT, WEIGHTED_SUM, Statistic, Total, Work
+from cipherpool_core.subjects.hosted.query import Piece, Total, Work
 from cipherpool_core.subjects.hosted.schemes import TARGET, Values, counted_out
 
 
@@ -28,10 +24,12 @@ class Selection:
 
     weights: Values
 
-    def entries(self, rows: range, weighted: bool) -> Values:
+    def entries(self, work: Work, piece: Piece) -> Values:
+        start = sum(table.rows for table in work.query.hosted[: piece.table])
+        rows = range(start + piece.rows.start, start + piece.rows.stop)
         within = slice(*np.searchsorted(self.rows, [rows.start, rows.stop]))
         vector = np.zeros(len(rows), np.int64)
-        vector[self.rows[within] - rows.start] = self.weights[within] if weighted else 1
+        vector[self.rows[within] - rows.start] = self.weights[within] if piece.weighted else 1
         return vector
 
     @property
@@ -79,10 +77,9 @@ Keys = PaillierKeys | BfvKeys
 def upload(scope: Scope, me: str, keys: Keys, selection: Selection) -> Iterator[Draft]:
     """Yields the selection's chunks, each encrypted on demand, and then the key. Unpicked rows take the same work."""
     work = work_of(scope)
-    starts = [0, *accumulate(table.rows for table in work.query.hosted)]
-    for part, (table, weighted, rows) in zip(scope.batches(me), work.pieces[me], strict=False):
-        entries = selection.entries(range(starts[table] + rows.start, starts[table] + rows.stop), weighted)
-        yield CHUNK(keys.encrypt(entries, weighted), work.query.hosted[table].host, part)
+    for part, piece in zip(scope.batches(me), work.pieces[me], strict=False):
+        chunk = keys.encrypt(selection.entries(work, piece), piece.weighted)
+        yield CHUNK(chunk, work.query.hosted[piece.table].host, part)
     yield KEY(Key(key=keys.public))
 
 
@@ -96,29 +93,7 @@ def partial_sum(work: Work, keys: Keys, replies: Iterable[Reply]) -> Residues:
     return Residues(values=[to_bytes(x % work.modulus(total)) for x, total in zip(sums, work.totals, strict=True)])
 
 
-def answer(work: Work, partials: Sequence[Residues], picked: int) -> Answer:
-    """Returns the answer, from the partial sum of each client."""
-    found = {}
-    for at, total in enumerate(work.totals):
-        blinded = sum(from_bytes(counted_out(partial.values, len(work.totals))[at]) for partial in partials)
-        bounds = work.bounds(total)
-        found[total] = (blinded - bounds.low) % work.modulus(total) + bounds.low
-        if found[total] > (picked if total == COUNT else bounds.high):
-            raise VerificationError("A total is impossible, so a host or another client broke the protocol.")
-    exact: CellKind = "decimal" if work.places else "integer"
-    kinds: dict[Statistic, CellKind] = {"count": "integer", "sum": exact, "weighted_sum": exact}
-    names = work.query.statistics
-    row = tuple(_cell(name, found, work.places) for name in names)
-    return Answer(names, tuple(kinds.get(name, "ratio") for name in names), (row,))
-
-
-def _cell(name: Statistic, found: dict[Total, int], places: int) -> Cell:
-    if name == "count":
-        return found[COUNT]
-    if name == "variance":
-        n = found[COUNT]
-        return Fraction(n * found[SQUARES] - found[SUM] ** 2, n * (n - 1) * 100**places) if n > 1 else None
-    total, size = (WEIGHTED_SUM, WEIGHT) if name.startswith("weighted") else (SUM, COUNT)
-    if name.endswith("mean"):
-        return Fraction(found[total], found[size] * 10**places) if found[size] else None
-    return None if found.get(COUNT) == 0 else Decimal(f"{found[total]}e-{places}") if places else found[total]
+def blinded_totals(work: Work, partials: Sequence[Residues]) -> list[int]:
+    """Returns each total modulo its M, from the partial sum of each client."""
+    columns = zip(*(counted_out(partial.values, len(work.totals)) for partial in partials), strict=True)
+    return [sum(map(from_bytes, column)) for column in columns]

@@ -19,21 +19,21 @@ from cipherpool_core.crypto.identity import WireName
 from cipherpool_core.errors import InputError, NotFoundError, StateError, VerificationError
 from cipherpool_core.files import write_private
 from cipherpool_core.record import Count, Record
-from cipherpool_core.subjects.hosted.facts import MAX_ID_BYTES, Allowance, TableFacts
+from cipherpool_core.subjects.hosted.facts import MAX_ID_BYTES, Allowance, Rights, TableFacts
 
 _LENGTH = struct.Struct("<Q")
 
 
-class Grant(Record):
+class Grant(Rights):
     """One client of the allow-list."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
+    """Release 0.1.0 reads only version 1, and so shuts out a client whose limits it would ignore."""
+
     name: WireName
     fingerprint: str
     queries: Count
     """The client's total budget of queries, including those that it has spent."""
-
-    bfv: bool = False
 
 
 class _Ids(Record):
@@ -70,11 +70,14 @@ class Folder:
 
         write_private(self.table_file(name), content())
 
+    def names(self) -> list[str]:
+        return sorted(path.stem for path in self.path.glob("*.table"))
+
     def tables(self) -> list[TableFacts]:
         found = []
-        for path in sorted(self.path.glob("*.table")):
+        for name in self.names():
             with suppress(NotFoundError):  # It is being dropped.
-                found.append(self.facts(path.stem))
+                found.append(self.facts(name))
         return found
 
     def facts(self, name: str) -> TableFacts:
@@ -129,6 +132,9 @@ class HostedFolder(Folder):
     def __init__(self, path: Path, allowance: Allowance) -> None:
         super().__init__(path)
         self.allowance = allowance
+
+    def names(self) -> list[str]:
+        return list(filter(self.allowance.covers, super().names()))
 
 
 def _read_trailer(file: BinaryIO) -> _Trailer:

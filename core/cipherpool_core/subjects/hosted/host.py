@@ -9,9 +9,21 @@ from cipherpool_core.record import Record
 from cipherpool_core.runtime.need import Need
 from cipherpool_core.runtime.roles import HOST, Per, Status
 from cipherpool_core.runtime.step import Outcome, StepContext, step
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.subjects.hosted.facts import TableReader
-from cipherpool_core.subjects.hosted.messages import BLIND, CHUNK, KEY, REPLY, Encrypted, Reply, Residues, work_of
-from cipherpool_core.subjects.hosted.schemes import counted_out, scheme_of
+from cipherpool_core.subjects.hosted.messages import (
+    BLIND,
+    CHUNK,
+    KEY,
+    REPLY,
+    Chunk,
+    Encrypted,
+    Reply,
+    Residues,
+    is_oblivious,
+    work_of,
+)
+from cipherpool_core.subjects.hosted.schemes import Values, counted_out, scheme_of
 
 
 class Running(Record):
@@ -41,22 +53,47 @@ def deal_blinds(ctx: StepContext) -> Outcome:
     )
 
 
-@step(HOST, Status.COLLECTING, {CHUNK: Need.ONE}, per=Per.BATCH)
-def fold_chunk(ctx: StepContext) -> Outcome:
-    """Multiplies a chunk by the table's values. The chunk's number fixes its rows, so no row can count twice."""
+def own_blinds(ctx: StepContext, count: int) -> list[tuple[int, ...]]:
+    """Splits this host's blind into `count` shares, each of which has a number for each total."""
+    work = work_of(ctx.scope)
+    dealt = [counted_out(residues.values, len(work.totals)) for residues in ctx.all(BLIND).values()]
+    sums = (sum(from_bytes(values[at]) for values in dealt) for at in range(len(work.totals)))
+    return list(zip(*(shares(x, work.modulus(t), count) for x, t in zip(sums, work.totals, strict=True)), strict=True))
+
+
+def read_chunk(ctx: StepContext) -> tuple[str, int, Chunk, Values]:
+    """Returns a chunk's client and number, the chunk, and its rows' values. The number fixes the rows."""
     reader: TableReader = ctx.equipment
     work, ((client, chunk),) = work_of(ctx.scope), ctx.all(CHUNK).items()
     number, pieces = ctx.scope.batches(client).index(ctx.part), work.pieces[client]
     if number >= len(pieces) or (table := work.query.hosted[pieces[number].table]).host != ctx.me:
         raise VerificationError(f"{client} sent {ctx.me} a chunk that is not for it.")
     values = reader.values(table.table, table.version, work.query.column, pieces[number].rows)
-    totals = [total for total in work.totals if total.weighted == pieces[number].weighted]
+    return client, number, chunk, values
+
+
+def check_complete(ctx: StepContext, client: str, chunks: int) -> None:
+    work = work_of(ctx.scope)
+    if chunks != sum(work.query.hosted[piece.table].host == ctx.me for piece in work.pieces[client]):
+        raise VerificationError(f"{ctx.me} did not get all the chunks of {client}.")
+
+
+def _homomorphic(terms: Terms) -> bool:
+    return not is_oblivious(terms)
+
+
+@step(HOST, Status.COLLECTING, {CHUNK: Need.ONE}, per=Per.BATCH, when=_homomorphic)
+def fold_chunk(ctx: StepContext) -> Outcome:
+    """Multiplies a chunk by the table's values."""
+    work, (client, number, chunk, values) = work_of(ctx.scope), read_chunk(ctx)
+    piece = work.pieces[client][number]
+    table, totals = work.query.hosted[piece.table], [x for x in work.totals if x.weighted == piece.weighted]
     found = dict(zip(totals, scheme_of(work).fold(chunk.key, chunk.ciphertexts, table, values, totals), strict=True))
     running = Running(chunks=1, key=chunk.key, totals=[found.get(total) for total in work.totals])
     return Outcome(keep=Products(clients={client: running}))
 
 
-@step(HOST, Status.EVALUATING, after=(fold_chunk,), per=Per.ROUND)
+@step(HOST, Status.EVALUATING, after=(fold_chunk,), per=Per.ROUND, when=_homomorphic)
 def add_chunks(ctx: StepContext) -> Outcome:
     work, gathered = work_of(ctx.scope), defaultdict(list)
     for _, kept in (*ctx.states(add_chunks, Products), *ctx.states(fold_chunk, Products)):
@@ -76,21 +113,15 @@ def add_chunks(ctx: StepContext) -> Outcome:
 
 @step(
     HOST, Status.EVALUATING, {KEY: Need.QUORUM, BLIND: Need.EACH}, (add_chunks,), (REPLY,), Per.ROUND,
-    last=True, when=lambda terms: True,
+    last=True, when=_homomorphic,
 )  # fmt: skip
 def reply(ctx: StepContext) -> Outcome:
     work, products = work_of(ctx.scope), ctx.state(add_chunks, Products).clients
-    dealt = [counted_out(residues.values, len(work.totals)) for residues in ctx.all(BLIND).values()]
-    blinds = [
-        shares(sum(from_bytes(values[at]) for values in dealt), work.modulus(total), len(work.clients))
-        for at, total in enumerate(work.totals)
-    ]
     replies = []
-    for client, own in zip(work.clients, zip(*blinds, strict=True), strict=True):
+    for client, own in zip(work.clients, own_blinds(ctx, len(work.clients)), strict=True):
         key = ctx.all(KEY)[client].key
         running = products.get(client) or Running(chunks=0, key=[], totals=[None] * len(work.totals))
-        if running.chunks != sum(work.query.hosted[piece.table].host == ctx.me for piece in work.pieces[client]):
-            raise VerificationError(f"{ctx.me} did not get all the chunks of {client}.")
+        check_complete(ctx, client, running.chunks)
         if running.key not in ([], key):
             raise VerificationError(f"{client} sent chunks under another key than its own.")
         totals = [scheme_of(work).finish(key, *parts) for parts in zip(running.totals, work.totals, own, strict=True)]

@@ -1,9 +1,10 @@
-"""The host's arithmetic, under each scheme. The client's is in client.py."""
+"""The host's arithmetic, under each homomorphic scheme. The client's is in client.py."""
 
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +15,13 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.subjects.hosted.facts import NULL
 from cipherpool_core.subjects.hosted.query import Hosted, Total, Work
 
+Item = TypeVar("Item")
 Values = NDArray[np.int64]
 TARGET = bfv.RING - 1
 """The coefficient of a product that is the inner product, if one factor is reversed."""
 
 
-def counted_out(items: list[bytes], count: int) -> list[bytes]:
+def counted_out(items: list[Item], count: int) -> list[Item]:
     if len(items) != count:
         raise VerificationError("A message has the wrong number of ciphertexts or keys.")
     return items

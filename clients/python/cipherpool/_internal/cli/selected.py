@@ -36,7 +36,7 @@ def select(
     stat: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="count, sum, mean, variance, weighted_sum, weighted_mean.")
     ] = None,
-    scheme: Annotated[str | None, typer.Option(metavar="NAME", help="paillier (the default), or bfv.")] = None,
+    scheme: Annotated[str | None, typer.Option(metavar="NAME", help="ot (the default), paillier or bfv.")] = None,
     key_bits: KeyBits = None,
     partner: Annotated[list[str] | None, typer.Option("--with", metavar="NAME", help="A client that helps.")] = None,
     wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For the other clients.")] = 600,
@@ -101,7 +101,7 @@ def select(
     except InputError as error:  # To ask again would cost another query.
         kept = client.home.path / "answers" / f"select-{secrets.token_hex(4)}.csv"
         with writing_in(kept.parent):
-            write_private(kept, result.to_csv().encode())
+            write_private(kept, result.with_intervals().to_csv().encode())
         raise InputError(error.message, f"The answer is in {kept}.") from None
 
 
@@ -123,9 +123,11 @@ def catalogue(
                     raise
                 say(f"{name}: {error}")
                 continue
-            left = f"{found.queries_left:,}{', BFV too' * found.allows_bfv}"
-            rows += [(*host.table_row(f"{name}/{table.name}", table), left) for table in found.tables]
-    return terminal.print_columns((*host.TABLE_HEADER, "queries left"), rows)
+            for table in found.tables:
+                left = "exact answers" if found.exact else f"{found.epsilon_left[table.name]:f}"
+                own = (left, listing(found.schemes), f"{found.queries_left:,}")
+                rows.append((*host.table_row(f"{name}/{table.name}", table), *own))
+    return terminal.print_columns((*host.TABLE_HEADER, "epsilon left", "schemes", "queries left"), rows)
 
 
 @app.command(rich_help_panel=TOGETHER)
@@ -133,7 +135,7 @@ def precompute(
     rows: Annotated[int, typer.Argument(help="A query uses one for every row of its tables. 0 only counts.")],
     key_bits: KeyBits = None,
 ) -> None:
-    """Encrypt ahead for `select`, before you know which rows you will pick. It needs no network."""
+    """Encrypt ahead for `select --scheme paillier`, before you pick the rows. It needs no network."""
     with terminal.client() as client, terminal.working("Encrypting") as progress:
         stock = client.hosted.precompute(rows, progress=progress, **_given(key_bits=key_bits))
     say(f"There is stock for {counted(stock, 'row')}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Any, cast, get_args
 
@@ -25,8 +26,9 @@ from cipherpool_core.subjects.hosted import CATALOGUE, SELECT, client
 from cipherpool_core.subjects.hosted.catalogue import ENQUIRY, LISTING, Listing
 from cipherpool_core.subjects.hosted.facts import TableFacts
 from cipherpool_core.subjects.hosted.messages import PLEDGE, work_of
-from cipherpool_core.subjects.hosted.query import NEEDS, Query, Scheme, Work
-from cipherpool_core.text import printable, suggestion
+from cipherpool_core.subjects.hosted.oblivious_client import Chooser, check_size
+from cipherpool_core.subjects.hosted.query import NEEDS, Query, Scheme, Work, described
+from cipherpool_core.text import listing, printable, suggestion
 
 PARTNER_WAIT = 600.0
 HOST_WAIT = 60.0
@@ -47,6 +49,12 @@ class Catalogue:
     tables: tuple[TableFacts, ...]
     queries_left: int
     allows_bfv: bool
+    schemes: tuple[str, ...]
+    exact: bool
+    """Whether the host has granted exact answers. If not, they have noise."""
+
+    epsilon_left: dict[str, Decimal]
+    """What is left of this client's privacy budget, by table."""
 
 
 def _listed(names: Names) -> list[str]:
@@ -59,16 +67,24 @@ def _bits(bits: int) -> paillier.Bits:
     return cast(paillier.Bits, bits)
 
 
-def statistics_for(statistics: Names | None, chosen: object, scheme: str = "paillier") -> list[str]:
+def statistics_for(statistics: Names | None, chosen: object) -> list[str]:
     """Returns the statistics to compute, once checked. Weights that none of them uses are refused, not ignored."""
     weighted = isinstance(chosen, Mapping)
     names = _listed(statistics or (WEIGHTED if weighted else PLAIN))
-    for what, name, known in (*(("statistic", x, NEEDS) for x in names), ("scheme", scheme, get_args(Scheme))):
-        if name not in known:
-            raise InputError(printable(f"There is no {what} {name}."), suggestion(name, known))
+    for name in (name for name in names if name not in NEEDS):
+        raise InputError(printable(f"There is no statistic {name}."), suggestion(name, NEEDS))
     if chosen is not None and weighted != any(name in WEIGHTED for name in names):
         raise InputError("Weights and the statistics weighted_sum and weighted_mean go together.")
     return names
+
+
+def scheme_for(scheme: str | None, statistics: Sequence[str], key_bits: int | None) -> str:
+    """Returns the scheme to use. The default is oblivious transfer, unless weights or a key's size need Paillier."""
+    if scheme is None:
+        return "paillier" if key_bits or any(name in WEIGHTED for name in statistics) else "ot"
+    if scheme not in get_args(Scheme):
+        raise InputError(printable(f"There is no scheme {scheme}."), suggestion(scheme, get_args(Scheme)))
+    return scheme
 
 
 class HostedTables:
@@ -83,7 +99,10 @@ class HostedTables:
 
     def catalogue(self, host: str) -> Catalogue:
         found = self._enquire(host)
-        return Catalogue(host, tuple(found.tables), found.allowance.queries, found.allowance.bfv)
+        own, tables = found.allowance, tuple(found.tables)
+        schemes = ("ot", *["paillier"] * own.allows("paillier"), *["bfv"] * own.bfv)
+        left = {x.name: Decimal(own.epsilon_left.get(x.name.lower(), 0)) for x in tables}
+        return Catalogue(host, tables, own.queries, own.bfv, schemes, own.allows("exact"), left)
 
     def ids(self, table: str) -> list[str]:
         """Returns a table's ids, in the order of its rows."""
@@ -107,8 +126,8 @@ class HostedTables:
         *,
         ids: Picks[str] | None = None,
         statistics: Names | None = None,
-        scheme: str = "paillier",
-        key_bits: int = paillier.DEFAULT_BITS,
+        scheme: str | None = None,
+        key_bits: int | None = None,
         partners: Names = (),
         proposed: Callable[[str], None] = lambda query_id: None,
         wait: float = PARTNER_WAIT,
@@ -118,7 +137,7 @@ class HostedTables:
 
         `partners` share the work: `proposed` is told the id that they must `join`, within `wait` seconds.
         """
-        wanted = statistics_for(statistics, rows if ids is None else ids, scheme)
+        wanted = statistics_for(statistics, rows if ids is None else ids)
         agreement = self._agreement(tables, column, wanted, scheme, key_bits, partners)
         selection = self._resolve(agreement.options(Query), rows, ids)
         log = self._connection.begin(agreement)
@@ -151,12 +170,12 @@ class HostedTables:
         column: str,
         *,
         statistics: Names | None = None,
-        scheme: str = "paillier",
-        key_bits: int = paillier.DEFAULT_BITS,
+        scheme: str | None = None,
+        key_bits: int | None = None,
         partners: Names = (),
     ) -> Explanation:
         """Explains who would learn what from a query. It spends none of the query budget."""
-        wanted = statistics_for(statistics, None, scheme)
+        wanted = statistics_for(statistics, None)
         return self._connection.preview(self._agreement(tables, column, wanted, scheme, key_bits, partners))
 
     def _take_part(
@@ -167,15 +186,18 @@ class HostedTables:
         asking.await_status(log, Status.PROPOSED, 0)
         with undoing(partial(log.cancel, _GIVEN_UP)):
             self._connection.approve(log, *([PLEDGE(selection.pledge)] if PLEDGE.used(log.scope) else []))
-            keys = self._keys(work)
+            keys = Chooser(log.scope, log.me, selection) if work.is_oblivious else self._keys(work)
             asking.await_status(log, Status.COLLECTING, max(wait, 1))
             log.await_servers(HOST_WAIT)
             asking.check_pledges(log, selection)
-            drafts = asking.ahead(client.upload(log.scope, log.me, keys, selection))
-            asking.send(log, drafts, stage(progress, "Sending"))
+            if isinstance(keys, Chooser):
+                asking.choose(log, keys, max(wait, HOST_WAIT), stage(progress, "Sending"))
+            else:
+                drafts = asking.ahead(client.upload(log.scope, log.me, keys, selection))
+                asking.send(log, drafts, stage(progress, "Sending"))
             asking.await_status(log, Status.EVALUATING, max(wait, 1))
         # Whether the rest fails can depend on the selection, so the gateway must not learn of a failure.
-        return Result.of(asking.collect(log, keys, selection, wait), tuple(work.hosts), ())
+        return Result.of(asking.collect(log, keys, selection, wait), tuple(work.hosts), _notes(work.query))
 
     def _keys(self, work: Work) -> client.Keys:
         """Returns the keys for a query. With partners they are fresh, since partners see what this client decrypts.
@@ -192,8 +214,15 @@ class HostedTables:
         return client.PaillierKeys(pool.key, pool.take)
 
     def _agreement(
-        self, tables: Names, column: str, statistics: Sequence[str], scheme: str, key_bits: int, partners: Names
+        self,
+        tables: Names,
+        column: str,
+        statistics: Sequence[str],
+        scheme: str | None,
+        key_bits: int | None,
+        partners: Names,
     ) -> Study:
+        scheme = scheme_for(scheme, statistics, key_bits)
         places, hosted = list(map(self._locate, _listed(tables))), []
         listings = {host: self._enquire(host) for host in dict(places)}
         for host, name in places:
@@ -201,12 +230,11 @@ class HostedTables:
             if column not in table.columns:
                 problem = f"{host}/{name} has no column {column}."
                 raise NotFoundError(printable(problem), printable(suggestion(column, table.columns)))
-            facts = table.model_dump(include={"version", "rows"}) | table.columns[column].model_dump()
+            facts = described(table, column, scheme, listings[host].allowance.allows("exact"))
             hosted.append({"host": host, "table": table.name, **facts})
         query = {"hosted": hosted, "column": column, "statistics": list(statistics), "scheme": scheme}
-        return self._written(
-            SELECT.name, (SELECT.subject.label + column)[:200], partners, query | {"key_bits": _bits(key_bits)}
-        )
+        bits = {"key_bits": _bits(paillier.DEFAULT_BITS if key_bits is None else key_bits)}
+        return self._written(SELECT.name, (SELECT.subject.label + column)[:200], partners, query | bits)
 
     def _written(self, protocol: str, name: str, partners: Names, options: Mapping[str, Any]) -> Study:
         data = {"name": name, "protocol": protocol, "parties": [self._me, *_listed(partners)], **options}
@@ -218,10 +246,13 @@ class HostedTables:
             return self._ids(table.host, table.table, table.version)
 
         if ids is not None and rows is None:
-            return picks.by_id(ids, [table.rows for table in query.hosted], ids_of)
-        if ids is None and rows is not None:
-            return picks.by_number(rows, sum(table.rows for table in query.hosted))
-        raise InputError("Pick the rows either by number or by id.")
+            selection = picks.by_id(ids, [table.rows for table in query.hosted], ids_of)
+        elif ids is None and rows is not None:
+            selection = picks.by_number(rows, sum(table.rows for table in query.hosted))
+        else:
+            raise InputError("Pick the rows either by number or by id.")
+        check_size(query, selection)
+        return selection
 
     def _locate(self, table: str) -> tuple[str, str]:
         host, _, name = table.rpartition("/")
@@ -247,7 +278,15 @@ class HostedTables:
         asking.await_status(log, Status.RELEASED, HOST_WAIT)
         if host not in (sent := log.sent(LISTING)):
             raise VerificationError(f"{host} sent no catalogue.")
-        return log.read(sent[host], LISTING)
+        found = log.read(sent[host], LISTING)
+        log.let_go([sent[host]])
+        return found
+
+
+def _notes(query: Query) -> tuple[str, ...]:
+    noisy = [f"{x.guard.epsilon} at {x.host}/{x.table}" for x in query.hosted if x.guard and x.guard.epsilon]
+    note = f"The numbers have noise, for epsilon {listing(noisy, most=5)}. Each interval has 95% confidence or more."
+    return (note,) if noisy else ()
 
 
 def _named(tables: Sequence[TableFacts], host: str, name: str) -> TableFacts:

@@ -4,16 +4,16 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cipherpool._internal.hosted.collection import Names, statistics_for
+from cipherpool._internal.hosted.collection import Names, scheme_for, statistics_for
 from cipherpool._internal.hosted.owner import TableHost
 from cipherpool._internal.hosted.picks import Picks
 from cipherpool._internal.local.stack import Stack, host_servers
 from cipherpool._internal.offline import MappingLike, OnProgress
 from cipherpool._internal.results.result import Result
-from cipherpool_core.crypto import paillier
 from cipherpool_core.errors import InputError
 from cipherpool_core.runtime.admission import numbered
 from cipherpool_core.runtime.roles import GATEWAY
@@ -32,21 +32,25 @@ def run_select(
     ids: Picks[str] | None = None,
     id_column: str | None = None,
     statistics: Names | None = None,
-    scheme: str = "paillier",
-    key_bits: int = paillier.DEFAULT_BITS,
+    scheme: str | None = None,
+    key_bits: int | None = None,
     clients: int = 1,
     round_to: int | None = None,
     mapping: MappingLike | None = None,
     progress: OnProgress | None = None,
 ) -> Result:
-    """Rehearses `client.hosted.select`, with a host for each file or data frame, and leaves nothing behind."""
+    """Rehearses `client.hosted.select`, with a host for each file or data frame, and leaves nothing behind.
+
+    The hosts have the default rules. Under Paillier or BFV, they have granted that scheme and so exact answers.
+    """
     if isinstance(tables, str) or not (1 <= len(tables) <= MAX_TABLES and 1 <= clients <= MAX_CLIENTS):
         raise InputError(f"A query takes a list of 1 to {MAX_TABLES} tables, and 1 to {MAX_CLIENTS} clients.")
     if ids is not None and not id_column:
         raise InputError("To pick by id, the table's ids are needed.", "Add --id-column.")
     rows = list(rows) if isinstance(rows, Iterator) else rows
     ids = list(ids) if isinstance(ids, Iterator) else ids
-    wanted, hosts = statistics_for(statistics, rows if ids is None else ids, scheme), numbered("host", len(tables))
+    wanted, hosts = statistics_for(statistics, rows if ids is None else ids), numbered("host", len(tables))
+    scheme = scheme_for(scheme, wanted, key_bits)
     with ExitStack() as running:
         pool = running.enter_context(ThreadPoolExecutor(clients))
         folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="cipherpool-")))
@@ -60,7 +64,7 @@ def run_select(
         lead, *partners = members = list(stack.enrol(numbered("client", clients)).values())
         for owner in owners:
             for member in members:
-                owner.allow(member.name, member.home.fingerprint, 2, bfv=True)
+                owner.allow(member.name, member.home.fingerprint, 2, weights=scheme == "paillier", bfv=scheme == "bfv")
         joining: list[Future[Result]] = []
         result = lead.hosted.select(
             [f"{host}/t" for host in hosts],
@@ -77,4 +81,4 @@ def run_select(
         for joined in joining:
             joined.result()
     notes = (f"{host} read {report}" for host, report in zip(hosts, reports, strict=True))
-    return Result(result.columns, result.kinds, result.rows, result.contributors, tuple(notes))
+    return replace(result, notes=(*notes, *result.notes))
