@@ -18,7 +18,7 @@ from cipherpool_core.errors import (
 )
 from cipherpool_core.explain.study import explain
 from cipherpool_core.plan.encode.rows import Rows, prepare
-from cipherpool_core.plan.model.circuit import Row
+from cipherpool_core.plan.model.circuit import DROPPED, Row
 from cipherpool_core.protocols.prio import client
 from cipherpool_core.protocols.prio import messages as prio
 from cipherpool_core.protocols.prio.messages import pack_elements, unpack_elements
@@ -43,7 +43,9 @@ SEVEN = Row(0, [(), (7,)])
 
 
 def started(aggregators=None, **changes):
-    play = Play(study(**{"protocol": "prio", "parties": ["north", "liar"], "query": QUERY, **changes}), aggregators)
+    """A study that tolerates any number of rejected reports, unless `max_rejected` is given."""
+    data = {"protocol": "prio", "parties": ["north", "liar"], "query": QUERY, "max_rejected": "any", **changes}
+    play = Play(study(**data), aggregators)
     play.approve()
     return play
 
@@ -163,6 +165,67 @@ def test_max_rejected_stops_an_aggregator_that_narrows_the_answer():
         outcome(play)
 
 
+def test_by_default_a_party_is_left_out_once_a_tenth_of_its_reports_is_rejected():
+    """The recipient pads the study with rows of its own, and its aggregator rejects some of the other party's."""
+
+    def narrowed(rejected):
+        play = started(max_rejected=None)
+        contribute(play, "north", HONEST * 30)
+        play.serve()
+        contribute(play, "liar", HONEST[:1] * 10)
+        play.cheat("aggregator-1", prio.RESPONSES, lambda b: refusing(b, rejected))
+        return play.release()
+
+    def refusing(heard, count):
+        return prio.Broadcast(reports=[(id, b"" if at < count else x) for at, (id, x) in enumerate(heard.reports)])
+
+    assert narrowed(1).reports == 99
+    with pytest.raises(StudyFailedError, match=r"upload of liar .* over 10% of it was rejected"):
+        narrowed(2)
+
+
+@pytest.mark.parametrize("aggregators", [2, 3])
+@pytest.mark.parametrize("counting", [0, 3, 4])
+def test_min_batch_counts_the_rows_that_pass_the_filter(aggregators, counting):
+    play = started(aggregators, min_batch=4, query="SELECT g, SUM(x) FROM t WHERE x > 5 GROUP BY g ORDER BY g")
+    contribute(play, "liar", [{"g": "a", "x": 1}] * 20)
+    contribute(play, "north", [{"g": g, "x": 9} for g in "abab"[:counting]])
+    if counting == 4:
+        assert play.scope.plan.decode(play.totals()).rows == (("a", 18), ("b", 18))
+        return
+    with pytest.raises(StudyFailedError, match="Fewer than 4 rows count"):
+        play.serve()
+    assert not play.progress.disclosed
+
+
+def test_the_test_of_min_batch_shows_no_aggregator_the_number_of_rows():
+    play = started(3, min_batch=2, query="SELECT SUM(x) FROM t WHERE x > 5")
+    contribute(play, "liar", [{"g": "a", "x": 9}] * 5)
+    contribute(play, "north", HONEST)
+    play.serve()
+    names = play.scope.parameters.aggregators
+    shares = {(by, to): play.read(prio.PROBE, to, by).values[0] for by in names for to in names}
+    assert sum(unpack_elements(shares[name, name])[0] for name in names) % prio.MODULUS == 6
+    for name in names:
+        assert sorted(len(shares[by, name]) for by in names) == [prio.ELEMENT, prio.ELEMENT, 32]
+        assert (listed := play.read(prio.COMPARISON, name).too_few) == sorted(listed)
+
+
+@pytest.mark.parametrize(
+    "aggregate", ["SUM(x) FILTER (WHERE x > 5)", "SUM(CASE WHEN x > 5 THEN x END)", "MAX(x % 7) FILTER (WHERE x > 5)"]
+)
+def test_min_batch_also_counts_the_rows_of_an_aggregate_with_its_own_condition(aggregate):
+    def totals(values):
+        play = started(min_batch=4, query=f"SELECT {aggregate} FROM t")
+        contribute(play, "liar", [{"g": "a", "x": 1}] * 20)
+        contribute(play, "north", [{"g": "a", "x": x} for x in values])
+        return play.scope.plan.decode(play.totals()).rows
+
+    assert totals([]) == ((None,),)
+    with pytest.raises(StudyFailedError, match="Fewer than 4 rows"):
+        totals([777])
+
+
 def test_a_square_that_is_itself_a_factor_is_tied_to_its_root():
     play = started(query="SELECT VAR_POP(x), VAR_POP(x * x) FROM t")
     validity = play.scope.parameters.validity
@@ -278,6 +341,14 @@ class TestWindows:
         again = self.window(play, 6, reports)
         assert (again.totals, again.reports, again.rejected) == (None, 1, 2)
 
+    def test_a_window_of_dropped_rows_or_of_many_rejected_reports_is_withheld(self):
+        play = started(parties=["north"], open={"window": "10 seconds"}, min_batch=2, max_rejected=None)
+        keys = {name: play.read(prio.STUDY_KEY, sender=name) for name in play.scope.parameters.aggregators}
+        (dropped,) = client.make_reports(play.scope, keys, Rows(each=[DROPPED] * 9))
+        bad = report(play, **cheats(play)["a wrong sum"])
+        windows = ([report(play), *dropped], [report(play), report(play), bad], [report(play), report(play)])
+        assert [self.window(play, at, x).totals is None for at, x in enumerate(windows, 5)] == [True, True, False]
+
     def test_a_window_cannot_be_reopened_or_ended_early(self, play):
         self.window(play, 5, [report(play), report(play)])
         for round in (4, 5):
@@ -347,6 +418,7 @@ ONE_OPERATOR = {"aggregator": {"operator": "acme"}}
         ({"open": {"window": "soon"}}, "length of time"),
         ({"open": {"window": "1 second"}}, "between"),
         ({"min_batch": 301}, "max_rows"),
+        ({"max_rejected": "150%"}, "percentage"),
         ({"proof": "groth16"}, "proof"),
         ({"release": "masked"}, "release"),
     ],

@@ -23,6 +23,7 @@ def floats(rows):
 
 
 @pytest.mark.parametrize(("draw", "count"), [(pooled_case, 60), (joined_case, 15)])
+@pytest.mark.lengthy
 def test_random_queries_under_answer_agree_with_the_oracle(draw, count):
     answered = 0
     for case in cases(3, count, draw):
@@ -36,6 +37,7 @@ def test_random_queries_under_answer_agree_with_the_oracle(draw, count):
     assert answered > count * 0.6
 
 
+@pytest.mark.lengthy
 def test_random_queries_under_safe_agree_with_the_rules_applied_to_the_rows():
     seen = Counter()
     for case in cases(0, 120, safe_case):

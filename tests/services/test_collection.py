@@ -36,7 +36,7 @@ def test_named_parties_get_the_answer(members, files, proof):
 
 
 def test_one_call_or_one_request_reports_and_a_retry_counts_once(members, url):
-    study_id, token = open_collection(members["north"], min_batch=3)
+    study_id, token = open_collection(members["north"], min_batch=2, max_rejected=1)
     assert cipherpool.submit(url, token, ROW) == 1
     with Device(url, token) as device:
         (body,) = device.seal([{"g": "b", "x": -5}, {"g": "a", "x": None}])
@@ -88,6 +88,22 @@ def test_a_token_opens_its_own_study_and_only_a_party_gets_it(members, url, file
     for route, bearer in (("collection", members["north"]._session._token), ("studies", token)):
         response = httpx.get(f"{url}/v1/{route}", headers={"authorization": f"Bearer {bearer}"}, trust_env=False)
         assert response.status_code == 401
+
+
+def test_a_party_replaces_a_token_that_has_leaked_and_the_collection_goes_on(members, url):
+    north = members["north"]
+    study_id, leaked = open_collection(north, min_batch=1, recipients=["north", "analyst"])
+    with Device(url, leaked) as device:
+        device.submit(ROW)
+        with pytest.raises(ForbiddenError):
+            members["analyst"].submission_token(study_id, replace=True)
+        token = north.submission_token(study_id, replace=True)
+        with pytest.raises(LoginError, match="replaced"):
+            device.submit(ROW)
+    assert north.submission_token(study_id) == token != leaked
+    cipherpool.submit(url, token, ROW)
+    north.close(study_id)
+    assert [row[1:] for row in north.result(study_id).rows] == [("a", 2, 14)]
 
 
 def test_a_bad_row_a_misshapen_report_and_a_full_window_are_refused(members, url):

@@ -62,6 +62,9 @@ def _signed_privacy(study: Study) -> dict[str, object]:
 def to_sign(study: Study, protocol: ProtocolSpec) -> dict[str, Any]:
     data = _spelled_out(study, protocol, signing=True).to_data()
     if isinstance(protocol.subject, Query):
+        for path, value in protocol.implied(study).items():  # Release 0.1.0 may not know the key, or that value.
+            if _at(data, path) == value and len(path) == 1:
+                del data[str(path[0])]
         data.pop("privacy", None)
         data |= {"privacy": privacy} if (privacy := _signed_privacy(study)) else {}
     return protocol.subject.written(data)

@@ -6,25 +6,26 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, get_args
 
-from cipherpool_core.study.document import Misplaced
+from cipherpool_core.study.document import Misplaced, Path
 from cipherpool_core.text import listing
 
 MAX_MIN_GROUP = 1000
 Reveal = Literal["safe", "answer", "totals"]
-_RANGES = {"epsilon": ("0.001", "100"), "delta": ("0.000000001", "0.01")}
+EPSILONS = ("0.001", "100")
+_RANGES = {"epsilon": EPSILONS, "delta": ("0.000000001", "0.01")}
 
 
-def _within(key: str, value: object, low: str, high: str) -> str:
+def within(value: object, low: str, high: str, path: Path = ()) -> str:
     """Checks a number against its range, and returns it as text, which stays exact in the signed study."""
     with suppress(InvalidOperation):
         if Decimal(low) <= (number := Decimal(str(value))) <= Decimal(high) and number == round(number, 9):
             return f"{number.normalize():f}"
-    raise Misplaced((key,), f"must be a number from {low} to {high}, with at most 9 decimal places")
+    raise Misplaced(path, f"must be a number from {low} to {high}, with at most 9 decimal places")
 
 
 def _setting(key: str, value: object) -> object:
     if key in _RANGES:
-        return _within(key, value, *_RANGES[key])
+        return within(value, *_RANGES[key], (key,))
     if key == "min_group":
         if re.fullmatch("[0-9]{1,4}", str(value)) and 1 <= int(str(value)) <= MAX_MIN_GROUP:
             return int(str(value))

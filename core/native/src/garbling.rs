@@ -16,6 +16,9 @@ use crate::or_error;
 const BATCH: usize = 128;
 const UNEVEN: &str = "the labels do not pair up";
 
+/// The labels of a gate's two inputs, or their hashes.
+type Pair = [u128; 2];
+
 fn labels(bytes: &[u8]) -> &[[u8; 16]] {
     bytes.as_chunks().0
 }
@@ -79,7 +82,7 @@ impl Gates {
             Side::Evaluator { tables, used } => {
                 let rows = labels(tables.get(*used..*used + 32 * pairs.len())?).as_chunks().0;
                 *used += 32 * pairs.len();
-                let gate = |((&[a, b], &[of_a, of_b]), row): ((&[u128; 2], &[u128; 2]), &[[u8; 16]; 2])| {
+                let gate = |((&[a, b], &[of_a, of_b]), row): ((&Pair, &Pair), &[[u8; 16]; 2])| {
                     let [own, other] = row.map(u128::from_le_bytes);
                     of_a ^ times(a, own) ^ of_b ^ times(b, other ^ a)
                 };

@@ -3,6 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+mod blinding;
 mod cells;
 mod garbling;
 mod noise;
@@ -21,6 +22,8 @@ fn or_error<T>(value: Option<T>, message: &'static str) -> PyResult<T> {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(blinding::blind_hashes, module)?)?;
+    module.add_function(wrap_pyfunction!(blinding::blind_point, module)?)?;
     module.add_class::<garbling::Gates>()?;
     module.add_class::<transfer::Transfer>()?;
     module.add_class::<paillier::Modulus>()?;

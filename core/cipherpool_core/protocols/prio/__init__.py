@@ -5,7 +5,7 @@ Section numbers in this folder are that report's. The proofs are in core/native.
 """
 
 from cipherpool_core.protocols.aggregators import AGGREGATOR, HOW_MANY
-from cipherpool_core.protocols.prio import aggregator, client, messages, recipient
+from cipherpool_core.protocols.prio import aggregator, client, messages, minimum, recipient
 from cipherpool_core.protocols.prio.admission import Options, admit, agreed, derive, explain, implied, lifecycle
 from cipherpool_core.runtime.protocol import Protocol
 from cipherpool_core.runtime.subject import SUMS, Query
@@ -25,6 +25,7 @@ PRIO = Protocol(
         aggregator.aggregate,
         # For each round
         aggregator.tally,
+        minimum.compare,
         aggregator.draw_noise,
         aggregator.release,
         recipient.combine,

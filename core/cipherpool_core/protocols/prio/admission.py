@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import astuple
+from typing import Literal
 
 from pydantic import Field, field_validator
 
@@ -29,6 +30,8 @@ MAX_TOTALS = 2_000_000
 MIN_WINDOW = 5
 MAX_WINDOW = 90 * 86400
 OPEN_MIN_BATCH = 100
+MAX_MIN_ROWS = 10_000
+"""The most rows that the aggregators test for, since the test takes a point for each. Reports make up the rest."""
 
 _USE_SHARES = "Use protocol: shares, which sends one vector for a whole table."
 
@@ -52,11 +55,22 @@ class Options(Section):
     proof: Proof = "prio3"
     open: Open | None = None
     min_batch: int = Field(default_factory=lambda given: OPEN_MIN_BATCH if given.get("open") else 1, ge=1, le=10**15)
-    max_rejected: int | None = Field(None, ge=0, le=10**15)
+    min_batch_counts: Literal["rows", "reports"] = Field(
+        default_factory=lambda given: "rows" if given.get("min_batch", 1) > 1 else "reports"
+    )
+    max_rejected: int | str = "10%"
+
+    @field_validator("max_rejected", mode="before")
+    @classmethod
+    def _limit(cls, given: object) -> int | str:
+        if not re.fullmatch(r"[0-9]{1,15}|[0-9]{1,2} ?%|any", text := str(given)):
+            raise ValueError("must be a number of reports, a percentage like 10%, or any")
+        return int(text) if text.isdigit() else text.replace(" ", "")
 
 
 def implied(study: Study) -> dict[Path, object]:
-    return {("proof",): "prio3", ("min_batch",): 100 if study.options(Options).open else 1}
+    first: dict[Path, object] = {("proof",): "prio3", ("min_batch_counts",): "reports", ("max_rejected",): "any"}
+    return {**first, ("min_batch",): 100 if study.options(Options).open else 1}
 
 
 def _noise(terms: Terms) -> Noise | None:
@@ -67,13 +81,19 @@ def _noise(terms: Terms) -> Noise | None:
 def derive(terms: Terms) -> Parameters:
     options: Options = terms.options
     validity, names = Validity(terms.plan.circuit), aggregator_names(terms)
-    return Parameters(options.proof, validity, names, options.min_batch, options.max_rejected, _noise(terms))
+    limit, noise = options.max_rejected, _noise(terms)
+    # Noise protects each row by itself, and a decision by the exact number of rows would undo its guarantee.
+    rows = min(options.min_batch, MAX_MIN_ROWS) if options.min_batch_counts == "rows" and not noise else 0
+    most = limit if isinstance(limit, int) else None
+    percent = int(limit[:-1]) if isinstance(limit, str) and limit != "any" else None
+    return Parameters(options.proof, validity, names, options.min_batch, rows, most, percent, noise)
 
 
 def agreed(terms: Terms) -> list[object]:
     own = parameters_of(terms)
     circuit = [[astuple(part) for part in own.validity.parts], own.validity.zeros, own.validity.outputs]
-    return [own.proof, MODULUS, circuit, own.share_bytes, own.batch, own.min_batch, own.max_rejected]
+    later = [own.min_rows, own.rejected_percent] if own.min_rows or own.rejected_percent is not None else []
+    return [own.proof, MODULUS, circuit, own.share_bytes, own.batch, own.min_batch, own.max_rejected, *later]
 
 
 def _check_size(terms: Terms) -> None:
@@ -141,6 +161,22 @@ def lifecycle(terms: Terms) -> Lifecycle:
     )
 
 
+def _limits(terms: Terms) -> list[str]:
+    own, whose = parameters_of(terms), "window" if terms.options.open else "party"
+    lines = [f"Each aggregator releases nothing from fewer than {counted(own.min_batch, 'valid report')}."]
+    if own.min_rows:
+        lines.append(
+            f"Of those, {own.min_rows:,} must be rows that pass the filter, and each sum, extreme or quantile must "
+            "have as many values or none. The aggregators learn whether that is so, and two of them together could "
+            "learn the numbers."
+        )
+    if own.max_rejected is not None:
+        lines.append(f"Nothing is released if more than {own.max_rejected:,} reports are rejected.")
+    if own.rejected_percent is not None:
+        lines.append(f"A {whose} is left out if more than {own.rejected_percent}% of its reports are rejected.")
+    return lines
+
+
 def explain(terms: Terms) -> Disclosure:
     study, parameters = terms.study, parameters_of(terms)
     aggregators = [server for server in terms.servers if server.role == AGGREGATOR]
@@ -148,10 +184,10 @@ def explain(terms: Terms) -> Disclosure:
         "At least one aggregator must keep its shares to itself. If all collude, they see every row.",
         "The answer is right only if every aggregator follows the protocol. A sender that lies moves each total "
         "by at most one valid row for each report.",
-        f"Each aggregator releases nothing from fewer than {counted(parameters.min_batch, 'valid report')}"
-        + ("." if parameters.max_rejected is None else f", or if more than {parameters.max_rejected:,} are rejected."),
+        *_limits(terms),
         "No aggregator may cheat in league with a recipient. It can have any report rejected, and so could narrow "
-        "the answer to reports of its choice, as far as min_batch and max_rejected allow.",
+        "the answer to reports of its choice, as far as max_rejected allows. It can also pass rows that the filter "
+        "drops as rows that count.",
     ]
     warnings = [
         f"{server.operator} is a party and operates {server.name}. It knows where proofs are tested, and could pass "
@@ -161,17 +197,27 @@ def explain(terms: Terms) -> Disclosure:
     ]
     warnings += [
         f"{server.operator} is a recipient and operates {server.name}. By having the others rejected, it could read "
-        "reports of its choice. Set max_rejected to prevent that."
+        "reports of its choice, since the study says max_rejected: any."
         for server in aggregators
-        if server.operated_by(study.recipients) and parameters.max_rejected is None
+        if server.operated_by(study.recipients) and terms.options.max_rejected == "any"
+    ]
+    warnings += [
+        f"{server.operator} is a recipient and operates {server.name}. By altering it, it could have a batch released "
+        "in which the filter has dropped all but one row."
+        for server in aggregators
+        if server.operated_by(study.recipients) and parameters.min_rows
     ]
     if _hides_counts(terms.plan):
         conditions.append("No aggregator may tell a recipient its secret: it would turn each 'whether' into a count.")
     if terms.options.open:
+        conditions.append(
+            "Fake devices can skew a window, fill it, or have it withheld. A party can replace a token that has leaked."
+        )
+    if terms.options.open and not terms.noise:
         warnings.append(
-            "Fake devices can fill a batch, up to max_rows, which shuts real ones out. Whoever holds the token, the "
-            "gateway included, can surround one real report in each window with its own. A recipient in league "
-            "with it then reads that report."
+            f"The study has no epsilon, and says reveal: {study.reveal}. Whoever holds the token, the gateway "
+            "included, can surround one real report in each window with its own. A recipient in league with it then "
+            "reads that report."
         )
         warnings += [
             f"{server.operator} is a recipient and operates the gateway, so it can do that alone."

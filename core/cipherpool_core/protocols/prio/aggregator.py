@@ -11,6 +11,7 @@ from cipherpool_core.errors import StudyFailedError, VerificationError
 from cipherpool_core.protocols.aggregators import AGGREGATOR
 from cipherpool_core.protocols.noise import drawing, drawn
 from cipherpool_core.protocols.prio import messages as m
+from cipherpool_core.protocols.prio import minimum
 from cipherpool_core.protocols.prio.messages import parameters_of
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.envelope import Message
@@ -19,6 +20,7 @@ from cipherpool_core.runtime.need import Need
 from cipherpool_core.runtime.roles import Per, Status
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.step import Outcome, StepContext, step
+from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.text import counted, listing
 
 
@@ -61,6 +63,15 @@ class _Sum(Record):
 
 class _Sums(Record):
     by_sender: dict[str, _Sum]
+
+
+class _Tallied(m.Share):
+    secret: bytes = b""
+    """The blinding factor of the test of `min_batch`."""
+
+
+def _always(terms: Terms) -> bool:
+    return True
 
 
 draw_noise = drawing(AGGREGATOR, Per.ROUND)
@@ -136,7 +147,7 @@ def aggregate(ctx: StepContext) -> Outcome:
     return Outcome(send=[m.SUMMED(Note())], keep=kept, verdicts={True: kept.valid, False: kept.rejected})
 
 
-@step(AGGREGATOR, Status.COLLECTING, needs={m.UPLOAD: Need.QUORUM}, after=(aggregate,), emits=(m.TALLY,), per=Per.ROUND)
+@step(AGGREGATOR, Status.COLLECTING, {m.UPLOAD: Need.QUORUM}, (aggregate,), (m.TALLY, m.PROBE), Per.ROUND, when=_always)
 def tally(ctx: StepContext) -> Outcome:
     """Adds up the batches that count. One that would take its sender past max_rows is rejected whole."""
     scope, uploads, senders = ctx.scope, ctx.all(m.UPLOAD), list(ctx.scope.cards)
@@ -151,31 +162,36 @@ def tally(ctx: StepContext) -> Outcome:
     if ctx.more:
         return Outcome(keep=_Sums(by_sender=sums))
     # Were part of an upload enough, the gateway could hide all batches but one, and so single it out.
-    parties = tuple(
+    whole = (
         p for p in scope.study.parties if p in sums and not scope.options.open and sums[p].dealt == uploads[p].checksum
     )
+    # The limit is for each party, or a recipient could pad the study with its own rows and have the others' rejected.
+    parties = tuple(p for p in whole if parameters_of(scope).tolerates(sums[p].valid, sums[p].rejected))
     total = _Sum()
     for sender, own in sorted(sums.items()):
         total = total.plus(own if scope.options.open or sender in parties else _Sum(rejected=own.valid + own.rejected))
     checksum = digest("prio-tally", ctx.round, total.checksum)
     counts = m.Tally(valid=total.valid, rejected=total.rejected, checksum=checksum, parties=parties)
-    return Outcome(send=[m.TALLY(counts)], keep=m.Share(tally=counts, elements=total.elements))
+    kept = _Tallied(tally=counts, elements=total.elements, secret=secrets.token_bytes(minimum.SECRET_BYTES))
+    probes = minimum.probes(ctx, kept.elements, kept.secret) if m.PROBE.used(scope) else ()
+    return Outcome(send=[m.TALLY(counts), *probes], keep=kept)
 
 
 @step(
     AGGREGATOR,
     Status.COLLECTING,
-    needs={m.TALLY: Need.EACH},
+    needs={m.TALLY: Need.EACH, m.COMPARISON: Need.ONE},
     after=(agree_secret, tally, draw_noise),
     emits=(m.AGGREGATE_SHARE,),
     per=Per.ROUND,
+    when=_always,
 )
 def release(ctx: StepContext) -> Outcome:
     """Gives the recipients this aggregator's share, if all counted the same reports and there are enough."""
-    parameters, own = parameters_of(ctx.scope), ctx.state(tally, m.Share)
+    parameters, own = parameters_of(ctx.scope), ctx.state(tally, _Tallied)
     if any(theirs != own.tally for theirs in ctx.all(m.TALLY).values()):
         raise VerificationError("The aggregators disagree on which reports count.")
-    if objection := _objection(ctx, own.tally):
+    if objection := _objection(ctx, own.tally, own.secret):
         if not ctx.scope.options.open:
             raise StudyFailedError(objection)
         return Outcome(send=[m.AGGREGATE_SHARE(m.Share(tally=own.tally, elements=b""))])
@@ -197,14 +213,20 @@ def finish(ctx: StepContext) -> Outcome:
     return Outcome()
 
 
-def _objection(ctx: StepContext, counts: m.Tally) -> str | None:
+def _objection(ctx: StepContext, counts: m.Tally, secret: bytes) -> str | None:
     parameters, study = parameters_of(ctx.scope), ctx.scope.study
     if not ctx.scope.options.open and len(counts.parties) < study.quorum:
         broken = listing((party for party in ctx.progress.counted if party not in counts.parties), most=5)
-        return f"The upload of {broken} did not reach every aggregator whole, which leaves too few parties."
+        limit = f", or over {parameters.rejected_percent}% of it was rejected" * (
+            parameters.rejected_percent is not None
+        )
+        return f"The upload of {broken} did not reach every aggregator whole{limit}, which leaves too few parties."
     if counts.valid < parameters.min_batch:
         return f"The study has {counted(counts.valid, 'valid report')}, and its min_batch is {parameters.min_batch:,}."
-    if parameters.max_rejected is not None and counts.rejected > parameters.max_rejected:
+    if parameters.min_rows and minimum.has_too_few(ctx, secret):
+        return f"Fewer than {counted(parameters.min_rows, 'row')} count towards an aggregate, which misses min_batch."
+    over = parameters.max_rejected is not None and counts.rejected > parameters.max_rejected
+    if over or (ctx.scope.options.open and not parameters.tolerates(counts.valid, counts.rejected)):
         return f"The study has {counted(counts.rejected, 'rejected report')}, which is more than its max_rejected."
     return None
 

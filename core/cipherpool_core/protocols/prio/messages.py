@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from cipherpool_core._native import Prio
 from cipherpool_core.crypto.identity import SEAL_OVERHEAD, Card, digest
@@ -36,8 +38,17 @@ class Parameters:
     validity: Validity
     aggregators: tuple[str, ...]
     min_batch: int
+    min_rows: int
+    """How many reports must be rows that pass the filter, or 0 if the aggregators do not test that."""
+
     max_rejected: int | None
+    rejected_percent: int | None
+    """The largest share of one party's reports, or of one window's, that may be rejected."""
+
     noise: Noise | None
+
+    def tolerates(self, valid: int, rejected: int) -> bool:
+        return self.rejected_percent is None or 100 * rejected <= self.rejected_percent * (valid + rejected)
 
     @lru_cache(maxsize=16)  # noqa: B019 - the cache is bounded, and is meant to keep the active studies
     def prio(self, scope: str) -> Prio:
@@ -126,6 +137,26 @@ class Share(Record):
     """This aggregator's share of the totals. It is empty if the round is withheld."""
 
 
+class Probe(Record):
+    """An aggregator's share of each number of rows. For the aggregator after it, each is a blinded point."""
+
+    values: list[Annotated[bytes, Field(max_length=32)]]
+
+
+class Comparison(Record):
+    probes: list[Bytes32]
+    too_few: list[Bytes32]
+
+
+def _tests_rows(terms: Terms) -> bool:
+    return parameters_of(terms).min_rows > 0
+
+
+def _comparison_bytes(terms: Terms) -> int:
+    parameters = parameters_of(terms)
+    return 40 * (parameters.min_rows + 1) * len(parameters.validity.counters) + 256
+
+
 def _shares_bytes(terms: Terms) -> int:
     parameters = parameters_of(terms)
     return parameters.batch * (max(parameters.share_bytes) + _FRAMING) + _FRAMING
@@ -167,10 +198,20 @@ TALLY = Kind(
     reveals="the number of valid reports",
     sealed=True, max_bytes=_tally_bytes, per=Per.ROUND,
 )  # fmt: skip
+PROBE = Kind(
+    "probe", Probe, _PEERS, _PEERS, UNDER_WAY,
+    reveals="all but one of the shares of the number of rows that count",
+    sealed=True, used=_tests_rows, max_bytes=_comparison_bytes, per=Per.ROUND,
+)  # fmt: skip
+COMPARISON = Kind(
+    "comparison", Comparison, _PEERS, _PEERS, UNDER_WAY,
+    reveals="whether those rows are enough",
+    sealed=True, used=_tests_rows, max_bytes=_comparison_bytes, per=Per.ROUND,
+)  # fmt: skip
 AGGREGATE_SHARE = Kind(
     "aggregate-share", Share, _PEERS, (RECIPIENT,), UNDER_WAY,
     reveals="one share of the totals",
     sealed=True, max_bytes=lambda terms: ELEMENT * len(terms.plan.circuit) + _tally_bytes(terms), per=Per.ROUND,
 )  # fmt: skip
 
-KINDS = (STUDY_KEY, SEED, REPORTS, UPLOAD, QUERIES, RESPONSES, SUMMED, TALLY, AGGREGATE_SHARE)
+KINDS = (STUDY_KEY, SEED, REPORTS, UPLOAD, QUERIES, RESPONSES, SUMMED, TALLY, PROBE, COMPARISON, AGGREGATE_SHARE)

@@ -72,6 +72,15 @@ class Validity:
         self.outputs = [wire for group in zip(*by_block, strict=True) for wires in group for wire in wires]
         """The wire that adds to each slot of the circuit."""
 
+    @property
+    def counters(self) -> list[range]:
+        """The slots of a group that count rows: first all the rows, and then those of each block that has values."""
+        spans = list(zip(self._blocks, self.circuit.spans, strict=True))
+        sums = [
+            span[:1] for at, (block, span) in enumerate(spans) if isinstance(block, Moments) and (block.terms or not at)
+        ]
+        return sums + [span for block, span in spans if isinstance(block, Bins) and block.form != "lacking"]
+
     def numbers(self, row: Row, held: Set[Place] | None) -> Iterator[int]:
         """Yields a number for each `Range` and `OneHot`. A sender's last report also marks the bins not in `held`."""
         groups = self.circuit.groups
