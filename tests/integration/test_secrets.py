@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cipherpool import SecretRequest
+from cipherpool import SecretRequest, combine_shares
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.local.stack import Stack, every_server, holder_servers
 from cipherpool._internal.secrets.sharing import SharedSecret
@@ -25,7 +25,7 @@ from cipherpool_core.crypto.shamir import Share
 from cipherpool_core.runtime.sealing import wrap
 from cipherpool_core.subjects.secret.messages import ANSWER, Answer
 from support import ROWS, cli, expected, pool, wait_for
-from support.inside import down, everything, identity, keyring, session
+from support.inside import down, everything, identity, keyring, session, sql
 from support.later import later_release
 
 HOLDERS = ["h1", "h2", "h3", "h4"]
@@ -186,3 +186,20 @@ def test_a_custodian_approves_no_refresh_to_terms_that_its_release_would_refuse(
     request = cast["north"].secrets.refresh("ruled")
     with later_release(servers=False), pytest.raises(StudyError, match="too short"):
         approve(cast, request, HOLDERS[0])
+
+
+def test_the_owners_recovery_file_opens_with_exported_shares_and_follows_a_refresh(stack, cast):
+    def opened(secret):
+        shares = [cast[holder].secrets.export("kept").text for holder in HOLDERS[:2]]
+        return combine_shares(secret.recovery_file.read_bytes(), shares)
+
+    secrets = cast["north"].secrets
+    first = secrets.split("kept", CONTENT, HOLDERS[:2], 2)
+    assert (opened(first), CONTENT in first.recovery_file.read_bytes()) == (CONTENT, False)
+    approve(cast, secrets.refresh("kept"), *HOLDERS[:2])
+    second = secrets.refresh("kept")
+    assert (opened(second), first.recovery_file.exists()) == (CONTENT, False)
+    sql(stack, "auth", "DELETE FROM chunks WHERE scope = :id AND kind = 'ciphertext'", id=second.id)
+    assert recovered(cast, "kept", *HOLDERS[:2]).content == CONTENT
+    secrets.drop("kept")
+    assert not second.recovery_file.exists()

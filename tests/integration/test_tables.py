@@ -2,12 +2,16 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from cipherpool import Client, verify_audit
 from cipherpool._internal.local.stack import Stack, every_server
+from cipherpool._internal.stored import session
+from cipherpool._internal.stored.session import StoredTableSession
 from cipherpool.errors import (
+    CipherpoolError,
     DataError,
     InputError,
     LimitError,
@@ -16,6 +20,7 @@ from cipherpool.errors import (
     StudyFailedError,
     VerificationError,
 )
+from cipherpool_core.subjects.table import inquiry
 from cipherpool_core.subjects.table import messages as kinds
 from support import ROWS, cli, expected, study, write_csv
 from support.inside import back_up, down, everything, restore, sql
@@ -170,3 +175,32 @@ def test_a_table_outlives_restarts_quotas_and_restores_and_a_lost_append_is_noti
             owner.tables.query(QUERY)
         (owner.home.path / "tables" / f"{table.id}.json").unlink()
         assert owner.tables.query(QUERY).rows == answer("north")
+
+
+def test_after_a_failed_check_the_servers_see_no_change_and_the_key_is_not_used_again(stack, owner, monkeypatch):
+    def ask():
+        before = sql(stack, "auth", "SELECT MAX(sequence) FROM messages WHERE scope = :id", id=table.id)[0][0]
+        with suppress(CipherpoolError):
+            owner.tables.query(QUERY)
+        sent = "SELECT kind FROM messages WHERE scope = :id AND sequence > :before AND sender = :me ORDER BY sequence"
+        return [kind for (kind,) in sql(stack, "auth", sent, id=table.id, before=before, me=owner.name)]
+
+    def crafted(session, part):
+        found = honest(session, part)
+        spoilt.append(part)
+        return found.model_copy(update={"ciphertexts": found.ciphertexts * 2}) if len(spoilt) == 1 else found
+
+    owner.tables.put("t", records("north"), COLUMNS)
+    (table,), honest, spoilt = owner.tables.list(), StoredTableSession._answer, []
+    monkeypatch.setattr(inquiry, "_PRODUCTS", 1)
+    monkeypatch.setattr(session, "_AHEAD", 1)
+    usual = ask()
+    monkeypatch.setattr(StoredTableSession, "_answer", crafted)
+    assert ask() == usual
+    assert usual.index("receipt") < len(usual) - 2
+    assert ask() == []
+    for refused in (lambda: owner.tables.query(QUERY), lambda: owner.tables.append("t", records("west"))):
+        with pytest.raises(StateError, match=r"(?s)failed its checks.*table put t --replace"):
+            refused()
+    owner.tables.put("t", records("north"), COLUMNS, replace=True)
+    assert owner.tables.query(QUERY).rows == answer("north")

@@ -132,8 +132,8 @@ def explain(terms: Terms) -> Disclosure:
             "table is lost. No server has a key, so the servers gain nothing by colluding.",
             "The answer is right if the evaluator follows the protocol. Hidden check values catch a fault, or a "
             "piece that is left out or swapped, but not an evaluator that alters a result on purpose.",
-            "The servers must not see decrypted results. An evaluator that sends crafted results, and watches which "
-            "of them the owner accepts, could work out the key over many queries: drop a table if its checks fail.",
+            "The servers must not see decrypted results. Once a result fails its checks, the owner's machine stops "
+            "using the key, so that an evaluator cannot work it out from which results are accepted.",
         ],
         [],
         f" for each {PAGE_ROWS:,} rows or part of that",

@@ -66,10 +66,15 @@ class Inquiry:
         """The chunks to send. Their answers must be passed to `take` in this order."""
 
     def take(self, chunk: QueryChunk, answers: Sequence[Answer]) -> None:
+        """Adds a chunk's answers. All are decrypted before any is refused, so that a failure saves little time."""
         by_lane: dict[int, list[bfv.Slots]] = {number: [] for number in chunk.formulas}
-        for query, answer in zip(chunk.queries, answers, strict=True):
+        opened = [self._decrypt(chunk, query, answer) for query, answer in zip(chunk.queries, answers, strict=True)]
+        for query, slots in zip(chunk.queries, opened, strict=True):
+            if slots is None:
+                raise VerificationError(
+                    "The evaluator's result fails its checks, so it is not this query on this table."
+                )
             asked = self._in_lane(chunk.formulas, query.lane)
-            slots = self._decrypt(query, answer, chunk.pages, _wires([self._formulas[x] for x in asked]))
             for at, number in enumerate(asked):
                 own = zip(slots[at :: len(asked)], chunk.pages, strict=False)
                 by_lane[number].append(slots[at] if self._totalled else np.concatenate([x[: p.rows] for x, p in own]))
@@ -133,13 +138,11 @@ class Inquiry:
             }
         )
 
-    def _decrypt(self, query: Query, answer: Answer, pages: Sequence[Page], wires: Sequence[int]) -> list[bfv.Slots]:
+    def _decrypt(self, chunk: QueryChunk, query: Query, answer: Answer) -> list[bfv.Slots] | None:
+        """Returns the slots of each ciphertext, or None if their check values are wrong."""
         context, key = self._storage.contexts[query.lane], self._keys[query.lane]
-        expected = _on_checks(query, np.array([[checks(page, x, query.lane) for x in wires] for page in pages]))
+        wires = _wires([self._formulas[x] for x in self._in_lane(chunk.formulas, query.lane)])
+        expected = _on_checks(query, np.array([[checks(page, x, query.lane) for x in wires] for page in chunk.pages]))
         slots = [context.decrypt(key, context.load_ciphertext(blob, key, MAX_DEGREE)) for blob in answer.ciphertexts]
-        if not np.array_equal(expected, [own[: lanes.CHECKS] for own in slots]):
-            raise VerificationError(
-                "The evaluator's result fails its checks, so it is not this query on this table.",
-                "Tell the evaluator's operator. Do not keep asking: see the manual's page on stored tables.",
-            )
-        return [own[lanes.CHECKS :] for own in slots]
+        sound = np.array_equal(expected, [own[: lanes.CHECKS] for own in slots])
+        return [own[lanes.CHECKS :] for own in slots] if sound else None

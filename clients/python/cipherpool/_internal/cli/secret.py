@@ -44,6 +44,12 @@ def _write(content: bytes, output: Path) -> None:
 
 def _held(secret: "cipherpool.Secret") -> None:
     say(f"{listing(secret.custodians)} have checked and stored their shares. Any {secret.threshold} recover it.")
+    if secret.recovery_file:
+        say(
+            f"Back up the recovery file, {secret.recovery_file}. It is the encrypted file, and is no secret. It stands "
+            "in for the gateway's copy if that is lost. If the whole gateway is lost, secret combine opens it with "
+            f"{secret.threshold} exported shares, so have the custodians run secret export now."
+        )
 
 
 @app.command()
@@ -177,7 +183,7 @@ def export(
 
 @app.command()
 def combine(
-    locked: Annotated[Path, typer.Argument(help="The encrypted file, from export.")],
+    locked: Annotated[Path, typer.Argument(help="The recovery file, or the encrypted file from export.")],
     output: Output,
     share: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A file of shares. Default: standard input.")

@@ -34,7 +34,10 @@ def put(
             name, data, columns, replace=replace, max_bits=max_bits, mapping=mapping, progress=progress
         )
     say(f"Stored {report}")
-    say(f"Only the identity in {client.home.path} can open it, so keep a copy of that.")
+    say(
+        f"Back up {client.home.path / 'identity.json'} and any passphrase: nothing else opens the table. The gateway "
+        "has the only stored copy, so keep the source files too, or make sure that its database is backed up."
+    )
 
 
 @app.command()

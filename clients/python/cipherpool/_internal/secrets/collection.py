@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from cipherpool_core.crypto import shamir
 from cipherpool_core.crypto.identity import checked_name
 from cipherpool_core.errors import ForbiddenError, InputError, LimitError, NotFoundError, StateError, VerificationError
 from cipherpool_core.explain.study import Explanation, explain
+from cipherpool_core.files import write_private, writing_in
 from cipherpool_core.registry import open_scope
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.kind import checked_reason
@@ -25,7 +27,7 @@ from cipherpool_core.study import Study, document
 from cipherpool_core.study.model import Agreement
 from cipherpool_core.subjects.secret import SECRET, owner
 from cipherpool_core.subjects.secret.holder import successor_of
-from cipherpool_core.subjects.secret.messages import CIPHERTEXT, DEALT, MAX_BYTES, SHARING, Purpose, Request
+from cipherpool_core.subjects.secret.messages import CIPHERTEXT, DEALT, MAX_BYTES, SHARING, Ciphertext, Purpose, Request
 from cipherpool_core.text import counted, listing, printable, size, stamp, suggestion
 
 HOLDER_WAIT = 60.0
@@ -49,6 +51,8 @@ class Secret:
 
     stored_bytes: int
     dealt: datetime
+    recovery_file: Path | None = None
+    """The owner's copy of the encrypted file, if this machine has one. With exported shares, it needs no server."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,9 @@ def combine_shares(locked: bytes, shares: Sequence[str]) -> bytes:
     try:
         return shamir.combine(shamir.Locked.unpack(locked), shares)
     except VerificationError:
-        raise InputError("The encrypted file is damaged, or is not one that secret export wrote.") from None
+        raise InputError(
+            "The encrypted file is damaged, or is not a recovery file or one that secret export wrote."
+        ) from None
 
 
 def _agreement(name: str, me: str, holders: Sequence[str], threshold: int, askers: Sequence[str]) -> Study:
@@ -87,13 +93,6 @@ def _request(purpose: Purpose, reason: str, valid_for: timedelta, new: Scope | N
         raise InputError("A request needs a reason, which the custodians read.")
     until = int(time.time() + valid_for.total_seconds())
     return Request(purpose=purpose, reason=checked_reason(reason), until=until, successor=new.signed if new else None)
-
-
-def _summary(secret: SharedSecret) -> Secret:
-    scope, stored = secret.scope, secret.log.sent(CIPHERTEXT)[secret.owner]
-    askers = tuple(name for name in scope.study.recipients if name != secret.owner)
-    facts = (secret.custody.threshold, scope.custodians, askers, stored.envelope.size)
-    return Secret(secret.name, scope.id, secret.owner, *facts, datetime.fromtimestamp(stored.received, timezone.utc))
 
 
 class Secrets:
@@ -121,17 +120,18 @@ class Secrets:
         if any(secret.whole for secret in earlier):
             raise StateError(f"You have a secret {name} already.", "Choose another name, or drop that one.")
         for unfinished in earlier:
-            unfinished.log.cancel()
+            unfinished.log.cancel()  # Its recovery file stays, in case the gateway has hidden that it was finished.
         secret = SharedSecret(self._connection.begin(study))
-        with undoing(secret.log.cancel):
+        with undoing(lambda: self._end(secret)):
             self._connection.approve(secret.log, confirming=secret.scope.names(RECIPIENT, HOLDER))
             drafts, ciphertext = owner.split(content, secret.custody)
             secret.log.send(*drafts)
+            self._keep_recovery(secret, ciphertext)
             secret.commit(ciphertext, wait)
-        return _summary(secret)
+        return self._summary(secret)
 
     def list(self) -> builtins.list[Secret]:
-        return sorted(map(_summary, self._current()), key=lambda secret: (secret.name, secret.owner))
+        return sorted(map(self._summary, self._current()), key=lambda secret: (secret.name, secret.owner))
 
     def explain(self, name: str) -> Explanation:
         return explain(self._find(name).scope)
@@ -183,7 +183,7 @@ class Secrets:
             raise StateError(asked.detail)
         found = secret.gather(message, secret.custody.threshold, max(wait, HOLDER_WAIT))
         shares = [answer.share for answer in found.sound.values() if answer.share]
-        content = owner.lock(secret.sharing(), secret.ciphertext()).open(shares)
+        content = owner.lock(secret.sharing(), self._ciphertext(secret)).open(shares)
         return Recovery(content, tuple(found.sound), tuple(found.wrong))
 
     def refresh(
@@ -208,9 +208,9 @@ class Secrets:
         changed = (holders, threshold, askers) != (None, None, None)
         wanted = self._terms(old, holders, threshold, askers)
         if replaced := [x for x in self._open(name, self._me) if x.scope.id == old.scope.repeats]:
-            replaced[0].log.cancel()  # The last refresh was cut short at its very end.
+            self._end(replaced[0])  # The last refresh was cut short at its very end.
             if wanted == old.scope.study.to_data():
-                return _summary(old)
+                return self._summary(old)
         pending = (x for x in self._refreshes(old) if not changed or x[2].study.to_data() == wanted)
         if (found := next(pending, None)) is None:
             study = _agreement(name, self._me, **wanted["custody"], askers=wanted["recipients"])
@@ -222,7 +222,7 @@ class Secrets:
             return asked
         if asked.status != "approved":
             raise StateError(asked.detail)
-        return _summary(self._hand_over(old, message, scope, max(wait, HOLDER_WAIT), without))
+        return self._summary(self._hand_over(old, message, scope, max(wait, HOLDER_WAIT), without))
 
     def export(self, name: str, *, wait: float = HOLDER_WAIT) -> ExportedShare:
         """Returns to a custodian its holder's share, for cold storage. Everyone in the secret sees the request."""
@@ -240,7 +240,36 @@ class Secrets:
         if not (sharings := builtins.list(self._open(checked_name(name), self._me))):
             raise NotFoundError(printable(f"You own no secret {name}."), "See: cipherpool secret list")
         for secret in reversed(sharings):
-            secret.log.cancel()
+            self._end(secret)
+
+    def _recovery_file(self, scope: Scope) -> Path:
+        name = re.sub(r"[^\w-]", "_", scope.study.name.removeprefix(SECRET.subject.label))[:80]
+        return self._connection.home.path / "recovery" / f"{name}-{scope.id[:12]}.locked"
+
+    def _keep_recovery(self, secret: SharedSecret, ciphertext: Ciphertext) -> None:
+        """Writes the recovery file. That comes before a sharing is committed, so that none is ever without one."""
+        with writing_in((path := self._recovery_file(secret.scope)).parent):
+            write_private(path, owner.lock(secret.sharing(), ciphertext).pack())
+
+    def _ciphertext(self, secret: SharedSecret) -> Ciphertext:
+        """Returns the encrypted file, from the recovery file if the gateway has lost or damaged its own."""
+        try:
+            return secret.ciphertext()
+        except (NotFoundError, VerificationError):
+            if not (path := self._recovery_file(secret.scope)).exists():
+                raise
+            return Ciphertext(data=shamir.Locked.unpack(read_document(path, 2 * MAX_BYTES)).ciphertext)
+
+    def _end(self, secret: SharedSecret) -> None:
+        secret.log.cancel()
+        self._recovery_file(secret.scope).unlink(missing_ok=True)
+
+    def _summary(self, secret: SharedSecret) -> Secret:
+        scope, stored, path = secret.scope, secret.log.sent(CIPHERTEXT)[secret.owner], self._recovery_file(secret.scope)
+        askers = tuple(name for name in scope.study.recipients if name != secret.owner)
+        facts = (secret.custody.threshold, scope.custodians, askers, stored.envelope.size)
+        dealt = datetime.fromtimestamp(stored.received, timezone.utc)
+        return Secret(secret.name, scope.id, secret.owner, *facts, dealt, path if path.exists() else None)
 
     def _ask(self, secret: SharedSecret, request: Request) -> Message:
         self._connection.approve(secret.log, confirming=())
@@ -268,7 +297,7 @@ class Secrets:
         self, old: SharedSecret, message: Message, scope: Scope, wait: float, without: Sequence[str]
     ) -> SharedSecret:
         found, sharing = old.gather(message, old.custody.threshold, wait, scope.options.custody, without), old.sharing()
-        owner.lock(sharing, ciphertext := old.ciphertext())
+        owner.lock(sharing, ciphertext := self._ciphertext(old))
         new = SharedSecret(self._connection.log(self._connection.propose(scope.signed)))
         # Take the first answers in the log's order, so that every retry chooses the same ones.
         chosen = dict(builtins.list(found.sound.items())[: old.custody.threshold])
@@ -277,8 +306,9 @@ class Secrets:
         new.log.send(
             *(x for x in owner.hand_over(sharing, old.custody, chosen, new.custody) if (x.to or "") not in sent)
         )
+        self._keep_recovery(new, ciphertext)
         new.commit(ciphertext, wait)
-        old.log.cancel()
+        self._end(old)
         return new
 
     def _await(self, secret: SharedSecret, message: Message, request: Request, wait: float) -> SecretRequest:

@@ -1,6 +1,7 @@
 """One stored table at the gateway: adding rows to it, and asking the evaluator about it."""
 
 import secrets
+import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -67,6 +68,7 @@ class StoredTableSession:
         return sum(x.envelope.size for x in self.log.of_kind(m.PIECE) if x.envelope.part not in abandoned)
 
     def add(self, rows: Rows, progress: OnProgress | None) -> None:
+        self._check_key()
         self._check_current()
         self._await(lambda: self.log.sent(m.READY))
         report, total = stage(progress, "Storing"), self._storage.pieces(sum(map(len, rows.batches))) + 1
@@ -107,7 +109,9 @@ class StoredTableSession:
         return self.log.scope.asking(sql, f"the table {self.name}")
 
     def ask(self, terms: Terms, progress: OnProgress | None) -> Result:
-        asked = formulate(terms)
+        """Answers a question. After a failed check it goes on as before, so that the servers see no change."""
+        asked, failures = formulate(terms), list[VerificationError]()
+        self._check_key()
         self._check_current()
         (key,) = self.log.of_kind(m.TABLE_KEY)
         inquiry = Inquiry(self._storage, asked, self.contents(), self.log.read(key, m.TABLE_KEY).load(self._storage))
@@ -120,14 +124,35 @@ class StoredTableSession:
                     chunk = chunks.popleft()
                     away.append((chunk, [self._send(query, unsettled) for query in chunk.queries]))
                 chunk, parts = away.popleft()
-                inquiry.take(chunk, list(map(self._answer, parts)))
+                answers = list(map(self._answer, parts))
+                try:
+                    inquiry.take(chunk, answers)
+                except VerificationError as failure:
+                    failures.append(failure)
+                    with suppress(InputError):  # A folder that cannot be written to must not change what is sent.
+                        self._home.note_spoilt(self.id)
                 self._settle(parts, unsettled)
                 if report:
                     report(1 - (len(chunks) + len(away)) / len(inquiry.chunks))
         finally:
             with suppress(CipherpoolError):
                 self._settle(list(unsettled), unsettled)
+            if failures:
+                raise VerificationError(failures[0].message, self._remedy)
         return Result.of(asked.plan.decode(inquiry.totals()), (self._owner,), ())
+
+    @property
+    def _remedy(self) -> str:
+        return (
+            "This machine will not use the table's key again, since an evaluator that crafts results could work it out "
+            "from which of them are accepted. Stop using it on your other machines too. Store the table again from its "
+            "files, under a new key and if you can with another evaluator: "
+            f"cipherpool table put {shlex.quote(self.name)} --replace --columns FILE --data FILE"
+        )
+
+    def _check_key(self) -> None:
+        if self._home.is_spoilt(self.id):
+            raise StateError(f"An earlier result from the table {self.name} failed its checks.", self._remedy)
 
     def _send(self, query: m.Query, unsettled: set[int], tries: int = 3) -> int:
         """Sends a query and returns its batch number, which is random so that several commands can ask at once."""
