@@ -18,6 +18,7 @@ x-server: &server
     CIPHERPOOL_SECRET_FILE: /volume/secret
     CIPHERPOOL_GATEWAY: grpcs://auth:8472
     CIPHERPOOL_SERVE: anyone
+    CIPHERPOOL_INSTALLED_WITH: auth,keyserver,evaluator,aggregator-1,aggregator-2
 
 services:
   init:

@@ -21,6 +21,8 @@ from fuzz.target import Target, split
 
 def _least(schema: dict[str, Any], named: dict[str, Any]) -> Any:
     """A small value of a JSON schema, with an item in every list."""
+    if schema.get("default") and schema.get("type") == "string" and "format" not in schema:
+        return schema["default"]  # It may have rules that its schema does not show.
     if "$ref" in schema:
         return _least(named[schema["$ref"].rpartition("/")[2]], named)
     if "anyOf" in schema:

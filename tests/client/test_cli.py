@@ -67,6 +67,7 @@ def test_the_demo_answers_its_example_and_needs_no_openfhe(no_openfhe):
     assert re.search("Protocol shares.*could see.*auth: .*keyserver: .*evaluator: ", shown, re.DOTALL)
 
 
+@pytest.mark.lengthy
 def test_without_openfhe_a_join_runs_and_prefhe_says_why_it_does_not(no_openfhe):
     folder = EXAMPLE.parent / "vote"
     command = ["run", folder / "study.yaml", *data({party: folder / f"{party}.csv" for party in ROWS})]

@@ -181,13 +181,15 @@ def test_a_study_under_custody(reader, pool):
 
 def test_a_selected_sum(reader, pool, monkeypatch):
     page = "docs/selected-sums.md"
-    write_csv(Path("accounts.csv"), [("a", 100, 1), ("b", 20, 2), ("c", 3, 3)], ("account", "balance", "limit"))
-    Path("rows.txt").write_text("1\n3\n")
+    write_csv(Path("accounts.csv"), [(f"a{at}", 100, at) for at in range(2000)], ("account", "balance", "limit"))
+    Path("rows.txt").write_text("".join(f"{at}\n" for at in range(1, 1001)))
     monkeypatch.setenv("CIPHERPOOL_TABLES", str(pool.folder / "bank/tables"))
     reader.fingerprints["ann"], reader.values["100000"] = pool.home("ann").fingerprint, 3
     reader.follow(page, "Hosting")
     reader.type(lines(page, "Going faster under Paillier")[0])
-    assert "103" in reader.follow(page, "Asking")[-1].split()
+    header, _, row = reader.follow(page, "Asking")[-1].splitlines()[:3]
+    assert header.split()[:3] == ["count", "count_low", "count_high"]
+    assert 900 < int(row.split()[0].replace(",", "")) <= 1000
 
 
 def test_a_first_draft(reader):

@@ -101,6 +101,10 @@ VARIANTS = {
         "hosted": [{"host": x, "table": "t", "version": "0" * 16, "rows": 2, "places": 0, "bits": 32} for x in HOSTS],
     },
 }
+VARIANTS["oblivious"] = VARIANTS["select"] | {
+    "scheme": "ot",
+    "hosted": [table | {"guard": {"min_values": 1, "low": 0, "high": 1}} for table in VARIANTS["select"]["hosted"]],
+}
 
 
 def durable(terms):
@@ -272,7 +276,7 @@ def guard(clients, content):
     return found.content, found.wrong
 
 
-def pick(stack, clients, values):
+def pick(stack, clients, values, scheme):
     """Every other row of the same table at two hosts. Each client pays once at each."""
 
     def left():
@@ -280,9 +284,9 @@ def pick(stack, clients, values):
 
     north, rows = clients["north"], range(1, 2 * len(values) + 1, 2)
     for host in (TableHost(stack.tables_of(name)) for name in HOSTS):
-        host.put("t", [{"x": x} for x in values], ["x"], replace=True)
+        host.put("t", [{"x": x} for x in values], ["x"], replace=True, min_values=1)
         for name in PARTIES[:2]:
-            host.allow(name, clients[name].home.fingerprint, 1000)
+            host.allow(name, clients[name].home.fingerprint, 1000, paillier=True)
     before, joining = left(), []
     with ThreadPoolExecutor(1) as pool:
         result = north.hosted.select(
@@ -290,6 +294,7 @@ def pick(stack, clients, values):
             "x",
             rows,
             statistics="sum",
+            scheme=scheme,
             key_bits=2048,
             partners="south",
             proposed=lambda query: joining.append(pool.submit(clients["south"].hosted.join, query, rows)),
@@ -381,9 +386,9 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
             if name == "stored":
                 assert store(stack, clients["north"], rows) == answer(name, rows)
                 gremlin.settle()
-            elif name == "select":
+            elif name in ("select", "oblivious"):
                 values = [x for own in rows.values() for _, x in own]
-                assert pick(stack, clients, values) == ((sum((2 * values)[::2]),),)
+                assert pick(stack, clients, values, VARIANTS[name].get("scheme")) == ((sum((2 * values)[::2]),),)
                 gremlin.settle()
             elif name == "secret":
                 assert guard(clients, content := draw.randbytes(3_000_000)) == (content, ())

@@ -116,6 +116,7 @@ def test_empty_and_failing_pages(consoles):
 def test_two_parties_from_proposal_to_chart(consoles, members, tmp_path):
     north, south = consoles["north"], consoles["south"]
     rows = {"north": [(MARKUP, 10), ("b", 20)] * 5, "south": [(MARKUP, 16), ("b", -3), ("b", 1)]}
+    rows["south"] += [(MARKUP, 0), (MARKUP, 0), ("b", 0)]  # Each group needs three rows besides a recipient's own.
     files = {name: write_csv(tmp_path / f"{name}.csv", own, ("ward", "days")) for name, own in rows.items()}
     page = north.open()
     north.press("New study", "link")
@@ -165,11 +166,11 @@ def test_two_parties_from_proposal_to_chart(consoles, members, tmp_path):
         console.press("Encrypt and contribute")
         console.sees("Encrypted and sent")
     north.press("See the result", "link")
-    expect(page.locator("#answer tbody td")).to_have_text([MARKUP, "66", "6", "b", "98", "7"])
+    expect(page.locator("#answer tbody td")).to_have_text([MARKUP, "66", "8", "b", "98", "8"])
     assert page.title() == f"{name} · Cipherpool"
     assert [bar.get_attribute("width") for bar in page.locator("figure rect").all()[:2]] == ["67.35%", "100.0%"]
     north.look("result")
-    assert north.saved("CSV").decode() == f"ward,{MARKUP},n\n{MARKUP},66,6\nb,98,7\n"
+    assert north.saved("CSV").decode() == f"ward,{MARKUP},n\n{MARKUP},66,8\nb,98,8\n"
     north.press("What the servers saw", "link")
     expect(page.locator("#seen-auth")).to_contain_text("Sealed: it cannot open this")
     expect(page.locator("#seen-evaluator")).to_contain_text("under a one-time pad")

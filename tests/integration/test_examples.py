@@ -22,7 +22,7 @@ def in_the_clear(study, files):
             ]
             lowered = " REPLACE (lower(email) AS email)" * ("email" in table.columns)
             database.sql(f"CREATE TABLE {name} AS SELECT *{lowered} FROM ({' UNION ALL '.join(parts)})")
-        least = f" HAVING COUNT(*) >= {study.privacy['min_group']}" if study.privacy else ""
+        least = f" HAVING COUNT(*) >= {study.privacy['min_group']}" if "min_group" in study.privacy else ""
         return database.sql(f"{study.query}{least} ORDER BY 1").fetchall()
 
 
@@ -53,7 +53,7 @@ def test_an_example_between_parties(everyone, name):
         recipient.ask(study_id)
     result = recipient.result(study_id)
     assert plain(result.rows) == plain(in_the_clear(study, files))
-    assert any("withheld" in note for note in result.notes) == bool(study.privacy)
+    assert any("withheld" in note for note in result.notes) == (name == "claims")
 
 
 def test_the_bank_example(everyone):

@@ -150,7 +150,7 @@ def test_rolling_every_database_back_gives_no_second_release(own, backends, file
         for name in ("auth", "keyserver", "evaluator"):
             restore(own, backends, name, tmp_path)
     assert own.members["west"].show(study_id).status is Status.COLLECTING
-    with pytest.raises(StudyFailedError, match="no longer has the keys"):
+    with pytest.raises(StudyFailedError, match=r"no longer has the keys|restored from a backup"):
         finish(own, {"west": files["north"]}, study_id)
 
 

@@ -76,7 +76,7 @@ def test_the_digest_covers_the_decoding(query):
     ("changes", "owner", "name", "value"),
     [
         (NOISY, budget.Budget, "each", Fraction(2)),
-        (NOISY | {"protocol": "prio"}, budget, "_TAIL", 80),
+        (NOISY | {"protocol": "prio"}, budget, "TAIL", 80),
         (NOISY | {"protocol": "unlynx"}, unlynx, "DELTA", "0.01"),
         ({"protocol": "prefhe"}, bfv, "PRIMES", bfv.PRIMES[::-1]),
         ({"protocol": "prefhe"}, bfv, "POOLED", bfv.BY_DEPTH[1]),

@@ -161,7 +161,7 @@ def test_nobody_sends_or_reads_for_another(members, upload):
 
 
 def test_the_migrations_build_the_declared_schema(new_database):
-    with Database(new_database(), gateway.MIGRATIONS, transient=gateway_schema.TRANSIENT).read() as connection:
+    with Database(new_database(), gateway.MIGRATIONS, added=gateway_schema.ADDED).read() as connection:
         connection.execution_options(reflects=True)
         assert (
             compare_metadata(MigrationContext.configure(connection), [schema.metadata, gateway_schema.metadata]) == []

@@ -52,8 +52,18 @@ RUNTIME_KINDS = [
 ]
 SECRET = {"name": "s", "protocol": "secret", "parties": ["north"], "custody": {"holders": ["h1"], "threshold": 1}}
 HOSTED = [{"host": x, "table": "t", "version": "0" * 16, "rows": 1, "places": 0, "bits": 16} for x in ("t1", "t2")]
+GUARDED = [table | {"guard": {"min_values": 1, "low": 0, "high": 1}} for table in HOSTED]
 AGREEMENTS = [
     SECRET,
+    {
+        "name": "o",
+        "protocol": "select",
+        "parties": ["north"],
+        "hosted": GUARDED,
+        "column": "x",
+        "statistics": ["sum"],
+        "scheme": "ot",
+    },
     {"name": "c", "protocol": "catalogue", "parties": ["north"], "host": "t1"},
     {
         "name": "q",
@@ -80,6 +90,9 @@ def test_every_route_refuses_whoever_has_no_right_to_it(stack, members, scheme):
         op.PROPOSE: (north._open(study_id).scope.signed, ForbiddenError),
         op.GET_STUDY: (about, NotFoundError),
         op.GET_TOKEN: (about, NotFoundError),
+        op.REPLACE_TOKEN: (about, NotFoundError),
+        op.ENDORSE: (m.EndorseRequest(server="keyserver", signature=bytes(64)), ForbiddenError),
+        op.EXPIRE: (m.ExpiryRequest(scope=study_id, sequences=[1]), NotFoundError),
         op.GET_CHECKPOINT: (about, NotFoundError),
         op.FETCH: (m.FetchRequest(scope=study_id), NotFoundError),
         op.GET_CHUNK: (m.GetChunkRequest(scope=study_id, sequence=1, index=0), NotFoundError),

@@ -9,10 +9,12 @@ import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 
 from cipherpool._internal.connection import transport
+from cipherpool_auth.gateway import MIGRATIONS
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.session import Session
 from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.settings import NodeSettings, Settings
+from cipherpool_service.storage.database import Database
 from cipherpool_service.storage.keyring import Keyring
 from harness.deployment import revive
 
@@ -34,6 +36,10 @@ def sql(stack, name, statement, **parameters):
     with _engine(_settings(stack.roles[name]).database_url).begin() as connection:
         result = connection.execute(sa.text(statement), parameters)
         return list(map(tuple, result)) if result.returns_rows else None
+
+
+def database(stack, name):
+    return Database(_settings(stack.roles[name]).database_url, MIGRATIONS)
 
 
 def identity(stack, name):

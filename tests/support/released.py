@@ -43,6 +43,8 @@ def study(**changes):
     """Its deadline keeps a server from giving it up when the fixtures have grown old."""
     tables = {"t": {"max_rows": 10, "columns": COLUMNS}}
     data = {"name": "s", "parties": list(ROWS), "tables": tables, "query": QUERY, "deadline": "2999-01-01", **changes}
+    if hasattr(Study, "reveal") and data.get("protocol") == "prio":
+        data = {"max_rejected": "any", "min_batch_counts": "reports", **data}
     if hasattr(Study, "reveal") and "privacy" not in data and data.get("protocol") != "outsourced":
         data["privacy"] = {"reveal": "totals", "trust": data["parties"]}  # As under release 0.1.0, which lacks these.
     return data
@@ -88,7 +90,7 @@ def store_everything(folder):
             (exports / "vault.locked").write_bytes(share.locked)
         host = TableHost(stack.tables_of("host"))
         host.put("t", ROWS["south"], ["x"])
-        host.allow("north", north.home.fingerprint, 5)
+        host.allow("north", north.home.fingerprint, 5, **({"paillier": True} if hasattr(Study, "reveal") else {}))
         assert north.hosted.select("host/t", "x", [2], statistics="sum", scheme="paillier").rows == ((40,),)
         Budgets(members["south"].home).set("visits", 3)
 

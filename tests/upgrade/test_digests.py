@@ -25,6 +25,7 @@ from oracle.products import joined_case
 from oracle.studies import cases
 from support.manual import ROOT
 from support.released import FIXTURES, SPREAD, digests
+from support.released import study as study_data
 
 PINS = {path.stem: json.loads(path.read_text()) for path in FIXTURES.glob("*.json")}
 
@@ -68,7 +69,7 @@ def test_random_plans_come_back_as_they_were_stored():
 
 @pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
 def test_each_default_of_a_protocol_has_a_fixed_meaning_in_a_signed_study(protocol):
-    study = Study.from_data(SPREAD["prio"] | ({"records": True} if protocol.name == "unlynx" else {}))
+    study = Study.from_data(study_data(**({"records": True} if protocol.name == "unlynx" else {})))
     fields = protocol.options.model_fields
     defaulted = {name for name, field in fields.items() if not field.is_required() and field.default not in (None, ())}
     assert defaulted == {path[0] for path in protocol.implied(study)}

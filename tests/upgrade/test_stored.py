@@ -87,7 +87,8 @@ def test_nothing_is_lost_to_an_upgrade_or_to_going_back(folder):
     with running(folder) as (stack, members):
         check_results(members, old)
         check_table_and_secret(members, 40)
-        assert members["north"].hosted.catalogue("host").queries_left == 4
+        catalogue = members["north"].hosted.catalogue("host")
+        assert (catalogue.queries_left, catalogue.schemes, catalogue.epsilon_left) == (4, ("ot",), {"t": 10})
         new = store_studies(members, folder / "new")
         doomed = begin(members, [])
         assert {server.release for server in stack.admin.status().servers} == {RELEASE}

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from cipherpool_core.audit.receipt import Receipt
 from cipherpool_core.crypto.identity import MEMBER, Card, Signature, WireName
 from cipherpool_core.record import Bytes32, Count, Record
 from cipherpool_core.release import ReleaseName
@@ -34,6 +35,7 @@ Trouble = Annotated[
     str, Field(max_length=20, description="revoked, silent, disk-full or parked. Empty if all is well.")
 ]
 Moment = Annotated[float, Field(ge=0, lt=2**37, description="When the trouble began, or 0 if that is not known.")]
+Installed = Annotated[list[WireName], Field(max_length=200, description="The servers of one install, by name.")]
 REVOKED, SILENT, DISK_FULL, PARKED = "revoked", "silent", "disk-full", "parked"
 
 
@@ -61,6 +63,7 @@ class LoginRequest(Record):
     proof: Signature
     invite: Annotated[bytes, Field(max_length=64)] = b""
     release: ReleaseName = ""
+    installed_with: Installed = Field(default_factory=list)
 
 
 class LoginReply(Record):
@@ -89,8 +92,22 @@ class ReinstateRequest(Record):
     fingerprint: Annotated[str, Field(max_length=100)]
 
 
+class EndorseRequest(Record):
+    server: WireName
+    signature: Signature
+
+
+class Tie(Record):
+    """What ties a server to its operator, and to other servers."""
+
+    server: WireName
+    endorsement: Annotated[bytes, Field(max_length=64, description="Its operator's signature, or empty.")] = b""
+    installed_with: Installed = Field(default_factory=list)
+
+
 class Directory(Record):
     cards: list[Card]
+    ties: list[Tie] = Field(default_factory=list)
 
 
 class StudySummary(Record):
@@ -103,6 +120,8 @@ class StudySummary(Record):
     created: float
     subject: str = ""
     """What the log is about, such as a study or a secret. A gateway of release 0.1.0 does not say."""
+
+    disclosed: Annotated[bool, Field(description="It ended early, but part of a release had left.")] = False
 
 
 class StudyRequest(Record):
@@ -132,6 +151,13 @@ class PostReply(Record):
     sequences: list[Count]
     missing: list[Count] = Field(default_factory=list)
     most_chunks: Count = 0
+    receipts: list[Receipt] = Field(default_factory=list)
+
+
+class ExpiryRequest(Record):
+    scope: ScopeId
+    sequences: Annotated[list[Count], Field(min_length=1, max_length=PAGE)]
+    seconds: Annotated[Count, Field(description="How much longer to keep the bodies. 0 deletes them now.")] = 0
 
 
 class PutChunkRequest(Record):

@@ -65,6 +65,10 @@ LIST_IDENTITIES = Operation(
     "ListIdentities", "GET /v1/identities", m.Empty, m.Directory,
     "List the cards of members and servers",
 )  # fmt: skip
+ENDORSE = Operation(
+    "Endorse", "POST /v1/endorsements", m.EndorseRequest, m.Empty,
+    "For the member that a server names as its operator: publish a signature that says so",
+)  # fmt: skip
 PROPOSE = Operation(
     "Propose", "POST /v1/studies", SignedStudy, m.StudySummary,
     "Register a signed study",
@@ -93,6 +97,10 @@ GET_CHUNK = Operation(
     "GetChunk", "GET /v1/studies/{scope}/messages/{sequence}/chunks/{index}", m.GetChunkRequest, m.Chunk,
     "Download one chunk of a message that the caller may read",
 )  # fmt: skip
+EXPIRE = Operation(
+    "Expire", "POST /v1/expiries", m.ExpiryRequest, m.Empty,
+    "For a recipient: have its own copy of a result deleted, now or later",
+)  # fmt: skip
 FEED = Operation(
     "Feed", "POST /v1/feed", m.FeedRequest, m.Cursors,
     "List the studies with messages that the caller has not stored", Access.SERVER,
@@ -109,6 +117,10 @@ GET_TOKEN = Operation(
     "GetToken", "GET /v1/studies/{scope}/token", m.StudyRequest, m.TokenReply,
     "For a party: get the submission token of an open collection",
 )  # fmt: skip
+REPLACE_TOKEN = Operation(
+    "ReplaceToken", "POST /v1/tokens", m.StudyRequest, m.TokenReply,
+    "For a party: void the submission token of an open collection, and get a new one",
+)  # fmt: skip
 GET_COLLECTION = Operation(
     "GetCollection", "GET /v1/collection", m.Empty, m.Collection,
     "Get the token's study, and the keys to seal its reports to", Access.TOKEN,
@@ -119,8 +131,8 @@ SUBMIT = Operation(
 )  # fmt: skip
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
-    *(CHALLENGE, LOGIN, INVITE, REVOKE, REINSTATE, LIST_IDENTITIES, GET_STATUS),
+    *(CHALLENGE, LOGIN, INVITE, REVOKE, REINSTATE, LIST_IDENTITIES, ENDORSE, GET_STATUS),
     *(PROPOSE, GET_STUDY, LIST_STUDIES),
-    *(POST, PUT_CHUNK, FETCH, GET_CHUNK, FEED, GET_CHECKPOINT),
-    *(GET_TOKEN, GET_COLLECTION, SUBMIT),
+    *(POST, PUT_CHUNK, FETCH, GET_CHUNK, EXPIRE, FEED, GET_CHECKPOINT),
+    *(GET_TOKEN, REPLACE_TOKEN, GET_COLLECTION, SUBMIT),
 )

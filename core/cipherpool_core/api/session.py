@@ -18,6 +18,7 @@ from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
 from cipherpool_core.api.operations import Access, Operation, Reply, Request
 from cipherpool_core.api.tracing import traced
+from cipherpool_core.audit.receipt import Receipt
 from cipherpool_core.crypto import login
 from cipherpool_core.crypto.identity import MEMBER, Card, Identity
 from cipherpool_core.errors import LoginError, ParkedError, RateError, TrustError, UnavailableError, VerificationError
@@ -100,6 +101,9 @@ class Session:
         self.gateway = gateway
         self._given_patience = patience
         self._token = ""
+        self.installed_with: list[str] = []
+        self.keep_receipt: Callable[[Receipt], None] = lambda receipt: None
+        self._gateway_card: Card | None = None
 
     @property
     def _patience(self) -> float:
@@ -161,6 +165,9 @@ class Session:
         completed = None
         while parcels:
             reply = self.call(op.POST, m.PostRequest(postings=list(_postings(parcels))))
+            for receipt in reply.receipts:
+                if self._gateway_card and receipt.is_from(self._gateway_card):
+                    self.keep_receipt(receipt)
             parcels = parcels[len(reply.sequences) :]
             if reply.missing:
                 envelope, body = parcels[0]
@@ -207,9 +214,8 @@ class Session:
         offer.gateway.check()
         invite = invite and offer.gateway.seal(invite, login.invite_context(self.identity.root))
         proof = self.identity.sign(*login.statement(self.gateway, self.url.host, offer.challenge, invite))
-        request = m.LoginRequest(
-            card=self.card, challenge=offer.challenge, host=self.url.host, proof=proof, invite=invite, release=RELEASE
-        )
+        own = {"card": self.card, "host": self.url.host, "release": RELEASE, "installed_with": self.installed_with}
+        request = m.LoginRequest.model_validate({**own, "challenge": offer.challenge, "proof": proof, "invite": invite})
         reply = self.transport.call(op.LOGIN, request, "", CALL_TIMEOUT)
-        self._token = reply.token
+        self._token, self._gateway_card = reply.token, offer.gateway
         return reply

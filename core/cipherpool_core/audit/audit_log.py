@@ -3,19 +3,21 @@
 It is JSON, with a header and then a message on each line. It holds no body, so it reveals no more than the log.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
+from cipherpool_core.audit.receipt import Receipt
 from cipherpool_core.crypto.identity import Card, Fields, Identity, Signature, verify
 from cipherpool_core.errors import InputError, VerificationError
 from cipherpool_core.record import Bytes32, Count, Record
 from cipherpool_core.registry import open_scope
 from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Message, ScopeId, link
+from cipherpool_core.runtime.lifecycles.single import CLOCK_SKEW
 from cipherpool_core.runtime.progress import Progress
 from cipherpool_core.runtime.roles import GATEWAY, Status
 from cipherpool_core.runtime.scope import Scope, SignedStudy
@@ -61,6 +63,8 @@ class Audit:
     cards: tuple[Card, ...]
     approved: tuple[str, ...]
     contributed: tuple[str, ...]
+    disclosed: tuple[str, ...] = ()
+    """The servers that have sent part of a release, whatever the status."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,9 +83,31 @@ def lines(study: SignedStudy, checkpoint: Checkpoint, log: Iterable[Message]) ->
         yield message.model_dump_json(exclude={"request"})
 
 
-def verify_log(text: Iterable[str | bytes], earlier: Audit | None = None) -> Audit:
-    """Checks every signature, rule and link. Given an `earlier` export, the log must begin with that one."""
-    return read_log(text, earlier, keep=False).audit
+def verify_log(text: Iterable[str | bytes], earlier: Audit | None = None, receipts: Sequence[Receipt] = ()) -> Audit:
+    """Checks every signature, rule and link. The log must continue `earlier`, and bear out each receipt."""
+    log = read_log(text, earlier, keep=bool(receipts))
+    for receipt in receipts:
+        _check_receipt(log, receipt)
+    return log.audit
+
+
+def _check_receipt(log: Log, receipt: Receipt) -> None:
+    envelope, (gateway,), audit = receipt.envelope, log.scope.names(GATEWAY), log.audit
+    if envelope.scope != audit.id or not receipt.is_from(log.scope.cards[gateway]):
+        raise InputError("A receipt is not for this study, or does not bear its gateway's signature.")
+    place = log.messages[receipt.sequence - 1 : receipt.sequence]
+    if place and place[0].envelope.id == envelope.id:
+        return
+    if not (place or audit.status.ended or (audit.time - CLOCK_SKEW).timestamp() > receipt.time):
+        raise InputError(
+            f"The log ends before the {envelope}, and may be older than that message.",
+            "Export the log again, five minutes or more after the receipt.",
+        )
+    raise VerificationError(
+        f"The gateway has hidden the {envelope}. It signed a receipt for that as message {receipt.sequence}, and it "
+        "signed this log, which lacks it.",
+        "Keep both files as proof. A gateway that was restored from a backup looks the same.",
+    )
 
 
 def read_log(text: Iterable[str | bytes], earlier: Audit | None = None, keep: bool = True) -> Log:
@@ -120,4 +146,4 @@ def read_log(text: Iterable[str | bytes], earlier: Audit | None = None, keep: bo
         raise VerificationError("The log does not continue the earlier one.")
     signed, cards = datetime.fromtimestamp(end.time, timezone.utc), tuple(scope.cards.values())
     shown = (progress.status, end.sequence, chain.hex(), signed, cards, progress.approved, tuple(progress.counted))
-    return Log(Audit(scope.id, scope.study.name, *shown), scope, progress, messages)
+    return Log(Audit(scope.id, scope.study.name, *shown, progress.disclosed), scope, progress, messages)

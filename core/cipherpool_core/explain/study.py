@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cipherpool_core.explain import release
 from cipherpool_core.explain.noise import consequences, expected_errors
+from cipherpool_core.explain.operators import Operators
 from cipherpool_core.plan.model.circuit import Entry, Moments
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
 from cipherpool_core.runtime.protocol import Disclosure, Protocol, having, lifecycle_of
@@ -34,7 +35,8 @@ class Explanation:
         return "\n".join(lines).rstrip()
 
 
-def explain(terms: Terms) -> Explanation:
+def explain(terms: Terms, operators: Operators | None = None) -> Explanation:
+    """Explains a study. Given what is known of its real servers' `operators`, it says if they may be only one."""
     study, disclosure, lifecycle = terms.study, Protocol.of(terms).explain(terms), lifecycle_of(terms)
     if not study.tables:
         own = {printable(study.name): [disclosure.summary], **disclosure.sections}
@@ -57,7 +59,12 @@ def explain(terms: Terms) -> Explanation:
             lifecycle.gateway_power(),
         ],
         **disclosure.sections,
-        "Warnings": [*(release.warnings(terms) if terms.is_query else []), *_repetition(terms), *disclosure.warnings],
+        "Warnings": [
+            *(operators.warnings(terms) if operators else []),
+            *(release.warnings(terms) if terms.is_query else []),
+            *_repetition(terms),
+            *disclosure.warnings,
+        ],
         "What leaves a party's machine": [
             f"About {size(disclosure.upload_bytes)}{disclosure.upload_unit}, encrypted. Columns that the study "
             "does not declare are not read.",

@@ -16,7 +16,7 @@ from cipherpool_core.runtime.lifecycles.base import Effects, no_effect
 from cipherpool_core.runtime.lifecycles.single import WITHDRAWAL
 from cipherpool_core.runtime.progress import Progress
 from cipherpool_core.runtime.protocol import Protocol, extensions_of, lifecycle_of
-from cipherpool_core.runtime.roles import Per
+from cipherpool_core.runtime.roles import PARTY, RECIPIENT, SERVER, Per, Status
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import Found, Terms, remembered
 from cipherpool_core.text import listing
@@ -63,6 +63,15 @@ def batch_kinds(terms: Terms) -> list[str]:
     return [name for name, kind in kinds(terms).items() if kind.per is Per.BATCH]
 
 
+@remembered
+def result_kinds(terms: Terms) -> set[str]:
+    """Returns the kinds that are for recipients alone, or that a member needs only to open a release."""
+    protocol = Protocol.of(terms)
+    opening = {kind for step in protocol.steps if step.status is Status.RELEASED for kind in step.needs}
+    earlier = {kind for step in protocol.steps if step.role == PARTY for kind in step.needs}
+    return {kind.name for kind in protocol.kinds if kind.readers == (RECIPIENT,) or kind in opening - earlier}
+
+
 def is_revision(kind: Kind[Any]) -> bool:
     return kind.contribution or kind is WITHDRAWAL
 
@@ -103,4 +112,7 @@ def advance(scope: Scope, progress: Progress, envelope: Envelope, now: datetime)
     """Returns the progress after one more envelope, or raises the reason why that envelope is refused."""
     kind = authorise(scope, envelope)
     lifecycle_of(scope).check(scope, kind, progress, envelope, now)
+    sender = envelope.sender
+    if kind.name in result_kinds(scope) and scope.holds(sender, SERVER) and sender not in progress.disclosed:
+        progress = progress.but(disclosed=(*progress.disclosed, sender))
     return _effects(scope)[kind](scope, progress, envelope)

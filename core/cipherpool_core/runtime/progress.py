@@ -27,6 +27,9 @@ class Progress(Record):
     """The revision that counts, for each party that has one."""
 
     finished: tuple[str, ...] = ()
+    disclosed: tuple[str, ...] = ()
+    """The servers that have sent part of a release. The gateway could hide the rest, so a recipient may have it all."""
+
     round: int = 0
     """The current round. All earlier rounds are closed."""
 

@@ -29,6 +29,10 @@ class Status(str, Enum):
     def ended(self) -> bool:
         return self not in (Status.PROPOSED, Status.COLLECTING, Status.EVALUATING)
 
+    @property
+    def ended_early(self) -> bool:
+        return self.ended and self is not Status.RELEASED
+
     def has_reached(self, other: "Status") -> bool:
         order = list(Status)
         return self is other if self.ended else order.index(self) >= order.index(other)

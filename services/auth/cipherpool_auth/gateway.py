@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cipherpool_auth.capacity import TRIM_SECONDS, Bodies, Connections, Places
+from cipherpool_auth.copies import Copies
 from cipherpool_auth.feed import Feed
 from cipherpool_auth.identities import Caller, Identities
 from cipherpool_auth.intake import Intake
@@ -18,7 +19,7 @@ from cipherpool_auth.notifier import Notifier, topic_of
 from cipherpool_auth.presence import Presence
 from cipherpool_auth.registry import Registry
 from cipherpool_auth.relay import Relay
-from cipherpool_auth.schema import TRANSIENT
+from cipherpool_auth.schema import ADDED
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -54,7 +55,7 @@ class Call:
 
 
 def open_database(settings: GatewaySettings, own: Credentials) -> Database:
-    database = Database(settings.database_url, MIGRATIONS, settings.plain_backends, TRANSIENT)
+    database = Database(settings.database_url, MIGRATIONS, settings.plain_backends, ADDED)
     database.check_owner(own.card.fingerprint)
     return database
 
@@ -66,6 +67,7 @@ class Gateway:
         self._own, self.card = own, own.card
         self.peers = Peers(settings.peer_folder)
         self.identities = Identities(database, own, hosts, self.peers if settings.secure else None)
+        self.identities.note_install(settings.install)
         self.monitor = Monitor(
             database, lambda: self._loops.alive() and time.monotonic() - self._beat < 60, self._measure
         )
@@ -79,7 +81,7 @@ class Gateway:
         journal = Journal(database, own.identity, self._notifier, self._parking)
         self._intake = Intake(database, own.identity, journal, self._quotas)
         self._relay = Relay(database, journal, self._intake, self._quotas, self._presence)
-        registry = Registry(database, own.card, self._quotas)
+        registry, self._copies = Registry(database, own.card, self._quotas), Copies(database)
         self._handlers: dict[Operation[Any, Any], Callable[[Any, Any], Record]] = {
             op.CHALLENGE: lambda call, request: self.identities.challenge(request),
             op.LOGIN: lambda call, request: self.identities.login(request, call.certificate),
@@ -87,6 +89,7 @@ class Gateway:
             op.REVOKE: self.identities.revoke,
             op.REINSTATE: self.identities.reinstate,
             op.LIST_IDENTITIES: lambda caller, request: self.identities.directory(),
+            op.ENDORSE: self.identities.endorse,
             op.GET_STATUS: self._status,
             op.PROPOSE: registry.propose,
             op.GET_STUDY: registry.get,
@@ -95,9 +98,11 @@ class Gateway:
             op.PUT_CHUNK: self._relay.put_chunk,
             op.FETCH: self._relay.fetch,
             op.GET_CHUNK: self._relay.get_chunk,
+            op.EXPIRE: self._copies.expire,
             op.FEED: self._feed.read,
             op.GET_CHECKPOINT: journal.checkpoint,
             op.GET_TOKEN: self._intake.token,
+            op.REPLACE_TOKEN: self._intake.replace_token,
             op.GET_COLLECTION: self._intake.collection,
             op.SUBMIT: self._intake.submit,
         }
@@ -150,6 +155,7 @@ class Gateway:
         self._loops.repeat(self._own.refresh)
         self._loops.repeat(self._intake.tick, rest=0.5)
         self._loops.repeat(lambda: self._relay.expire(time.time()), rest=60)
+        self._loops.repeat(lambda: self._copies.sweep(time.time()), rest=600)
         self._loops.repeat(self.identities.sweep, rest=600)
         self._loops.repeat(self._parking.survey, rest=SURVEY_SECONDS)
         self._loops.repeat(self._database.shrink)

@@ -6,6 +6,7 @@ and a JWT as session. Unlike in the paper, a challenge works only once, and only
 
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import jwt
 import sqlalchemy as sa
 
+from cipherpool_auth import ties
 from cipherpool_auth.schema import identities, invites, releases, troubles, used_challenges
 from cipherpool_core.api import messages as m
 from cipherpool_core.crypto import login
@@ -85,6 +87,8 @@ class Identities:
                 if caller.card.seal_key != card.seal_key:
                     connection.execute(identities.update().filter_by(root=card.root).values(card=card.pack()))
             note_release(connection, card.root, request.release)
+            if card.role != MEMBER:
+                ties.note_install(connection, card, request.installed_with)
         token = self._issue("session", card.root, SESSION_SECONDS)
         return m.LoginReply(token=token, expires_in=SESSION_SECONDS, admin=admin)
 
@@ -164,7 +168,20 @@ class Identities:
     def directory(self) -> m.Directory:
         query = sa.select(identities.c.card).where(identities.c.name.is_not(None)).order_by(identities.c.name)
         with self._database.read() as connection:
-            return m.Directory(cards=[self._own.card, *map(Card.unpack, connection.scalars(query))])
+            cards = [self._own.card, *map(Card.unpack, connection.scalars(query))]
+            return m.Directory(cards=cards, ties=ties.of_servers(connection, cards))
+
+    def endorse(self, caller: Caller, request: m.EndorseRequest) -> m.Empty:
+        cards = self.directory().cards
+        with self._database.write() as connection:
+            ties.endorse(connection, caller.card, cards, request)
+        log.info("endorsed", name=request.server, by=caller.card.name)
+        return m.Empty()
+
+    @patient
+    def note_install(self, names: Sequence[str]) -> None:
+        with self._database.write() as connection:
+            ties.note_install(connection, self._own.card, names)
 
     def sweep(self) -> None:
         long_ago = time.time() - 3600  # Rows this old have expired by every replica's clock.

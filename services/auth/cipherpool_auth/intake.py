@@ -1,6 +1,7 @@
 """Open collection: reports are stored as they arrive, and their shares are sent to the servers in batches."""
 
 import hmac
+import secrets
 import time
 from dataclasses import asdict, dataclass
 
@@ -10,7 +11,7 @@ from cipherpool_auth.identities import Caller
 from cipherpool_auth.journal import Journal
 from cipherpool_auth.limits import Quotas
 from cipherpool_auth.registry import existing_mailbox, mailbox_for
-from cipherpool_auth.schema import submissions, windows
+from cipherpool_auth.schema import submissions, tokens, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import ForbiddenError, InputError, LimitError, LoginError, StateError, UnavailableError
@@ -24,10 +25,11 @@ from cipherpool_core.runtime.protocol import having
 from cipherpool_core.runtime.reports import Report, SubmissionToken, deal
 from cipherpool_core.runtime.roles import GATEWAY, PARTY, Status
 from cipherpool_service.storage import blobs, claims
-from cipherpool_service.storage.database import Database
+from cipherpool_service.storage.database import Database, insert, matching
 from cipherpool_service.storage.mailbox import Mailbox
 from cipherpool_service.storage.schema import scopes
 from cipherpool_service.telemetry import metrics
+from cipherpool_service.telemetry.logs import log
 
 LINGER = 10.0
 """How many seconds a report waits for a batch to fill."""
@@ -56,12 +58,17 @@ class Intake:
 
     def token(self, caller: Caller, request: m.StudyRequest) -> m.TokenReply:
         with self._database.read() as connection:
-            scope = mailbox_for(connection, caller, request.scope).scope
-        if not having(scope, Windowed):
-            raise StateError("This study is among named parties, and has no submission token.")
-        if not scope.holds(caller.card.name, PARTY):
-            raise ForbiddenError("Only a party may hand out the submission token.")
-        return m.TokenReply(code=SubmissionToken(scope.id, self._secret(scope.id)).code)
+            _check_party(connection, caller, request.scope)
+            return self._token(request.scope, _salt(connection, request.scope))
+
+    def replace_token(self, caller: Caller, request: m.StudyRequest) -> m.TokenReply:
+        salt = secrets.token_bytes(16)
+        with self._database.write() as connection:
+            _check_party(connection, caller, request.scope)
+            row = insert(connection, tokens).values(scope=request.scope, salt=salt)
+            connection.execute(row.on_conflict_do_update(index_elements=["scope"], set_={"salt": salt}))
+        log.info("token replaced", scope=request.scope, by=caller.card.name)
+        return self._token(request.scope, salt)
 
     def authenticate(self, code: str) -> str:
         """Verifies a submission token, and returns the id of its study."""
@@ -69,8 +76,10 @@ class Intake:
             token = SubmissionToken.parse(code)
         except InputError as error:
             raise LoginError(error.message, error.hint) from None
-        if not hmac.compare_digest(token.secret, self._secret(token.scope)):
-            raise LoginError("This gateway did not issue the submission token.")
+        with self._database.read() as connection:
+            salt = _salt(connection, token.scope)
+        if not hmac.compare_digest(token.secret, self._secret(token.scope, salt)):
+            raise LoginError("This gateway did not issue the submission token, or a party has replaced it.")
         return token.scope
 
     def collection(self, scope_id: str, request: m.Empty) -> m.Collection:
@@ -160,8 +169,24 @@ class Intake:
         window.waiting = 0
         return reports
 
-    def _secret(self, scope_id: str) -> bytes:
-        return hmac.digest(self._key, scope_id.encode(), "sha256")[:16]
+    def _secret(self, scope_id: str, salt: bytes) -> bytes:
+        return hmac.digest(self._key, scope_id.encode() + salt, "sha256")[:16]
+
+    def _token(self, scope_id: str, salt: bytes) -> m.TokenReply:
+        return m.TokenReply(code=SubmissionToken(scope_id, self._secret(scope_id, salt)).code)
+
+
+def _salt(connection: sa.Connection, scope_id: str) -> bytes:
+    row = matching(connection, tokens, scope=scope_id).first()
+    return row.salt if row else b""
+
+
+def _check_party(connection: sa.Connection, caller: Caller, scope_id: str) -> None:
+    scope = mailbox_for(connection, caller, scope_id).scope
+    if not having(scope, Windowed):
+        raise StateError("This study is among named parties, and has no submission token.")
+    if not scope.holds(caller.card.name, PARTY):
+        raise ForbiddenError("Only a party may hand out or replace the submission token.")
 
 
 def _collecting(mailbox: Mailbox) -> Windowed:

@@ -15,6 +15,7 @@ from cipherpool_auth.schema import submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.audit.audit_log import Checkpoint
+from cipherpool_core.audit.receipt import Receipt
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import InputError, ParkedError, VerificationError
 from cipherpool_core.runtime import fold
@@ -72,9 +73,14 @@ class Journal:
                 log.error("study skipped", scope=scope_id, reason=error.message)
 
     def checkpoint(self, caller: Caller, request: m.StudyRequest) -> Checkpoint:
+        now = int(time.time())  # Taken first, so that the log holds every message whose receipt is older.
         with self._database.read() as connection:
             mailbox = mailbox_for(connection, caller, request.scope)
-        return Checkpoint.signed(self._identity, request.scope, mailbox.head, mailbox.chain, int(time.time()))
+        return Checkpoint.signed(self._identity, request.scope, mailbox.head, mailbox.chain, now)
+
+    def receipt(self, envelope: Envelope, sequence: int) -> Receipt:
+        """Signs for a message that has been committed."""
+        return Receipt.signed(self._identity, envelope, sequence, int(time.time()))
 
     def say(self, mailbox: Mailbox, draft: Draft, unit: Unit = WHOLE) -> None:
         """Appends a message of the gateway's own."""

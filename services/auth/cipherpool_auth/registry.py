@@ -1,7 +1,9 @@
 """The registry of studies and their participants."""
 
 import time
+from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,15 +12,25 @@ from cipherpool_auth.limits import Quotas
 from cipherpool_auth.schema import identities, participants, studies
 from cipherpool_core.api import messages as m
 from cipherpool_core.crypto.identity import Card
-from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, ParkedError, StudyError
+from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, ParkedError, StudyError, VerificationError
 from cipherpool_core.registry import open_scope, subject_of
 from cipherpool_core.release import RELEASE
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.roles import Status
 from cipherpool_core.runtime.scope import Scope, SignedStudy
 from cipherpool_core.text import printable
 from cipherpool_service.storage.database import Database, matching
 from cipherpool_service.storage.mailbox import Mailbox
 from cipherpool_service.storage.schema import scopes
 from cipherpool_service.telemetry.logs import log
+
+_ENDED_EARLY = scopes.c.status.in_([status.value for status in Status if status.ended_early])
+
+
+def _disclosed(row: sa.Row[Any]) -> bool:
+    with suppress(VerificationError):  # A later release may have written it.
+        return bool(row.progress and Progress.unpack(row.progress).disclosed)
+    return False
 
 
 def check_participant(connection: sa.Connection, caller: Caller, scope_id: str) -> None:
@@ -77,7 +89,7 @@ class Registry:
 
     def list(self, caller: Caller, request: m.ListRequest) -> m.StudyList:
         query = (
-            sa.select(studies, scopes.c.status)
+            sa.select(studies, scopes.c.status, sa.case((_ENDED_EARLY, scopes.c.progress)).label("progress"))
             .join(scopes, scopes.c.id == studies.c.id)
             .join(participants, participants.c.scope == studies.c.id)
             .where(participants.c.root == caller.card.root)
@@ -86,7 +98,9 @@ class Registry:
         )
         with self._database.read() as connection:
             rows = connection.execute(query.offset(request.offset).limit(m.PAGE + 1)).all()
-        found = [m.StudySummary(**row._mapping, subject=self._subject(row.id)) for row in rows]
+        found = [
+            m.StudySummary(**row._mapping, subject=self._subject(row.id), disclosed=_disclosed(row)) for row in rows
+        ]
         return m.StudyList(studies=found[: m.PAGE], more=len(found) > m.PAGE)
 
     def _read_subject(self, scope_id: str) -> str:

@@ -13,6 +13,7 @@ from cipherpool_auth.presence import Presence
 from cipherpool_auth.registry import mailbox_for
 from cipherpool_auth.schema import studies
 from cipherpool_core.api import messages as m
+from cipherpool_core.audit.receipt import gets_receipt
 from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, VerificationError
 from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Envelope
@@ -87,7 +88,9 @@ class Relay:
             with self._database.write() as connection:  # Delete the chunks, so that they can be uploaded afresh.
                 blobs.delete(connection, chunks.c.envelope == envelope.id)
             raise VerificationError(fault.message) from None
-        return m.PostReply(sequences=sequences, missing=missing, most_chunks=m.MAX_RUN)
+        placed = zip((posting.envelope for posting in request.postings), sequences, strict=False)
+        receipts = [self._journal.receipt(*each) for each in placed if gets_receipt(mailbox.scope, each[0])]
+        return m.PostReply(sequences=sequences, missing=missing, most_chunks=m.MAX_RUN, receipts=receipts)
 
     def put_chunk(self, caller: Caller, request: m.PutChunkRequest) -> m.Empty:
         with self._journal.locked(request.envelope.scope, caller) as mailbox:

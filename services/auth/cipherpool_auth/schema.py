@@ -79,7 +79,7 @@ submissions = Table(
     Column("reports", LargeBinary, nullable=False),
 )
 
-# The two tables below are transient: they have no migration, and a gateway of any release may ignore or drop them.
+# The tables below have no migration. They are made if they are missing, and an earlier release ignores them.
 releases = Table(
     "releases",
     metadata,
@@ -98,4 +98,28 @@ troubles = Table(
     Column("reported", Double, nullable=False),
 )
 
-TRANSIENT = (releases, troubles)
+ties = Table(
+    "ties",
+    metadata,
+    Column("root", LargeBinary, primary_key=True),  # The server's.
+    Column("endorsement", LargeBinary, nullable=False, default=b""),
+    Column("installed_with", String, nullable=False, default=""),  # Names, separated by commas.
+)
+
+# A row exists once an open collection's first token has been replaced.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("scope", String, primary_key=True),
+    Column("salt", LargeBinary, nullable=False),
+)
+
+# The results that their recipients have read and kept.
+expiries = Table(
+    "expiries",
+    metadata,
+    Column("envelope", LargeBinary, primary_key=True),
+    Column("expires", Double, nullable=False, index=True),
+)
+
+ADDED = (releases, troubles, ties, tokens, expiries)

@@ -70,6 +70,7 @@ def _connect(settings: NodeSettings, own: Credentials, peers: Peers, listening: 
     root = gateway.certificate.encode()
     transport = _Measured(url, lambda: replace(listening.own(), root=root))
     session = Session(transport, url, own.identity, own.card, gateway.fingerprint, patience=3)
+    session.installed_with = settings.install
     if secret:
         session.login(secret)
         peers.add(gateway)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
 
 from cipherpool_core.api.address import is_loopback
 from cipherpool_core.errors import InputError
+from cipherpool_core.study.fields import NAME_PATTERN
 
 Self = TypeVar("Self", bound="Settings")
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -34,6 +35,9 @@ class Settings(BaseModel):
     hosts: str = ""
     """The server's host names, separated by commas. They override those given to `cipherpool server init`."""
 
+    installed_with: str = Field("", pattern=f"^({NAME_PATTERN}(,{NAME_PATTERN})*)?$")
+    """The names of the servers of this one's install, separated by commas. One administrator can read them all."""
+
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     certificate_seconds: float = Field(86400, ge=2, le=365 * 86400)
@@ -43,6 +47,10 @@ class Settings(BaseModel):
     @property
     def secure(self) -> bool:
         return self.tls or not is_loopback(self.bind)
+
+    @property
+    def install(self) -> list[str]:
+        return self.installed_with.split(",") if self.installed_with else []
 
     @property
     def peer_folder(self) -> Path:

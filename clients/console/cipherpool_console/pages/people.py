@@ -29,6 +29,12 @@ def confirm(ctx: Context, name: Text, shown: Text, fingerprint: Text) -> Reply:
     return {"notice": f"Confirmed {name}."}
 
 
+@router.post("/people/endorse")
+def endorse(ctx: Context, name: Text, fingerprint: Text) -> Reply:
+    ctx.client.endorse(name, fingerprint)
+    return {"notice": f"You have endorsed {name}."}
+
+
 @router.post("/people/invite")
 def invite(ctx: Context, name: Text, role: Text, days: Annotated[int, Body(ge=1, le=365)], admin: Text = "") -> Reply:
     code = ctx.client.invite(name.strip(), role=role, admin=bool(admin), valid_for=timedelta(days=days))

@@ -58,6 +58,7 @@ def one(ctx: Context, study_id: StudyId) -> Response:
         asked=asked,
         confirmed=confirmed(ctx),
         obstacle=client.obstacle(study_id),
+        receipt=client.receipt(study_id),
         budgets=Budgets(client.home).list(),
         activity=ctx.activity.get(study_id, ""),
         most=MOST_MESSAGES,
@@ -80,6 +81,25 @@ def audit(ctx: Context, study_id: StudyId) -> Response:
     with tempfile.TemporaryDirectory() as folder:
         ctx.client.export_audit(study_id, path := Path(folder) / "log")
         return download(path.read_bytes(), f"audit-{study_id[:12]}", "jsonl")
+
+
+@router.get("/studies/{study_id}/receipt")
+def receipt(ctx: Context, study_id: StudyId) -> Response:
+    if not (path := ctx.client.receipt(study_id)):
+        raise NotFoundError("This machine has no receipt from the study.")
+    return download(path.read_bytes(), path.stem, "json")
+
+
+@router.post("/studies/{study_id}/token")
+def replace_token(ctx: Context, study_id: StudyId) -> Reply:
+    code = ctx.client.submission_token(study_id, replace=True)
+    return {"notice": f"The old token no longer works. Give the devices this one:\n{code}", "here": True}
+
+
+@router.post("/studies/{study_id}/delete-result")
+def delete_result(ctx: Context, study_id: StudyId) -> Reply:
+    ctx.client.delete_result(study_id)
+    return {"notice": "The gateway's copy is deleted. This machine has its own."}
 
 
 @router.post("/studies/{study_id}/approve")

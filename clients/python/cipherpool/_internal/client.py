@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from cipherpool._internal.connection import transport
+from cipherpool._internal.connection import receipts, transport
 from cipherpool._internal.connection.attesting import verifier_for
 from cipherpool._internal.connection.connection import Connection
 from cipherpool._internal.connection.step_runner import SERVER_WAIT
@@ -17,7 +17,7 @@ from cipherpool._internal.home.budgets import Budgets
 from cipherpool._internal.home.folder import Home, Passphrase, Profile
 from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
 from cipherpool._internal.results.result import Result
-from cipherpool._internal.studies import auditing, clearance, polling, questions, transcripts
+from cipherpool._internal.studies import auditing, clearance, copies, polling, questions, transcripts
 from cipherpool._internal.studies.state import Asked, Event, StudyState, events_of, state_of
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -34,7 +34,7 @@ from cipherpool_core.runtime.extensions.enclave import Enclave
 from cipherpool_core.runtime.kind import Kind, Note
 from cipherpool_core.runtime.lifecycles.base import CANCEL
 from cipherpool_core.runtime.lifecycles.rounds import Rounds
-from cipherpool_core.runtime.lifecycles.single import CLOSE, WITHDRAWAL
+from cipherpool_core.runtime.lifecycles.single import CLOSE, COPY_LIFETIME, WITHDRAWAL
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
 from cipherpool_core.runtime.protocol import having, lifecycle_of, steps_of
 from cipherpool_core.runtime.reports import SubmissionToken
@@ -181,6 +181,10 @@ class Client:
         """Returns who the gateway says is enrolled. Confirm a fingerprint with its owner before you trust it."""
         return self._connection.identities()
 
+    def endorse(self, server: str, fingerprint: str) -> None:
+        """Signs that you operate this server. Take the fingerprint from the server itself, and not from the gateway."""
+        self._connection.endorse(checked_name(server), fingerprint)
+
     def is_admin(self) -> bool:
         return self._session.login().admin
 
@@ -223,7 +227,8 @@ class Client:
     def explain(self, study_id: str, *, question: Asked | None = None) -> Explanation:
         """Explains who learns what in a proposed study, or one question to it, with its real servers and operators."""
         scope = self._connection.scope(study_id)
-        return explain(scope if question is None else questions.terms_of(scope, question.number, question.sql))
+        terms = scope if question is None else questions.terms_of(scope, question.number, question.sql)
+        return explain(terms, self._connection.operators(scope.cards.values()))
 
     def preview(self, study: StudyLike) -> Explanation:
         """Explains who would learn what in a study that has not been proposed, with the servers that it would get."""
@@ -317,16 +322,20 @@ class Client:
         """
         return questions.ask(self._study(study_id), sql)
 
-    def submission_token(self, study_id: str, *, dataset: str | Literal[False] | None = None) -> str:
+    def submission_token(
+        self, study_id: str, *, dataset: str | Literal[False] | None = None, replace: bool = False
+    ) -> str:
         """Returns an open collection's token to a party. Anyone who holds it can send reports, with `Device`.
 
-        It debits a budget as `contribute` does, on the assumption that each row is sent once.
+        It debits a budget as `contribute` does, on the assumption that each row is sent once. With `replace`, the
+        gateway stops taking the present token and makes a new one. The reports that it has taken stay.
         """
         scope = (log := self._open(study_id)).scope
         if self.name not in log.progress.approved:
             scope.admit()
-        log.await_servers(SERVER_WAIT)
-        code = self._session.call(op.GET_TOKEN, m.StudyRequest(scope=scope.id)).code
+        if not replace:
+            log.await_servers(SERVER_WAIT)
+        code = self._session.call(op.REPLACE_TOKEN if replace else op.GET_TOKEN, m.StudyRequest(scope=scope.id)).code
         if SubmissionToken.parse(code).scope != scope.id:
             raise VerificationError("The gateway gave the token of another study.")
         Budgets(self.home).debit(scope, self.name, dataset)
@@ -376,14 +385,21 @@ class Client:
         A study of records gives the answer to that `question`, or to the last one. A study with several `rounds`
         gives the rounds that have closed.
         """
-        log = self._study(study_id)
-        if not log.scope.holds(self.name, RECIPIENT):
-            raise ForbiddenError(f"{self.name} is not a recipient of this study.")
+        log = self._received(study_id)
         if since and since.tzinfo is None:
             raise InputError("The time to start from needs its zone.", "Write it like 2026-01-31T17:00Z.")
-        if self.name not in log.progress.approved:
-            self._connection.confirm(log.scope)
-        return polling.result(log, self._connection.runner(log), self.home, wait, since, question, progress)
+        found = polling.result(log, runner := self._connection.runner(log), self.home, wait, since, question, progress)
+        log.let_go(runner.secured, int(COPY_LIFETIME.total_seconds()))
+        return found
+
+    def delete_result(self, study_id: str, *, everywhere: bool = False) -> None:
+        """Deletes the gateway's copy of your result, once this machine has kept it. `everywhere` deletes both."""
+        log = self._received(study_id)
+        copies.delete(log, self._connection.runner(log), self.home, everywhere)
+
+    def receipt(self, study_id: str) -> Path | None:
+        """Returns the gateway's receipt, as a file, for your latest contribution, withdrawal or cancellation."""
+        return receipts.latest(self.home, self._connection.log(study_id))
 
     def export_audit(self, study_id: str, path: str | os.PathLike[str]) -> Audit:
         """Writes the study's whole log as it stands, for `verify_audit`. A log that fails that check is not kept."""
@@ -408,6 +424,14 @@ class Client:
         if not log.scope.is_query and (subject.has_owner or not cancelling):
             hint = f"See: cipherpool {subject.command} --help"
             raise InputError(f"{reference} is a {subject.name}, and not a study.", hint)
+        return log
+
+    def _received(self, reference: str) -> StudyLog:
+        log = self._study(reference)
+        if not log.scope.holds(self.name, RECIPIENT):
+            raise ForbiddenError(f"{self.name} is not a recipient of this study.")
+        if self.name not in log.progress.approved:
+            self._connection.confirm(log.scope)
         return log
 
     def _tell(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyState:

@@ -43,6 +43,14 @@ def absent(needed: Iterable[str], present: Collection[str]) -> str:
     return listing((name for name in needed if name not in present), most=10)
 
 
+def disclosure_text(servers: Sequence[str]) -> str:
+    """Says, of a study that ended early, that part of a release has left these servers."""
+    return (
+        f"Part of a release had already left {listing(servers, most=5)}, so its recipients may have an answer. "
+        "Treat it as released: the answer to a repeat could be subtracted from it"
+    )
+
+
 def check_approved(progress: Progress, envelope: Envelope) -> None:
     if envelope.sender not in progress.approved:
         raise StateError(f"{envelope.sender} has not approved this study.")

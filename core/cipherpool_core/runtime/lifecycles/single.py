@@ -17,6 +17,9 @@ from cipherpool_core.text import counted
 
 CLOCK_SKEW = timedelta(minutes=5)
 LIFETIME = timedelta(days=90)
+COPY_LIFETIME = timedelta(days=30)
+"""How long the gateway holds a recipient's copy of a result, once the recipient has read and kept it."""
+
 GRACE = timedelta(days=7)
 """The time after a study's deadline at which a server gives it up, by its own clock. `LIFETIME` applies without one."""
 
@@ -90,8 +93,8 @@ class Single(Lifecycle):
 
     def gateway_power(self) -> str:
         return (
-            "The gateway passes every message on. It can forge none, but it could hide a withdrawal, a "
-            "replacement or a cancellation, or leave out the parties that min_parties can do without."
+            "The gateway passes every message on. It can forge none. It could hide a withdrawal, a replacement or a "
+            "cancellation, or leave out the parties that min_parties can do without, but its receipt would prove that."
         )
 
     def status_text(self, scope: Scope, progress: Progress, log: Sequence[Message]) -> str:

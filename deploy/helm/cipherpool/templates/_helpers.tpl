@@ -110,6 +110,7 @@ securityContext:
 {{- $ := first . }}{{ $server := last . -}}
 {{- $settings := dict "DIRECTORY" "/etc/cipherpool/keys" "SECRET_FILE" "/etc/cipherpool/secret/secret" "PEERS" "/etc/cipherpool/peers" "BIND" "0.0.0.0" "PLAIN_BACKENDS" $server.bundled -}}
 {{- $_ := merge $settings (dict "DATABASE_FILE" "/etc/cipherpool/backends/database" "REDIS_FILE" "/etc/cipherpool/backends/redis" "HOSTS" "localhost") -}}
+{{- $_ = set $settings "INSTALLED_WITH" (include "cipherpool.servers" $ | fromJson | keys | sortAlpha | join ",") -}}
 {{- if $server.gateway -}}
   {{- $_ = set $settings "HOSTS" (list "localhost" (include "cipherpool.gatewayHost" $) (include "cipherpool.peerHost" $) (include "cipherpool.publicHosts" $) | compact | join ",") -}}
   {{- $_ = set $settings "BEHIND_PROXY" (or $.Values.ingress.restHost $.Values.ingress.grpcHost | empty | not) -}}

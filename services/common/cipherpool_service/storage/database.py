@@ -157,9 +157,9 @@ class Database:
     """A role's database. An outage, deadlock or lost race raises `UnavailableError`: the transaction can be retried."""
 
     def __init__(
-        self, url: str, migrations: Sequence[Path] = (MAILBOX,), plain: bool = False, transient: Sequence[sa.Table] = ()
+        self, url: str, migrations: Sequence[Path] = (MAILBOX,), plain: bool = False, added: Sequence[sa.Table] = ()
     ) -> None:
-        """`transient` tables hold only what can be relearnt. They have no migration, so older releases still start."""
+        """`added` tables are made if they are missing. They have no migration, so older releases still start."""
         self.engine = _engine(url, plain)
         self.shared = self.engine.dialect.name == "postgresql"
         self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ") if self.shared else self.engine
@@ -168,7 +168,7 @@ class Database:
         self.in_memory = url == MEMORY
         self._full_since = self._failed_at = 0.0
         self._shrinks = False
-        self._migrate(migrations, transient)
+        self._migrate(migrations, added)
         self._shrinks = MAILBOX in migrations and not (self.shared or self.in_memory) and self._make_shrinkable()
 
     @property
@@ -286,7 +286,7 @@ class Database:
         return False
 
     @patient
-    def _migrate(self, folders: Sequence[Path], transient: Sequence[sa.Table]) -> None:
+    def _migrate(self, folders: Sequence[Path], added: Sequence[sa.Table]) -> None:
         config = Config()
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         config.set_main_option("path_separator", "newline")
@@ -296,7 +296,7 @@ class Database:
             config.attributes["connection"] = connection.execution_options(reflects=True)
             try:
                 command.upgrade(config, "heads")
-                for table in transient:
+                for table in added:
                     table.create(connection, checkfirst=True)
             except CommandError as error:
                 raise InputError(f"The database belongs to a newer release, or to another use: {error}") from None

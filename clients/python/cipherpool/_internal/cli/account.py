@@ -91,6 +91,14 @@ def reinstate(name: str, fingerprint: str) -> None:
     say(f"Reinstated {name}.")
 
 
+@app.command(rich_help_panel=TOGETHER)
+def endorse(server: str, fingerprint: Annotated[str, typer.Argument(help="As the server itself printed it.")]) -> None:
+    """For a server's operator: sign that you run it, so that the parties can tell the operators apart."""
+    with terminal.client() as client:
+        client.endorse(server, fingerprint)
+    say(f"You have endorsed {server}. That counts for each member who has confirmed your fingerprint.")
+
+
 @trust.command("add")
 def add_trust(
     name: str,

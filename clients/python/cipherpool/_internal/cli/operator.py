@@ -57,6 +57,10 @@ def status() -> None:
 
 def _show(log: "cipherpool.Audit") -> None:
     print(f"Study {log.id} ({printable(log.name)}) is {log.status}.")
+    if log.status.ended_early and log.disclosed:
+        from cipherpool_core.runtime.lifecycles.base import disclosure_text
+
+        print(f"{disclosure_text(log.disclosed)}.")
     print(
         f"{counted(log.messages, 'message')} verified, up to {log.chain}, signed by the gateway at {stamp(log.time)}."
     )
@@ -77,7 +81,12 @@ def verify(
     extends: Annotated[
         Path | None, typer.Option(help="An earlier export, yours or another's, that it must continue.")
     ] = None,
+    receipt: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A receipt, whose message the log must hold.")
+    ] = None,
 ) -> None:
     """Check every signature and link of an exported log, offline."""
-    _show(cipherpool.verify_audit(file, extends=extends))
+    _show(cipherpool.verify_audit(file, extends=extends, receipts=receipt or ()))
+    if receipt:
+        print(f"\nThe log bears out {counted(len(receipt), 'receipt')}.")
     say("Anyone can make a valid log of a study of their own. Compare the id or the fingerprints with yours.")

@@ -39,6 +39,14 @@ def _report(state: "cipherpool.StudyState") -> None:
     say(f"The study is {state.status}: {state.detail}.")
 
 
+def _report_receipt(client: "cipherpool.Client", state: "cipherpool.StudyState") -> None:
+    _report(state)
+    if path := client.receipt(state.id):
+        say(f"The gateway's receipt is in {path}.")
+    elif state.study.query:
+        say("Warning: you have no receipt for this. The gateway gave none, or your folder cannot be written to.")
+
+
 def _proposed(study_id: str) -> None:
     print(study_id)
     say(f"Each party, you too, now runs: cipherpool study approve {study_id[:12]}")
@@ -92,7 +100,7 @@ def list_studies() -> None:
             (
                 s.id[:12],
                 s.name,
-                s.status,
+                s.status + " after a release" * s.disclosed,
                 s.proposer,
                 f"{datetime.fromtimestamp(s.created, timezone.utc):%Y-%m-%d %H:%M}",
             )
@@ -191,7 +199,7 @@ def contribute(
                 round=round,
             )
         say(f"Contributed {report}")
-        _report(state := client.show(study_id))
+        _report_receipt(client, state := client.show(study_id))
         _report_budgets(client, state.id)
 
 
@@ -210,10 +218,15 @@ def ask(
 
 
 @app.command()
-def token(study_id: StudyId, dataset: DatasetOption = None, no_budget: NoBudgetOption = False) -> None:
+def token(
+    study_id: StudyId,
+    dataset: DatasetOption = None,
+    no_budget: NoBudgetOption = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Void the present token, and print a new one.")] = False,
+) -> None:
     """For a party of an open collection: print the token with which devices submit."""
     with terminal.client() as client:
-        print(client.submission_token(study_id, dataset=_dataset(dataset, no_budget)))
+        print(client.submission_token(study_id, dataset=_dataset(dataset, no_budget), replace=replace))
         _report_budgets(client, client.show(study_id).id)
 
 
@@ -221,7 +234,7 @@ def token(study_id: StudyId, dataset: DatasetOption = None, no_budget: NoBudgetO
 def withdraw(study_id: StudyId) -> None:
     """Take your contribution back, before the study closes."""
     with terminal.client() as client:
-        _report(client.withdraw(study_id))
+        _report_receipt(client, client.withdraw(study_id))
 
 
 @app.command()
@@ -270,6 +283,20 @@ def result(
 
 
 @app.command()
+def delete_result(
+    study_id: StudyId,
+    everywhere: Annotated[bool, typer.Option("--everywhere", help="Delete this machine's copy too.")] = False,
+    yes: terminal.YesOption = False,
+) -> None:
+    """Delete the gateway's copy of your result now. It goes by itself 30 days after you have read it."""
+    with terminal.client() as client:
+        if everywhere:
+            terminal.confirm("Delete your result for good?", yes, "The result was not deleted.")
+        client.delete_result(study_id, everywhere=everywhere)
+    say("Your result is deleted." if everywhere else f"The gateway's copy is deleted. Yours is in {client.home.path}.")
+
+
+@app.command()
 def verify(
     study: Annotated[str, typer.Argument(metavar="ID|FILE", help="A study, or a transcript that was saved.")],
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the transcript, to check offline.")] = None,
@@ -297,4 +324,4 @@ def verify(
 def cancel(study_id: StudyId, reason: Annotated[str, typer.Option(help="Shown to everyone in it.")] = "") -> None:
     """End or decline a study that has not closed."""
     with terminal.client() as client:
-        _report(client.cancel(study_id, reason))
+        _report_receipt(client, client.cancel(study_id, reason))

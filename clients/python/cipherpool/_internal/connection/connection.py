@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
-from cipherpool._internal.connection import roster
+from cipherpool._internal.connection import receipts, roster
 from cipherpool._internal.connection.step_runner import StepRunner
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.home.folder import Home
@@ -12,8 +13,9 @@ from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.pccs import Verifier
 from cipherpool_core.api.session import Session
-from cipherpool_core.crypto.identity import Card
+from cipherpool_core.crypto.identity import MEMBER, Card, fingerprint_bytes
 from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, TrustError
+from cipherpool_core.explain.operators import Operators, endorsement_of
 from cipherpool_core.explain.study import Explanation, explain
 from cipherpool_core.registry import admit, protocol_of, sign_study, subject_of
 from cipherpool_core.runtime.extensions.enclave import Enclave
@@ -33,12 +35,27 @@ class Connection:
     def __init__(self, session: Session, home: Home, verifier: Verifier) -> None:
         self.session, self.home, self.verifier, self.me = session, home, verifier, session.card.name
         self._recent: dict[str, StudyLog] = {}
+        session.keep_receipt = partial(receipts.keep, home)
 
     def identities(self) -> list[Card]:
         return self.session.call(op.LIST_IDENTITIES, m.Empty()).cards
 
     def preview(self, study: Study) -> Explanation:
-        return explain(admit(study, server_refs(roster.server_cards(study, protocol_of(study), self.identities()))))
+        servers = roster.server_cards(study, protocol_of(study), self.identities())
+        return explain(admit(study, server_refs(servers)), self.operators(servers))
+
+    def operators(self, servers: Iterable[Card]) -> Operators:
+        trusted = self.home.trusted() | {self.me.lower(): self.session.card.fingerprint}
+        return roster.operators(servers, self.session.call(op.LIST_IDENTITIES, m.Empty()), trusted)
+
+    def endorse(self, server: str, fingerprint: str) -> None:
+        card = next((card for card in self.identities() if card.name == server and card.role != MEMBER), None)
+        if card is None:
+            raise NotFoundError(f"This gateway has no server called {server}.", "See: cipherpool identity list")
+        if fingerprint_bytes(fingerprint) != fingerprint_bytes(card.fingerprint):
+            raise TrustError(f"The gateway's {server} has another fingerprint, so it is not your server.")
+        signature = self.session.identity.sign(*endorsement_of(card))
+        self.session.call(op.ENDORSE, m.EndorseRequest(server=server, signature=signature))
 
     def sign(self, study: Study, repeats: str = "") -> SignedStudy:
         cards = roster.all_cards(study, protocol_of(study), self.identities())

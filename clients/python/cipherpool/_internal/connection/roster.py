@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from cipherpool_core.crypto.identity import MEMBER, Card
+from cipherpool_core.api.messages import Directory
+from cipherpool_core.crypto.identity import MEMBER, Card, verify
 from cipherpool_core.errors import NotFoundError, TrustError
+from cipherpool_core.explain.operators import Operators, endorsement_of
 from cipherpool_core.runtime.roles import GATEWAY, HOLDER, PARTY, RECIPIENT, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import ProtocolSpec
@@ -69,6 +71,21 @@ def all_cards(study: Study, protocol: ProtocolSpec, directory: Sequence[Card]) -
 def to_confirm(scope: Scope) -> list[str]:
     """Returns all but the custodians: a holder checks its custodian's key, and its fingerprint covers that name."""
     return scope.names(PARTY, RECIPIENT, SERVER, GATEWAY)
+
+
+def operators(servers: Iterable[Card], directory: Directory, trusted: Mapping[str, str]) -> Operators:
+    """Checks the gateway's endorsements of these servers. One counts only if its signer's key is confirmed."""
+    members = (card for card in directory.cards if card.role == MEMBER)
+    roots = {card.name.lower(): card.root for card in members if trusted.get(card.name.lower()) == card.fingerprint}
+    signatures = {tie.server: tie.endorsement for tie in directory.ties if len(tie.endorsement) == 64}
+    endorsed = {
+        card.name
+        for card in servers
+        if card.name in signatures
+        and (root := roots.get(card.operator.lower()))
+        and verify(root, signatures[card.name], *endorsement_of(card))
+    }
+    return Operators(endorsed, [{tie.server, *tie.installed_with} for tie in directory.ties])
 
 
 def title(card: Card) -> str:

@@ -1,5 +1,8 @@
 """Runs a member's steps, as a server runs its own."""
 
+from collections.abc import Callable
+from contextlib import suppress
+
 from cipherpool._internal.connection.attesting import PINNED, pinning
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.home.folder import Home
@@ -8,11 +11,13 @@ from cipherpool_core import runner
 from cipherpool_core.api.pccs import Verifier
 from cipherpool_core.api.session import Session
 from cipherpool_core.crypto.identity import digest
-from cipherpool_core.errors import StateError, UnavailableError
+from cipherpool_core.errors import InputError, NotFoundError, StateError, UnavailableError
 from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.record import Record
+from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Message, Parcel
 from cipherpool_core.runtime.lifecycles.rounds import Rounds
+from cipherpool_core.runtime.lifecycles.single import COPY_LIFETIME
 from cipherpool_core.runtime.need import Unit
 from cipherpool_core.runtime.protocol import having
 from cipherpool_core.runtime.roles import PARTY, Per, Status
@@ -34,6 +39,12 @@ class _Totals(Record):
     hexadecimal: list[str]
 
 
+class _Copy(Record):
+    """The bodies of a release that were sealed to this recipient, by their envelopes' ids."""
+
+    bodies: list[tuple[bytes, bytes]]
+
+
 class StepRunner:
     def __init__(self, session: Session, home: Home, log: StudyLog, verifier: Verifier) -> None:
         self._verifier = verifier
@@ -41,6 +52,8 @@ class StepRunner:
         self._home = home
         self._log = log
         self._place = (session.identity, log.scope.id)
+        self.secured: list[Message] = []
+        """The messages of the releases that this machine has opened and kept."""
 
     def run(self, step: Step, rows: Rows | None = None, progress: OnProgress | None = None) -> None:
         """Runs a step and posts its messages. A once-per-study message that an earlier try sent is not sent again."""
@@ -83,27 +96,58 @@ class StepRunner:
         self._home.drop(scope_id, step.name)
 
     def release(self, round: int = 0) -> Release:
-        """Opens a round's release. A key that opens a single release is used once, and the totals are kept instead."""
-        step = self._log.opening_step
-        once = bool(step.after) and (step.per is Per.STUDY or having(self._log.scope, Rounds) is not None)
-        name = self.totals_name(round)
-        packed = self._home.kept(*self._place, name) if once else None
-        if packed is None:
-            release = self._run(step, Unit(round)).release
+        """Opens a round's release, and keeps it. A key that opens a single release gives way to the totals."""
+        step, name = self._log.opening_step, self.totals_name(round)
+        if not (step.after and (step.per is Per.STUDY or having(self._log.scope, Rounds))):
+            return self._open_copy(step, round)
+        if (packed := self._home.kept(*self._place, name)) is None:
+            release = self._run(step, Unit(round), download=self._download_result).release
             assert release is not None
-            if not once:
-                return release
             totals = _Totals(hexadecimal=list(map(hex, release.totals or ())))
             packed = self._home.keep(*self._place, name, totals.pack())
         if step.per is Per.STUDY:
             self._home.forget(self._log.scope.id, name, PINNED)
+        self.secured += self.copies(round)
         return Release([int(total, 16) for total in _Totals.unpack(packed).hexadecimal])
+
+    def copies(self, round: int) -> list[Message]:
+        """Returns the messages of a round's release that are this recipient's own."""
+        log = self._log
+        inbox = log.inbox(log.opening_step, Unit(round)) or ()
+        return [x for x in inbox if x.envelope.to == log.me and x.envelope.kind in fold.result_kinds(log.scope)]
+
+    def _open_copy(self, step: Step, round: int) -> Release:
+        packed = self._home.kept(*self._place, name := self.totals_name(round))
+        bodies = dict(_Copy.unpack(packed).bodies) if packed else {}
+
+        def body_of(message: Message) -> bytes:
+            return bodies.get(key := message.envelope.id) or bodies.setdefault(key, self._download_result(message))
+
+        release = self._run(step, Unit(round), download=body_of).release
+        assert release is not None
+        with suppress(InputError):  # The folder may be read-only. The gateway's copy then stays.
+            if (copies := self.copies(round)) and not packed:
+                self._home.keep(*self._place, name, _Copy(bodies=[(x.envelope.id, body_of(x)) for x in copies]).pack())
+            self.secured += copies
+        return release
+
+    def _download_result(self, message: Message) -> bytes:
+        try:
+            return self._log.download(message)
+        except NotFoundError:
+            raise NotFoundError(
+                f"The gateway no longer has your copy of this result, and {self._home.path} has none.",
+                f"A copy is deleted when you ask, or {COPY_LIFETIME.days} days after you read it. The folder that "
+                "read it has its own.",
+            ) from None
 
     def totals_name(self, round: int) -> str:
         return self._log.opening_step.name + f"-{round}" * bool(round)
 
-    def _run(self, step: Step, unit: Unit, rows: Rows | None = None) -> runner.Done:
-        inbox = [(message.envelope, self._log.download(message)) for message in self._await_inbox(step, unit)]
+    def _run(
+        self, step: Step, unit: Unit, rows: Rows | None = None, download: Callable[[Message], bytes] | None = None
+    ) -> runner.Done:
+        inbox = [(x.envelope, (download or self._log.download)(x)) for x in self._await_inbox(step, unit)]
         earlier = {before.name: self._home.kept(*self._place, before.name) for before in step.after}
         if step.per is Per.ROUND and not all(earlier.values()) and step.role == PARTY:
             raise StateError(

@@ -9,9 +9,11 @@ from typing import Any
 
 from cipherpool._internal.connection import holdups
 from cipherpool._internal.connection.holdups import Holdup
-from cipherpool_core.api.messages import PARKED, Standing
+from cipherpool_core.api import operations as op
+from cipherpool_core.api.messages import PAGE, PARKED, ExpiryRequest, Standing
 from cipherpool_core.api.session import Session, waiting
 from cipherpool_core.errors import (
+    CipherpoolError,
     InputError,
     NotFoundError,
     ParkedError,
@@ -24,7 +26,7 @@ from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime import fold
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.kind import Body, Draft, Kind, Note, checked_reason
-from cipherpool_core.runtime.lifecycles.base import AT_WORK, CANCEL, absent
+from cipherpool_core.runtime.lifecycles.base import AT_WORK, CANCEL, absent, disclosure_text
 from cipherpool_core.runtime.lifecycles.persistent import REFUSAL
 from cipherpool_core.runtime.need import Unit
 from cipherpool_core.runtime.progress import Progress
@@ -129,6 +131,18 @@ class StudyLog:
         if not self.progress.status.ended:
             self.tell(CANCEL, reason)
 
+    def expire(self, copies: Iterable[Message], seconds: int) -> None:
+        """Has the gateway delete this member's copies of a result, after so many seconds."""
+        places = [message.sequence for message in copies if message.envelope.to == self.me]
+        for start in range(0, len(places), PAGE):
+            request = ExpiryRequest(scope=self.scope.id, sequences=places[start : start + PAGE], seconds=seconds)
+            self._session.call(op.EXPIRE, request)
+
+    def let_go(self, copies: Iterable[Message], seconds: int = 0) -> None:
+        """Does the same for what has just been read. A failure to do so must not cost the reader its answer."""
+        with suppress(CipherpoolError):
+            self.expire(copies, seconds)
+
     def refusals(self, part: int) -> dict[str, str]:
         """Returns the reason of each server that has refused a request."""
         return {name: (self.try_read(x, REFUSAL) or Note()).reason for name, x in self.sent(REFUSAL, part).items()}
@@ -143,7 +157,7 @@ class StudyLog:
 
     @property
     def ended_early(self) -> bool:
-        return self.progress.status.ended and self.progress.status is not Status.RELEASED
+        return self.progress.status.ended_early
 
     def expect(self, action: str, *statuses: Status) -> None:
         if self.progress.status not in statuses:
@@ -233,6 +247,11 @@ class StudyLog:
         return ". ".join(["it is held up" if held_up and text == AT_WORK else text, *map(str, held_up)])
 
     def _ending(self) -> str:
+        if self.ended_early and self.progress.disclosed:
+            return f"{self._cause().rstrip('.')}. {disclosure_text(self.progress.disclosed)}"
+        return self._cause()
+
+    def _cause(self) -> str:
         if self.progress.status is Status.EXPIRED:
             return lifecycle_of(self.scope).expiry_text(self.scope, self.progress)
         if self.ended_early:

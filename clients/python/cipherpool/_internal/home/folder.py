@@ -4,6 +4,7 @@ import os
 import secrets
 import unicodedata
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
 
@@ -148,8 +149,9 @@ class Home:
         (self.path / f"studies/{scope}/{step}.json").unlink(missing_ok=True)
 
     def forget(self, scope: str, *but: str) -> None:
+        """Deletes what is kept for a study, except under names that match these patterns."""
         for path in self.path.glob(f"studies/{scope}/*.json"):
-            if path.stem not in but:
+            if not any(fnmatchcase(path.stem, pattern) for pattern in but):
                 path.unlink(missing_ok=True)
 
     def kept(self, identity: Identity, scope: str, step: str) -> bytes | None:
@@ -163,6 +165,13 @@ class Home:
 
     def note_revision(self, table: str, revision: int) -> None:
         self._store.write(f"tables/{table}.json", _Seen(revision=revision))
+
+    def is_spoilt(self, table: str) -> bool:
+        """Returns whether a result has failed its checks under this stored table's key."""
+        return self._store.read(f"tables/{table}.spoilt.json", File) is not None
+
+    def note_spoilt(self, table: str) -> None:
+        self._store.write(f"tables/{table}.spoilt.json", File())
 
     def __repr__(self) -> str:
         return f"Home({str(self.path)!r})"

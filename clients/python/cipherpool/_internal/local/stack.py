@@ -132,7 +132,8 @@ class Stack:
         except OSError as error:
             self.__exit__()
             raise InputError(f"Cannot use {self.folder}: {error.strerror}.") from None
-        self.roles[GATEWAY].configure(**self._ports, **self._settings(self.roles[GATEWAY].server))
+        own = {**self._ports, "installed_with": ",".join(self.roles), **self._settings(self.roles[GATEWAY].server)}
+        self.roles[GATEWAY].configure(**own)
         return self
 
     def __exit__(self, *error: object) -> None:

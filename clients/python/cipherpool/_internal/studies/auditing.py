@@ -2,10 +2,11 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from cipherpool._internal.connection.receipts import read_receipt
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.session import Session
@@ -53,12 +54,13 @@ def _earlier_export(path: Path, scope: Scope) -> Path | None:
     raise InputError(f"{path} exists, and is not an earlier export of this study.", "Choose another name.")
 
 
-def verify_audit(path: PathLike, *, extends: PathLike | None = None) -> Audit:
-    """Checks an exported log, offline. With `extends`, it also checks that the log continues that earlier export."""
+def verify_audit(path: PathLike, *, extends: PathLike | None = None, receipts: Iterable[PathLike] = ()) -> Audit:
+    """Checks an exported log, offline. It must continue the export `extends`, and hold the message of each receipt."""
+    signed = [read_receipt(file) for file in receipts]
     earlier = None if extends is None else verify_audit(extends)
     try:
         with open(path, encoding="utf-8-sig") as file:
-            return audit_log.verify_log(file, earlier)
+            return audit_log.verify_log(file, earlier, signed)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError:

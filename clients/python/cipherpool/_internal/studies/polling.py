@@ -12,7 +12,7 @@ from cipherpool._internal.offline import OnProgress
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.studies import answers, questions
 from cipherpool._internal.studies.state import question_of
-from cipherpool_core.errors import InputError, StateError, StudyFailedError
+from cipherpool_core.errors import InputError, NotFoundError, StateError, StudyFailedError
 from cipherpool_core.runtime.extensions.custody import COMPLAINT, Custodians
 from cipherpool_core.runtime.fold import check_opens
 from cipherpool_core.runtime.lifecycles.questions import Questions, QuestionsState
@@ -20,6 +20,7 @@ from cipherpool_core.runtime.lifecycles.rounds import Rounds
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
 from cipherpool_core.runtime.protocol import having, lifecycle_of
 from cipherpool_core.runtime.roles import OPEN, Status
+from cipherpool_core.text import listing, stamp
 
 
 def result(
@@ -66,7 +67,7 @@ def _await_release(log: StudyLog, wait: float) -> None:
 def _expect_release(log: StudyLog, home: Home) -> None:
     if log.ended_early:
         reason = log.summary()
-        home.forget(log.scope.id, PINNED)  # The gateway could show this study as open again.
+        home.forget(log.scope.id, PINNED, f"{log.opening_step.name}*")  # What has been released stays.
         raise StudyFailedError(reason)
     log.expect("read the result of", Status.RELEASED)
 
@@ -83,8 +84,17 @@ def _of_windows(
         if log.progress.status is Status.COLLECTING:
             raise StateError("No window has been released yet.", "One is, soon after it ends, if it has reports.")
         _expect_release(log, home)
-    found = answers.of_windows(log.scope, windowed, {round: runner.release(round) for round in rounds()})
-    return replace(found, notes=(*found.notes, log.summary())) if log.ended_early else found
+    releases, deleted = {}, []
+    for round in rounds():
+        try:
+            releases[round] = runner.release(round)
+        except NotFoundError:
+            if not releases and round == rounds()[-1]:
+                raise
+            deleted.append(stamp(windowed.start_of(round)))
+    found = answers.of_windows(log.scope, windowed, releases)
+    notes = [f"Your copies of these windows have been deleted: {listing(deleted, most=10)}."] * bool(deleted)
+    return replace(found, notes=(*found.notes, *notes, *([log.summary()] if log.ended_early else [])))
 
 
 def _of_question(log: StudyLog, runner: StepRunner, number: int | None, wait: float) -> Result:

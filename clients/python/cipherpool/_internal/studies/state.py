@@ -70,6 +70,9 @@ class StudyState:
     releases: dict[str, str] = field(default_factory=dict)
     """The release that each participant last logged in with, as far as the gateway knows."""
 
+    disclosed: tuple[str, ...] = ()
+    """The servers that have sent part of a release. A recipient may then have an answer, whatever the status."""
+
     def __repr__(self) -> str:
         return f"StudyState({self.id[:12]}, {self.study.name!r}, {self.status})"
 
@@ -113,4 +116,5 @@ def state_of(log: StudyLog) -> StudyState:
         round=rounds.open_round(progress) if rounds else None,
         holdups=held_up,
         releases=releases,
+        disclosed=progress.disclosed,
     )
