@@ -55,6 +55,8 @@ def test_mangled_grpc_messages_are_refused_cleanly(own):
         m.PostRequest(postings=[m.Posting(envelope=envelope, body=b"x")]),
         m.PutChunkRequest(envelope=envelope, index=1, data=b"x"), m.FetchRequest(scope=own.study_id, after=1),
         m.GetChunkRequest(scope=own.study_id, sequence=1, index=1), m.FeedRequest(stored=[]),
+        m.EndorseRequest(server="keyserver", signature=envelope.signature),
+        m.ExpiryRequest(scope=own.study_id, sequences=[1], seconds=5),
         m.SubmitRequest(reports=[Report(id=bytes(16), shares=list(map(bytes, sizes)))]),
     ]  # fmt: skip
     codes, wires = set(), {type(sample): encode(sample) for sample in samples}

@@ -27,12 +27,12 @@ def reader(tmp_path, monkeypatch):
         ("prio", "135.604316547"),
         ("unlynx", "135.604316547"),
         ("differential-privacy", "_low"),
-        ("selected-sums", "103"),
+        ("selected-sums", "_low"),
     ],
 )
 def test_the_rehearsal_that_opens_a_page(reader, page, word):
-    write_csv(Path("accounts.csv"), [("a", 100), ("b", 20), ("c", 3)], ("account", "balance"))
-    Path("rows.txt").write_text("1\n3\n")
+    write_csv(Path("accounts.csv"), list(zip("abcdefghijkl", range(100, 112), strict=True)), ("account", "balance"))
+    Path("rows.txt").write_text("1\n3\n5\n7\n9\n")
     assert word in [reader.type(line) for line in blocks(f"docs/{page}.md", "sh")[0].splitlines()][-1]
 
 

@@ -190,16 +190,16 @@ def test_a_custodian_approves_no_refresh_to_terms_that_its_release_would_refuse(
 
 def test_the_owners_recovery_file_opens_with_exported_shares_and_follows_a_refresh(stack, cast):
     def opened(secret):
-        shares = [cast[holder].secrets.export("kept").text for holder in HOLDERS[:2]]
+        shares = [cast[holder].secrets.export("rescued").text for holder in HOLDERS[:2]]
         return combine_shares(secret.recovery_file.read_bytes(), shares)
 
     secrets = cast["north"].secrets
-    first = secrets.split("kept", CONTENT, HOLDERS[:2], 2)
+    first = secrets.split("rescued", CONTENT, HOLDERS[:2], 2)
     assert (opened(first), CONTENT in first.recovery_file.read_bytes()) == (CONTENT, False)
-    approve(cast, secrets.refresh("kept"), *HOLDERS[:2])
-    second = secrets.refresh("kept")
+    approve(cast, secrets.refresh("rescued"), *HOLDERS[:2])
+    second = secrets.refresh("rescued")
     assert (opened(second), first.recovery_file.exists()) == (CONTENT, False)
     sql(stack, "auth", "DELETE FROM chunks WHERE scope = :id AND kind = 'ciphertext'", id=second.id)
-    assert recovered(cast, "kept", *HOLDERS[:2]).content == CONTENT
-    secrets.drop("kept")
+    assert recovered(cast, "rescued", *HOLDERS[:2]).content == CONTENT
+    secrets.drop("rescued")
     assert not second.recovery_file.exists()
