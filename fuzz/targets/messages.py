@@ -52,7 +52,7 @@ def _played(changes: dict[str, Any]) -> Any:
         if (form := scope.protocol.subject.row_form(scope.study)) == "whole":
             play.contribute(party, Rows(batches=rows))
         else:
-            play.contribute(party, prepare(scope.plan, party, rows, form == "each"))
+            play.contribute(party, prepare(scope.plan, party, {scope.plan.table_of(party): rows}, form == "each"))
     if having(scope, Questions):
         play.post(*play.parcels("north", QUESTION(Question(sql=scope.study.query)))[0])
     play.release()

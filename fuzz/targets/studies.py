@@ -97,7 +97,7 @@ def sql() -> Target:
         if (form := terms.protocol.subject.row_form(terms.study)) != "whole" and not terms.plan.join:
             columns = terms.study.tables[terms.plan.table].columns
             table = pa.table({name: pa.array([x.low, x.high, None], pa.int64()) for name, x in columns.items()})
-            rows = prepare(terms.plan, "north", [table], form == "each")
+            rows = prepare(terms.plan, "north", {terms.plan.table: [table]}, form == "each")
             list(rows.each)
             if rows.vector and not terms.plan.program:
                 terms.decode(rows.vector)

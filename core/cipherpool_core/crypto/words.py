@@ -228,12 +228,13 @@ def fold(words: Sequence[Word], merge: Callable[[Sequence[Word], Sequence[Word]]
     while count > 1:
         pairs, odd = divmod(count, 2)
         merged = merge([x[: 2 * pairs : 2] for x in words], [x[1::2] for x in words])
-        words = [_appended(x.spread((*rows, pairs)), old[2 * pairs :]) for x, old in zip(merged, words, strict=True)]
+        words = [appended(x.spread((*rows, pairs)), old[2 * pairs :]) for x, old in zip(merged, words, strict=True)]
         count = pairs + odd
     return [word[0] for word in words]
 
 
-def _appended(first: Word, last: Word) -> Word:
+def appended(first: Word, last: Word) -> Word:
+    """Joins two arrays along their last axis."""
     if not last.shape[-1]:
         return first
     low, high = min(first.low, last.low), max(first.high, last.high)
@@ -250,3 +251,18 @@ def look_up(passed: Word, table: Sequence[int]) -> Word:
     if not changes:
         return passed.like(low)
     return Word(passed.gates, end_to_end(changes) ^ passed.gates.known(entries[0]), low, high)
+
+
+def count_true(flags: Word) -> Word:
+    """Counts the truths along the last axis. Half of them enter as the carries of the additions of the rest."""
+    half, gates = (flags.shape[-1] + 1) // 2, flags.gates
+    spare = flags[half:]
+
+    def merge(left: Sequence[Word], right: Sequence[Word]) -> list[Word]:
+        nonlocal spare
+        (a,), (b,) = left, right
+        carries, spare, high = spare[: a.shape[-1]], spare[a.shape[-1] :], a.high + b.high + 1
+        return [Word(gates, gates.add(a.bits(high.bit_length()), b.bits(high.bit_length()), carries.bits(1)), 0, high)]
+
+    total = fold([flags[:half]], merge)[0]
+    return (total + spare[0] if spare.shape[-1] else total).within(0, flags.shape[-1])

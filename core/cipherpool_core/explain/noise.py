@@ -2,10 +2,11 @@
 
 from cipherpool_core.plan.decode.estimates import threshold
 from cipherpool_core.plan.decode.intervals import deviation, half_width
+from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.plan.model.layout import Sums
 from cipherpool_core.plan.model.plan import Plan
-from cipherpool_core.text import counted, figure
+from cipherpool_core.text import counted, figure, listing
 
 
 def guarantee(noise: Noise) -> str:
@@ -30,10 +31,15 @@ def expected_errors(plan: Plan, noise: Noise) -> list[str]:
 
 
 def consequences(plan: Plan, noise: Noise) -> list[str]:
+    unit, limits = "any one row", "The number of rows is not hidden, someone who has several rows"
+    if plan.join:
+        key = listing(describe(columns[0]) for columns in plan.join.keys)
+        unit = f"all the rows of any one {key}, which make up to {counted(plan.join.rows_per_key, 'row')} of the query"
+        limits = "A table without that key is a lookup and is not protected, someone who has several keys"
     lines = [
-        f"The release is differentially private, with {guarantee(noise)}, for the replacement of any one row. That is "
-        f"split evenly between {counted(noise.budget.shares, 'total')}. The number of rows is not hidden, "
-        "someone who has several rows is protected that many times less, and the budgets of several studies add up.",
+        f"The release is differentially private, with {guarantee(noise)}, for the replacement of {unit}. That is "
+        f"split evenly between {counted(noise.budget.shares, 'total')}. {limits} "
+        "is protected that many times less, and the budgets of several studies add up.",
         "The error of a mean is about that of its sum, divided by its number of rows.",
     ]
     if plan.keys:

@@ -35,7 +35,7 @@ def warnings(terms: Terms) -> list[str]:
     study, found = terms.study, []
     if opens(terms).startswith(WEAKER):
         found.append(f"{WEAKER}: this study has privacy.reveal: {study.reveal}, and the default is safe.")
-    if terms.plan.join and study.insiders and not study.has_single_rows:
+    if terms.plan.joins_tables and study.insiders and not study.has_single_rows:
         found.append(
             f"{WEAKER}: by signing, you trust {listing(study.insiders, most=10)} not to craft a table that reads "
             "your column out of the answer (privacy.trust)."
@@ -51,6 +51,7 @@ def opened(plan: Plan, policy: Policy, scope: str) -> list[str]:
         listed = "".join(f"\n* {phrase}" for phrase in phrases)
         lines.append(f"These totals, wherever a mean, deviation, correlation or fit of them is not withheld:{listed}")
     unseen = [*[f"A row that {listing(plan.cuts, 'or')} drops is never opened."] * bool(plan.cuts)]
+    unseen += ["A group's label is opened only with its row."] * bool(plan.labels)
     unshown = [describe(key.expression) for key in plan.keys if policy.sorts and key.expression not in policy.opened]
     unseen += [f"A row's {listing(unshown)} is not opened, but rows that tie come in that order."] * bool(unshown)
     return [*lines, " ".join([*unseen, "The two servers work the answer out between them, and neither learns it."])]
@@ -67,7 +68,9 @@ def withheld(terms: Terms) -> list[str]:
             "contribute if it has only 1 or 2 rows in a group, in an aggregate, or in the difference of two."
         ]
     rule = _rule(terms)
-    apart = " The rows of any one recipient do not count towards that." * bool(terms.study.insiders and not plan.join)
+    apart = " The rows of any one recipient do not count towards that." * bool(
+        terms.study.insiders and not plan.joins_tables
+    )
     repeats = " These are joined rows, so one key that repeats may make up a group." * bool(plan.join and not policy)
     seen = "Such a group looks like an empty one" if plan.minimum else "A recipient may notice that, but gets no value"
     return [f"{rule[0].upper()}{rule[1:]}.{apart}{repeats} {seen}, and no server learns a count."]
@@ -75,13 +78,19 @@ def withheld(terms: Terms) -> list[str]:
 
 def _rule(terms: Terms) -> str:
     plan, policy = terms.plan, terms.plan.policy
-    unit = "distinct key" if plan.join and policy else "row"
+    unit = "distinct key" if _counts_keys(plan) and policy else "row"
     if plan.minimum:
         least = counted(policy.thresholds[0].least if policy else plan.minimum, unit)
         subtracted = ", or the difference of two" * bool(policy)
         return f"a group is withheld if it has fewer than {least}, or if an aggregate in it{subtracted} has so few"
-    few = f"fewer than {LEAST_SAFE} distinct keys" if plan.join else "only 1 or 2 rows"
-    return f"a group is withheld, and a cell is NULL, if it rests on {few}, or if subtracting it from another would"
+    few = f"fewer than {LEAST_SAFE} distinct keys" if _counts_keys(plan) else "only 1 or 2 rows"
+    totals = ". A total of ROLLUP, CUBE or GROUPING SETS is NULL if it takes in such a group" * bool(plan.sets)
+    rule = f"a group is withheld, and a cell is NULL, if it rests on {few}, or if subtracting it from another would"
+    return rule + totals
+
+
+def _counts_keys(plan: Plan) -> bool:
+    return bool(plan.joins_tables or (plan.join and not plan.labels))
 
 
 def notes(terms: Terms) -> list[str]:
@@ -93,7 +102,7 @@ def notes(terms: Terms) -> list[str]:
         why, ask = "privacy.reveal is safe", "privacy: {reveal: answer}"
     else:
         return []
-    others = ", not counting any one recipient's own rows" * bool(terms.study.insiders and not plan.join)
+    others = ", not counting any one recipient's own rows" * bool(terms.study.insiders and not plan.joins_tables)
     return [
         f"Something may have been withheld, because {why}: {_rule(terms)}{others}. No data was lost. To ask for "
         f"more, propose the study with {ask}."

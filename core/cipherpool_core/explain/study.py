@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cipherpool_core.explain import release
+from cipherpool_core.explain.local_work import local_work
 from cipherpool_core.explain.noise import consequences, expected_errors
 from cipherpool_core.explain.operators import Operators
 from cipherpool_core.plan.model.circuit import Entry, Moments
@@ -50,6 +51,7 @@ def explain(terms: Terms, operators: Operators | None = None) -> Explanation:
             f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
             lifecycle.closing(terms),
         ],
+        "What each party works out on its own machine": local_work(terms.plan) if terms.is_query else [],
         "What the recipients learn": [*_revealed(terms), *disclosure.also_revealed] if terms.is_query else [],
         "What can be worked out from that": _subtraction(terms) if terms.is_query else [],
         "What the servers see": [_server_view(terms, server, disclosure) for server in terms.servers],
@@ -87,8 +89,8 @@ def _repetition(terms: Terms) -> list[str]:
 
 def _revealed(terms: Terms) -> list[str]:
     plan = terms.plan
-    rows = f"the rows of {plan.join.text()}" if plan.join else "the pooled rows"
-    rows = f"{rows}{',' * bool(plan.join)} where {plan.filter_text}" if plan.filter_text else f"all {rows}"
+    rows = f"the rows of {plan.join.text()}" if plan.join and plan.joins_tables else "the pooled rows"
+    rows = f"{rows}{',' * plan.joins_tables} where {plan.filter_text}" if plan.filter_text else f"all {rows}"
     scope = ", ".join(filter(None, [f"over {rows}", plan.grouping()]))
     totals = "".join(
         f"\n* {phrase}" for phrase in (expected_errors(plan, terms.noise) if terms.noise else plan.revealed())
@@ -134,7 +136,7 @@ def _subtraction(terms: Terms) -> list[str]:
     study = terms.study
     if terms.noise:
         return consequences(terms.plan, terms.noise)
-    if terms.plan.join:
+    if terms.plan.joins_tables:
         return _between_parties(terms)
     policy = terms.plan.policy
     small = "A group with one row gives that row's values away"
@@ -150,6 +152,10 @@ def _subtraction(terms: Terms) -> list[str]:
     insiders = study.insiders
     outsiders = [name for name in study.recipients if name not in study.parties]
     lines = []
+    if terms.plan.join and not terms.plan.labels and insiders:
+        lines.append(
+            "A party that chooses its own keys, and knows enough of the others', can test whether they have one."
+        )
     if study.quorum == 1 and (outsiders or len(study.parties) > 1):
         lines.append("One party may be the only contributor. The totals are then that party's own.")
     blocks = terms.plan.circuit.blocks

@@ -1,66 +1,54 @@
 """Compiles a study's query to its plan."""
 
-import math
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
+from typing import NamedTuple
 
 from sqlglot import exp
 
 from cipherpool_core.plan.encode.batch_sql import Statement
-from cipherpool_core.plan.encode.scalar_sql import Translator, within_limit
+from cipherpool_core.plan.encode.scalar_sql import Translator
 from cipherpool_core.plan.expr import operators as ops
-from cipherpool_core.plan.expr.aggregates import LEAST_SQUARES
 from cipherpool_core.plan.expr.expression import ARGUED, BINNED, Expr, Refusal, walk
-from cipherpool_core.plan.expr.functions import whole_constant
-from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.expr.texts import check_characters
+from cipherpool_core.plan.expr.windows import Ordering, windows_in
 from cipherpool_core.plan.lower.joining import join_program
 from cipherpool_core.plan.lower.pooling import pooled_program
+from cipherpool_core.plan.lower.wires import TableFlag
 from cipherpool_core.plan.lower.withholding import policy_of
 from cipherpool_core.plan.model.budget import split
 from cipherpool_core.plan.model.circuit import Circuit
 from cipherpool_core.plan.model.extrema import Extremum
-from cipherpool_core.plan.model.groups import MAX_SLOTS, enumerate_keys
-from cipherpool_core.plan.model.layout import lay_out
-from cipherpool_core.plan.model.plan import Ordering, Plan
+from cipherpool_core.plan.model.groups import MAX_SLOTS, count_groups, enumerate_keys
+from cipherpool_core.plan.model.layout import Setting, lay_out
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.policy import LEAST_SAFE
-from cipherpool_core.plan.sql.binder import Binder, folded, matching, of_a_row
-from cipherpool_core.plan.sql.calls import called, is_aggregate, read_call
-from cipherpool_core.plan.sql.minimum import check_powers, check_protected
-from cipherpool_core.plan.sql.protectable import check_protectable
-from cipherpool_core.plan.sql.sources import read_join, read_sources
-from cipherpool_core.plan.sql.syntax import line_of, only, parse, unsupported
+from cipherpool_core.plan.sql.binder import Binder
+from cipherpool_core.plan.sql.calls import has_aggregate
+from cipherpool_core.plan.sql.meeting import check_parties, count_people, labels_of
+from cipherpool_core.plan.sql.minimum import check_powers, check_protected, check_views
+from cipherpool_core.plan.sql.outputs import (
+    Outputs,
+    check_grouped,
+    clause_items,
+    headers_of,
+    read_groups,
+    read_outputs,
+    referenced,
+)
+from cipherpool_core.plan.sql.protectable import check_bounded, check_protectable
+from cipherpool_core.plan.sql.sides import Rows, all_of
+from cipherpool_core.plan.sql.sources import Reader
+from cipherpool_core.plan.sql.syntax import only, parse, unsupported
 from cipherpool_core.study import Study
 from cipherpool_core.text import printable
 
 MAX_DECODING = 30_000_000
 """The limit on the number of possible groups times the size of the formulas that are evaluated for each."""
 
-
-@dataclass(frozen=True)
-class _Output:
-    source: exp.Expr
-    expression: Expr
-    name: str
-    """The name by which GROUP BY and ORDER BY may refer to the output."""
-
-    aliased: bool
-
-
-class _Outputs(tuple[_Output, ...]):
-    def alike(self, name: str) -> dict[str, set[Expr]]:
-        """Maps each output name that differs from `name` in case at most to the expressions that have that name."""
-        return self._by_name.get(folded(name), {})
-
-    @cached_property
-    def _by_name(self) -> dict[str, dict[str, set[Expr]]]:
-        found: dict[str, dict[str, set[Expr]]] = {}
-        for output in self:
-            found.setdefault(folded(output.name), {}).setdefault(output.name, set()).add(output.expression)
-        return found
+_CLAUSES = ("expressions", "with_", "from_", "joins", "where", "group", "having", "windows", "order", "limit", "offset")
 
 
 @contextmanager
@@ -80,128 +68,179 @@ def compile_plan(study: Study, own_rows: bool = False, per_slot: bool = False, g
     the protocol has a release step.
     """
     with about_the_query(study):
-        plan = _compile(study, own_rows, garbles and study.reveal != "totals" and "epsilon" not in study.privacy)
+        plan = _compile(study, own_rows, garbles)
         return plan if own_rows else _with_program(plan, study, per_slot)
 
 
-def _compile(study: Study, own_rows: bool, garbles: bool) -> Plan:
-    select = parse(study.query)
-    only(select, ("expressions", "from_", "joins", "where", "group", "having", "order", "limit", "offset"))
-    sources = read_sources(select, study)
-    binder, minimum = Binder(sources), study.privacy.get("min_group", 0)
-    join, conditions = read_join(select, binder) if sources[1:] else (None, [x.this for x in _clause(select, "where")])
-    asks_for_rows = not any(map(is_aggregate, select.find_all(exp.Anonymous)))
-    if asks_for_rows and (not (join or own_rows) or _clause(select, "group") or _clause(select, "having")):
-        hint = "Ask for totals with an aggregate such as COUNT, SUM or AVG. Only a join or a stored table gives rows."
-        raise unsupported("a SELECT with no aggregate", hint=hint)
-    if asks_for_rows and minimum:
-        raise Refusal("a SELECT with no aggregate shows single rows, so min_group does not allow it")
-    outputs = _Outputs(output for item in select.expressions for output in _outputs(item, binder))
+class _Question(NamedTuple):
+    """The clauses of the outermost SELECT, bound."""
 
-    tests = [binder.bind_row(condition, "WHERE") for condition in conditions]
-    ops.expect(("boolean",), "WHERE", *tests)
-    grouped = dict.fromkeys(
-        of_a_row(_referenced(item, "GROUP BY", binder, outputs), "GROUP BY", item) for item in _items(select, "group")
-    )
+    outputs: Outputs
+    keys: list[Expr]
+    sets: list[tuple[int, ...]]
+    order: tuple[Ordering, ...]
+    having: Expr | None
+    formulas: list[Expr]
+
+
+def _question(select: exp.Select, binder: Binder, asks_for_rows: bool) -> _Question:
+    outputs = read_outputs(select, binder)
+    keys, sets = read_groups(select, binder, outputs)
     formulas = [(output.expression, output.source) for output in outputs]
     order: dict[Expr, Ordering] = {}
-    for item in _items(select, "order"):
+    for item in clause_items(select, "order"):
         only(item, ("this", "desc", "nulls_first"))
-        key = _referenced(item.this, "ORDER BY", binder, outputs)
+        key = referenced(item.this, "ORDER BY", binder, outputs)
         if key not in order:
             formulas.append((key, item))
             order[key] = Ordering(key, bool(item.args.get("desc")), bool(item.args.get("nulls_first")))
     having = None
-    for clause in _clause(select, "having"):
+    if clause := select.args.get("having"):
         having = binder.bind(clause.this)
         ops.expect(("boolean",), "HAVING", having)
+        if windows_in([having]):
+            raise Refusal("a window function is not allowed in HAVING", "Use ORDER BY and LIMIT.")
         formulas.append((having, clause))
     for formula, source in formulas:
-        if formula.opaque and formula.nullable:  # Only a key that is matched is read at all.
-            ops.computable(formula)
         if not asks_for_rows:
-            _check_grouped(formula, grouped, source)
-
+            check_grouped(formula, keys, source)
+        elif formula.opaque and (formula.nullable or formula.op != "column"):  # Only a matched key is read as bytes.
+            ops.computable(formula)
+            raise unsupported("a list of rows with free text", hint="Group by the text, and count the rows.")
     needed = [formula for formula, _ in formulas]
-    if minimum:
-        check_protected(select, needed)
+    if sets == [tuple(range(len(keys)))] and not any(node.op == "grouping" for node in walk(needed)):
+        sets = []
+    return _Question(outputs, keys, sets, tuple(order.values()), having, needed)
+
+
+def _check_privacy(study: Study, select: exp.Select, rows: Rows, formulas: Sequence[Expr]) -> None:
+    sources = list(map(rows.source, rows.sides))
+    if minimum := study.privacy.get("min_group"):
+        check_protected(select, formulas)
+        check_views(sources)
         if not study.has_first_minimum:
-            check_powers(needed, max(minimum, LEAST_SAFE * (study.reveal == "safe" and not study.has_single_rows)))
-    if epsilon := None if own_rows else study.privacy.get("epsilon"):
-        if join:
-            raise Refusal("one row of a join can meet any number of others, so epsilon takes pooled studies only")
-        check_protectable(select, needed)
-    if (join or own_rows) and any(node.op in (*BINNED, *ARGUED) for node in walk(needed)):
-        raise unsupported(
-            f"MIN, MAX, a quantile or a set over a {'join' if join else 'stored table'}",
-            hint="Use aggregates that are made of sums, such as COUNT, SUM, AVG, VARIANCE and CORR.",
-        )
-    groups = math.prod(len(key.codes) for key in enumerate_keys(list(grouped), 1))
-    gated = bool(minimum or epsilon)
-    layouts = lay_out(needed, groups, len(study.parties), gated, bool(join) and not (grouped or gated), garbles)
-    blocks = tuple(layout.block for layout in layouts)
-    circuit = Circuit(groups, blocks, join.most_rows() if join else sources[0].declared.max_rows)
-    keys = enumerate_keys(list(grouped), len(circuit.group_slots))
-    if groups * sum(formula.size for formula in needed) > MAX_DECODING:
-        raise Refusal(f"the query computes too much for each of its {groups:,} possible groups")
+            check_powers(formulas, max(minimum, LEAST_SAFE * (study.reveal == "safe" and not study.has_single_rows)))
+    if "epsilon" in study.privacy:
+        if sources[1:] and not rows.sides[0].key:
+            raise Refusal("a join without a key has no person for noise to hide, so epsilon does not allow it")
+        check_protectable(select, formulas)
+        for side in rows.sides:
+            check_bounded(rows, side)
+
+
+def _compile(study: Study, own_rows: bool, has_release_step: bool) -> Plan:
+    select = parse(study.query)
+    only(select, _CLAUSES)
+    rows, binder = Reader(study, select, has_release_step).read(select)
+    minimum, epsilon = study.privacy.get("min_group", 0), None if own_rows else study.privacy.get("epsilon")
+    if asks_for_rows := not has_aggregate(select):
+        if not (rows.sides[1:] or own_rows) or select.args.get("group") or select.args.get("having"):
+            hint = (
+                "Ask for totals with an aggregate such as COUNT, SUM or AVG. Only a join or a stored table gives rows."
+            )
+            raise unsupported("a SELECT with no aggregate", hint=hint)
+        if minimum or epsilon:
+            rule = "min_group" if minimum else "epsilon"
+            raise Refusal(f"a SELECT with no aggregate shows single rows, so {rule} does not allow it")
+    asked = _question(select, binder, asks_for_rows)
+    if asks_for_rows and windows_in(asked.formulas):
+        raise unsupported("a window function over single rows", hint="Use it over the aggregates of groups.")
+    check_parties(rows, study)
+    tests = [*(x for side in rows.sides if side.role == "kept" for x in side.unfiltered()), *rows.conditions]
+    labels = labels_of(rows, asked.keys, bool(asked.sets), bool(epsilon))
+    count_people(rows, study, labels)
+    _check_privacy(study, select, rows, asked.formulas)
+
+    join, source = rows.join(), rows.source(rows.sides[0])
+    _check_totals(asked.formulas, bool(join), own_rows)
+    grouped = [labels.key.expression, *(x for x in asked.keys if not x.opaque)] if labels else asked.keys
+    finest = tuple(range(len(grouped)))
+    hides_finest = bool(asked.sets) and (finest not in asked.sets or not asked.sets[1:])
+    if asked.sets and not hides_finest:
+        asked.sets.remove(finest)
+    groups, gated = count_groups(enumerate_keys(grouped, 1), asked.sets), bool(minimum or epsilon)
+    garbles = has_release_step and study.reveal != "totals" and not epsilon
+    setting = Setting(groups, len(study.parties), gated, bool(epsilon), bool(join), garbles)
+    layouts = lay_out(asked.formulas, setting, sparing=bool(join) and not (grouped or asked.sets or gated))
+    circuit = Circuit(groups, tuple(x.block for x in layouts), join.most_rows() if join else source.max_rows)
+    keys = enumerate_keys(grouped, len(circuit.group_slots))
+    if groups * sum(x.size for x in asked.formulas) > MAX_DECODING or len(circuit) > MAX_SLOTS:
+        raise Refusal(f"the query computes too much for each of its {groups:,} possible groups", "Use fewer groups.")
     plan = Plan(
-        table=sources[0].table,
+        table=source.table,
         parties=study.parties,
         circuit=circuit,
-        filter=ops.logic("and", *tests) if tests[1:] else next(iter(tests), None),
+        filter=all_of(tests) if tests else None,
         keys=keys,
         layouts=layouts,
-        columns=_headers(outputs),
-        outputs=tuple(output.expression for output in outputs),
-        order=tuple(order.values()),
-        having=having,
+        columns=headers_of(asked.outputs),
+        outputs=tuple(output.expression for output in asked.outputs),
+        order=asked.order,
+        having=asked.having,
         offset=_row_count(select.args.get("offset"), binder) or 0,
         limit=_row_count(select.args.get("limit"), binder),
         join=join,
-        listed=tuple(dict.fromkeys(x for x in needed if not x.constant)) if asks_for_rows else None,
+        listed=tuple(dict.fromkeys(x for x in asked.formulas if not x.constant)) if asks_for_rows else None,
         minimum=minimum,
-        budget=split(Fraction(epsilon), layouts, groups, bool(keys), bool(tests)) if epsilon else None,
+        view=None if join else source.view,
+        sets=tuple(asked.sets),
+        hides_finest=hides_finest,
+        labels=labels,
     )
+    if epsilon:
+        reach = (join.rows_per_key if join else 1, 1 + len(plan.sets))
+        plan = replace(plan, budget=split(Fraction(epsilon), layouts, groups, bool(keys), bool(tests or join), *reach))
     return plan if own_rows else replace(plan, policy=policy_of(plan, study, list(binder.aggregates), garbles))
+
+
+def _check_totals(formulas: Sequence[Expr], by_key: bool, own_rows: bool) -> None:
+    found = {node.op for node in walk(formulas)}
+    if own_rows and not found.isdisjoint((*BINNED, *ARGUED)):
+        hint = "Use aggregates that are made of sums, such as COUNT, SUM, AVG, VARIANCE and CORR."
+        raise unsupported("MIN, MAX, a quantile or a set over a stored table", hint=hint)
+    if by_key and not found.isdisjoint((*ARGUED, "intersection")):
+        hint = "Group by the value that you would show, and use ORDER BY MAX(x) DESC LIMIT 1."
+        raise unsupported("ARG_MAX, ARG_MIN or SET_INTERSECTION where rows meet by key", hint=hint)
 
 
 def _with_program(plan: Plan, study: Study, per_slot: bool) -> Plan:
     """Adds a program if the plan needs one. Refuses, before anyone signs, what a party could not compute exactly."""
-    if plan.join:
-        if study.quorum < len(study.parties):
-            raise study.error(("min_parties",), "a join needs every party")
-        program = join_program(plan, per_slot)
-        for party in plan.parties:
-            wires = (node.wire for node in program.nodes if node.party == party)
-            atoms = dict.fromkeys(atom.expression for wire in wires for atom in wire.polynomial.atoms)
-            own = [x for x in atoms if x and x.op != "piece"]
-            within_limit("".join(x.sql for x in map(Translator(own, party, plan.ranks).number, own)))
-        return replace(plan, program=program)
-    if len(plan.counting.circuit) > 2 * MAX_SLOTS:
-        raise Refusal(f"the query and its thresholds need more than {2 * MAX_SLOTS:,} totals", "Use fewer groups.")
-    Statement(plan.counting, study.parties[0])
     if plan.minimum and len(plan.parties) == 1 and study.insiders:
         raise Refusal(
             f"min_group does not count a recipient's own rows, and {plan.parties[0]} is the only party",
             "Name another organisation under recipients.",
         )
+    views = [source.view for source in plan.join.sources] if plan.join else [plan.view]
+    check_characters([*plan.row_expressions, *(x for view in views if view for x in view.expressions)])
+    for party in plan.parties if plan.join else plan.parties[:1]:
+        if view := plan.view_of(party):
+            Translator.check(list(view.expressions), party, plan.ranks)
+    if plan.join:
+        return _with_join_program(plan, study, per_slot)
+    if len(plan.counting.circuit) > 2 * MAX_SLOTS:
+        raise Refusal(f"the query and its thresholds need more than {2 * MAX_SLOTS:,} totals", "Use fewer groups.")
+    Statement(plan.counting, study.parties[0])
     if plan.garbled:
         return plan
     has_extrema = any(isinstance(layout, Extremum) for layout in plan.layouts)
     return replace(plan, program=pooled_program(plan, study.recipients)) if plan.minimum or has_extrema else plan
 
 
-def _clause(select: exp.Select, name: str) -> list[exp.Expr]:
-    return list(filter(None, [select.args.get(name)]))
-
-
-def _items(select: exp.Select, clause: str) -> list[exp.Expr]:
-    if not (node := select.args.get(clause)):
-        return []
-    only(node, ("expressions",))
-    if not node.expressions:
-        raise Refusal(f"not valid SQL: {clause.upper()} BY is empty")
-    return list(node.expressions)
+def _with_join_program(plan: Plan, study: Study, per_slot: bool) -> Plan:
+    assert plan.join is not None
+    if study.quorum < len(study.parties):
+        what = "a join" if plan.join.sources[1:] else "a query that matches the parties' keys or labels"
+        raise study.error(("min_parties",), f"{what} needs every party")
+    program = join_program(plan, per_slot, bool(study.insiders))
+    for party in plan.parties:
+        wires = (node.wire for node in program.nodes if node.party == party)
+        atoms = dict.fromkeys(atom.expression for wire in wires for atom in wire.polynomial.atoms)
+        Translator.check([x for x in atoms if x and x.op not in ("piece", "label")], party, plan.ranks)
+    if not any(isinstance(node.wire, TableFlag) for node in program.nodes):
+        return replace(plan, program=program)
+    if plan.budget:
+        raise Refusal("one NULL can decide NOT IN for every row, so epsilon does not allow it", "Write NOT EXISTS.")
+    return replace(plan, program=program, join=replace(plan.join, everywhere=True))
 
 
 def _row_count(clause: exp.Expr | None, binder: Binder) -> int | None:
@@ -214,81 +253,4 @@ def _row_count(clause: exp.Expr | None, binder: Binder) -> int | None:
     count = clause.args.get("count") or clause.expression or exp.Literal.number(1)
     if isinstance(count, exp.Null) or (isinstance(count, exp.Var) and count.name.upper() == "ALL"):
         return None
-    return whole_constant(binder.bind(count), clause.key.upper(), 0, 2**63 - 1)
-
-
-def _outputs(item: exp.Expr, binder: Binder) -> list[_Output]:
-    if called(item.unalias()) != LEAST_SQUARES:
-        return [_Output(item, binder.bind(item.unalias()), _name(item), isinstance(item, exp.Alias))]
-    columns = binder.bind_fit(item.unalias())
-    return [_Output(item, x, f"{item.alias or 'fit'}_{ending}", True) for ending, x in columns.items()]
-
-
-def _name(item: exp.Expr) -> str:
-    """Returns the name that PostgreSQL would give an output."""
-    while isinstance(item, exp.Paren | exp.Cast):
-        item = item.this
-    if isinstance(item, exp.Alias | exp.Column):
-        return item.alias_or_name
-    if name := called(item):
-        return name.lower()
-    return item.key if isinstance(item, exp.Func) and not isinstance(item, exp.Binary) else "value"
-
-
-def _headers(outputs: Sequence[_Output]) -> tuple[str, ...]:
-    """Returns distinct column headers, so that no column is lost where an answer is keyed by name."""
-    taken = set()
-    for output in outputs:
-        if output.aliased:
-            if output.name in taken:
-                raise Refusal(f"two columns are named {output.name}", line=line_of(output.source))
-            taken.add(output.name)
-    headers, copies = [], Counter[str]()
-    for output in outputs:
-        header, source = output.name, output.source
-        if not output.aliased:
-            args = read_call(source).args if is_aggregate(source) else []
-            header = "_".join([header, *(arg.name for arg in args if isinstance(arg, exp.Column))])
-            stem = header
-            while header in taken:
-                copies[stem] += 1
-                header = f"{stem}_{copies[stem] + 1}"
-            taken.add(header)
-        headers.append(header)
-    return tuple(headers)
-
-
-def _referenced(item: exp.Expr, clause: str, binder: Binder, outputs: _Outputs) -> Expr:
-    """Resolves an item of GROUP BY or ORDER BY: a position, an output's name or an expression. As in PostgreSQL, a name
-    that is both a column and an output means the column in GROUP BY, and the output in ORDER BY.
-    """
-    while isinstance(item, exp.Paren):
-        item = item.this
-    if isinstance(item, exp.Column) and not item.table and isinstance(item.this, exp.Identifier):
-        alike = outputs.alike(item.name)
-        aliases, columns = matching(item.name, alike), matching(item.name, binder.names)
-        prefer_column = clause == "GROUP BY"
-        if item.this.quoted and (item.name in aliases) != (item.name in columns):
-            prefer_column = item.name in columns
-        if aliases and not (columns and prefer_column):
-            only(item, ("this",))
-            meanings = {expression for alias in aliases for expression in alike[alias]}
-            if len(meanings) > 1:
-                raise Refusal(f"{clause} {item.name} is ambiguous", "Use distinct aliases.", line_of(item))
-            return meanings.pop()
-    bound = binder.bind(item)
-    if not bound.constant:
-        return bound
-    if not (isinstance(item, exp.Literal) and bound.kind == "integer" and 1 <= bound.low <= len(outputs)):
-        problem = f"{clause} {describe(bound)} is a constant, and not a position from 1 to {len(outputs)}"
-        raise Refusal(problem, "A name takes double quotes, or none.", line_of(item))
-    return outputs[int(bound.low) - 1].expression
-
-
-def _check_grouped(node: Expr, keys: Collection[Expr], source: exp.Expr) -> None:
-    if node in keys:
-        return
-    if node.op == "column":
-        raise Refusal(f"{describe(node)} must be in GROUP BY or inside an aggregate", line=line_of(source))
-    for operand in node.operands:
-        _check_grouped(operand, keys, source)
+    return ops.whole_constant(binder.bind(count), clause.key.upper(), 0, 2**63 - 1)

@@ -15,19 +15,23 @@ from typing import Any
 
 from cipherpool_core.bounds import Bounds
 from cipherpool_core.plan.expr.expression import Expr
-from cipherpool_core.plan.lower.joining import KeyFlag, Wire
+from cipherpool_core.plan.expr.windows import Ordering
 from cipherpool_core.plan.lower.polynomial import Atom, Polynomial
 from cipherpool_core.plan.lower.pooling import Span
+from cipherpool_core.plan.lower.wires import KeyFlag, KeyMax, TableFlag, Wire
 from cipherpool_core.plan.model.budget import Budget
-from cipherpool_core.plan.model.circuit import Bins, Circuit, Entry, Moments
+from cipherpool_core.plan.model.circuit import Bins, Circuit, Entry, Moments, Sample
 from cipherpool_core.plan.model.extrema import Extremum
 from cipherpool_core.plan.model.groups import Key
 from cipherpool_core.plan.model.join import Join, Source
+from cipherpool_core.plan.model.labels import Labels
 from cipherpool_core.plan.model.layout import Sums
-from cipherpool_core.plan.model.plan import Ordering, Plan
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.policy import Policy, Threshold
 from cipherpool_core.plan.model.program import Node, Output, Overlap, Program
+from cipherpool_core.plan.model.ranked import Ranked
 from cipherpool_core.plan.model.tally import Tally
+from cipherpool_core.plan.model.views import Defined, Extended, Filtered, Grouped, Paired, Scan
 from cipherpool_core.study import Table
 
 _PARTS: dict[str, type[Any]] = {
@@ -57,6 +61,17 @@ _PARTS: dict[str, type[Any]] = {
     "flag": KeyFlag,
     "policy": Policy,
     "threshold": Threshold,
+    "best": KeyMax,
+    "witness": TableFlag,
+    "ranked": Ranked,
+    "sample": Sample,
+    "labels": Labels,
+    "scan": Scan,
+    "filtered": Filtered,
+    "extended": Extended,
+    "grouped": Grouped,
+    "paired": Paired,
+    "defined": Defined,
 }
 _TAGS = {form: tag for tag, form in _PARTS.items()}
 _MAX_SLOTS, _MAX_ENTRIES = 2_000_000, 1_000_000_000

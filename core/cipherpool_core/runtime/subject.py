@@ -23,10 +23,20 @@ PROGRAMS = frozenset({"program", "join", "listed", "entry", *_OPERATIONS})
 """The plan features that need products of the parties' values."""
 _UNENFORCED = {"minimum": "min_group", "budget": "epsilon"}
 _UNANSWERED = {
+    "view": "a subquery that aggregates, or a join of a party's own tables",
+    "labels": "GROUP BY text that nobody declared",
+    "outer": "an outer join, EXISTS or IN across parties, or a count of distinct keys",
+    "sets": "ROLLUP, CUBE or GROUPING SETS",
+    "hides_finest": "GROUPING SETS",
+    "sample": "a quantile of so wide a column, or an extreme of one over a join",
+    "join_bins": "MIN, MAX, a quantile or a set over a join",
+    "noisy_join": "a join under epsilon",
     "join": "a join",
     "entry": "ARG_MAX, or an extreme over so wide a range",
     "shift": "min_group over a join that compares rows whose keys repeat",
 }
+OF_SHARES = frozenset(_UNANSWERED) - PROGRAMS
+"""The further plan features that need the matching of keys or the release step, or have only been built for those."""
 
 
 class Subject:
@@ -120,7 +130,7 @@ def check_features(study: Study, plan: Plan, supported: Collection[str]) -> None
     if lacking := lacking - {"garbling"}:
         unnamed = f"a query whose plan has: {', '.join(sorted(lacking))}"
         what = next((words for feature, words in _UNANSWERED.items() if feature in lacking), unnamed)
-        why = " only adds, and so" * ("program" not in supported and what != unnamed)
+        why = " only adds, and so" * ("program" not in supported and "program" in lacking and what != unnamed)
         raise study.error(("query",), f"{study.protocol}{why} cannot answer {what}", hint)
 
 
@@ -136,7 +146,7 @@ def cannot_withhold(study: Study, problem: str, weaker: Reveal) -> StudyError:
 def _check_trust(study: Study, plan: Plan) -> None:
     """No threshold stops a party that crafts its own side of a join, and then reads the answer."""
     untrusted = [party for party in study.insiders if party not in study.privacy.get("trust", ())]
-    if plan.join and untrusted and not study.has_single_rows:
+    if plan.joins_tables and untrusted and not study.has_single_rows:
         who = listing(untrusted, "or", most=10)
         raise study.error(
             ("privacy", "trust"),

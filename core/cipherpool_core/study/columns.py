@@ -16,6 +16,8 @@ from cipherpool_core.study.fields import Flag, Section
 EPOCH = date(1970, 1, 1)
 MAX_CODE = 2**63 - 1
 MAX_CATEGORIES = 10_000
+MAX_TEXT = 1000
+"""The most characters in a cell of text, or in a text key."""
 
 Value = int | Decimal | str | bool | date
 
@@ -50,6 +52,7 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the re
     "category": (("values",), ()),
     "boolean": ((), ()),
     "key": ((), (*_RANGE, "normalise")),
+    "text": ((), ("max_values",)),
 }
 
 
@@ -57,10 +60,10 @@ class Column(Section):
     """A declared column, whose values are encoded as 64-bit codes.
 
     A code is a number times 10^places, a date's days or a timestamp's seconds since 1970, a boolean's 0 or 1, or a
-    category's position in `values`. A key with no range is text, and has no code.
+    category's position in `values`. Text has no code, and nor has a key with no range.
     """
 
-    type: Literal["integer", "decimal", "category", "boolean", "date", "timestamp", "key"]
+    type: Literal["integer", "decimal", "category", "boolean", "date", "timestamp", "key", "text"]
     min: Label | None = None
     max: Label | None = None
     places: Annotated[int, Field(ge=0, le=18)] | None = None
@@ -73,6 +76,8 @@ class Column(Section):
     timezone: Annotated[str, AfterValidator(clock.checked_zone)] | None = None
     normalise: Annotated[tuple[Blemish, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)] = ()
     """The differences that are ignored when two text keys are compared."""
+    max_values: Annotated[int, Field(ge=1, le=MAX_CATEGORIES)] | None = None
+    """The most different values that text may have where a join is grouped by it."""
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> "Column":
@@ -101,7 +106,7 @@ class Column(Section):
 
     @property
     def has_code(self) -> bool:
-        return self.type != "key" or self.min is not None
+        return self.type not in ("key", "text") or self.min is not None
 
     @cached_property
     def categories(self) -> tuple[int, ...] | tuple[str, ...]:

@@ -98,11 +98,11 @@ def estimate(plan: Plan, noise: Noise, totals: Sequence[int]) -> Answer:
     ):
         raise VerificationError("The totals do not fit the study's bounds, so they are not its answer.")
     groups: dict[int, _Group] = {}
-    for number, codes in enumerate(itertools.product(*(range(len(key.codes)) for key in plan.keys))):
+    for number in range(plan.finest * plan.hides_finest, plan.circuit.groups):
         own = totals[number * len(slots) : (number + 1) * len(slots)]
-        if not plan.keys or own[0] >= least:
+        if not plan.needs_rows(number) or own[0] >= least:
             group = _Group(plan, noise, own)
-            group.known |= {key.expression: key.value(at) for key, at in zip(plan.keys, codes, strict=True)}
+            group.known |= plan.keys_of(number)
             groups[id(group.known)] = group
     shown = plan.shown(group.known for group in groups.values())
     intervals = tuple(tuple(map(groups[id(known)].interval, plan.outputs)) for known in shown)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from cipherpool_core.plan.expr.evaluate import evaluate
+from cipherpool_core.plan.expr.evaluate import MAX_LOGARITHM, evaluate
 from cipherpool_core.plan.expr.expression import ROUNDINGS, Datum, Expr, walk
 from cipherpool_core.plan.model.budget import Noise
 
@@ -53,9 +53,11 @@ def propagate(node: Expr, around: Mapping[Expr, Interval], known: dict[Expr, Dat
     """Bounds `node` by interval arithmetic, given that each noisy total is within its interval in `around`."""
     if node in around:
         return around[node]
-    if not any(x in around for x in walk([node])):
+    if not any(x in around or x.op == "window" for x in walk([node])):
         value = evaluate(node, known)
         return WHOLE_LINE if value is None or isinstance(value, str | tuple) else (float(value), float(value))
+    if node.op == "window":  # It takes noise from other rows too.
+        return WHOLE_LINE
     if node.op in ("case", "coalesce", "greatest", "least", "nullif"):
         outcomes = node.args[:1] if node.op == "nullif" else [x for x in node.outcomes if x.kind != "null"]
         lows, highs = zip(WHOLE_LINE[::-1], *(propagate(x, around, known) for x in outcomes), strict=True)
@@ -70,6 +72,10 @@ def propagate(node: Expr, around: Mapping[Expr, Interval], known: dict[Expr, Dat
         return product((low, high), (1 / rest[0][1], 1 / rest[0][0]))
     if node.op in ROUNDINGS and isinstance(node.value, int):
         return low - 10.0**-node.value, high + 10.0**-node.value
+    if node.op == "ln":
+        return math.log(low) if low > 0 else -math.inf, math.log(high) if high > 0 else math.inf
+    if node.op == "exp":
+        return math.exp(min(low, MAX_LOGARITHM)), math.exp(high) if high <= MAX_LOGARITHM else math.inf
     single = {
         "cast": (low, high),
         "negate": (-high, -low),

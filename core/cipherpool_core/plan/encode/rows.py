@@ -1,13 +1,14 @@
 """A party's table in the form that its protocol reads. DuckDB and Arrow are imported only where a table is read."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cipherpool_core.plan.encode.small import refuse_small
 from cipherpool_core.plan.model.circuit import Row
 from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.model.ranked import Samples
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,6 +22,7 @@ class Rows:
 
     vector: Sequence[int] = ()
     each: Iterable[Row] = ()
+    samples: Samples | None = None
     keyed: "KeyedRows | None" = None
     batches: "Sequence[pa.Table]" = ()
     """The codes as they were read, for a table that is stored whole."""
@@ -36,16 +38,23 @@ class Rows:
         return state.digest()
 
 
-def prepare(plan: Plan, party: str, batches: "Iterable[pa.Table]", by_row: bool) -> Rows:
-    """Encodes a party's table. Reads to the end, so that a fault anywhere is found before any of it is sent."""
-    from cipherpool_core.plan.encode import keyed, vectors
+def prepare(plan: Plan, party: str, tables: "Mapping[str, Iterable[pa.Table]]", by_row: bool) -> Rows:
+    """Encodes a party's tables. Reads to the end, so that a fault anywhere is found before any of it is sent."""
+    from cipherpool_core.plan.encode import keyed, vectors, view_sql
 
+    if plan.view_of(party):
+        batches: Iterable[pa.Table] = view_sql.derive(plan, party, {name: list(own) for name, own in tables.items()})
+    else:
+        batches = tables[plan.table_of(party)]
     if plan.join:
         return Rows(keyed=keyed.KeyedRows(plan, party, batches))
     if by_row:
-        tables = list(batches)
+        batches = list(batches)
         if plan.checked_by_parties:
-            refuse_small(plan, party, vectors.encode(plan.counting, party, tables))
-        return Rows(each=vectors.encode_rows(plan, party, tables))
+            refuse_small(plan, party, vectors.encode(plan.counting, party, batches))
+        return Rows(each=vectors.encode_rows(plan, party, batches))
+    if plan.samples:
+        batches = list(batches)
+        return Rows(vectors.encode(plan.counting, party, batches), samples=vectors.encode_samples(plan, party, batches))
     vector = vectors.encode(plan.counting, party, batches)
     return Rows(vector=refuse_small(plan, party, vector) if plan.checked_by_parties else vector)

@@ -1,6 +1,6 @@
-"""An expression of a row as DuckDB SQL that holds only integers and positional column names.
+"""An expression of a row as DuckDB SQL that holds only numerals, our own words and positional column names.
 
-A number is its numerator, a boolean 0 or 1, a date its day, a timestamp its second, and text its rank among
+A number is its numerator, a boolean 0 or 1, a date its day, a timestamp its second, and a category its rank among
 all the labels in the plan. Every intermediate carries its largest magnitude, which picks its type, so nothing
 overflows.
 """
@@ -11,9 +11,21 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import cast
 
+from cipherpool_core.plan.encode import text_sql
+from cipherpool_core.plan.expr import operators as ops
 from cipherpool_core.plan.expr.evaluate import evaluate
-from cipherpool_core.plan.expr.expression import COMPARISONS, PARTY, ROUNDINGS, Expr, Refusal, walk
+from cipherpool_core.plan.expr.expression import (
+    COMPARISONS,
+    ON_TEXT,
+    PARTY,
+    ROUNDINGS,
+    TRANSCENDENTAL,
+    Expr,
+    Refusal,
+    walk,
+)
 from cipherpool_core.plan.expr.functions import buckets_before
+from cipherpool_core.plan.expr.texts import by_label, labelled_argument
 from cipherpool_core.plan.expr.wording import describe
 
 BIGINT = 2**63 - 1
@@ -79,15 +91,44 @@ def compute(template: str, magnitude: int, *operands: Integer) -> Integer:
     return Integer(within_limit(_as(_type(magnitude), Integer(f"({sql})", widest))), magnitude)
 
 
+def _is_own_name(column: Expr) -> bool:
+    """Returns whether a column is the same in every row of a party, as `party` is unless a join may make it NULL."""
+    return column.value == PARTY and not column.nullable
+
+
 class Translator:
     """Translates the expressions of one plan, for one party."""
 
     def __init__(self, expressions: Sequence[Expr], party: str, ranks: Mapping[int | str, int]) -> None:
         self.ranks = ranks
-        self.inputs = [node for node in walk(expressions) if node.op == "column" and node.value != PARTY]
+        self.inputs = [node for node in walk(expressions) if node.op == "column" and not _is_own_name(node)]
         """The columns that are read, as c0, c1 and so on."""
         self._known = {node: Integer(f"c{index}", self._magnitude(node)) for index, node in enumerate(self.inputs)}
         self._party = party
+
+    @classmethod
+    def check(cls, expressions: Sequence[Expr], party: str, ranks: Mapping[int | str, int]) -> None:
+        """Raises `Refusal` unless a party can compute all the expressions exactly."""
+        within_limit("".join(map(cls(expressions, party, ranks).value, expressions)))
+
+    def value(self, node: Expr) -> str:
+        """Returns the node's code or, if it has none, its text."""
+        return self.text(node) if node.opaque else self.number(node).sql
+
+    def text(self, node: Expr) -> str:
+        """Returns any text as SQL of type VARCHAR."""
+        if node.constant:
+            return text_sql.literal(evaluate(node, {}))
+        if not node.opaque:
+            labels = {self.ranks[label]: text_sql.literal(str(label)) for label in node.labels}
+            return within_limit(_looked_up(self.number(node), labels, "VARCHAR"))
+        if node.op == "column":
+            return self._known[node].sql
+        if node.op == "case":
+            pairs = zip(node.args[:-1:2], node.args[1::2], strict=True)
+            branches = " ".join(f"WHEN {self.truth(when)} THEN {self.text(then)}" for when, then in pairs)
+            return within_limit(f"(CASE {branches} ELSE {self.text(node.args[-1])} END)")
+        return within_limit(text_sql.call(node, self.text))
 
     def number(self, node: Expr) -> Integer:
         if node not in self._known:
@@ -106,8 +147,11 @@ class Translator:
             return within_limit(f"({f' {op} '.join(map(self.truth, node.args))})")
         if node.op == "not":
             return f"(NOT {self.truth(node.args[0])})"
+        if any(arg.opaque for arg in node.args):
+            first, *rest = map(self.text, node.args)
+            return within_limit(f"({first} {op} ({', '.join(rest)}))" if rest else f"({first} {op})")
         try:
-            operands = self._aligned(node.args)
+            operands = self._aligned(_cross_multiplied(node))
             wanted = _type(max(operand.magnitude for operand in operands))
         except _Overflow:
             raise _too_wide(node) from None
@@ -126,6 +170,8 @@ class Translator:
         op, args, magnitude = node.op, node.args, self._magnitude(node)
         if node.kind == "ratio":
             raise _inexact(node)
+        if node.opaque:
+            raise Refusal(f"{describe(node)} is text that nobody declared, where a category is needed")
         if node.constant or op == "column":
             value = evaluate(node, {}) if node.constant else self._party
             if isinstance(value, str):
@@ -135,6 +181,14 @@ class Translator:
             return Integer(f"{self.truth(node)}::BIGINT", 1)
         if op in ROUNDINGS:
             return self._rounding(node)
+        if op in ON_TEXT:
+            return Integer(within_limit(self._of_text(node)), magnitude)
+        if op == "add_months":
+            return compute(
+                f"({_EPOCH} + {{}}::INTEGER + to_months({node.value}))::DATE - {_EPOCH}",
+                magnitude,
+                self.number(args[0]),
+            )
         if op in ("date_trunc", "date_part"):
             # The unit is one of our own few words, never the query's text.
             call = f"{op}('{node.value}', {_EPOCH} + {{}}::INTEGER)"
@@ -174,6 +228,14 @@ class Translator:
         }[op]
         return compute(template, magnitude, *self._aligned(args))
 
+    def _of_text(self, node: Expr) -> str:
+        """Returns the code of a function of text. That of a category is looked up."""
+        if (subject := labelled_argument(node.args)) is None:
+            return f"{text_sql.call(node, self.text)}::BIGINT"
+        values = by_label(node.op, node.args).items()
+        codes = {self.ranks[label]: str(self.ranks[x] if isinstance(x, str) else int(x)) for label, x in values}
+        return _looked_up(self.number(subject), codes, "BIGINT")
+
     def _rounding(self, node: Expr) -> Integer:
         assert isinstance(node.value, int)
         (arg,) = node.args
@@ -189,6 +251,21 @@ class Translator:
         return compute(_ROUNDING[node.op], self._magnitude(node) // unit, above, below).times(unit)
 
 
+def _looked_up(rank: Integer, entries: Mapping[int, str], kind: str) -> str:
+    first = min(entries, default=0)
+    listed = ", ".join(entries.get(at, "NULL") for at in range(first, max(entries, default=0) + 1))
+    return f"([{listed}]::{kind}[])[{rank.sql} - {first} + 1]"
+
+
+def _cross_multiplied(test: Expr) -> Sequence[Expr]:
+    """Returns the operands of a test, with a ratio whose divisor is positive compared through its two terms."""
+    args = list(test.args)
+    for at, arg in enumerate(args if test.op in COMPARISONS else ()):
+        if (arg.op, arg.kind) == ("/", "ratio") and arg.args[1].low > 0 and args[1 - at].kind != "ratio":
+            args[at], args[1 - at] = arg.args[0], ops.multiply(args[1 - at], arg.args[1])
+    return args
+
+
 def _too_wide(node: Expr) -> Refusal:
     return Refusal(
         f"{describe(node)} could need more than 127 bits in one row",
@@ -197,7 +274,7 @@ def _too_wide(node: Expr) -> Refusal:
 
 
 def _inexact(node: Expr) -> Refusal:
-    if root := next((part for part in walk([node]) if part.op == "sqrt"), None):
+    if root := next((part for part in walk([node]) if part.op in ("sqrt", *TRANSCENDENTAL)), None):
         return Refusal(f"{describe(root)} has no exact value in a row", "Round it, as in ROUND(SQRT(2), 6).")
     division = next(part for part in walk([node]) if (part.op, part.kind) == ("/", "ratio"))
     return Refusal(

@@ -88,6 +88,8 @@ class Aggregated(NamedTuple):
     """The conditions that its own rows meet."""
 
     is_count: bool = False
+    witnesses: tuple[Expr, ...] = ()
+    """The conditions that pick out the rows behind each branch of a value that a subquery has computed."""
 
 
 def _sum(rows: Rows, x: Expr) -> Expr:

@@ -1,5 +1,6 @@
 """Calendar arithmetic on dates that are given as days since 1970."""
 
+import calendar
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 
@@ -32,6 +33,13 @@ def truncated(unit: str, days: int) -> int:
 
 def extracted(field: str, days: int) -> int:
     return FIELDS[field][0](EPOCH + timedelta(days))
+
+
+def months_later(count: int, days: int) -> int:
+    """Keeps the day of the month, or takes the last one of a month that is too short. Raises `ValueError`."""
+    day = EPOCH + timedelta(days)
+    year, month = divmod(12 * day.year + day.month - 1 + count, 12)
+    return (date(year, month + 1, min(day.day, calendar.monthrange(year, month + 1)[1])) - EPOCH).days
 
 
 def periods(unit: str, first: int, last: int) -> Iterator[int]:

@@ -4,14 +4,19 @@ import bisect
 import math
 import operator
 from collections.abc import Callable, Sequence
+from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.plan.expr import dates, regression
+from cipherpool_core.plan.expr import dates, regression, strings
 from cipherpool_core.plan.expr.expression import ROUNDINGS, STRICT, Datum, Expr, Number
 
 ROOT_SCALE = 10**60
+MAX_LOGARITHM = 100
+"""EXP and POWER are NULL where the result's natural logarithm is further from zero than this."""
+
+_WORKING, _SHOWN = Context(prec=50), Context(prec=20)
 
 
 def rounded(op: str, number: Number, places: int) -> Number:
@@ -39,6 +44,24 @@ def square_root(number: Number) -> Fraction:
     return Fraction(math.isqrt(number.numerator * scale * ROOT_SCALE), scale)
 
 
+def _decimal(number: Number) -> Decimal:
+    return _WORKING.divide(number.numerator, number.denominator)
+
+
+def _logarithm(number: Number) -> Fraction | None:
+    return Fraction(_SHOWN.ln(_decimal(number))) if number > 0 else None
+
+
+def _exponential(number: Number) -> Fraction | None:
+    return Fraction(_SHOWN.exp(_decimal(number))) if -MAX_LOGARITHM <= number <= MAX_LOGARITHM else None
+
+
+def _power(base: Number, exponent: Number) -> Number | None:
+    if base > 0:
+        return _exponential(exponent * Fraction(_WORKING.ln(_decimal(base))))
+    return 1 if not exponent else 0 if not base and exponent > 0 else None
+
+
 def _connective(decisive: bool) -> Callable[..., Datum]:
     return lambda *values: decisive if decisive in values else None if None in values else not decisive
 
@@ -57,6 +80,9 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "negate": operator.neg,
     "abs": abs,
     "sqrt": square_root,
+    "ln": _logarithm,
+    "exp": _exponential,
+    "power": _power,
     "cast": operator.pos,
     "written": lambda computed, subject: computed,
     "=": operator.eq,
@@ -78,11 +104,13 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "least": _extreme(min),
     "width_bucket": bucket,
     "fit": regression.solve,
+    **strings.MEANINGS,
 }
 
 _WITH_A_VALUE: dict[str, Callable[[Any, Any], Any]] = {
     "date_trunc": lambda unit, days: dates.truncated(unit, int(days)),
     "date_part": lambda field, days: dates.extracted(field, int(days)),
+    "add_months": lambda count, days: dates.months_later(count, int(days)),
     "shift": lambda table, x: x + table[1][bisect.bisect_right(table[0], x)],
     "item": lambda at, fit: fit[at],
 }

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Literal
@@ -21,9 +21,13 @@ Datum = Number | str | tuple["Datum", ...] | None
 NUMBERS = ("integer", "decimal", "ratio")
 COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 ROUNDINGS = ("round", "floor", "ceil", "trunc")
+ON_TEXT = ("lower", "upper", "btrim", "ltrim", "rtrim", "substring", "length", "||", "like", "ilike")
+TRANSCENDENTAL = ("ln", "exp", "power")
 STRICT = (
     *("+", "-", "*", "/", "quotient", "%", "negate", "abs", "sqrt", "cast", "not"),
-    *("date_trunc", "date_part", "width_bucket", "shift", "written"),
+    *("date_trunc", "date_part", "width_bucket", "shift", "written", "add_months"),
+    *ON_TEXT,
+    *TRANSCENDENTAL,
     *COMPARISONS,
     *ROUNDINGS,
 )
@@ -51,6 +55,17 @@ TOTALS = ("count", "any", "sum", *BINNED, *ARGUED)
 """Leaves that are read from the vector. Their arguments are an expression of a row, and then the
 conditions that a row must meet to be included."""
 
+TESTS = ("exists", "some")
+"""Whether a row of another party's table meets a condition: a row with the same key, or any row at all. Their arguments
+are the condition and that table's key."""
+
+ONE_PER_KEY = "one per key"
+"""A condition that turns a count of rows into a count of their distinct keys. Its argument is the key."""
+
+KEY_SETS = ("keys only in", "keys in both")
+"""Conditions that only a threshold counts: the keys that have a row that meets the first argument, and that have no
+row, or also a row, that meets the second."""
+
 
 class Refusal(Exception):
     """A fault in the query. The compiler turns it into an error that points into the study file."""
@@ -74,6 +89,8 @@ class Expr:
 
     low: Number = 0
     high: Number = 0
+    """The largest value or, for free text, the most characters."""
+
     denominator: int = 1
     """The value times this is whole. For a ratio, this is only the largest possible denominator."""
 
@@ -112,12 +129,12 @@ class Expr:
 
     @cached_property
     def pooled(self) -> bool:
-        """Whether the expression involves an aggregate."""
-        return self.op in TOTALS or any(arg.pooled for arg in self.args)
+        """Whether the expression involves an aggregate or a window function."""
+        return self.op in (*TOTALS, "window") or any(arg.pooled for arg in self.args)
 
     @cached_property
     def constant(self) -> bool:
-        return self.op not in ("column", *TOTALS) and all(arg.constant for arg in self.args)
+        return self.op not in ("column", "window", *TOTALS) and all(arg.constant for arg in self.args)
 
     @cached_property
     def columns(self) -> frozenset["Expr"]:
@@ -129,8 +146,22 @@ class Expr:
 
     @property
     def opaque(self) -> bool:
-        """Whether the node is a text key, which can be matched and shown, and nothing else."""
-        return (self.op, self.kind) == ("column", "text") and not self.labels
+        """Whether the node is text whose values nobody declared, and which therefore has no code."""
+        return (
+            self.kind == "text"
+            and not self.labels
+            and (self.op in ("column", "member") or self.high > 0 or self._of_keys)
+        )
+
+    @property
+    def _of_keys(self) -> bool:
+        """Whether the node is the key of a full join, which is that of either table."""
+        return self.op == "coalesce" and self.args[0].opaque
+
+    @property
+    def is_text_key(self) -> bool:
+        """Whether the node can be matched, counted and shown, and nothing else."""
+        return self.opaque and not self.high
 
     @cached_property
     def size(self) -> int:
@@ -178,8 +209,15 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
 
 def ranks_of(expressions: Iterable[Expr]) -> dict[int | str, int]:
     """Maps each label that the expressions can meet to its rank in sorted order. Text is computed on as ranks."""
-    leaves = (node for node in walk(expressions) if node.kind == "text" and not node.args)
-    return {label: rank for rank, label in enumerate(sorted({label for leaf in leaves for label in leaf.labels}))}
+    texts = (node for node in walk(expressions) if node.kind == "text")
+    return {label: rank for rank, label in enumerate(sorted({label for text in texts for label in text.labels}))}
+
+
+def substituted(node: Expr, known: dict[Expr, Expr]) -> Expr:
+    """Returns the node with each part that is in `known` replaced by another of the same kind and bounds."""
+    if node not in known:
+        known[node] = replace(node, args=tuple(substituted(arg, known) for arg in node.args))
+    return known[node]
 
 
 def digest(description: object) -> bytes:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from cipherpool_core.plan.expr import dates, times
+from cipherpool_core.plan.expr import dates, texts, times
 from cipherpool_core.plan.expr import operators as ops
-from cipherpool_core.plan.expr.evaluate import bucket
+from cipherpool_core.plan.expr.evaluate import MAX_LOGARITHM, bucket
 from cipherpool_core.plan.expr.expression import NUMBERS, Expr, Refusal
 from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.text import listing
@@ -14,18 +14,10 @@ from cipherpool_core.text import listing
 MAX_EXPONENT = 8
 
 
-def whole_constant(node: Expr, what: str, low: int, high: int) -> int:
-    if not (node.constant and node.kind in NUMBERS and not node.nullable and node.low % 1 == 0):
-        raise Refusal(f"{what} must be a constant whole number")
-    if not low <= node.low <= high:
-        raise Refusal(f"{what} must be from {low:,} to {high:,}")
-    return int(node.low)
-
-
 def additive(op: str, a: Expr, b: Expr) -> Expr:
     """Builds an addition or a subtraction, of numbers or with a date."""
     if "timestamp" in (a.kind, b.kind):
-        hint = "Write ts + INTERVAL '2 hours' or, for the seconds between two, subtract their EXTRACT(epoch FROM ts)."
+        hint = "Write ts + INTERVAL '2 hours', or b - a < INTERVAL '1 day', or subtract their EXTRACT(epoch FROM ts)."
         raise Refusal(f"{op} takes a timestamp only with an INTERVAL", hint)
     if "date" not in (a.kind, b.kind):
         return ops.add(a, b, op)
@@ -82,6 +74,8 @@ def _extreme(op: str, *args: Expr) -> Expr:
     kind, outcomes = ops.unified(op.upper(), args)
     certain = [outcome for outcome in outcomes if not outcome.nullable]
     node = ops.choice(op, kind, outcomes, outcomes, not certain)
+    if node.opaque:
+        return node
     if op == "greatest":
         return replace(node, low=max(x.low for x in (node, *certain)))
     return replace(node, high=min(x.high for x in (node, *certain)))
@@ -89,10 +83,24 @@ def _extreme(op: str, *args: Expr) -> Expr:
 
 def _power(base: Expr, exponent: Expr) -> Expr:
     """Builds POWER. The result is never an integer, as in PostgreSQL, so that dividing it does not truncate."""
-    ops.expect(NUMBERS, "POWER", base)
-    times = whole_constant(exponent, "the exponent of POWER", 1, MAX_EXPONENT)
+    ops.expect(NUMBERS, "POWER", base, exponent)
+    is_whole = exponent.constant and not exponent.nullable and exponent.low % 1 == 0
+    if (base.pooled or exponent.pooled) and not (is_whole and 1 <= exponent.low <= MAX_EXPONENT):
+        if is_whole and -MAX_EXPONENT <= exponent.low < 0:
+            return ops.divide(ops.number("1"), _power(base, ops.negate(exponent)))
+        return _approximate("power", base, exponent)
+    times = ops.whole_constant(exponent, "the exponent of POWER", 1, MAX_EXPONENT)
     half = [reduce(ops.multiply, [base] * (times // 2))] * 2 if times > 1 else []
     return ops.cast(reduce(ops.multiply, half + [base] * (times % 2)), "decimal")
+
+
+def _approximate(op: str, *args: Expr) -> Expr:
+    """Builds LN, EXP or POWER, which are NULL where they have no value, or one too far from 1 to be held."""
+    ops.expect(NUMBERS, op.upper(), *args)
+    if not (any(arg.pooled for arg in args) or all(arg.constant for arg in args)):
+        raise Refusal(f"{op.upper()}({describe(args[0])}) has no exact value in a row", "Take it of an aggregate.")
+    most = ops.MAX_BITS if op == "ln" else 3**MAX_LOGARITHM
+    return ops.build(op, "ratio", args, low=-most, high=most, denominator=10**64, nullable=True)
 
 
 def _square_root(a: Expr) -> Expr:
@@ -104,7 +112,7 @@ def _square_root(a: Expr) -> Expr:
 
 def _width_bucket(x: Expr, start: Expr, end: Expr, count: Expr) -> Expr:
     ops.expect(NUMBERS, "WIDTH_BUCKET", x, start, end)
-    buckets = whole_constant(count, "the count of WIDTH_BUCKET", 1, 2**31 - 1)
+    buckets = ops.whole_constant(count, "the count of WIDTH_BUCKET", 1, 2**31 - 1)
     if not all(edge.constant and not edge.nullable for edge in (start, end)) or start.low == end.low:
         raise Refusal("the bounds of WIDTH_BUCKET must be two different constants")
     low, high = sorted(bucket(value, start.low, end.low, buckets) for value in (x.low, x.high))
@@ -122,8 +130,10 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], int, int | None]] = {
     "CEILING": (partial(ops.rounding, "ceil"), 1, 1),
     "COALESCE": (ops.coalesce, 1, None),
     "DATE_TRUNC": (_date_trunc, 2, 2),
+    "EXP": (partial(_approximate, "exp"), 1, 1),
     "GREATEST": (partial(_extreme, "greatest"), 1, None),
     "LEAST": (partial(_extreme, "least"), 1, None),
+    "LN": (partial(_approximate, "ln"), 1, 1),
     "MOD": (ops.remainder, 2, 2),
     "NULLIF": (ops.nullif, 2, 2),
     "POW": (_power, 2, 2),
@@ -132,5 +142,6 @@ FUNCTIONS: dict[str, tuple[Callable[..., Expr], int, int | None]] = {
     "SQRT": (_square_root, 1, 1),
     "TRUNC": (partial(ops.rounding, "trunc"), 1, 2),
     "WIDTH_BUCKET": (_width_bucket, 4, 4),
+    **texts.FUNCTIONS,
 }
 """Each function's name, with its typing rule and the fewest and the most arguments that it takes."""

@@ -16,7 +16,7 @@ from cipherpool_core.plan.expr.evaluate import ROOT_SCALE, evaluate, rounded
 from cipherpool_core.plan.expr.expression import NUMBERS, Expr, Kind, Number, Refusal
 from cipherpool_core.plan.expr.wording import describe, quoted
 from cipherpool_core.study import clock
-from cipherpool_core.study.columns import EPOCH, MAX_CODE, Column
+from cipherpool_core.study.columns import EPOCH, MAX_CODE, MAX_TEXT, Column
 from cipherpool_core.text import suggestion
 
 MAX_DEPTH = 100
@@ -34,8 +34,15 @@ _NOUNS |= dict.fromkeys(NUMBERS, "a number")
 
 def computable(*args: Expr) -> None:
     for arg in args:
-        if arg.opaque:
-            raise Refusal(f"{describe(arg)} is a text key, which a query cannot compute with")
+        if arg.is_text_key:
+            hint = (
+                "A key can be joined on, counted and tested for NULL. To compute with it, declare it with type: text."
+            )
+            raise Refusal(f"{describe(arg)} is a text key, which a query cannot compute with", hint)
+
+
+def most_characters(text: Expr) -> int:
+    return int(text.high) if text.opaque else max((len(str(label)) for label in text.labels), default=0)
 
 
 def build(op: str, kind: Kind, args: Sequence[Expr], **facts: Any) -> Expr:
@@ -66,9 +73,17 @@ def expect(kinds: Sequence[str], user: str, *args: Expr) -> None:
             raise Refusal(f"{user} needs {_NOUNS[kinds[0]]}, but {describe(arg)} is {_NOUNS[arg.kind]}", hint)
 
 
+def whole_constant(node: Expr, what: str, low: int, high: int) -> int:
+    if not (node.constant and node.kind in NUMBERS and not node.nullable and node.low % 1 == 0):
+        raise Refusal(f"{what} must be a constant whole number")
+    if not low <= node.low <= high:
+        raise Refusal(f"{what} must be from {low:,} to {high:,}")
+    return int(node.low)
+
+
 def column(name: str, declared: Column) -> Expr:
     if not declared.has_code:
-        return Expr("column", "text", (), name, nullable=True)
+        return Expr("column", "text", (), name, high=MAX_TEXT * (declared.type == "text"), nullable=True)
     if declared.type == "category":
         return replace(category(name, declared.categories), nullable=True)
     kind: Kind = "integer" if declared.type == "key" else declared.type
@@ -352,11 +367,16 @@ def logic(op: str, *args: Expr) -> Expr:
 
 
 def null_test(a: Expr, negated: bool = False) -> Expr:
-    return build("is not null" if negated else "is null", "boolean", (a,), high=1, nullable=False)
+    op = "is not null" if negated else "is null"
+    if a.op == "member":  # A member of a set of keys is known only by whether it has a value.
+        return a.args[0] if negated else logic("not", a.args[0])
+    return Expr(op, "boolean", (a,), high=1) if a.is_text_key else build(op, "boolean", (a,), high=1, nullable=False)
 
 
 def choice(op: str, kind: Kind, args: Sequence[Expr], outcomes: Sequence[Expr], nullable: bool) -> Expr:
     possible = [outcome for outcome in outcomes if not _is_null(outcome)]
+    if any(outcome.opaque for outcome in possible):
+        return build(op, kind, args, high=max(map(most_characters, possible)), nullable=nullable)
     labels = {label for outcome in set(possible) for label in outcome.labels if kind == "text"}
     return build(
         op,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from cipherpool_core.plan.expr import dates
 from cipherpool_core.plan.expr import operators as ops
 from cipherpool_core.plan.expr.expression import Expr, Kind, Refusal
 from cipherpool_core.plan.expr.wording import describe
@@ -75,3 +76,21 @@ def plus(moment: Expr, op: str, count: int, unit: str) -> Expr:
     else:
         computed = ops.zone_shift(_moved(_wall(moment), seconds, "integer"), _zone(moment), "timestamp")
     return ops.written(f"({{}} {op} INTERVAL '{count} {unit}s')", computed, moment, "timestamp")
+
+
+def plus_months(moment: Expr, op: str, count: int) -> Expr:
+    """Moves a date or a timestamp. As in PostgreSQL, it keeps the time on the clock."""
+    day, months = date_of(moment) if moment.kind == "timestamp" else moment, count if op == "+" else -count
+    try:
+        low, high = (dates.months_later(months, int(end)) for end in (day.low, day.high))
+    except (ValueError, OverflowError):
+        raise Refusal(f"{describe(moment)} {op} an INTERVAL could fall outside the years 1 to 9999") from None
+    computed = ops.build("add_months", "date", (day,), value=months, low=low, high=high)
+    if moment.kind == "timestamp":
+        spans = {"low": 28 * months - 3, "high": 31 * months + 3} if months > 0 else {}
+        days = ops.build(
+            "-", "integer", (computed, day), **(spans or {"low": 31 * months - 3, "high": 28 * months + 3})
+        )
+        wall = ops.add(_wall(moment), ops.multiply(days, ops.number(str(clock.DAY))))
+        computed = ops.zone_shift(wall, _zone(moment), "timestamp")
+    return ops.written(f"({{}} {op} INTERVAL '{count} months')", computed, moment, moment.kind)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from cipherpool_core.plan.expr.answer import cell
-from cipherpool_core.plan.expr.expression import COMPARISONS, ROUNDINGS, Expr
+from cipherpool_core.plan.expr.expression import COMPARISONS, ROUNDINGS, TESTS, Expr
 from cipherpool_core.text import listing, printable
 
 _BINDING = {"or": 1, "and": 2, "not": 3, "+": 5, "-": 5, "*": 6, "/": 6, "quotient": 6, "%": 6, "negate": 7}
-_BINDING |= dict.fromkeys((*COMPARISONS, "in", "is null", "is not null"), 4)
+_BINDING |= dict.fromkeys((*COMPARISONS, "in", "is null", "is not null", "like", "ilike"), 4) | {"||": 5}
 _TIGHTEST = 8
 
 
@@ -37,6 +37,13 @@ def describe(node: Expr, context: int = 0) -> str:
         return ".".join(name if re.fullmatch(r"[^\W\d]\w*", name) else quoted(name, '"') for name in names)
     if op == "written":
         return str(node.value).format(describe(args[1], _TIGHTEST if str(node.value).startswith("{") else 0))
+    if op in TESTS:
+        row = f"a row with the same {describe(args[1])}" if op == "exists" else f"any row of {args[1].table}"
+        return f"EXISTS ({row}{f' where {describe(args[0])}' if args[0].value != 1 else ''})"
+    if op == "member":
+        return str(node.value)
+    if op == "label":
+        return listing(map(describe, args))
     if op == "cast":
         return f"{describe(args[0], _TIGHTEST)}::{'int' if node.kind == 'integer' else 'numeric'}"
     if op == "case":

@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import cache
 
 from cipherpool_core.plan.expr.evaluate import evaluate
-from cipherpool_core.plan.expr.expression import COMPARISONS, STRICT, Expr, Refusal, digest
+from cipherpool_core.plan.expr.expression import COMPARISONS, STRICT, TESTS, Expr, Refusal, digest
 from cipherpool_core.plan.lower.polynomial import ONE, Atom, Monomial, Polynomial, lone, product_of, sum_of, whole
 
 _NOUGHT = Expr("literal", "integer", (), 0)
@@ -41,7 +41,7 @@ class Lowering:
     def _value(self, node: Expr) -> Polynomial:
         """Returns the numerator or rank. Where the node is NULL it may be anything, so multiply it by `valid`."""
         op, args = node.op, node.args
-        if node.kind == "ratio":
+        if node.kind == "ratio" or node.opaque:
             raise self._refusal(node)
         if node.constant:
             return whole(self.code(node, evaluate(node, {})) or 0)
@@ -84,6 +84,9 @@ class Lowering:
             return whole(0)
         if node.constant:
             return whole(int(self.code(node, evaluate(node, {})) == code))
+        if op in TESTS:
+            flag = lone(Atom(self._side_of(args[1]) or "", node.identity, "is", 1, node))
+            return flag if code else ONE - flag
         if op in ("is null", "is not null"):
             return self.valid(args[0]) if (op == "is not null") == code else ONE - self.valid(args[0])
         if op in ("and", "or") and (op == "and") == code:
@@ -94,7 +97,7 @@ class Lowering:
             return ONE - product_of(ONE - self.equals(part, code) for part in self._gathered(node))
         if op == "not":
             return self.equals(args[0], 1 - code)
-        if op == "cast":
+        if op == "cast" or (op, node.kind) == ("written", "boolean"):
             return self.equals(args[0], code)
         if op in COMPARISONS:
             true = self._true(node, op, *args)
@@ -146,8 +149,9 @@ class Lowering:
             op, left, right = op.replace(">", "<"), right, left
         denominator = math.lcm(left.denominator, right.denominator)
         difference = self._scaled(left, denominator) - self._scaled(right, denominator) - whole(op != "<")
-        sides = sorted({column.table for column in left.columns | right.columns})
-        if len(sides) < 2 or not all(_one_side(monomial, sides) for monomial, _ in difference.terms):
+        sides = sorted({self._side_of(column) or column.table for column in left.columns | right.columns})
+        tests = any(atom.expression and atom.expression.op in TESTS for atom in difference.atoms)
+        if len(sides) < 2 or tests or not all(_one_side(monomial, sides) for monomial, _ in difference.terms):
             raise self._refusal(user)
         addends = tuple(
             (side, Polynomial.of(x for x in difference.terms if (x[0][0].side if x[0] else sides[0]) == side))

@@ -77,6 +77,11 @@ class Polynomial:
     def times(self, factor: int) -> "Polynomial":
         return Polynomial(tuple((monomial, factor * weight) for monomial, weight in self.terms) if factor else ())
 
+    def given(self, flag: Atom, value: int) -> "Polynomial":
+        """Returns the polynomial in which a flag is known to be 0 or 1."""
+        kept = (term for term in self.terms if value or flag not in term[0])
+        return self.of((tuple(x for x in monomial if x != flag), weight) for monomial, weight in kept)
+
     @property
     def atoms(self) -> list[Atom]:
         return list(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
@@ -141,9 +146,7 @@ def rectangles(test: Polynomial, sides: Sequence[str]) -> list[Factors]:
         if atom is None:
             return {rest: ONE} if rest.terms else {}
         found: dict[Polynomial, Polynomial] = {}
-        met = Polynomial.of((tuple(x for x in monomial if x != atom), weight) for monomial, weight in rest.terms)
-        unmet = Polynomial.of(term for term in rest.terms if atom not in term[0])
-        for choice, cofactor in ((lone(atom), met), (ONE - lone(atom), unmet)):
+        for choice, cofactor in ((lone(atom), rest.given(atom, 1)), (ONE - lone(atom), rest.given(atom, 0))):
             for left, own in split(cofactor).items():
                 found[left] = found.get(left, ZERO) + choice * own
         if len(found) > _MAX_RECTANGLES:

@@ -77,7 +77,7 @@ class Dissection:
     @classmethod
     def of(cls, aggregates: Iterable[Aggregated]) -> "Dissection":
         parts, asked = dict[Expr, list[Part]](), set[Part]()
-        for formula, rows, is_count in aggregates:
+        for formula, rows, is_count, _ in aggregates:
             own, whole = parts.setdefault(formula, []), Part((), frozenset(rows))
             for total in (x for x in walk([formula]) if x.op in ("count", "sum")):
                 terms = [Part(x.factors, x.conditions | whole.conditions) for x in _terms(total.args[0])]

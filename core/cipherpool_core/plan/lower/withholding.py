@@ -8,6 +8,7 @@ from cipherpool_core.plan.expr.aggregates import Aggregated
 from cipherpool_core.plan.expr.evaluate import evaluate
 from cipherpool_core.plan.expr.expression import STRICT, Expr, Refusal
 from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.lower.keyed_tests import by_key
 from cipherpool_core.plan.lower.subsets import MAX_SUBSETS, Dissection, Part, subset, too_many
 from cipherpool_core.plan.model.extrema import Extremum
 from cipherpool_core.plan.model.plan import Plan
@@ -30,32 +31,43 @@ def policy_of(plan: Plan, study: Study, aggregates: Sequence[Aggregated], garble
     if plan.listed is not None:
         _check_listing(plan, study, safe)
         return None
-    if study.has_first_minimum or (study.reveal == "totals" and not plan.minimum):
+    needs_circuit = _only_in_the_circuit(plan)
+    if study.has_first_minimum or (study.reveal == "totals" and not (plan.minimum or needs_circuit)):
         return None
     if (safe or plan.minimum) and plan.join and not plan.join.keys:
         hint = "Leave out min_group." if plan.minimum else _ASK_FOR_ANSWER
         raise Refusal(
             "a join without a key has no keys to count, so every group of it would be withheld as small", hint
         )
-    viewers = ("",) if plan.join else (*study.insiders, *[""] * (len(study.recipients) > len(study.insiders)))
+    outsiders = [""] * (len(study.recipients) > len(study.insiders))
+    viewers = ("",) if plan.joins_tables else (*study.insiders, *outsiders)
     policy = Policy("gate", (), tuple((x, ()) for x in dict.fromkeys(x.formula for x in aggregates)), viewers)
     if plan.minimum:
         policy = replace(policy, thresholds=_minimum(aggregates, max(plan.minimum, LEAST_SAFE * safe)))
     elif safe and viewers != plan.parties[:1] * (len(plan.parties) == 1):  # An owner that asks alone sees its own rows.
         policy = _safe(policy, plan, aggregates)
+    if plan.join and policy.tests:
+        policy = by_key(policy, plan.join, aggregates)
     if len(policy.subsets) > MAX_SUBSETS:
         raise too_many(f"Use fewer conditions inside aggregates. {'' if plan.minimum else _ASK_FOR_ANSWER}".strip())
-    if study.reveal == "totals":
+    if study.reveal == "totals" and not needs_circuit:
         return policy
     policy = _opening(policy, plan)
     if plan.budget:
         if policy.beyond:
             raise Refusal(f"under epsilon the recipients open {policy.beyond}, with noise", "Leave out privacy.reveal.")
         return None
+    if needs_circuit:
+        return replace(policy, enforcer="circuit")
     compares = any(isinstance(layout, Extremum) for layout in plan.layouts)
     if policy.beyond or (garbles and (policy.tests or compares)) or (plan.join and policy.tests and not plan.minimum):
         return replace(policy, enforcer="circuit")
     return replace(policy, enforcer="gate" if plan.minimum else "parties") if policy.tests else None
+
+
+def _only_in_the_circuit(plan: Plan) -> bool:
+    """Returns whether the plan needs the release step whatever `reveal` allows."""
+    return bool(plan.labels or plan.samples or (plan.sets and plan.minimum))
 
 
 def _check_listing(plan: Plan, study: Study, safe: bool) -> None:
@@ -80,7 +92,7 @@ def _minimum(aggregates: Sequence[Aggregated], least: int) -> tuple[Threshold, .
 
 
 def _safe(policy: Policy, plan: Plan, aggregates: Sequence[Aggregated]) -> Policy:
-    found, group = Dissection.of(aggregates), Threshold((), LEAST_SAFE, not plan.join)
+    found, group = Dissection.of(aggregates), Threshold((), LEAST_SAFE, not plan.joins_tables)
     shown = dict.fromkeys(x for output in plan.outputs for x in aggregates_in(output, found.parts))
     isolated: dict[Part, list[Subset]] = {}
     distinct: set[Subset] = set()
@@ -90,9 +102,10 @@ def _safe(policy: Policy, plan: Plan, aggregates: Sequence[Aggregated]) -> Polic
         if len(distinct) > MAX_SUBSETS:  # The caller refuses the query, so the rest need not be found.
             break
     guards = {}
-    for formula, own, _ in aggregates:
+    for formula, own, _, witnesses in aggregates:
         parts = found.parts[formula]
         derived = [*(subset(part.conditions) for part in parts), *(x for part in parts for x in isolated.get(part, ()))]
+        derived += [subset([*own, witness]) for witness in witnesses]
         tests = [group._replace(subset=own), *(Threshold(rows, LEAST_SAFE, True) for rows in derived if rows != own)]
         guards[formula] = tuple(test for test in dict.fromkeys(tests) if test != group)
     return replace(policy, thresholds=(group,), guards=tuple(guards.items()))
@@ -119,21 +132,28 @@ def _follows(node: Expr, known: Collection[Expr]) -> bool:
     """Returns whether a recipient can work the node out, and would get NULL wherever a part of it is withheld."""
     if node.constant or node in known:
         return True
+    if node.op == "grouping":
+        return False
     passes_null = node.op in STRICT or (node.op == "nullif" and not node.args[1].pooled) or not node.pooled
     return passes_null and bool(node.args) and all(_follows(arg, known) for arg in node.args)
 
 
 def _opening(policy: Policy, plan: Plan) -> Policy:
     aggregates, keys = dict(policy.guards), [key.expression for key in plan.keys]
+    keys = [*plan.labels.texts, *keys[1:]] if plan.labels else keys
     known = dict.fromkeys(x for output in plan.outputs for x in _shown_in(output, aggregates))
     known |= dict.fromkeys(key for key in keys if key in plan.outputs)
     columns = [x for x in plan.outputs if not _follows(x, known)]
     order = [x.expression for x in plan.order if not (x.expression in columns or _follows(x.expression, known))]
     unshown = [key for key in keys if key not in known]
-    sorts = bool(unshown or (order and keys) or plan.limit is not None or plan.offset)
+    if plan.labels and (unshown or order):
+        what = f"its key {describe(unshown[0])}" if unshown else "what it is ordered by"
+        raise Refusal(f"an answer that is grouped by free text must show {what}", "Add that to SELECT.")
+    sorts = not plan.labels and bool(unshown or (order and keys) or plan.limit is not None or plan.offset)
     opened = tuple(dict.fromkeys(x for x in (*known, *columns) if sorts or x not in keys))
     beyond = [
         *[f"the groups that {listing(plan.cuts)} would drop"] * bool(plan.cuts),
+        *["the groups of all the keys together, which no grouping set asks for"] * plan.hides_finest,
         *_histograms(layout for layout in plan.layouts if isinstance(layout, Tally)),
         *(f"the totals behind the column {plan.columns[plan.outputs.index(x)]}" for x in columns if x.pooled),
         *["the totals behind ORDER BY"] * any(x.pooled for x in order),

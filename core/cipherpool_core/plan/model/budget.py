@@ -1,6 +1,7 @@
 """`privacy: {epsilon: e}`: how far one row can move each total, and the noise for that.
 
-Two inputs are neighbours if one row is replaced by another, so the number of rows is public.
+Two inputs are neighbours if one row is replaced by another, so the number of rows is public. Where rows meet by key,
+they are neighbours if all the rows of one key, in every table, are added, removed or replaced.
 """
 
 import math
@@ -76,8 +77,12 @@ class Noise:
         return drawn
 
 
-def split(epsilon: Fraction, layouts: Iterable[Layout], groups: int, keyed: bool, filtered: bool) -> Budget:
-    """A row is in one group at most, so a replacement changes one total, or takes from one and adds to another."""
+def split(
+    epsilon: Fraction, layouts: Iterable[Layout], groups: int, keyed: bool, filtered: bool, rows: int = 1, sets: int = 1
+) -> Budget:
+    """A row is in one group of each of `sets` grouping sets at most, so in each a replacement changes one total, or
+    takes from one and adds to another. One person has up to `rows` rows.
+    """
 
     def moves(bounds: Bounds, places: int) -> int:
         return bounds.high - bounds.low if places == 1 else 2 * max(-bounds.low, bounds.high)
@@ -95,7 +100,8 @@ def split(epsilon: Fraction, layouts: Iterable[Layout], groups: int, keyed: bool
             shares += sum(map(bool, own))
         else:
             own, shares = [moves(Bounds(0, 1), groups * len(slots))] * len(slots), shares + 1
-        sensitivities += own
+        times = sets * (min(rows, groups) if isinstance(layout, Sums) and layout.counts_keys else rows)
+        sensitivities += [x and x * times for x in own]
     budget = Budget(epsilon, groups, tuple(sensitivities), shares)
     if any(scale > MAX_SCALE or scale.numerator >= 2**128 for scale in budget.scales):
         raise Refusal("a total's noise would have more than 80 bits", "Narrow the declared bounds, or raise epsilon.")

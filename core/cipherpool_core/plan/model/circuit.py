@@ -99,7 +99,15 @@ class Entry:
         return [Slot(Bounds(0, self.score)), Slot(Bounds(0, self.prize))]
 
 
-Block = Moments | Bins | Entry
+@dataclass(frozen=True)
+class Sample:
+    """Single values, which have no slots. Shares of them all go into the release step, which picks one by its rank."""
+
+    def slots(self, max_rows: int) -> list[Slot]:
+        return []
+
+
+Block = Moments | Bins | Entry | Sample
 
 
 @dataclass(frozen=True)

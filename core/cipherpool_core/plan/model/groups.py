@@ -8,7 +8,7 @@ from typing import Any
 
 from cipherpool_core.plan.expr import dates
 from cipherpool_core.plan.expr.evaluate import apply
-from cipherpool_core.plan.expr.expression import STRICT, Datum, Expr, Refusal
+from cipherpool_core.plan.expr.expression import ROUNDINGS, STRICT, Datum, Expr, Refusal
 from cipherpool_core.plan.expr.wording import describe
 
 MAX_SLOTS = 1_000_000
@@ -35,18 +35,28 @@ class Search:
         """Returns the node's key without NULL, or None if there may be more than `most` values."""
         if node.kind == "ratio":
             raise Refusal(f"cannot {action} the ratio {describe(node)}", "Put it inside ROUND or FLOOR.")
+        if node.opaque:
+            hint = "Group by it, or make it a category with CASE."
+            raise Refusal(f"cannot {action} {describe(node)}, which is text that nobody declared", hint)
         codes: Collection[Any] | None = node.labels if node.kind == "text" else self._numerators(node)
         return None if codes is None or len(codes) > most else Key(node, tuple(sorted(codes)))
 
+    def stepped(self, node: Expr, most: int) -> Key | None:
+        """Returns the key of a value that is rounded to tens or more, however many values its argument has."""
+        if node.op not in ROUNDINGS or not isinstance(node.value, int) or node.value >= 0:
+            return None
+        low, high, step = node.bounds.low, node.bounds.high, 10**-node.value
+        return Key(node, tuple(range(low, high + 1, step))) if (high - low) // step < most else None
+
     def _numerators(self, node: Expr) -> Collection[int] | None:
         """Returns a superset of the numerators that the node can have, or None if they are too many."""
-        if node.kind == "ratio":
+        if node.kind in ("ratio", "text"):
             return None
         if node.labels:
             return [label for label in node.labels if isinstance(label, int)]
         span = node.bounds.high - node.bounds.low + 1
         everything = range(node.bounds.low, node.bounds.high + 1) if span <= MAX_SLOTS else None
-        if span <= 2 or node.op == "column":
+        if span <= 2 or node.op in ("column", "label"):
             return everything
         if node.op == "written":
             return self._numerators(node.args[0]) if node.kind == "timestamp" else everything
@@ -102,3 +112,27 @@ def enumerate_keys(expressions: Sequence[Expr], width: int) -> tuple[Key, ...]:
         keys.append(Key(node, (*key.codes, None)) if node.nullable else key)
         slots *= len(keys[-1].codes)
     return tuple(keys)
+
+
+Place = tuple[int | None, ...]
+"""A group's position among the codes of each key, or None where its grouping set leaves the key out."""
+
+
+def places(keys: Sequence[Key], sets: Sequence[Collection[int]]) -> list[Place]:
+    """Returns the groups of all the keys, and then those of each further grouping set."""
+    return [
+        place
+        for kept in (range(len(keys)), *sets)
+        for place in itertools.product(
+            *(range(len(key.codes)) if at in kept else [None] for at, key in enumerate(keys))
+        )
+    ]
+
+
+def count_groups(keys: Sequence[Key], sets: Sequence[Collection[int]]) -> int:
+    return sum(math.prod(len(keys[at].codes) for at in kept) for kept in (range(len(keys)), *sets))
+
+
+def is_rolled_up(key: Expr) -> Expr:
+    """Returns GROUPING of one key."""
+    return Expr("grouping", "integer", (key,), high=1)

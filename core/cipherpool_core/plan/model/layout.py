@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from cipherpool_core.plan.expr.aggregates import presence
-from cipherpool_core.plan.expr.expression import ARGUED, BINNED, TOTALS, Datum, Expr, Form, Refusal, walk
+from cipherpool_core.plan.expr.expression import ARGUED, BINNED, ONE_PER_KEY, TOTALS, Datum, Expr, Form, Refusal, walk
 from cipherpool_core.plan.expr.wording import describe, rows_that
 from cipherpool_core.plan.model.circuit import Moments
 from cipherpool_core.plan.model.extrema import MAX_ENTRANTS, Extremum
 from cipherpool_core.plan.model.groups import MAX_SLOTS, Search
+from cipherpool_core.plan.model.ranked import BY_RANK, Ranked
 from cipherpool_core.plan.model.tally import Tally
 
 _IMPLIED_BY: dict[Form, tuple[Form, ...]] = {"up to": ("counts", "each"), "from": ("counts", "each")}
@@ -21,6 +23,12 @@ _MOST_FOR_AN_EXTREME = 250_000
 
 _MOST_IN_A_CIRCUIT = 20_000
 """The same, where the release step compares."""
+
+_MOST_FOR_A_QUANTILE = 150_000
+"""Past this many bins, the release step finds a quantile among the rows themselves."""
+
+_MOST_IN_A_JOIN = 500
+"""The same, for extremes too, where each bin of each group takes a product for every key."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,10 @@ class Sums:
     @property
     def counted(self) -> bool:
         return any(total.op == "count" for total in self.totals)
+
+    @property
+    def counts_keys(self) -> bool:
+        return any(test.op == ONE_PER_KEY for test in self.conditions)
 
     @cached_property
     def summands(self) -> tuple[Expr, ...]:
@@ -85,6 +97,9 @@ class Sums:
     def revealed(self, noisy: bool = False) -> list[str]:
         """Returns a phrase for what each slot reveals. Under noise there are no zero tests."""
         rows = rows_that(self.conditions, plural=self.counted or noisy)
+        if self.counts_keys:
+            rows = rows_that([test for test in self.conditions if test.op != ONE_PER_KEY])
+            return ["the number of distinct keys" + f" among the rows that {rows}" * bool(rows)]
         if self.counted or noisy:
             first = f"the number of rows that {rows}" if rows else "the number of rows"
         else:
@@ -103,7 +118,7 @@ class Sums:
         return {total: firsts[total.op] if total.op in firsts else sums[total.args[0]] for total in self.totals}
 
 
-Layout = Sums | Tally | Extremum
+Layout = Sums | Tally | Extremum | Ranked
 
 
 def _sum_phrase(x: Expr) -> str:
@@ -112,9 +127,20 @@ def _sum_phrase(x: Expr) -> str:
     return f"the sum of {describe(x)}"
 
 
-def lay_out(
-    formulas: Iterable[Expr], groups: int, parties: int, gated: bool, sparing: bool = False, garbled: bool = False
-) -> tuple[Layout, ...]:
+class Setting(NamedTuple):
+    """What decides how a query's totals are laid out."""
+
+    groups: int
+    parties: int
+    gated: bool = False
+    """Whether a group minimum or noise needs every block's count."""
+    noisy: bool = False
+    by_key: bool = False
+    """Whether the rows meet by key, as in a join."""
+    garbled: bool = False
+
+
+def lay_out(formulas: Iterable[Expr], setting: Setting, sparing: bool = False) -> tuple[Layout, ...]:
     """Returns a block for each set of rows. The first covers every row, and tells whether a group exists.
 
     `sparing` leaves that block out unless a formula needs it. In a join it costs a product over every key.
@@ -132,24 +158,33 @@ def lay_out(
     if sparing and len(sums) > 1 and not sums[()]:
         del sums[()]
 
-    layouts: list[Layout] = [Sums(conditions, tuple(leaves), gated) for conditions, leaves in sums.items()]
+    layouts: list[Layout] = [Sums(conditions, tuple(leaves), setting.gated) for conditions, leaves in sums.items()]
     room = MAX_SLOTS - sum(len(layout.block.slots(1)) for layout in layouts)
-    search, most = Search(), _MOST_IN_A_CIRCUIT if garbled else _MOST_FOR_AN_EXTREME
-    extrema = [total for total in totals if total.op in ARGUED]
-    if extrema and parties > MAX_ENTRANTS:
+    search, extrema = Search(), [total for total in totals if total.op in ARGUED]
+    if extrema and setting.parties > MAX_ENTRANTS:
         raise Refusal(f"ARG_MAX and ARG_MIN take at most {MAX_ENTRANTS} parties")
     for ((x, *conditions), form), leaves in binned.items():
-        has_extrema = form in ("up to", "from") and parties <= MAX_ENTRANTS
-        key = search.key(x, min(room, most // groups) if has_extrema else room, "list the values of")
-        if key is None and has_extrema:
+        has_extrema = form in ("up to", "from") and setting.parties <= MAX_ENTRANTS and not setting.by_key
+        by_rank = all(total.op in BY_RANK for total in leaves) and x.kind != "text" and not setting.noisy
+        if has_extrema:
+            most = (_MOST_IN_A_CIRCUIT if setting.garbled else _MOST_FOR_AN_EXTREME) // setting.groups
+        elif by_rank:
+            most = _MOST_IN_A_JOIN if setting.by_key else _MOST_FOR_A_QUANTILE if setting.garbled else room
+            most //= setting.groups
+        else:
+            most = room
+        key = search.key(x, most := min(room, most), "list the values of")
+        if key := key or (None if has_extrema else search.stepped(x, most)):
+            room -= len(key.codes)
+            layouts.append(Tally(tuple(conditions), key, "counts" if setting.by_key else form, tuple(leaves)))
+        elif has_extrema:
             extrema += leaves
-            continue
-        if key is None:
+        elif by_rank:
+            layouts.append(Ranked(tuple(conditions), x, tuple(leaves)))
+        else:
             raise Refusal(
-                f"{describe(x)} has too many possible values: a quantile, a set, or an extreme among more than "
-                f"{MAX_ENTRANTS} parties needs a total for each, and the limit for a query is {MAX_SLOTS:,} totals",
+                f"{describe(x)} has too many possible values: a mode, a set, a count of distinct values or a noisy "
+                f"quantile needs a total for each, and the limit for a query is {MAX_SLOTS:,} totals",
                 "Narrow the declared bounds or places, or use a coarser value such as ROUND(x, -2).",
             )
-        room -= len(key.codes)
-        layouts.append(Tally(tuple(conditions), key, form, tuple(leaves)))
     return (*layouts, *map(Extremum, extrema))

@@ -1,6 +1,7 @@
 """A compiled question: what the vector means, what it reveals, and how totals become the answer."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cached_property
@@ -9,23 +10,20 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.expr.answer import Answer, CellKind, cell, kind_of
 from cipherpool_core.plan.expr.evaluate import evaluate
 from cipherpool_core.plan.expr.expression import ARGUED, PARTY, Datum, Expr, digest, ranks_of, walk
+from cipherpool_core.plan.expr.windows import Ordering, fill_in, in_order
 from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.plan.model.budget import Budget
 from cipherpool_core.plan.model.circuit import Circuit
-from cipherpool_core.plan.model.groups import Key
+from cipherpool_core.plan.model.groups import Key, Place, is_rolled_up, places
 from cipherpool_core.plan.model.join import Join
+from cipherpool_core.plan.model.labels import Labels
 from cipherpool_core.plan.model.layout import Layout, Sums
 from cipherpool_core.plan.model.listing import Listing
 from cipherpool_core.plan.model.policy import Policy, Subset
 from cipherpool_core.plan.model.program import Program
+from cipherpool_core.plan.model.ranked import Ranked
+from cipherpool_core.plan.model.views import View
 from cipherpool_core.text import counted, listing
-
-
-@dataclass(frozen=True)
-class Ordering:
-    expression: Expr
-    descending: bool
-    nulls_first: bool
 
 
 @dataclass(frozen=True)
@@ -65,10 +63,38 @@ class Plan:
     policy: Policy | None = None
     """What is withheld. Without one, the recipients open every total."""
 
+    view: View | None = None
+    """In a pooled study, what each party works out from its tables, if its rows are not simply those of `table`."""
+
+    sets: tuple[tuple[int, ...], ...] = ()
+    """The further grouping sets, by the positions of their keys. Their groups follow those of all the keys."""
+
+    hides_finest: bool = False
+    """Whether the groups of all the keys are not in the answer, and serve only to tell what must be withheld."""
+
+    labels: Labels | None = None
+
     @property
     def garbled(self) -> Policy | None:
         """The policy, if it is the release step that enforces it."""
         return self.policy if self.policy and self.policy.enforcer == "circuit" else None
+
+    @property
+    def joins_tables(self) -> bool:
+        """Whether several tables meet. `join` is also set where only the parties' keys of one pooled table do."""
+        return bool(self.join and self.join.sources[1:])
+
+    @property
+    def samples(self) -> list[Ranked]:
+        return [layout for layout in self.layouts if isinstance(layout, Ranked)]
+
+    def with_labels(self, count: int) -> "Plan":
+        """Returns the plan of a pooled study's release step, once it is known how many slots its labels take."""
+        assert self.labels is not None
+        labels, groups = replace(self.labels, count=count), self.circuit.groups // self.labels.count * count
+        return replace(
+            self, labels=labels, keys=(labels.key, *self.keys[1:]), circuit=replace(self.circuit, groups=groups)
+        )
 
     @property
     def checked_by_parties(self) -> bool:
@@ -94,8 +120,38 @@ class Plan:
         placed = zip(self.counting.layouts, self.counting.circuit.spans, strict=True)
         return {layout.conditions: span.start for layout, span in placed if isinstance(layout, Sums)}
 
+    @cached_property
+    def places(self) -> list[Place]:
+        return places(self.keys, self.sets)
+
+    @cached_property
+    def rollups(self) -> list[list[int]]:
+        """For each further grouping set, the number of the group in it of each group of all the keys."""
+        finest = self.places[: self.finest]
+        found, start = [], self.finest
+        for kept in self.sets:
+            size = math.prod(len(self.keys[at].codes) for at in kept)
+            numbers = {place: start + at for at, place in enumerate(self.places[start : start + size])}
+            found.append([numbers[tuple(x if at in kept else None for at, x in enumerate(own))] for own in finest])
+            start += size
+        return found
+
+    @property
+    def finest(self) -> int:
+        """The number of groups of all the keys."""
+        return math.prod(len(key.codes) for key in self.keys)
+
+    def needs_rows(self, group: int) -> bool:
+        """Returns whether the group is left out if it is empty, as all are but that of an empty grouping set."""
+        return any(at is not None for at in self.places[group]) if self.sets else bool(self.keys)
+
     def keys_of(self, group: int) -> dict[Expr, Datum]:
-        found = {}
+        found: dict[Expr, Datum] = {}
+        if self.sets:
+            for key, at in zip(self.keys, self.places[group], strict=True):
+                found[key.expression] = None if at is None else key.value(at)
+                found[is_rolled_up(key.expression)] = int(at is None)
+            return found
         for key in reversed(self.keys):
             group, position = divmod(group, len(key.codes))
             found[key.expression] = key.value(position)
@@ -125,6 +181,9 @@ class Plan:
         found.update(type(block).__name__.lower() for block in self.circuit.blocks)
         found.update("zero_test" for slot in self.circuit.group_slots if slot.zero_test)
         found.update(["garbling"] if self.garbled else [])
+        if join := self.join:
+            found.update(["view"] * any(source.view for source in join.sources), ["outer"] * (not join.is_inner))
+            found.update(["noisy_join"] * bool(self.budget), ["join_bins"] * ("bins" in found))
         return frozenset(found.union(node.op for node in (self.program.nodes if self.program else ())))
 
     @property
@@ -155,7 +214,9 @@ class Plan:
 
     @cached_property
     def ranks(self) -> dict[int | str, int]:
-        return ranks_of(self.row_expressions)
+        counted = [x for subset in self.policy.subsets for x in subset] if self.policy and self.join else []
+        views = [source.view for source in self.join.sources] if self.join else [self.view]
+        return ranks_of([*self.row_expressions, *counted, *(x for view in views if view for x in view.expressions)])
 
     @cached_property
     def listing(self) -> Listing | None:
@@ -164,13 +225,25 @@ class Plan:
     def table_of(self, party: str) -> str:
         return self.join.source_of(party).table if self.join else self.table
 
-    def max_rows_of(self, party: str) -> int:
-        return self.join.source_of(party).declared.max_rows if self.join else self.circuit.max_rows
+    def view_of(self, party: str) -> View | None:
+        return self.join.source_of(party).view if self.join else self.view
 
-    def text_keys(self, party: str) -> list[str]:
-        """Returns the columns that a party must read as text."""
-        key = self.join.key_of(self.join.source_of(party)) if self.join else []
-        return [*self.undeclared, *(str(column.value) for column in key if column.opaque)]
+    def tables_of(self, party: str) -> list[str]:
+        """Returns the tables that a party must give."""
+        view = self.view_of(party)
+        return list(dict.fromkeys(scan.table for scan in view.scans)) if view else [self.table_of(party)]
+
+    def max_rows_of(self, party: str) -> int:
+        return self.join.source_of(party).max_rows if self.join else self.circuit.max_rows
+
+    def texts_of(self, party: str, table: str) -> list[str]:
+        """Returns the columns of one of its tables that a party must read as text."""
+        view, names = self.view_of(party), self.join.source_of(party).names if self.join else None
+        if view:
+            names = frozenset(scan.name for scan in view.scans if scan.table == table)
+        nodes = walk([*self.row_expressions, *(view.expressions if view else ())])
+        texts = (x for x in nodes if x.op == "column" and x.opaque and (names is None or x.table in names))
+        return [*self.undeclared, *(str(column.value) for column in texts)]
 
     @property
     def reads_party(self) -> bool:
@@ -187,9 +260,10 @@ class Plan:
             return None
         names = listing(describe(key.expression) for key in self.keys)
         each = "value" if len(self.keys) == 1 else "combination"
-        if self.undeclared:
+        if self.undeclared or self.labels:
             return f"for each {each} of {names} that occurs"
         nulls = ", NULL included" if any(key.expression.nullable for key in self.keys) else ""
+        each += " and each grouping set" * bool(self.sets)
         return f"for each {each} of {names} ({counted(self.circuit.groups, 'group')}{nulls})"
 
     def notes(self) -> list[str]:
@@ -207,6 +281,8 @@ class Plan:
             what, still = ("rows", "row") if self.listing else ("groups", "group's totals")
             verb = "hide" if hiding[1:] else "hides"
             notes.append(f"{listing(hiding)} only {verb} {what} from view: recipients still decrypt every {still}.")
+        if self.policy and self.policy.tests and any(node.op == "window" for node in nodes):
+            notes.append("A window function sees only what is not withheld, so a share is one of the shown total.")
         if any(node.op in ARGUED for node in nodes):
             notes.append("Where rows tie in ARG_MAX or ARG_MIN, the least of their values is shown.")
         return notes
@@ -226,9 +302,8 @@ class Plan:
 
     def shown(self, found: Iterable[dict[Expr, Datum]], ties: Sequence[Expr] = ()) -> list[dict[Expr, Datum]]:
         groups = [known for known in found if not self.having or evaluate(self.having, known)]
-        for ordering in reversed([*self.order, *(Ordering(x, False, False) for x in ties)]):
-            groups = _sorted(groups, ordering)
-        return groups[self.offset :][: self.limit]
+        fill_in(self.formulas, groups)
+        return in_order(groups, [*self.order, *(Ordering(x, False, False) for x in ties)])[self.offset :][: self.limit]
 
     def tabulate(self, groups: Iterable[dict[Expr, Datum]]) -> Answer:
         rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in groups)
@@ -242,22 +317,11 @@ class Plan:
         )
 
     def _groups(self, totals: Sequence[int]) -> Iterator[dict[Expr, Datum]]:
-        for group in range(self.circuit.groups):
+        for group in range(self.finest * self.hides_finest, self.circuit.groups):
             start = group * len(self.circuit.group_slots)
-            if (self.keys or self.minimum) and not totals[start]:
+            if (self.needs_rows(group) or self.minimum) and not totals[start]:
                 continue
             known = self.keys_of(group)
             for layout, span in zip(self.layouts, self.circuit.spans, strict=True):
                 known |= layout.read(totals[start + span.start : start + span.stop])
             yield known
-
-
-def _sorted(groups: list[dict[Expr, Datum]], ordering: Ordering) -> list[dict[Expr, Datum]]:
-    """Sorts stably, so that sorting by each key from the last to the first sorts by them all."""
-    null_is_largest = ordering.nulls_first == ordering.descending
-
-    def rank(known: dict[Expr, Datum]) -> tuple[bool, Datum]:
-        value = evaluate(ordering.expression, known)
-        return (value is None) == null_is_largest, value
-
-    return sorted(groups, key=rank, reverse=ordering.descending)

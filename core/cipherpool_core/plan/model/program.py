@@ -59,6 +59,9 @@ class Output:
     zero_test: bool = False
     """If set, the node is blinded, and stands for 1 unless it is zero."""
 
+    each: bool = False
+    """If set, the node is not a total: it has rows of slots, which all go into the release step."""
+
 
 @dataclass(frozen=True)
 class Program:

@@ -1,10 +1,10 @@
 """Converts sqlglot's tree to an `Expr`. A node is read only if its type and all its parts are listed here."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, Protocol
 
 from sqlglot import exp
 
@@ -19,13 +19,17 @@ from cipherpool_core.plan.expr.aggregates import (
     conjuncts,
     least_squares,
 )
-from cipherpool_core.plan.expr.expression import NUMBERS, PARTY, Expr, Kind, Refusal
-from cipherpool_core.plan.expr.functions import FUNCTIONS, additive, extract, whole_constant
-from cipherpool_core.plan.model.join import Source
+from cipherpool_core.plan.expr.expression import NUMBERS, ONE_PER_KEY, Expr, Kind, Refusal, walk
+from cipherpool_core.plan.expr.functions import FUNCTIONS, additive, extract
+from cipherpool_core.plan.expr.texts import joined, like, substring, trimmed
+from cipherpool_core.plan.expr.windows import RANKINGS
+from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.model.groups import is_rolled_up
 from cipherpool_core.plan.sql.calls import Call, read_call
+from cipherpool_core.plan.sql.intervals import Interval, seconds_between
+from cipherpool_core.plan.sql.names import Catalogue, Names
+from cipherpool_core.plan.sql.overs import read_window
 from cipherpool_core.plan.sql.syntax import line_of, only, unknown, unsupported
-from cipherpool_core.study import Column
-from cipherpool_core.text import listing, printable, suggestion
 
 _MAX_WORK = 2_000_000
 """Bounds the sizes of all subexpressions together, and with that the time to compile."""
@@ -60,12 +64,13 @@ _OPERATORS: dict[type[exp.Expr], tuple[Callable[..., Expr], tuple[str, ...]]] = 
     exp.GTE: (partial(ops.compare, ">="), _TWO),
     exp.In: (partial(ops.compare, "in"), _LIST),
     exp.Between: (_between, ("this", "low", "high")),
+    exp.DPipe: (joined, _TWO),
     exp.Not: (partial(ops.logic, "not"), _ONE),
 }
 """Each type of node, with its typing rule and the parts that become the rule's arguments."""
 
-_DIALECT_FLAGS = ("typed", "date_part", "uses_session_timezone", "zero_based_dow")
-"""sqlglot sets these on the divisions and EXTRACTs that it reads as PostgreSQL."""
+_DIALECT_FLAGS = ("typed", "date_part", "uses_session_timezone", "zero_based_dow", "safe")
+"""sqlglot sets these on the divisions, concatenations and EXTRACTs that it reads as PostgreSQL."""
 
 _CASTS: dict[str, Kind] = {"DECIMAL": "decimal", "DATE": "date", "BOOLEAN": "boolean", "TEXT": "text"}
 _CASTS |= dict.fromkeys(("SMALLINT", "INT", "BIGINT"), "integer")
@@ -73,43 +78,27 @@ _CASTS |= dict.fromkeys(("TIMESTAMP", "TIMESTAMPTZ"), "timestamp")
 _CASTS |= dict.fromkeys(("FLOAT", "DOUBLE"), "decimal")
 
 
-def matching(name: str, names: Iterable[str]) -> list[str]:
-    """Returns the names that match `name`. Case is ignored, unless there is an exact match."""
-    near = [known for known in names if folded(known) == folded(name)]
-    return [name] if name in near else near
+class Scope(Protocol):
+    """What a binder asks of the FROM whose expressions it reads."""
 
+    names: Names
+    catalogue: Catalogue
 
-def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    def counts_by_key(self, value: Expr) -> bool:
+        """Returns whether COUNT(DISTINCT value) counts the keys by which the parties' rows meet."""
 
 
 class Binder:
-    """Reads expressions over the tables of FROM."""
+    """Reads expressions over the items of one FROM."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources = sources
-        self.names = list(dict.fromkeys(name for source in sources for name in source.columns))
+    def __init__(self, scope: Scope, subquery: "Callable[[Binder, exp.Expr], Expr] | None" = None) -> None:
+        self.names, self._scope, self._subquery = scope.names, scope, subquery
         self.aggregates: dict[Aggregated, None] = {}
         """The calls of aggregates that have been read, in order."""
-        self._columns: dict[tuple[str, str], Expr] = {}
-        self._shared: set[tuple[str, str]] = set()
+        self.measure: Callable[[Call, exp.Expr], Expr] | None = None
+        """What reads an aggregate in a subquery, which a party works out alone."""
         self._depth = 0
         self._work = 0
-
-    def share(self, name: str, at: int) -> tuple[str, str]:
-        """Applies USING: the bare name no longer means the column of table `at`. Returns both tables' names."""
-        (left, _), (right, column) = self._find(name, self.sources[:at]), self._find(name, self.sources[at : at + 1])
-        self._shared.add((right.name, column))
-        return left.name, right.name
-
-    def declared(self, column: Expr) -> Column | None:
-        source = next(source for source in self.sources if source.name == column.table)
-        return source.declared.columns.get(str(column.value))
-
-    def matched(self, column: Expr) -> Expr:
-        """Marks a column of the join's key as never NULL, which holds in every joined row, and returns it."""
-        self._columns[column.table, str(column.value)] = certain = replace(column, nullable=False)
-        return certain
 
     def bind(self, node: exp.Expr) -> Expr:
         self._depth += 1
@@ -130,7 +119,15 @@ class Binder:
     def bind_row(self, node: exp.Expr, place: str) -> Expr:
         return of_a_row(self.bind(node), place, node)
 
+    def bind_condition(self, node: exp.Expr, place: str) -> Expr:
+        ops.expect(("boolean",), place, condition := self.bind_row(node, place))
+        return condition
+
     def _read(self, node: exp.Expr) -> Expr:
+        if isinstance(node, exp.Exists | exp.Subquery) or (isinstance(node, exp.In) and node.args.get("query")):
+            if not self._subquery:
+                raise unsupported("a subquery here", hint="Put the condition in WHERE.")
+            return self._subquery(self, node)
         if type(node) in _OPERATORS:
             rule, parts = _OPERATORS[type(node)]
             only(node, (*parts, *_DIALECT_FLAGS))
@@ -138,7 +135,9 @@ class Binder:
                 raise Refusal(f"{node.key.upper()} needs an argument")
             if isinstance(node, exp.In) and not node.expressions:
                 raise Refusal("IN needs at least one value")
-            return rule(*[self.bind(child) for child in _children(node, parts)])
+            children = _children(node, parts)
+            compares_spans = isinstance(node, exp.Predicate) and any(isinstance(x, exp.Interval) for x in children)
+            return rule(*map(self._seconds if compares_spans else self.bind, children))
         if type(node) in _READERS:
             reader, parts = _READERS[type(node)]
             only(node, parts)
@@ -150,7 +149,10 @@ class Binder:
         try:
             rows, args = self._inputs(read_call(node))
             columns = least_squares(rows, args)
-            self.aggregates.update(dict.fromkeys(Aggregated(x, rows.conditions) for x in columns.values()))
+            witnesses = tuple(self._scope.catalogue.behind(args))
+            self.aggregates.update(
+                dict.fromkeys(Aggregated(x, rows.conditions, False, witnesses) for x in columns.values())
+            )
             return columns
         except Refusal as refusal:
             refusal.line = refusal.line or line_of(node)
@@ -164,29 +166,43 @@ class Binder:
             return rule(*map(self.bind, call.args))
         if call.name == LEAST_SQUARES:
             raise Refusal(f"{LEAST_SQUARES} gives several columns, so it must be a whole item of SELECT")
+        if call.name == "GROUPING":
+            call.expect_arguments(1, None)
+            bits = [is_rolled_up(self.bind(arg)) for arg in call.args]
+            return reduce(lambda high, low: ops.add(ops.multiply(high, ops.number("2")), low), bits)
+        if call.name.lower() in (*RANKINGS, "lag", "lead"):
+            raise Refusal(f"{call.name} needs OVER")
         if call.name not in AGGREGATES:
             raise unsupported(f"the function {call.name[:50]}")
+        if self.measure:
+            return self.measure(call, node)
         aggregate = (WITH_DISTINCT if call.distinct else AGGREGATES)[call.name]
         call.expect_arguments(aggregate.arity, aggregate.arity)
         if call.name == "COUNT" and not call.distinct and isinstance(call.args[0], exp.Star):
             only(call.args[0], ())
             call = replace(call, args=[exp.true()])
-        elif call.name == "COUNT" and not call.distinct and (x := self.bind(call.args[0])).opaque and not x.nullable:
-            call = replace(call, args=[exp.true()])
         rows, args = self._inputs(call)
         if aggregate.kinds:
             ops.expect(aggregate.kinds, call.name, *args)
-        formula = aggregate.formula(rows, *args)
-        self.aggregates[Aggregated(formula, rows.conditions, formula.op == "count")] = None
+        if call.name != "COUNT" and (texts := [arg for arg in args if arg.opaque]):
+            ops.computable(*texts)
+            hint = "Group by it, or make it a category with CASE."
+            raise Refusal(f"{call.name} cannot take {describe(texts[0])}, which is text that nobody declared", hint)
+        if call.name == "COUNT" and args[0].op == "member":  # A set has no member twice.
+            formula = rows.count()
+        elif call.name == "COUNT" and call.distinct and self._scope.counts_by_key(args[0]):
+            formula = rows.where([Expr(ONE_PER_KEY, "boolean", (args[0],), high=1)]).count()
+        else:
+            formula = aggregate.formula(rows, *args)
+        witnesses = tuple(self._scope.catalogue.behind(args))
+        self.aggregates[Aggregated(formula, rows.conditions, formula.op == "count", witnesses)] = None
         return formula
 
     def _inputs(self, call: Call) -> tuple[Rows, list[Expr]]:
         args = [self.bind_row(arg, "another aggregate") for arg in call.args]
         rows = Rows(descending=call.descending).valued(args)
         if call.filter is not None:
-            condition = self.bind_row(call.filter, "FILTER")
-            ops.expect(("boolean",), "FILTER", condition)
-            rows = rows.where(conjuncts(condition))
+            rows = rows.where(conjuncts(self.bind_condition(call.filter, "FILTER")))
         return rows, args
 
     def _additive(self, node: exp.Add | exp.Sub) -> Expr:
@@ -195,50 +211,34 @@ class Binder:
             left, right = right, left
         if not isinstance(right, exp.Interval):
             return additive(op, self.bind(left), self.bind(right))
-        only(right, ("this", "unit"))
-        day, unit = ops.read_as("date", self.bind(left)), right.text("unit").lower().removesuffix("s")
-        units = ["day", *(reversed(times.SECONDS) if day.kind == "timestamp" else ())]
-        if unit not in units or not isinstance(right.this, exp.Literal):
-            allowed = listing((f"{unit}s" for unit in units), "or")
-            raise unsupported(f"an INTERVAL other than whole {allowed}", hint="Write INTERVAL '30 days'.")
-        if day.kind == "timestamp":
-            return times.plus(day, op, whole_constant(ops.number(right.name), "an INTERVAL", -(10**12), 10**12), unit)
-        ops.expect(("date",), "INTERVAL", day)
-        return additive(op, ops.cast(day, "date"), ops.number(right.name))
+        return Interval.read(right).applied(op, self.bind(left), self._scope.catalogue.zones)
+
+    def _seconds(self, node: exp.Expr) -> Expr:
+        """Reads an operand of a comparison that has an INTERVAL."""
+        while isinstance(node, exp.Paren):
+            node = node.this
+        if isinstance(node, exp.Interval):
+            return Interval.read(node).seconds
+        if not isinstance(node, exp.Sub):
+            raise Refusal("an INTERVAL can be compared only with one timestamp less another")
+        return seconds_between(self.bind(node.this), self.bind(node.expression))
+
+    def _like(self, node: exp.Like | exp.ILike) -> Expr:
+        found = like(node.key, self.bind(node.this), self.bind(node.expression))
+        return ops.logic("not", found) if node.args.get("negate") else found
+
+    def _trim(self, node: exp.Trim) -> Expr:
+        op = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(node.text("position").upper(), "btrim")
+        return trimmed(op, *map(self.bind, _children(node, _TWO)))
+
+    def _substring(self, node: exp.Substring) -> Expr:
+        if not node.args.get("start"):
+            raise Refusal("SUBSTRING needs a start")
+        return substring(*map(self.bind, _children(node, ("this", "start", "length"))))
 
     def _extract(self, node: exp.Extract) -> Expr:
         field = ops.text(node.name) if isinstance(node.this, exp.Var) else self.bind(node.this)
         return extract(field, self.bind(node.expression))
-
-    def _column(self, node: exp.Column) -> Expr:
-        if not isinstance(node.this, exp.Identifier):
-            raise unknown(node.this)
-        tables = matching(node.table, [source.name for source in self.sources])
-        if node.table and not tables:
-            hint = suggestion(node.table, [source.name for source in self.sources])
-            raise Refusal(f"there is no table {printable(node.table)} here", hint)
-        source, name = self._find(
-            node.name, [x for x in self.sources if not tables or x.name in tables], node.this.quoted
-        )
-        if (source.name, name) not in self._columns:
-            declared = source.declared.columns.get(name)
-            column = ops.column(name, declared) if declared else ops.category(PARTY, source.owners)
-            self._columns[source.name, name] = replace(column, table=source.name if self.sources[1:] else "")
-        return self._columns[source.name, name]
-
-    def _find(self, name: str, sources: Sequence[Source], quoted: bool = False) -> tuple[Source, str]:
-        found = [(source, column) for source in sources for column in matching(name, source.columns)[:1]]
-        if len(found) > 1:
-            found = [(source, column) for source, column in found if (source.name, column) not in self._shared]
-        if len(found) > 1:
-            choices = listing((f"{source.name}.{column}" for source, column in found), "or", most=5)
-            raise Refusal(f"the column {printable(name)} is in several tables", f"Write {choices}.")
-        if not found:
-            hint = suggestion(name, [column for source in sources for column in source.columns])
-            where = f" in {listing((source.name for source in sources), 'or')}" if self.sources[1:] else ""
-            hint += " Text takes single quotes." if quoted else ""
-            raise Refusal(f"the study declares no column {printable(name)}{where}", hint)
-        return found[0]
 
     def _literal(self, node: exp.Literal) -> Expr:
         return ops.text(unicodedata.normalize("NFC", node.name)) if node.is_string else ops.number(node.name)
@@ -278,8 +278,7 @@ class Binder:
             raise unsupported(f"a cast to {name.lower()}")
         value = self.bind(node.this)
         if _CASTS[name] == "timestamp":
-            columns = (column for source in self.sources for column in source.declared.columns.values())
-            value = ops.as_timestamp(value, (column.zone for column in columns if column.type == "timestamp"))
+            value = ops.as_timestamp(value, self._scope.catalogue.zones)
         elif (value.kind, name) == ("timestamp", "DATE"):
             value = times.date_of(value)
         value = ops.cast(value, _CASTS[name])
@@ -287,7 +286,11 @@ class Binder:
 
 
 _READERS: dict[type[exp.Expr], tuple[Callable[[Binder, Any], Expr], tuple[str, ...]]] = {
-    exp.Column: (Binder._column, ("this", "table")),
+    exp.Column: (lambda binder, node: binder.names.column(node), ("this", "table")),
+    exp.Window: (lambda binder, node: read_window(node, binder.bind), tuple(exp.Window.arg_types)),
+    **dict.fromkeys((exp.Like, exp.ILike), (Binder._like, (*_TWO, "negate"))),
+    exp.Trim: (Binder._trim, (*_TWO, "position")),
+    exp.Substring: (Binder._substring, ("this", "start", "length")),
     exp.Literal: (Binder._literal, ("this", "is_string")),
     exp.Boolean: (Binder._boolean, _ONE),
     **dict.fromkeys((exp.And, exp.Or), (Binder._connective, _TWO)),
@@ -306,7 +309,7 @@ def _children(node: exp.Expr, parts: Iterable[str]) -> list[exp.Expr]:
 
 
 def of_a_row(bound: Expr, place: str, source: exp.Expr) -> Expr:
-    if bound.pooled:
-        raise Refusal(f"an aggregate is not allowed in {place}", line=line_of(source))
-    ops.computable(bound)
+    if bound.pooled or any(node.op == "grouping" for node in walk([bound])):
+        what = "a window function" if source.find(exp.Window) else "an aggregate"
+        raise Refusal(f"{what} is not allowed in {place}", line=line_of(source))
     return bound

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from cipherpool_core.plan.expr.aggregates import AGGREGATES, LEAST_SQUARES, WITH_DISTINCT
 from cipherpool_core.plan.expr.expression import Refusal
-from cipherpool_core.plan.sql.syntax import only, unsupported
+from cipherpool_core.plan.sql.syntax import only, own_nodes, unsupported
 from cipherpool_core.text import counted
 
 _ORDERED = ("PERCENTILE_CONT", "PERCENTILE_DISC", "MODE")
@@ -39,6 +39,10 @@ def called(node: exp.Expr) -> str | None:
 
 def is_aggregate(node: exp.Expr) -> bool:
     return called(node) in (*AGGREGATES, LEAST_SQUARES)
+
+
+def has_aggregate(select: exp.Select) -> bool:
+    return any(isinstance(node, exp.Anonymous) and is_aggregate(node) for node in own_nodes(select))
 
 
 def read_call(node: exp.Expr) -> Call:

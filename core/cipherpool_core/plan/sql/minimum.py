@@ -1,12 +1,14 @@
 """Which queries `privacy: {min_group: k}` can protect. `lower/withholding.py` finds the subsets to count."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sqlglot import exp
 
-from cipherpool_core.plan.expr.expression import PARTY, TOTALS, Expr, Refusal, walk
+from cipherpool_core.plan.expr.expression import ONE_PER_KEY, PARTY, TOTALS, Expr, Refusal, walk
 from cipherpool_core.plan.expr.wording import describe
+from cipherpool_core.plan.model.join import Source
+from cipherpool_core.plan.model.views import Filtered, Scan
 from cipherpool_core.plan.sql.calls import called, is_aggregate
 from cipherpool_core.plan.sql.syntax import line_of
 
@@ -30,7 +32,8 @@ def check_protected(select: exp.Select, formulas: Iterable[Expr]) -> None:
     for total in (node for node in walk(formulas) if node.op in TOTALS):
         if total.op not in ("count", "any", "sum"):
             raise _singles_out("MIN, MAX, a quantile or a set", "Use counts, sums, means and variances.")
-        values = [total.args[0], *(test.args[0] if test.op == "is not null" else test for test in total.args[1:])]
+        tests = (test.args[0] if test.op in ("is not null", ONE_PER_KEY) else test for test in total.args[1:])
+        values = [total.args[0], *tests]
         for part in walk(values):
             filters = part.op == "cast" and part.args[0].kind == "boolean"
             if not part.constant and (
@@ -40,6 +43,14 @@ def check_protected(select: exp.Select, formulas: Iterable[Expr]) -> None:
                     f"{describe(part)} inside an aggregate",
                     f"Only +, -, *, exact division and casts may stand there. {hint}",
                 )
+
+
+def check_views(sources: Sequence[Source]) -> None:
+    """A join could repeat one row until it passes for a group, and a column could hide what an aggregate may not."""
+    for view in (source.view for source in sources if source.view):
+        if not all(isinstance(step, Scan | Filtered) for step in view.steps):
+            hint = "Prepare the table before contributing it, or leave out min_group."
+            raise _singles_out(f"what a party works out from {view.label} in a subquery or a join", hint)
 
 
 def _powers(x: Expr) -> Counter[Expr]:

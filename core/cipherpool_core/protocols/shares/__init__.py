@@ -16,12 +16,12 @@ from cipherpool_core.runtime.extensions.custody import Custodians, holders_of
 from cipherpool_core.runtime.lifecycles.sharded import Sharded
 from cipherpool_core.runtime.protocol import Protocol
 from cipherpool_core.runtime.roles import EVALUATOR, KEYSERVER
-from cipherpool_core.runtime.subject import PROGRAMS, SUMS, Query, compile_query
+from cipherpool_core.runtime.subject import OF_SHARES, PROGRAMS, SUMS, Query, compile_query
 
 SHARES = Protocol(
     name="shares",
     subject=Query(
-        SUMS | PROGRAMS | {"minimum", "budget", "garbling", "shift"},
+        SUMS | PROGRAMS | OF_SHARES | {"minimum", "budget", "garbling"},
         planner=partial(compile_query, per_slot=True, garbles=True),
     ),
     servers={KEYSERVER: range(1, 2), EVALUATOR: range(1, 2)},

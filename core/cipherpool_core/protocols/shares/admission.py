@@ -32,7 +32,7 @@ def derive(terms: Terms) -> m.Parameters:
     noise = Noise(plan.budget, plan.budget.scales, draws=2) if plan.budget else None
     if not plan.program:
         return m.Parameters(Unopened(plan, plan.garbled) if plan.garbled else Sums(plan, noise), None, noise)
-    layout = Staged(plan, plan.program)
+    layout = Staged(plan, plan.program, noise)
     return m.Parameters(layout, Sharding.of(plan.join, layout) if plan.join else None, noise)
 
 
@@ -63,8 +63,9 @@ def _check_operators(terms: Terms) -> None:
         harm, operates = "", f"{server.operator} operates {server.name}"
         if program and program.quotas and server.operated_by(study.parties):
             harm = f"the party {operates}, and so could see which of its keys the others have"
-        elif program and program.shuffles and server.operated_by(study.recipients):
-            harm = f"the recipient {operates}, and so could see which key each row has"
+        elif m.shuffles(terms) and server.operated_by(study.recipients):
+            seen = "the labels of groups that are not shown" if terms.plan.labels else "which key each row has"
+            harm = f"the recipient {operates}, and so could see {seen}"
         if harm:
             raise study.error(("servers",), harm, THIRD_PARTY)
 

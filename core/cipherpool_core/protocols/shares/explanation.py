@@ -4,6 +4,8 @@ from cipherpool_core.crypto.products import DEGREE, modulus_sizes
 from cipherpool_core.protocols import two_servers
 from cipherpool_core.protocols.pseudonyms import matches_keys
 from cipherpool_core.protocols.shares import messages as m
+from cipherpool_core.protocols.shares.release.rehearsal import capacity, grows, most_for_a_party
+from cipherpool_core.protocols.shares.samples import LEAST_ROWS
 from cipherpool_core.protocols.shares.sharding import FEW_PARTIES
 from cipherpool_core.runtime.protocol import Disclosure
 from cipherpool_core.runtime.terms import Terms
@@ -16,7 +18,8 @@ _OVERHEAD_BYTES = 300
 def explain(terms: Terms) -> Disclosure:
     upload, unit = m.row_bytes(terms), ""
     if matches_keys(terms):
-        upload, unit = upload + m.PSEUDONYM_BYTES, " for each key"
+        label = terms.plan.labels.width if terms.plan.labels and not terms.plan.labels.holder else 0
+        upload, unit = upload + m.PSEUDONYM_BYTES + label, " for each label" if label else " for each key"
     else:
         upload = upload * (terms.plan.join.slots if terms.plan.join else 1) + _OVERHEAD_BYTES
     return Disclosure(_summary(terms), upload, _conditions(terms), _warnings(terms), unit, _also_revealed(terms))
@@ -38,6 +41,21 @@ def _summary(terms: Terms) -> str:
 
 
 def _also_revealed(terms: Terms) -> list[str]:
+    return [*_sizes(terms), *_capacity(terms)]
+
+
+def _capacity(terms: Terms) -> list[str]:
+    if not grows(terms):
+        return []
+    if terms.plan.joins_tables or (terms.plan.join and not terms.plan.labels):
+        keys = capacity(terms) // m.staged(terms).pairings
+        return [f"The release step looks at single values, and takes up to about {keys:,} keys."]
+    what = "different labels" if terms.plan.labels else "rows for its quantiles"
+    seen = f" Past {LEAST_ROWS} of them, every member sees roughly how many it has." * (not terms.plan.labels)
+    return [f"Each party may have up to {most_for_a_party(terms):,} {what}.{seen}"]
+
+
+def _sizes(terms: Terms) -> list[str]:
     if not matches_keys(terms):
         return []
     sharding = m.sharding_of(terms)
@@ -55,7 +73,8 @@ def _also_revealed(terms: Terms) -> list[str]:
 def _conditions(terms: Terms) -> list[str]:
     conditions = [two_servers.APART]
     if terms.plan.program:
-        what = "A join" if terms.plan.join else "A group minimum, or an extreme over a wide range,"
+        what = "Matching keys or labels" if terms.plan.join else "A group minimum, or an extreme over a wide range,"
+        what = "A join" if terms.plan.joins_tables else what
         conditions.append(
             f"{what} rests on both servers running this code. One that altered its ciphertexts could read values from "
             "the other's replies, and with a recipient's help it could change what is revealed."
@@ -64,15 +83,21 @@ def _conditions(terms: Terms) -> list[str]:
         conditions.append(
             "A server that departs from the protocol learns nothing by itself. With a recipient's help it could open "
             "totals that the answer withholds, whether a party that is a recipient has a small group, and each party's "
-            "own extreme where the query asks for one. It could read no other input."
+            "own extreme where the query asks for one. "
+            + (
+                "It could also open the values behind a quantile."
+                if terms.plan.samples
+                else "It could read no other input."
+            )
         )
     else:
         conditions.append("A server that departs from the protocol can read no input, even with a recipient's help.")
     conditions.append(two_servers.HONEST_INPUTS)
     if matches_keys(terms):
         conditions.append("No party may collude with a server: together they could see which of its keys match.")
-    if terms.plan.program and terms.plan.program.shuffles:
-        conditions.append("No recipient may collude with a server: together they could undo the shuffle.")
+    if m.shuffles(terms):
+        harm = "read the labels of groups that are not shown" if terms.plan.labels else "undo the shuffle"
+        conditions.append(f"No recipient may collude with a server: together they could {harm}.")
     if custody := terms.options.custody:
         conditions += [*two_servers.custody_conditions(custody), two_servers.ERASES_KEY]
     return conditions

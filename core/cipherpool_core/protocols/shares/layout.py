@@ -4,9 +4,10 @@ A lane is one prime. A total is computed in as many lanes as its bounds need, an
 remainder theorem, so that nothing wraps.
 """
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property, partial
@@ -167,14 +168,45 @@ class Lane:
 class Staged(Layout):
     """The layout of a study that has a program, and so needs products."""
 
-    def __init__(self, plan: Plan, program: Program) -> None:
-        self._plan, self._program = plan, program
+    def __init__(self, plan: Plan, program: Program, noise: Noise | None = None) -> None:
+        self._plan, self._program, self._noise = plan, program, noise
+        self._each = {output.node for output in program.outputs if output.each}
+        self._bounds = [noise.widened(x.bounds, at) if noise else x.bounds for at, x in enumerate(program.outputs)]
         # The gate tests the counts, which are not all among the outputs.
         counts = Bounds(0, plan.circuit.max_rows * len(plan.parties) * bool(program.gate))
-        bounds = [output.bounds.times(_SLACK if plan.garbled else 1) for output in program.outputs]
+        bounds = [
+            own.times(_SLACK * room if plan.garbled else 1)
+            for own, room in zip(self._bounds, self._rooms, strict=False)
+        ]
         primes = [NARROW] if all(lanes.width(x, [NARROW]) == 1 for x in (counts, *bounds)) else WIDE
         self.widths = [lanes.width(x, primes) for x in bounds]
         self.primes = primes[: max(self.widths)]
+
+    @property
+    def _rooms(self) -> Iterator[int]:
+        """For each output, the further factor that the release step's sums of its shares need."""
+        placed = zip(self._plan.layouts, self._plan.circuit.spans, strict=True)
+        return itertools.chain((_room(layout) // _SLACK for layout, span in placed for _ in span), itertools.repeat(1))
+
+    def keeps_slots(self, node: Node) -> bool:
+        """Returns whether a result of the shards has an entry for each slot, and is not a total."""
+        return bool(self._plan.listing) or node in self._each
+
+    def with_noise(self, shares: Sequence[Mapping[Node, Residues]], drawn: Sequence[int]) -> list[Residues]:
+        """Returns a server's shares of the totals with its noise. Each has its own, even if two have one node."""
+        assert self._noise is not None
+        outputs, needed = self._program.outputs, [moves is not None for moves in self._noise.budget.sensitivities]
+        noise = np.array(drawn, object).reshape(-1, len(outputs)).T
+        return [
+            np.concatenate(
+                [
+                    (known[output.node].reshape(-1) + lanes.residues(noise[at], prime)) % prime * needed[at]
+                    for at, output in enumerate(outputs)
+                    if self.widths[at] > lane
+                ]
+            )
+            for lane, (prime, known) in enumerate(zip(self.primes, shares, strict=True))
+        ]
 
     @cached_property
     def lanes(self) -> list[Lane]:
@@ -203,11 +235,13 @@ class Staged(Layout):
 
     def heights(self, party: str) -> list[int]:
         join = self._plan.join
-        rows = join.repeats(join.source_of(party), True) if join and self.by_row else 1
+        rows = join.depth(join.source_of(party)) if join and self.by_row else 1
         return [rows * sum(node.size for node in lane.inputs.get(party, ())) for lane in self.lanes]
 
     @cached_property
     def released(self) -> list[int]:
+        if self._noise:
+            return [self._program.groups * sum(x > lane for x in self.widths) for lane in range(len(self.primes))]
         return [sum(root.size for root in lane.overall.roots) for lane in self.lanes]
 
     def traffic(self, keys: int | None) -> int:
@@ -225,6 +259,12 @@ class Staged(Layout):
 
     def totals(self, residues: Sequence[Residues], contributors: int) -> list[int]:
         program, known = self._program, []
+        if self._noise:
+            by_lane = [iter(found.reshape(-1, program.groups)) for found in residues]
+            each = zip(self.widths, self._bounds, strict=True)
+            return program.arrange(
+                [lanes.combine(list(map(next, by_lane[:width])), own, self.primes) for width, own in each]
+            )
         for lane, found, size in zip(self.lanes, residues, self.released, strict=True):
             roots = lane.overall.roots
             rows = np.split(found.reshape(size, -1), np.cumsum([root.size for root in roots])[:-1])
@@ -247,7 +287,7 @@ class Staged(Layout):
         roots = [*(output.node for output in outputs), *filter(None, [self._program.gate])]
         if not self._plan.join:
             return Lane(Schedule((), _is_input), Schedule(roots, _is_input))
-        overall = Schedule(roots, lambda node: bool(self._plan.listing) or node.op == "total")
+        overall = Schedule(roots, lambda node: self.keeps_slots(node) or node.op == "total")
         return Lane(Schedule(overall.leaves, _is_input), overall)
 
 

@@ -79,7 +79,7 @@ def _in_shard(upload: Upload, shard: int, shards: int) -> tuple[Residues, bytes]
     per=Per.SHARD,
 )
 def match_keys(ctx: StepContext) -> Outcome:
-    """Finds the pseudonyms that every table has, and tells the key server which rows they are."""
+    """Finds the pseudonyms that take a slot, and tells the key server which rows they are."""
     found = {x.party: _in_shard(x, ctx.round, ctx.one(SHARDS).count) for x in uploads(ctx)}
     numbers = np.frombuffer(_native.number_pseudonyms(b"".join(names for _, names in found.values())), "<i8")
     count, rows = numbers.max(initial=-1) + 1, {}
@@ -90,8 +90,8 @@ def match_keys(ctx: StepContext) -> Outcome:
         if np.count_nonzero(rows[party] >= 0) < len(places):
             raise VerificationError(f"The contribution from {party} has one pseudonym twice.")
     sharding = m.sharding_of(ctx.scope)
-    in_table = [np.any([rows[party] >= 0 for party in table.owners], axis=0) for table in sharding.join.sources]
-    matches = np.flatnonzero(np.all(in_table, axis=0))
+    in_table = [np.any([rows[party] >= 0 for party in table.owners], axis=0) for table in sharding.join.required]
+    matches = np.flatnonzero(np.all([np.ones(count, np.bool_), *in_table], axis=0))
     # Every member sees the sizes of the messages, and the parties know how many dummies they have in common.
     spare = sharding.coarse(len(matches) + secrets.randbelow(sharding.dummies + 1)) - len(matches)
     pairing = m.Pairing(rows=[np.pad(own[matches], (0, spare), constant_values=-1).tobytes() for own in rows.values()])

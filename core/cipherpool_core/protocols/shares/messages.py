@@ -57,6 +57,11 @@ def is_garbled(terms: Terms) -> bool:
     return terms.plan.garbled is not None
 
 
+def shuffles(terms: Terms) -> bool:
+    """Returns whether the servers put rows, or groups of free text, in a secret order."""
+    return bool(terms.plan.labels or (terms.plan.program and terms.plan.program.shuffles))
+
+
 class Contribution(Record):
     """A party's signature on one upload. Both servers read it, so nothing in it depends on the padded values."""
 
@@ -68,6 +73,8 @@ class Contribution(Record):
     """The number of each piece's batch."""
     keys: list[Count]
     """How many keys each piece has, dummies included. A pooled vector counts as one."""
+    samples: Count = 0
+    """In a pooled study with a quantile of a wide column, how many rows it has, padding included."""
 
 
 class Piece(Record):
@@ -80,6 +87,8 @@ class Values(Piece):
     """Zeros, padded as the values are. The recipient thus sees whether each pad met the values that it was made for."""
     lanes: list[bytes]
     """The values less their pads. In a join, each wire has a row with an entry for each key."""
+    bits: bytes = b""
+    """Labels of free text, or the rows of a pooled study's samples, under a pad of their own."""
 
 
 class Names(Piece):
@@ -167,6 +176,8 @@ class Opening(Released):
 
     formats: list[Format]
     bits: bytes
+    labels: bytes = b""
+    """A share of each row's label. The two servers' shares fit together only for a row that is shown."""
 
 
 def _by_piece(row_bytes: Callable[[Terms], int]) -> Callable[[Terms], int]:
@@ -181,6 +192,14 @@ def row_bytes(terms: Terms) -> int:
     )
 
 
+def _values_bytes(terms: Terms) -> int:
+    if terms.plan.samples and not is_join(terms):
+        return MAX_MESSAGE
+    labels = terms.plan.labels
+    own = labels.width * max(labels.count, sharding_of(terms).largest_piece * (not labels.holder)) if labels else 0
+    return _by_piece(row_bytes)(terms) + own
+
+
 def _most_pieces(terms: Terms) -> int:
     return MAX_REVISIONS * (MAX_SHARDS if is_join(terms) else 2)
 
@@ -193,7 +212,7 @@ def _half_bytes(terms: Terms) -> int:
 def _needs_common_seed(terms: Terms) -> bool:
     if isinstance(layout := layout_of(terms), Sums):
         return any(tests.any() for tests in layout.zero_tests)
-    return bool(terms.plan.program and terms.plan.program.shuffles)
+    return shuffles(terms)
 
 
 _COLLECTING, _EVALUATING = (Status.COLLECTING,), (Status.EVALUATING,)
@@ -210,7 +229,7 @@ COMMON_SEED = Kind(
 VALUES = Kind(
     "values", Values, (PARTY,), (EVALUATOR,), _COLLECTING,
     reveals="each party's values, under a one-time pad that it does not have",
-    sealed=True, max_bytes=_by_piece(row_bytes), per=Per.BATCH, most_batches=_most_pieces,
+    sealed=True, max_bytes=_values_bytes, per=Per.BATCH, most_batches=_most_pieces,
 )  # fmt: skip
 NAMES = Kind(
     "names", Names, (PARTY,), (EVALUATOR,), _COLLECTING,

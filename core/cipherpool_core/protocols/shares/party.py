@@ -11,9 +11,11 @@ from cipherpool_core.crypto import lanes, pads
 from cipherpool_core.crypto.pads import Residues
 from cipherpool_core.protocols.pseudonyms import KEY_SECRET
 from cipherpool_core.protocols.shares import messages as m
+from cipherpool_core.protocols.shares import samples
 from cipherpool_core.protocols.shares.layout import Sums, Unopened
 from cipherpool_core.protocols.shares.matching import arrange
-from cipherpool_core.protocols.shares.uploads import names_key, pad, seed_context
+from cipherpool_core.protocols.shares.release.rehearsal import check_labels, check_samples
+from cipherpool_core.protocols.shares.uploads import bits_key, names_key, pad, seed_context
 from cipherpool_core.runtime.kind import Draft
 from cipherpool_core.runtime.need import Need
 from cipherpool_core.runtime.roles import PARTY, Status
@@ -28,6 +30,7 @@ class _Plain(NamedTuple):
 
     lanes: list[Residues]
     names: bytes | None = None
+    bits: bytes = b""
 
 
 def _pooled(ctx: StepContext) -> _Plain:
@@ -38,6 +41,9 @@ def _pooled(ctx: StepContext) -> _Plain:
             values[tests] *= pads.uniform(secrets.token_bytes(32), prime, int(tests.sum()), low=1)
     elif isinstance(layout, Unopened):
         found = layout.residues(ctx.rows.vector)
+        if ctx.rows.samples:
+            check_samples(ctx.scope, ctx.me, len(ctx.rows.samples.groups))
+            return _Plain([values[:, None] for values in found], bits=samples.pack(ctx.scope.plan, ctx.rows.samples))
     else:
         vector, groups = np.array(ctx.rows.vector, object), ctx.scope.plan.circuit.groups
         found = [
@@ -55,6 +61,11 @@ def _keyed(ctx: StepContext, table: "KeyedRows") -> Iterator[_Plain]:
     if sharding.join.quotas:
         names, place_of_key = arrange(ctx, table.distinct, sizes)
         places = place_of_key[places]
+    labels, by_place = ctx.scope.plan.labels, None
+    if labels and not labels.holder:
+        check_labels(ctx.scope, ctx.me, len(table.labels))
+        by_place = np.zeros((sum(sizes), labels.width), np.uint8)
+        by_place[place_of_key] = np.frombuffer(b"".join(table.labels), np.uint8).reshape(-1, labels.width)
     piece_of_row = np.repeat(np.arange(len(sizes), dtype=np.uint16), sizes)[places]
     ends = np.cumsum(np.bincount(piece_of_row, minlength=len(sizes)))
     by_piece = np.split(np.argsort(piece_of_row, kind="stable"), ends[:-1])
@@ -67,7 +78,8 @@ def _keyed(ctx: StepContext, table: "KeyedRows") -> Iterator[_Plain]:
             np.concatenate([none, *(lanes.residues(values[node], prime) for node in own)])
             for own, prime in zip(inputs, layout.primes, strict=True)
         ]
-        yield _Plain(found, None if names is None else names[start:end].tobytes())
+        bits = b"".join(table.labels) * (not start) if by_place is None else by_place[start:end].tobytes()
+        yield _Plain(found, None if names is None else names[start:end].tobytes(), bits)
 
 
 def _drafts(ctx: StepContext) -> Iterator[Draft]:
@@ -83,8 +95,11 @@ def _drafts(ctx: StepContext) -> Iterator[Draft]:
             names = pads.xor_stream(names_key(seed, context), plain.names, number)
             yield m.NAMES(m.Names(tag=tag, number=number, names=names), part=parts[-1])
         checks = (-own.checks % primes[0]).tolist()
-        yield m.VALUES(m.Values(tag=tag, number=number, checks=checks, lanes=padded), part=parts[-1])
-    yield m.CONTRIBUTION(m.Contribution(seed=ctx.one(m.STUDY_KEY).seal(seed, context), tag=tag, parts=parts, keys=keys))
+        bits = pads.xor_stream(bits_key(seed, context), plain.bits, number)
+        yield m.VALUES(m.Values(tag=tag, number=number, checks=checks, lanes=padded, bits=bits), part=parts[-1])
+    sealed, rows = ctx.one(m.STUDY_KEY).seal(seed, context), ctx.rows.samples
+    count = samples.padded(len(rows.groups)) if rows else 0
+    yield m.CONTRIBUTION(m.Contribution(seed=sealed, tag=tag, parts=parts, keys=keys, samples=count))
 
 
 @step(

@@ -23,7 +23,7 @@ from cipherpool_core.protocols.shares.messages import Offer, Reply
 from cipherpool_core.protocols.shares.schedule import Factor, Layer, Product, Totals
 
 _MOST_WEIGHT = 2**14
-"""A weight below this, times a residue, fits 64 bits. The planner's weights are 1, -1 and -2."""
+"""A weight below this, times a residue, fits 64 bits. Only the constants of an outer join are larger."""
 
 
 @contextmanager
@@ -118,8 +118,10 @@ class Shares:
         if node.op == "sum":
             total = np.full(args[0].shape if args else shape, node.constant * self._leads % prime)
             for weight, arg in zip(node.weights, args, strict=True):
-                assert abs(weight) < _MOST_WEIGHT
-                total = (total + weight * arg) % prime
+                term = (
+                    weight * arg if abs(weight) < _MOST_WEIGHT else times(arg, np.full_like(arg, weight % prime), prime)
+                )
+                total = (total + term) % prime
             return total
         if node.op == "secret":
             key = digest("shares-blind", self._seed, prime, node.number)

@@ -60,8 +60,8 @@ class Sharding:
 
     @property
     def most_keys(self) -> int:
-        """The most keys in one shard. Each match is among the keys of the table that has the fewest owners."""
-        owners = min(len(source.owners) for source in self.join.sources)
+        """The most keys in one shard. Each is among the keys of every table that must have it, or else of any table."""
+        owners = min((len(source.owners) for source in self.join.required), default=len(self.join.quotas))
         return self.coarse(owners * self.largest_piece + self.dummies) if self.join.quotas else self.largest_piece
 
     def coarse(self, count: int) -> int:

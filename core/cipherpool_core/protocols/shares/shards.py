@@ -6,12 +6,13 @@ import numpy as np
 
 from cipherpool_core.crypto.pads import Residues
 from cipherpool_core.errors import LimitError, VerificationError
-from cipherpool_core.plan.lower.joining import in_pairings
+from cipherpool_core.plan.lower.wires import in_pairings
 from cipherpool_core.plan.model.program import Node
 from cipherpool_core.protocols.shares import messages as m
 from cipherpool_core.protocols.shares.admission import check_listing_fits
 from cipherpool_core.protocols.shares.keys import KEYED
 from cipherpool_core.protocols.shares.matching import match_keys, paired
+from cipherpool_core.protocols.shares.release.rehearsal import check_slots
 from cipherpool_core.protocols.shares.turns import ByLane, Held, other_turn, take_turn
 from cipherpool_core.protocols.shares.uploads import PIECES, Upload, names_key, piece_of, uploads
 from cipherpool_core.runtime.lifecycles.sharded import SHARDS, Shards
@@ -44,7 +45,7 @@ def _inputs(ctx: StepContext, pairing: m.Pairing | None) -> tuple[Held, ByLane]:
     for at, (upload, number) in enumerate(zip(found, numbers, strict=True)):
         share = upload.share(number)
         checks.append(share.checks)
-        depth = join.repeats(join.source_of(upload.party), True) if layout.by_row else 1
+        depth = join.depth(join.source_of(upload.party)) if layout.by_row else 1
         for lane, values, known in zip(layout.lanes, share.lanes, inputs, strict=True):
             if rows:  # The place -1 picks the column of zeros that is added here.
                 values = np.pad(values, ((0, 0), (0, 1))).take(rows[at], axis=1)
@@ -55,8 +56,27 @@ def _inputs(ctx: StepContext, pairing: m.Pairing | None) -> tuple[Held, ByLane]:
                     known[node] = in_pairings(by_key, join, upload.party)
     slots = (len(rows[0]) if rows else keys[0]) * layout.pairings
     check_listing_fits(ctx.scope, slots * shards // 2, LimitError)  # Shards are of about one size, so this fails early.
+    check_slots(ctx.scope, max(slots, slots * shards // 2))
     summed = (np.sum(checks, axis=0) % layout.primes[0]).tolist()
-    return Held(checks=summed, lanes=[[]] * len(inputs), slots=slots), inputs
+    return Held(checks=summed, lanes=[[]] * len(inputs), slots=slots, labels=_labels(ctx, found, numbers, rows)), inputs
+
+
+def _labels(
+    ctx: StepContext, found: Sequence[Upload], numbers: Sequence[int], rows: Sequence[Residues] | None
+) -> bytes:
+    """Returns this server's share of a shard's labels. Every party that has a pooled label has sent the same one."""
+    if not (labels := ctx.scope.plan.labels):
+        return b""
+    if labels.holder:
+        return b"".join(
+            x.bits(labels.count * labels.width) for x in found if x.party == labels.holder and not ctx.round
+        )
+    assert rows is not None
+    shares = np.zeros((len(rows[0]), labels.width), np.uint8)
+    for upload, number, own in zip(found, numbers, rows, strict=True):
+        piece = np.frombuffer(upload.bits(upload.signed.keys[number] * labels.width, number), np.uint8)
+        shares[own >= 0] = piece.reshape(-1, labels.width)[own[own >= 0]]
+    return shares.tobytes()
 
 
 def _turn(ctx: StepContext, held: Held, inputs: ByLane) -> Outcome:

@@ -22,6 +22,7 @@ from cipherpool_core.protocols.shares.admission import check_listing_fits
 from cipherpool_core.protocols.shares.keys import KEYED, common_seed, draw_common_seed
 from cipherpool_core.protocols.shares.layout import Sums
 from cipherpool_core.protocols.shares.products import Shares
+from cipherpool_core.protocols.shares.release.rehearsal import check_slots
 from cipherpool_core.protocols.shares.shards import follow_shard, lead_shard
 from cipherpool_core.protocols.shares.turns import ByLane, Held, other_turn, take_turn
 from cipherpool_core.protocols.shares.uploads import PIECES, uploads
@@ -65,21 +66,26 @@ def _take_inputs(ctx: StepContext) -> Outcome:
 
 
 def _gather_shards(ctx: StepContext, sharded: Step) -> Outcome:
-    """Adds up the shards' totals, or lays a listing's slots end to end."""
+    """Adds up the shards' totals, and lays end to end the slots of whatever is not added up."""
     layout, checks, slots = m.staged(ctx.scope), np.zeros(CHECKS, np.int64), 0
-    schedules, listed = [lane.by_slot for lane in layout.lanes], ctx.scope.plan.listing is not None
+    schedules, labels = [lane.by_slot for lane in layout.lanes], []
     found: list[dict[Node, list[Residues]]] = [{root: [] for root in schedule.roots} for schedule in schedules]
     for _, held in ctx.states(sharded, Held):
         checks = (checks + held.checks) % layout.primes[0]
         check_listing_fits(ctx.scope, slots := slots + held.slots, LimitError)
+        labels.append(held.labels)
         for known, shares in zip(found, held.shares(layout.primes, schedules), strict=True):
             for root, parts in known.items():
                 parts.append(shares[root])
+    check_slots(ctx.scope, slots)
     whole = [
-        {root: np.hstack(parts) if listed else np.sum(parts, axis=0) % prime for root, parts in known.items()}
+        {
+            root: np.hstack(own) if layout.keeps_slots(root) else np.sum(own, axis=0) % prime
+            for root, own in known.items()
+        }
         for known, prime in zip(found, layout.primes, strict=True)
     ]
-    return Outcome(keep=Held(checks=checks.tolist(), lanes=[]).holding(layout.primes, whole))
+    return Outcome(keep=Held(checks=checks.tolist(), lanes=[], labels=b"".join(labels)).holding(layout.primes, whole))
 
 
 def _released_sums(ctx: StepContext, layout: Sums, held: Held, noise_step: Step) -> list[Residues]:
@@ -105,8 +111,11 @@ def outputs_of(ctx: StepContext, held: Held) -> ByLane:
     return found
 
 
-def _released_outputs(ctx: StepContext, held: Held) -> list[Residues]:
-    found = [np.concatenate(list(lane.values())) for lane in outputs_of(ctx, held)]
+def _released_outputs(ctx: StepContext, held: Held, noise_step: Step) -> list[Residues]:
+    shares = outputs_of(ctx, held)
+    if ctx.scope.noise:
+        return m.staged(ctx.scope).with_noise(shares, drawn(ctx, noise_step))
+    found = [np.concatenate(list(lane.values())) for lane in shares]
     if m.COMMON_SEED.used(ctx.scope):
         order = pads.permutation(digest("shuffle", common_seed(ctx)), found[0].shape[1])
         return [values[:, order] for values in found]
@@ -135,7 +144,9 @@ def _server(role: str, sharded: Step, pooled: Needs, releasing: Needs, secrets: 
 
     def hand_over(ctx: StepContext) -> Outcome:
         layout, held = m.layout_of(ctx.scope), latest(ctx)
-        shares = _released_sums(ctx, layout, held, draw) if isinstance(layout, Sums) else _released_outputs(ctx, held)
+        shares = (
+            _released_sums(ctx, layout, held, draw) if isinstance(layout, Sums) else _released_outputs(ctx, held, draw)
+        )
         lanes = [pads.pack(values, prime) for values, prime in zip(shares, layout.primes, strict=True)]
         half = m.Half(counted=counted_digest(ctx.progress.counted), checks=held.checks, lanes=lanes)
         return Outcome(send=[m.HALF(half)])

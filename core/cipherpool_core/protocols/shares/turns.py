@@ -38,6 +38,8 @@ class Held(Record):
     keys: Sequence[tuple[bytes, bytes]] = ()
     """For each lane, the secret key of the offer that awaits a reply, and the digest of its public key."""
     pairing: m.Pairing | None = None
+    labels: bytes = b""
+    """Its share of the label of each slot or, in a join, of each label's number."""
 
     def holding(self, primes: Sequence[int], shares: ByLane, **changes: object) -> "Held":
         lanes = [[(x.number, pads.pack(own[x], prime)) for x in own] for prime, own in zip(primes, shares, strict=True)]

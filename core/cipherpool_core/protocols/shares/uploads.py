@@ -49,6 +49,10 @@ def pad(scope: Scope, party: str, seed: bytes, context: bytes, number: int, keys
     return Share(pads.uniform(digest("checks", key), layout.primes[0], CHECKS), lanes)
 
 
+def bits_key(seed: bytes, context: bytes) -> bytes:
+    return digest("shares-bits", seed, context)
+
+
 def names_key(seed: bytes, context: bytes) -> bytes:
     """Returns the key that hides an upload's pseudonyms from the evaluator until the key server has seen it counted.
 
@@ -103,6 +107,15 @@ class Upload:
             lanes = zip(piece.lanes, layout.primes, layout.heights(self.party), strict=True)
             values = [pads.unpack(blob, prime, rows * keys).reshape(rows, keys) for blob, prime, rows in lanes]
             return Share(np.array(piece.checks), values)
+
+    def bits(self, length: int, number: int = 0) -> bytes:
+        """Returns this server's share of a piece's labels or samples. The XOR of the two shares is the party's."""
+        if self.ctx.scope.holds(self.ctx.me, KEYSERVER):
+            return pads.stream(bits_key(*self.opened_seed()), length, number)
+        with blame(f"contribution from {self.party}"):
+            if len(found := self.cited(m.VALUES, number).bits) != length:
+                raise VerificationError("It does not have the labels or the rows that the study needs.")
+            return found
 
     def cited(self, kind: Kind[Cited], number: int) -> Cited:
         part = self.signed.parts[number]

@@ -11,8 +11,10 @@ from cipherpool_core.crypto.garbling import Gates
 from cipherpool_core.crypto.words import Word, look_up
 from cipherpool_core.plan.expr import dates
 from cipherpool_core.plan.expr.evaluate import apply, evaluate
-from cipherpool_core.plan.expr.expression import COMPARISONS, ROUNDINGS, TOTALS, Datum, Expr, Refusal
+from cipherpool_core.plan.expr.expression import COMPARISONS, ROUNDINGS, TOTALS, Datum, Expr, Refusal, walk
+from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.protocols.shares.release import logarithms
 from cipherpool_core.protocols.shares.release.values import Value, add, compare, divide, multiply, rounded, select
 
 
@@ -28,14 +30,14 @@ def _case(*args: Value) -> Value:
     return found
 
 
-def _extreme(op: str, *args: Value) -> Value:
+def extreme(op: str, *args: Value) -> Value:
     return reduce(lambda a, b: select(~b.valid | compare(op, a, b).true, a, b), args)
 
 
 def _bucket(x: Value, start: Value, end: Value, count: Value) -> Value:
     before = rounded("floor", divide(multiply(add(x, start, subtract=True), count), add(end, start, subtract=True)))
     none, one = Value.of(x.top.like(0)), Value.of(x.top.like(1))
-    return _extreme("<", _extreme(">", add(before, one), none), add(count, one))._replace(valid=x.valid)
+    return extreme("<", extreme(">", add(before, one), none), add(count, one))._replace(valid=x.valid)
 
 
 _MEANINGS: dict[str, Callable[..., Value]] = {
@@ -47,6 +49,9 @@ _MEANINGS: dict[str, Callable[..., Value]] = {
     "negate": lambda a: a._replace(top=-a.top),
     "abs": lambda a: a._replace(top=abs(a.top)),
     "sqrt": lambda a: a.plain()._replace(rooted=True),
+    "ln": logarithms.ln,
+    "exp": logarithms.exp,
+    "power": logarithms.power,
     "cast": lambda a: a,
     "written": lambda computed, subject: computed,
     **{op: partial(compare, op) for op in COMPARISONS},
@@ -59,8 +64,8 @@ _MEANINGS: dict[str, Callable[..., Value]] = {
     "case": _case,
     "coalesce": lambda *args: reduce(lambda a, b: select(a.valid, a, b), args),
     "nullif": lambda a, b: a._replace(valid=a.valid & ~compare("=", a, b).true),
-    "greatest": partial(_extreme, ">"),
-    "least": partial(_extreme, "<"),
+    "greatest": partial(extreme, ">"),
+    "least": partial(extreme, "<"),
     "width_bucket": _bucket,
 }
 
@@ -95,18 +100,21 @@ class Formulas:
     def __init__(
         self, plan: Plan, gates: Gates, ranks: Mapping[int | str, int], total: Callable[[Expr], Value]
     ) -> None:
+        """`total` gives the value of a total or of a window function."""
         self._plan, self._gates, self._ranks, self._total = plan, gates, ranks, total
         self.value = cache(self._value)
 
     @cached_property
-    def _keys(self) -> list[dict[Expr, Datum]]:
+    def keys(self) -> list[dict[Expr, Datum]]:
         return list(map(self._plan.keys_of, range(self._plan.circuit.groups)))
 
     def _value(self, node: Expr) -> Value:
-        if node.op in TOTALS:
+        if node.op in (*TOTALS, "window"):
             return self._total(node)
+        if not node.pooled and any(part.opaque for part in walk([node])):
+            raise Refusal(f"the servers cannot compute with the free text in {describe(node)}", "Put it in WHERE.")
         if not node.pooled and node.op != "sqrt":
-            return self._public(node, (evaluate(node, keys) for keys in ([{}] if node.constant else self._keys)))
+            return self._public(node, (evaluate(node, keys) for keys in ([{}] if node.constant else self.keys)))
         if node.op == "item":
             raise Refusal("the servers cannot sort or choose groups by a column of LEAST_SQUARES")
         args = list(map(self.value, node.args))
@@ -118,6 +126,9 @@ class Formulas:
             return args[0]._replace(top=args[0].top + stepwise(args[0].top, *table))
         if node.op in ("date_trunc", "date_part"):
             return args[0]._replace(top=_calendar(node, args[0].top))
+        if node.op not in _MEANINGS:
+            what = "add months to" if node.op == "add_months" else f"apply {node.op.upper()} to"
+            raise Refusal(f"the servers cannot {what} an aggregate", "Do that inside the aggregate.")
         value = _MEANINGS[node.op](*args)
         return value._replace(most=math.ceil(node.args[0].args[0].magnitude)) if _is_mean(node) else value
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from cipherpool_core.bounds import Bounds
 from cipherpool_core.crypto import lanes
-from cipherpool_core.crypto.garbling import Gates
+from cipherpool_core.crypto.garbling import Bits, Gates
 from cipherpool_core.crypto.pads import Residues
 from cipherpool_core.crypto.words import Word, bits_of, width_of
 from cipherpool_core.plan.lower.pooling import Integers
@@ -17,6 +17,7 @@ from cipherpool_core.plan.model.circuit import Bins, Entry
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.policy import Subset
 from cipherpool_core.plan.model.program import Node
+from cipherpool_core.protocols.shares import samples
 from cipherpool_core.protocols.shares.layout import Staged, Unopened
 
 
@@ -55,6 +56,17 @@ class Shared:
         return Word(gates, wires, low, high)
 
 
+@dataclass(frozen=True, repr=False)
+class SharedBits:
+    """An array of numbers whose bits lie along the last axis, and are the XOR of the two servers'."""
+
+    bits: Bits
+
+    def word(self, gates: Gates, leads: bool) -> Word:
+        first, second = gates.inputs(np.ascontiguousarray(self.bits))
+        return Word(gates, first ^ second, 0, 2 ** self.bits.shape[-1] - 1)
+
+
 class Inputs(NamedTuple):
     blocks: Sequence[Sequence[Shared]]
     """Each block's totals: one for each slot of `Moments`, one with a column for each bin, or the scores and the
@@ -63,9 +75,23 @@ class Inputs(NamedTuple):
     counts: Mapping[Subset, Shared]
     """The size of each subset, with a column for each viewer."""
 
+    samples: Sequence[Sequence[Shared | SharedBits]] = ()
+    """For each `Ranked` block, each group's scores, or each group's flags and then the values that they are for."""
 
-def pooled(plan: Plan, layout: Unopened, uploads: Iterable[tuple[str, Sequence[Residues]]] = ()) -> Inputs:
-    """Adds up a server's share of each party's upload. With no uploads, it gives zeros of the right shape."""
+    labels: Bits | None = None
+    """The bytes of each group's label."""
+
+    size: int = 0
+    """How many rows or slots the circuit takes in, if that depends on the parties' tables."""
+
+
+def pooled(
+    plan: Plan, layout: Unopened, uploads: Iterable[tuple[str, Sequence[Residues]]] = (), rows: bytes = b""
+) -> Inputs:
+    """Adds up a server's share of each party's upload. With no uploads, it gives zeros of the right shape.
+
+    `rows` is its share of all the parties' samples.
+    """
     assert plan.policy is not None
     policy, circuit = plan.policy, plan.circuit
     placed = list(zip(circuit.blocks, circuit.spans, strict=True))
@@ -93,19 +119,53 @@ def pooled(plan: Plan, layout: Unopened, uploads: Iterable[tuple[str, Sequence[R
         else:
             blocks.append([shared(totals[:, at], at) for at in span])
     counts = [shared(totals[:, at, None] - left_out[:, number], at) for number, at in enumerate(counted)]
-    return Inputs(blocks, dict(zip(policy.subsets, counts, strict=True)))
+    found = Inputs(blocks, dict(zip(policy.subsets, counts, strict=True)))
+    if not plan.samples:
+        return found
+    parts = samples.unpack(plan, rows)
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return found._replace(samples=[(SharedBits(x.T[..., None]), SharedBits(y)) for x, y in pairs], size=len(parts[0]))
 
 
-def joined(plan: Plan, layout: Staged, known: Sequence[Mapping[Node, Residues]] = ()) -> Inputs:
-    """Takes a server's share of each output of a join in each lane. With none, it gives zeros of the right shape."""
+def joined(
+    plan: Plan,
+    layout: Staged,
+    known: Sequence[Mapping[Node, Residues]],
+    labels: bytes = b"",
+    order: Residues | None = None,
+) -> Inputs:
+    """Takes a server's share of each output of a join in each lane. `order` shuffles the labels, with their groups."""
     assert plan.program is not None
     assert plan.policy is not None
-    found = []
+    groups, found, size = plan.circuit.groups, [], 0
     for output, width in zip(plan.program.outputs, layout.widths, strict=True):
-        values: Integers = np.zeros(plan.circuit.groups, object)
-        for lane, own in enumerate(known[:width]):
-            values = lanes.lift(values, own[output.node].reshape(-1), lane, layout.primes)
+        values: Integers = np.zeros(known[0][output.node].size, object)
+        for lane, shares in enumerate(known[:width]):
+            values = lanes.lift(values, shares[output.node].reshape(-1), lane, layout.primes)
+        size = max(size, len(values) // output.node.size * output.each)
         found.append(Shared(values, math.prod(layout.primes[:width]), output.bounds))
-    counts = [replace(x, values=x.values[:, None]) for x in found[len(plan.circuit.group_slots) :]]
-    blocks = [found[span.start : span.stop] for span in plan.circuit.spans]
-    return Inputs(blocks, dict(zip(plan.policy.subsets, counts, strict=True)))
+
+    def by_group(shared: Shared) -> Shared:
+        """Returns an output with a row for each group."""
+        values = shared.values.reshape(groups, -1)
+        if plan.labels and order is not None:
+            by_label = values.reshape(plan.labels.count, groups // plan.labels.count, -1)
+            if not plan.labels.holder:  # Each slot is a label.
+                by_label = values.reshape(groups, -1, len(order)).transpose(2, 0, 1)
+            values = by_label[order].reshape(-1, by_label.shape[-1])
+        return replace(shared, values=values)
+
+    outputs, blocks = iter(found), []
+    for block, span in zip(plan.circuit.blocks, plan.circuit.spans, strict=True):
+        own = [by_group(next(outputs)) for _ in span]
+        if isinstance(block, Bins):
+            blocks.append([replace(own[0], values=np.hstack([x.values for x in own]))] if own else [])
+        else:
+            blocks.append([replace(x, values=x.values[:, 0]) for x in own])
+    taken = [[by_group(next(outputs)), *([] if x.extreme else [next(outputs)])] for x in plan.samples]
+    inputs = Inputs(blocks, dict(zip(plan.policy.subsets, map(by_group, outputs), strict=True)), taken, None, size)
+    if not plan.labels:
+        return inputs
+    shuffled = np.frombuffer(labels, np.uint8).reshape(-1, plan.labels.width)[order]
+    each = np.repeat(shuffled, groups // plan.labels.count, axis=0)
+    return inputs._replace(labels=each, size=size if plan.labels.holder else len(shuffled))

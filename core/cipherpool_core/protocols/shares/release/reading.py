@@ -1,7 +1,6 @@
 """A recipient's part of the release step: it puts the two servers' bits together, and reads them as the answer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +10,7 @@ from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.expr.answer import Answer
 from cipherpool_core.plan.expr.evaluate import evaluate, square_root
 from cipherpool_core.plan.expr.expression import Datum, Expr
+from cipherpool_core.plan.expr.windows import Ordering, in_order
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.policy import Field
 from cipherpool_core.plan.model.tally import Tally
@@ -24,7 +24,7 @@ def rows_of(plan: Plan, first: Opening, second: Opening) -> Bits:
     """Returns every bit that a recipient can open, as a matrix with a row for each place in the answer."""
     assert plan.policy is not None
     fields, groups = plan.policy.fields, plan.circuit.groups
-    count = len(range(groups)[plan.offset :][: plan.limit])
+    count = groups if plan.labels else len(range(groups)[plan.offset :][: plan.limit])
     width = 1 + sum(field.nullable for field in fields) + sum(x.bits for x in first.formats)
     lengths = {len(first.bits), len(second.bits), -(-count * width // 8)}
     if first.formats != second.formats or len(first.formats) != len(fields) or len(lengths) > 1:
@@ -34,11 +34,13 @@ def rows_of(plan: Plan, first: Opening, second: Opening) -> Bits:
 
 
 def answer_of(plan: Plan, first: Opening, second: Opening) -> Answer:
+    plan, texts = _with_labels(plan, first, second)
     assert plan.policy is not None
     policy, rows, labels = plan.policy, rows_of(plan, first, second), list(ranks(plan))
     found = []
     for place in np.flatnonzero(rows[:, 0]).tolist():
         known = {} if policy.sorts else plan.keys_of(place)
+        known |= plan.labels.read(texts[place].tobytes()) if plan.labels else {}
         values = dict(zip(policy.fields, _read(plan, rows[place, 1:], first.formats, labels), strict=True))
         behind: dict[object, dict[Expr, Datum]] = {}  # The columns of one fit share their totals, and its solution.
         for node in policy.opened:
@@ -46,11 +48,21 @@ def answer_of(plan: Plan, first: Opening, second: Opening) -> Answer:
             own = behind.setdefault(tuple(fields), {field.node: values[field] for field in fields})
             known[node] = evaluate(node, own)
         found.append(known)
-    return (
-        plan.tabulate(found)
-        if policy.sorts
-        else replace(plan, having=None, order=plan.order * bool(plan.keys)).present(found)
-    )
+    if policy.sorts or not plan.keys:
+        return plan.tabulate(found)
+    ties = [Ordering(text, False, False) for text in (plan.labels.texts if plan.labels else ())]
+    return plan.tabulate(in_order(found, [*plan.order, *ties]))
+
+
+def _with_labels(plan: Plan, first: Opening, second: Opening) -> tuple[Plan, Bits]:
+    """Returns the plan for as many labels as the servers had, and each row's label, or noise if it is not shown."""
+    if not plan.labels:
+        return plan, np.zeros(0, np.uint8)
+    count, rest = divmod(len(first.labels), plan.labels.width * plan.circuit.groups // plan.labels.count)
+    if rest or not count or len(second.labels) != len(first.labels):
+        raise VerificationError(_MALFORMED)
+    texts = np.frombuffer(first.labels, np.uint8) ^ np.frombuffer(second.labels, np.uint8)
+    return plan.with_labels(count), texts.reshape(-1, plan.labels.width)
 
 
 def _read(plan: Plan, bits: Bits, formats: Sequence[Format], labels: Sequence[int | str]) -> Iterator[Datum]:

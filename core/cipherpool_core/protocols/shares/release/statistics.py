@@ -7,11 +7,13 @@ from functools import cache
 import numpy as np
 
 from cipherpool_core.crypto.garbling import Gates
-from cipherpool_core.crypto.words import Word, choose, fold, look_up
+from cipherpool_core.crypto.sorting import ranked
+from cipherpool_core.crypto.words import Word, choose, count_true, fold, look_up
 from cipherpool_core.plan.expr.expression import Expr
 from cipherpool_core.plan.model.extrema import Extremum
 from cipherpool_core.plan.model.layout import Sums
 from cipherpool_core.plan.model.plan import Plan
+from cipherpool_core.plan.model.ranked import Ranked
 from cipherpool_core.plan.model.tally import Tally
 from cipherpool_core.protocols.shares.release.formulas import stepwise
 from cipherpool_core.protocols.shares.release.inputs import Inputs, Shared
@@ -32,6 +34,7 @@ class Statistics:
     def __init__(self, plan: Plan, gates: Gates, leads: bool, inputs: Inputs, ranks: Mapping[int | str, int]) -> None:
         self._plan, self._gates, self._leads, self._inputs, self._ranks = plan, gates, leads, inputs, ranks
         self._slot = cache(lambda block, at: self.word(inputs.blocks[block][at]))
+        self._sample = cache(lambda at: [shared.word(gates, leads) for shared in inputs.samples[at]])
 
     def word(self, shared: Shared, plus: int = 0) -> Word:
         return shared.word(self._gates, self._leads, plus)
@@ -44,6 +47,9 @@ class Statistics:
             if isinstance(layout, Extremum):
                 if layout.total == total:
                     return self._winner(block, layout.shown)
+            elif isinstance(layout, Ranked):
+                if total in layout.totals:
+                    return self._sampled(layout, total)
             elif total in layout.totals:
                 return (
                     self._sum(block, layout, total) if isinstance(layout, Sums) else self._binned(block, layout, total)
@@ -62,6 +68,34 @@ class Statistics:
             return Value.of(stepwise(prize, range(2, len(ranks) + 1), ranks), prize.nonzero)
         top = (prize + (shown.bounds.low - 1)).within(shown.bounds.low, shown.bounds.high)
         return Value.of(top, prize.nonzero, shown.denominator)
+
+    def _sampled(self, layout: Ranked, total: Expr) -> Value:
+        """Finds an extreme or a quantile among single values."""
+        words, bounds = self._sample(self._plan.samples.index(layout)), layout.value.bounds
+        if layout.extreme:
+            (best,) = _best(words)
+            top = best + (bounds.low - 1) if layout.extreme == "max" else best.like(bounds.high + 1) - best
+            return Value.of(top.within(bounds.low, bounds.high), best.nonzero, layout.value.denominator)
+        taken, values = words
+        count = count_true(taken)
+        last = (count - 1).within(0, max(count.high - 1, 0)) & count.nonzero
+
+        def at(rank: Word) -> Word:
+            return (ranked(values, taken, rank.within(0, last.high)) + bounds.low).within(bounds.low, bounds.high)
+
+        a, b = total.value.as_integer_ratio() if isinstance(total.value, Fraction) else (0, 1)
+        if total.op != "interpolated":
+            passed = (
+                ((count * a - 1).within(0, max(count.high * a - 1, 0)) & count.nonzero) // b if a else count.like(0)
+            )
+            top = at(last - passed if total.op in ("max", "from the top") else passed)
+            return Value.of(top, count.nonzero, layout.value.denominator)
+        place = last * a
+        rank = place // b
+        part = (place - rank * b).within(0, b - 1)
+        below = at(rank)
+        top = below * b + (at(rank + part.nonzero) - below) * part if b > 1 else below
+        return Value.of(top.within(bounds.low * b, bounds.high * b), count.nonzero, layout.value.denominator * b)
 
     def _binned(self, block: int, tally: Tally, total: Expr) -> Value:
         nothing, op = Word.known(self._gates, 0), total.op
