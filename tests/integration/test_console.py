@@ -212,6 +212,24 @@ def test_intervals_and_a_line(consoles, members):
         console.look(f"result-{len(marks)}")
 
 
+def test_a_party_gives_each_of_its_tables(consoles, members, tmp_path):
+    console, north = consoles["north"], members["north"]
+    tables = study()["tables"] | {
+        "names": {"columns": {"g": study()["tables"]["t"]["columns"]["g"], "name": {"type": "text"}}}
+    }
+    query = "SELECT SUM(x) AS total FROM t JOIN names USING (g) WHERE name LIKE 'Al%'"
+    north.approve(study_id := north.propose(study(parties=["north"], tables=tables, query=query)))
+    page = console.open(f"studies/{study_id}")
+    page.locator("[data-table=t]").set_input_files(write_csv(tmp_path / "t.csv", ROWS["north"]))
+    names = write_csv(tmp_path / "names.csv", [("a", "Alpha"), ("b", "Beta")], ("g", "name"))
+    page.locator("[data-table=names]").set_input_files(names)
+    console.sees("t has 3 rows. names has 2 rows.")
+    console.look("study-two-tables")
+    console.press("Encrypt and contribute")
+    console.sees("Encrypted and sent")
+    assert north.result(study_id).rows == ((7001,),)
+
+
 def test_a_custodian_approves_a_recovery(consoles, members):
     north, custodian = consoles["north"], consoles["h1-custodian"]
     members["north"].secrets.split("vault", b"open sesame", ["h1"], 1)

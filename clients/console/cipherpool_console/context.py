@@ -4,13 +4,14 @@ import re
 import secrets
 import tempfile
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Annotated, Any
 
 import jinja2
-from fastapi import Body, Depends, Request
+from fastapi import Body, Depends, Query, Request
 from fastapi.responses import HTMLResponse, Response
 from markupsafe import Markup
 
@@ -81,7 +82,8 @@ def _file_name(name: str) -> str:
     return re.sub(r"[^\w .()-]", "_", name)[-60:].strip(". ") or "table"
 
 
-async def _upload(request: Request, filename: str = "") -> AsyncIterator[Path]:
+@asynccontextmanager
+async def _copied(request: Request, filename: str) -> AsyncIterator[Path]:
     """Yields the path of a copy of the request's body, in a private folder that lasts as long as the request."""
     if int(request.headers.get("content-length", MAX_UPLOAD + 1)) > MAX_UPLOAD:
         raise LimitError(f"The console takes files of up to {text.size(MAX_UPLOAD)}.", "Use the command line.")
@@ -96,6 +98,32 @@ async def _upload(request: Request, filename: str = "") -> AsyncIterator[Path]:
         yield path
 
 
+async def _upload(request: Request, filename: str = "") -> AsyncIterator[Path]:
+    async with _copied(request, filename) as path:
+        yield path
+
+
+async def _uploads(
+    request: Request,
+    filename: str = "",
+    table: Annotated[list[str] | None, Query()] = None,
+    size: Annotated[list[int] | None, Query()] = None,
+) -> AsyncIterator[Path | dict[str, Path]]:
+    """Yields the one file of the body or, by table, each of the files that it has end to end."""
+    async with _copied(request, filename) as path:
+        if not table:
+            yield path
+            return
+        if not size or len(size) != len(table) or min(size) < 0 or sum(size) != path.stat().st_size:
+            raise InputError("The files did not arrive whole.", "Choose them again.")
+        parts = {name: path.with_name(f"{at + 1} {_file_name(name)}") for at, name in enumerate(table)}
+        with path.open("rb") as whole:
+            for part, length in zip(parts.values(), size, strict=False):
+                with part.open("wb") as file:
+                    file.writelines(whole.read(min(2**20, left)) for left in range(length, 0, -(2**20)))
+        yield parts
+
+
 def download(content: bytes, name: str, suffix: str) -> Response:
     plain = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "cipherpool"
     headers = {"Content-Disposition": f'attachment; filename="{plain}.{suffix}"'}
@@ -104,6 +132,7 @@ def download(content: bytes, name: str, suffix: str) -> Response:
 
 Context = Annotated[PageContext, Depends(_context)]
 Upload = Annotated[Path, Depends(_upload, scope="function")]
+Uploads = Annotated[Path | dict[str, Path], Depends(_uploads, scope="function")]
 Text = Annotated[str, Body(embed=True)]
 Reply = dict[str, Any]
 """The reply to a form: a `notice` to show, or the address to `go` to."""

@@ -3,17 +3,18 @@
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from fastapi import Path as InPath
 
 from cipherpool import Budgets, ReadSettings, check
-from cipherpool_console.context import Context, PageContext, Reply, Text, Upload, download
+from cipherpool_console.context import Context, PageContext, Reply, Text, Uploads, download
 from cipherpool_core.errors import CipherpoolError, NotFoundError, ParkedError
 from cipherpool_core.registry import protocol_of
 from cipherpool_core.runtime.roles import GATEWAY, HOLDER
 from cipherpool_core.runtime.subject import Query
+from cipherpool_core.study import document
 
 router = APIRouter()
 
@@ -41,10 +42,11 @@ def one(ctx: Context, study_id: StudyId) -> Response:
     state = client.show(study_id)
     study, waiting = state.study, [x for x in state.questions if x.status == "waiting for approval"]
     asked = explanation = None
+    tables: list[str] = []
     with suppress(CipherpoolError):  # A question that cannot be answered must not hide the study.
         asked = client.explain(study_id, question=waiting[0]) if waiting else None
     with suppress(ParkedError):
-        explanation = client.explain(study_id)
+        explanation, tables = client.explain(study_id), client.own_tables(study_id)
     return ctx.page(
         "study",
         state=state,
@@ -59,6 +61,7 @@ def one(ctx: Context, study_id: StudyId) -> Response:
         confirmed=confirmed(ctx),
         obstacle=client.obstacle(study_id),
         receipt=client.receipt(study_id),
+        tables=tables,
         budgets=Budgets(client.home).list(),
         activity=ctx.activity.get(study_id, ""),
         most=MOST_MESSAGES,
@@ -162,15 +165,22 @@ def settings_from(text: str) -> ReadSettings | None:
     return ReadSettings.parse(text.encode(), "the reading settings") if text.strip() else None
 
 
+def _settings_for(file: Path | dict[str, Path], mapping: str) -> Any:
+    """Where a party gives several tables, the settings of each are under its name."""
+    if isinstance(file, Path):
+        return settings_from(mapping)
+    return document.parse(mapping, "the settings")[0] if mapping.strip() else None
+
+
 @router.post("/studies/{study_id}/check")
-def check_file(ctx: Context, study_id: StudyId, file: Upload, mapping: str = "") -> Reply:
-    report = check(ctx.client.show(study_id).study, file, mapping=settings_from(mapping), party=ctx.client.name)
+def check_file(ctx: Context, study_id: StudyId, file: Uploads, mapping: str = "") -> Reply:
+    report = check(ctx.client.show(study_id).study, file, mapping=_settings_for(file, mapping), party=ctx.client.name)
     return {"notice": f"No problems. {report} Nothing has been sent."}
 
 
 @router.post("/studies/{study_id}/contribute")
 def contribute(
-    ctx: Context, study_id: StudyId, file: Upload, mapping: str = "", dataset: str = "", round: int | None = None
+    ctx: Context, study_id: StudyId, file: Uploads, mapping: str = "", dataset: str = "", round: int | None = None
 ) -> Reply:
     """Contributes an uploaded file. `dataset` is a colon followed by a privacy budget's name, or `none`."""
 
@@ -182,7 +192,7 @@ def contribute(
         report = ctx.client.contribute(
             study_id,
             file,
-            mapping=settings_from(mapping),
+            mapping=_settings_for(file, mapping),
             progress=progress,
             round=round,
             dataset=False if dataset == "none" else budget,

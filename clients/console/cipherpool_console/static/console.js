@@ -37,8 +37,15 @@ function label(within) {
 
 function contentOf(form, url) {
   const fields = Object.fromEntries(new FormData(form));
-  const file = form.querySelector("[type=file]")?.files[0];
-  return file ? [`${url}?${new URLSearchParams({ ...fields, filename: file.name })}`, file] : [url, JSON.stringify(fields)];
+  const inputs = [...form.querySelectorAll("[type=file]")].filter((input) => input.files.length);
+  if (!inputs.length) return [url, JSON.stringify(fields)];
+  // Several tables go end to end, each with its name and its size.
+  const query = new URLSearchParams({ ...fields, filename: inputs[0].files[0].name });
+  for (const input of inputs.filter((input) => input.dataset.table)) {
+    query.append("table", input.dataset.table);
+    query.append("size", input.files[0].size);
+  }
+  return [`${url}?${query}`, new Blob(inputs.map((input) => input.files[0]))];
 }
 
 async function send(form, url) {
@@ -119,8 +126,12 @@ document.addEventListener("input", ({ target }) => {
   if (form?.dataset.preview) preview(form);
 });
 
+function checkFiles(form) {
+  if ([...form.querySelectorAll("[type=file]")].every((input) => input.files.length)) post(form, form.dataset.onFile);
+}
+
 document.addEventListener("change", ({ target }) => {
-  if (target.files?.length) post(target.form, target.form.dataset.onFile);
+  if (target.files?.length) checkFiles(target.form);
 });
 
 // A file that misses its mark must not make the browser leave the page.
@@ -128,11 +139,11 @@ document.addEventListener("dragover", (event) => event.preventDefault());
 document.addEventListener("drop", (event) => {
   if (!event.dataTransfer.files.length) return;
   event.preventDefault();
-  const input = document.querySelector("[type=file]");
+  const input = (event.target.closest?.(".drop") ?? document).querySelector("[type=file]");
   if (!input) return;
   if (event.dataTransfer.files.length > 1) return say(input.form.querySelector("output"), "Drop one file.", "bad");
   input.files = event.dataTransfer.files;
-  post(input.form, input.form.dataset.onFile);
+  checkFiles(input.form);
 });
 
 for (const region of document.querySelectorAll("[data-live]")) drawn.set(region, region.innerHTML);

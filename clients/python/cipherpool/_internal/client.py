@@ -15,7 +15,7 @@ from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.connection.transport import CaLike
 from cipherpool._internal.home.budgets import Budgets
 from cipherpool._internal.home.folder import Home, Passphrase, Profile
-from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
+from cipherpool._internal.offline import MappingLike, OnProgress, OwnTables, StudyLike, load_study, read_rows, tables_of
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.studies import auditing, clearance, copies, polling, questions, transcripts
 from cipherpool._internal.studies.state import Asked, Event, StudyState, events_of, state_of
@@ -43,7 +43,7 @@ from cipherpool_core.runtime.subject import Query
 
 if TYPE_CHECKING:
     from cipherpool._internal.hosted.collection import HostedTables
-    from cipherpool._internal.readers import Data, Report
+    from cipherpool._internal.readers import Report
     from cipherpool._internal.secrets.collection import Secrets
     from cipherpool._internal.stored.collection import Tables
 
@@ -264,10 +264,15 @@ class Client:
             self._connection.approve(log)
         return state_of(log)
 
+    def own_tables(self, study_id: str) -> list[str]:
+        """Returns the names of the tables that this member must give to `contribute`."""
+        scope = self._study(study_id).scope
+        return tables_of(scope, self.name) if scope.holds(self.name, PARTY) else []
+
     def contribute(
         self,
         study_id: str,
-        data: "Data",
+        data: OwnTables,
         *,
         mapping: MappingLike | None = None,
         wait: float = 0,
@@ -277,6 +282,7 @@ class Client:
     ) -> "Report":
         """Checks a file or data frame, encrypts it and sends it, in place of any earlier one.
 
+        A party that holds several tables gives `data`, and any `mapping`, as a dict by table name.
         `wait` is how many seconds to wait for the others to approve. The report says how the table was read.
         If you have set `Budgets`, that of `dataset` is debited first: by default the table's name, or none if False.
         A study with several `rounds` needs the `round`, counted from 1.

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
@@ -15,7 +16,7 @@ from cipherpool_core.runtime.lifecycles.windowed import Windowed
 from cipherpool_core.runtime.protocol import having
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Study, document
-from cipherpool_core.text import printable, suggestion
+from cipherpool_core.text import listing, printable, suggestion
 
 if TYPE_CHECKING:
     from cipherpool._internal.readers import Data, ReadSettings, Report
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 FilePath = str | os.PathLike[str]
 StudyLike = Study | FilePath | Mapping[str, Any]
 MappingLike = Union["ReadSettings", FilePath, Mapping[str, Any]]
+OwnTables = Union["Data", Mapping[str, "Data"]]
+"""A party's table or, by name, each of its tables."""
 OnProgress = Callable[[str, float], None]
 """A callback for long work, which is given the name of the current activity and the fraction that is done."""
 
@@ -66,27 +69,59 @@ class ReadTable(NamedTuple):
     report: "Report"
 
 
+def tables_of(terms: Terms, party: str) -> list[str]:
+    return terms.compiled.tables_of(party) if terms.compiled else list(terms.study.tables)[:1]
+
+
+def _by_table(terms: Terms, party: str, data: OwnTables, mapping: MappingLike | None) -> "dict[str, tuple[Data, Any]]":
+    """Returns the data and the mapping for each table that the party must give."""
+    names = tables_of(terms, party)
+    hint = printable(f"Give each by its name: {listing(names)}. On the command line, write the name before each file.")
+    if not isinstance(data, Mapping):
+        if names[1:]:
+            raise InputError(printable(f"{party} holds {len(names)} tables in this study, and gave one."), hint)
+        return {names[0]: (data, mapping)}
+    if not isinstance(mapping := mapping or {}, Mapping):
+        raise InputError("The tables are given by name, so each mapping needs its table's name too.", hint)
+    for name in (name for name in (*data, *mapping) if name not in names):
+        problem = f"The query reads no table {name} of {party}'s."
+        raise InputError(printable(problem), printable(suggestion(str(name), names)))
+    if absent := [name for name in names if name not in data]:
+        raise InputError(printable(f"{party} gave no data for {listing(absent)}."), hint)
+    return {name: (data[name], mapping.get(name)) for name in names}
+
+
 def read_rows(
-    terms: Terms, party: str, data: "Data | ReadTable", mapping: MappingLike | None, progress: OnProgress | None
+    terms: Terms, party: str, data: "OwnTables | ReadTable", mapping: MappingLike | None, progress: OnProgress | None
 ) -> ReadTable:
-    """Returns a table, checked to its end and encoded for the study's protocol. A `ReadTable` is returned as it is."""
-    from cipherpool._internal.readers import read_table
+    """Returns a party's rows, checked to the end and encoded for the protocol. A `ReadTable` is returned as it is."""
+    from cipherpool._internal.readers import Report, read_table
 
     if isinstance(data, ReadTable):
         return data
-    plan, form, reports = terms.compiled, terms.protocol.subject.row_form(terms.study), list["Report"]()
-    table = terms.study.tables[plan.table_of(party) if plan else next(iter(terms.study.tables))]
-    reading = (stage(progress, "Reading"), reports.append, plan.text_keys(party) if plan else [], _alone(terms))
-    batches = read_table(data, table, load_mapping(mapping), *reading)
+    plan, form, reports = terms.compiled, terms.protocol.subject.row_form(terms.study), dict[str, Report]()
+    batches = {
+        name: read_table(
+            source,
+            terms.study.tables[name],
+            load_mapping(own),
+            stage(progress, "Reading"),
+            partial(reports.__setitem__, name),
+            plan.texts_of(party, name) if plan else [],
+            _alone(terms),
+        )
+        for name, (source, own) in _by_table(terms, party, data, mapping).items()
+    }
     if form == "whole":
-        return ReadTable(Rows(batches=list(batches)), reports[0])
-    rows = prepare(terms.plan, party, batches, by_row=form == "each")
-    return ReadTable(_watched(rows, reports[0].rows, stage(progress, "Sending")), reports[0])
+        return ReadTable(Rows(batches=[batch for own in batches.values() for batch in own]), Report.of_all(reports))
+    rows, report = prepare(terms.plan, party, batches, by_row=form == "each"), Report.of_all(reports)
+    return ReadTable(_watched(rows, report.rows, stage(progress, "Sending")), report)
 
 
 def _alone(terms: Terms) -> bool:
     """Returns whether the answer is computed from a single table that is read once."""
-    return len(terms.study.parties) == 1 and terms.is_query and not (terms.plan.join or having(terms, Windowed))
+    parties = terms.study.parties
+    return len(parties) == 1 and terms.is_query and not (tables_of(terms, parties[0])[1:] or having(terms, Windowed))
 
 
 def _watched(rows: Rows, count: int, progress: Callable[[float], None] | None) -> Rows:
@@ -106,7 +141,7 @@ def explain(study: StudyLike) -> explaining.Explanation:
 
 def check(
     study: StudyLike,
-    data: "Data",
+    data: OwnTables,
     *,
     mapping: MappingLike | None = None,
     progress: OnProgress | None = None,
@@ -119,11 +154,13 @@ def check(
     terms = admit(load_study(study))
     if party is not None and party not in terms.study.parties:
         raise InputError(f"{party} is not a party of this study.", suggestion(party, terms.study.parties))
-    if party or not terms.plan.join:
+    if party or not (terms.plan.join and terms.plan.joins_tables):
         return check_rows(terms, party or terms.study.parties[0], data, mapping, progress)
     problems: list[str] = []
     hints: list[str] = []
-    for source in terms.plan.join.sources:
+    given = set(data) if isinstance(data, Mapping) else None
+    fitting = [x for x in terms.plan.join.sources if _may_be(tables_of(terms, x.owners[0]), given)]
+    for source in fitting or terms.plan.join.sources[:1]:
         try:
             report = check_rows(terms, source.owners[0], data, mapping, progress)
             return replace(report, notes=(printable(f"Read as the table {source.table}."), *report.notes))
@@ -133,12 +170,19 @@ def check(
     raise DataError("\n\n".join(problems), "\n".join(["Name the party whose table it is.", *dict.fromkeys(hints)]))
 
 
+def _may_be(tables: list[str], given: set[str] | None) -> bool:
+    return len(tables) == 1 if given is None else not given.isdisjoint(tables)
+
+
 def check_rows(
-    terms: Terms, party: str, data: "Data", mapping: MappingLike | None, progress: OnProgress | None
+    terms: Terms, party: str, data: OwnTables, mapping: MappingLike | None, progress: OnProgress | None
 ) -> "Report":
     from cipherpool._internal.readers import check_table
 
-    if terms.plan.join or terms.plan.undeclared or terms.plan.checked_by_parties:  # Its keys or groups are checked too.
-        return read_rows(terms, party, data, mapping, progress)[1]
-    table = terms.study.tables[terms.plan.table]
-    return check_table(data, table, load_mapping(mapping), stage(progress, "Checking"), _alone(terms))
+    plan = terms.plan
+    if plan.join or plan.view or plan.texts_of(party, plan.table) or plan.checked_by_parties:
+        return read_rows(terms, party, data, mapping, progress)[1]  # Its keys, texts or groups are checked too.
+    ((source, own),) = _by_table(terms, party, data, mapping).values()
+    return check_table(
+        source, terms.study.tables[plan.table], load_mapping(own), stage(progress, "Checking"), _alone(terms)
+    )

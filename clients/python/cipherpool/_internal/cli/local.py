@@ -29,7 +29,9 @@ def demo() -> None:
 @app.command(rich_help_panel=ALONE)
 def run(
     study: terminal.StudyFile,
-    data: Annotated[list[str], typer.Option("--data", metavar="PARTY=FILE", help="A party's table.")],
+    data: Annotated[
+        list[str], typer.Option("--data", metavar="PARTY=FILE", help="A party's table. For several: PARTY.TABLE=FILE.")
+    ],
     mapping: Annotated[list[str] | None, typer.Option(metavar="PARTY=FILE", help="A party's own formats.")] = None,
     protocol: terminal.ProtocolOption = None,
     settings: terminal.SetOption = None,
@@ -67,8 +69,8 @@ def explain(
 @app.command(rich_help_panel=ALONE)
 def check(
     study: Annotated[str, typer.Argument(help="A study file, or the id of a proposed study.")],
-    data: terminal.DataOption,
-    mapping: terminal.MappingOption = None,
+    data: terminal.TablesOption,
+    mapping: terminal.MappingsOption = None,
     party: Annotated[str | None, typer.Option(metavar="NAME", help="In a join: whose table it is.")] = None,
 ) -> None:
     """Check your table against a study, and list all its problems. Nothing is sent."""
@@ -78,8 +80,12 @@ def check(
             party = party or (client.name if client.name in loaded.parties else None)
     else:
         loaded = cipherpool.load_study(study)
+    files, settings = (
+        terminal.by_table(data, "--data", loaded.tables),
+        terminal.by_table(mapping, "--mapping", loaded.tables),
+    )
     with terminal.working("Checking") as progress:
-        report = cipherpool.check(loaded, data, mapping=mapping, progress=progress, party=party)
+        report = cipherpool.check(loaded, files, mapping=settings, progress=progress, party=party)
     for note in report.notes:
         say(note)
     print(printable(f"{counted(report.rows, 'row')}, and no problems."))

@@ -179,8 +179,8 @@ def enrol(study_id: StudyId, wait: WaitOption = False) -> None:
 @app.command()
 def contribute(
     study_id: StudyId,
-    data: terminal.DataOption,
-    mapping: terminal.MappingOption = None,
+    data: terminal.TablesOption,
+    mapping: terminal.MappingsOption = None,
     wait: WaitOption = False,
     dataset: DatasetOption = None,
     no_budget: NoBudgetOption = False,
@@ -188,11 +188,12 @@ def contribute(
 ) -> None:
     """Check your table, encrypt it and send it. Doing so again replaces it."""
     with terminal.client() as client:
+        tables = client.show(study_id).study.tables
         with terminal.working("Contributing") as progress:
             report = client.contribute(
                 study_id,
-                data,
-                mapping=mapping,
+                terminal.by_table(data, "--data", tables),
+                mapping=terminal.by_table(mapping, "--mapping", tables),
                 wait=math.inf if wait else 0,
                 progress=progress,
                 dataset=_dataset(dataset, no_budget),

@@ -1,12 +1,13 @@
 """What the commands share: options, messages, progress and output."""
 
+import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -38,6 +39,14 @@ CaOption = Annotated[
 MappingOption = Annotated[
     Path | None, typer.Option("--mapping", metavar="FILE", help="Your own headers, codes and formats.")
 ]
+TablesOption = Annotated[
+    list[str],
+    typer.Option("--data", metavar="FILE", help="Your table, or a postgresql:// address. For several: TABLE=FILE."),
+]
+MappingsOption = Annotated[
+    list[str] | None,
+    typer.Option("--mapping", metavar="FILE", help="Your own headers, codes and formats. For several: TABLE=FILE."),
+]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 ProtocolOption = Annotated[str | None, typer.Option("--protocol", help="Use this protocol, not the file's.")]
 SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study.")]
@@ -57,6 +66,15 @@ def pairs(items: Sequence[str] | None, option: str, form: str) -> dict[str, str]
             raise InputError(f"{option} names {key} twice.")
         found[key] = value
     return found
+
+
+def by_table(items: Sequence[str] | None, option: str, tables: Collection[str]) -> Any:
+    """Returns one file, or the file of each table. A file's own name may have an equals sign, as a partition's has."""
+    if not items:
+        return None
+    if not (items[1:] or (items[0].partition("=")[0] in tables and "=" in items[0] and not os.path.exists(items[0]))):
+        return items[0]
+    return pairs(items, option, "TABLE=FILE where it is given more than once")
 
 
 def overrides(protocol: str | None, settings: Sequence[str] | None) -> dict[str, object]:

@@ -4,11 +4,11 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from cipherpool._internal.client import Client
 from cipherpool._internal.local.stack import Stack, holder_servers
-from cipherpool._internal.offline import MappingLike, OnProgress, StudyLike, load_study, read_rows
+from cipherpool._internal.offline import MappingLike, OnProgress, OwnTables, StudyLike, load_study, read_rows
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.studies.device import Device
 from cipherpool._internal.studies.state import StudyState
@@ -44,7 +44,10 @@ def run(
     aggregators: int | None = None,
     simulate_enclave: bool = False,
 ) -> Result:
-    """Rehearses a study, with a file or data frame for each party, and leaves nothing behind."""
+    """Rehearses a study, with a file or data frame for each party, and leaves nothing behind.
+
+    For a party that holds several tables, a key of `data` and of `mappings` is "PARTY.TABLE".
+    """
     return rehearse(
         load_study(study), data, mappings or {}, progress, lambda line: None, aggregators, simulate_enclave
     )[0]
@@ -68,13 +71,14 @@ def rehearse(
     study = _simulated(study, having(declared, Enclave) is not None, simulate_enclave, narrate)
     servers = declared_servers(study, aggregators)
     terms = admit(study, [holder_servers([x.name])[0] if x.role == HOLDER and not x.operator else x for x in servers])
-    _check_parties(terms, data, mappings)
+    given, settings = _by_party(terms, data), _by_party(terms, mappings)
+    _check_parties(terms, given, settings)
     with (
         tempfile.TemporaryDirectory(prefix="cipherpool-") as folder,
         Stack(Path(folder), terms.servers, simulate_enclave=simulate_enclave) as stack,
     ):
         _check_machine(terms)
-        tables = _read_tables(terms, data, mappings, progress, narrate)
+        tables = _read_tables(terms, given, settings, progress, narrate)
         stack.connect()
         narrate(f"Started {listing(stack.roles)}, each as its own process with its own database and key.")
         members = stack.enrol([*dict.fromkeys([*study.members, *stack.custodians])])
@@ -86,7 +90,7 @@ def rehearse(
         for name in study.members:
             members[name].approve(study_id)
         narrate(f"{proposer.name} proposed the study as {study_id[:12]}, and everyone signed it.")
-        for party in data:
+        for party in given:
             if having(terms, Windowed):
                 with Device(stack.urls["grpc"], members[party].submission_token(study_id)) as device:
                     sent = device.submit(tables.pop(party), progress=progress)
@@ -133,6 +137,22 @@ def _store_and_ask(
     return result, owner.show(table.id)
 
 
+def _by_party(terms: Terms, named: Mapping[str, Any]) -> dict[str, Any]:
+    """Gathers the entries named PARTY.TABLE into a dict for each party. A party's own name may have a dot too."""
+    parties, found = terms.study.parties, dict[str, Any]()
+    for name, value in named.items():
+        party = max((x for x in parties if f"{name}.".startswith(f"{x}.")), key=len, default=name)
+        if party == name:
+            found[name] = value
+        elif party in named:
+            raise InputError(
+                f"{party} is named both alone and with a table.", "Name each of its tables as PARTY.TABLE."
+            )
+        else:
+            found.setdefault(party, {})[name.removeprefix(f"{party}.")] = value
+    return found
+
+
 def _check_parties(terms: Terms, data: Mapping[str, object], mappings: Mapping[str, object]) -> None:
     study = terms.study
     for name in (*data, *mappings):
@@ -162,8 +182,8 @@ def _check_machine(terms: Terms) -> None:
 
 def _read_tables(
     terms: Terms,
-    data: "Mapping[str, Data]",
-    mappings: "Mapping[str, MappingLike]",
+    data: Mapping[str, OwnTables],
+    mappings: Mapping[str, MappingLike],
     progress: OnProgress | None,
     narrate: Callable[[str], None],
 ) -> "dict[str, Data]":

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
 from cipherpool._internal.readers import arrays
 from cipherpool._internal.readers.cells.keys import KeyConverter
 from cipherpool._internal.readers.cells.meaning import Field
+from cipherpool._internal.readers.cells.texts import TextConverter
 from cipherpool._internal.readers.columns.conventions import Conventions
 from cipherpool._internal.readers.columns.convert import Converter
 from cipherpool._internal.readers.columns.totals import Totals
@@ -34,6 +36,21 @@ class Report:
     notes: tuple[str, ...]
     null_spellings: Mapping[str, Mapping[str, int]] = field(default_factory=dict, repr=False)
 
+    @classmethod
+    def of_all(cls, reports: "Mapping[str, Report]") -> "Report":
+        """Returns one report on a party's tables. Where there are several, a column has its table's name too."""
+        if len(reports) == 1:
+            return next(iter(reports.values()))
+
+        def merged(part: str) -> dict[str, Any]:
+            return {f"{table}.{name}": x for table, own in reports.items() for name, x in getattr(own, part).items()}
+
+        notes = (
+            " ".join([printable(f"{table} has {counted(x.rows, 'row')}."), *x.notes]) for table, x in reports.items()
+        )
+        counts = {part: merged(part) for part in ("nulls", "clipped", "rounded", "null_spellings")}
+        return cls(rows=sum(x.rows for x in reports.values()), notes=tuple(notes), **counts)
+
     def spelled(self, column: str) -> str:
         """Returns a list, as text, of the ways in which the column's NULLs were written."""
         spellings = sorted(self.null_spellings.get(column, {}).items(), key=lambda item: -item[1])
@@ -56,7 +73,8 @@ def read_table(
     alone: bool = False,
 ) -> Iterator[pa.Table]:
     """Yields batches with a nullable int64 column of codes for each declared column that has a code,
-    and a column of strings for each text key among `keys`. `alone` means that no other rows will be pooled with these.
+    and a column of strings for each text key or free text among `keys`. `alone` means that no other rows will be
+    pooled with these.
 
     One `DataError` lists every problem at the end, so no batch may be trusted until the iterator is exhausted.
     """
@@ -96,7 +114,10 @@ class _Reading:
             name: Converter(x, conventions, findings) for name, x in fields.items() if x.column.has_code
         }
         keys = (x for x in fields.values() if x.is_read and not x.column.has_code)
-        self._keys = {x.name: KeyConverter(x.name, x.column, x.settings, findings) for x in keys}
+        self._keys = {
+            x.name: (TextConverter if x.column.type == "text" else KeyConverter)(x.name, x.column, x.settings, findings)
+            for x in keys
+        }
         self._totals = None if settings.total_rows == "keep" else Totals(fields, settings, findings)
 
     def tables(self, progress: Progress | None) -> Iterator[pa.Table]:

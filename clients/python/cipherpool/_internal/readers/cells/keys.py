@@ -15,8 +15,8 @@ from cipherpool._internal.readers.cells.numbers import read_number
 from cipherpool._internal.readers.findings import Findings, Flawed, Unfit
 from cipherpool._internal.readers.settings import ColumnSettings, setting
 from cipherpool_core.study import Column
+from cipherpool_core.study.columns import MAX_TEXT
 
-MAX_LENGTH = 1000
 KEPT_DIGITS = 15
 """The number of digits that survive when a number passes through a spreadsheet or a float."""
 
@@ -100,11 +100,16 @@ class KeyConverter:
         )
         whole = (classes == _DIGIT) & ((lengths <= KEPT_DIGITS) | self._uncut)
         worded = (classes & (_LETTER | _OTHER) == _LETTER) & ((classes & _DIGIT > 0) | (lengths >= _LONGEST_MARK))
-        plain: arrays.Mask = (whole | worded) & arrays.present(cells) & (lengths > 0) & (lengths <= MAX_LENGTH)
-        if self._own:
-            listed = pc.is_in(cells, arrays.from_bytes([own.encode(errors="replace") for own in self._own]))
-            plain &= arrays.values(listed.cast(pa.uint8()), np.uint8) == 0
-        return plain
+        plain: arrays.Mask = (whole | worded) & arrays.present(cells) & (lengths > 0) & (lengths <= MAX_TEXT)
+        return plain & self._unlisted(cells)
+
+    def _unlisted(self, cells: pa.Array) -> arrays.Mask:
+        """Marks the cells that neither the study nor the mapping gives another meaning."""
+        if not self._own:
+            return np.ones(len(cells), np.bool_)
+        listed = pc.is_in(cells, arrays.from_bytes([own.encode(errors="replace") for own in self._own]))
+        unlisted: arrays.Mask = arrays.values(listed.cast(pa.uint8()), np.uint8) == 0
+        return unlisted
 
     def _each(self, cells: pa.Array | list[object], rows: arrays.Integers, positions: arrays.Integers) -> pa.Array:
         values, index = arrays.distinct(cells, rows)
@@ -141,6 +146,6 @@ class KeyConverter:
             if len(text) < _LONGEST_MARK and ((word := fold(text)) in NULL_WORDS or _OTHERS_NULL.fullmatch(word)):
                 hint = f"If it stands for no key, set {setting('missing: [VALUE]')}\n{VERBATIM}"
                 raise Unfit("may be a key, or a mark for a missing one", hint)
-        if len(text) > MAX_LENGTH or "\0" in text:
-            raise Unfit(f"is not a key of up to {MAX_LENGTH:,} characters")
+        if len(text) > MAX_TEXT or "\0" in text:
+            raise Unfit(f"is not a key of up to {MAX_TEXT:,} characters")
         return self._column.normalised(text) or None

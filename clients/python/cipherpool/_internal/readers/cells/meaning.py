@@ -46,7 +46,7 @@ class Field:
     ) -> None:
         """`signs` collects the table's currency signs. It is None if other rows may be added to these."""
         self.is_read = column.has_code or matched
-        """Whether the column's cells are converted. A text key is read only if the query joins on it."""
+        """Whether the column's cells are converted. Text, like a text key, is read only if the query uses it."""
         self.name, self.column, self.settings, self._signs = name, column, settings, signs
         self.header = settings.source or column.source or name
         self.is_timestamp = column.type == "timestamp"
