@@ -21,6 +21,7 @@ NAMES = (
     "ranges",
     "release",
     "pooled",
+    "campaign",
     "join",
     "transfer",
     "prio",

@@ -6,6 +6,7 @@ import duckdb
 import pytest
 
 from cipherpool import load_study
+from support import cli
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -62,3 +63,18 @@ def test_the_bank_example(everyone):
     tables.put("transactions", files[0], EXAMPLES / "bank/study.yaml")
     tables.append("transactions", files[1])
     assert plain(tables.query(study.query).rows) == plain(in_the_clear(study, {"bank": files}))
+
+
+def test_the_campaign_example_with_a_party_that_holds_two_tables(monkeypatch, tmp_path):
+    monkeypatch.chdir(EXAMPLES / "campaign")
+    (mapping := tmp_path / "stores.yaml").write_text("columns: {name: {missing: [Station]}}")
+    own = ["--data", "purchases=purchases.csv", "--data", "stores=stores.csv"]
+    assert "stores.name" in cli("check", "study.yaml", *own, "--mapping", f"stores={mapping}")
+    assert "no data for stores" in cli("check", "study.yaml", "--party", "retailer", *own[:2], status=2)
+    files = ["publisher=impressions.csv", "retailer.purchases=purchases.csv", "retailer.stores=stores.csv"]
+    printed = cli("run", "study.yaml", *(x for file in files for x in ("--data", file)), "--format", "csv")
+    with duckdb.connect() as database:
+        for table in ("impressions", "purchases", "stores"):
+            database.sql(f"CREATE TABLE {table} AS FROM '{table}.csv'")
+        expected = database.sql(load_study("study.yaml").query).fetchall()
+    assert printed.splitlines()[1:] == [f"{name},{buyers},{basket:.2f}" for name, buyers, basket in expected]
