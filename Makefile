@@ -33,7 +33,7 @@ test: setup ## Run the tests, less the lengthy ones
 test-fast: setup ## Run the tests that start no server, play no whole study and draw no random ones
 	$(BIN)/pytest -n 2 --dist worksteal -m "not lengthy" -k "not random" $(addprefix tests/,plan tables crypto runtime upgrade/test_digests.py)
 
-test-lengthy: setup ## Run the tests that take ten seconds or more each, among them the upgrade from each release
+test-lengthy: setup ## Run the tests that take five seconds or more each, among them the upgrade from each release
 	$(BIN)/pytest -n 2 --dist worksteal -m lengthy
 
 test-integration: setup ## Run the service tests on real PostgreSQL and Redis, with a short fault test

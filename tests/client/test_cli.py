@@ -56,6 +56,7 @@ def no_openfhe(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"), prepend=os.pathsep)
 
 
+@pytest.mark.lengthy
 def test_the_demo_answers_its_example_and_needs_no_openfhe(no_openfhe):
     rows = [row for file in EXAMPLE.glob("*.csv") for row in csv.DictReader(file.read_text().splitlines())]
     treated = [row for row in rows if row["treatment"] == "drug" and int(row["age"]) >= 40]
@@ -82,6 +83,7 @@ def test_run_prints_the_answer_and_leaves_nothing(study_file, files, scratch):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.lengthy
 def test_a_killed_run_leaves_no_server(study_file, files, scratch, how):
     process = subprocess.Popen([COMMAND, "run", study_file, *data(files)], stderr=subprocess.DEVNULL)
     wait_for(lambda: list(scratch.glob("*/evaluator/peers/auth.json")))
@@ -92,6 +94,7 @@ def test_a_killed_run_leaves_no_server(study_file, files, scratch, how):
 
 
 @pytest.mark.parametrize("command", ["run", "demo", "select", "up"])
+@pytest.mark.lengthy
 def test_closing_the_terminal_leaves_no_server_and_no_key(study_file, files, scratch, tmp_path, command):
     (tmp_path / "rows").write_text("1\n")
     arguments = {
@@ -120,6 +123,7 @@ def test_closing_the_terminal_leaves_no_server_and_no_key(study_file, files, scr
     assert (running(scratch), list(scratch.iterdir())) == ([], [])
 
 
+@pytest.mark.lengthy
 def test_an_answer_that_cannot_be_written_is_a_plain_error_and_can_be_read_again(members, files, tmp_path):
     command = ["--home", members["south"].home.path, "study", "result", pool(members, files)]
     for form in ("table", "csv"):
@@ -263,6 +267,7 @@ def test_contribute_without_openfhe_says_so_before_it_reads_the_table(members, n
     )
 
 
+@pytest.mark.lengthy
 def test_a_rehearsal_reads_each_file_once(files, monkeypatch):
     monkeypatch.setattr(reader, "open_source", opened := Mock(wraps=reader.open_source))
     assert cipherpool.run(study(), files).rows == expected(ROWS)

@@ -108,6 +108,7 @@ def test_the_sdk(reader, pool, monkeypatch):
     assert list(names["answer"].patients) == list(frame[frame.age >= 40].groupby("treatment").size())
 
 
+@pytest.mark.lengthy
 def test_stored_tables(reader):
     assert any("transfer" in output for output in reader.follow("docs/stored-tables.md"))
 
@@ -122,6 +123,7 @@ def test_an_open_collection_and_its_rest_request(reader, pool):
     assert "android" in reader.type(result)
 
 
+@pytest.mark.lengthy
 def test_records_and_their_transcript_and_audit_log(reader, pool):
     page = "docs/unlynx.md"
     study = {"name": "visits", "parties": ["ann", "bob"], **YAML().load(*blocks(page, "yaml"))}

@@ -17,6 +17,7 @@ from cipherpool_keyserver.__main__ import KeyserverSettings
 from cipherpool_service import commands as server_cli
 from cipherpool_share_holder.__main__ import HolderSettings
 from cipherpool_table_host.__main__ import HostSettings
+from oracle.clean_room import study_of
 from support.manual import FENCE, PAGES, ROOT, blocks, lines, spans, text
 
 SDK = "docs/sdk.md"
@@ -73,6 +74,11 @@ def test_the_example_studies_and_query_are_accepted():
     cipherpool.explain({"name": "claims", **YAML().load(*blocks("docs/joins.md", "yaml"))})
     study["tables"]["patients"]["columns"]["age"] = {"type": "integer", "min": 0, "max": 120}
     cipherpool.explain({**study, "query": blocks("docs/sql.md", "sql")[0]})
+
+
+def test_the_clean_room_queries_are_accepted():
+    for query in [*blocks("docs/sql.md", "sql")[1:], *blocks("docs/joins.md", "sql")]:
+        assert "on its own machine" in str(cipherpool.explain(study_of(query)))
 
 
 def test_every_aggregate_in_the_sql_reference_is_accepted():

@@ -68,6 +68,14 @@ def sharded():
     return data
 
 
+def labelled():
+    """Its groups are free text, so the servers match the labels and lock them in the release step."""
+    data = variant(privacy={"reveal": "answer"})
+    data["tables"]["t"]["columns"] |= {"g": {"type": "text"}}
+    data["tables"]["t"]["max_rows"] = 30
+    return data
+
+
 MINIMUM = {"privacy": {"min_group": 1, "reveal": "totals"}, "recipients": ["north"]}
 # So little noise that it is zero all but once in 10^10 times.
 NOISY = {"query": "SELECT g, COUNT(*) FROM t GROUP BY g", "privacy": {"epsilon": 100}, "recipients": ["north"]}
@@ -76,6 +84,7 @@ VARIANTS = {
     "shares": variant(privacy={}),
     "shares join": join(" LIMIT 2", "answer"),
     "shares sharded join": sharded(),
+    "shares labels": labelled(),
     "shares minimum": variant(**MINIMUM, **CUSTODY),
     "shares noisy": variant(**NOISY),
     "masked": variant(**PREFHE),

@@ -58,7 +58,10 @@ def batches(study: Study, rows: list[dict[str, Any]], size: int = 7, table: str 
 
 
 def prepared(study: Study, plan: Plan, party: str, rows: list[dict[str, Any]]) -> Rows:
-    return prepare(plan, party, batches(study, rows, table=plan.table_of(party)), False)
+    given = rows if isinstance(rows, dict) else {plan.table_of(party): rows}
+    return prepare(
+        plan, party, {table: batches(study, own, max(7, len(own) // 10), table) for table, own in given.items()}, False
+    )
 
 
 def totals(study: Study, plan: Plan, rows: dict[str, list[dict[str, Any]]]) -> list[int]:
@@ -73,9 +76,13 @@ def totals(study: Study, plan: Plan, rows: dict[str, list[dict[str, Any]]]) -> l
     return added
 
 
+def slots_of(tables: dict[str, Rows]) -> dict[bytes, int]:
+    return {key: at for at, key in enumerate(sorted({key for x in tables.values() if x.keyed for key in x.keyed.keys}))}
+
+
 def interpret(program: Program, tables: dict[str, Rows]) -> list[list[int]]:
     """Each output, computed over the integers, where nothing wraps."""
-    places = {key: at for at, key in enumerate({key for x in tables.values() if x.keyed for key in x.keyed.keys})}
+    places = slots_of(tables)
 
     def given(node):
         if not node.party:

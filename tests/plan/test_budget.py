@@ -32,6 +32,7 @@ def noisy(query, epsilon=1, **changes):
     return study(**{"query": query, "tables": TABLES, "privacy": {"epsilon": epsilon}, **changes})
 
 
+@pytest.mark.lengthy
 def test_replacing_a_row_never_moves_the_totals_by_more_than_the_budget_allows():
     draw, losses = random.Random(0), []
     for case in cases(11, 250):
@@ -157,8 +158,10 @@ OPERATORS = {"keyserver": {"operator": "north"}, "evaluator": {"operator": "sout
         (noisy("SELECT COUNT(x) FROM t", protocol="unlynx", verifiers="trusted"), "subtract the encrypted noise"),
         (noisy("SELECT LEAST_SQUARES(x, x) FROM t"), "standard errors"),
         (
-            noisy("SELECT COUNT(*) FROM north JOIN south USING (id)", tables=KEYED, parties=list(KEYED)),
-            "pooled studies only",
+            noisy(
+                "SELECT COUNT(*) FROM north JOIN south USING (id)", tables=KEYED, parties=list(KEYED), protocol="prefhe"
+            ),
+            "cannot answer a join under epsilon",
         ),
         (noisy("SELECT COUNT(*) FROM t", privacy={"epsilon": 1, "min_group": 5}), "exact count"),
         (noisy("SELECT COUNT(*) FROM t", protocol="unlynx", records=True), "nobody declared"),

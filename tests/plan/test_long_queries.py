@@ -23,6 +23,7 @@ def study(query, **changes):
     [f"code IN ({', '.join(map(repr, LISTED))})", " OR ".join(f"code = {code!r}" for code in LISTED[:3000])],
     ids=["IN", "OR"],
 )
+@pytest.mark.lengthy
 def test_thousands_of_codes(condition):
     asked = study(f"SELECT SUM(x) FROM t WHERE {condition}")
     plan, wanted = compile_plan(asked), sum(row["x"] for row in ROWS if repr(row["code"]) in condition)

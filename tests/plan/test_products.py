@@ -35,6 +35,7 @@ def answered(drawn, compile):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.lengthy
 def test_random_joins_agree_with_the_oracle(seed):
     seen = Counter()
     for case, study, plan in answered(list(cases(seed, 50, joined_case)), compile_plan):
@@ -48,6 +49,7 @@ def test_random_joins_agree_with_the_oracle(seed):
     assert min(seen.values()) >= 2
 
 
+@pytest.mark.lengthy
 def test_random_group_minimums_agree_with_the_oracle():
     seen = Counter()
     for case, study, plan in answered(list(cases(0, 80, protected_case)), compile_plan):

@@ -20,6 +20,7 @@ def drawn(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.lengthy
 def test_random_studies_agree_with_the_oracle(seed: int) -> None:
     largest = 0
     for case in drawn(seed):

@@ -48,7 +48,7 @@ def test_a_function_of_a_timestamp_agrees_with_duckdb(database, key, zone):
     column, rng = study.tables["t"].columns["ts"], random.Random(key)
     codes = [None, column.low, column.high, *(rng.randint(column.low, column.high) for _ in range(1500))]
     plan = serial.load(serial.dump(compile_plan(study)), study.tables)
-    answer = plan.decode(list(prepare(plan, "a", [pa.table({"ts": codes})], False).vector))
+    answer = plan.decode(list(prepare(plan, "a", {"t": [pa.table({"ts": codes})]}, False).vector))
     found = {cell.timestamp() if isinstance(cell, datetime) else cell: count for cell, count in answer.rows}
 
     database.execute(f"SET TimeZone = '{zone}'")
@@ -59,7 +59,7 @@ def test_a_function_of_a_timestamp_agrees_with_duckdb(database, key, zone):
 
 def test_an_answer_is_shown_in_its_columns_zone_and_explained_as_written():
     plan = compile_plan(study_of("SELECT MAX(DATE_TRUNC('day', ts)) FROM t WHERE ts > '2026-03-01'", "Europe/Berlin"))
-    answer = plan.decode(list(prepare(plan, "a", [pa.table({"ts": [1775001600]})], False).vector))
+    answer = plan.decode(list(prepare(plan, "a", {"t": [pa.table({"ts": [1775001600]})]}, False).vector))
     assert (answer.kinds, str(answer.rows[0][0])) == (("timestamp",), "2026-04-01 00:00:00+02:00")
     (key,) = compile_plan(study_of("SELECT EXTRACT(hour FROM ts), COUNT(*) FROM t GROUP BY 1")).keys
     assert describe(key.expression) == "DATE_PART('hour', ts)"
@@ -73,7 +73,7 @@ def test_an_answer_is_shown_in_its_columns_zone_and_explained_as_written():
         ("ts > 'noon'", "is not a timestamp like"),
         ("ts > 5", "a timestamp"),
         ("ts - far > 5", "only with an INTERVAL"),
-        ("ts + INTERVAL '1 month' > far", "whole days, hours, minutes or seconds"),
+        ("ts - far > INTERVAL '1 month'", "months have no fixed length"),
         ("ts + INTERVAL '9999999 days' > far", "outside the years"),
         ("EXTRACT(hour FROM COALESCE(ts, far)) = 1", "Asia/Tokyo or Europe/Berlin"),
         ("ts > TIMESTAMP '2026-03-01'", "Asia/Tokyo or Europe/Berlin"),

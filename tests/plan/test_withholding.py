@@ -95,7 +95,7 @@ def test_a_protocol_that_cannot_count_a_group_refuses_the_default(data):
 def test_a_party_with_a_small_group_does_not_contribute_where_the_servers_cannot_withhold_it(by_row):
     def contribute(rows, **changes):
         terms = admitted(pooled("g, COUNT(*), COUNT(x)", "GROUP BY g", protocol="prio", **changes))
-        return prepare(terms.plan, "north", batches(terms.study, rows), by_row)
+        return prepare(terms.plan, "north", {"t": batches(terms.study, rows)}, by_row)
 
     with pytest.raises(DataError, match="only 1 or 2 rows in the group g = b, and"):
         contribute(grouped(a=[1] * 3, b=[2]))

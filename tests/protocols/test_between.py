@@ -85,6 +85,7 @@ def _received(data, tables):
     [*((name, "reencrypt") for name in TWINS), ("inner product", "masked")],
 )
 @pytest.mark.usefixtures("unshrunk")
+@pytest.mark.lengthy
 def test_nothing_that_a_recipient_receives_tells_two_inputs_with_one_answer_apart(name, release):
     """A slot is either the same for both inputs, or fresh each time and far from any value that the data has."""
     data, first, second = TWINS[name]
@@ -195,6 +196,7 @@ def test_a_party_that_writes_in_slots_that_it_was_not_dealt_matches_no_more_rows
     assert play.scope.plan.decode(play.totals()).rows == ((7,),)
 
 
+@pytest.mark.lengthy
 def test_a_party_whose_bits_are_not_bits_gets_noise():
     seen = []
     for _ in range(2):

@@ -51,7 +51,7 @@ def started(aggregators=None, **changes):
 
 
 def contribute(play, party, rows):
-    play.contribute(party, prepare(play.scope.plan, party, batches(play.scope.study, rows), by_row=True))
+    play.contribute(party, prepare(play.scope.plan, party, {"t": batches(play.scope.study, rows)}, by_row=True))
 
 
 def report(play, wires=lambda wires: wires, shares=lambda shares: shares, id=None):

@@ -41,6 +41,7 @@ def quick(case):
 
 
 @pytest.mark.parametrize(("draw", "count"), [(pooled_case, 8), (joined_case, 6), (protected_case, 3)])
+@pytest.mark.lengthy
 def test_random_studies_agree_with_the_oracle(draw, count):
     drawn = list(itertools.islice(filter(quick, cases(7, 200, draw)), count))
     assert len(drawn) == count

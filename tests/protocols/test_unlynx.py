@@ -86,6 +86,7 @@ def test_random_studies_agree_with_the_oracle():
         case.check(answer.columns, answer.rows)
 
 
+@pytest.mark.lengthy
 def test_random_questions_to_records_agree_with_the_oracle():
     for case in cases(0, 8, records_case):
         answer = asked(uploaded(Play(case.study), case.rows)).answer

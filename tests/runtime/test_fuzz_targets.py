@@ -14,7 +14,7 @@ MOST_ACCEPTED = {
     "signed": 4,
     "codes": 7,
     # An edit may give another valid value: a number, a setting, a cell, or a message that its sender could send.
-    "records": 5,
+    "records": 8,
     "settings": 7,
     "xlsx": 4,
     "steps": 10,

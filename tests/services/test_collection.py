@@ -57,6 +57,7 @@ def test_one_call_or_one_request_reports_and_a_retry_counts_once(members, url):
         cipherpool.submit(url, token, ROW)
 
 
+@pytest.mark.lengthy
 def test_each_window_is_released_by_the_clock_or_withheld(stack, members):
     north = members["north"]
     study_id, token = open_collection(north, min_batch=2, open={"window": "5 seconds"})

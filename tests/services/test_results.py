@@ -31,6 +31,7 @@ def another_machine(member, folder):
 
 
 @pytest.mark.parametrize("protocol", ["shares", "prio"])
+@pytest.mark.lengthy
 def test_a_copy_expires_30_days_after_it_is_kept_and_an_unread_one_never(stack, members, files, tmp_path, protocol):
     north, study_id = members["north"], pool(members, files, protocol=protocol)
     assert north.result(study_id).rows == expected(ROWS)
@@ -43,6 +44,7 @@ def test_a_copy_expires_30_days_after_it_is_kept_and_an_unread_one_never(stack, 
     assert north.result(study_id).rows == members["south"].result(study_id).rows == expected(ROWS)
 
 
+@pytest.mark.lengthy
 def test_asking_for_later_windows_of_a_cancelled_collection_loses_no_kept_window(stack, members):
     north, (study_id, token) = (
         members["north"],
