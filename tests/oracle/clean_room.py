@@ -145,6 +145,7 @@ CHOICES = {
         *("UPPER({t}) IN ('ÅRHUS', 'LEEDS')", "LENGTH({t}) > 5", "SUBSTRING({t} FROM 2 FOR 3) = 'eed'", "{t} IS NULL"),
         *("{t} || '!' = 'it''s!'", "TRIM(BOTH 'Ls' FROM {t}) = 'eed'", "CONCAT({t}, 'x') LIKE '_'"),
         *("COALESCE({t}, 'zz') > 'm'", "RTRIM({t}, '%0') = '1'"),
+        *("CHAR_LENGTH(LTRIM({t}, 'Lel')) = 2", "SUBSTR({t}, 5) = 's'"),
     ],
     "of p": [
         *("amount > 20", "category = 'food'", "items IS NULL OR items < 3", "{on text}", "TRUE"),

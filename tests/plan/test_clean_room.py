@@ -87,6 +87,11 @@ REWRITES = [
         "SELECT SUM(n) FROM (SELECT email, COUNT(*) AS n FROM sales GROUP BY email, party) AS f",
     ),
     (
+        "SELECT COUNT(*) FROM (SELECT DISTINCT * FROM refunds) AS r",
+        "add party to GROUP BY",
+        "SELECT COUNT(*) FROM (SELECT email, amount FROM refunds GROUP BY email, amount, party) AS r",
+    ),
+    (
         "SELECT COUNT(*) FROM sales JOIN refunds AS other USING (email)",
         "USING (key, party)",
         "SELECT COUNT(*) FROM sales JOIN refunds AS other USING (email, party)",
@@ -238,6 +243,7 @@ def test_the_querys_text_stays_text():
         ("SUBSTRING(sku, 0, 3)", "St"),
         ("SUBSTRING(sku, -2)", "Straße_%"),
         ("SUBSTRING(sku, -5, 2)", ""),
+        ("BTRIM(sku, 'S%')", "traße_"),
         ("UPPER(sku)", "STRAßE_%"),
         ("CASE WHEN sku LIKE '%e\\_\\%' AND sku NOT LIKE '%\\_' THEN TRIM(TRAILING '%_' FROM sku) END", "Straße"),
     ],

@@ -273,7 +273,7 @@ def protected(query, **changes):
     [
         (joined(key=TEXT, servers={"evaluator": {"operator": "South"}}), "which of its keys the others have"),
         (joined("SELECT x * y FROM l JOIN r USING (id)", servers={"keyserver": {"operator": "north"}}), "which key"),
-        (joined("SELECT COUNT(*) FROM l LEFT JOIN r USING (id)"), "LEFT JOIN"),
+        (joined("SELECT COUNT(*) FROM l NATURAL JOIN r"), "NATURAL JOIN"),
         (joined("SELECT COUNT(*) FROM l, r"), "need a key"),
         (joined("SELECT SUM(x / NULLIF(y, 0)) FROM l JOIN r USING (id)"), "between parties"),
         (joined("SELECT COUNT(*) FROM l JOIN r USING (id) WHERE x * y > 4"), "between parties"),

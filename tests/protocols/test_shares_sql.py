@@ -5,6 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 
+import cipherpool
 from cipherpool_core.errors import LimitError, StudyError, VerificationError
 from cipherpool_core.plan.encode.keyed import KeyedRows
 from cipherpool_core.protocols.shares import messages as kinds
@@ -13,7 +14,7 @@ from cipherpool_core.protocols.shares.release import rehearsal
 from cipherpool_core.registry import admit
 from cipherpool_core.runtime.lifecycles.sharded import ShardedState
 from cipherpool_core.study import Study
-from oracle.clean_room import Question, draw_rows, study_of
+from oracle.clean_room import MONEY, TEXT, Question, draw_rows, study_of
 from plan.pooling import prepared
 from support.play import Play
 
@@ -97,14 +98,21 @@ def test_a_server_that_cuts_its_labels_is_caught():
         play.answer(sales("sku", ["a"], ["a"]))
 
 
-def test_a_party_with_too_many_rows_for_a_quantile_sends_nothing(monkeypatch):
+@pytest.mark.parametrize(("query", "words"), [(MEDIAN, "rows for a quantile"), (TOP, "different labels")])
+def test_a_party_that_has_too_much_for_the_release_step_is_told_when_it_checks_its_table(monkeypatch, query, words):
     monkeypatch.setattr(rehearsal, "MAX_TRAFFIC", 6_000_000)
-    (study := study_of(MEDIAN))["tables"]["sales"]["max_rows"] = 5000
-    (play := Play(study)).approve()
-    before, rows = len(play.log), prepared(play.scope.study, play.scope.plan, "east", [{"amount": 1}] * 5000)
-    with pytest.raises(LimitError, match=r"east has 5,000 rows for a quantile.*\n.*ROUND"):
-        play.contribute("east", rows)
-    assert len(play.log) == before
+    (study := study_of(query))["tables"]["sales"] |= {"max_rows": 5000, "columns": {"amount": MONEY, "sku": TEXT}}
+    rows = [{"amount": 1, "sku": f"item {n}"} for n in range(5000)]
+    assert cipherpool.check(study, rows[:300]).rows == 300
+    with pytest.raises(LimitError, match=f"east has 5,000 {words}"):
+        cipherpool.check(study, rows)
+
+
+def test_a_recipient_cannot_garble_a_circuit_that_takes_in_single_values():
+    servers = {"keyserver": {"operator": "east"}, "evaluator": {"operator": "west"}}
+    with pytest.raises(StudyError, match=r"the values behind a quantile\n.*ROUND"):
+        admit(Study.from_data(study_of(MEDIAN, servers=servers)))
+    assert admit(Study.from_data(study_of(MEDIAN.replace("amount", "ROUND(amount, -2)"), servers=servers))).plan.garbled
 
 
 def test_a_party_whose_flags_are_not_bits_learns_nothing_of_which_keys_are_shared(monkeypatch):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from cipherpool_core.caching import cached_property
 from cipherpool_core.errors import InputError
 from cipherpool_core.plan.decode.estimates import estimate
+from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.plan.expr.answer import Answer
 from cipherpool_core.plan.expr.expression import digest
 from cipherpool_core.plan.model.budget import Noise
@@ -69,6 +70,9 @@ class ProtocolSpec(ABC):
 
     check_party: Callable[[], object] = lambda: None
     """Raises `UnavailableError` if this machine cannot contribute."""
+
+    check_rows: Callable[["Terms", str, Rows], None] = lambda terms, party, rows: None
+    """Raises `LimitError` if the protocol cannot take a party's rows, although they fit the study's tables."""
 
     @property
     def server_counts(self) -> dict[str, range]:

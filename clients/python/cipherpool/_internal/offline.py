@@ -115,6 +115,7 @@ def read_rows(
     if form == "whole":
         return ReadTable(Rows(batches=[batch for own in batches.values() for batch in own]), Report.of_all(reports))
     rows, report = prepare(terms.plan, party, batches, by_row=form == "each"), Report.of_all(reports)
+    terms.protocol.check_rows(terms, party, rows)
     return ReadTable(_watched(rows, report.rows, stage(progress, "Sending")), report)
 
 
@@ -180,8 +181,8 @@ def check_rows(
     from cipherpool._internal.readers import check_table
 
     plan = terms.plan
-    if plan.join or plan.view or plan.texts_of(party, plan.table) or plan.checked_by_parties:
-        return read_rows(terms, party, data, mapping, progress)[1]  # Its keys, texts or groups are checked too.
+    if plan.join or plan.view or plan.samples or plan.texts_of(party, plan.table) or plan.checked_by_parties:
+        return read_rows(terms, party, data, mapping, progress)[1]  # Its keys, texts, groups or size are checked too.
     ((source, own),) = _by_table(terms, party, data, mapping).values()
     return check_table(
         source, terms.study.tables[plan.table], load_mapping(own), stage(progress, "Checking"), _alone(terms)

@@ -149,7 +149,7 @@ class Lowering:
             op, left, right = op.replace(">", "<"), right, left
         denominator = math.lcm(left.denominator, right.denominator)
         difference = self._scaled(left, denominator) - self._scaled(right, denominator) - whole(op != "<")
-        sides = sorted({self._side_of(column) or column.table for column in left.columns | right.columns})
+        sides = sorted({(column.table and self._side_of(column)) or "" for column in left.columns | right.columns})
         tests = any(atom.expression and atom.expression.op in TESTS for atom in difference.atoms)
         if len(sides) < 2 or tests or not all(_one_side(monomial, sides) for monomial, _ in difference.terms):
             raise self._refusal(user)

@@ -163,12 +163,12 @@ class Names:
         return self._value(item, name, bool(node.table))
 
     def star(self, table: str) -> list[tuple[str, Expr]]:
-        """Returns what `*` or `table.*` stands for. It has `party` only where that is not ambiguous."""
+        """Returns what `*` or `table.*` stands for. That is not the built-in `party`, which would make rows differ."""
         return [
             (name, self._value(item, name, bool(table)))
             for item in self._named(table)
             for name in item.columns
-            if table or ((item.name, name) not in self._shared and not (name == PARTY and self.items[1:]))
+            if not (item.is_table and name == PARTY) and (table or (item.name, name) not in self._shared)
         ]
 
     def _value(self, item: Item, name: str, qualified: bool) -> Expr:

@@ -12,6 +12,7 @@ from cipherpool_core.protocols.pseudonyms import share_secret
 from cipherpool_core.protocols.shares import keys, matching, messages, party, recipient, releasing, shards, totals
 from cipherpool_core.protocols.shares.admission import Options, admit, agreed, derive
 from cipherpool_core.protocols.shares.explanation import explain
+from cipherpool_core.protocols.shares.release.rehearsal import check_rows
 from cipherpool_core.runtime.extensions.custody import Custodians, holders_of
 from cipherpool_core.runtime.lifecycles.sharded import Sharded
 from cipherpool_core.runtime.protocol import Protocol
@@ -48,6 +49,7 @@ SHARES = Protocol(
     admit=admit,
     explain=explain,
     options=Options,
+    check_rows=check_rows,
     derive=derive,
     agreed=agreed,
     noise=lambda terms: terms.parameters.noise,

@@ -6,13 +6,13 @@ from cipherpool_core.crypto.products import WIDE
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.protocols.shares import messages as m
 from cipherpool_core.protocols.shares.layout import Staged, Sums, Unopened
-from cipherpool_core.protocols.shares.release.rehearsal import check_circuit
+from cipherpool_core.protocols.shares.release.rehearsal import BY_ROUNDING, check_circuit
 from cipherpool_core.protocols.shares.sharding import Sharding
 from cipherpool_core.protocols.two_servers import MAX_STEP_BYTES, THIRD_PARTY, check_apart, check_threshold
 from cipherpool_core.runtime.envelope import MAX_MESSAGE
 from cipherpool_core.runtime.kind import MAX_STAGES
 from cipherpool_core.runtime.lifecycles.sharded import MAX_SHARDS
-from cipherpool_core.runtime.roles import HOLDER
+from cipherpool_core.runtime.roles import HOLDER, KEYSERVER
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section
 from cipherpool_core.study.custody import Custody
@@ -66,6 +66,9 @@ def _check_operators(terms: Terms) -> None:
         elif m.shuffles(terms) and server.operated_by(study.recipients):
             seen = "the labels of groups that are not shown" if terms.plan.labels else "which key each row has"
             harm = f"the recipient {operates}, and so could see {seen}"
+        elif terms.plan.samples and server.role == KEYSERVER and server.operated_by(study.recipients):
+            problem = f"the recipient {operates}, and by altering it could read the values behind a quantile"
+            raise study.error(("servers",), problem, f"{THIRD_PARTY} {BY_ROUNDING}")
         if harm:
             raise study.error(("servers",), harm, THIRD_PARTY)
 

@@ -14,7 +14,6 @@ from cipherpool_core.protocols.shares import messages as m
 from cipherpool_core.protocols.shares import samples
 from cipherpool_core.protocols.shares.layout import Sums, Unopened
 from cipherpool_core.protocols.shares.matching import arrange
-from cipherpool_core.protocols.shares.release.rehearsal import check_labels, check_samples
 from cipherpool_core.protocols.shares.uploads import bits_key, names_key, pad, seed_context
 from cipherpool_core.runtime.kind import Draft
 from cipherpool_core.runtime.need import Need
@@ -42,7 +41,6 @@ def _pooled(ctx: StepContext) -> _Plain:
     elif isinstance(layout, Unopened):
         found = layout.residues(ctx.rows.vector)
         if ctx.rows.samples:
-            check_samples(ctx.scope, ctx.me, len(ctx.rows.samples.groups))
             return _Plain([values[:, None] for values in found], bits=samples.pack(ctx.scope.plan, ctx.rows.samples))
     else:
         vector, groups = np.array(ctx.rows.vector, object), ctx.scope.plan.circuit.groups
@@ -63,7 +61,6 @@ def _keyed(ctx: StepContext, table: "KeyedRows") -> Iterator[_Plain]:
         places = place_of_key[places]
     labels, by_place = ctx.scope.plan.labels, None
     if labels and not labels.holder:
-        check_labels(ctx.scope, ctx.me, len(table.labels))
         by_place = np.zeros((sum(sizes), labels.width), np.uint8)
         by_place[place_of_key] = np.frombuffer(b"".join(table.labels), np.uint8).reshape(-1, labels.width)
     piece_of_row = np.repeat(np.arange(len(sizes), dtype=np.uint16), sizes)[places]

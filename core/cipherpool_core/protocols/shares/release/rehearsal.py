@@ -4,6 +4,7 @@ import numpy as np
 
 from cipherpool_core.crypto.garbling import Gates
 from cipherpool_core.errors import LimitError
+from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.plan.expr.expression import Refusal
 from cipherpool_core.protocols.shares import messages as m
 from cipherpool_core.protocols.shares import samples
@@ -15,7 +16,7 @@ from cipherpool_core.text import size
 
 MAX_TRAFFIC = 400_000_000
 _OPEN_TOTALS = "if every party accepts that the recipients open every total, add privacy: {reveal: totals}."
-_BY_ROUNDING = "Round the value in the query, as in MEDIAN(ROUND(x, -1)), which then takes any number of rows."
+BY_ROUNDING = "Round the value, as in MEDIAN(ROUND(x, -2)). One that has few possible values takes any number of rows."
 
 
 def blank(terms: Terms, size: int) -> inputs.Inputs:
@@ -63,19 +64,17 @@ def most_for_a_party(terms: Terms) -> int:
     return max(each * (3 if dummies else 7) // (4 if dummies else 8) - 2 * dummies, samples.LEAST_ROWS)
 
 
-def check_samples(terms: Terms, party: str, rows: int) -> None:
-    if rows > samples.LEAST_ROWS and rows > (most := most_for_a_party(terms)):
-        raise LimitError(
-            f"{party} has {rows:,} rows for a quantile, and this study takes {most:,} from each party.", _BY_ROUNDING
-        )
-
-
-def check_labels(terms: Terms, party: str, count: int) -> None:
+def check_rows(terms: Terms, party: str, rows: Rows) -> None:
+    """Raises `LimitError` if a party of a pooled study has more than its part of what the release step can take."""
+    if rows.samples:
+        count, what, hint = len(rows.samples.groups), "rows for a quantile", BY_ROUNDING
+    elif rows.keyed and terms.plan.labels and not terms.plan.labels.holder:
+        count, what = len(rows.keyed.labels), "different labels"
+        hint = "Group by a shorter part of the text, or keep fewer rows with WHERE."
+    else:
+        return
     if count > samples.LEAST_ROWS and count > (most := most_for_a_party(terms)):
-        raise LimitError(
-            f"{party} has {count:,} different labels, and this study takes {most:,} from each party.",
-            "Group by a shorter part of the text, or keep fewer rows with WHERE.",
-        )
+        raise LimitError(f"{party} has {count:,} {what}, and this study takes {most:,} from each party.", hint)
 
 
 def check_slots(terms: Terms, slots: int) -> None:
@@ -83,7 +82,7 @@ def check_slots(terms: Terms, slots: int) -> None:
         pairings = m.staged(terms).pairings
         raise LimitError(
             f"The release step of this query takes about {most // pairings:,} keys, and the tables have more.",
-            "Lower max_per_key, or use fewer groups. " + _BY_ROUNDING,
+            "Lower max_per_key, or use fewer groups. " + BY_ROUNDING,
         )
 
 
