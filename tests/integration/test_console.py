@@ -223,7 +223,7 @@ def test_a_party_gives_each_of_its_tables(consoles, members, tmp_path):
     page.locator("[data-table=t]").set_input_files(write_csv(tmp_path / "t.csv", ROWS["north"]))
     names = write_csv(tmp_path / "names.csv", [("a", "Alpha"), ("b", "Beta")], ("g", "name"))
     page.locator("[data-table=names]").set_input_files(names)
-    console.sees("t has 3 rows. names has 2 rows.")
+    console.sees("No problems. 5 rows. t has 3 rows.")
     console.look("study-two-tables")
     console.press("Encrypt and contribute")
     console.sees("Encrypted and sent")
