@@ -92,6 +92,94 @@ REWRITES = [
         "SELECT COUNT(*) FROM (SELECT email, amount FROM refunds GROUP BY email, amount, party) AS r",
     ),
     (
+        "SELECT COUNT(*) FROM customers c WHERE EXISTS (SELECT 1 FROM purchases p WHERE p.sku = c.city AND "
+        "p.email = c.email) AND email IN (SELECT email FROM impressions)",
+        "with the key of every JOIN",
+        "SELECT COUNT(*) FROM customers c WHERE EXISTS (SELECT 1 FROM purchases p WHERE p.email = c.email) "
+        "AND email IN (SELECT email FROM impressions)",
+    ),
+    (
+        "SELECT COUNT(*) FROM customers WHERE email IN (SELECT email FROM purchases JOIN impressions USING (email))",
+        "Write a test for each party's table",
+        "SELECT COUNT(*) FROM customers WHERE email IN (SELECT email FROM purchases) "
+        "AND email IN (SELECT email FROM impressions)",
+    ),
+    (
+        "SELECT COUNT(*) FROM customers LEFT JOIN purchases p USING (email) WHERE store IN (SELECT store FROM stores)",
+        "Put it in a subquery of FROM",
+        "SELECT COUNT(p.email) FROM customers c LEFT JOIN (SELECT email FROM purchases WHERE store IN "
+        "(SELECT store FROM stores)) AS p USING (email)",
+    ),
+    (
+        "SELECT COUNT(*) FROM sales WHERE email IN (SELECT email FROM sales AS other WHERE party = 'east')",
+        "Count a set of keys with INTERSECT",
+        "SELECT COUNT(*) FROM (SELECT email FROM sales INTERSECT SELECT email FROM sales WHERE party = 'east') AS k",
+    ),
+    (
+        f"SELECT COUNT(*) FROM (SELECT email {JOINED}) AS m JOIN impressions USING (email)",
+        "Join all the tables in one FROM",
+        f"SELECT COUNT(*) {JOINED} JOIN impressions USING (email)",
+    ),
+    (
+        "SELECT COUNT(*) FROM (SELECT email, income FROM customers INTERSECT SELECT email, amount FROM purchases) AS k",
+        "Select only the key",
+        "SELECT COUNT(*) FROM (SELECT email FROM customers INTERSECT SELECT email FROM purchases) AS k",
+    ),
+    (
+        "SELECT SUM(amount) FROM customers c LEFT JOIN purchases p ON c.email = p.email AND segment = 'mass'",
+        "to an aggregate's FILTER",
+        "SELECT SUM(amount) FILTER (WHERE segment = 'mass') FROM customers c LEFT JOIN purchases p USING (email)",
+    ),
+    (
+        "SELECT COUNT(*) FROM customers c LEFT JOIN purchases p USING (email) LEFT JOIN impressions i "
+        "ON i.email = p.email",
+        "Match the first table's key",
+        "SELECT COUNT(*) FROM customers c LEFT JOIN purchases p USING (email) LEFT JOIN impressions i "
+        "ON i.email = c.email",
+    ),
+    (
+        "SELECT COUNT(*) FROM customers RIGHT JOIN purchases USING (email) JOIN impressions USING (email)",
+        "Start with the table to keep",
+        "SELECT COUNT(*) FROM purchases LEFT JOIN customers USING (email) JOIN impressions USING (email)",
+    ),
+    (
+        f"SELECT COUNT(DISTINCT sku) {JOINED}",
+        "Count the key of the join",
+        f"SELECT COUNT(DISTINCT email) {JOINED}",
+    ),
+    (
+        "SELECT SUM(m) FROM (SELECT MEDIAN(items) AS m FROM purchases) AS f",
+        "take it in the outer query",
+        "SELECT MEDIAN(items) FROM (SELECT items FROM purchases) AS f",
+    ),
+    (
+        "SELECT category, SUM(n) FROM (SELECT category, COUNT(*) AS n FROM purchases GROUP BY ROLLUP (1)) f GROUP BY 1",
+        "Use it in the outer query",
+        "SELECT category, COUNT(*) FROM (SELECT category FROM purchases) AS f GROUP BY ROLLUP (category)",
+    ),
+    (
+        "SELECT COUNT(*) FROM (SELECT items FROM purchases ORDER BY items) AS f",
+        "Order the outer query",
+        "SELECT items, COUNT(*) FROM (SELECT items FROM purchases) AS f GROUP BY 1 ORDER BY 1",
+    ),
+    (
+        "SELECT COUNT(*) FROM customers WHERE income > (SELECT MAX(amount) FROM purchases)",
+        "Group the other table by its key",
+        "SELECT COUNT(*) FROM customers JOIN (SELECT email, MAX(amount) AS most FROM purchases GROUP BY 1) AS f "
+        "USING (email) WHERE income > most",
+    ),
+    (
+        "SELECT SUM(items) * 1.0 / (SELECT COUNT(*) FROM stores) FROM purchases",
+        "inside MAX",
+        "SELECT SUM(items) * 1.0 / NULLIF(MAX((SELECT COUNT(*) FROM stores)), 0) FROM purchases",
+    ),
+    (
+        "SELECT category, SUM(COUNT(*)) FILTER (WHERE category = 'food') OVER () FROM sales GROUP BY 1",
+        "Put a CASE inside the window function",
+        "SELECT category, SUM(CASE WHEN category = 'food' THEN COUNT(*) END) OVER () FROM sales GROUP BY 1",
+    ),
+    ("SELECT SUM(LN(items)) FROM sales", "Take it of an aggregate", "SELECT LN(SUM(items)) FROM sales"),
+    (
         "SELECT COUNT(*) FROM sales JOIN refunds AS other USING (email)",
         "USING (key, party)",
         "SELECT COUNT(*) FROM sales JOIN refunds AS other USING (email, party)",
