@@ -124,6 +124,12 @@ LEAKS = {
         with_y(*[(1, 1), (1, 9)] * 3, (77, 7)),
         with_y(*[(1, 1), (25, 9)] * 3, (5, 7)),
     ),
+    "a total over a withheld part": (
+        pooled(f"SELECT SUM(x), {', '.join(f'SUM(x) FILTER (WHERE y = {y})' for y in (7, 1, 2))} FROM t"),
+        ((None, None, 3, 3),),
+        with_y(*[(1, 1), (1, 2)] * 3, (77, 7)),
+        with_y(*[(1, 1), (1, 2)] * 3, (5, 7)),
+    ),
     "a breakdown of a filter": (
         pooled(
             "SELECT "
