@@ -21,6 +21,7 @@ NAMES = (
     "ranges",
     "release",
     "pooled",
+    "models",
     "campaign",
     "join",
     "transfer",

@@ -4,10 +4,12 @@ OpenFHE, DuckDB and sealing never yield to gevent. In Locust's process, one user
 """
 
 import json
+import math
 import secrets
 import subprocess
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -71,6 +73,17 @@ def _selected(client: Client, rows: Sequence[Row]) -> Totals:
     return totals
 
 
+def _fitted(clients: Sequence[Client], study_id: str, tables: Sequence[Sequence[Row]]) -> Totals:
+    """The parties stay for the rounds together. Each group's sum is worked out from the model's rate for it."""
+    with ThreadPoolExecutor(len(clients)) as pool:
+        list(pool.map(lambda client, rows: client.contribute(study_id, workload.as_table(rows)), clients, tables))
+    results = clients[0].analyses(study_id, wait=WAIT)
+    first, *others = (float(str(row[1])) for row in results["rates"].rows)
+    counts = workload.added(results["totals"].rows)
+    rates = zip(GROUPS, (math.exp(first + other) for other in (0, *others)), strict=True)
+    return {group: [counts[group][0], round(counts[group][0] * rate)] for group, rate in rates}
+
+
 def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]) -> Totals:
     clients = _clients(homes, url)
     if protocol == "outsourced":
@@ -79,9 +92,12 @@ def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]
         return _guarded(clients, [row for rows in tables for row in rows])
     if protocol == "select":
         return _selected(clients[0], tables[0])
-    study_id = clients[0].propose(workload.join() if protocol == "shares-join" else workload.study(protocol))
+    forms = {"shares-join": workload.join, "shares-model": workload.model}
+    study_id = clients[0].propose(forms[protocol]() if protocol in forms else workload.study(protocol))
     for client in clients:
         client.approve(study_id)
+    if protocol == "shares-model":
+        return _fitted(clients, study_id, tables)
     for client, rows in zip(clients, tables, strict=True):
         client.contribute(study_id, workload.as_table(rows), wait=WAIT)
     return workload.added(clients[0].result(study_id, wait=WAIT).rows)

@@ -9,6 +9,7 @@ USERS = {
     "login": [1, 4, 16],
     "shares": [1, 2, 4],
     "shares-join": [1, 2, 4],
+    "shares-model": [1, 2, 4],
     "prefhe": [1, 2, 4],
     "prefhe-sgx": [1, 2, 4],
     "prio": [1, 2, 4],

@@ -53,6 +53,14 @@ def join() -> dict[str, Any]:
     return pooled | {"tables": tables, "query": query, "privacy": {"trust": list(PARTIES)}}
 
 
+def model() -> dict[str, Any]:
+    """The same query as an analysis, beside a Poisson model whose rates are the groups' means."""
+    pooled = study("shares")
+    rates = {"type": "glm", "family": "poisson", "outcome": "x", "predictors": ["g"]}
+    analyses = {"totals": {"type": "sql", "query": pooled.pop("query")}, "rates": rates}
+    return pooled | {"analyses": analyses}
+
+
 def collection() -> dict[str, Any]:
     windowed = {"open": {"window": "90 days"}, "min_batch": 1, "privacy": {"reveal": "answer"}}
     return study("prio", PARTIES[:1], max_rows=10**9) | windowed

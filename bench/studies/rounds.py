@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from cipherpool import Result
 from cipherpool._internal.local.rehearsal import rehearse
 from cipherpool_core.registry import admit
 from cipherpool_core.runtime.protocol import Protocol
@@ -44,6 +45,7 @@ def row(options: dict[str, Any], paper: int, run: bool = True) -> Row:
     if run:
         data = {party: [{"x": at}] for at, party in enumerate(PARTIES)}
         result, state = rehearse(asked, data, {}, None, lambda line: None, simulate_enclave="enclave" in options)
+        assert isinstance(result, Result)
         assert result.rows == ((len(PARTIES), sum(range(len(PARTIES)))),)
         sent = {event.kind for event in state.events if set(event.readers) != {event.sender}}
         upload = size(sum(event.size for event in state.events if event.sender == PARTIES[0]))

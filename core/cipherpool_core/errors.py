@@ -36,6 +36,10 @@ class DataError(InputError):
     """A party's table does not fit the study."""
 
 
+class AnalysisError(InputError):
+    """An analysis has no result: its fit is not sound, or it is withheld."""
+
+
 class LimitError(InputError):
     """The input is past a stated limit."""
 

@@ -37,7 +37,12 @@ def module_of(role: str) -> str:
 def protocol_of(study: Study) -> Protocol:
     if study.protocol not in PROTOCOLS:
         raise study.error(("protocol",), f"{study.protocol} is unknown", suggestion(study.protocol, PROTOCOLS))
-    return PROTOCOLS[study.protocol]
+    protocol = PROTOCOLS[study.protocol]
+    if not study.analyses:
+        return protocol
+    if not isinstance(protocol.for_analyses, Protocol):
+        raise study.error(("analyses",), f"{study.protocol} answers only a query", "Use protocol: shares.")
+    return protocol.for_analyses
 
 
 def declared_servers(study: Study, count: int | None = None) -> list[ServerRef]:

@@ -40,6 +40,14 @@ _VARIANTS: list[dict[str, Any]] = [
     {"protocol": "prefhe-sgx", "enclave": {"measurement": "ab" * 32}},
     {"protocol": "prefhe", "tables": _JOINED, "query": "SELECT COUNT(*) FROM t JOIN u USING (k)", **_OPENED},
     {"privacy": {"reveal": "safe"}},
+    {
+        "query": None,
+        "analyses": {
+            "baseline": {"type": "summary", "by": "g", "columns": ["x", "f"], "where": "y > 2"},
+            "odds": {"type": "glm", "family": "binomial", "outcome": "x > 3", "predictors": ["g", "y"]},
+            "curves": {"type": "kaplan_meier", "time": "k", "event": "f", "by": "g", "every": 3},
+        },
+    },
 ]
 _QUERIES = [
     (0, "SELECT g, COUNT(*) AS n, ROUND(AVG(y), 2) FROM t WHERE x BETWEEN 1 AND 5 GROUP BY g ORDER BY n DESC LIMIT 1"),
@@ -92,7 +100,7 @@ def sql() -> Target:
     """A query that is admitted must also run, on the lowest values, the highest, and NULL."""
 
     def read(data: bytes) -> None:
-        which, data = split(data, len(_VARIANTS))
+        which, data = split(data, len(_VARIANTS) - 1)  # The last has analyses, and so no query.
         terms = _admitted(Study.from_data(_STUDY | _VARIANTS[which] | {"query": data.decode(errors="replace")}))
         if (form := terms.protocol.subject.row_form(terms.study)) != "whole" and not terms.plan.join:
             columns = terms.study.tables[terms.plan.table].columns

@@ -77,6 +77,7 @@ def test_without_openfhe_a_join_runs_and_prefhe_says_why_it_does_not(no_openfhe)
     assert re.search("(?s)prefhe cannot run.*GLIBC_2.38 not found.*Python 3.10.*add --protocol shares\\.", said)
 
 
+@pytest.mark.lengthy
 def test_run_prints_the_answer_and_leaves_nothing(study_file, files, scratch):
     assert cli("run", study_file, *data(files), "--format", "csv", "--set", "release=reencrypt") == ANSWER
     assert (running(scratch), list(scratch.iterdir())) == ([], [])
@@ -135,6 +136,7 @@ def test_an_answer_that_cannot_be_written_is_a_plain_error_and_can_be_read_again
     assert cli(*command, "--format", "csv") == ANSWER
 
 
+@pytest.mark.lengthy
 def test_run_reports_every_partys_problems(study_file, files):
     write_csv(files["north"], [("c", 1)])
     write_csv(files["west"], [("a", 1), ("a", 7_000_000)])
@@ -161,6 +163,7 @@ def test_a_mistake_exits_2_with_its_cause(study_file, arguments, words):
     assert words in cli(*(argument.format(study=study_file) for argument in arguments), status=2)
 
 
+@pytest.mark.lengthy
 def test_check_and_explain_work_offline(study_file, files):
     assert cli("check", study_file, "--data", files["north"]).startswith("3 rows, and no problems")
     assert "the sum of x" in cli("explain", study_file)
@@ -249,6 +252,7 @@ def test_the_telemetry_example_between_a_vendor_and_its_devices(stack, tmp_path)
     assert list(map(float, last[2:])) == pytest.approx(wanted)
 
 
+@pytest.mark.lengthy
 def test_approve_warns_where_openfhe_does_not_load(members, no_openfhe):
     study_id, home = members["north"].propose(study(protocol="prefhe")), members["north"].home.path
     assert members["north"].obstacle(study_id) is None
@@ -258,6 +262,7 @@ def test_approve_warns_where_openfhe_does_not_load(members, no_openfhe):
     assert "container image" in done.stderr
 
 
+@pytest.mark.lengthy
 def test_contribute_without_openfhe_says_so_before_it_reads_the_table(members, no_openfhe):
     study_id, home = members["north"].propose(study(protocol="prefhe")), members["north"].home.path
     for party in ROWS:

@@ -151,6 +151,7 @@ def test_a_budget(reader, pool):
     assert re.search(r"patients +3 +1 +2 ", reader.follow("docs/differential-privacy.md", "A dataset's budget")[-1])
 
 
+@pytest.mark.lengthy
 def test_a_secret(reader, pool):
     page, owner = "docs/custody.md", pool.home("ann").path
 

@@ -7,11 +7,13 @@ and the gateway as each kind of message arrives. The seed fixes their order, tho
 import itertools
 import json
 import random
+import subprocess
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from statistics import mean
 
 import psutil
 import pytest
@@ -29,7 +31,7 @@ from cipherpool_core.runtime.protocol import having
 from cipherpool_core.runtime.roles import Per
 from cipherpool_core.runtime.terms import ServerRef
 from harness.deployment import Deployment, revive
-from support import expected, study, wait_for, written
+from support import COMMAND, expected, study, wait_for, write_csv, written
 from support.inside import entries, keyring, sql
 
 PARTIES = ["north", "south", "east", "west"]
@@ -76,6 +78,13 @@ def labelled():
     return data
 
 
+def analysed():
+    """A table, and a model whose rounds the parties stay for."""
+    fit = {"type": "glm", "family": "poisson", "outcome": "ABS(x)", "predictors": ["g"]}
+    analyses = {"totals": {"type": "sql", "query": study()["query"]}, "fit": fit}
+    return variant(query=None, analyses=analyses, privacy={"reveal": "answer"})
+
+
 MINIMUM = {"privacy": {"min_group": 1, "reveal": "totals"}, "recipients": ["north"]}
 # So little noise that it is zero all but once in 10^10 times.
 NOISY = {"query": "SELECT g, COUNT(*) FROM t GROUP BY g", "privacy": {"epsilon": 100}, "recipients": ["north"]}
@@ -85,6 +94,7 @@ VARIANTS = {
     "shares join": join(" LIMIT 2", "answer"),
     "shares sharded join": sharded(),
     "shares labels": labelled(),
+    "analyses": analysed(),
     "shares minimum": variant(**MINIMUM, **CUSTODY),
     "shares noisy": variant(**NOISY),
     "masked": variant(**PREFHE),
@@ -147,12 +157,18 @@ IN_THE_RELEASE_STEP = [
     ("keyserver", "step started", "garble"),
     ("evaluator", "step started", "evaluate_circuit"),
 ]
+BETWEEN_ROUNDS = [
+    ("keyserver", "step done", "keyserver_add_round"),
+    ("evaluator", "step done", "evaluator_add_round"),
+    ("auth", "message", "round"),
+]
 EVERYWHERE = {(name, moment) for name, data in VARIANTS.items() for moment in moments(data)}
 
 
 def rounds(draw, killed, per_study):
     """Without end: a variant, and what to do at some of its moments. Those not yet `killed` at come first."""
     yield "shares", dict.fromkeys(IN_THE_RELEASE_STEP, "kill")
+    yield "analyses", dict.fromkeys(BETWEEN_ROUNDS, "kill")
     while True:
         plans, missed = {}, EVERYWHERE - killed or EVERYWHERE
         for name, data in VARIANTS.items():
@@ -338,6 +354,37 @@ def play(stack, clients, study_id, rows, draw):
     return tuple(row[bool(series) :] for row in north.result(study_id).rows)
 
 
+def fit(clients, study_id, rows, folder):
+    """One party is a command of its own, which is killed after its second round and then run again."""
+    north, tables = clients["north"], records(rows)
+    for party in PARTIES:
+        clients[party].approve(study_id)
+    command = [COMMAND, "--home", clients["west"].home.path, "study", "contribute", study_id]
+    command += ["--data", write_csv(folder / "west.csv", rows["west"])]
+
+    def rounds_of_west():
+        return sum((event.kind, event.sender) == ("round", "west") for event in north.messages(study_id))
+
+    def run_until(done):
+        """A command gives up on an outage as it starts, and its user would then run it again."""
+        while not done():
+            with subprocess.Popen(command) as west:
+                wait_for(lambda: done() or west.poll() is not None, 300)
+                west.kill()
+            assert not north.show(study_id).status.ended_early
+
+    with ThreadPoolExecutor(3) as pool:
+        staying = [pool.submit(clients[party].contribute, study_id, tables[party]) for party in PARTIES[:3]]
+        try:
+            run_until(lambda: rounds_of_west() >= 2)
+            run_until(lambda: all(party.done() for party in staying) and north.show(study_id).status.ended)
+        except BaseException:
+            north.cancel(study_id)
+            raise
+    assert [party.exception() for party in staying] == [None] * 3
+    return north.analyses(study_id)
+
+
 def check_released_once(stack, client, study_id, data):
     assert client.show(study_id).status is Status.RELEASED
     terms, sent = admit(written(data)), Counter(event.kind for event in client.messages(study_id))
@@ -366,7 +413,7 @@ def stack(tmp_path, settings):
         yield running
 
 
-def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, request):
+def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, request, tmp_path):
     wanted, draw = request.config.getoption("faults"), random.Random(request.config.getoption("seed"))
     homes = {name: client.home for name, client in stack.enrol([*PARTIES, *stack.custodians]).items()}
     clients = {
@@ -398,6 +445,13 @@ def test_every_study_ends_with_the_exact_answer_released_once(stack, backends, r
             elif name in ("select", "oblivious"):
                 values = [x for own in rows.values() for _, x in own]
                 assert pick(stack, clients, values, VARIANTS[name].get("scheme")) == ((sum((2 * values)[::2]),),)
+                gremlin.settle()
+            elif name == "analyses":
+                rows["west"] += [("a", 1), ("b", 1)]
+                results = fit(clients, clients["north"].propose(VARIANTS[name]), rows, tmp_path)
+                a, b = (mean(abs(x) for own in rows.values() for g, x in own if g == group) for group in "ab")
+                assert [row[7] for row in results["fit"].rows] == pytest.approx([a, b / a], rel=1e-9)
+                assert results["totals"].rows == answer(name, rows)
                 gremlin.settle()
             elif name == "secret":
                 assert guard(clients, content := draw.randbytes(3_000_000)) == (content, ())

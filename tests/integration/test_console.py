@@ -1,22 +1,26 @@
 """The console, in real Chromium. With SCREENSHOTS=FOLDER, each page is saved there, wide and narrow."""
 
+import io
 import os
 import re
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 
 import httpx
+import openpyxl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from cipherpool import TableHost
+from cipherpool import TableHost, load_study
 from cipherpool._internal.local.stack import Stack, every_server, holder_servers, host_servers
 from cipherpool_core.release import RELEASE
 from support import COMMAND, ROWS, study, write_csv
 from support.inside import down
+from support.manual import ROOT
 
 MARKUP = "<img src=x onerror=alert(1)>"
 QUIET = ["--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
@@ -71,7 +75,7 @@ class Console:
             if folder := os.environ.get("SCREENSHOTS"):
                 self.page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True, caret="initial")
             assert self.page.evaluate("() => document.documentElement.scrollWidth") <= width, name
-        assert self.page.locator("main img, main script").count() == 0
+        assert self.page.locator("main img:not(.drawn), main script").count() == 0
         assert self.faults == []
 
 
@@ -328,3 +332,35 @@ def test_an_outage_is_shown(stack, consoles):
         console.open()
         console.sees("does not answer")
         console.look("outage")
+
+
+def test_analyses_from_a_file_to_their_figures(consoles, members):
+    north, south, folder = consoles["north"], members["south"], ROOT / "examples/trial"
+    broken = {"type": "glm", "family": "binomial", "outcome": "age > 60", "predictors": ["age"]}
+    changes = {"parties": ["north", "south"], "analyses.broken": broken, "privacy.reveal": "answer"}
+    study_id = south.propose(load_study(folder / "study.yaml", changes))
+    south.approve(study_id)
+    page = north.open(f"studies/{study_id}")
+    north.sees("What the rounds open")
+    north.press("Approve")
+    north.sees("leave the console running")
+    with ThreadPoolExecutor() as pool:
+        staying = pool.submit(south.contribute, study_id, folder / "south.csv")
+        try:
+            page.locator("[type=file]").set_input_files(folder / "north.csv")
+            north.sees("No problems")
+            north.press("Encrypt and contribute")
+            north.press("See the result", "link")
+        except BaseException:
+            south.cancel(study_id)
+            raise
+    assert staying.result().rows == 240
+    north.sees("broken has no result. There is separation at age")
+    expect(page.locator("#analysis-odds tbody tr")).to_have_count(6)
+    expect(page.locator("img.drawn")).to_have_count(3)
+    for figure in page.locator("img.drawn").all():
+        expect(figure).to_have_js_property("naturalWidth", 1600)
+    assert b"Number at risk" in north.saved("curves as SVG")
+    assert north.saved("hazards as CSV").decode() == south.analyses(study_id)["hazards"].to_csv()
+    assert "baseline" in openpyxl.load_workbook(io.BytesIO(north.saved("Excel"))).sheetnames
+    north.look("analyses")

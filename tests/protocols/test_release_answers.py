@@ -116,6 +116,7 @@ def test_min_group_withholds_a_group_in_which_a_product_singles_out_a_row(select
     assert len(released(data, {"north": [*others, *[alone] * 5]}).rows) == 1
 
 
+@pytest.mark.lengthy
 def test_a_subtraction_is_found_after_hundreds_of_others():
     wide = ", ".join(f"STDDEV(chol) FILTER (WHERE chol >= {least})" for least in range(19))
     query = f"SELECT {wide}, SUM(age), SUM(age) FILTER (WHERE age <> 77) FROM t"

@@ -15,6 +15,7 @@ from cipherpool_core.api.operations import Access
 from cipherpool_core.api.session import Session
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.crypto.login import Invite
+from cipherpool_core.protocols.shares.analyses import messages as analysis_messages
 from cipherpool_core.registry import PROTOCOLS
 from cipherpool_core.runtime import extensions, fold, lifecycles
 from cipherpool_core.runtime.envelope import Address
@@ -37,6 +38,7 @@ FORMS = [
         {"protocol": protocol, "tables": KEYED, "query": "SELECT COUNT(*) FROM north JOIN south USING (id)"} | GUARDED
         for protocol in ("shares", "prefhe")
     ),
+    {"query": None, "analyses": {"fit": {"type": "glm", "family": "gaussian", "outcome": "x", "predictors": ["g"]}}},
     {"protocol": "unlynx", "records": True},
     {"protocol": "outsourced", "parties": ["north"], "recipients": ["north"]},
     {"protocol": "prefhe-sgx", "enclave": {"simulated": True}, "evaluate": "evaluator"},
@@ -143,3 +145,4 @@ def test_every_kind_is_refused_from_and_to_every_other_role(stack, members):
     for name in sessions.keys() - stack.roles.keys() - members.keys():
         stack.admin.revoke(name)
     assert tried >= {kind for protocol in PROTOCOLS.values() for kind in protocol.kinds} | set(RUNTIME_KINDS)
+    assert tried >= set(analysis_messages.KINDS)

@@ -1,5 +1,6 @@
 """A study played in one process with real keys, so that a test can take any role and cheat in it."""
 
+import itertools
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property
@@ -15,6 +16,7 @@ from cipherpool_core.runtime.envelope import Address, Message, link
 from cipherpool_core.runtime.kind import Note
 from cipherpool_core.runtime.lifecycles.base import APPROVAL, Approval
 from cipherpool_core.runtime.lifecycles.rounds import Rounds
+from cipherpool_core.runtime.lifecycles.single import CLOSE
 from cipherpool_core.runtime.need import WHOLE, Unit
 from cipherpool_core.runtime.progress import Progress
 from cipherpool_core.runtime.protocol import having, steps_of
@@ -163,6 +165,29 @@ class Play:
             self.contribute(party, prepared(study, plan, party, rows))
         release = self.release()
         return release.answer or plan.decode(release.totals)
+
+    def upload(self, tables):
+        """Takes a study with analyses to its first round, and returns each party's rows."""
+        self.approve()
+        rows = {party: prepared(self.scope.study, self.scope.analyses, party, own) for party, own in tables.items()}
+        for party, own in rows.items():
+            self.contribute(party, own)
+        if self.progress.status is Status.COLLECTING:
+            self.say(self.scope.proposer, CLOSE)
+        self.serve()
+        return rows
+
+    def take_round(self, number, rows):
+        for party, own in rows.items():
+            self.run(party, *steps_of(self.scope, party, Status.EVALUATING), own, Unit(part=number))
+        self.serve()
+
+    def analyse(self, tables):
+        """Each analysis's findings, from each party's rows."""
+        rows, numbers = self.upload(tables), itertools.count(1)
+        while not self.progress.status.ended:
+            self.take_round(next(numbers), rows)
+        return self.release().findings
 
     def next_batch(self, name):
         return self.scope.batches(name)[len(self.log)]

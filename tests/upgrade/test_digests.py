@@ -10,9 +10,11 @@ import zlib
 import msgpack
 import pytest
 
+from cipherpool import load_study
 from cipherpool_core.errors import StudyError
 from cipherpool_core.explain.study import explain
 from cipherpool_core.plan import serial
+from cipherpool_core.protocols.shares.analyses import ANALYSES
 from cipherpool_core.registry import PROTOCOLS, admit
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.extensions.custody import CustodyState
@@ -67,7 +69,14 @@ def test_random_plans_come_back_as_they_were_stored():
     assert checked > 15
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=PROTOCOLS)
+def test_stored_analyses_give_the_terms_that_were_signed():
+    terms = admit(load_study(ROOT / "examples/trial/study.yaml"))
+    assert serial.dump(reloaded(terms).analyses) == terms.plan_text
+    assert explain(reloaded(terms)) == explain(terms)
+    assert reloaded(terms).digest == terms.digest
+
+
+@pytest.mark.parametrize("protocol", [*PROTOCOLS.values(), ANALYSES], ids=[*PROTOCOLS, "analyses"])
 def test_each_default_of_a_protocol_has_a_fixed_meaning_in_a_signed_study(protocol):
     study = Study.from_data(study_data(**({"records": True} if protocol.name == "unlynx" else {})))
     fields = protocol.options.model_fields

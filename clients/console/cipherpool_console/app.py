@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 
 from cipherpool import Client
 from cipherpool_console.context import PageContext
-from cipherpool_console.pages import custody, drafting, people, results, studies, tables
+from cipherpool_console.pages import analyses, custody, drafting, people, results, studies, tables
 from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError
 from cipherpool_core.text import printable
 
@@ -25,7 +25,7 @@ def application(client: Client, root: str) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.ctx = ctx = PageContext(client, root)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for pages in (studies, results, drafting, custody, tables, people):
+    for pages in (studies, results, analyses, drafting, custody, tables, people):
         app.include_router(pages.router)
 
     def failed(request: Request, error: Exception) -> Response:

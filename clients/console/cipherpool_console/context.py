@@ -3,12 +3,12 @@
 import re
 import secrets
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import jinja2
 from fastapi import Body, Depends, Query, Request
@@ -16,10 +16,13 @@ from fastapi.responses import HTMLResponse, Response
 from markupsafe import Markup
 
 from cipherpool import Client, Result, Study
+from cipherpool._internal.results.output import shown_text
 from cipherpool_core import text
 from cipherpool_core.errors import InputError, LimitError
+from cipherpool_core.plan.expr.expression import NUMBERS
 
 MAX_UPLOAD = 20 * 10**9
+MOST_ROWS = 1000
 _RESULTS = 20
 
 
@@ -32,6 +35,20 @@ class Shown:
     query: str = ""
     study: Study | None = None
     study_id: str = ""
+
+
+class Grid(NamedTuple):
+    """A result's first rows, as the text of a page's table."""
+
+    columns: Sequence[str]
+    numbers: Sequence[bool]
+    rows: Sequence[Sequence[str]]
+    length: int
+
+
+def grid_of(result: Result) -> Grid:
+    rows = [[shown_text(cell) for cell in row] for row in result.rows[:MOST_ROWS]]
+    return Grid(result.columns, [kind in NUMBERS for kind in result.kinds], rows, len(result.rows))
 
 
 def _visible(value: object) -> object:

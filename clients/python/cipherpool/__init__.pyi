@@ -19,6 +19,7 @@ from ._internal.hosted.collection import Catalogue as Catalogue
 from ._internal.hosted.collection import HostedTables as HostedTables
 from ._internal.hosted.owner import TableHost as TableHost
 from ._internal.local.rehearsal import run as run
+from ._internal.local.rehearsal import run_analyses as run_analyses
 from ._internal.local.selection import run_select as run_select
 from ._internal.offline import check as check
 from ._internal.offline import explain as explain
@@ -26,6 +27,8 @@ from ._internal.offline import load_study as load_study
 from ._internal.readers import PostgresQuery as PostgresQuery
 from ._internal.readers import ReadSettings as ReadSettings
 from ._internal.readers import Report as Report
+from ._internal.results.analyses import AnalysisResult as AnalysisResult
+from ._internal.results.analyses import Results as Results
 from ._internal.results.result import Result as Result
 from ._internal.results.table import Window as Window
 from ._internal.secrets.collection import ExportedShare as ExportedShare

@@ -1,6 +1,7 @@
 """All that the SDK raises on purpose. Catch `CipherpoolError` for any of them."""
 
 from cipherpool_core.errors import (
+    AnalysisError,
     CipherpoolError,
     DataError,
     ForbiddenError,
@@ -19,6 +20,7 @@ from cipherpool_core.errors import (
 )
 
 __all__ = [
+    "AnalysisError",
     "CipherpoolError",
     "DataError",
     "ForbiddenError",

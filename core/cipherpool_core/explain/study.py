@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cipherpool_core.explain import release
+from cipherpool_core.explain import analyses, release
 from cipherpool_core.explain.local_work import local_work
 from cipherpool_core.explain.noise import consequences, expected_errors
 from cipherpool_core.explain.operators import Operators
@@ -45,15 +45,14 @@ def explain(terms: Terms, operators: Operators | None = None) -> Explanation:
         return Explanation({heading: items for heading, items in own.items() if items}, disclosure.upload_bytes)
     sections: dict[str, Sequence[str]] = {
         f"The study {printable(study.name)}": [
-            *([study.query.strip(), *terms.plan.notes()] if study.query else []),
+            *([study.question] if study.question else []),
+            *(terms.plan.notes() if study.query else []),
             *([release.opens(terms)] if terms.is_query else []),
             f"Protocol {terms.protocol.name}: {disclosure.summary}",
             f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
             lifecycle.closing(terms),
         ],
-        "What each party works out on its own machine": local_work(terms.plan) if terms.is_query else [],
-        "What the recipients learn": [*_revealed(terms), *disclosure.also_revealed] if terms.is_query else [],
-        "What can be worked out from that": _subtraction(terms) if terms.is_query else [],
+        **(_learned(terms, disclosure) if terms.is_query else {}),
         "What the servers see": [_server_view(terms, server, disclosure) for server in terms.servers],
         "What this rests on": [
             *disclosure.conditions,
@@ -74,6 +73,20 @@ def explain(terms: Terms, operators: Operators | None = None) -> Explanation:
         ],
     }
     return Explanation({heading: items for heading, items in sections.items() if items}, disclosure.upload_bytes)
+
+
+def _learned(terms: Terms, disclosure: Disclosure) -> dict[str, Sequence[str]]:
+    if terms.study.analyses:
+        return {
+            "What the recipients learn": [*analyses.revealed(terms), *disclosure.also_revealed],
+            "What the rounds open": analyses.rounds(terms),
+            "What can be worked out from that": analyses.subtraction(terms),
+        }
+    return {
+        "What each party works out on its own machine": local_work(terms.plan),
+        "What the recipients learn": [*_revealed(terms), *disclosure.also_revealed],
+        "What can be worked out from that": _subtraction(terms),
+    }
 
 
 def _repetition(terms: Terms) -> list[str]:
@@ -149,33 +162,18 @@ def _subtraction(terms: Terms) -> list[str]:
     if having(terms, Windowed):
         own = "A recipient can subtract the reports that it knows, and learns the totals of the rest."
         return [own, exact.replace("studies", "studies or windows")]
-    insiders = study.insiders
-    outsiders = [name for name in study.recipients if name not in study.parties]
     lines = []
-    if terms.plan.join and not terms.plan.labels and insiders:
+    if terms.plan.join and not terms.plan.labels and study.insiders:
         lines.append(
             "A party that chooses its own keys, and knows enough of the others', can test whether they have one."
         )
-    if study.quorum == 1 and (outsiders or len(study.parties) > 1):
-        lines.append("One party may be the only contributor. The totals are then that party's own.")
     blocks = terms.plan.circuit.blocks
     if blocks[1:] and all(
         isinstance(x, Entry) or (isinstance(x, Moments) and not (x.counted or x.terms)) for x in blocks
     ):
-        return [
-            *lines,
-            "Each party learns how its own rows stand against the winner. Of those who lose, nothing more shows.",
-        ]
-    if insiders and len(study.parties) > 1:
-        who = listing(insiders, "or", most=10)
-        lines.append(f"{who} can subtract its own part, and so learns these totals for the other parties together.")
-        if len(study.parties) == 2:
-            lines.append("With two parties, that is exactly the other party's own totals.")
-        elif study.quorum <= 2:
-            lines.append("If only two parties contribute, that is exactly the other party's own totals.")
-    if len(study.parties) > 2:
-        lines.append("Parties that share their parts with a recipient expose the totals of those who remain.")
-    return [*lines, exact]
+        winner = "Each party learns how its own rows stand against the winner. Of those who lose, nothing more shows."
+        return [*lines, *release.only_contributor(study), winner]
+    return [*lines, *release.own_parts(study, study.insiders), exact]
 
 
 def _server_view(terms: Terms, server: ServerRef, disclosure: Disclosure) -> str:

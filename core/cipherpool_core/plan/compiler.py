@@ -43,6 +43,7 @@ from cipherpool_core.plan.sql.sides import Rows, all_of
 from cipherpool_core.plan.sql.sources import Reader
 from cipherpool_core.plan.sql.syntax import only, parse, unsupported
 from cipherpool_core.study import Study
+from cipherpool_core.study.document import Path
 from cipherpool_core.text import printable
 
 MAX_DECODING = 30_000_000
@@ -52,13 +53,13 @@ _CLAUSES = ("expressions", "with_", "from_", "joins", "where", "group", "having"
 
 
 @contextmanager
-def about_the_query(study: Study) -> Iterator[None]:
+def about_the_query(study: Study, path: Path = ("query",)) -> Iterator[None]:
     """Turns a refusal into an error that points into the study file."""
     try:
         yield
     except Refusal as refusal:
         hint = refusal.hint and printable(refusal.hint)
-        raise study.error(("query",), printable(refusal.message), hint, line=refusal.line) from None
+        raise study.error(path, printable(refusal.message), hint, line=refusal.line) from None
 
 
 def compile_plan(study: Study, own_rows: bool = False, per_slot: bool = False, garbles: bool = False) -> Plan:
@@ -68,8 +69,17 @@ def compile_plan(study: Study, own_rows: bool = False, per_slot: bool = False, g
     the protocol has a release step.
     """
     with about_the_query(study):
-        plan = _compile(study, own_rows, garbles)
+        plan = _compile(study, parse(study.query), own_rows, garbles)
         return plan if own_rows else _with_program(plan, study, per_slot)
+
+
+def compile_table(study: Study, select: exp.Select) -> Plan:
+    """Returns the plan of a query within an analysis. The release step always works out its answer."""
+    plan = _compile(study, select, False, True)
+    if plan.join or plan.view:
+        what = "a join, a subquery, a count of distinct keys or GROUP BY free text"
+        raise Refusal(f"an analysis cannot have {what}", "Ask it in a study of its own, as that study's query.")
+    return _with_program(plan, study, True)
 
 
 class _Question(NamedTuple):
@@ -128,8 +138,7 @@ def _check_privacy(study: Study, select: exp.Select, rows: Rows, formulas: Seque
             check_bounded(rows, side)
 
 
-def _compile(study: Study, own_rows: bool, has_release_step: bool) -> Plan:
-    select = parse(study.query)
+def _compile(study: Study, select: exp.Select, own_rows: bool, has_release_step: bool) -> Plan:
     only(select, _CLAUSES)
     rows, binder = Reader(study, select, has_release_step).read(select)
     minimum, epsilon = study.privacy.get("min_group", 0), None if own_rows else study.privacy.get("epsilon")
@@ -159,7 +168,7 @@ def _compile(study: Study, own_rows: bool, has_release_step: bool) -> Plan:
     if asked.sets and not hides_finest:
         asked.sets.remove(finest)
     groups, gated = count_groups(enumerate_keys(grouped, 1), asked.sets), bool(minimum or epsilon)
-    garbles = has_release_step and study.reveal != "totals" and not epsilon
+    garbles = has_release_step and (study.reveal != "totals" or bool(study.analyses)) and not epsilon
     setting = Setting(groups, len(study.parties), gated, bool(epsilon), bool(join), garbles)
     layouts = lay_out(asked.formulas, setting, sparing=bool(join) and not (grouped or asked.sets or gated))
     circuit = Circuit(groups, tuple(x.block for x in layouts), join.most_rows() if join else source.max_rows)

@@ -19,6 +19,7 @@ from cipherpool_core.plan.expr.windows import Ordering
 from cipherpool_core.plan.lower.polynomial import Atom, Polynomial
 from cipherpool_core.plan.lower.pooling import Span
 from cipherpool_core.plan.lower.wires import KeyFlag, KeyMax, TableFlag, Wire
+from cipherpool_core.plan.model.analyses import Analyses, Census, Check, Clause, Curve, Item, Model, Side, Variable
 from cipherpool_core.plan.model.budget import Budget
 from cipherpool_core.plan.model.circuit import Bins, Circuit, Entry, Moments, Sample
 from cipherpool_core.plan.model.extrema import Extremum
@@ -72,6 +73,15 @@ _PARTS: dict[str, type[Any]] = {
     "grouped": Grouped,
     "paired": Paired,
     "defined": Defined,
+    "analyses": Analyses,
+    "item": Item,
+    "model": Model,
+    "curve": Curve,
+    "variable": Variable,
+    "check": Check,
+    "clause": Clause,
+    "census": Census,
+    "side": Side,
 }
 _TAGS = {form: tag for tag, form in _PARTS.items()}
 _MAX_SLOTS, _MAX_ENTRIES = 2_000_000, 1_000_000_000
@@ -119,13 +129,13 @@ class _Writer:
         return self._numbers[id(part)]
 
 
-def dump(plan: Plan) -> bytes:
+def dump(plan: Plan | Analyses) -> bytes:
     writer = _Writer()
     writer.value(plan)
     return f"[{','.join(writer.parts)}]".encode()
 
 
-def load(text: bytes, tables: Mapping[str, Table]) -> Plan:
+def load(text: bytes, tables: Mapping[str, Table]) -> Plan | Analyses:
     """Reads a plan. Builds only the classes in `_PARTS`, and checks only sizes: admission checks the meaning."""
     parts: list[Any] = []
 
@@ -147,11 +157,12 @@ def load(text: bytes, tables: Mapping[str, Table]) -> Plan:
 
     for tag, fields in json.loads(text):
         parts.append(_PARTS[tag](**{name: value(stored) for name, stored in fields.items()}))
-    if not isinstance(parts[-1], Plan):
+    if not isinstance(last := parts[-1], Plan | Analyses):
         raise ValueError("the last part is not a plan")
-    circuit = parts[-1].counting.circuit
-    slots = circuit.groups * sum(block.size if isinstance(block, Bins) else 1 for block in circuit.blocks)
     entries = sum(abs(part.size) for part in parts if isinstance(part, Node))
-    if not (0 < slots <= _MAX_SLOTS and len(circuit) <= _MAX_SLOTS and entries <= _MAX_ENTRIES):
-        raise ValueError("the plan is larger than any release makes one")
-    return parts[-1]
+    for plan in last.plans if isinstance(last, Analyses) else [last]:
+        circuit = plan.counting.circuit
+        slots = circuit.groups * sum(block.size if isinstance(block, Bins) else 1 for block in circuit.blocks)
+        if not (0 < slots <= _MAX_SLOTS and len(circuit) <= _MAX_SLOTS and entries <= _MAX_ENTRIES):
+            raise ValueError("the plan is larger than any release makes one")
+    return last

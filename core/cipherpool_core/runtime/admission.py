@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.runtime.roles import GATEWAY, HOLDER
 from cipherpool_core.runtime.terms import ProtocolSpec, ServerRef, Terms
 from cipherpool_core.study import Study
@@ -61,7 +62,7 @@ def check_noise(terms: Terms) -> None:
     """Refuses a study whose recipients draw all the noise, and so could remove it, unless an enclave does the work."""
     study, computing = terms.study, [server for server in terms.servers if server.role not in (GATEWAY, HOLDER)]
     exposed = not terms.protocol.delegates(terms) and all(server.operated_by(study.recipients) for server in computing)
-    if exposed and terms.compiled and terms.plan.budget:
+    if exposed and isinstance(terms.compiled, Plan) and terms.plan.budget:
         raise study.error(
             ("servers",),
             "recipients operate every server that adds noise, and so could remove it",

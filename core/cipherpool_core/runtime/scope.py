@@ -14,6 +14,7 @@ from pydantic import Field
 from cipherpool_core.caching import cached_property
 from cipherpool_core.crypto.identity import MEMBER, Card, Identity, Signature, WireName, digest
 from cipherpool_core.errors import ParkedError, StudyError, VerificationError
+from cipherpool_core.plan.model.analyses import Analyses
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.record import Bytes32, Record
 from cipherpool_core.release import FIRST_RELEASE, RELEASE, ReleaseName
@@ -77,7 +78,7 @@ class Scope(Terms):
         return super().plan_text if self.stored_plan else b""
 
     @cached_property
-    def compiled(self) -> Plan | None:
+    def compiled(self) -> Plan | Analyses | None:
         return self._checked().compiled
 
     @cached_property
@@ -155,7 +156,7 @@ class Scope(Terms):
         return self._has_signed_slots(today)
 
     def _has_signed_slots(self, terms: Terms) -> bool:
-        return not terms.is_query or terms.plan.digest == self.manifest.plan
+        return not (terms.is_query and terms.compiled) or terms.compiled.digest == self.manifest.plan
 
     @cached_property
     def _admitted(self) -> bool:

@@ -122,6 +122,7 @@ def open_under(protocols: Mapping[str, ProtocolSpec], signed: SignedStudy) -> Sc
     try:
         if not (protocol := protocols.get(name := defaults.protocol_in(manifest.study))):
             raise StudyError(f"Its protocol, {printable(name[:80])}, is unknown.")
+        protocol = protocol.for_analyses or protocol if manifest.study.get("analyses") else protocol
         study = defaults.as_signed(manifest.study, protocol)
     except StudyError as error:
         problem = f"Release {RELEASE} cannot read this study of {manifest.release}. {error.message}"

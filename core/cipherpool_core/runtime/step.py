@@ -6,6 +6,7 @@ from typing import Any
 
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import ParkedError, VerificationError
+from cipherpool_core.plan.decode.findings import Findings
 from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.plan.expr.answer import Answer
 from cipherpool_core.record import Record
@@ -110,6 +111,8 @@ class Release:
     """The answer, in place of the totals, where the groups were not known beforehand."""
 
     notes: Sequence[str] = ()
+    findings: Mapping[str, Findings] = field(default_factory=dict)
+    """What each analysis found, in place of the totals, if the study has analyses."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 from cipherpool_core.errors import StudyError
+from cipherpool_core.plan.model.analyses import Analyses
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.study import Study
 from cipherpool_core.study.model import Agreement
@@ -55,13 +56,13 @@ class Subject:
     has_owner: ClassVar[bool] = False
     """Whether its proposer must be its only party."""
 
-    def compile(self, study: Study) -> Plan | None:
+    def compile(self, study: Study) -> Plan | Analyses | None:
         return None
 
     def row_form(self, study: Study) -> RowForm:
         return "whole"
 
-    def check(self, study: Study, plan: Plan | None) -> None:
+    def check(self, study: Study, plan: Plan | Analyses | None) -> None:
         if study.tables or study.query:
             raise study.error(("protocol",), f"{study.protocol} is not for studies")
 
@@ -72,7 +73,7 @@ class Subject:
     def read(self, data: dict[str, Any]) -> dict[str, Any]:
         return data
 
-    def plan_digest(self, study: Study, plan: Plan | None) -> bytes:
+    def plan_digest(self, study: Study, plan: Plan | Analyses | None) -> bytes:
         """Returns the manifest's `plan`, which the signed format requires even where there is none."""
         return plan.digest if plan else bytes(32)
 
@@ -83,9 +84,15 @@ def compile_query(study: Study, per_slot: bool = False, garbles: bool = False) -
     return compile_plan(study, per_slot=per_slot, garbles=garbles)
 
 
+def compile_analyses(study: Study) -> Analyses:
+    from cipherpool_core.plan.analyses import items
+
+    return items.compile_analyses(study)
+
+
 @dataclass(frozen=True)
 class Query(Subject):
-    """An SQL question over the parties' tables."""
+    """An SQL question, or a set of analyses, over the parties' tables."""
 
     name, command, form = "study", "study", Study
 
@@ -93,18 +100,19 @@ class Query(Subject):
     """The `Plan.features` that the protocol supports. A plan with any other is refused."""
 
     rows: Callable[[Study], RowForm] = lambda study: "totals"
-    planner: Callable[[Study], Plan] = compile_query
+    planner: Callable[[Study], Plan | Analyses] = compile_query
 
-    def compile(self, study: Study) -> Plan:
+    def compile(self, study: Study) -> Plan | Analyses:
         return _compiled(self.planner, _Same(repr([study.model_dump(), study.has_first_minimum]), study))
 
     def row_form(self, study: Study) -> RowForm:
         return self.rows(study)
 
-    def check(self, study: Study, plan: Plan | None) -> None:
+    def check(self, study: Study, plan: Plan | Analyses | None) -> None:
         assert plan is not None
-        check_features(study, plan, self.features)
-        _check_trust(study, plan)
+        for own in plan.plans if isinstance(plan, Analyses) else [plan]:
+            check_features(study, own, self.features)
+            _check_trust(study, own)
 
 
 @dataclass(frozen=True)
@@ -114,7 +122,7 @@ class _Same:
 
 
 @lru_cache(maxsize=4)
-def _compiled(planner: Callable[[Study], Plan], same: _Same) -> Plan:
+def _compiled(planner: Callable[[Study], Plan | Analyses], same: _Same) -> Plan | Analyses:
     """Compiles a study once, though it is admitted when it is checked, when it is proposed and at each approval."""
     return planner(same.study)
 

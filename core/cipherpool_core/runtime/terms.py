@@ -14,6 +14,7 @@ from cipherpool_core.plan.decode.estimates import estimate
 from cipherpool_core.plan.encode.rows import Rows
 from cipherpool_core.plan.expr.answer import Answer
 from cipherpool_core.plan.expr.expression import digest
+from cipherpool_core.plan.model.analyses import Analyses
 from cipherpool_core.plan.model.budget import Noise
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.runtime.roles import GATEWAY, HOLDER
@@ -74,6 +75,9 @@ class ProtocolSpec(ABC):
     check_rows: Callable[["Terms", str, Rows], None] = lambda terms, party, rows: None
     """Raises `LimitError` if the protocol cannot take a party's rows, although they fit the study's tables."""
 
+    for_analyses: "ProtocolSpec | None" = None
+    """The protocol's form for a study that has analyses in place of a query."""
+
     @property
     def server_counts(self) -> dict[str, range]:
         return {GATEWAY: range(1, 2), **self.servers}
@@ -110,7 +114,7 @@ class Terms:
         return self.study.options(self.protocol.options)
 
     @cached_property
-    def compiled(self) -> Plan | None:
+    def compiled(self) -> Plan | Analyses | None:
         if not self.stored_plan:
             return self.protocol.subject.compile(self.study)
         from cipherpool_core.plan import serial
@@ -127,8 +131,14 @@ class Terms:
 
     @property
     def plan(self) -> Plan:
-        if self.compiled is None:
-            raise InputError(f"{printable(self.study.name)} asks no SQL question, and is not a study.")
+        if not isinstance(self.compiled, Plan):
+            instead = "has analyses" if self.compiled else "is not a study"
+            raise InputError(f"{printable(self.study.name)} asks no SQL question, and {instead}.")
+        return self.compiled
+
+    @property
+    def analyses(self) -> Analyses:
+        assert isinstance(self.compiled, Analyses)
         return self.compiled
 
     @property
@@ -138,11 +148,11 @@ class Terms:
 
     @cached_property
     def _fresh_text(self) -> bytes:
-        if not self.is_query:
+        if not (self.is_query and self.compiled):
             return b""
         from cipherpool_core.plan import serial
 
-        return serial.dump(self.plan)
+        return serial.dump(self.compiled)
 
     @cached_property
     def digest(self) -> bytes:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Str
 
 from cipherpool_core.study.document import Misplaced, Path, unknown_key
 
+MAX_QUERY = 200_000
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
 
 

@@ -9,15 +9,15 @@ from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_vali
 
 from cipherpool_core.errors import StudyError
 from cipherpool_core.study import document
+from cipherpool_core.study.analyses import MAX_ANALYSES, Analysis
 from cipherpool_core.study.columns import Column
 from cipherpool_core.study.document import Misplaced, Path, Source, unknown_key
-from cipherpool_core.study.fields import Name, Section, distinct
+from cipherpool_core.study.fields import MAX_QUERY, Name, Section, distinct
 from cipherpool_core.study.privacy import Reveal, checked
 from cipherpool_core.text import printable, suggestion
 
 MAX_MEMBERS = 1000
 MAX_COLUMNS = 1000
-MAX_QUERY = 200_000
 Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_MEMBERS)]
 Options = TypeVar("Options", bound=Section)
 
@@ -56,7 +56,8 @@ class Study(Section):
     named_recipients: Names | None = Field(None, alias="recipients")
     servers: dict[Name, Server] = Field(default_factory=dict)
     tables: dict[str, Table] = Field(min_length=1)
-    query: str = Field(min_length=1, max_length=MAX_QUERY)
+    query: str = Field("", min_length=1, max_length=MAX_QUERY)
+    analyses: dict[Name, Analysis] = Field(default_factory=dict, max_length=MAX_ANALYSES)
     privacy: dict[str, Any] = Field(default_factory=dict)
     min_parties: int | None = Field(None, ge=1)
     deadline: datetime | None = None
@@ -96,6 +97,16 @@ class Study(Section):
             lines = {at: line for at, line in lines.items() if at[: len(path)] != path} | {path: 0}
         blocks = {at: line for at, line in self._source.blocks.items() if lines.get(at)}
         return self.from_data(data, Source(self._source.name, lines, blocks))
+
+    @property
+    def question(self) -> str:
+        """The query or the analyses, as text to show."""
+        return self.query.strip() or "\n".join(f"{name}: {one.text}" for name, one in self.analyses.items())
+
+    @property
+    def has_models(self) -> bool:
+        """Whether the parties stay for rounds once the study has closed."""
+        return any(analysis.has_rounds for analysis in self.analyses.values())
 
     @property
     def recipients(self) -> tuple[str, ...]:
@@ -187,6 +198,11 @@ class Study(Section):
         distinct(self.recipients, ("recipients",))
         distinct(self.members, ("recipients",))
         distinct(self.tables, ("tables",), keyed=True)
+        distinct(self.analyses, ("analyses",), keyed=True)
+        if self.query and self.analyses:
+            raise Misplaced(("query",), "cannot go with analyses. Make it one of them, with type: sql")
+        if not (self.query or self.analyses or isinstance(self, Agreement)):
+            raise Misplaced(("query",), "is required, unless the study has analyses")
         for name in self.tables:
             for index, owner in enumerate(self.owners(name)):
                 if owner not in self.parties:

@@ -5,16 +5,13 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from cipherpool import Status
-from cipherpool._internal.results.output import shown_text
 from cipherpool_console import charts
-from cipherpool_console.context import Context, PageContext, Shown, download
+from cipherpool_console.context import Context, PageContext, Shown, download, grid_of
+from cipherpool_console.pages import analyses
 from cipherpool_console.pages.studies import StudyId
 from cipherpool_core.errors import NotFoundError, StateError
-from cipherpool_core.plan.expr.expression import NUMBERS
 
 router = APIRouter()
-
-MOST_ROWS = 1000
 
 
 def _kept(ctx: PageContext, key: str) -> Shown:
@@ -28,6 +25,8 @@ def of_study(ctx: Context, study_id: StudyId, question: int | None = None) -> Re
     state = ctx.client.show(study_id)
     if state.status is Status.EVALUATING and not state.questions:
         raise StateError(f"There is no answer yet: {state.detail}.")
+    if state.study.analyses:
+        return analyses.page(ctx, study_id, state.study.name)
     result = ctx.client.result(study_id, question=question)
     query = state.questions[(question or 0) - 1].sql if state.questions else state.study.query
     return kept(ctx, ctx.remember(Shown(state.study.name, result, query, state.study, study_id)))
@@ -36,11 +35,8 @@ def of_study(ctx: Context, study_id: StudyId, question: int | None = None) -> Re
 @router.get("/results/{key}")
 def kept(ctx: Context, key: str) -> Response:
     shown = _kept(ctx, key)
-    wide = shown.result.with_intervals()
-    rows = [[shown_text(cell) for cell in row] for row in wide.rows[:MOST_ROWS]]
-    numbers = [kind in NUMBERS for kind in wide.kinds]
-    drawn = charts.draw(shown.result, shown.study)
-    return ctx.page("result", key=key, shown=shown, columns=wide.columns, rows=rows, numbers=numbers, charts=drawn)
+    grid, drawn = grid_of(shown.result.with_intervals()), charts.draw(shown.result, shown.study)
+    return ctx.page("result", key=key, shown=shown, grid=grid, charts=drawn)
 
 
 @router.get("/results/{key}/{form}")

@@ -185,7 +185,7 @@ def contribute(
     """Contributes an uploaded file. `dataset` is a colon followed by a privacy budget's name, or `none`."""
 
     def progress(stage: str, fraction: float) -> None:
-        ctx.activity[study_id] = f"{stage}: {fraction:.0%}"
+        ctx.activity[study_id] = f"{stage}: {fraction:.0%}" if fraction else stage
 
     try:
         budget = dataset.removeprefix(":") or None

@@ -16,8 +16,9 @@ from cipherpool._internal.connection.transport import CaLike
 from cipherpool._internal.home.budgets import Budgets
 from cipherpool._internal.home.folder import Home, Passphrase, Profile
 from cipherpool._internal.offline import MappingLike, OnProgress, OwnTables, StudyLike, load_study, read_rows, tables_of
+from cipherpool._internal.results.analyses import Results
 from cipherpool._internal.results.result import Result
-from cipherpool._internal.studies import auditing, clearance, copies, polling, questions, transcripts
+from cipherpool._internal.studies import auditing, clearance, copies, fitting, polling, questions, transcripts
 from cipherpool._internal.studies.state import Asked, Event, StudyState, events_of, state_of
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -286,6 +287,7 @@ class Client:
         `wait` is how many seconds to wait for the others to approve. The report says how the table was read.
         If you have set `Budgets`, that of `dataset` is debited first: by default the table's name, or none if False.
         A study with several `rounds` needs the `round`, counted from 1.
+        If the study fits a model, the call stays until the fit is done. After an interruption, the same call resumes.
         """
         log = self._study(study_id)
         scope = log.scope
@@ -300,14 +302,22 @@ class Client:
             raise StateError("You have not approved this study.", f"Run: cipherpool study approve {scope.id[:12]}")
         log.wait_while(lambda: log.progress.status is Status.PROPOSED, wait)
         log.await_servers(max(wait, SERVER_WAIT))
-        log.expect("contribute to", Status.COLLECTING)
+        if not fitting.resumes(log):
+            log.expect("contribute to", Status.COLLECTING)
         lifecycle_of(scope).check_contribution(log.progress, round)
         if not having(scope, Rounds):  # A round needs less than its enrolment did.
             scope.protocol.check_party()
         rows, report = read_rows(scope, self.name, data, mapping, progress)
         Budgets(self.home).debit(scope, self.name, dataset)
-        for step in steps_of(scope, self.name, Status.COLLECTING):
-            self._connection.runner(log).run(step, rows, progress)
+        runner = self._connection.runner(log)
+        try:
+            for step in () if fitting.resumes(log) else steps_of(scope, self.name, Status.COLLECTING):
+                runner.run(step, rows, progress)
+        except StateError:  # The study may have closed meanwhile, with this party's earlier contribution.
+            log.refresh()
+            if not fitting.resumes(log):
+                raise
+        fitting.stay(log, runner, rows, progress)
         return report
 
     def enrol(self, study_id: str, *, wait: float = 0, progress: OnProgress | None = None) -> StudyState:
@@ -358,7 +368,7 @@ class Client:
         return state_of(log) if closed else self._tell(log, CLOSE)
 
     def cancel(self, study_id: str, reason: str = "") -> StudyState:
-        """Ends a study that has not closed. The servers delete its keys and ciphertexts."""
+        """Ends a study that has not closed, or is in its rounds. The servers delete its keys and ciphertexts."""
         return self._tell(self._study(study_id, cancelling=True), CANCEL, reason)
 
     def approve_release(self, study_id: str, *, contributors: Collection[str] | None = None) -> StudyState:
@@ -395,6 +405,13 @@ class Client:
         if since and since.tzinfo is None:
             raise InputError("The time to start from needs its zone.", "Write it like 2026-01-31T17:00Z.")
         found = polling.result(log, runner := self._connection.runner(log), self.home, wait, since, question, progress)
+        log.let_go(runner.secured, int(COPY_LIFETIME.total_seconds()))
+        return found
+
+    def analyses(self, study_id: str, *, wait: float = 0) -> Results:
+        """Returns the results of a study's analyses, by name. `wait` is as for `result`."""
+        log = self._received(study_id)
+        found = polling.analyses(log, runner := self._connection.runner(log), self.home, wait)
         log.let_go(runner.secured, int(COPY_LIFETIME.total_seconds()))
         return found
 

@@ -114,7 +114,7 @@ def read_rows(
     }
     if form == "whole":
         return ReadTable(Rows(batches=[batch for own in batches.values() for batch in own]), Report.of_all(reports))
-    rows, report = prepare(terms.plan, party, batches, by_row=form == "each"), Report.of_all(reports)
+    rows, report = prepare(plan or terms.plan, party, batches, by_row=form == "each"), Report.of_all(reports)
     terms.protocol.check_rows(terms, party, rows)
     return ReadTable(_watched(rows, report.rows, stage(progress, "Sending")), report)
 
@@ -155,7 +155,7 @@ def check(
     terms = admit(load_study(study))
     if party is not None and party not in terms.study.parties:
         raise InputError(f"{party} is not a party of this study.", suggestion(party, terms.study.parties))
-    if party or not (terms.plan.join and terms.plan.joins_tables):
+    if party or terms.study.analyses or not (terms.plan.join and terms.plan.joins_tables):
         return check_rows(terms, party or terms.study.parties[0], data, mapping, progress)
     problems: list[str] = []
     hints: list[str] = []
@@ -180,6 +180,8 @@ def check_rows(
 ) -> "Report":
     from cipherpool._internal.readers import check_table
 
+    if terms.study.analyses:
+        return read_rows(terms, party, data, mapping, progress)[1]
     plan = terms.plan
     if plan.join or plan.view or plan.samples or plan.texts_of(party, plan.table) or plan.checked_by_parties:
         return read_rows(terms, party, data, mapping, progress)[1]  # Its keys, texts, groups or size are checked too.

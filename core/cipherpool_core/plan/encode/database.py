@@ -14,6 +14,7 @@ from cipherpool_core.errors import DataError
 from cipherpool_core.plan.encode.batch_sql import MAX_BATCH
 from cipherpool_core.plan.encode.scalar_sql import BIGINT, Translator
 from cipherpool_core.plan.expr.expression import PARTY, Expr
+from cipherpool_core.plan.model.analyses import Analyses
 from cipherpool_core.plan.model.plan import Plan
 
 _CONFIG: dict[str, Any] = {
@@ -94,7 +95,9 @@ def translated(
         yield [of(batch, column) for column in columns] or [pa.nulls(batch.num_rows, pa.int64())]
 
 
-def inputs(plan: Plan, party: str, translator: Translator, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def inputs(
+    plan: Plan | Analyses, party: str, translator: Translator, batches: Iterable[pa.Table]
+) -> Iterator[pa.Table]:
     """Yields a party's rows in the form that a statement reads, and enforces max_rows.
 
     The batches of a view have that form already, with each column under its identity.
@@ -117,7 +120,9 @@ def inputs(plan: Plan, party: str, translator: Translator, batches: Iterable[pa.
             yield table.slice(offset, MAX_BATCH)
 
 
-def evaluate_rows(plan: Plan, party: str, wanted: Sequence[Expr], tables: Sequence[pa.Table]) -> dict[Expr, Evaluated]:
+def evaluate_rows(
+    plan: Plan | Analyses, party: str, wanted: Sequence[Expr], tables: Sequence[pa.Table]
+) -> dict[Expr, Evaluated]:
     translator, results = Translator(wanted, party, plan.ranks), []
     for node in wanted:
         code = "0::BIGINT" if node.opaque else f"coalesce({translator.value(node)}, 0)"

@@ -26,7 +26,7 @@ _BACKLOG = 250_000
 def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
     """Returns a party's vector. Each batch has a nullable int64 column of validated codes for each declared column."""
     statement = _statement(plan, party)
-    positions = [_positions(key, plan.ranks) for key in plan.keys]
+    positions = [positions_of(key, plan.ranks) for key in plan.keys]
     slots, labels = plan.circuit.group_slots, list(plan.ranks)
     vector = [0] * len(plan.circuit)
     with connect() as database:
@@ -47,7 +47,7 @@ def encode(plan: Plan, party: str, batches: Iterable[pa.Table]) -> list[int]:
                     start = _place(positions, tuple(codes)) * len(slots) + span.start
                     vector[start : start + 2] = max(vector[start : start + 2], list(entry))
         for (layout, span, _), counter in zip(statement.tallies, counters, strict=True):
-            bins = [_positions(layout.key, plan.ranks)]
+            bins = [positions_of(layout.key, plan.ranks)]
             for result in counter.results():
                 vector[_place(positions, result) * len(slots) + span[_place(bins, result[-2:])]] += result[-1]
     _roll_up(plan, vector)
@@ -82,7 +82,7 @@ def encode_samples(plan: Plan, party: str, tables: Sequence[pa.Table]) -> Sample
     every = np.ones(sum(table.num_rows for table in tables), np.bool_)
     taken = [np.all([every, *(found[x][0] == 1 for x in (*kept, *own.conditions))], axis=0) for own in plan.samples]
     rows = np.flatnonzero(np.any(taken, axis=0))
-    positions = [_positions(key, plan.ranks) for key in plan.keys]
+    positions = [positions_of(key, plan.ranks) for key in plan.keys]
     keys = (zip(*(part[rows].tolist() for part in found[key.expression]), strict=True) for key in plan.keys)
     codes = [[code if valid else None for code, valid in own] for own in keys]
     groups = np.array(
@@ -101,8 +101,8 @@ def encode_rows(plan: Plan, party: str, batches: Iterable[pa.Table]) -> Iterator
     """Yields each row by itself, for a protocol that sends rows one by one. The batches are as for `encode`."""
     statement = _statement(plan, party)
     ranks, sql = plan.ranks, statement.by_row(plan)
-    positions = [_positions(key, ranks) for key in plan.keys]
-    bins = [_positions(layout.key, ranks) if isinstance(layout, Tally) else None for layout in plan.layouts]
+    positions = [positions_of(key, ranks) for key in plan.keys]
+    bins = [positions_of(layout.key, ranks) if isinstance(layout, Tally) else None for layout in plan.layouts]
     widths = [1 + (len(layout.factors) if isinstance(layout, Sums) else 1) for layout in plan.layouts]
     edges = list(itertools.pairwise(itertools.accumulate(widths, initial=len(positions))))
     with connect() as database:
@@ -153,7 +153,7 @@ class _Counter:
         return int(rows)
 
 
-def _positions(key: Key, ranks: Mapping[int | str, int]) -> dict[int | None, int]:
+def positions_of(key: Key, ranks: Mapping[int | str, int]) -> dict[int | None, int]:
     return {ranks[code] if isinstance(code, str) else code: at for at, code in enumerate(key.codes)}
 
 

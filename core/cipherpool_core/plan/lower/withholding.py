@@ -31,7 +31,7 @@ def policy_of(plan: Plan, study: Study, aggregates: Sequence[Aggregated], garble
     if plan.listed is not None:
         _check_listing(plan, study, safe)
         return None
-    needs_circuit = _only_in_the_circuit(plan)
+    needs_circuit = bool(study.analyses) or _only_in_the_circuit(plan)
     if study.has_first_minimum or (study.reveal == "totals" and not (plan.minimum or needs_circuit)):
         return None
     if (safe or plan.minimum) and plan.join and not plan.join.keys:

@@ -59,3 +59,7 @@ class Samples:
     taken: Sequence[np.typing.NDArray[np.bool_]]
     values: Sequence[np.typing.NDArray[Any]]
     """For each `Ranked` block, whether it takes each row, and how far the row's numerator is above the least."""
+
+    @property
+    def columns(self) -> list[np.typing.NDArray[Any]]:
+        return [self.groups, *self.taken, *self.values]

@@ -11,6 +11,7 @@ from cipherpool_core.protocols import custody
 from cipherpool_core.protocols.pseudonyms import share_secret
 from cipherpool_core.protocols.shares import keys, matching, messages, party, recipient, releasing, shards, totals
 from cipherpool_core.protocols.shares.admission import Options, admit, agreed, derive
+from cipherpool_core.protocols.shares.analyses import ANALYSES
 from cipherpool_core.protocols.shares.explanation import explain
 from cipherpool_core.protocols.shares.release.rehearsal import check_rows
 from cipherpool_core.runtime.extensions.custody import Custodians, holders_of
@@ -56,4 +57,5 @@ SHARES = Protocol(
     named_servers=lambda study: holders_of(study.options(Options).custody),
     lifecycle=lambda terms: Sharded((messages.VALUES, messages.NAMES)),
     extensions=lambda terms: [Custodians(terms.options.custody)] if terms.options.custody else [],
+    for_analyses=ANALYSES,
 )

@@ -44,6 +44,7 @@ def admit(terms: Terms) -> None:
     check_apart(terms.study, terms.servers)
     check_threshold(terms.study, terms.options.custody)
     _check_operators(terms)
+    check_samples(terms, bool(terms.plan.samples))
     if max(m.layout_of(terms).widths) > len(WIDE):
         raise terms.study.error(("query",), f"a total could need more than {47 * len(WIDE)} bits")
     if terms.plan.program:
@@ -66,11 +67,17 @@ def _check_operators(terms: Terms) -> None:
         elif m.shuffles(terms) and server.operated_by(study.recipients):
             seen = "the labels of groups that are not shown" if terms.plan.labels else "which key each row has"
             harm = f"the recipient {operates}, and so could see {seen}"
-        elif terms.plan.samples and server.role == KEYSERVER and server.operated_by(study.recipients):
-            problem = f"the recipient {operates}, and by altering it could read the values behind a quantile"
-            raise study.error(("servers",), problem, f"{THIRD_PARTY} {BY_ROUNDING}")
         if harm:
             raise study.error(("servers",), harm, THIRD_PARTY)
+
+
+def check_samples(terms: Terms, sampled: bool) -> None:
+    """Refuses a circuit that takes in single values, if a recipient garbles it."""
+    for server in terms.servers:
+        if sampled and server.role == KEYSERVER and server.operated_by(terms.study.recipients):
+            harm = "and by altering it could read the values behind a quantile"
+            problem = f"the recipient {server.operator} operates {server.name}, {harm}"
+            raise terms.study.error(("servers",), problem, f"{THIRD_PARTY} {BY_ROUNDING}")
 
 
 def _check_pooled(terms: Terms) -> None:

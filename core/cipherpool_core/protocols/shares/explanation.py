@@ -1,5 +1,7 @@
 """What `explain` says of a study under `shares`: what each server learns, and what that rests on."""
 
+from collections.abc import Sequence
+
 from cipherpool_core.crypto.products import DEGREE, modulus_sizes
 from cipherpool_core.protocols import two_servers
 from cipherpool_core.protocols.pseudonyms import matches_keys
@@ -13,6 +15,11 @@ from cipherpool_core.text import counted
 
 _OVERHEAD_BYTES = 300
 """About what the sealed seed, the tag and the check values add to an upload."""
+OF_A_CIRCUIT = (
+    "A server that departs from the protocol learns nothing by itself. With a recipient's help it could open "
+    "totals that the answer withholds, whether a party that is a recipient has a small group, and each party's "
+    "own extreme where the query asks for one."
+)
 
 
 def explain(terms: Terms) -> Disclosure:
@@ -80,16 +87,12 @@ def _conditions(terms: Terms) -> list[str]:
             "the other's replies, and with a recipient's help it could change what is revealed."
         )
     elif terms.plan.garbled:
-        conditions.append(
-            "A server that departs from the protocol learns nothing by itself. With a recipient's help it could open "
-            "totals that the answer withholds, whether a party that is a recipient has a small group, and each party's "
-            "own extreme where the query asks for one. "
-            + (
-                "It could also open the values behind a quantile."
-                if terms.plan.samples
-                else "It could read no other input."
-            )
+        more = (
+            "It could also open the values behind a quantile."
+            if terms.plan.samples
+            else "It could read no other input."
         )
+        conditions.append(f"{OF_A_CIRCUIT} {more}")
     else:
         conditions.append("A server that departs from the protocol can read no input, even with a recipient's help.")
     conditions.append(two_servers.HONEST_INPUTS)
@@ -103,12 +106,17 @@ def _conditions(terms: Terms) -> list[str]:
     return conditions
 
 
-def _warnings(terms: Terms) -> list[str]:
-    members = (x for x in terms.servers if x.role in m.SERVERS and x.operated_by(terms.study.members))
-    exposed = [
+def altering(terms: Terms, members: Sequence[str]) -> list[str]:
+    """Returns a warning for each server that one of these members operates."""
+    return [
         f"{server.operator} takes part in the study and operates {server.name}. By altering the software it could "
         "learn more than the answer, unnoticed."
-        for server in members
-        if terms.plan.program or (terms.plan.garbled and server.operated_by(terms.study.recipients))
+        for server in terms.servers
+        if server.role in m.SERVERS and server.operated_by(members)
     ]
-    return [*exposed, *two_servers.unknown_operators(terms)]
+
+
+def _warnings(terms: Terms) -> list[str]:
+    study = terms.study
+    members = study.members if terms.plan.program else study.recipients if terms.plan.garbled else ()
+    return [*altering(terms, members), *two_servers.unknown_operators(terms)]

@@ -171,13 +171,17 @@ class Format(Record):
     rooted: bool
 
 
-class Opening(Released):
-    """A share of the circuit's output."""
+class Shown(Record):
+    """A share of the rows that the circuit gives for one plan."""
 
     formats: list[Format]
     bits: bytes
     labels: bytes = b""
     """A share of each row's label. The two servers' shares fit together only for a row that is shown."""
+
+
+class Opening(Released, Shown):
+    pass
 
 
 def _by_piece(row_bytes: Callable[[Terms], int]) -> Callable[[Terms], int]:

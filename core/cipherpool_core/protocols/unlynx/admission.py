@@ -19,8 +19,7 @@ from cipherpool_core.runtime.subject import RowForm, cannot_withhold
 from cipherpool_core.runtime.terms import Terms
 from cipherpool_core.study import Section, Study
 from cipherpool_core.study.document import Path
-from cipherpool_core.study.fields import Flag
-from cipherpool_core.study.model import MAX_QUERY
+from cipherpool_core.study.fields import MAX_QUERY, Flag
 from cipherpool_core.text import size
 
 MAX_CIPHERTEXTS = 20_000

@@ -18,7 +18,7 @@ from cipherpool_core.runtime.kind import Kind
 from cipherpool_core.runtime.lifecycles import questions
 from cipherpool_core.runtime.roles import OPEN, PARTY, RECIPIENT, UNDER_WAY, Per, Status
 from cipherpool_core.runtime.terms import Terms
-from cipherpool_core.study.model import MAX_QUERY
+from cipherpool_core.study.fields import MAX_QUERY
 
 RangeProof = Literal["bulletproofs", "pairing", "none"]
 SMALL_SET = 16

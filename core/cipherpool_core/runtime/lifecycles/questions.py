@@ -17,7 +17,7 @@ from cipherpool_core.runtime.progress import Progress, State
 from cipherpool_core.runtime.roles import EVERYONE, PARTY, RECIPIENT, Per, Status
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.study import Study
-from cipherpool_core.study.model import MAX_QUERY
+from cipherpool_core.study.fields import MAX_QUERY
 from cipherpool_core.text import counted, listing
 
 MAX_QUESTIONS = 200

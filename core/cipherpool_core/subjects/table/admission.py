@@ -8,6 +8,7 @@ from pydantic import Field
 from cipherpool_core.crypto import bfv
 from cipherpool_core.plan.compiler import about_the_query, compile_plan
 from cipherpool_core.plan.lower import stored
+from cipherpool_core.plan.model.analyses import Analyses
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.runtime.protocol import Disclosure
 from cipherpool_core.runtime.roles import GATEWAY
@@ -41,7 +42,7 @@ class StoredTable(Subject):
     def compile(self, study: Study) -> Plan | None:
         return compile_plan(study, own_rows=True) if study.query else None
 
-    def check(self, study: Study, plan: Plan | None) -> None:
+    def check(self, study: Study, plan: Plan | Analyses | None) -> None:
         """Does nothing, because `formulate` checks each query's plan."""
 
     def written(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -50,7 +51,7 @@ class StoredTable(Subject):
     def read(self, data: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in data.items() if (key, value) != ("query", _placeholder(data))}
 
-    def plan_digest(self, study: Study, plan: Plan | None) -> bytes:
+    def plan_digest(self, study: Study, plan: Plan | Analyses | None) -> bytes:
         return compile_plan(Study.from_data(self.written(study.to_data())), own_rows=True).digest
 
 

@@ -71,9 +71,11 @@ class Scheduler:
                 query = query.where(jobs.c.part.in_({unit.part for unit in units}))
             elif step.per is Per.SHARD and units is not None:
                 query = query.where(jobs.c.round.in_({unit.round for unit in units}))
-            for job, round, part in self._connection.execute(query, values).all():
+            for job, round, part in sorted(self._connection.execute(query, values), key=lambda row: row.part):
                 if (step.per is not Per.ROUND or progress.has_closed(round)) and self._ready(step, Unit(round, part)):
                     ready.append(job)
+                elif step.per is Per.STAGE:  # Stages come in order, so the later ones need not be looked at.
+                    break
         if ready:
             self._connection.execute(jobs.update().where(jobs.c.id.in_(ready)).values(due=time.time(), request=request))
         return sorted(ready)

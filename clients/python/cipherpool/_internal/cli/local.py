@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import cipherpool
-from cipherpool._internal.cli import terminal
+from cipherpool._internal.cli import showing, terminal
 from cipherpool._internal.cli.terminal import ALONE, say
 from cipherpool_core.errors import InputError, UnavailableError
 from cipherpool_core.text import counted, printable
@@ -39,17 +39,18 @@ def run(
     simulate: Annotated[
         bool, typer.Option("--simulate-enclave", help="Try prefhe-sgx with no enclave, and so no protection.")
     ] = False,
+    analysis: terminal.AnalysisOption = None,
     form: terminal.FormatOption = None,
     output: terminal.OutputOption = None,
 ) -> None:
     """Rehearse a study: start the servers, play every party, print the answer."""
     from cipherpool._internal.local.rehearsal import rehearse
 
-    loaded, form = terminal.study_from(study, protocol, settings), terminal.format_for(form, output)
+    show = showing.printer(loaded := terminal.study_from(study, protocol, settings), analysis, form, output)
     tables, mappings = terminal.pairs(data, "--data", "PARTY=FILE"), terminal.pairs(mapping, "--mapping", "PARTY=FILE")
     with terminal.working("Running") as progress:
         result, _ = rehearse(loaded, tables, mappings, progress, say, aggregators, simulate)
-    terminal.print_result(result, form, output)
+    show(result)
 
 
 @app.command(rich_help_panel=ALONE)

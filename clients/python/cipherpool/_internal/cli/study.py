@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 import cipherpool
-from cipherpool._internal.cli import terminal
+from cipherpool._internal.cli import showing, terminal
 from cipherpool._internal.cli.terminal import say
 from cipherpool_core.command_help import group
 from cipherpool_core.errors import InputError
@@ -43,7 +43,7 @@ def _report_receipt(client: "cipherpool.Client", state: "cipherpool.StudyState")
     _report(state)
     if path := client.receipt(state.id):
         say(f"The gateway's receipt is in {path}.")
-    elif state.study.query:
+    elif state.study.question:
         say("Warning: you have no receipt for this. The gateway gave none, or your folder cannot be written to.")
 
 
@@ -118,9 +118,7 @@ def show(
     with terminal.client() as client:
         state = client.show(study_id)
     study = state.study
-    print(
-        printable(f"{study.name} ({state.id})\n{state.status}: {state.detail}\n\n{study.query.strip().expandtabs()}\n")
-    )
+    print(printable(f"{study.name} ({state.id})\n{state.status}: {state.detail}\n\n{study.question.expandtabs()}\n"))
 
     def part(card: "cipherpool.Card") -> str:
         held = {"party": study.parties, "recipient": study.recipients}
@@ -186,7 +184,7 @@ def contribute(
     no_budget: NoBudgetOption = False,
     round: Annotated[int | None, typer.Option(metavar="N", help="In a study with several rounds: which.")] = None,
 ) -> None:
-    """Check your table, encrypt it and send it. Doing so again replaces it."""
+    """Check your table, encrypt it and send it. Doing so again replaces it, or resumes a model's rounds."""
     with terminal.client() as client:
         tables = client.show(study_id).study.tables
         with terminal.working("Contributing") as progress:
@@ -273,14 +271,17 @@ def result(
         str | None, typer.Option(metavar="TIME", help="Only the windows from this date or time on.")
     ] = None,
     question: Annotated[int | None, typer.Option(metavar="N", help="Of a study of records. Default: the last.")] = None,
+    analysis: terminal.AnalysisOption = None,
 ) -> None:
     """Print the answer."""
-    form, start = terminal.format_for(form, output), _moment(since) if since else None
+    start, seconds = _moment(since) if since else None, math.inf if wait else 0
     with terminal.client() as client, terminal.working("Waiting for the answer") as progress:
-        answer = client.result(
-            study_id, wait=math.inf if wait else 0, since=start, question=question, progress=progress
-        )
-    terminal.print_result(answer, form, output)
+        show = showing.printer(study := client.show(study_id).study, analysis, form, output)
+        if study.analyses and not start and question is None:
+            answer: cipherpool.Result | cipherpool.Results = client.analyses(study_id, wait=seconds)
+        else:
+            answer = client.result(study_id, wait=seconds, since=start, question=question, progress=progress)
+    show(answer)
 
 
 @app.command()
@@ -323,6 +324,6 @@ def verify(
 
 @app.command()
 def cancel(study_id: StudyId, reason: Annotated[str, typer.Option(help="Shown to everyone in it.")] = "") -> None:
-    """End or decline a study that has not closed."""
+    """End or decline a study that has not closed, or is in its rounds."""
     with terminal.client() as client:
         _report_receipt(client, client.cancel(study_id, reason))

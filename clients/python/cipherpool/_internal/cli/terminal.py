@@ -27,8 +27,11 @@ class Format(str, Enum):
     csv = "csv"
     json = "json"
     xlsx = "xlsx"
+    svg = "svg"
+    png = "png"
 
 
+FIGURES = (Format.svg, Format.png)
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
 FormatOption = Annotated[Format | None, typer.Option("--format", help="Default: as --output ends, or else table.")]
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here instead.")]
@@ -47,6 +50,7 @@ MappingsOption = Annotated[
     list[str] | None,
     typer.Option("--mapping", metavar="FILE", help="Your own headers, codes and formats. For several: TABLE=FILE."),
 ]
+AnalysisOption = Annotated[str | None, typer.Option(metavar="NAME", help="Of a study's analyses, only this one.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 ProtocolOption = Annotated[str | None, typer.Option("--protocol", help="Use this protocol, not the file's.")]
 SetOption = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study.")]
@@ -113,7 +117,7 @@ def working(label: str) -> Iterator["OnProgress"]:
             nonlocal last
             if time.monotonic() - last > 5:
                 last = time.monotonic()
-                say(f"{stage}: {fraction:.0%}")
+                say(f"{stage}: {fraction:.0%}" if fraction else stage)
 
         yield report
         return
@@ -131,11 +135,14 @@ def working(label: str) -> Iterator["OnProgress"]:
         yield draw
 
 
-def format_for(form: Format | None, output: Path | None) -> Format:
+def format_for(form: Format | None, output: Path | None, draws: bool = False) -> Format:
     """Returns the output format and checks the destination. Call it before the work, so a mistake wastes none."""
     form = form or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.table)
-    if form is Format.xlsx and output is None and sys.stdout.isatty():
-        raise InputError("A workbook cannot be shown in a terminal.", "Add --output answer.xlsx.")
+    if form in FIGURES and not draws:
+        raise InputError("Only an analysis can be drawn, and this is the answer to a query.")
+    if form in (Format.xlsx, Format.png) and output is None and sys.stdout.isatty():
+        what = "A workbook" if form is Format.xlsx else "A picture"
+        raise InputError(f"{what} cannot be shown in a terminal.", f"Add --output answer.{form.value}.")
     if output and not output.absolute().parent.is_dir():
         raise InputError(f"Cannot write {output}: there is no such folder.")
     return form

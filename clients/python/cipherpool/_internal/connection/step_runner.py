@@ -78,6 +78,11 @@ class StepRunner:
         """Runs a step, and leaves its outbox to the caller."""
         return self._run(step, Unit(part=self._log.next_batch(*step.emits)), rows)
 
+    def take_turn(self, step: Step, unit: Unit, rows: Rows, download: Callable[[Message], bytes]) -> None:
+        """Runs a party's step for one stage, and posts those of its messages that an earlier try did not."""
+        sent = {message.envelope.fields for message in self._log.messages}
+        self._session.post(x for x in self._run(step, unit, rows, download).outbox if x[0].fields not in sent)
+
     def _upload(self, step: Step, rows: Rows, progress: OnProgress | None) -> None:
         """Uploads a contribution. If interrupted, it is kept, and a rerun on the same table sends only the rest."""
         scope_id, revision = self._log.scope.id, self._log.progress.next_revision(self._log.me)

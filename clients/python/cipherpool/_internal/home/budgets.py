@@ -79,7 +79,7 @@ class Budgets:
         known = {budget.name.lower(): budget.name for budget in self.list()}
         if not dataset and len(known) > 1:  # The proposer names the table, and must not choose the budget.
             raise InputError(f"You have budgets for {listing(known.values())}.", _CHOOSE)
-        name = dataset if isinstance(dataset, str) else scope.plan.table_of(party)
+        name = dataset if isinstance(dataset, str) else (scope.compiled or scope.plan).table_of(party)
         if name.lower() not in known:
             hint = f"{suggestion(name, known.values())} " if known else ""
             raise InputError(printable(f"You have set no budget for {name}."), printable(hint + _CHOOSE))

@@ -2,14 +2,19 @@
 
 import contextlib
 import tempfile
+import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, as_completed
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from cipherpool._internal.client import Client
 from cipherpool._internal.local.stack import Stack, holder_servers
 from cipherpool._internal.offline import MappingLike, OnProgress, OwnTables, StudyLike, load_study, read_rows
+from cipherpool._internal.results.analyses import Results, chosen
 from cipherpool._internal.results.result import Result
+from cipherpool._internal.studies import fitting
 from cipherpool._internal.studies.device import Device
 from cipherpool._internal.studies.state import StudyState
 from cipherpool_core.crypto.attestation import SIMULATED
@@ -18,6 +23,7 @@ from cipherpool_core.protocols import QUERY_PROTOCOLS
 from cipherpool_core.registry import admit, declared_servers, protocol_of
 from cipherpool_core.runtime.extensions.custody import Custodians
 from cipherpool_core.runtime.extensions.enclave import Enclave
+from cipherpool_core.runtime.lifecycles.iterated import Iterated
 from cipherpool_core.runtime.lifecycles.questions import Questions
 from cipherpool_core.runtime.lifecycles.rounds import Rounds
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
@@ -48,9 +54,23 @@ def run(
 
     For a party that holds several tables, a key of `data` and of `mappings` is "PARTY.TABLE".
     """
-    return rehearse(
-        load_study(study), data, mappings or {}, progress, lambda line: None, aggregators, simulate_enclave
-    )[0]
+    loaded = load_study(study)
+    name = chosen(loaded, None, "Rehearse it with run_analyses().") if loaded.analyses else ""
+    found, _ = rehearse(loaded, data, mappings or {}, progress, lambda line: None, aggregators, simulate_enclave)
+    return found[name] if isinstance(found, Results) else found
+
+
+def run_analyses(
+    study: StudyLike,
+    data: "Mapping[str, Data]",
+    *,
+    mappings: "Mapping[str, MappingLike] | None" = None,
+    progress: OnProgress | None = None,
+) -> Results:
+    """Rehearses a study that has analyses, as `run` does one that has a query."""
+    if not (loaded := load_study(study)).analyses:
+        raise InputError("This study has a query, and no analyses.", "Rehearse it with run().")
+    return cast(Results, rehearse(loaded, data, mappings or {}, progress, lambda line: None)[0])
 
 
 def rehearse(
@@ -61,7 +81,7 @@ def rehearse(
     narrate: Callable[[str], None],
     aggregators: int | None = None,
     simulate_enclave: bool = False,
-) -> tuple[Result, StudyState]:
+) -> tuple[Result | Results, StudyState]:
     # The rehearsal's servers have keys of their own, and it may be held after the deadline.
     study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
     declared = Terms(study, protocol_of(study), tuple(declared_servers(study)))
@@ -90,13 +110,18 @@ def rehearse(
         for name in study.members:
             members[name].approve(study_id)
         narrate(f"{proposer.name} proposed the study as {study_id[:12]}, and everyone signed it.")
+        staying = []
         for party in given:
             if having(terms, Windowed):
                 with Device(stack.urls["grpc"], members[party].submission_token(study_id)) as device:
                     sent = device.submit(tables.pop(party), progress=progress)
                 narrate(f"{party}'s rows were sent with the submission token, as {counted(sent, 'report')}.")
                 continue
-            members[party].contribute(study_id, tables.pop(party), progress=progress)
+            contribute = partial(members[party].contribute, study_id, tables.pop(party))
+            if having(terms, Iterated):
+                staying.append(_stay(contribute, progress))
+            else:
+                contribute(progress=progress)
             narrate(f"{party} encrypted its contribution on its own side, and sent it.")
         if having(terms, Questions):
             proposer.ask(study_id)
@@ -105,9 +130,40 @@ def rehearse(
             for name in (deciding := stack.custodians[: custodians.custody.threshold]):
                 members[name].approve_release(study_id)
             narrate(f"{listing(deciding)} approved the release, and their holders returned shares of the key.")
-        result = proposer.result(study_id, wait=_PATIENCE, progress=progress)
+        for party_is_done in as_completed(staying):
+            party_is_done.result()
+        if staying:
+            narrate("The parties fitted the models in rounds, which opened only sums over all of them.")
+        if study.analyses:
+            result: Result | Results = proposer.analyses(study_id, wait=_PATIENCE)
+        else:
+            result = proposer.result(study_id, wait=_PATIENCE, progress=progress)
         narrate(f"The servers released the answer to {listing(study.recipients, most=10)}, and destroyed their keys.")
         return result, proposer.show(study_id)
+
+
+def _stay(contribute: Callable[..., object], progress: OnProgress | None) -> "Future[object]":
+    """Runs a party in a thread of its own, and returns once it has uploaded. Ctrl-C need not wait for that thread."""
+    done, uploaded = Future[object](), threading.Event()
+
+    def report(stage: str, fraction: float) -> None:
+        if stage == fitting.WAITING:
+            uploaded.set()
+        elif progress:
+            progress(stage, fraction)
+
+    def take_part() -> None:
+        try:
+            done.set_result(contribute(progress=report))
+        except Exception as error:
+            done.set_exception(error)
+        uploaded.set()
+
+    threading.Thread(target=take_part, daemon=True).start()
+    uploaded.wait()
+    if done.done():
+        done.result()
+    return done
 
 
 def _simulated(study: Study, needed: bool, wanted: bool, narrate: Callable[[str], None]) -> Study:

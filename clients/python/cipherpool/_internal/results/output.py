@@ -4,7 +4,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from decimal import Decimal
 
@@ -74,6 +75,12 @@ def as_json(result: ResultTable) -> str:
     if result.windows:
         fields["windows"] = json.dumps([asdict(window) for window in result.windows], default=stamp)
     return "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}\n"
+
+
+def several_as_json(tables: Mapping[str, ResultTable], failures: Mapping[str, str]) -> str:
+    each = ",\n".join(f"{json.dumps(name)}: {as_json(table).rstrip()}" for name, table in tables.items())
+    analyses = '"analyses": {\n' + textwrap.indent(each, "    ") + "\n  }"
+    return f'{{\n  "version": 1,\n  {analyses},\n  "failures": {json.dumps(failures)}\n}}\n'
 
 
 def shown_text(cell: Cell) -> str:

@@ -62,7 +62,8 @@ class Result(ResultTable):
         """Returns an Excel workbook. An exact number with more digits than Excel keeps is written as text."""
         from cipherpool._internal.results import workbook
 
-        return workbook.as_xlsx(self)
+        about = [("Contributors", ", ".join(self.contributors)), *(("Note", note) for note in self.notes)]
+        return workbook.as_xlsx({"Answer": self}, about)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Returns a data frame. Nothing is rounded: decimals, and integers past 64 bits, stay Python objects."""

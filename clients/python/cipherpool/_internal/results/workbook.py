@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -16,10 +17,12 @@ from cipherpool_core.text import printable
 
 MAX_DIGITS = 15
 MAX_TEXT = 32_767
+MAX_TITLE = 29  # Excel takes 31 characters, and openpyxl numbers titles that are the same.
 FIRST_DATE = date(1900, 3, 1)  # Excel's calendar is wrong before this.
 
 
-def as_xlsx(result: ResultTable) -> bytes:
+def as_xlsx(tables: Mapping[str, ResultTable], about: Sequence[tuple[str, str]]) -> bytes:
+    """Returns a workbook with a sheet for each table, and a last one with the lines of `about`."""
     book = Workbook(write_only=True)
 
     def entry(value: Cell, bold: bool = False) -> object:
@@ -36,9 +39,9 @@ def as_xlsx(result: ResultTable) -> bytes:
             cell.font = Font(bold=True)
         return cell
 
-    about = [("Contributors", ", ".join(result.contributors)), *(("Note", note) for note in result.notes)]
-    for title, header, rows in (("Answer", result.columns, result.rows), ("About", (), about)):
-        sheet = book.create_sheet(title)
+    sheets = [(name, table.columns, table.rows) for name, table in tables.items()]
+    for title, header, rows in (*sheets, ("About", (), about)):
+        sheet = book.create_sheet(title[:MAX_TITLE])
         if header:
             sheet.append([entry(name, bold=True) for name in header])
         for row in rows:

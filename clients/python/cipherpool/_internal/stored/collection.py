@@ -16,7 +16,8 @@ from cipherpool_core.plan.expr.expression import Refusal
 from cipherpool_core.plan.sql.sources import table_named_in
 from cipherpool_core.registry import admit
 from cipherpool_core.study import Study, Table, document
-from cipherpool_core.study.model import MAX_QUERY, Agreement
+from cipherpool_core.study.fields import MAX_QUERY
+from cipherpool_core.study.model import Agreement
 from cipherpool_core.subjects.table import OUTSOURCED
 from cipherpool_core.subjects.table.admission import formulate
 from cipherpool_core.subjects.table.messages import storage_of

@@ -1,17 +1,19 @@
 """Builds a `Result` from what the servers released."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from cipherpool._internal.results.analyses import AnalysisResult, Results
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.results.table import Window
 from cipherpool_core.crypto.attestation import SIMULATED
-from cipherpool_core.errors import VerificationError
+from cipherpool_core.errors import AnalysisError, VerificationError
 from cipherpool_core.explain.noise import guarantee
 from cipherpool_core.explain.release import notes as withholding_notes
 from cipherpool_core.plan.decode.estimates import threshold
 from cipherpool_core.plan.decode.intervals import Interval
 from cipherpool_core.plan.expr.answer import Answer, Cell
+from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.runtime.extensions.enclave import Enclave
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
 from cipherpool_core.runtime.progress import Progress
@@ -35,14 +37,34 @@ def _noisy(terms: Terms) -> list[str]:
     return [f"The numbers have noise, for {guarantee(noise)}. Each interval has 95% confidence or more.{hidden}"]
 
 
+def _contributors(terms: Terms, counting: Collection[str]) -> tuple[tuple[str, ...], list[str]]:
+    """Returns the parties whose rows count, and a note that names any others."""
+    absent = [party for party in terms.study.parties if party not in counting]
+    present = tuple(party for party in terms.study.parties if party in counting)
+    return present, [f"No rows from {listing(absent)} are in this."] if absent else []
+
+
+def of_analyses(terms: Terms, progress: Progress, release: Release, complaints: Sequence[str] = ()) -> Results:
+    (present, absence), outcomes = _contributors(terms, progress.counted), dict[str, AnalysisResult | AnalysisError]()
+    for name, found in release.findings.items():
+        if found.answer is None:
+            outcomes[name] = AnalysisError(
+                " ".join([f"{name} has no result.", found.problem, *found.notes]), found.hint
+            )
+            continue
+        given, work = terms.study.analyses[name], next(x.work for x in terms.analyses.items if x.analysis == name)
+        rule = withholding_notes(terms, work) if given.type == "sql" and isinstance(work, Plan) else []
+        table = Result.of(found.answer, present, (*absence, *found.notes, *rule, *complaints))
+        at_risk = Result.of(found.at_risk, present, ()) if found.at_risk else None
+        outcomes[name] = AnalysisResult(**vars(table), name=name, analysis=given, at_risk=at_risk)
+    return Results(outcomes, present)
+
+
 def of_parties(terms: Terms, progress: Progress, release: Release) -> Result:
     answer = release.answer if release.totals is None else terms.decode(release.totals)
     if answer is None:
         raise VerificationError("The servers released no totals.")
-    counting = progress.counted if release.parties is None else release.parties
-    present = tuple(party for party in terms.study.parties if party in counting)
-    absent = [party for party in terms.study.parties if party not in present]
-    notes = [f"No rows from {listing(absent)} are in this."] if absent else []
+    present, notes = _contributors(terms, progress.counted if release.parties is None else release.parties)
     notes += [SIMULATED] * bool((enclave := having(terms, Enclave)) and enclave.policy.simulated)
     notes += [*release.notes, *_noisy(terms), *withholding_notes(terms)]
     if release.reports is not None:

@@ -9,18 +9,24 @@ from cipherpool._internal.connection.step_runner import SERVER_WAIT, StepRunner
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.home.folder import Home
 from cipherpool._internal.offline import OnProgress
+from cipherpool._internal.results.analyses import Results, chosen
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.studies import answers, questions
 from cipherpool._internal.studies.state import question_of
 from cipherpool_core.errors import InputError, NotFoundError, StateError, StudyFailedError
 from cipherpool_core.runtime.extensions.custody import COMPLAINT, Custodians
 from cipherpool_core.runtime.fold import check_opens
+from cipherpool_core.runtime.lifecycles.iterated import Iterated
 from cipherpool_core.runtime.lifecycles.questions import Questions, QuestionsState
 from cipherpool_core.runtime.lifecycles.rounds import Rounds
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
 from cipherpool_core.runtime.protocol import having, lifecycle_of
 from cipherpool_core.runtime.roles import OPEN, Status
+from cipherpool_core.runtime.step import Release
 from cipherpool_core.text import listing, stamp
+
+_ROUND_WAIT = 30.0
+"""How many seconds a call waits by default for the next message of a fit's rounds."""
 
 
 def result(
@@ -47,21 +53,48 @@ def result(
         return found
     if isinstance(lifecycle, Windowed):
         return _of_windows(log, runner, home, lifecycle, since, wait)
-    log.wait_while(lambda: log.progress.status in OPEN, wait)
-    _await_release(log, wait)
-    _expect_release(log, home)
-    found = answers.of_parties(scope, log.progress, runner.release())
-    complaints = (log.read(message, COMPLAINT).reason for message in log.sent(COMPLAINT).values())
+    if scope.study.analyses:
+        name = chosen(scope.study, None, "Read them with analyses(), in place of result().")
+        return analyses(log, runner, home, wait)[name]
+    release, complaints = _only_release(log, runner, home, wait)
+    found = answers.of_parties(scope, log.progress, release)
     return replace(found, notes=(*found.notes, *complaints))
 
 
+def analyses(log: StudyLog, runner: StepRunner, home: Home, wait: float) -> Results:
+    if not log.scope.study.analyses:
+        raise InputError("This study has a query, and no analyses.", "Read its answer with result().")
+    check_opens(log.scope, log.progress)
+    release, complaints = _only_release(log, runner, home, wait)
+    return answers.of_analyses(log.scope, log.progress, release, complaints)
+
+
+def _only_release(log: StudyLog, runner: StepRunner, home: Home, wait: float) -> tuple[Release, list[str]]:
+    """Returns the release of a study that has one, and what its servers have said against any share holder."""
+    log.wait_while(lambda: log.progress.status in OPEN, wait)
+    _await_release(log, wait)
+    _expect_release(log, home)
+    return runner.release(), [log.read(message, COMPLAINT).reason for message in log.sent(COMPLAINT).values()]
+
+
 def _await_release(log: StudyLog, wait: float) -> None:
+    heard, since = 0, time.monotonic()
+
     def uncleared() -> bool:
         return bool((custodians := having(log.scope, Custodians)) and custodians.lacking(log.progress))
 
+    def at_work() -> bool:
+        """Whether the study is being evaluated, and is not waiting for a party that has left its rounds."""
+        nonlocal heard, since
+        if len(log.messages) > heard:
+            heard, since = len(log.messages), time.monotonic()
+        in_rounds = having(log.scope, Iterated) and len(log.progress.disclosed) > 1
+        stalled = in_rounds and time.monotonic() - since > max(wait, _ROUND_WAIT)
+        return log.progress.status is Status.EVALUATING and not stalled
+
     log.wait_while(uncleared, wait)
     if not uncleared():
-        log.wait_while(lambda: log.progress.status is Status.EVALUATING, max(wait, SERVER_WAIT))
+        log.wait_while(at_work, max(wait, SERVER_WAIT))
 
 
 def _expect_release(log: StudyLog, home: Home) -> None:

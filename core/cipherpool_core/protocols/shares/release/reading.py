@@ -14,13 +14,13 @@ from cipherpool_core.plan.expr.windows import Ordering, in_order
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.policy import Field
 from cipherpool_core.plan.model.tally import Tally
-from cipherpool_core.protocols.shares.messages import Format, Opening
+from cipherpool_core.protocols.shares.messages import Format, Shown
 from cipherpool_core.protocols.shares.release.circuit import ranks
 
 _MALFORMED = "The servers' shares of the result do not fit together."
 
 
-def rows_of(plan: Plan, first: Opening, second: Opening) -> Bits:
+def rows_of(plan: Plan, first: Shown, second: Shown) -> Bits:
     """Returns every bit that a recipient can open, as a matrix with a row for each place in the answer."""
     assert plan.policy is not None
     fields, groups = plan.policy.fields, plan.circuit.groups
@@ -33,7 +33,7 @@ def rows_of(plan: Plan, first: Opening, second: Opening) -> Bits:
     return np.unpackbits(packed, count=count * width).reshape(count, width)
 
 
-def answer_of(plan: Plan, first: Opening, second: Opening) -> Answer:
+def answer_of(plan: Plan, first: Shown, second: Shown) -> Answer:
     plan, texts = _with_labels(plan, first, second)
     assert plan.policy is not None
     policy, rows, labels = plan.policy, rows_of(plan, first, second), list(ranks(plan))
@@ -54,7 +54,7 @@ def answer_of(plan: Plan, first: Opening, second: Opening) -> Answer:
     return plan.tabulate(in_order(found, [*plan.order, *ties]))
 
 
-def _with_labels(plan: Plan, first: Opening, second: Opening) -> tuple[Plan, Bits]:
+def _with_labels(plan: Plan, first: Shown, second: Shown) -> tuple[Plan, Bits]:
     """Returns the plan for as many labels as the servers had, and each row's label, or noise if it is not shown."""
     if not plan.labels:
         return plan, np.zeros(0, np.uint8)
