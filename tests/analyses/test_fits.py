@@ -110,8 +110,8 @@ def test_an_outlier_is_not_taken_for_separation():
     tables["north"][0] |= {"far": 10**7, "event": 1}
     rest = pooled(tables)[1:]  # The outlier is fitted perfectly, and so has no weight.
     wanted = sm.Logit(rest.event, sm.add_constant(rest.far)).fit(disp=False)
-    got = frame(fitted(LOGISTIC | {"predictors": ["far"]}, tables, {"far": WIDEST}, most_rounds=60))
-    assert list(got.estimate) == pytest.approx(list(wanted.params), rel=1e-6)
+    got = frame(fitted(LOGISTIC | {"predictors": ["far"]}, tables, {"far": WIDEST}))
+    np.testing.assert_allclose(got[["estimate", "std_error"]], np.column_stack([wanted.params, wanted.bse]), 1e-6)
 
 
 def test_sums_of_products_are_exact():

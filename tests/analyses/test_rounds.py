@@ -1,11 +1,15 @@
 """The rounds of a fit, from the side of each role that might cheat in them."""
 
+from dataclasses import replace
+from decimal import Decimal
 from random import Random
 
 import numpy as np
 import pytest
 
 from cipherpool_core.errors import DataError, ForbiddenError, StateError, VerificationError
+from cipherpool_core.plan.analyses.items import compile_analyses
+from cipherpool_core.plan.fit import newton
 from cipherpool_core.plan.fit.likelihood import Likelihood
 from cipherpool_core.protocols.shares.analyses import messages as m
 from cipherpool_core.protocols.shares.analyses import rounds
@@ -14,6 +18,7 @@ from cipherpool_core.runtime.lifecycles.iterated import CONCLUDED
 from cipherpool_core.runtime.need import Unit
 from cipherpool_core.runtime.roles import Status
 from plan.pooling import prepared
+from support import written
 from support.play import Play
 from support.trials import LOGISTIC, PARTIES, SURVIVAL, fitted, patients, trial
 
@@ -91,32 +96,33 @@ def test_a_share_serves_only_its_own_party_and_round():
         play.take_round(1, rows)
 
 
-@pytest.mark.parametrize(
-    "analysis", [LOGISTIC, LOGISTIC | {"family": "poisson"}, {"type": "cox", **SURVIVAL, "predictors": ["arm", "age"]}]
-)
-def test_a_party_that_steers_the_coefficients_to_single_out_a_row_gets_nothing(analysis, monkeypatch):
+OLDEST = [TABLES["north"][0] | {"age": 97}, *TABLES["north"][1:]]
+POISSON, COX = LOGISTIC | {"family": "poisson"}, {"type": "cox", **SURVIVAL, "predictors": ["arm", "age"]}
+STEEP = [-14, 0, 6]
+"""Coefficients in the basis, where age has a deviation of 1, that put nearly all weight on the oldest patient."""
+
+
+def test_a_party_that_steers_the_coefficients_to_single_out_a_row_gets_nothing(monkeypatch):
     """West reports a vast loss, so that any point is an improvement, and a vast information that outweighs the rest."""
-    oldest = [TABLES["north"][0] | {"age": 97}, *TABLES["north"][1:]]
-    rows = (play := Play(trial({"fit": analysis}))).upload(TABLES | {"north": oldest})
+    rows = (play := Play(trial({"fit": POISSON}))).upload(TABLES | {"north": OLDEST})
     play.take_round(1, rows)
     honest, crafty = Likelihood.at, rows["west"].analysed.likelihoods[0]
-
-    def lying(likelihood, search):
-        if likelihood is not crafty:
-            return honest(likelihood, search)
-        steep = [-14, 0, 6][-len(search.trial) :]  # In the basis, where age has a deviation of 1.
-        information = np.identity(len(steep), object)[np.triu_indices(len(steep))]
-        return (
-            [2**190, *(2**130 * x for x in steep), *(2**130 * information)]
-            if search.loss is None
-            else [0] * (1 + len(steep) + len(information))
-        )
-
-    monkeypatch.setattr(Likelihood, "at", lying)
+    lie = [2**190, *(2**130 * x for x in (*STEEP, 1, 0, 0, 1, 0, 1))]
+    monkeypatch.setattr(Likelihood, "at", lambda own, search: lie if own is crafty else honest(own, search))
     play.take_round(2, rows)
     play.take_round(3, rows)
     assert max(map(abs, opened(play, 2))) < 2**200
     assert min(map(abs, opened(play, 3))) > 2**400
+
+
+@pytest.mark.parametrize("analysis", [LOGISTIC, POISSON, COX])
+@pytest.mark.parametrize("reveal", ["safe", "answer"])
+def test_a_party_declines_steep_slopes_by_its_own_rows_whatever_loss_the_others_report(analysis, reveal):
+    analyses = compile_analyses(study := written(trial({"fit": analysis}, privacy={"reveal": reveal})))
+    (own,) = prepared(study, analyses, "north", OLDEST).analysed.likelihoods
+    search = newton.after(analyses.models[0], None, own.moments(), 40)
+    steered = replace(search, trial=np.array(STEEP[-len(search.trial) :]), loss=Decimal(10**40))
+    assert (own.at(steered) is None) == (reveal == "safe")
 
 
 def test_every_round_needs_the_rows_that_were_contributed_in_any_order():

@@ -16,6 +16,9 @@ Floats = NDArray[np.float64]
 _CHUNK, _LIMB_BITS = 2**14, 19
 """Products of two limbs, summed over a chunk of rows, need at most 52 bits, so floating point adds them exactly."""
 
+_SOME_ROWS = 10
+"""Among fewer rows than this, any fit gives two of them much of the weight."""
+
 _SPARE_LOSS = 20
 """How much worse than no slopes a sound fit may suit a few rows, by chance."""
 
@@ -87,7 +90,11 @@ class Likelihood:
             return [0] * entries(self._model, search)
         work = self._glm if self._model.has_intercept else self._cox if family == "cox" else self._log_rank
         with np.errstate(all="ignore"):
-            sums = work(design := self._in(search.basis), trial)
+            design = self._in(search.basis)
+            if search.frame is not None:
+                frame = search.frame.astype(np.float64)
+                design, trial = frame.T @ design, np.linalg.solve(frame, trial).astype(np.float64)
+            sums = work(design, trial)
             steps = np.concatenate([[sums.loss], sums.score, sums.information[np.triu_indices(size)]]) / search.step
             if not (sums.loss <= search.ceiling and np.all(abs(steps) < 2.0 ** (RANGE_BITS - 20))):
                 return None
@@ -114,7 +121,7 @@ class Likelihood:
             carried = [weights, y - residuals, *[1 - y + residuals] * (self._model.family == "binomial")]
         else:
             carried = [np.exp(linear - linear.max())]
-        rests_on_two = any(2 * np.sort(own)[-2:].sum() > own.sum() for own in carried)
+        rests_on_two = len(y) >= _SOME_ROWS and any(2 * np.sort(own)[-2:].sum() > own.sum() for own in carried)
         scale = self._plain_loss + y.sum() * (self._model.family == "poisson")
         return not loss <= self._plain_loss + _SPARE_LOSS + scale * (0.1 if rests_on_two else 2)
 

@@ -33,11 +33,15 @@ _PRECISION_BITS = 48
 _COLLINEAR = Decimal("1e-14")
 """A term is singular if the terms before it leave no more than this share of its variance."""
 
-_FLAT, _STALLED = Decimal("1e-12"), Decimal("1e-10")
-"""As shares of the information at the start: a direction with no information, and a gain too small to count."""
+_FLAT, _STALLED, _WEAK = Decimal("1e-12"), Decimal("1e-10"), Decimal("1e-3")
+"""As shares of the information at the start: a direction with no information, a gain too small to count, and a
+direction with so little information that the frame changes."""
+
+_MOVING = Decimal("1e-4")
+"""Steps that gain nothing, and still do not shrink below this, lead to an infinite estimate."""
 
 _SETTLED = Decimal("1e-6")
-"""The fit ends with a step that changes no row's linear predictor by more than this, which leaves far less to go."""
+"""The fit ends with a step that changes a row's linear predictor by about this at most, and leaves far less to go."""
 
 _STEEP = 50
 """A deviation of the log-hazards that only separation gives. Hazards overflow there before the steps stall."""
@@ -78,6 +82,10 @@ class Search:
     best: Decimals
     loss: Decimal | None = None
     """The loss at `best`, once that has been tried."""
+
+    frame: Decimals | None = None
+    """A further change of basis for the gradient and the information, in which the last information was the identity
+    times `unit`. It is set once some direction has too little information for the fixed point to hold precisely."""
 
     @property
     def step(self) -> float:
@@ -183,14 +191,18 @@ def _start(model: Model, opened: Sequence[int]) -> Search | Fit:
         return _least_squares(model, fit, basis, covariances[size], means[size])
     if levels := _separated(model, sums):
         return fit.model_copy(update={"fault": "separation", "culprits": tuple(levels)})
-    unit = Decimal(events)
-    start: Decimals = zeros
-    if model.has_intercept:
-        against = Decimal(rows - events if model.family == "binomial" else rows)
-        against = Decimal(max(sums[0, -1], 1)) / model.time.value.denominator if model.time else against
-        start = np.concatenate([[(unit / against).ln()], zeros])
-        unit *= against / rows if model.family == "binomial" else 1
-    return Search(fit, basis, unit, start, start)
+    if not model.has_intercept:
+        return Search(fit, basis, Decimal(events), zeros, zeros)
+    if model.family == "poisson":
+        exposure = Decimal(max(sums[0, -1], 1)) / model.time.value.denominator if model.time else Decimal(rows)
+        start = np.concatenate([[(events / exposure).ln()], zeros])
+        return Search(fit, basis, Decimal(events), start, start)
+    # With no slopes, a logistic model's loss, gradient and information follow from these sums, which saves a round.
+    share = means[size]
+    start, weight = np.concatenate([[(share / (1 - share)).ln()], zeros]), share * (1 - share)
+    step = np.concatenate([[0], covariances[size, :size] @ whitening / weight])
+    loss = -events * share.ln() - (rows - events) * (1 - share).ln()
+    return Search(fit, basis, rows * weight, start + step, start, loss)
 
 
 def _moving(model: Model, basis: Basis, direction: Decimals) -> list[int]:
@@ -220,13 +232,15 @@ def _advance(model: Model, search: Search, opened: Sequence[int]) -> Search | Fi
         return _failed(model, fit, "singular", [at - model.has_intercept for at in flat])
     if model.family == "binomial" and loss < Decimal(2).ln():  # Every row is then on its own side of the boundary.
         return _failed(model, fit, "separation", _moving(model, basis, search.trial))
-    step = root @ score
-    length, stalled = (step @ step).sqrt(), score @ score < search.unit * _STALLED
-    if flat or (stalled and 4 * step @ step > last @ last > 0 and length > _SETTLED * 100):
+    is_weak = abs(root).max() ** 2 * search.unit * _WEAK > 1
+    root = root if search.frame is None else search.frame @ root
+    step, gain = root @ score, score @ score / search.unit
+    if flat or (gain < _STALLED and 4 * step @ step > last @ last > 0 and step @ step > _MOVING**2):
         return _failed(model, fit, "separation", _moving(model, basis, last))
-    if length * Decimal(fit.rows).sqrt() < _SETTLED or (length < _SETTLED / 10 and 4 * step @ step > last @ last):
+    if gain * fit.rows < _SETTLED**2:
         return _concluded(model, fit, basis, search.trial + step, root)
-    return replace(search, trial=search.trial + step, best=search.trial, loss=loss)
+    frame = root * search.unit.sqrt() if is_weak else search.frame
+    return replace(search, trial=search.trial + step, best=search.trial, loss=loss, frame=frame)
 
 
 def after(model: Model, state: Search | None, opened: Sequence[int], most_rounds: int) -> Search | Fit:
