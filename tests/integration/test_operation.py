@@ -100,9 +100,12 @@ def test_one_request_id_runs_through_every_role(own, files):
 
 
 def test_status_names_a_silent_server(own):
-    home = own.members["north"].home.path
+    north = own.members["north"]
+    home = north.home.path
     assert "aggregator-2" in cli("--home", home, "status")
     with down(own, "keyserver"):
+        # A gateway counts no silence from before its own start, so backdating the last call is not enough.
+        wait_for(lambda: any(server.trouble for server in north.status().servers if server.name == "keyserver"))
         sql(own, "auth", "UPDATE identities SET seen = seen - 100 WHERE name = 'keyserver'")
         assert "keyserver is silent" in cli("--home", home, "status", status=1)
         assert total(own.roles["auth"], "cipherpool_server_silence_seconds", server_role="keyserver") >= 100
