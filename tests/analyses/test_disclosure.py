@@ -141,6 +141,15 @@ def test_nothing_of_a_withheld_analysis_is_in_what_a_recipient_can_open():
     assert (first.tables[1].bits, first.counts) == (second.tables[1].bits, second.counts)  # Their XOR is zero.
 
 
+def test_no_variable_of_a_withheld_summary_is_in_what_a_recipient_can_open():
+    """So many lack a bmi that its table would pass its own checks."""
+    tables = changed(with_one(**OLDEST), bmi=lambda row: row["bmi"] if row["age"] % 3 else None)
+    play = Play(trial({"n": sql("COUNT(*)"), "s": {"type": "summary", "columns": ["bmi"], "where": "age < 119"}}))
+    assert "subtracting it from n would isolate" in play.analyse(tables)["s"].problem
+    first, second = (play.read(m.OPENING, "north", server).tables for server in ("keyserver", "evaluator"))
+    assert [a.bits == b.bits for a, b in zip(first, second, strict=True)] == [False, True, True]
+
+
 def test_a_summary_withholds_only_the_variable_with_a_rare_value():
     tables = with_one(grade="high", bmi=None)
     found = played(

@@ -64,13 +64,15 @@ def build(analyses: Analyses, gates: Gates, leads: bool, inputs: Inputs) -> Outp
     censuses = Censuses(analyses, gates, leads, inputs.censuses) if analyses.viewers and analyses.censuses else None
     plans, curves, omissions = iter(inputs.plans), iter(inputs.curves), iter(inputs.omissions.values)
     width = (most := inputs.omissions.bounds.high).bit_length()
+    of_analysis: dict[str, Word] = {}  # The verdict on each analysis's first item, without which no other is shown.
     for item in analyses.items:
-        allowed = Word.known(gates, 1)
+        allowed = of_analysis.get(item.analysis, Word.known(gates, 1))
         for check in item.checks:  # Only the first failure is opened: a later check could be about very few rows.
             assert censuses is not None
             flags.append((failed := _fails(check, censuses, verdicts) & allowed).bits(1))
             allowed &= ~failed
         verdicts.append(allowed)
+        of_analysis.setdefault(item.analysis, allowed)
         if item.omitted:
             small = censuses.holds(Clause(item.omitted, "small"))[0] & allowed if censuses else ~allowed
             number = inputs.omissions.of(np.array([next(omissions)], object), 0, most).word(gates, leads)
