@@ -87,8 +87,7 @@ class Word:
     def nonzero(self) -> "Word":
         if self.fixed or not self.low <= 0 <= self.high:
             return self.like(int(self.low != 0))
-        each = Word(self.gates, self.wires[..., None, :], 0, 1)
-        return fold([each], lambda left, right: [left[0] | right[0]])[0]
+        return any_of(Word(self.gates, self.wires[..., None, :], 0, 1))
 
     def __invert__(self) -> "Word":
         return self.like(1 - self.low) if self.fixed else replace(self, wires=self.wires ^ self.gates.one)
@@ -231,6 +230,11 @@ def fold(words: Sequence[Word], merge: Callable[[Sequence[Word], Sequence[Word]]
         words = [appended(x.spread((*rows, pairs)), old[2 * pairs :]) for x, old in zip(merged, words, strict=True)]
         count = pairs + odd
     return [word[0] for word in words]
+
+
+def any_of(flags: Word) -> Word:
+    """Returns whether any flag along the last axis is set."""
+    return fold([flags], lambda left, right: [left[0] | right[0]])[0]
 
 
 def appended(first: Word, last: Word) -> Word:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cipherpool_core.plan.model.analyses import Census, count_of
+from cipherpool_core.plan.model.analyses import Census
+from cipherpool_core.plan.model.groups import count_of
 
 Counts = NDArray[np.int64]
 

@@ -1,6 +1,5 @@
 """A study's analyses, compiled: the items of which they consist, and the checks that each item must pass."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Literal, NamedTuple
 from cipherpool_core.plan.expr.aggregates import presence
 from cipherpool_core.plan.expr.answer import Cell, cell
 from cipherpool_core.plan.expr.expression import Expr, digest, ranks_of, walk
-from cipherpool_core.plan.model.groups import Key
+from cipherpool_core.plan.model.groups import Key, count_of
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.policy import LEAST_SAFE, Subset
 
@@ -17,10 +16,6 @@ Family = Literal["gaussian", "binomial", "poisson", "cox", "log_rank"]
 Rule = Literal["parameters", "small", "alike", "subtracted"]
 """Why an item is withheld: it has too few rows for its parameters, a variable rests on a small group, two variables
 differ in a small group, or subtracting an earlier item would isolate one."""
-
-
-def count_of(keys: tuple[Key, ...]) -> int:
-    return math.prod(len(key.codes) for key in keys)
 
 
 class Variable(NamedTuple):

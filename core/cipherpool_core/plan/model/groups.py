@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -129,8 +129,13 @@ def places(keys: Sequence[Key], sets: Sequence[Collection[int]]) -> list[Place]:
     ]
 
 
+def count_of(keys: Iterable[Key]) -> int:
+    """Returns the number of groups that these keys give together."""
+    return math.prod(len(key.codes) for key in keys)
+
+
 def count_groups(keys: Sequence[Key], sets: Sequence[Collection[int]]) -> int:
-    return sum(math.prod(len(keys[at].codes) for at in kept) for kept in (range(len(keys)), *sets))
+    return sum(count_of(keys[at] for at in kept) for kept in (range(len(keys)), *sets))
 
 
 def is_rolled_up(key: Expr) -> Expr:

@@ -1,7 +1,6 @@
 """A compiled question: what the vector means, what it reveals, and how totals become the answer."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cached_property
@@ -14,7 +13,7 @@ from cipherpool_core.plan.expr.windows import Ordering, fill_in, in_order
 from cipherpool_core.plan.expr.wording import describe
 from cipherpool_core.plan.model.budget import Budget
 from cipherpool_core.plan.model.circuit import Circuit
-from cipherpool_core.plan.model.groups import Key, Place, is_rolled_up, places
+from cipherpool_core.plan.model.groups import Key, Place, count_of, is_rolled_up, places
 from cipherpool_core.plan.model.join import Join
 from cipherpool_core.plan.model.labels import Labels
 from cipherpool_core.plan.model.layout import Layout, Sums
@@ -130,7 +129,7 @@ class Plan:
         finest = self.places[: self.finest]
         found, start = [], self.finest
         for kept in self.sets:
-            size = math.prod(len(self.keys[at].codes) for at in kept)
+            size = count_of(self.keys[at] for at in kept)
             numbers = {place: start + at for at, place in enumerate(self.places[start : start + size])}
             found.append([numbers[tuple(x if at in kept else None for at, x in enumerate(own))] for own in finest])
             start += size
@@ -139,7 +138,7 @@ class Plan:
     @property
     def finest(self) -> int:
         """The number of groups of all the keys."""
-        return math.prod(len(key.codes) for key in self.keys)
+        return count_of(self.keys)
 
     def needs_rows(self, group: int) -> bool:
         """Returns whether the group is left out if it is empty, as all are but that of an empty grouping set."""

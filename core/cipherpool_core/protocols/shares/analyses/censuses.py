@@ -7,14 +7,10 @@ from functools import cache
 import numpy as np
 
 from cipherpool_core.crypto.garbling import Gates
-from cipherpool_core.crypto.words import Word, choose, fold
+from cipherpool_core.crypto.words import Word, any_of, choose, fold
 from cipherpool_core.plan.model.analyses import Analyses, Census, Clause
 from cipherpool_core.plan.model.policy import LEAST_SAFE
 from cipherpool_core.protocols.shares.release.inputs import Shared
-
-
-def any_of(flags: Word) -> Word:
-    return fold([flags], lambda left, right: [left[0] | right[0]])[0]
 
 
 def saturated(counts: Word) -> Word:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cipherpool_core.crypto.garbling import Gates, Labels
-from cipherpool_core.crypto.words import Word
+from cipherpool_core.crypto.words import Word, any_of
 from cipherpool_core.plan.model.analyses import Analyses, Check, Clause, Curve, Model
 from cipherpool_core.plan.model.plan import Plan
 from cipherpool_core.plan.model.policy import LEAST_SAFE
-from cipherpool_core.protocols.shares.analyses.censuses import Censuses, any_of, saturated
+from cipherpool_core.protocols.shares.analyses.censuses import Censuses, saturated
 from cipherpool_core.protocols.shares.analyses.layout import Inputs
 from cipherpool_core.protocols.shares.release import circuit
 from cipherpool_core.protocols.shares.release.inputs import Shared

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cipherpool_core.crypto.garbling import Bits
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.plan.decode.findings import Opened
 from cipherpool_core.plan.expr.answer import Answer
@@ -14,19 +13,11 @@ from cipherpool_core.plan.fit.newton import Fit
 from cipherpool_core.plan.model.analyses import Curve, Model
 from cipherpool_core.protocols.shares.analyses import messages as m
 from cipherpool_core.protocols.shares.analyses.uploads import FROM_COUNTED
-from cipherpool_core.protocols.shares.release.reading import answer_of
+from cipherpool_core.protocols.shares.release.reading import MALFORMED, answer_of, joined
 from cipherpool_core.protocols.shares.totals import counted_digest
 from cipherpool_core.runtime.need import Need
 from cipherpool_core.runtime.roles import RECIPIENT, Status
 from cipherpool_core.runtime.step import Outcome, Release, StepContext, step
-
-_MALFORMED = "The servers' shares of the result do not fit together."
-
-
-def _bits(first: bytes, second: bytes, count: int) -> Bits:
-    if not len(first) == len(second) == -(-count // 8):
-        raise VerificationError(_MALFORMED)
-    return np.unpackbits(np.frombuffer(first, np.uint8) ^ np.frombuffer(second, np.uint8), count=count)
 
 
 def _fits(ctx: StepContext) -> list[Fit | None]:
@@ -42,10 +33,10 @@ def _opened(ctx: StepContext) -> Iterator[Opened]:
     if {first.counted, second.counted} != {counted_digest(ctx.progress.counted)}:
         raise VerificationError("The result fails its check: it is not made from the signed contributions.")
     if not len(first.tables) == len(second.tables) == len(analyses.plans):
-        raise VerificationError(_MALFORMED)
+        raise VerificationError(MALFORMED)
     width, omissions = m.layout_of(ctx.scope).most_rows.bit_length(), len(analyses.omissions)
-    flags = iter(_bits(first.flags, second.flags, omissions + sum(len(item.checks) for item in analyses.items)))
-    bits = _bits(first.counts, second.counts, width * (omissions + sum(math.prod(x.shape) for x in analyses.curves)))
+    flags = iter(joined(first.flags, second.flags, omissions + sum(len(item.checks) for item in analyses.items)))
+    bits = joined(first.counts, second.counts, width * (omissions + sum(math.prod(x.shape) for x in analyses.curves)))
     counts = iter((bits.reshape(-1, width) @ (1 << np.arange(width))).tolist())
     tables, fits = map(answer_of, analyses.plans, first.tables, second.tables), iter(_fits(ctx))
     for item in analyses.items:

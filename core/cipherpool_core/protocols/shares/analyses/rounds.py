@@ -24,6 +24,7 @@ from cipherpool_core.protocols.shares.analyses.messages import ENTRY_BYTES, FIEL
 from cipherpool_core.protocols.shares.analyses.uploads import FROM_COUNTED, context_of, own_share, split
 from cipherpool_core.protocols.shares.keys import KEYED
 from cipherpool_core.protocols.shares.messages import STUDY_KEY
+from cipherpool_core.protocols.shares.release.reading import joined
 from cipherpool_core.runtime.envelope import Message
 from cipherpool_core.runtime.kind import Note
 from cipherpool_core.runtime.lifecycles.iterated import CONCLUDED
@@ -110,11 +111,9 @@ def _check_same_rows(ctx: StepContext) -> None:
 
 def _cleared(ctx: StepContext) -> list[int]:
     """Returns the positions of the models that the release step has not withheld."""
-    count = len(ctx.scope.analyses.models)
-    first, second = (np.frombuffer(half.bits, np.uint8) for half in ctx.all(m.VERDICT).values())
-    if not len(first) == len(second) == -(-count // 8):
-        raise VerificationError("The servers' shares of the verdict do not fit together.")
-    return list(np.flatnonzero(np.unpackbits(first ^ second, count=count)).tolist())
+    first, second = (half.bits for half in ctx.all(m.VERDICT).values())
+    problem = "The servers' shares of the verdict do not fit together."
+    return list(np.flatnonzero(joined(first, second, len(ctx.scope.analyses.models), problem)).tolist())
 
 
 def _opened(ctx: StepContext, key: bytes, round: int, count: int) -> list[int]:

@@ -17,7 +17,14 @@ from cipherpool_core.plan.model.tally import Tally
 from cipherpool_core.protocols.shares.messages import Format, Shown
 from cipherpool_core.protocols.shares.release.circuit import ranks
 
-_MALFORMED = "The servers' shares of the result do not fit together."
+MALFORMED = "The servers' shares of the result do not fit together."
+
+
+def joined(first: bytes, second: bytes, count: int, problem: str = MALFORMED) -> Bits:
+    """Returns the bits of which each server has sent a packed share."""
+    if not len(first) == len(second) == -(-count // 8):
+        raise VerificationError(problem)
+    return np.unpackbits(np.frombuffer(first, np.uint8) ^ np.frombuffer(second, np.uint8), count=count)
 
 
 def rows_of(plan: Plan, first: Shown, second: Shown) -> Bits:
@@ -26,11 +33,9 @@ def rows_of(plan: Plan, first: Shown, second: Shown) -> Bits:
     fields, groups = plan.policy.fields, plan.circuit.groups
     count = groups if plan.labels else len(range(groups)[plan.offset :][: plan.limit])
     width = 1 + sum(field.nullable for field in fields) + sum(x.bits for x in first.formats)
-    lengths = {len(first.bits), len(second.bits), -(-count * width // 8)}
-    if first.formats != second.formats or len(first.formats) != len(fields) or len(lengths) > 1:
-        raise VerificationError(_MALFORMED)
-    packed = np.frombuffer(first.bits, np.uint8) ^ np.frombuffer(second.bits, np.uint8)
-    return np.unpackbits(packed, count=count * width).reshape(count, width)
+    if first.formats != second.formats or len(first.formats) != len(fields):
+        raise VerificationError(MALFORMED)
+    return joined(first.bits, second.bits, count * width).reshape(count, width)
 
 
 def answer_of(plan: Plan, first: Shown, second: Shown) -> Answer:
@@ -60,7 +65,7 @@ def _with_labels(plan: Plan, first: Shown, second: Shown) -> tuple[Plan, Bits]:
         return plan, np.zeros(0, np.uint8)
     count, rest = divmod(len(first.labels), plan.labels.width * plan.circuit.groups // plan.labels.count)
     if rest or not count or len(second.labels) != len(first.labels):
-        raise VerificationError(_MALFORMED)
+        raise VerificationError(MALFORMED)
     texts = np.frombuffer(first.labels, np.uint8) ^ np.frombuffer(second.labels, np.uint8)
     return plan.with_labels(count), texts.reshape(-1, plan.labels.width)
 
@@ -72,7 +77,7 @@ def _read(plan: Plan, bits: Bits, formats: Sequence[Format], labels: Sequence[in
         try:
             yield _datum(plan, field, format, own, labels) if valid.all() else None
         except (IndexError, ZeroDivisionError):
-            raise VerificationError(_MALFORMED) from None
+            raise VerificationError(MALFORMED) from None
 
 
 def _datum(plan: Plan, field: Field, format: Format, bits: Bits, labels: Sequence[int | str]) -> Datum:
