@@ -60,6 +60,14 @@ class StateError(InputError):
     code = "conflict"
 
 
+class ReferredError(StateError):
+    """An owner's agent has left the study to a person. The study is still open."""
+
+    def __init__(self, message: str, hint: str | None = None, study_id: str = "") -> None:
+        super().__init__(message, hint)
+        self.study_id = study_id
+
+
 class LoginError(InputError):
     code = "unauthenticated"
 

@@ -1,4 +1,4 @@
-"""Writes files that hold secrets, for callers that own a folder. No protocol calls this."""
+"""Reads and writes files that hold secrets, for callers that own a folder. No protocol calls this."""
 
 import os
 import tempfile
@@ -7,6 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cipherpool_core.errors import InputError
+
+
+def read_limited(path: str | os.PathLike[str], limit: int) -> bytes:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes.")
+    return content
 
 
 def write_private(path: Path, content: bytes | Iterable[bytes], replace: bool = True) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from cipherpool_core.audit.receipt import Receipt
-from cipherpool_core.crypto.identity import MEMBER, Card, Signature, WireName
+from cipherpool_core.crypto.identity import MEMBER, Card, Identity, Signature, WireName, verify
 from cipherpool_core.record import Bytes32, Count, Record
 from cipherpool_core.release import ReleaseName
 from cipherpool_core.runtime.envelope import Envelope, Message, ScopeId
@@ -27,16 +27,17 @@ HEARTBEAT = 3
 MAX_DETAIL = 500
 PAGE = 500
 MAX_REPORTS = 1000
+MAX_PUBLICATION = 500_000
 
 Data = Annotated[bytes, Field(max_length=CHUNK)]
 Run = Annotated[bytes, Field(max_length=MAX_RUN * CHUNK, description="One chunk, or several in a row.")]
 Wait = Annotated[float, Field(ge=0, le=MAX_WAIT, description="Seconds to wait if there is nothing yet.")]
 Trouble = Annotated[
-    str, Field(max_length=20, description="revoked, silent, disk-full or parked. Empty if all is well.")
+    str, Field(max_length=20, description="revoked, silent, disk-full, parked or referred. Empty if all is well.")
 ]
 Moment = Annotated[float, Field(ge=0, lt=2**37, description="When the trouble began, or 0 if that is not known.")]
 Installed = Annotated[list[WireName], Field(max_length=200, description="The servers of one install, by name.")]
-REVOKED, SILENT, DISK_FULL, PARKED = "revoked", "silent", "disk-full", "parked"
+REVOKED, SILENT, DISK_FULL, PARKED, REFERRED = "revoked", "silent", "disk-full", "parked", "referred"
 
 
 def chunk_count(size: int) -> int:
@@ -122,6 +123,7 @@ class StudySummary(Record):
     """What the log is about, such as a study or a secret. A gateway of release 0.1.0 does not say."""
 
     disclosed: Annotated[bool, Field(description="It ended early, but part of a release had left.")] = False
+    head: Annotated[Count, Field(description="The number of messages in its log.")] = 0
 
 
 class StudyRequest(Record):
@@ -135,6 +137,48 @@ class ListRequest(Record):
 
 class StudyList(Record):
     studies: list[StudySummary]
+    more: bool
+
+
+class ChangesRequest(Record):
+    since: Annotated[float, Field(ge=0, lt=2**37, description="List a study that has ended only if it did so later.")]
+    seen: Annotated[str, Field(pattern="^[0-9a-f]{0,64}$", description="The mark of the last reply.")] = ""
+    wait: Wait = 0
+
+
+class Changes(Record):
+    mark: Annotated[str, Field(description="A digest of the list. If it is the one seen, the list is left out.")]
+    changed: bool
+    studies: list[StudySummary]
+    time: float
+
+
+class ReferRequest(Record):
+    scope: ScopeId
+    reason: Annotated[str, Field(max_length=MAX_DETAIL, description="Empty takes the referral back.")] = ""
+
+
+class Publication(Record):
+    """A member's datasets, with their columns and rules, as JSON that it has signed."""
+
+    owner: WireName
+    text: Annotated[bytes, Field(max_length=MAX_PUBLICATION)]
+    signature: Signature
+
+    @classmethod
+    def signed(cls, identity: Identity, owner: str, text: bytes) -> "Publication":
+        return cls(owner=owner, text=text, signature=identity.sign("publication", owner, text))
+
+    def is_from(self, card: Card) -> bool:
+        return card.name == self.owner and verify(card.root, self.signature, "publication", self.owner, self.text)
+
+
+class PublicationsRequest(Record):
+    offset: Count = 0
+
+
+class Publications(Record):
+    publications: list[Publication]
     more: bool
 
 

@@ -17,6 +17,7 @@ class Access(Enum):
     PUBLIC = "anyone"
     ENROLLED = "any enrolled identity"
     ADMIN = "an administrator"
+    MEMBER = "a member"
     SERVER = "a server"
     TOKEN = "whoever holds a study's submission token"
 
@@ -81,6 +82,22 @@ LIST_STUDIES = Operation(
     "ListStudies", "GET /v1/studies", m.ListRequest, m.StudyList,
     "List the studies that name the caller, newest first",
 )  # fmt: skip
+LIST_CHANGES = Operation(
+    "ListChanges", "GET /v1/changes", m.ChangesRequest, m.Changes,
+    "List the caller's studies that are open or have just ended, or wait until that list changes", Access.MEMBER,
+)  # fmt: skip
+REFER = Operation(
+    "Refer", "POST /v1/referrals", m.ReferRequest, m.Empty,
+    "For a party's agent: tell a study's participants why it has left the study to a person", Access.MEMBER,
+)  # fmt: skip
+PUBLISH = Operation(
+    "Publish", "POST /v1/publications", m.Publication, m.Empty,
+    "Show the other members the caller's datasets and rules, in place of those that it showed before", Access.MEMBER,
+)  # fmt: skip
+LIST_PUBLICATIONS = Operation(
+    "ListPublications", "GET /v1/publications", m.PublicationsRequest, m.Publications,
+    "Read what the members have published", Access.MEMBER,
+)  # fmt: skip
 POST = Operation(
     "Post", "POST /v1/messages", m.PostRequest, m.PostReply,
     "Append signed messages to a study's log, or learn which chunks are missing",
@@ -132,7 +149,7 @@ SUBMIT = Operation(
 
 OPERATIONS: tuple[Operation[Any, Any], ...] = (
     *(CHALLENGE, LOGIN, INVITE, REVOKE, REINSTATE, LIST_IDENTITIES, ENDORSE, GET_STATUS),
-    *(PROPOSE, GET_STUDY, LIST_STUDIES),
+    *(PROPOSE, GET_STUDY, LIST_STUDIES, LIST_CHANGES, REFER, PUBLISH, LIST_PUBLICATIONS),
     *(POST, PUT_CHUNK, FETCH, GET_CHUNK, EXPIRE, FEED, GET_CHECKPOINT),
     *(GET_TOKEN, REPLACE_TOKEN, GET_COLLECTION, SUBMIT),
 )

@@ -5,10 +5,18 @@ from dataclasses import dataclass, field
 
 from cipherpool_core.crypto import codes
 from cipherpool_core.crypto.identity import FINGERPRINT_BYTES, Fields, digest, fingerprint_bytes, fingerprint_text
-from cipherpool_core.errors import InputError
+from cipherpool_core.errors import InputError, VerificationError
+from cipherpool_core.record import Record
 
-_PREFIX = "cpinvite1"
+_PREFIX, _WITH_ADDRESS = "cpinvite1", "cpinvite2"
 _SECRET_BYTES = 16
+
+
+class Entrance(Record):
+    """Where a gateway is, and its root certificates in DER if no public authority issues its own."""
+
+    url: str
+    roots: tuple[bytes, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -18,19 +26,29 @@ class Invite:
     name: str
     gateway: str
     secret: bytes = field(default_factory=lambda: secrets.token_bytes(_SECRET_BYTES), repr=False)
+    entrance: Entrance | None = None
+    """The administrator's client adds this. The gateway does not know by which address others reach it."""
 
     @property
     def code(self) -> str:
-        return codes.encode(_PREFIX, self.secret + fingerprint_bytes(self.gateway) + self.name.encode())
+        raw = self.secret + fingerprint_bytes(self.gateway) + self.name.encode()
+        if self.entrance:
+            return codes.encode(_WITH_ADDRESS, raw + b"\0" + self.entrance.pack())
+        return codes.encode(_PREFIX, raw)
 
     @classmethod
     def parse(cls, code: str) -> "Invite":
-        raw = codes.decode(_PREFIX, code, "an invite")
+        raw = codes.decode(_WITH_ADDRESS if _WITH_ADDRESS in code.lower() else _PREFIX, code, "an invite")
         secret, rest = raw[:_SECRET_BYTES], raw[_SECRET_BYTES:]
-        gateway, name = rest[:FINGERPRINT_BYTES], rest[FINGERPRINT_BYTES:]
+        gateway, (name, _, entrance) = rest[:FINGERPRINT_BYTES], rest[FINGERPRINT_BYTES:].partition(b"\0")
         if not name or not name.isascii():
             raise InputError("This invite names nobody.")
-        return cls(name.decode(), fingerprint_text(gateway), secret)
+        try:
+            return cls(
+                name.decode(), fingerprint_text(gateway), secret, Entrance.unpack(entrance) if entrance else None
+            )
+        except VerificationError:
+            raise InputError("This invite's address cannot be read.", "Ask for a new one.") from None
 
 
 def invite_context(root: bytes) -> bytes:

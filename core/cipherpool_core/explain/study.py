@@ -36,8 +36,11 @@ class Explanation:
         return "\n".join(lines).rstrip()
 
 
-def explain(terms: Terms, operators: Operators | None = None) -> Explanation:
-    """Explains a study. Given what is known of its real servers' `operators`, it says if they may be only one."""
+def explain(terms: Terms, operators: Operators | None = None, changes: Sequence[str] = ()) -> Explanation:
+    """Explains a study. Given what is known of its real servers' `operators`, it says if they may be only one.
+
+    `changes` are its differences from the study that it repeats.
+    """
     study, disclosure, lifecycle = terms.study, Protocol.of(terms).explain(terms), lifecycle_of(terms)
     if not study.tables:
         own = {printable(study.name): [disclosure.summary], **disclosure.sections}
@@ -52,6 +55,7 @@ def explain(terms: Terms, operators: Operators | None = None) -> Explanation:
             f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
             lifecycle.closing(terms),
         ],
+        "What differs from the study that it repeats": changes,
         **(_learned(terms, disclosure) if terms.is_query else {}),
         "What the servers see": [_server_view(terms, server, disclosure) for server in terms.servers],
         "What this rests on": [

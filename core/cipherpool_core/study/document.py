@@ -1,5 +1,6 @@
 """YAML as plain data that remembers its lines, so that any later error can point at one."""
 
+import io
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -88,6 +89,14 @@ def decode(content: bytes, name: str) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise StudyError(f"{name}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
+
+
+def dump(data: object) -> str:
+    """Writes plain data as YAML that `parse` reads back."""
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.width, writer.sort_base_mapping_type_on_output = 120, False  # type: ignore[assignment]
+    writer.dump(data, text)
+    return text.getvalue()
 
 
 def parse(text: str, name: str) -> tuple[Any, Source]:

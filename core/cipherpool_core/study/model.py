@@ -1,7 +1,7 @@
 """The model of a study, which validates its structure and its consistency."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date, datetime, time, timezone
 from typing import Annotated, Any, TypeVar
 
@@ -31,11 +31,15 @@ class Table(Section):
     @model_validator(mode="after")
     def _distinct_names(self) -> "Table":
         distinct(self.owners or (), ("from",))
-        distinct(self.columns, ("columns",), keyed=True)
-        for name in self.columns:
+        self.check_names(self.columns)
+        return self
+
+    @staticmethod
+    def check_names(columns: Collection[str]) -> None:
+        distinct(columns, ("columns",), keyed=True)
+        for name in columns:
             if name.casefold() == "party":
                 raise Misplaced(("columns", name), "party is built in. Rename this one, and set source: party")
-        return self
 
 
 class Server(Section):

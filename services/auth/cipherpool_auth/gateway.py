@@ -17,6 +17,7 @@ from cipherpool_auth.journal import Journal
 from cipherpool_auth.limits import Quotas, Rates
 from cipherpool_auth.notifier import Notifier, topic_of
 from cipherpool_auth.presence import Presence
+from cipherpool_auth.publications import Publications
 from cipherpool_auth.registry import Registry
 from cipherpool_auth.relay import Relay
 from cipherpool_auth.schema import ADDED
@@ -81,7 +82,8 @@ class Gateway:
         journal = Journal(database, own.identity, self._notifier, self._parking)
         self._intake = Intake(database, own.identity, journal, self._quotas)
         self._relay = Relay(database, journal, self._intake, self._quotas, self._presence)
-        registry, self._copies = Registry(database, own.card, self._quotas), Copies(database)
+        registry, self._copies = Registry(database, own.card, self._quotas, self._notifier), Copies(database)
+        publications = Publications(database)
         self._handlers: dict[Operation[Any, Any], Callable[[Any, Any], Record]] = {
             op.CHALLENGE: lambda call, request: self.identities.challenge(request),
             op.LOGIN: lambda call, request: self.identities.login(request, call.certificate),
@@ -94,6 +96,10 @@ class Gateway:
             op.PROPOSE: registry.propose,
             op.GET_STUDY: registry.get,
             op.LIST_STUDIES: registry.list,
+            op.LIST_CHANGES: registry.changes,
+            op.REFER: self._relay.refer,
+            op.PUBLISH: publications.put,
+            op.LIST_PUBLICATIONS: publications.list,
             op.POST: self._relay.post,
             op.PUT_CHUNK: self._relay.put_chunk,
             op.FETCH: self._relay.fetch,
@@ -192,7 +198,9 @@ class Gateway:
         member = caller.card.role == MEMBER
         self.connections.claim((call.address, call.port), caller.card.fingerprint)
         self._rates.spend(caller.card.fingerprint, rate if member else bulk_rate)
-        if not {Access.ADMIN: caller.admin, Access.SERVER: not member}.get(operation.access, True):
+        if not {Access.ADMIN: caller.admin, Access.MEMBER: member, Access.SERVER: not member}.get(
+            operation.access, True
+        ):
             raise ForbiddenError(f"Only {operation.access.value} may call {operation.name}.")
         if not member:
             self._presence.heard(caller)
@@ -263,4 +271,6 @@ class Gateway:
 
 
 def _is_empty(reply: Any) -> bool:
+    if isinstance(reply, m.Changes):
+        return not reply.changed
     return not (reply.cursors if isinstance(reply, m.Cursors) else reply.messages)

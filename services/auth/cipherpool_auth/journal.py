@@ -11,7 +11,7 @@ from cipherpool_auth import feed
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.notifier import Notifier
 from cipherpool_auth.registry import check_participant, existing_mailbox, mailbox_for
-from cipherpool_auth.schema import submissions, windows
+from cipherpool_auth.schema import referrals, submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.audit.audit_log import Checkpoint
@@ -54,9 +54,9 @@ class Journal:
             yield mailbox
             if mailbox.head > head:
                 feed.announce(mailbox)
-                self._notifier.on_commit(connection, mailbox.scope)
+                self._notifier.on_commit(connection, mailbox.scope, mailbox.progress.status is not before)
         if mailbox.head > head:
-            self._notifier.committed(mailbox.scope)
+            self._notifier.committed(mailbox.scope, mailbox.progress.status is not before)
             if mailbox.progress.status.ended and not before.ended:
                 self._parking.clear(scope_id)
                 metrics.ENDINGS.labels(mailbox.scope.protocol.name, mailbox.progress.status.value).inc()
@@ -160,7 +160,7 @@ def _delete_all_but_results(mailbox: Mailbox) -> None:
     if disputed and evidence:
         until = time.time() + LIFETIME.total_seconds()
         connection.execute(scopes.update().where(scopes.c.id == scope.id).values(expires=until))
-    for table in (submissions, windows):
+    for table in (submissions, windows, referrals):
         connection.execute(table.delete().where(table.c.scope == scope.id))
 
 

@@ -6,21 +6,25 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from cipherpool_core.crypto.identity import Card
-from cipherpool_core.runtime.roles import SERVER
+from cipherpool_core.crypto.identity import MEMBER, Card
+from cipherpool_core.runtime.roles import MEMBERS, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.storage.database import Database
 
 _CHANNEL = "cipherpool_news"
 
 
-def topic_of(server: Card) -> str:
-    """Returns one topic for all of a server's studies. It is short to fit an 8,000-byte NOTIFY; a clash wakes both."""
-    return server.root[:4].hex()
+def topic_of(card: Card) -> str:
+    """Returns one topic for all of a participant's studies. A clash wakes both.
+
+    It is short, so that those of a study's 2,100 possible members fit an 8,000-byte NOTIFY.
+    """
+    return card.root[: 1 if card.role == MEMBER else 4].hex()
 
 
-def _topics(scope: Scope) -> str:
-    return " ".join([scope.id, *(topic_of(scope.cards[name]) for name in scope.names(SERVER))])
+def _topics(scope: Scope, members: bool) -> str:
+    names = scope.names(SERVER, *(MEMBERS if members else ()))
+    return " ".join([scope.id, *{topic_of(scope.cards[name]) for name in names}])
 
 
 class Notifier:
@@ -43,13 +47,14 @@ class Notifier:
             if not listeners:
                 del self._waiting[topic]
 
-    def on_commit(self, connection: sa.Connection, scope: Scope) -> None:
+    def on_commit(self, connection: sa.Connection, scope: Scope, members: bool) -> None:
+        """`members` also wakes those who follow all their studies, which a new study or a new status is worth."""
         if self._database.shared:
-            connection.execute(sa.select(sa.func.pg_notify(_CHANNEL, _topics(scope))))
+            connection.execute(sa.select(sa.func.pg_notify(_CHANNEL, _topics(scope, members))))
 
-    def committed(self, scope: Scope) -> None:
+    def committed(self, scope: Scope, members: bool) -> None:
         if not self._database.shared:
-            self._tell(_topics(scope))
+            self._tell(_topics(scope, members))
 
     def follow(self) -> None:
         """Passes PostgreSQL's notifications on, until the connection breaks."""

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from cipherpool_auth.identities import Caller, note_release
-from cipherpool_auth.schema import feeds, identities, releases, troubles
+from cipherpool_auth.schema import feeds, identities, referrals, releases, troubles
 from cipherpool_core.api import messages as m
 from cipherpool_core.crypto.identity import MEMBER, Card
 from cipherpool_core.errors import ParkedError, UnavailableError
@@ -14,7 +14,7 @@ from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.jobs.parking import Parking
-from cipherpool_service.storage.database import Database, insert
+from cipherpool_service.storage.database import Database, insert, matching
 
 SILENT_SECONDS = 4 * m.HEARTBEAT
 _REPORT_SECONDS = 2.5 * m.HEARTBEAT
@@ -70,12 +70,16 @@ class Presence:
         )
         said = sa.select(troubles).where(_CURRENT, troubles.c.scope.in_(["", scope.id])).order_by(troubles.c.scope)
         reported = {row.root: row for row in connection.execute(said)}  # Parked sorts after disk full, and wins.
+        referred = {
+            row.root: {"trouble": m.REFERRED, "since": row.since, "detail": row.reason}
+            for row in matching(connection, referrals, scope=scope.id)
+        }
         found = []
         for card in scope.cards.values():
             if card.role == GATEWAY:
                 found.append(m.Standing(name=card.name, release=RELEASE, **self._own_trouble(scope)))
             elif person := people.get(card.root):
-                trouble = self._trouble(card, person, reported.get(card.root))
+                trouble = self._trouble(card, person, reported.get(card.root)) or referred.get(card.root, {})
                 found.append(
                     m.Standing(name=card.name, release=person.release or "", behind=card.root in behind, **trouble)
                 )

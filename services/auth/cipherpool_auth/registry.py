@@ -1,6 +1,7 @@
 """The registry of studies and their participants."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -9,9 +10,10 @@ import sqlalchemy as sa
 
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.limits import Quotas
+from cipherpool_auth.notifier import Notifier
 from cipherpool_auth.schema import identities, participants, studies
 from cipherpool_core.api import messages as m
-from cipherpool_core.crypto.identity import Card
+from cipherpool_core.crypto.identity import Card, digest
 from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, ParkedError, StudyError, VerificationError
 from cipherpool_core.registry import open_scope, subject_of
 from cipherpool_core.release import RELEASE
@@ -20,11 +22,18 @@ from cipherpool_core.runtime.roles import Status
 from cipherpool_core.runtime.scope import Scope, SignedStudy
 from cipherpool_core.text import printable
 from cipherpool_service.storage.database import Database, matching
-from cipherpool_service.storage.mailbox import Mailbox
-from cipherpool_service.storage.schema import scopes
+from cipherpool_service.storage.mailbox import UNENDED, Mailbox
+from cipherpool_service.storage.schema import messages, scopes
 from cipherpool_service.telemetry.logs import log
 
 _ENDED_EARLY = scopes.c.status.in_([status.value for status in Status if status.ended_early])
+_SUMMARIES = (
+    sa.select(studies, scopes.c.status, scopes.c.head, sa.case((_ENDED_EARLY, scopes.c.progress)).label("progress"))
+    .join(scopes, scopes.c.id == studies.c.id)
+    .join(participants, participants.c.scope == studies.c.id)
+    .order_by(studies.c.created.desc(), studies.c.id)
+)
+_LAST = (messages.c.scope == scopes.c.id) & (messages.c.sequence == scopes.c.head)
 
 
 def _disclosed(row: sa.Row[Any]) -> bool:
@@ -67,8 +76,9 @@ def _admitted(signed: SignedStudy, caller: Caller) -> Scope:
 
 
 class Registry:
-    def __init__(self, database: Database, card: Card, quotas: Quotas) -> None:
+    def __init__(self, database: Database, card: Card, quotas: Quotas, notifier: Notifier) -> None:
         self._database = database
+        self._notifier = notifier
         self._quotas = quotas
         self._card = card
         self._subject = lru_cache(maxsize=50_000)(self._read_subject)
@@ -80,6 +90,8 @@ class Registry:
             with self._database.write() as connection:
                 if Mailbox.find(connection, scope.id) is None:
                     self._register(connection, scope)
+                    self._notifier.on_commit(connection, scope, members=True)
+            self._notifier.committed(scope, members=True)
         return self.list(caller, m.ListRequest(prefix=signed.id)).studies[0]
 
     def get(self, caller: Caller, request: m.StudyRequest) -> SignedStudy:
@@ -88,20 +100,24 @@ class Registry:
             return SignedStudy.unpack(matching(connection, scopes, id=request.scope).one().signed)
 
     def list(self, caller: Caller, request: m.ListRequest) -> m.StudyList:
-        query = (
-            sa.select(studies, scopes.c.status, sa.case((_ENDED_EARLY, scopes.c.progress)).label("progress"))
-            .join(scopes, scopes.c.id == studies.c.id)
-            .join(participants, participants.c.scope == studies.c.id)
-            .where(participants.c.root == caller.card.root)
-            .where(participants.c.scope.between(request.prefix.ljust(64, "0"), request.prefix.ljust(64, "f")))
-            .order_by(studies.c.created.desc(), studies.c.id)
-        )
+        ids = participants.c.scope.between(request.prefix.ljust(64, "0"), request.prefix.ljust(64, "f"))
+        rows = self._rows(caller, _SUMMARIES.where(ids).offset(request.offset).limit(m.PAGE + 1))
+        return m.StudyList(studies=[*map(self._summary, rows[: m.PAGE])], more=len(rows) > m.PAGE)
+
+    def changes(self, caller: Caller, request: m.ChangesRequest) -> m.Changes:
+        now = time.time()
+        current = UNENDED | (messages.c.received > request.since)
+        rows = self._rows(caller, _SUMMARIES.outerjoin(messages, _LAST).where(current))
+        mark = digest("changes", *(part for row in rows for part in (row.id, row.head))).hex()
+        changed = mark != request.seen
+        return m.Changes(mark=mark, changed=changed, studies=[*map(self._summary, rows if changed else ())], time=now)
+
+    def _rows(self, caller: Caller, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
         with self._database.read() as connection:
-            rows = connection.execute(query.offset(request.offset).limit(m.PAGE + 1)).all()
-        found = [
-            m.StudySummary(**row._mapping, subject=self._subject(row.id), disclosed=_disclosed(row)) for row in rows
-        ]
-        return m.StudyList(studies=found[: m.PAGE], more=len(found) > m.PAGE)
+            return connection.execute(query.where(participants.c.root == caller.card.root)).all()
+
+    def _summary(self, row: sa.Row[Any]) -> m.StudySummary:
+        return m.StudySummary(**row._mapping, subject=self._subject(row.id), disclosed=_disclosed(row))
 
     def _read_subject(self, scope_id: str) -> str:
         with self._database.read() as connection:

@@ -11,7 +11,7 @@ from cipherpool_auth.journal import Journal, evidence_of
 from cipherpool_auth.limits import Quotas
 from cipherpool_auth.presence import Presence
 from cipherpool_auth.registry import mailbox_for
-from cipherpool_auth.schema import studies
+from cipherpool_auth.schema import referrals, studies
 from cipherpool_core.api import messages as m
 from cipherpool_core.audit.receipt import gets_receipt
 from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, StateError, VerificationError
@@ -21,7 +21,7 @@ from cipherpool_core.runtime.kind import Note
 from cipherpool_core.runtime.lifecycles.base import CANCEL, FAILURE
 from cipherpool_core.runtime.lifecycles.single import CLOSE, DEADLINE
 from cipherpool_core.runtime.protocol import lifecycle_of
-from cipherpool_core.runtime.roles import OPEN, SERVER
+from cipherpool_core.runtime.roles import OPEN, PARTY, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.storage import blobs
 from cipherpool_service.storage.database import Database, matching
@@ -97,6 +97,18 @@ class Relay:
             if not self._standing(mailbox, caller, request.envelope):
                 self._charge(mailbox, request.envelope, len(request.data))
                 blobs.put(mailbox.connection, request.envelope, request.data, request.index)
+        return m.Empty()
+
+    def refer(self, caller: Caller, request: m.ReferRequest) -> m.Empty:
+        """A referral is kept beside the log, since a role of release 0.1.0 gives up a log that has an unknown kind."""
+        with self._journal.locked(request.scope, caller) as mailbox:
+            if not mailbox.scope.holds(caller.card.name, PARTY):
+                raise ForbiddenError(f"{caller.card.name} is not a party of this study.")
+            own = {"scope": request.scope, "root": caller.card.root}
+            mailbox.connection.execute(referrals.delete().filter_by(**own))
+            if request.reason and not mailbox.progress.status.ended:
+                row = {**own, "reason": request.reason.replace("\0", ""), "since": time.time()}
+                mailbox.connection.execute(referrals.insert().values(**row))
         return m.Empty()
 
     def fetch(self, caller: Caller, request: m.FetchRequest) -> m.Messages:

@@ -122,4 +122,21 @@ expiries = Table(
     Column("expires", Double, nullable=False, index=True),
 )
 
-ADDED = (releases, troubles, ties, tokens, expiries)
+# Why a party's agent has left an open study to a person.
+referrals = Table(
+    "referrals",
+    metadata,
+    Column("scope", String, primary_key=True),
+    Column("root", LargeBinary, primary_key=True),
+    Column("reason", String, nullable=False),
+    Column("since", Double, nullable=False),
+)
+
+publications = Table(
+    "publications",
+    metadata,
+    Column("root", LargeBinary, primary_key=True),
+    Column("signed", LargeBinary, nullable=False),
+)
+
+ADDED = (releases, troubles, ties, tokens, expiries, referrals, publications)

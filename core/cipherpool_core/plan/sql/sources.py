@@ -38,6 +38,16 @@ def table_named_in(sql: str) -> str:
     return str(node.name)
 
 
+def tables_named_in(sql: str) -> list[str]:
+    """Returns the names of the tables that a query reads, less those of WITH."""
+    select = parse(sql)
+    own = {folded(definition.alias) for definition in select.find_all(exp.CTE)}
+    names = {folded(x.name): x.name for x in select.find_all(exp.Table) if _is_table(x)}
+    if not (found := [name for key, name in names.items() if key not in own]):
+        raise Refusal("the query needs FROM and a table's name", "A name of WITH must differ from every table's.")
+    return found
+
+
 def _is_table(node: exp.Expr) -> bool:
     return type(node) is exp.Table and isinstance(node.this, exp.Identifier)
 

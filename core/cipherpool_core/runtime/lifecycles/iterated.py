@@ -8,13 +8,13 @@ from typing import Any
 from cipherpool_core.errors import ForbiddenError
 from cipherpool_core.runtime.envelope import Envelope, Message
 from cipherpool_core.runtime.kind import Kind, Note
-from cipherpool_core.runtime.lifecycles.base import AT_WORK, CANCEL, Effects, absent, no_effect
+from cipherpool_core.runtime.lifecycles.base import AT_WORK, CANCEL, Effects, no_effect
 from cipherpool_core.runtime.lifecycles.single import Single
 from cipherpool_core.runtime.progress import Progress
 from cipherpool_core.runtime.roles import EVERYONE, OPEN, PARTY, Status
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.study import Study
-from cipherpool_core.text import counted
+from cipherpool_core.text import counted, listing
 
 CONCLUDED = Kind("concluded", Note, (PARTY,), EVERYONE, (Status.EVALUATING,), "that a party needs no further round")
 
@@ -62,6 +62,12 @@ class Iterated(Single):
             return None
         return max((envelope.part for envelope in own if envelope.kind == self.turn.name), default=0)
 
+    def awaited(self, progress: Progress, log: Sequence[Message]) -> list[str]:
+        """Returns the parties that have taken the fewest rounds, once the rounds have begun."""
+        sent = {party: self.rounds_sent(party, log) for party in progress.counted if progress.disclosed}
+        going = {party: count for party, count in sent.items() if count is not None}
+        return [party for party, count in going.items() if count == min(going.values())]
+
     def collection_text(self, study: Study) -> str:
         rounds = f". Those parties then stay connected for up to {self.most_rounds} rounds"
         return super().collection_text(study) + rounds
@@ -69,8 +75,7 @@ class Iterated(Single):
     def status_text(self, scope: Scope, progress: Progress, log: Sequence[Message]) -> str:
         if progress.status is Status.COLLECTING:
             return self.collecting_text(scope, progress)
-        sent = {party: self.rounds_sent(party, log) for party in progress.counted}
-        if not (going := [count for count in sent.values() if count is not None]) or not progress.disclosed:
+        if not (behind := self.awaited(progress, log)):
             return AT_WORK
-        ahead = [party for party, count in sent.items() if count != min(going)]
-        return f"waiting for {absent(sent, ahead)} to contribute to the rounds, after {counted(min(going), 'round')}"
+        rounds = counted(self.rounds_sent(behind[0], log) or 0, "round")
+        return f"waiting for {listing(behind, most=10)} to contribute to the rounds, after {rounds}"
