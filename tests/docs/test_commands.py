@@ -11,7 +11,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from cipherpool import Client, Home, load_study
-from support import COMMAND, write_csv
+from support import COMMAND, wait_for, write_csv
+from support.hooks import webhook
 from support.manual import Reader, blocks, lines
 
 TUTORIAL = "docs/tutorial.md"
@@ -79,7 +80,8 @@ def reader(pool, tmp_path, monkeypatch):
     reader.values |= {"/tmp/pool": pool.folder, "/tmp": tmp_path, "grpc://127.0.0.1:8471": pool.urls["gRPC"]}
     reader.values |= dict.fromkeys(("http://127.0.0.1:8470", "https://pool.example.org"), pool.urls["REST"])
     reader.be(pool.home("ann").path)
-    return reader
+    yield reader
+    reader.close()
 
 
 def tables(example):
@@ -92,11 +94,38 @@ def test_the_readme(reader):
     assert [reader.type(line) for line in rest][-1] == blocks("README.md", "text")[0].strip()
 
 
-def test_the_tutorial(reader):
-    reader.follow(TUTORIAL, "Enrol")
-    reader.fingerprints |= {name: Home(reader.folder / name).fingerprint for name in ("north", "south")}
-    outputs = [reader.type(line) for line in lines(TUTORIAL)[1 + len(lines(TUTORIAL, "Enrol")) :]]
-    assert blocks(TUTORIAL, "text")[0].strip() in outputs
+@pytest.mark.lengthy
+def test_the_tutorial_and_the_guide_to_agents(reader):
+    for heading in ("Enrol", "Confirm fingerprints"):
+        reader.follow(TUTORIAL, heading)
+    assert blocks(TUTORIAL, "text")[0].strip() in reader.follow(TUTORIAL, "By hand")
+    north, south, datasets, *asking = lines(TUTORIAL, "By agent")
+    for line in (north, south):
+        reader.type(line)
+    wait_for(lambda: reader.type(datasets).count("patients") == 2)
+    exact, noisy, log, budgets = map(reader.type, asking)
+    assert (exact, noisy.split()[:3]) == (blocks(TUTORIAL, "text")[1].strip(), ["young", "young_low", "young_high"])
+    assert (log.count("allowed"), budgets.splitlines()[-1].split()[:4]) == (2, ["patients", "10", "1", "9"])
+
+    guide = "docs/agent.md"
+    assert YAML().load(*blocks(guide, "yaml")) == YAML().load(Path("north-policy.yaml"))
+    reader.be(reader.folder / "analyst")
+    assert "epsilon_budget: '10'" in reader.follow(guide, "Asking")[1]
+    reader.type(asking[0].replace("query", "query --draft --output question.yaml"))
+    with webhook() as hook:
+        reader.values["jsons://hooks.example.org/cipherpool"] = hook.url
+        reader.follow(guide, "Notices")
+        wait_for(lambda: (reader.folder / "analyst/watching.lock").exists())
+        reader.type("cipherpool study propose question.yaml")
+        wait_for(lambda: any("A result is ready." in body for body in hook.bodies))
+    reader.be(reader.folder / "north")
+    assert "would approve" in reader.type(lines(guide, "Running it")[0])
+
+
+def test_keys_and_fingerprints(reader):
+    outputs = reader.follow("docs/identities.md")
+    assert outputs[1] == Home(reader.folder / "laptop").fingerprint != Home(reader.folder / "new").fingerprint
+    assert "keyserver" in Home(reader.folder / "laptop").trusted()
 
 
 def test_the_sdk(reader, pool, monkeypatch):

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 
 import cipherpool
 from cipherpool._internal import cli
+from cipherpool._internal.agent.policy import Dataset
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_console import __main__ as console
 from cipherpool_core.api.operations import OPERATIONS
@@ -96,6 +97,12 @@ def test_the_api_page_lists_every_operation():
     assert sorted(listed) == sorted(operation.name for operation in OPERATIONS)
 
 
+def test_the_agent_page_lists_every_key_of_a_dataset():
+    assert sorted(re.findall(r"`(\w+)`", first_cells("docs/agent.md", "The policy").split("`use`")[0])) == sorted(
+        Dataset.keys()
+    )
+
+
 def test_the_operations_page_lists_every_setting():
     roles = (GatewaySettings, KeyserverSettings, HolderSettings, HostSettings)
     real = {name.upper() for role in roles for name in role.model_fields}
@@ -108,6 +115,8 @@ def test_the_operations_page_lists_every_setting():
     [
         ("Without a gateway", cipherpool),
         ("Between organisations", cipherpool.Client),
+        ("Published datasets", cipherpool.Datasets),
+        ("An agent", cipherpool.Agent),
         ("Stored tables", cipherpool.Tables),
         ("Secrets", cipherpool.Secrets),
         ("Selected sums", cipherpool.HostedTables),

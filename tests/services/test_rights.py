@@ -7,7 +7,7 @@ import pytest
 
 from cipherpool import Client
 from cipherpool._internal.connection import transport
-from cipherpool.errors import ForbiddenError, LoginError, NotFoundError
+from cipherpool.errors import ForbiddenError, LoginError, NotFoundError, VerificationError
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.address import GatewayUrl
@@ -84,7 +84,10 @@ def test_every_route_refuses_whoever_has_no_right_to_it(stack, members, scheme):
     study_id, token = open_collection(north)
     about, envelope = m.StudyRequest(scope=study_id), north._open(study_id).messages[0].envelope
     open_to_all_enrolled = {op.LIST_IDENTITIES: m.Empty(), op.GET_STATUS: m.Empty(), op.LIST_STUDIES: m.ListRequest()}
+    open_to_all_enrolled |= {op.LIST_CHANGES: m.ChangesRequest(since=0), op.LIST_PUBLICATIONS: m.PublicationsRequest()}
     closed = {
+        op.REFER: (m.ReferRequest(scope=study_id, reason="x"), NotFoundError),
+        op.PUBLISH: (m.Publication.signed(north._session.identity, "north", b"{}"), VerificationError),
         op.INVITE: (m.InviteRequest(name="friend"), ForbiddenError),
         op.REVOKE: (m.RevokeRequest(name="north"), ForbiddenError),
         op.REINSTATE: (m.ReinstateRequest(name="north", fingerprint=north.home.fingerprint), ForbiddenError),
@@ -108,6 +111,7 @@ def test_every_route_refuses_whoever_has_no_right_to_it(stack, members, scheme):
         with pytest.raises(error):
             stranger.call(operation, request)
     assert study_id not in [summary.id for summary in stranger.call(op.LIST_STUDIES, m.ListRequest()).studies]
+    assert study_id not in [summary.id for summary in stranger.call(op.LIST_CHANGES, m.ChangesRequest(since=0)).studies]
     for operation, request in (open_to_all_enrolled | {o: request for o, (request, _) in closed.items()}).items():
         for bearer in ("", "junk", token if operation.access is not Access.TOKEN else north._session._token):
             with pytest.raises(LoginError):

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from unittest import mock
@@ -45,7 +46,12 @@ class Reader:
         shutil.copytree(ROOT / "examples", folder / "examples")
         monkeypatch.chdir(folder)
         self.folder, self._monkeypatch = folder, monkeypatch
-        self.values, self.fingerprints = {}, {}
+        self.values, self.fingerprints, self.background = {}, {}, []
+
+    def close(self):
+        for process in self.background:
+            process.terminate()
+        assert {process.wait() for process in self.background} <= {128 + signal.SIGTERM, -signal.SIGTERM}
 
     def be(self, home):
         self._monkeypatch.setenv("CIPHERPOOL_HOME", str(home))
@@ -62,16 +68,18 @@ class Reader:
         return re.sub(r"\$(\w+)", lambda m: os.environ[m[1]], line)
 
     def type(self, line):
-        """Runs one line, and gives its output. After `# prints NAME`, that output stands for NAME."""
+        """Runs one line, and gives its output. After `# prints NAME`, its last line stands for NAME."""
         printed = re.search(r"# prints ([A-Z]+)\b", line)
         line = re.sub(r"\$\((.*?)\)", lambda m: self.type(m[1]), line)
         words = shlex.split(self.fill(line), comments=True)
+        if words[-1] == "&":
+            return self.background.append(subprocess.Popen([COMMAND, *words[1:-1]], stdin=subprocess.DEVNULL))
         words, target = (words[:-2], words[-1]) if words[-2:-1] == [">"] else (words, None)
         output = self._run(*words) or ""
         if target:
             Path(target).write_text(output)
         if printed:
-            self.values[printed[1]] = output.strip()
+            self.values[printed[1]] = output.strip().rpartition("\n")[2]
         return output.strip()
 
     def _run(self, program, *arguments):

@@ -1,7 +1,13 @@
 # All that the SDK exports. Type checkers read this list, and so does __init__.py.
 
 from . import errors as errors
+from ._internal.agent.agent import Agent as Agent
+from ._internal.agent.agent import check_policy as check_policy
+from ._internal.agent.agent import decisions as decisions
+from ._internal.agent.ledger import Decision as Decision
+from ._internal.agent.verdicts import Verdict as Verdict
 from ._internal.client import Client as Client
+from ._internal.connection.consortium import Roster as Roster
 from ._internal.connection.holdups import Holdup as Holdup
 from ._internal.core_types import Audit as Audit
 from ._internal.core_types import Card as Card
@@ -12,6 +18,11 @@ from ._internal.core_types import Status as Status
 from ._internal.core_types import Study as Study
 from ._internal.core_types import TableFacts as TableFacts
 from ._internal.core_types import Verification as Verification
+from ._internal.datasets.collection import Datasets as Datasets
+from ._internal.datasets.judging import Miss as Miss
+from ._internal.datasets.publishing import PublishedDataset as PublishedDataset
+from ._internal.home.backup import back_up as back_up
+from ._internal.home.backup import restore as restore
 from ._internal.home.budgets import Budgets as Budgets
 from ._internal.home.budgets import DatasetBudget as DatasetBudget
 from ._internal.home.folder import Home as Home
@@ -21,6 +32,7 @@ from ._internal.hosted.owner import TableHost as TableHost
 from ._internal.local.rehearsal import run as run
 from ._internal.local.rehearsal import run_analyses as run_analyses
 from ._internal.local.selection import run_select as run_select
+from ._internal.notices.awaiting import Notice as Notice
 from ._internal.offline import check as check
 from ._internal.offline import explain as explain
 from ._internal.offline import load_study as load_study

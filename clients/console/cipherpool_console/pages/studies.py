@@ -31,9 +31,7 @@ def listing(ctx: Context) -> Response:
 
 def confirmed(ctx: PageContext) -> dict[str, str]:
     """Returns the confirmed fingerprints by name, plus the user's own and the gateway's, which the invite pinned."""
-    home = ctx.client.home
-    profile = home.profile()
-    return home.trusted() | {ctx.client.name.lower(): home.fingerprint, GATEWAY: profile.gateway if profile else ""}
+    return ctx.client._connection.confirmed()
 
 
 @router.get("/studies/{study_id}")

@@ -1,24 +1,46 @@
 """The SDK's `Client`, through which a member takes part in studies."""
 
+import dataclasses
 import os
+import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from cipherpool._internal.connection import receipts, transport
+from cipherpool._internal.connection import consortium, receipts, transport
 from cipherpool._internal.connection.attesting import verifier_for
 from cipherpool._internal.connection.connection import Connection
+from cipherpool._internal.connection.consortium import Roster
 from cipherpool._internal.connection.step_runner import SERVER_WAIT
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.connection.transport import CaLike
 from cipherpool._internal.home.budgets import Budgets
 from cipherpool._internal.home.folder import Home, Passphrase, Profile
-from cipherpool._internal.offline import MappingLike, OnProgress, OwnTables, StudyLike, load_study, read_rows, tables_of
+from cipherpool._internal.offline import (
+    MappingLike,
+    OnProgress,
+    OwnTables,
+    ReadTable,
+    StudyLike,
+    check_rows,
+    load_study,
+    read_rows,
+    tables_of,
+)
 from cipherpool._internal.results.analyses import Results
 from cipherpool._internal.results.result import Result
-from cipherpool._internal.studies import auditing, clearance, copies, fitting, polling, questions, transcripts
+from cipherpool._internal.studies import (
+    auditing,
+    clearance,
+    copies,
+    fitting,
+    polling,
+    questions,
+    restoring,
+    transcripts,
+)
 from cipherpool._internal.studies.state import Asked, Event, StudyState, events_of, state_of
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
@@ -35,15 +57,18 @@ from cipherpool_core.runtime.extensions.enclave import Enclave
 from cipherpool_core.runtime.kind import Kind, Note
 from cipherpool_core.runtime.lifecycles.base import CANCEL
 from cipherpool_core.runtime.lifecycles.rounds import Rounds
-from cipherpool_core.runtime.lifecycles.single import CLOSE, COPY_LIFETIME, WITHDRAWAL
+from cipherpool_core.runtime.lifecycles.single import CLOSE, WITHDRAWAL
 from cipherpool_core.runtime.lifecycles.windowed import Windowed
 from cipherpool_core.runtime.protocol import having, lifecycle_of, steps_of
 from cipherpool_core.runtime.reports import SubmissionToken
 from cipherpool_core.runtime.roles import HOST, OPEN, PARTY, RECIPIENT, Status
+from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.subject import Query
 
 if TYPE_CHECKING:
+    from cipherpool._internal.datasets.collection import Datasets
     from cipherpool._internal.hosted.collection import HostedTables
+    from cipherpool._internal.notices.awaiting import Notice
     from cipherpool._internal.readers import Report
     from cipherpool._internal.secrets.collection import Secrets
     from cipherpool._internal.stored.collection import Tables
@@ -74,7 +99,7 @@ class Client:
         self.home = home if isinstance(home, Home) else Home(home)
         profile = self.home.profile()
         if profile is None:
-            raise InputError(f"{self.home.path} has not logged in.", "Run: cipherpool login URL --invite CODE")
+            raise InputError(f"{self.home.path} has not logged in.", "Run: cipherpool join CODE")
         session = _session(self.home, profile.model_copy(update={"url": url or profile.url}), passphrase, patience)
         self._connection = Connection(session, self.home, verifier_for(pccs, simulate_enclave))
 
@@ -108,6 +133,13 @@ class Client:
                 "The first login needs an invite.", "Ask the gateway's administrator, and add --invite CODE."
             )
         root = transport.read_root(ca) or (known.root if known and known.url == url else "")
+        if (
+            not root
+            and code
+            and code.entrance
+            and GatewayUrl.parse(code.entrance.url).host == GatewayUrl.parse(url).host
+        ):
+            root = transport.root_of(code.entrance)
         profile = profile.model_copy(update={"root": root})
         client._connection = Connection(
             _session(client.home, profile, passphrase), client.home, verifier_for(None, False)
@@ -115,6 +147,19 @@ class Client:
         client._session.login(code.secret if code else b"")
         client.home.save_profile(profile)
         return client
+
+    @classmethod
+    def join(cls, invite: str, home: HomeLike = None, *, passphrase: Passphrase = None) -> "Client":
+        """Makes an identity, unless `home` has one, and enrols it at the gateway that the invite names.
+
+        A `passphrase` that is text, or else CIPHERPOOL_PASSPHRASE, locks the new key.
+        """
+        if not (entrance := Invite.parse(invite).entrance):
+            hint = "Ask for its address, and run: cipherpool identity new, then: cipherpool login URL --invite CODE"
+            raise InputError("This invite does not say where its gateway is.", hint)
+        if not (home := home if isinstance(home, Home) else Home(home)).has_identity:
+            home.create_identity(passphrase if isinstance(passphrase, str) else os.environ.get("CIPHERPOOL_PASSPHRASE"))
+        return cls.login(entrance.url, invite, home, passphrase=passphrase)
 
     @property
     def _session(self) -> Session:
@@ -145,6 +190,31 @@ class Client:
 
         return HostedTables(self._connection)
 
+    @property
+    def datasets(self) -> "Datasets":
+        """The datasets that owners have published, and questions to them."""
+        from cipherpool._internal.datasets.collection import Datasets
+
+        return Datasets(self._connection)
+
+    def awaiting(self) -> "list[Notice]":
+        """Returns all that awaits this member, and the results that it has not read."""
+        from cipherpool._internal.notices.awaiting import awaiting
+
+        return awaiting(self._connection)
+
+    def watch(
+        self,
+        notify: Sequence[str] = (),
+        *,
+        told: "Callable[[Notice], None]" = lambda notice: None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        """Sends each new notice to these Apprise URLs, and passes it to `told`, until `stop` is set."""
+        from cipherpool._internal.notices.watcher import Watcher
+
+        Watcher(self._connection, [notify] if isinstance(notify, str) else notify, told).run(stop)
+
     def disconnect(self) -> None:
         self._session.transport.close()
 
@@ -160,14 +230,30 @@ class Client:
     # Administration
 
     def invite(
-        self, name: str, *, role: str = MEMBER, admin: bool = False, valid_for: timedelta = timedelta(days=7)
+        self,
+        name: str,
+        *,
+        role: str = MEMBER,
+        admin: bool = False,
+        valid_for: timedelta = timedelta(days=7),
+        url: str | None = None,
+        replace: bool = False,
     ) -> str:
-        """Returns a single-use code that enrols `name`. Anyone who holds it can use it, so pass it on privately."""
+        """Returns a single-use code that enrols `name`. Anyone who holds it can use it, so pass it on privately.
+
+        A member's code carries the gateway's root and its address: `url`, or else the one that this client uses.
+        With `replace`, the name's present key is revoked first, as for a member that has lost it.
+        """
         if not timedelta(seconds=1) <= valid_for <= timedelta(days=365):
             raise InputError("An invite must be valid for between a second and 365 days.")
         seconds = int(valid_for.total_seconds())
         request = m.InviteRequest(name=checked_name(name), role=checked_name(role), admin=admin, valid_seconds=seconds)
-        return self._session.call(op.INVITE, request).code
+        profile = self.home.profile()
+        entrance = transport.entrance_of(url or str(self._session.url), profile.root if profile else "")
+        if replace:
+            self.revoke(name)
+        code = self._session.call(op.INVITE, request).code
+        return dataclasses.replace(Invite.parse(code), entrance=entrance).code if role == MEMBER else code
 
     def revoke(self, name: str) -> None:
         """Revokes a participant's key with immediate effect, and frees its name."""
@@ -181,6 +267,17 @@ class Client:
     def identities(self) -> list[Card]:
         """Returns who the gateway says is enrolled. Confirm a fingerprint with its owner before you trust it."""
         return self._connection.identities()
+
+    def roster(self) -> Roster:
+        """Returns everyone's keys with one digest of them all, which the members compare by some other way."""
+        return consortium.roster(self._connection)
+
+    def confirm_roster(self, digest: str, *, replace: Collection[str] = ()) -> Roster:
+        """Confirms all the keys, if the roster has the digest that every other member told you that it got.
+
+        A name whose key has changed must be under `replace`. It returns the roster as it stood before.
+        """
+        return consortium.confirm(self._connection, digest, [replace] if isinstance(replace, str) else replace)
 
     def endorse(self, server: str, fingerprint: str) -> None:
         """Signs that you operate this server. Take the fingerprint from the server itself, and not from the gateway."""
@@ -229,7 +326,8 @@ class Client:
         """Explains who learns what in a proposed study, or one question to it, with its real servers and operators."""
         scope = self._connection.scope(study_id)
         terms = scope if question is None else questions.terms_of(scope, question.number, question.sql)
-        return explain(terms, self._connection.operators(scope.cards.values()))
+        changes = self._connection.changes(scope) if question is None else ()
+        return explain(terms, self._connection.operators(scope.cards.values()), changes)
 
     def preview(self, study: StudyLike) -> Explanation:
         """Explains who would learn what in a study that has not been proposed, with the servers that it would get."""
@@ -249,9 +347,29 @@ class Client:
             return f"This machine will not be able to contribute. {error}"
         return self._connection.verifier.obstacle(enclave.policy) if (enclave := having(scope, Enclave)) else None
 
-    def approve(self, study_id: str, *, question: Asked | None = None) -> StudyState:
-        """Signs the study, or one of its `questions`. It signs no study with an unconfirmed or changed fingerprint."""
+    def check(
+        self, study_id: str, data: OwnTables, *, mapping: MappingLike | None = None, progress: OnProgress | None = None
+    ) -> "Report":
+        """Reads a table as `contribute` would, and sends nothing. Raises `DataError` if it does not fit."""
+        if not (scope := self._study(study_id).scope).holds(self.name, PARTY):
+            raise ForbiddenError(f"{self.name} is not a party of this study, and holds no data in it.")
+        return check_rows(scope, self.name, data, mapping, progress)
+
+    def approve(
+        self,
+        study_id: str,
+        *,
+        question: Asked | None = None,
+        data: OwnTables | None = None,
+        mapping: MappingLike | None = None,
+    ) -> StudyState:
+        """Signs the study, or one of its `questions`. It signs no study with an unconfirmed or changed fingerprint.
+
+        Given your `data`, it signs only if those rows fit the study.
+        """
         log = self._open(study_id)
+        if data is not None:
+            self.check(log.scope.id, data, mapping=mapping)
         if log.scope.names(HOST):
             raise InputError("A query to a table host is joined, not approved.", "Run: cipherpool select --join ID")
         if question is not None:
@@ -273,7 +391,7 @@ class Client:
     def contribute(
         self,
         study_id: str,
-        data: OwnTables,
+        data: OwnTables | ReadTable,
         *,
         mapping: MappingLike | None = None,
         wait: float = 0,
@@ -308,7 +426,7 @@ class Client:
         if not having(scope, Rounds):  # A round needs less than its enrolment did.
             scope.protocol.check_party()
         rows, report = read_rows(scope, self.name, data, mapping, progress)
-        Budgets(self.home).debit(scope, self.name, dataset)
+        self._debit(scope, dataset)
         runner = self._connection.runner(log)
         try:
             for step in () if fitting.resumes(log) else steps_of(scope, self.name, Status.COLLECTING):
@@ -354,7 +472,7 @@ class Client:
         code = self._session.call(op.REPLACE_TOKEN if replace else op.GET_TOKEN, m.StudyRequest(scope=scope.id)).code
         if SubmissionToken.parse(code).scope != scope.id:
             raise VerificationError("The gateway gave the token of another study.")
-        Budgets(self.home).debit(scope, self.name, dataset)
+        self._debit(scope, dataset)
         return code
 
     def withdraw(self, study_id: str) -> StudyState:
@@ -405,14 +523,14 @@ class Client:
         if since and since.tzinfo is None:
             raise InputError("The time to start from needs its zone.", "Write it like 2026-01-31T17:00Z.")
         found = polling.result(log, runner := self._connection.runner(log), self.home, wait, since, question, progress)
-        log.let_go(runner.secured, int(COPY_LIFETIME.total_seconds()))
+        runner.note_read()
         return found
 
     def analyses(self, study_id: str, *, wait: float = 0) -> Results:
         """Returns the results of a study's analyses, by name. `wait` is as for `result`."""
         log = self._received(study_id)
         found = polling.analyses(log, runner := self._connection.runner(log), self.home, wait)
-        log.let_go(runner.secured, int(COPY_LIFETIME.total_seconds()))
+        runner.note_read()
         return found
 
     def delete_result(self, study_id: str, *, everywhere: bool = False) -> None:
@@ -456,6 +574,10 @@ class Client:
         if self.name not in log.progress.approved:
             self._connection.confirm(log.scope)
         return log
+
+    def _debit(self, scope: Scope, dataset: str | Literal[False] | None) -> None:
+        restoring.catch_up(self._connection)
+        Budgets(self.home).debit(scope, self.name, dataset)
 
     def _tell(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyState:
         log.tell(kind, reason)

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from cipherpool_core.errors import DataError, InputError
 from cipherpool_core.explain import study as explaining
+from cipherpool_core.files import read_limited
 from cipherpool_core.plan.encode.rows import Rows, prepare
 from cipherpool_core.plan.model.circuit import Row
 from cipherpool_core.registry import admit
@@ -31,14 +31,7 @@ OnProgress = Callable[[str, float], None]
 
 
 def read_document(path: FilePath, limit: int = document.MAX_BYTES) -> bytes:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            content = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > limit:
-        raise InputError(f"{path} is larger than the limit of {limit:,} bytes.")
-    return content
+    return read_limited(path, limit)
 
 
 def load_study(study: StudyLike, overrides: Mapping[str, object] | None = None) -> Study:

@@ -11,7 +11,22 @@ from typing import Annotated
 
 import typer
 
-from cipherpool._internal.cli import account, device, host, local, operator, secret, selected, study, table, terminal
+from cipherpool._internal.cli import (
+    account,
+    agent,
+    datasets,
+    device,
+    host,
+    identity,
+    local,
+    notices,
+    operator,
+    secret,
+    selected,
+    study,
+    table,
+    terminal,
+)
 from cipherpool._internal.cli.stdout import checked_output
 from cipherpool_core.command_help import Listing
 from cipherpool_core.errors import CipherpoolError, InputError
@@ -29,6 +44,10 @@ app = typer.Typer(
 )
 app.add_typer(local.app)
 app.add_typer(account.app)
+app.add_typer(identity.app, name="identity", rich_help_panel=terminal.TOGETHER)
+app.add_typer(datasets.app)
+app.add_typer(notices.app)
+app.add_typer(agent.app, name="agent", rich_help_panel=terminal.TOGETHER)
 app.add_typer(device.app)
 app.add_typer(study.app, name="study", rich_help_panel=terminal.TOGETHER)
 app.add_typer(table.app, name="table", rich_help_panel=terminal.TOGETHER)

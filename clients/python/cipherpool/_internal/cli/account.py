@@ -1,53 +1,36 @@
-"""Commands for identities, enrolment, confirmed fingerprints and privacy budgets."""
+"""Commands for enrolment, confirmed fingerprints and privacy budgets."""
 
-import os
 from datetime import timedelta
 from typing import Annotated
 
 import typer
 
 import cipherpool
-from cipherpool._internal.cli import terminal
+from cipherpool._internal.cli import identity, terminal
 from cipherpool._internal.cli.terminal import TOGETHER, say
 from cipherpool_core.command_help import group
+from cipherpool_core.text import counted, listing
 
 app = typer.Typer()
-identity = group("Your key.")
 trust = group("The fingerprints that you have confirmed.")
+roster = group("Confirm all the fingerprints at once, by one digest.")
 budget = group("How much privacy your datasets may spend.")
 app.add_typer(budget, name="budget", rich_help_panel=TOGETHER)
-app.add_typer(identity, name="identity", rich_help_panel=TOGETHER)
+app.add_typer(roster, name="roster", rich_help_panel=TOGETHER)
 app.add_typer(trust, name="trust", rich_help_panel=TOGETHER)
 
 
-@identity.command("new")
-def new_identity(
-    ask: Annotated[bool, typer.Option("--passphrase", help="Ask for a passphrase to lock the key with.")] = False,
+@app.command(rich_help_panel=TOGETHER)
+def join(
+    code: Annotated[str, typer.Argument(envvar="CIPHERPOOL_INVITE", help="The invite that you were given.")],
+    lock: identity.LockOption = False,
 ) -> None:
-    """Make a key, and print its fingerprint. $CIPHERPOOL_PASSPHRASE, if set, locks it."""
-    passphrase = os.environ.get("CIPHERPOOL_PASSPHRASE")
-    if ask:
-        passphrase = typer.prompt("Passphrase", hide_input=True, confirmation_prompt=True, err=True)
-    home = cipherpool.Home()
-    print(home.create_identity(passphrase))
-    say(f"The key is in {home.path}. Tell the other organisations this fingerprint yourself.")
-
-
-@identity.command("show")
-def show_identity() -> None:
-    """Print your fingerprint."""
-    home = cipherpool.Home()
-    print(home.fingerprint)
-    profile = home.profile()
-    say(f"{profile.name} at {profile.url}" if profile else "Not logged in.")
-
-
-@identity.command("list")
-def list_identities() -> None:
-    """List who is enrolled at the gateway, by its own account."""
-    with terminal.client() as client:
-        rows = [(card.name, card.role, card.operator, card.fingerprint) for card in client.identities()]
-    terminal.print_columns(("name", "role", "operator", "fingerprint"), rows)
+    """Make a key, enrol it at the gateway that the invite names, and print its fingerprint."""
+    passphrase = identity.new_passphrase(lock) or terminal.ask_passphrase
+    with cipherpool.Client.join(code, passphrase=passphrase) as client:
+        print(client.home.fingerprint)
+        say(f"Joined as {client.name}. Next, confirm the others' keys: cipherpool roster show")
+        identity.urge_backup(client.home)
 
 
 @app.command(rich_help_panel=TOGETHER)
@@ -69,10 +52,23 @@ def invite(
     role: Annotated[str, typer.Option(help="member, or a server's role.")] = "member",
     admin: Annotated[bool, typer.Option("--admin", help="Let it invite and revoke too.")] = False,
     days: Annotated[int, typer.Option(min=1, max=365, help="How long the code is valid.")] = 7,
+    url: Annotated[str | None, typer.Option(help="The gateway's address for NAME. Default: the one you use.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="NAME has lost its key: revoke that first.")] = False,
+    yes: terminal.YesOption = False,
 ) -> None:
     """For an administrator: print a code that enrols NAME, once."""
+    from cipherpool_core.crypto.login import Invite
+
+    if replace:
+        say(f"If {name} has a backup, and nobody else has its key, it should restore that. {identity.LOST}")
+        terminal.confirm(f"Revoke the key of {name}?", yes, "Nothing was revoked.")
     with terminal.client() as client:
-        print(client.invite(name, role=role, admin=admin, valid_for=timedelta(days=days)))
+        code = client.invite(name, role=role, admin=admin, valid_for=timedelta(days=days), url=url, replace=replace)
+    print(code)
+    if entrance := Invite.parse(code).entrance:
+        say(f"Pass it on privately. It leads to {entrance.url}, and {name} runs: cipherpool join CODE")
+    if replace:
+        say(f"The others will see that the key of {name} has changed, and must confirm the new one.")
 
 
 @app.command(rich_help_panel=TOGETHER)
@@ -80,7 +76,7 @@ def revoke(name: str) -> None:
     """For an administrator: shut out NAME's key, and void its invites."""
     with terminal.client() as client:
         client.revoke(name)
-    say(f"Revoked {name}.")
+    say(f"Revoked {name}. {identity.LOST} If this was a mistake, cipherpool reinstate undoes it.")
 
 
 @app.command(rich_help_panel=TOGETHER)
@@ -114,6 +110,32 @@ def add_trust(
 def list_trust() -> None:
     """List the confirmed fingerprints."""
     terminal.print_columns(("name", "fingerprint"), list(cipherpool.Home().trusted().items()))
+
+
+@roster.command("show")
+def show_roster() -> None:
+    """List everyone's keys, and print one digest of them all to compare with the other members."""
+    with terminal.client() as client:
+        found = client.roster()
+    identity.print_cards(found.cards, found.standing)
+    print(f"\n{found.digest}")
+    say(
+        "Hear this digest from every member in the list, by telephone or in a meeting, and have each server's operator "
+        "say that its line is right. A name that nobody speaks for may be an impostor's.\n"
+        "Then run: cipherpool roster confirm DIGEST"
+    )
+
+
+@roster.command("confirm")
+def confirm_roster(
+    digest: Annotated[str, typer.Argument(help="As all the others told you. Do not copy it from your own screen.")],
+    replace: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Accept that NAME has a new key.")] = None,
+) -> None:
+    """Confirm every key in the roster, if the gateway shows you the roster that has this digest."""
+    with terminal.client() as client:
+        found = client.confirm_roster(digest, replace=replace or ())
+    added = [name for name, standing in found.standing.items() if standing != "confirmed"]
+    say(f"Confirmed {counted(len(added), 'further key')}{': ' * bool(added)}{listing(added)}.")
 
 
 @budget.command("set")

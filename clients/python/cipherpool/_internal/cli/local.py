@@ -1,7 +1,6 @@
 """Commands that need no other organisation."""
 
 import contextlib
-import os
 import shlex
 import time
 from pathlib import Path
@@ -60,7 +59,7 @@ def explain(
     settings: terminal.SetOption = None,
 ) -> None:
     """Say who learns what, who must not collude, and what a party uploads."""
-    if _is_proposed(study) and not (protocol or settings):
+    if terminal.is_proposed(study) and not (protocol or settings):
         with terminal.client() as client:
             print(client.explain(study))
     else:
@@ -75,7 +74,7 @@ def check(
     party: Annotated[str | None, typer.Option(metavar="NAME", help="In a join: whose table it is.")] = None,
 ) -> None:
     """Check your table against a study, and list all its problems. Nothing is sent."""
-    if _is_proposed(study):
+    if terminal.is_proposed(study):
         with terminal.client() as client:
             loaded = client.show(study).study
             party = party or (client.name if client.name in loaded.parties else None)
@@ -93,12 +92,6 @@ def check(
     counts = (report.nulls, report.clipped, report.rounded)
     rows = [(name, *(f"{count.get(name, 0):,}" for count in counts), report.spelled(name)) for name in report.nulls]
     terminal.print_columns(("column", "NULL", "clipped", "rounded", "NULL written as"), rows)
-
-
-def _is_proposed(reference: str) -> bool:
-    path = Path(reference)
-    like_a_file = path.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(path)
-    return not like_a_file and cipherpool.Home().profile() is not None
 
 
 @app.command(rich_help_panel=ALONE)
@@ -139,7 +132,7 @@ def up(
             "",
             "Each member, with its own --home, runs:",
         ]
-        lines += ["  cipherpool identity new", f"  cipherpool login {stack.urls['http']} --invite CODE"]
+        lines += ["  cipherpool join CODE"]
         lines += [f"  cipherpool trust add {role.server.name} {role.facts['fingerprint']}" for role in stack.servers]
         lines += ["", "To get a CODE:", f"  cipherpool --home {shlex.quote(str(stack.admin.home.path))} invite NAME"]
         lines += [f"  {name}: {code}" for name, code in codes.items()]

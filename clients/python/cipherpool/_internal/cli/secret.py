@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import cipherpool
-from cipherpool._internal.cli import terminal
+from cipherpool._internal.cli import identity, terminal
 from cipherpool._internal.cli.terminal import say
 from cipherpool_core.command_help import group
 from cipherpool_core.errors import InputError
@@ -62,6 +62,7 @@ def split(
 ) -> None:
     """Encrypt a file on this machine, and deal out shares of its key."""
     with terminal.client() as client, terminal.working("Splitting"):
+        identity.urge_backup(client.home)
         secret = client.secrets.split(name, file, holder, threshold, askers=askers or ())
         say(f"{client.secrets.explain(name)}\n")
     _held(secret)

@@ -149,8 +149,14 @@ def approve(
     study_id: StudyId,
     yes: terminal.YesOption = False,
     question: Annotated[int | None, typer.Option(metavar="N", help="Approve this question to your records.")] = None,
+    data: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Sign only if this table fits. For several: TABLE=FILE.")
+    ] = None,
+    mapping: terminal.MappingsOption = None,
 ) -> None:
     """Read who learns what, then sign the study. It asks first only at a terminal."""
+    if mapping and not data:
+        raise InputError("--mapping needs --data.")
     with terminal.client() as client:
         state = client.show(study_id)
         # Use the full id from here on, so that what is signed is what was shown.
@@ -158,8 +164,15 @@ def approve(
         if question is not None and asked is None:
             raise InputError(f"The study has no question {question}.", f"See: cipherpool study show {study_id[:12]}")
         client.check_fingerprints(study_id)
-        what = "study" if question is None else "question"
+        what, report = "study" if question is None else "question", None
+        if data:
+            files = terminal.by_table(data, "--data", state.study.tables)
+            settings = terminal.by_table(mapping, "--mapping", state.study.tables)
+            with terminal.working("Checking") as progress:
+                report = client.check(study_id, files, mapping=settings, progress=progress)
         say(f"{client.explain(study_id, question=asked)}\n")
+        if report:
+            say(f"Your table fits, and nothing has been sent. It has {report}\n")
         if obstacle := client.obstacle(study_id):
             say(f"Warning: {obstacle}\n")
         terminal.confirm(f"Sign this {what}?", yes, f"The {what} was not approved.")
@@ -172,6 +185,7 @@ def enrol(study_id: StudyId, wait: WaitOption = False) -> None:
     with terminal.client() as client, terminal.working("Enrolling") as progress:
         client.enrol(study_id, wait=math.inf if wait else 0, progress=progress)
     say(f"Enrolled. Contribute with this same folder, {client.home.path}, which now holds the AES key.")
+    say("Without it you cannot contribute, so back it up now: cipherpool identity backup FILE")
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cipherpool._internal.cli import terminal
+from cipherpool._internal.cli import identity, terminal
 from cipherpool._internal.cli.terminal import say
 from cipherpool_core.command_help import group
 from cipherpool_core.text import listing, size
@@ -30,13 +30,14 @@ def put(
 ) -> None:
     """Check a table, encrypt it under your own key and store it."""
     with terminal.client() as client, terminal.working("Storing") as progress:
+        identity.urge_backup(client.home)
         report = client.tables.put(
             name, data, columns, replace=replace, max_bits=max_bits, mapping=mapping, progress=progress
         )
     say(f"Stored {report}")
     say(
-        f"Back up {client.home.path / 'identity.json'} and any passphrase: nothing else opens the table. The gateway "
-        "has the only stored copy, so keep the source files too, or make sure that its database is backed up."
+        "Nothing but your key opens the table. The gateway has the only stored copy, so keep the source files too, or "
+        "make sure that its database is backed up."
     )
 
 

@@ -94,6 +94,12 @@ def study_from(path: Path, protocol: str | None, settings: Sequence[str] | None)
     return cipherpool.load_study(path, overrides(protocol, settings))
 
 
+def is_proposed(reference: str) -> bool:
+    path = Path(reference)
+    like_a_file = path.suffix.lower() in (".yaml", ".yml", ".json") or os.path.isfile(path)
+    return not like_a_file and cipherpool.Home().profile() is not None
+
+
 def confirm(question: str, yes: bool, otherwise: str) -> None:
     if not yes and sys.stdin.isatty() and not typer.confirm(printable(question), err=True):
         raise InputError(otherwise)

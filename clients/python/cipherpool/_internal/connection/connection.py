@@ -14,15 +14,23 @@ from cipherpool_core.api import operations as op
 from cipherpool_core.api.pccs import Verifier
 from cipherpool_core.api.session import Session
 from cipherpool_core.crypto.identity import MEMBER, Card, fingerprint_bytes
-from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError, TrustError
+from cipherpool_core.errors import (
+    CipherpoolError,
+    InputError,
+    NotFoundError,
+    ParkedError,
+    TrustError,
+    VerificationError,
+)
+from cipherpool_core.explain.changes import changes
 from cipherpool_core.explain.operators import Operators, endorsement_of
 from cipherpool_core.explain.study import Explanation, explain
-from cipherpool_core.registry import admit, protocol_of, sign_study, subject_of
+from cipherpool_core.registry import admit, open_scope, protocol_of, sign_study, subject_of
 from cipherpool_core.runtime.extensions.enclave import Enclave
 from cipherpool_core.runtime.kind import Draft
 from cipherpool_core.runtime.lifecycles.base import APPROVAL, Approval
 from cipherpool_core.runtime.protocol import having, lifecycle_of, steps_of
-from cipherpool_core.runtime.roles import OPEN, Status
+from cipherpool_core.runtime.roles import GATEWAY, OPEN, Status
 from cipherpool_core.runtime.scope import Scope, SignedStudy, server_refs
 from cipherpool_core.runtime.subject import Subject
 from cipherpool_core.study import Study
@@ -40,13 +48,23 @@ class Connection:
     def identities(self) -> list[Card]:
         return self.session.call(op.LIST_IDENTITIES, m.Empty()).cards
 
+    def confirmed(self) -> dict[str, str]:
+        """Returns the confirmed fingerprints by name, with the member's own and the one that the invite pinned."""
+        return self.home.trusted() | {self.me.lower(): self.session.card.fingerprint, GATEWAY: self.session.gateway}
+
     def preview(self, study: Study) -> Explanation:
         servers = roster.server_cards(study, protocol_of(study), self.identities())
         return explain(admit(study, server_refs(servers)), self.operators(servers))
 
     def operators(self, servers: Iterable[Card]) -> Operators:
-        trusted = self.home.trusted() | {self.me.lower(): self.session.card.fingerprint}
-        return roster.operators(servers, self.session.call(op.LIST_IDENTITIES, m.Empty()), trusted)
+        return roster.operators(servers, self.session.call(op.LIST_IDENTITIES, m.Empty()), self.confirmed())
+
+    def changes(self, scope: Scope) -> list[str]:
+        """Returns what a study changes from the one that its proposer says it repeats."""
+        try:
+            return changes(self.scope(scope.repeats), scope) if scope.repeats else []
+        except (NotFoundError, ParkedError, VerificationError):
+            return [f"You cannot open the study {scope.repeats[:12]} with this key, so read all of this one."]
 
     def endorse(self, server: str, fingerprint: str) -> None:
         card = next((card for card in self.identities() if card.name == server and card.role != MEMBER), None)
@@ -65,8 +83,12 @@ class Connection:
         self.session.call(op.PROPOSE, signed)
         return signed.id
 
-    def begin(self, study: Study) -> StudyLog:
-        return self.log(self.propose(self.sign(study)))
+    def begin(self, study: Study, confirming: bool = False) -> StudyLog:
+        """Proposes a study and returns its log. With `confirming`, all its keys must be confirmed first."""
+        signed = self.sign(study)
+        if confirming:
+            self.confirm(open_scope(signed, signed.id))
+        return self.log(self.propose(signed))
 
     def confirm(self, scope: Scope, names: Iterable[str] | None = None) -> None:
         """Raises `TrustError` unless the member has confirmed the keys of `names`, or else of `roster.to_confirm`."""

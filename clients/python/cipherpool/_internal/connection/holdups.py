@@ -23,7 +23,7 @@ class Holdup:
 
     name: str
     cause: str
-    """The kind of problem: silent, disk-full, revoked or parked."""
+    """The kind of problem: silent, disk-full, revoked, parked, or referred by an owner's agent."""
 
     since: datetime | None
     problem: str
@@ -80,6 +80,10 @@ def _holdup(scope: Scope, standing: m.Standing, releases: Mapping[str, str]) -> 
         m.SILENT: (f"{name} has been silent{since}", f"{ask} start it or mend its network, {then}"),
         m.DISK_FULL: (f"{name}'s disk has been full{since}", f"{ask} free some space, {then}"),
         m.REVOKED: (f"{name}'s key has been revoked{since}", _without_key(scope, name)),
+        m.REFERRED: (
+            f"{name}'s agent has left the study to a person ({printable(' '.join(standing.detail.split()))})",
+            f"Ask {name} to look at it, or propose one that keeps to its rules",
+        ),
         m.PARKED: (
             f"{name} has had the study parked{since} ({printable(standing.detail).rstrip('.')})",
             f"{ask} run a release that can open it, {then}: {releases_text(releases)}",

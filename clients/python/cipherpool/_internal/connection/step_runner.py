@@ -115,6 +115,12 @@ class StepRunner:
         self.secured += self.copies(round)
         return Release([int(total, 16) for total in _Totals.unpack(packed).hexadecimal])
 
+    def note_read(self) -> None:
+        """Notes that the result has been read. A read-only folder must not cost the reader its answer."""
+        self._log.let_go(self.secured, int(COPY_LIFETIME.total_seconds()))
+        with suppress(InputError):
+            self._home.note_read(self._log.scope.id, self._log.releases())
+
     def copies(self, round: int) -> list[Message]:
         """Returns the messages of a round's release that are this recipient's own."""
         log = self._log

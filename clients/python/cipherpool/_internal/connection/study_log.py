@@ -191,6 +191,11 @@ class StudyLog:
         step = self.opening_step
         return [round for round in sorted(self._rounds) if self.inbox(step, Unit(round)) is not None]
 
+    def releases(self) -> int:
+        """Returns how many releases this recipient can open."""
+        has_several = lifecycle_of(self.scope).has_rounds
+        return len(self.released_rounds()) if has_several else int(self.progress.status is Status.RELEASED)
+
     def of_kind(self, kind: Kind[Any]) -> list[Message]:
         return [message for message in self.messages if message.envelope.kind == kind.name]
 

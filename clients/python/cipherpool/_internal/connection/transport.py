@@ -14,6 +14,7 @@ from cipherpool_core.api.address import CERTIFICATE_HINT, GatewayUrl, Tls
 from cipherpool_core.api.operations import Operation, Reply, Request
 from cipherpool_core.api.problems import Problem
 from cipherpool_core.api.session import Transport
+from cipherpool_core.crypto.login import Entrance
 from cipherpool_core.errors import InputError, UnavailableError
 from cipherpool_core.text import decoded
 
@@ -72,6 +73,19 @@ def read_root(ca: CaLike) -> str:
             f"{path} is not a certificate.", "The gateway's operator runs: cipherpool peer export --ca"
         ) from None
     return b"".join(root.public_bytes(Encoding.PEM) for root in roots).decode()
+
+
+def entrance_of(url: str, root: str) -> Entrance:
+    """Returns a gateway's address and its root, given in PEM, as an invite carries them."""
+    roots = x509.load_pem_x509_certificates(root.encode()) if root else []
+    return Entrance(url=str(GatewayUrl.parse(url)), roots=tuple(x.public_bytes(Encoding.DER) for x in roots))
+
+
+def root_of(entrance: Entrance) -> str:
+    try:
+        return b"".join(x509.load_der_x509_certificate(x).public_bytes(Encoding.PEM) for x in entrance.roots).decode()
+    except ValueError:
+        raise InputError("This invite's certificate cannot be read.", "Ask for a new one.") from None
 
 
 def connect(url: GatewayUrl, root: str = "") -> Transport:

@@ -12,6 +12,7 @@ from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import listing, printable, suggestion
 
 _CHOOSE = "Name the dataset with --dataset, or add --no-budget."
+_RESTORED = "restored.json"
 
 
 class _Debit(Record):
@@ -24,6 +25,15 @@ class _Ledger(File):
     name: str
     total: Decimal
     debits: dict[str, _Debit]
+
+
+class _Restored(File):
+    made: float
+    """When the backup was made."""
+
+
+class OverspentError(LimitError):
+    """A study takes more than its dataset's budget has left."""
 
 
 @dataclass(frozen=True)
@@ -87,12 +97,36 @@ class Budgets:
             raise LimitError(
                 f"{name} has a privacy budget, and this study's answer is exact.", "Ask for privacy: {epsilon: ...}."
             )
+        self._add(name, scope, may_overspend=False)
+
+    def mark_restored(self, made: float | None) -> None:
+        """Notes that the ledgers lack whatever was spent after this time, or with None, that they no longer do."""
+        if made is None:
+            self._store.remove(_RESTORED)
+        else:
+            self._store.write(_RESTORED, _Restored(made=made))
+
+    def restored_from(self) -> float | None:
+        return restored.made if (restored := self._store.read(_RESTORED, _Restored)) else None
+
+    def make_up(self, scope: Scope, party: str) -> bool:
+        """Debits a study that a lost folder contributed to. Unless its table names the budget, all of them pay."""
+        if not (budgets := self.list()) or any(scope.id in budget.studies for budget in budgets):
+            return False
+        table = (scope.compiled or scope.plan).table_of(party).lower()
+        for budget in [x for x in budgets if x.name.lower() == table] or budgets:
+            self._add(budget.name, scope, may_overspend=True)
+        return True
+
+    def _add(self, name: str, scope: Scope, may_overspend: bool) -> None:
+        assert scope.noise is not None
         with self._store.locked("budgets"):
             ledger = self._read(name)
             assert ledger is not None
             debit = _Debit(study=scope.study.name, epsilon=scope.study.privacy["epsilon"], delta=scope.noise.delta)
-            if scope.id not in ledger.debits and debit.epsilon > (left := _summary(ledger).left):
-                raise LimitError(
+            left = _summary(ledger).left
+            if scope.id not in ledger.debits and debit.epsilon > left and not may_overspend:
+                raise OverspentError(
                     f"This study takes epsilon {debit.epsilon:f}, and {name} has {left:f} of {ledger.total:f} left.",
                     "Nothing was sent.",
                 )

@@ -28,12 +28,16 @@ from cipherpool_core.record import Bytes32, Record
 Passphrase = str | Callable[[], str] | None
 
 
-class _Lock(Record):
+class Lock(Record):
     """The parameters for deriving a passphrase's key: Argon2id, with the second setting that RFC 9106 recommends."""
 
     salt: Bytes32
     memory_kib: Annotated[int, Field(ge=32, le=1 << 22)] = 1 << 16
     iterations: Annotated[int, Field(ge=1, le=100)] = 3
+
+    @classmethod
+    def new(cls) -> "Lock":
+        return cls(salt=secrets.token_bytes(32))
 
     def cipher(self, passphrase: str) -> AESGCM:
         kdf = Argon2id(salt=self.salt, length=32, iterations=self.iterations, lanes=4, memory_cost=self.memory_kib)
@@ -43,7 +47,7 @@ class _Lock(Record):
 class _IdentityFile(File):
     root: Bytes32
     seed: bytes
-    lock: _Lock | None = None
+    lock: Lock | None = None
 
 
 class Profile(File):
@@ -67,7 +71,7 @@ class _Trusted(File):
     fingerprint: str
 
 
-_NONCE = bytes(12)  # A fresh salt makes each key single-use.
+NONCE = bytes(12)  # A fresh salt makes each key single-use.
 
 
 class Home:
@@ -80,11 +84,13 @@ class Home:
 
     def create_identity(self, passphrase: str | None = None) -> str:
         """Makes a random key, and returns its fingerprint. An existing key is never replaced."""
-        identity = Identity()
+        return self.adopt(Identity(), passphrase)
+
+    def adopt(self, identity: Identity, passphrase: str | None) -> str:
         seed, lock = identity.export_secret_seed(), None
         if passphrase:
-            lock = _Lock(salt=secrets.token_bytes(32))
-            seed = lock.cipher(passphrase).encrypt(_NONCE, seed, identity.root)
+            lock = Lock.new()
+            seed = lock.cipher(passphrase).encrypt(NONCE, seed, identity.root)
         if not self._store.write(
             "identity.json", _IdentityFile(root=identity.root, seed=seed, lock=lock), replace=False
         ):
@@ -94,6 +100,10 @@ class Home:
     @property
     def has_identity(self) -> bool:
         return (self.path / "identity.json").exists()
+
+    @property
+    def is_locked(self) -> bool:
+        return self._identity_file().lock is not None
 
     @property
     def fingerprint(self) -> str:
@@ -125,7 +135,7 @@ class Home:
             if not text:
                 raise InputError("This identity is locked.", "Give its passphrase in CIPHERPOOL_PASSPHRASE.")
             try:
-                seed = stored.lock.cipher(text).decrypt(_NONCE, seed, stored.root)
+                seed = stored.lock.cipher(text).decrypt(NONCE, seed, stored.root)
             except InvalidTag:
                 raise InputError("The passphrase is wrong.") from None
         identity = Identity(seed)
@@ -157,6 +167,15 @@ class Home:
     def kept(self, identity: Identity, scope: str, step: str) -> bytes | None:
         stored = self._store.read(f"studies/{scope}/{step}.json", _Kept)
         return identity.unseal(stored.sealed, digest("kept", scope, step)) if stored else None
+
+    def releases_read(self, scope: str) -> int:
+        """Returns how many releases a study had when this machine last read its result."""
+        seen = self._store.read(f"read/{scope}.json", _Seen)
+        return seen.revision if seen else 0
+
+    def note_read(self, scope: str, releases: int) -> None:
+        if releases > self.releases_read(scope):
+            self._store.write(f"read/{scope}.json", _Seen(revision=releases))
 
     def revision(self, table: str) -> int:
         """Returns the latest revision of a stored table that this machine has seen."""

@@ -40,6 +40,10 @@ class Store:
             self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
             return write_private(self._path / name, f"{content.model_dump_json(indent=2)}\n".encode(), replace)
 
+    def remove(self, name: str) -> None:
+        with writing_in(self._path):
+            (self._path / name).unlink(missing_ok=True)
+
     def names(self, folder: str) -> list[str]:
         """Returns the names of the records in a folder, without their suffix."""
         path = self._path / folder
@@ -51,12 +55,15 @@ class Store:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
     @contextmanager
-    def locked(self, folder: str) -> Iterator[None]:
-        """Keeps other processes out while a record is read and written back."""
-        from filelock import FileLock  # It is slow to import, and few commands need it.
+    def locked(self, folder: str, busy: str = "") -> Iterator[None]:
+        """Keeps other processes out while a record is read and written back. `busy` is said in place of a wait."""
+        from filelock import FileLock, Timeout  # It is slow to import, and few commands need it.
 
         with ExitStack() as held:
             with writing_in(self._path):
                 self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                held.enter_context(FileLock(self._path / f"{folder}.lock", mode=0o600))
+                try:
+                    held.enter_context(FileLock(self._path / f"{folder}.lock", 0 if busy else -1, mode=0o600))
+                except Timeout:
+                    raise InputError(f"{busy} in {self._path}.") from None
             yield

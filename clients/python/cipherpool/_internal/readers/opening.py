@@ -48,8 +48,12 @@ class PostgresQuery:
 Data = str | os.PathLike[str] | DataFrame | PostgresQuery | Sequence[Mapping[str, object]]
 
 
+def is_address(text: str) -> bool:
+    return bool(_ADDRESS.match(text))
+
+
 def open_source(data: Data, settings: ReadSettings) -> AbstractContextManager[Source]:
-    if isinstance(data, str | os.PathLike) and _ADDRESS.match(os.fspath(data)):
+    if isinstance(data, str | os.PathLike) and is_address(os.fspath(data)):
         data = _query_at(data, settings)
     if isinstance(data, PostgresQuery):
         from cipherpool._internal.readers.formats.postgres import open_query

@@ -24,6 +24,12 @@ def resumes(log: StudyLog) -> bool:
     return bool(in_rounds and log.me in log.progress.counted)
 
 
+def is_unfinished(log: StudyLog) -> bool:
+    """Returns whether the study's rounds still need this party."""
+    lifecycle = having(log.scope, Iterated)
+    return bool(lifecycle and resumes(log) and lifecycle.rounds_sent(log.me, log.messages) is not None)
+
+
 def stay(log: StudyLog, runner: StepRunner, rows: Rows, progress: OnProgress | None) -> None:
     """Takes part in every round that is still to come, however long the others take."""
     if not (lifecycle := having(log.scope, Iterated)):

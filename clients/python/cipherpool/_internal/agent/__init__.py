@@ -1,0 +1,1 @@
+"""The owner's agent, which approves studies and contributes to them by a policy."""

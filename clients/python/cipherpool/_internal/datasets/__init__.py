@@ -1,0 +1,1 @@
+"""The datasets that owners offer under rules, and the studies that an analyst drafts from them."""

@@ -1,0 +1,1 @@
+"""What awaits a member, and telling it so."""
