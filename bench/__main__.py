@@ -18,6 +18,7 @@ NAMES = (
     "sizes",
     "stored",
     "startup",
+    "agents",
     "ranges",
     "release",
     "pooled",

@@ -63,6 +63,10 @@ def files() -> dict[Path, str]:
         },
         "additionalProperties": {"$ref": "#/properties/defaults"},
     }
+    schema["properties"]["agents"] |= {
+        "propertyNames": {"pattern": "^[a-z]([a-z0-9-]*[a-z0-9])?$"},
+        "additionalProperties": {"$ref": "#/properties/agentDefaults"},
+    }
     schema["properties"]["global"] = {"type": "object"}  # Helm adds it to a subchart's values.
     rows = []
     for path, comment in comments.items():

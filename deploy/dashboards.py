@@ -333,6 +333,34 @@ def queue() -> Dashboard:
     return Dashboard("Queue", "Whether the computing servers keep up.", [now, backlog, work, calls])
 
 
+def agents() -> Dashboard:
+    def gauge(name: str, function: str = "sum") -> str:
+        return f"{function}(cipherpool_agent_{name}{{{CHOSEN}}})"
+
+    def hourly(title: str, description: str, name: str) -> Panel:
+        query = "3600 * " + rate(f"cipherpool_agent_{name}_total", CHOSEN, "server, outcome")
+        return Panel(title, description, "short", {"{{server}} {{outcome}}": query})
+
+    state = [
+        stat("Waiting for a person", "Open studies that an agent has not taken.", "short", gauge("referred")),
+        stat(
+            "Unreadable", "Studies that are allowed, and whose rows failed.", "short", gauge("unreadable"), red_from=1
+        ),
+        stat(
+            "Budget spent",
+            "By the dataset that has spent most.",
+            "percentunit",
+            gauge("budget_spent_ratio", "max"),
+            0.9,
+        ),
+    ]
+    rates = [
+        hourly("Decisions in an hour", "An allowed study is contributed to once all have approved.", "decisions"),
+        hourly("Notices in an hour", "A notice that fails is tried again each minute.", "notices"),
+    ]
+    return Dashboard("Agents", "The owners' agents that run in this namespace.", [state, rates])
+
+
 def prio() -> Dashboard:
     counter, in_range = "cipherpool_reports_total", "in the dashboard's range"
     rejected, judged = (
@@ -471,7 +499,7 @@ def _json(value: object, indent: str = "") -> str:
 def files() -> dict[str, str]:
     return {
         f"{make.__name__}.json": _json(_model(make.__name__, make())) + "\n"
-        for make in (overview, shares, cryptography, queue, prio, unlynx)
+        for make in (overview, shares, cryptography, queue, agents, prio, unlynx)
     }
 
 

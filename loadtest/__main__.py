@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from harness import report
 from harness.report import figure
 from loadtest import cluster, loopback, workload
 from loadtest.plan import ON_REQUEST, PLAN_VARIABLE, SCHEMES, USERS, Plan, Step
-from loadtest.site import Site
+from loadtest.site import Site, owners_agents
 
 HERE = Path(__file__).parent
 
@@ -104,7 +105,11 @@ def main(arguments: Sequence[str] | None = None, locustfile: Path = HERE / "locu
     html.unlink(missing_ok=True)
     results.write_text("")
     started = cluster.started if options.cluster else loopback.started
-    with tempfile.TemporaryDirectory(prefix="loadtest") as folder, started(Path(folder), options.scenario) as site:
+    with (
+        tempfile.TemporaryDirectory(prefix="loadtest") as folder,
+        started(Path(folder), options.scenario) as site,
+        owners_agents(site, Path(folder)) if "agents" in options.scenario else nullcontext(),
+    ):
         status = run_locust(locustfile, make_plan(options, site, Path(folder), results), html)
     table = best_steps([Step.model_validate_json(line) for line in results.read_text().splitlines()])
     if options.region:

@@ -85,6 +85,9 @@ def _fitted(clients: Sequence[Client], study_id: str, tables: Sequence[Sequence[
 
 
 def _study(homes: Path, url: str, protocol: str, tables: Sequence[Sequence[Row]]) -> Totals:
+    if protocol == "agents":
+        with Client(homes / workload.ANALYST, url=url, patience=0) as analyst:
+            return workload.added(analyst.datasets.query(workload.study("shares")["query"]).rows)
     clients = _clients(homes, url)
     if protocol == "outsourced":
         return _stored(clients[0], [row for rows in tables for row in rows])

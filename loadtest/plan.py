@@ -10,6 +10,7 @@ USERS = {
     "shares": [1, 2, 4],
     "shares-join": [1, 2, 4],
     "shares-model": [1, 2, 4],
+    "agents": [1, 2, 4],
     "prefhe": [1, 2, 4],
     "prefhe-sgx": [1, 2, 4],
     "prio": [1, 2, 4],

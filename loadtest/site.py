@@ -1,13 +1,17 @@
 """The servers that a load test starts for itself, whichever way it runs them."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+
+import pyarrow.csv
 
 from cipherpool import Client
 from cipherpool._internal.local.stack import every_server, host_servers
 from cipherpool_core.runtime.roles import HOLDER
 from cipherpool_core.runtime.terms import ServerRef
+from harness.agents import agents
 from loadtest import workload
 
 UNLIMITED = {"rate": 10**6, "bulk_rate": 10**6, "open_studies": 10**6}
@@ -34,3 +38,10 @@ def servers_for(scenarios: Collection[str]) -> list[ServerRef]:
         "select": host_servers([workload.HOST]),
     }
     return [*every_server(), *(server for scenario in own if scenario in scenarios for server in own[scenario])]
+
+
+def owners_agents(site: Site, folder: Path) -> AbstractContextManager[object]:
+    """Enrols the owners and the analyst. The agents run on this machine, wherever the servers do."""
+    pyarrow.csv.write_csv(workload.as_table(workload.HOSTED), data := folder / "hosted.csv")
+    members = site.enrol([*workload.OWNERS, workload.ANALYST])
+    return agents({name: (members[name].home, workload.policy(data)) for name in workload.OWNERS})

@@ -95,7 +95,8 @@ class StudyUser(CheckingUser):
     @contextmanager
     def prepared(cls, environment: Environment, plan: Plan, users: int) -> Iterator[Sequence[Operation]]:
         def study(parties: Parties) -> None:
-            tables = [workload.HOSTED] if cls.scenario == "select" else [workload.random_rows(ROWS) for _ in PARTIES]
+            fixed = {"select": [workload.HOSTED], "agents": [workload.HOSTED] * len(workload.OWNERS)}
+            tables = fixed.get(cls.scenario) or [workload.random_rows(ROWS) for _ in PARTIES]
             counted = tables[:2] if cls.scenario == "shares-join" else tables
             wanted = workload.expected(row for rows in counted for row in rows)
             check(parties.run(plan.urls[cls.transport], cls.scenario, tables), wanted)

@@ -2,12 +2,14 @@
 
 import random
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 PARTIES = ("north", "south", "west")
 HOLDERS = {f"{party}-holder": party for party in PARTIES}
+OWNERS, ANALYST = tuple(f"{party}-owner" for party in PARTIES), "analyst"
 HOST = "host"
 ENCLAVE = "enclave"
 """A second key server, and its operator. It is simulated."""
@@ -59,6 +61,15 @@ def model() -> dict[str, Any]:
     rates = {"type": "glm", "family": "poisson", "outcome": "x", "predictors": ["g"]}
     analyses = {"totals": {"type": "sql", "query": pooled.pop("query")}, "rates": rates}
     return pooled | {"analyses": analyses}
+
+
+def policy(data: Path) -> dict[str, Any]:
+    """Each owner's agent offers the host's table to the analyst, for the one query."""
+    pooled = study("shares")
+    columns = {name: own | {"use": ["group", "aggregate"]} for name, own in pooled["tables"]["t"]["columns"].items()}
+    people = {"proposers": [ANALYST], "recipients": [ANALYST], "parties": OWNERS, "servers": ["keyserver", "evaluator"]}
+    rules = {"queries": [pooled["query"]], "studies_per_day": 10**9, "publish": True}
+    return {"datasets": {"t": {"data": str(data), "max_rows": ROWS, "columns": columns, **people, **rules}}}
 
 
 def collection() -> dict[str, Any]:

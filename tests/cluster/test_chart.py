@@ -16,6 +16,7 @@ EVERYTHING = {
         "bank": {"role": "table-host", "operator": "bank", "tablesClaim": "accounts"},
         "aggregator-3": {"role": "aggregator", "operator": "acme", "keysSecret": "k", "encryptionSecret": "e"},
     },
+    "agents": {"north": {"policy": "datasets: {}", "secret": "s", "dataClaim": "d", "extraSecret": "e"}},
     "gateway": {"issuerRef": {"kind": "ClusterIssuer", "name": "public"}},
     "ingress": {"restHost": "pool.example.org", "grpcHost": "grpc.example.org"},
     "monitoring": {"serviceMonitor": True, "prometheusRule": True, "prometheusUrl": "http://p", "labels": {"a": "b"}},
@@ -51,7 +52,7 @@ def test_the_api_server_accepts_every_option_that_is_its_own():
     assert done.returncode == 0, done.stderr
     alerts = YAML(typ="safe").load(CHART / "files/alerts.yaml")
     assert rendered["PrometheusRule", "cipherpool"]["spec"] == alerts
-    assert len(rendered["ConfigMap", "cipherpool-dashboards"]["data"]) == 6
+    assert len(rendered["ConfigMap", "cipherpool-dashboards"]["data"]) == 7
     gateway = rendered["Deployment", "cipherpool-auth"]["spec"]
     assert "replicas" not in gateway
     assert {"name": "CIPHERPOOL_STORAGE_BYTES", "value": "50000000000"} in gateway["template"]["spec"]["containers"][0][
@@ -96,6 +97,14 @@ def test_heavy_jobs_get_pods_of_their_own():
     assert pool(objects({}), "cipherpool-evaluator")[2] == "false"
 
 
+def test_an_owner_can_run_only_its_agent():
+    values = YAML(typ="safe").load(CHART / "examples/agent-only.yaml")
+    values["agents"]["north"]["policy"] = policy = "datasets:\n  t: {data: '{{ not a template }}'}\n"
+    rendered = objects(values)
+    assert {kind for kind, _ in rendered} == {"StatefulSet", "ConfigMap", "Service", "NetworkPolicy"}
+    assert rendered["ConfigMap", "cipherpool-agent-north-policy"]["data"] == {"policy.yaml": policy}
+
+
 def test_external_backends_leave_the_bundled_ones_out():
     rendered = objects(
         {"servers": {name: {"backendsSecret": name} for name in YAML().load(CHART / "values.yaml")["servers"]}}
@@ -118,6 +127,8 @@ def test_external_backends_leave_the_bundled_ones_out():
         ({"servers": {"auth": {"keysSecret": "k"}}}, "encryptionSecret"),
         ({"servers": {"auth": {"peers": {"x": "nonsense"}}}}, "peer export"),
         ({"servers": {"evaluator": {"autoscaling": {"by": "queue"}}}}, "prometheusUrl"),
+        ({"agents": {"north": {"secret": "s"}}}, "needs a policy and a secret"),
+        ({"agents": {"north": {"polcy": "x"}}}, "polcy"),
         ({"ingress": {"restHost": "a.example.org"}}, "tlsSecret"),
     ],
 )

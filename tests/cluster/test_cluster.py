@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from support import ROWS, expected, study, wait_for
 
 PARTIES = ["north", "south"]
@@ -130,6 +132,28 @@ def test_two_releases_cooperate_as_two_organisations(consortium, notary, tmp_pat
     contribute(consortium, "north", study_id)
     assert finish(consortium, study_id) == ANSWER
     assert study_id in notary.kubectl("logs", "deploy/cipherpool-keyserver")
+
+
+def test_an_agent_runs_from_a_backup_and_keeps_its_ledger_when_its_pod_is_deleted(consortium, notary, tmp_path):
+    """The agent is south's, in the other organisation's namespace. Its rows are in a Secret, for want of a database."""
+    backup = consortium.python("""
+import base64, cipherpool, pathlib
+cipherpool.back_up(cipherpool.Home("/identity/south"), "/tmp/backup", "a long passphrase")
+print(base64.b64encode(pathlib.Path("/tmp/backup").read_bytes()).decode())
+""")
+    notary.create("Secret", "agent", data={"backup": backup}, stringData={"passphrase": "a long passphrase"})
+    notary.create("Secret", "rows", stringData={"t.csv": "g,x\na,900\nb,-40\n"})
+    columns = {name: own | {"use": ["aggregate"]} for name, own in study()["tables"]["t"]["columns"].items()}
+    rules = {"proposers": "north", "recipients": "north", "servers": ["keyserver", "evaluator"], "epsilon_budget": 1.5}
+    dataset = {"data": "/etc/cipherpool/extra/t.csv", "columns": columns, "publish": True, **rules}
+    (tmp_path / "policy").write_text(json.dumps({"datasets": {"t": dataset}}))
+    agent = {"secret": "agent", "extraSecret": "rows", "resources": {"requests": {"cpu": "10m"}}}
+    notary.apply(f"--set-json=agents.south={json.dumps(agent)}", f"--set-file=agents.south.policy={tmp_path}/policy")
+    question = ("north", "query", "SELECT COUNT(*) AS n FROM t", "--format=json")
+    assert json.loads(consortium.cli(*question))["rows"][0][0] == 2  # The number of rows is public, and has no noise.
+    notary.kubectl("delete", "pod", "cipherpool-agent-south-0")
+    with pytest.raises(AssertionError, match=r"epsilon_budget: the study takes 1, and t has 0\.5 left"):
+        consortium.cli(*question)
 
 
 def test_a_secret_is_recovered_with_two_of_its_five_holders_deleted(consortium):

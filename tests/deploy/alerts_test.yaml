@@ -274,3 +274,17 @@ tests:
         exp_samples:
           - labels: '{alertname="CipherpoolReportsRejected", severity="warning", namespace="a"}'
             value: 1
+
+  - name: an agent cannot read its rows for a while
+    interval: 1m
+    input_series:
+      - series: 'cipherpool_agent_unreadable{namespace="a", server="agent-north", pod="0"}'
+        values: 0 1x8 0x9
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - labels: '{alertname="CipherpoolAgentCannotRead", severity="warning", namespace="a", server="agent-north"}'
+            value: 1
+      - {expr: *firing, eval_time: 15m, exp_samples: []}

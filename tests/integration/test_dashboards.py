@@ -18,10 +18,12 @@ from ruamel.yaml import YAML
 from cipherpool import Device
 from cipherpool.errors import NotFoundError, StudyFailedError
 from cipherpool_service.security import pki
+from harness.agents import agents
 from harness.deployment import Deployment, revive
 from harness.programs import find
 from support import ROWS, expected, open_collection, pool, study, wait_for, write_csv
 from support.joins import TEXT, joined, sides
+from support.policies import policy
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/helm/cipherpool/files/alerts.yaml"
@@ -97,8 +99,10 @@ def filled(query, variables):
 
 
 @contextmanager
-def scraping(stack, folder):
-    jobs = []
+def scraping(stack, agent, folder):
+    labels = {"namespace": NAMESPACE, "server": "agent-owner", "pod": "agent-owner"}
+    target = {"targets": [agent.monitor.removeprefix("http://")], "labels": labels}
+    jobs = [{"job_name": "agent", "static_configs": [target]}]
     for pod, role in stack.roles.items():
         (root := folder / f"{pod}.pem").write_text(stack.credentials(role.server.name).root_certificate)
         labels = {"namespace": NAMESPACE, "server": role.server.name, "pod": pod}
@@ -175,11 +179,14 @@ def prometheus(tmp_path_factory, settings):
     with Deployment(tmp_path_factory.mktemp("own"), settings(gateway={"rate": 5000})) as stack:
         give_certificate(stack, folder)
         stack.connect()
-        with scraping(stack, folder) as running:
-            members = stack.enrol([*ROWS, "stranger"])
+        members = stack.enrol([*ROWS, "stranger", "owner"])
+        with (
+            agents({"owner": (members["owner"].home, policy())}) as own,
+            scraping(stack, own["owner"], folder) as running,
+        ):
             for _ in range(2):  # The first round makes the labelled series, and the second gives them a rate.
                 run_studies(stack, members, files)
-                running.await_scrapes(len(stack.roles))
+                running.await_scrapes(len(stack.roles) + 1)
             yield running
 
 

@@ -78,6 +78,29 @@ defaults:
     # -- Under `queue`: the due jobs for each replica.
     jobsPerReplica: 4
 
+# -- Owners' agents, by name. Each takes any key of `agentDefaults`.
+agents: {}
+
+agentDefaults:
+  # -- The text of its policy file. Keep passwords out of it.
+  policy: ""
+  # -- A Secret with `backup` from `cipherpool identity backup`, its `passphrase`, and optionally `PGPASSWORD` and `CIPHERPOOL_NOTIFY`.
+  secret: ""
+  # -- A PersistentVolumeClaim with its files, to mount at /data.
+  dataClaim: ""
+  # -- A Secret to mount at /etc/cipherpool/extra, such as the database's root certificate.
+  extraSecret: ""
+  # -- The volume for its key, budgets and decisions. Uninstalling leaves it.
+  storage: 1Gi
+  # -- Empty takes the cluster's default.
+  storageClass: ""
+  # -- Of its pod.
+  resources: {requests: {cpu: 100m, memory: 512Mi}, limits: {memory: 4Gi}}
+  # -- As in a pod's spec.
+  nodeSelector: {}
+  # -- As in a pod's spec.
+  tolerations: []
+
 gateway:
   # -- The peer port of another organisation's gateway, like `grpcs://pool.example.org:8472`.
   url: ""
@@ -124,7 +147,7 @@ networkPolicy:
   enabled: true
   # -- Who may read the metrics, as a policy's `from`.
   monitors: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
-  # -- Egress rules for a server whose gateway or backends are outside the release. By default it may call anything.
+  # -- Egress rules for an agent, and for a server whose gateway or backends are outside the release. By default it may call anything.
   externalEgress: [{}]
 
 monitoring:

@@ -151,6 +151,16 @@ groups:
             Its members see the reason, and the server that failed it logs `study refused`. Once the cause is gone,
             `cipherpool study repeat` proposes it again.
 
+      - alert: CipherpoolAgentCannotRead
+        expr: max by (namespace, server) (cipherpool_agent_unreadable) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} in {{ $labels.namespace }} cannot read the rows for a study that it allows."
+          description: >-
+            Its database or its files are away, or the rows do not fit the policy. `cipherpool agent check` with the
+            study's id says why. The agent tries again by itself.
+
       - alert: CipherpoolReportsRejected
         # Each aggregator judges every report, so they are not added up.
         expr: |

@@ -33,8 +33,8 @@
     {{- $_ = set $servers $name $server -}}
   {{- end -}}
 {{- end -}}
-{{- if not $servers }}{{ fail "No server is enabled." }}{{ end -}}
-{{- if eq (hasKey $servers "auth") (not (empty .Values.gateway.url)) -}}
+{{- if not (or $servers .Values.agents) }}{{ fail "No server is enabled, and there is no agent." }}{{ end -}}
+{{- if and $servers (eq (hasKey $servers "auth") (not (empty .Values.gateway.url))) -}}
   {{- fail "Either run the gateway (servers.auth.enabled), or name another's (gateway.url), but not both." -}}
 {{- end -}}
 {{- range $servers -}}
@@ -43,6 +43,30 @@
   {{- end -}}
 {{- end -}}
 {{- toJson $servers -}}
+{{- end -}}
+
+{{/* The agents as JSON, by name, each with its defaults and the names of its objects filled in. */}}
+{{- define "cipherpool.agents" -}}
+{{- $agents := dict -}}
+{{- range $name, $own := .Values.agents -}}
+  {{- $agent := mustMergeOverwrite (deepCopy $.Values.agentDefaults) (deepCopy (default dict $own)) -}}
+  {{- $_ := set $agent "name" (printf "agent-%s" $name) -}}
+  {{- $_ = set $agent "id" (printf "%s-%s" (include "cipherpool.name" $) $agent.name) -}}
+  {{- if gt (len $agent.id) 52 }}{{ fail (printf "%s is over 52 characters. Choose a shorter release name." $agent.id) }}{{ end -}}
+  {{- if not (and $agent.policy $agent.secret) }}{{ fail (printf "agents.%s needs a policy and a secret." $name) }}{{ end -}}
+  {{- $_ = set $agents $name $agent -}}
+{{- end -}}
+{{- toJson $agents -}}
+{{- end -}}
+
+{{/* The servers and the agents as JSON, by the names of their components. */}}
+{{- define "cipherpool.monitored" -}}
+{{- $all := include "cipherpool.servers" . | fromJson -}}
+{{- range include "cipherpool.agents" . | fromJson -}}
+  {{- if hasKey $all .name }}{{ fail (printf "%s is the name of a server and of an agent." .name) }}{{ end -}}
+  {{- $_ := set $all .name . -}}
+{{- end -}}
+{{- toJson $all -}}
 {{- end -}}
 
 {{/* The names of the servers that use the bundled backends, with spaces between. */}}

@@ -1,3 +1,4 @@
+{{- if include "cipherpool.servers" . | fromJson }}
 {{- $servers := list }}
 {{- range include "cipherpool.servers" . | fromJson }}
 {{- $servers = append $servers (pick . "name" "role" "operator" "ownKeys" "bundled" "keysSecret" "encryptionSecret" "backendsSecret") }}
@@ -31,3 +32,4 @@ spec:
           resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 512Mi}}
           volumeMounts: [{name: tmp, mountPath: /tmp}]
       volumes: [{name: tmp, emptyDir: {medium: Memory, sizeLimit: 16Mi}}]
+{{- end }}

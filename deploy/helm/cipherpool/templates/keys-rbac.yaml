@@ -1,3 +1,4 @@
+{{- if include "cipherpool.servers" . | fromJson }}
 {{- $secrets := list (printf "%s-redis" (include "cipherpool.name" .)) }}
 {{- range include "cipherpool.servers" . | fromJson }}
 {{- $secrets = concat $secrets (list .keysSecret .encryptionSecret) (.bundled | ternary (list .backendsSecret) list) }}
@@ -41,3 +42,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "cipherpool.name" $ }}-keys}
 subjects:
   - {kind: ServiceAccount, name: {{ include "cipherpool.name" $ }}-keys, namespace: {{ .Release.Namespace }}}
+{{- end }}

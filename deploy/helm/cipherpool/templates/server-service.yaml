@@ -1,4 +1,4 @@
-{{- range $server := include "cipherpool.servers" $ | fromJson }}
+{{- range include "cipherpool.monitored" $ | fromJson }}
 ---
 apiVersion: v1
 kind: Service

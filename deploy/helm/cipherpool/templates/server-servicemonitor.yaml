@@ -1,5 +1,5 @@
 {{- if .Values.monitoring.serviceMonitor }}
-{{- range $server := include "cipherpool.servers" $ | fromJson }}
+{{- range include "cipherpool.monitored" $ | fromJson }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -13,11 +13,13 @@ spec:
     matchLabels: {{- include "cipherpool.selector" (list $ .name) | nindent 6 }}
   endpoints:
     - port: monitor
+      {{- if .role }}
       scheme: https
       tlsConfig:
         serverName: localhost
         ca:
           configMap: {name: {{ include "cipherpool.name" $ }}-exports, key: {{ .name }}.pem}
+      {{- end }}
       relabelings:
         - {action: replace, targetLabel: server, replacement: {{ .name }}}
 {{- end }}

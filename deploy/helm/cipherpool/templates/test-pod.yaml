@@ -1,3 +1,4 @@
+{{- if include "cipherpool.servers" . | fromJson }}
 {{- $servers := include "cipherpool.servers" . | fromJson }}
 apiVersion: v1
 kind: Pod
@@ -26,3 +27,4 @@ spec:
       volumeMounts: [{name: peers, mountPath: /etc/cipherpool/peers}]
   volumes: [{name: peers, configMap: {name: {{ include "cipherpool.name" $ }}-exports}}]
   {{- end }}
+{{- end }}
