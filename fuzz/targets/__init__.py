@@ -10,7 +10,7 @@ _MODULES = {
     "records": ("records",),
     "messages": ("envelopes", "signed", "audit", "steps"),
     "secrets": ("codes", "schnorr", "shamir", "paillier"),
-    "studies": ("yaml", "settings", "sql"),
+    "studies": ("yaml", "settings", "sql", "policy"),
     "tables": ("csv", "mapping", "xlsx", "parquet"),
 }
 NAMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -5,7 +5,7 @@ import msgpack
 from cipherpool_core.crypto import codes as coding
 from cipherpool_core.crypto import shamir as sharing
 from cipherpool_core.crypto.identity import Identity, fingerprint, fingerprint_bytes, fingerprint_text, verify
-from cipherpool_core.crypto.login import Invite
+from cipherpool_core.crypto.login import Entrance, Invite
 from cipherpool_core.crypto.paillier import PublicKey, SecretKey, from_bytes
 from cipherpool_core.errors import VerificationError
 from cipherpool_core.runtime.reports import SubmissionToken
@@ -22,17 +22,21 @@ def codes() -> Target:
     """Fingerprints, invites and tokens: as any text, or as any content under a right checksum."""
     gateway = fingerprint(bytes(32))
     honest = [gateway, Invite("north", gateway).code, SubmissionToken("0" * 64, bytes(32)).code]
+    honest.append(Invite("north", gateway, entrance=Entrance(url="https://localhost", roots=(b"DER",))).code)
     prefixes = [code.partition("-")[0] for code in honest]
 
     def again(which: int, code: str) -> str:
         if which == 0:
             return fingerprint_text(fingerprint_bytes(code))
-        return Invite.parse(code).code if which == 1 else SubmissionToken.parse(code).code
+        return SubmissionToken.parse(code).code if which == 2 else Invite.parse(code).code
 
     def read(data: bytes) -> None:
         which, data = split(data, len(honest))
         raw, data = split(data, 2)
         code = _text(data) if raw else coding.encode(prefixes[which], data)
+        if which % 2 and Invite.parse(code).code != code:  # An address can be packed in several ways.
+            assert Invite.parse(again(which, code)) == Invite.parse(code)
+            return
         assert coding.decode(prefixes[which], again(which, code), "") == coding.decode(prefixes[which], code, "")
 
     seeds = [bytes([at, 0]) + coding.decode(prefixes[at], code, "") for at, code in enumerate(honest)]

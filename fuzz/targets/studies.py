@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from cipherpool._internal.datasets.judging import misses
+from cipherpool._internal.datasets.rules import Rules
 from cipherpool_core.explain.study import explain
 from cipherpool_core.plan.encode.rows import prepare
 from cipherpool_core.registry import admit
@@ -14,7 +16,7 @@ from cipherpool_core.study import Study
 from fuzz.edits import NONE, edited
 from fuzz.target import Target, split
 
-_COLUMNS = {
+_COLUMNS: dict[str, dict[str, Any]] = {
     "x": {"type": "integer", "min": -5, "max": 20},
     "y": {"type": "decimal", "places": 1, "min": 1, "max": 9, "clip": True, "missing": ["NA"]},
     "g": {"type": "category", "values": ["a", "b"]},
@@ -111,3 +113,20 @@ def sql() -> Target:
                 terms.decode(rows.vector)
 
     return Target(read, [bytes([which]) + query.encode() for which, query in _QUERIES], _SQL_WORDS)
+
+
+def policy() -> Target:
+    """Any query, put to a dataset's rules. Whatever compiles must get a verdict."""
+    columns = {name: own | {"use": ["aggregate", "group"]} for name, own in _COLUMNS.items()}
+    people = {"proposers": ["south"], "recipients": ["south", "west"], "parties": ["south"], "trust": ["south"]}
+    stated = {"columns": columns, "max_rows": 9, "servers": ["keyserver", "evaluator"], "exact": "any", **people}
+    rules = Rules.model_validate(stated)
+    cases = [(variant, query) for variant, query in _QUERIES if variant in (5, 6, 12)]
+
+    def read(data: bytes) -> None:
+        variant, data = split(data, len(_VARIANTS))
+        study = Study.from_data({**_STUDY, **_VARIANTS[variant], "query": data.decode(errors="replace")})
+        if (terms := admit(study)).is_query:
+            misses({"t": rules}, terms, "north", "south")
+
+    return Target(read, [bytes([variant]) + query.encode() for variant, query in cases])

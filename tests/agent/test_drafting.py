@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 import pytest
 
 from cipherpool import PublishedDataset, load_study
-from cipherpool._internal.datasets.drafting import draft, offers_of
+from cipherpool._internal.datasets.drafting import check_agreed, draft, offers_of
 from cipherpool._internal.datasets.judging import misses
 from cipherpool.errors import InputError, NotFoundError, StudyError
 from cipherpool_core.crypto.identity import Identity
@@ -71,6 +71,14 @@ def test_it_takes_the_servers_that_the_owners_allow(name):
     cards = {card.name: card for card in (*SERVERS, Identity().card("notary", "keyserver", "notary"))}
     study = drafted(MEAN, published("north", servers=[name, "evaluator"], exact="any"), servers=[*cards.values()])
     assert study.to_data()["servers"] == {name: {"fingerprint": cards[name].fingerprint}}
+
+
+def test_a_stranger_that_publishes_the_same_name_is_noticed_before_anything_is_proposed():
+    owners = published("north"), published("south")
+    check_agreed(offers_of(owners, ["patients"], ()), "analyst")
+    for other in (published("aaa"), published("west", proposers=["another"])):
+        with pytest.raises(InputError, match=r"such as: --party north --party south$"):
+            check_agreed(offers_of([other, *owners], ["patients"], ()), "analyst")
 
 
 def test_nobody_is_left_out_unless_the_analyst_says_so():

@@ -37,8 +37,21 @@ def test_by_default_only_what_is_listed_or_under_the_budget_is_approved():
 
 
 def test_noise_that_no_budget_counts_does_not_get_round_the_rule_on_small_groups():
-    assert missed(asking(MEAN, privacy={"epsilon": 100}), exact="any") == ["reveal"]
-    assert missed(asking(LISTED, privacy={"epsilon": 100}), queries=[LISTED]) == ["reveal"]
+    for privacy in ({"epsilon": 100}, {"epsilon": 100, "reveal": "safe"}, {"epsilon": 100, "reveal": "answer"}):
+        assert missed(asking(MEAN, privacy=privacy), exact="any", reveal="answer") == ["reveal"]
+        assert missed(asking(LISTED, privacy=privacy), queries=[LISTED]) == ["reveal"]
+
+
+@pytest.mark.parametrize(("keys", "wanted"), [([16, 17, 18, None, None], []), ([16, 17, 17, 18], ["data"])])
+def test_whether_it_takes_part_in_a_noisy_join_says_nothing_of_a_key_that_the_proposer_picks(tmp_path, keys, wanted):
+    write(tmp_path / "patients.csv", [{"id": key, "other": 1} for key in keys])
+    own = dataset(columns={"id": {"type": "key", "min": 1, "max": 99, "use": "join"}}, epsilon_budget=9)
+    for key in (16, 17):
+        study = asking("SELECT COUNT(*) FROM patients JOIN theirs USING (id)", (), parties=["north", "south"], **NOISY)
+        for name, party, least, most in (("patients", "north", 1, 99), ("theirs", "south", key, key)):
+            columns = {"id": {"type": "key", "min": least, "max": most}}
+            study["tables"][name] = {"from": [party], "max_rows": 100, "columns": columns}
+        assert [x.rule for x in check_policy({"datasets": {"patients": own}}, study, party="north").misses] == wanted
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from cipherpool import Budgets, Client, Home, back_up, restore
+from cipherpool._internal.studies.restoring import catch_up
 from cipherpool.errors import DataError, InputError, LimitError, LoginError, TrustError
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.crypto.login import Invite
@@ -111,6 +112,22 @@ def test_a_restored_folder_reads_its_results_and_does_not_spend_its_budget_again
         assert again.result(exact).rows == expected({"north": ROWS["north"]})
         with pytest.raises(LimitError, match=r"has 0\.5 of 2\.5 left"):
             ask(again, privacy={"epsilon": 1})
+
+
+def test_a_budget_that_was_set_after_the_backup_is_not_wound_back_either(join, files, tmp_path):
+    ann = join()
+    agree(ann)
+    back_up(ann.home, tmp_path / "first", PASSPHRASE)
+    Budgets(ann.home).set("t", 1)
+    terms = study(parties=[ann.name], privacy={"epsilon": 1})
+    ann.approve(study_id := ann.propose(terms))
+    ann.contribute(study_id, files["north"])
+    restore(between := Home(tmp_path / "between"), tmp_path / "first", PASSPHRASE)
+    back_up(between, tmp_path / "second", PASSPHRASE)
+    restore(home := Home(tmp_path / "laptop"), tmp_path / "second", PASSPHRASE)
+    with Client(home) as again:
+        assert catch_up(again._connection) == 1
+        assert Budgets(home).set("t", 1).left == 0
 
 
 def test_nobody_signs_a_study_that_its_rows_break(members, files, tmp_path):

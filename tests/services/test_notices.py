@@ -3,17 +3,21 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
 from cipherpool import Agent, Client, Notice
+from cipherpool._internal.agent import attending
+from cipherpool._internal.agent.ledger import Ledger
 from cipherpool._internal.notices import outbox, watcher
-from cipherpool.errors import ForbiddenError, InputError, VerificationError
+from cipherpool.errors import ForbiddenError, InputError, ParkedError, VerificationError
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from support import ROWS, inside, study, wait_for
 from support.hooks import webhook
-from support.policies import policy
+from support.policies import LISTED, asking, patients, policy, write
 
 
 @pytest.fixture
@@ -22,15 +26,22 @@ def pair(stack, new_name):
 
 
 @contextmanager
-def watching(client, *urls):
-    stop, told = threading.Event(), []
+def running(loop):
+    stop = threading.Event()
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(client.watch, urls, told=told.append, stop=stop)
+        ending = pool.submit(loop, stop=stop)
         try:
-            yield told
+            yield
         finally:
             stop.set()
-        running.result()
+        ending.result()
+
+
+@contextmanager
+def watching(client, *urls):
+    told = []
+    with running(partial(client.watch, urls, told=told.append)):
+        yield told
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +100,42 @@ def test_each_notice_is_sent_once_through_restarts_and_a_failing_destination(pai
     assert not any(secret in "".join(sound.bodies) for secret in ("7901", "SELECT", "reason"))
     assert "could not be sent" in caplog.text
     assert "hunter2" not in caplog.text + (bob.home.path / "notices.json").read_text()
+
+
+def test_an_unsent_notice_waits_for_a_corrected_address(pair):
+    ann, bob = pair
+    with webhook() as hook:
+        hook.status = 401
+        with watching(bob, hook.url):
+            ann.propose(study(parties=[ann.name, bob.name]))
+            wait_for(lambda: hook.refused)
+        with watching(bob):
+            pass
+        hook.status = 200
+        with watching(bob, hook.url.replace("hunter2", "corrected")):
+            wait_for(lambda: hook.bodies)
+    assert hook.bodies == hook.refused[:1]
+
+
+def test_an_agent_comes_back_to_a_study_after_a_failure_and_tells_of_one_that_lasts(pair, tmp_path, monkeypatch):
+    ann, bob = pair
+    failures, record = [InputError("The disk is full.")], Ledger.record
+
+    def fail_once(*arguments):
+        if failures:
+            raise failures.pop()
+        return record(*arguments)
+
+    monkeypatch.setattr(Ledger, "record", fail_once)
+    monkeypatch.setattr(attending, "RETRY_SECONDS", 1)
+    monkeypatch.setattr(bob, "contribute", Mock(side_effect=ParkedError("It is parked.")))
+    rules = policy(
+        write(tmp_path / "rows.csv", patients("north")), exact="any", proposers=ann.name, recipients=ann.name
+    )
+    with running(Agent(bob, rules).run):
+        study_id = ann.propose(asking(LISTED, parties=[bob.name], recipients=[ann.name]))
+        wait_for(lambda: "(agent: it could not take part" in ann.show(study_id).detail)
+    assert (failures, ann.show(study_id).approved, bob.contribute.call_count) == ([], (bob.name,), 2)
 
 
 def test_a_name_in_any_script_stays_readable():

@@ -576,7 +576,8 @@ class Client:
         return log
 
     def _debit(self, scope: Scope, dataset: str | Literal[False] | None) -> None:
-        restoring.catch_up(self._connection)
+        if scope.noise and dataset is not False:
+            restoring.catch_up(self._connection)
         Budgets(self.home).debit(scope, self.name, dataset)
 
     def _tell(self, log: StudyLog, kind: Kind[Note], reason: str = "") -> StudyState:

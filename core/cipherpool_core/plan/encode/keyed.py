@@ -98,6 +98,7 @@ class KeyedRows:
         index: Integers = np.zeros(count, np.int64)
         if plan.join.is_inner:
             kept &= self._has_key(count)
+        keyed = kept.copy()
         for part, values in zip(self._key, plan.join.ranges or (), strict=False):
             given = self._columns[part][0]
             if isinstance(values, range):
@@ -108,6 +109,8 @@ class KeyedRows:
                 at = np.searchsorted(codes, given).clip(max=len(codes) - 1)
             kept &= codes[at] == given
             index = index * len(codes) + at
+        if plan.join.bounded and (keyed & ~kept).any():
+            self._check_every_key(keyed)
         if not kept.all():
             self._columns = {x: (values[kept], valid[kept]) for x, (values, valid) in self._columns.items()}
             self._texts = {x: texts.take(_arrow(np.flatnonzero(kept))) for x, texts in self._texts.items()}
@@ -123,7 +126,7 @@ class KeyedRows:
         if labels:
             self._find_labels(labels)
         self._firsts: dict[AnyWire, int] = {}
-        self._occurrence = self._count_repeats()
+        self._occurrence = self._count_repeats(self.index)
         for key in {x.args[0] for x in used if x.op == "piece"}:
             self._cut(key, used)
 
@@ -227,12 +230,17 @@ class KeyedRows:
         self.labels = [*map(labels.packed, numbers), *[bytes(labels.width)] * (labels.count - len(numbers))]
         self._columns[labels.key.expression] = (codes, np.ones(len(codes), np.bool_))
 
-    def _count_repeats(self) -> Integers:
+    def _check_every_key(self, keyed: Integers) -> None:
+        """Counts repeats outside the other tables' range too. Else a refusal would tell of the keys in a chosen one."""
+        parts = [np.where(keyed, -1, np.arange(len(keyed))), *(self._columns[part][0] for part in self._key)]
+        self._count_repeats(np.unique(np.stack(parts, axis=1).astype(np.int64), axis=0, return_inverse=True)[1].ravel())
+
+    def _count_repeats(self, index: Integers) -> Integers:
         """Returns, for each row, how many earlier rows have its key. Raises `DataError` if a key repeats too often."""
-        if np.bincount(self.index).max(initial=0) <= 1:
-            return np.zeros(len(self.index), np.int64)
-        order = np.argsort(self.index, kind="stable")
-        ordered = self.index[order]
+        if np.bincount(index).max(initial=0) <= 1:
+            return np.zeros(len(index), np.int64)
+        order = np.argsort(index, kind="stable")
+        ordered = index[order]
         occurrence = np.empty(len(order), np.int64)
         occurrence[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
         most, table = self._join.repeats(self._source, self._by_row), self._source.table

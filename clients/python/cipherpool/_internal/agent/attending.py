@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cipherpool._internal.agent import verdicts
-from cipherpool._internal.agent.ledger import Ledger, Outcome
+from cipherpool._internal.agent.ledger import Ledger, Outcome, note_policy
 from cipherpool._internal.agent.monitor import Monitor
 from cipherpool._internal.agent.policy import Policy
 from cipherpool._internal.agent.verdicts import UNREADABLE, Verdict
@@ -26,10 +26,12 @@ from cipherpool_core.api import operations as op
 from cipherpool_core.errors import (
     CipherpoolError,
     DataError,
+    ParkedError,
     StateError,
     StudyFailedError,
     TrustError,
     UnavailableError,
+    VerificationError,
 )
 from cipherpool_core.runtime.roles import OPEN, PARTY, Status
 from cipherpool_core.text import listing, printable
@@ -42,6 +44,7 @@ _APPROVALS_SECONDS = 10.0
 """How long rows that have been read are held for the other parties to approve. After that they are read again."""
 
 _STUCK_SECONDS = 600
+_FAILED = Miss("agent", "it could not take part, and its log says why")
 _UNCONFIRMED = Miss("fingerprints", "the owner has not confirmed every key in the study")
 
 logger = logging.getLogger("cipherpool.agent")
@@ -84,12 +87,17 @@ class Attendant(Watcher):
 
     def on_start(self) -> None:
         self._ledger = Ledger(self._client.home)
+        note_policy(self._client.home, self._policy)
+        totals = {budget.name.lower(): budget.total for budget in self._budgets.list()}
         for name, dataset in self._policy.datasets.items():
-            if dataset.epsilon_budget is not None:
-                self._budgets.set(name, dataset.epsilon_budget)
+            if (total := dataset.epsilon_budget) is not None:
+                if total > (before := totals.get(name.lower(), total)):
+                    logger.warning("The policy raises the budget of %s from %s to %s.", name, before, total)
+                self._budgets.set(name, total)
 
     def on_connect(self) -> None:
-        restoring.catch_up(self._connection)
+        with suppress(ParkedError, VerificationError):  # Each debit tries again, and is refused until that succeeds.
+            restoring.catch_up(self._connection)
         shown = listing(publish_policy(self._connection, self._policy)) or "no dataset"
         logger.info("The agent of %s is connected, and publishes %s.", self._client.name, shown)
 
@@ -147,8 +155,13 @@ class Attendant(Watcher):
         try:
             self._take_part(log := self._connection.log(study_id), verdict)
         except Exception as error:
-            self._retry_later(study_id, soon=(miss := _miss_of(error)) is None)
-            cause = error.message if miss is None and isinstance(error, CipherpoolError) else type(error).__name__
+            passing = (miss := _miss_of(error)) is None
+            if self._retry_later(study_id, 1 if passing else RETRY_SECONDS) > RETRY_SECONDS:
+                miss = miss or _FAILED
+            quotable = isinstance(error, CipherpoolError) and not isinstance(
+                error, DataError
+            )  # Others may quote a row.
+            cause = " ".join(str(error).split()) if quotable else type(error).__name__
             logger.warning("The study %s did not go on: %s", study_id[:12], printable(cause))
             if log and miss:
                 with suppress(CipherpoolError):
@@ -181,9 +194,10 @@ class Attendant(Watcher):
             self._referred[study_id] = verdict.misses
         return verdict.misses[0].rule not in _MENDABLE
 
-    def _retry_later(self, study_id: str, soon: bool) -> None:
-        pause = 1 if soon else min(max(2 * self._retries.get(study_id, (0, 0))[1], RETRY_SECONDS), 3600)
+    def _retry_later(self, study_id: str, least: float) -> float:
+        pause = min(max(2 * self._retries.get(study_id, (0, 0))[1], least), 3600)
         self._retries[study_id] = (time.monotonic() + pause, pause)
+        return pause
 
     def _record(self, log: StudyLog, outcome: Outcome, verdict: Verdict) -> None:
         if self._ledger.record(log.scope, outcome, self._digest, list(verdict.datasets), list(verdict.misses)):
@@ -204,4 +218,4 @@ def _miss_of(error: Exception) -> Miss | None:
         return UNREADABLE
     if isinstance(error, OverspentError):
         return Miss("epsilon_budget", "other studies have spent it meanwhile")
-    return _UNCONFIRMED if isinstance(error, TrustError) else Miss("agent", "it could not take part")
+    return _UNCONFIRMED if isinstance(error, TrustError) else _FAILED

@@ -2,11 +2,13 @@
 
 import threading
 from datetime import datetime, timedelta, timezone
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import AwareDatetime
 
+from cipherpool._internal.agent.policy import Policy
 from cipherpool._internal.datasets.judging import Miss
+from cipherpool._internal.datasets.publishing import stated
 from cipherpool._internal.home.folder import Home
 from cipherpool._internal.home.store import File, Store
 from cipherpool_core.record import Record
@@ -37,6 +39,24 @@ class Decision(Record):
 
 class _History(File):
     decisions: tuple[Decision, ...]
+
+
+class InForce(File):
+    """The rules with which the agent last started, for the console. They say nothing of where the rows are."""
+
+    started: AwareDatetime
+    datasets: dict[str, dict[str, Any]]
+    published: tuple[str, ...]
+
+
+def note_policy(home: Home, policy: Policy) -> None:
+    rules = {name: stated(dataset) for name, dataset in policy.datasets.items()}
+    shown = tuple(name for name, dataset in policy.datasets.items() if dataset.publish)
+    Store(home.path).write("agent.json", InForce(started=datetime.now(timezone.utc), datasets=rules, published=shown))
+
+
+def policy_in_force(home: Home) -> InForce | None:
+    return Store(home.path).read("agent.json", InForce)
 
 
 class Ledger:

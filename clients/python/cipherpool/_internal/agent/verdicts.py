@@ -77,7 +77,7 @@ def _reasons(terms: Terms, me: str, budget: str | None) -> Iterator[str]:
     if budget:
         yield f"It takes epsilon {terms.study.privacy['epsilon']} from the budget of {budget}."
     else:
-        yield f"No budget covers it, and it has reveal: {terms.study.reveal}."
+        yield "No budget covers it, so it counts as exact."
 
 
 def read(policy: Policy, terms: Terms, me: str) -> ReadTable:

@@ -57,10 +57,11 @@ def invite(
     yes: terminal.YesOption = False,
 ) -> None:
     """For an administrator: print a code that enrols NAME, once."""
+    from cipherpool._internal.home.backup import LOST
     from cipherpool_core.crypto.login import Invite
 
     if replace:
-        say(f"If {name} has a backup, and nobody else has its key, it should restore that. {identity.LOST}")
+        say(f"If {name} has a backup, and nobody else has its key, it should restore that. {LOST}")
         terminal.confirm(f"Revoke the key of {name}?", yes, "Nothing was revoked.")
     with terminal.client() as client:
         code = client.invite(name, role=role, admin=admin, valid_for=timedelta(days=days), url=url, replace=replace)
@@ -74,9 +75,11 @@ def invite(
 @app.command(rich_help_panel=TOGETHER)
 def revoke(name: str) -> None:
     """For an administrator: shut out NAME's key, and void its invites."""
+    from cipherpool._internal.home.backup import LOST
+
     with terminal.client() as client:
         client.revoke(name)
-    say(f"Revoked {name}. {identity.LOST} If this was a mistake, cipherpool reinstate undoes it.")
+    say(f"Revoked {name}. {LOST} If this was a mistake, cipherpool reinstate undoes it.")
 
 
 @app.command(rich_help_panel=TOGETHER)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import cipherpool
 from cipherpool._internal.cli import showing, terminal
 from cipherpool._internal.cli.terminal import TOGETHER, say
 from cipherpool_core.errors import InputError, NotFoundError
@@ -64,4 +65,6 @@ def query(
         show = showing.printer(study, analysis, form, output)
         with terminal.working("Waiting for the answer"):
             answer = client.datasets.answer(study, wait=math.inf if wait else None)
+    if isinstance(answer, cipherpool.Results):
+        say(f"The analyses are over the rows of {listing(answer.contributors, most=20)}.")
     return show(answer)

@@ -18,10 +18,6 @@ from cipherpool_core.text import counted
 app = group("Your key, and its backup.")
 
 LockOption = Annotated[bool, typer.Option("--passphrase", help="Ask for a passphrase to lock the key with.")]
-LOST = (
-    "A new key cannot open the old one's stored tables, results or open studies, cannot act as its custodian, and "
-    "starts with no confirmed fingerprints and no record of what its budgets have spent."
-)
 
 
 def new_passphrase(ask: bool) -> str | None:
@@ -31,7 +27,7 @@ def new_passphrase(ask: bool) -> str | None:
 
 
 def urge_backup(home: "cipherpool.Home") -> None:
-    from cipherpool._internal.home.backup import is_backed_up
+    from cipherpool._internal.home.backup import LOST, is_backed_up
 
     if not is_backed_up(home):
         say(f"The key in {home.path} has no backup. {LOST} Run: cipherpool identity backup FILE")
@@ -95,11 +91,11 @@ def restore(file: Annotated[Path, typer.Argument(help="From cipherpool identity 
     home, passphrase = cipherpool.Home(), _backup_passphrase(new=False)
     print(cipherpool.restore(home, file, passphrase))
     say(f"Restored into {home.path}." + " The backup's passphrase now unlocks the key." * home.is_locked)
-    if cipherpool.Budgets(home).list():
+    if home.profile():
         try:
             with cipherpool.Client(home, passphrase=passphrase) as client:
-                later = counted(catch_up(client._connection), "study", "studies")
-            say(f"Your budgets have been debited for {later} that the backup did not know of.")
+                if later := catch_up(client._connection):
+                    say(f"Your budgets take account of {counted(later, 'study', 'studies')} that the backup lacked.")
         except CipherpoolError as error:
             say(f"Your budgets will be brought up to date before your next contribution. {error.message}")
     say("Use the old folder no more: each would spend the budgets by itself. If it may be stolen, ask for a new key.")

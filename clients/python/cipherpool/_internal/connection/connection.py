@@ -43,6 +43,9 @@ class Connection:
     def __init__(self, session: Session, home: Home, verifier: Verifier) -> None:
         self.session, self.home, self.verifier, self.me = session, home, verifier, session.card.name
         self._recent: dict[str, StudyLog] = {}
+        self.finished: set[str] = set()
+        """The studies that have ended, and are known to hold nothing more for this member."""
+
         session.keep_receipt = partial(receipts.keep, home)
 
     def identities(self) -> list[Card]:

@@ -10,8 +10,10 @@ from cipherpool._internal.connection.connection import Connection, undoing
 from cipherpool._internal.connection.study_log import StudyLog
 from cipherpool._internal.datasets import drafting, publishing
 from cipherpool._internal.datasets.drafting import Epsilon
+from cipherpool._internal.datasets.judging import Miss, misses
 from cipherpool._internal.datasets.publishing import PublishedDataset
-from cipherpool._internal.offline import FilePath, read_document
+from cipherpool._internal.datasets.rules import Rules
+from cipherpool._internal.offline import FilePath, StudyLike, load_study, read_document
 from cipherpool._internal.results.analyses import Results
 from cipherpool._internal.results.result import Result
 from cipherpool._internal.studies import polling
@@ -57,8 +59,21 @@ class Datasets:
         except Refusal as refusal:
             raise InputError(printable(f"Your question: {refusal.message}."), refusal.hint) from None
         offers = drafting.offers_of(self.list(), names, [parties] if isinstance(parties, str) else parties)
+        if not parties:
+            drafting.check_agreed(offers, self._connection.me)
         asked["name"] = printable(" ".join(question.split()))[:80]
         return drafting.draft(offers, asked, self._connection.me, self._connection.identities(), epsilon, exact)
+
+    def check(self, study: StudyLike) -> dict[str, builtins.list[Miss]]:
+        """Returns the published rules that a study misses, for each party that publishes one of its tables.
+
+        A budget that is spent, or a limit for the day, shows only when the agent is asked.
+        """
+        terms = drafting.terms_of(load_study(study), self._connection.identities())
+        offered: dict[str, dict[str, Rules]] = {}
+        for one in (x for x in self.list() if x.owner in terms.study.parties and x.name in terms.study.tables):
+            offered.setdefault(one.owner, {})[one.name] = one.rules
+        return {owner: misses(own, terms, owner, self._connection.me) for owner, own in offered.items()}
 
     def query(
         self,

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from cipherpool._internal.connection.roster import server_cards
-from cipherpool._internal.datasets.judging import difference, misses
+from cipherpool._internal.datasets.judging import difference, may_propose, misses, outside
 from cipherpool._internal.datasets.publishing import PublishedDataset
 from cipherpool._internal.datasets.rules import REVEALS, Rules
 from cipherpool_core.crypto.identity import Card
@@ -38,6 +38,25 @@ def offers_of(published: Sequence[PublishedDataset], names: Iterable[str], parti
     if idle := [party for party in parties if party.lower() not in owners]:
         raise NotFoundError(printable(f"{listing(idle)} has published none of {listing(offers)}."))
     return offers
+
+
+def check_agreed(offers: Offers, me: str) -> None:
+    """Stops a question to owners who do not all accept the asker and each other, since anyone can publish any name."""
+    every = [(owner, rules) for own in offers.values() for owner, rules in own.items()]
+
+    def accepts(owner: str, other: str) -> bool:
+        own = (rules for name, rules in every if name == owner)
+        return not any(outside([other], [owner, *x.parties]) or not may_propose([x], owner, me) for x in own)
+
+    owners = list(dict.fromkeys(owner for owner, _ in every))
+    if refusing := [owner for owner in owners if not all(accepts(owner, other) for other in owners)]:
+        circles = ([x for x in owners if accepts(owner, x) and accepts(x, owner)] for owner in owners)
+        options = " ".join(f"--party {owner}" for owner in max(circles, key=len) or owners)
+        raise InputError(
+            f"{listing(owners)} publish these datasets. The rules of {listing(refusing)} do not accept you, or not "
+            "all the others as parties.",
+            f"Say whom to ask, such as: {options}",
+        )
 
 
 def _covering(columns: Sequence[Column]) -> dict[str, Any] | None:
@@ -77,6 +96,11 @@ def _servers(protocol: str, every: Sequence[Rules], directory: Sequence[Card]) -
     return pins
 
 
+def terms_of(study: Study, directory: Sequence[Card]) -> Terms:
+    """Admits a study with the servers that it would get."""
+    return admit(study, server_refs(server_cards(study, protocol_of(study), directory)))
+
+
 def draft(
     offers: Offers,
     question: Mapping[str, object],
@@ -98,7 +122,7 @@ def draft(
     def admitted(privacy: dict[str, object]) -> Terms:
         data = {"name": "question", "protocol": protocol, "parties": owners, "recipients": [me], "tables": tables}
         study = Study.from_data({**data, **servers, **question, "privacy": privacy | trust}, Source("your question"))
-        return admit(study, server_refs(server_cards(study, protocol_of(study), directory)))
+        return terms_of(study, directory)
 
     def missed(terms: Terms) -> set[str]:
         by_owner = ((x, {name: own[x] for name, own in offers.items() if x in own}) for x in owners)

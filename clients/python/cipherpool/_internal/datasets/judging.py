@@ -43,13 +43,13 @@ def compiled(terms: Terms) -> Plan | Analyses:
     return terms.compiled
 
 
-def _outside(names: Iterable[str], allowed: Iterable[str]) -> str:
+def outside(names: Iterable[str], allowed: Iterable[str]) -> str:
     known = set(map(str.lower, allowed))
     return listing((name for name in names if name.lower() not in known), most=5)
 
 
 def may_propose(datasets: Iterable[Rules], owner: str, proposer: str) -> bool:
-    return not _outside([proposer], [owner, *(name for rules in datasets for name in rules.proposers)])
+    return not outside([proposer], [owner, *(name for rules in datasets for name in rules.proposers)])
 
 
 def is_noisy(terms: Terms, owner: str) -> bool:
@@ -91,8 +91,8 @@ def _people(rules: Rules, terms: Terms, owner: str, proposer: str) -> Iterator[M
         ("servers", servers, rules.servers, "serve"),
         ("trust", study.privacy.get("trust", ()), rules.trust, "be named under privacy.trust"),
     ):
-        if outside := _outside(names, [owner, *allowed]):
-            yield Miss(rule, f"{outside} may not {verb}")
+        if strangers := outside(names, [owner, *allowed]):
+            yield Miss(rule, f"{strangers} may not {verb}")
     if study.protocol not in rules.protocols:
         yield Miss("protocols", f"{study.protocol} is not allowed")
     if study.quorum < rules.min_parties:
@@ -165,8 +165,9 @@ def _exact(name: str, rules: Rules, terms: Terms, owner: str) -> Iterator[Miss]:
                 "exact", f"noise does not cover a subquery or join of {owner}'s own, and {name} does not list it"
             )
         return
-    if REVEALS.index(study.reveal) > REVEALS.index(rules.reveal):
-        yield Miss("reveal", f"the study has {study.reveal}, and the weakest that is allowed is {rules.reveal}")
+    reveal = "totals" if terms.noise else study.reveal  # Noise turns the rule on small groups off, whatever is asked.
+    if REVEALS.index(reveal) > REVEALS.index(rules.reveal):
+        yield Miss("reveal", f"the study amounts to {reveal}, and the weakest that is allowed is {rules.reveal}")
     if rules.min_group > (0 if study.has_first_minimum else study.privacy.get("min_group", 0)):
         yield Miss("min_group", f"the study needs min_group: {rules.min_group} or more")
 

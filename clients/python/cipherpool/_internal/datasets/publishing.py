@@ -50,14 +50,15 @@ class PublishedDataset:
         return f"PublishedDataset({self.name} of {self.owner})"
 
 
+def stated(rules: Rules) -> dict[str, Any]:
+    """Returns the fields of `Rules` as the policy gave them, less all that only their owner should see."""
+    return rules.model_dump(mode="json", include=set(Rules.model_fields), exclude=_PRIVATE, exclude_unset=True)
+
+
 def publish(connection: Connection, datasets: Mapping[str, Rules]) -> None:
-    """Replaces all that this member has published. Only the fields of `Rules` leave the machine."""
-    public = set(Rules.model_fields)
-    stated = {
-        name: rules.model_dump(mode="json", include=public, exclude=_PRIVATE, exclude_unset=True)
-        for name, rules in datasets.items()
-    }
-    text = json.dumps({"issued": int(time.time()), "datasets": stated}).encode()
+    """Replaces all that this member has published."""
+    shown = {name: stated(rules) for name, rules in datasets.items()}
+    text = json.dumps({"issued": int(time.time()), "datasets": shown}).encode()
     if len(text) > m.MAX_PUBLICATION:
         raise LimitError(f"The published datasets take {size(len(text))}, and the limit is {size(m.MAX_PUBLICATION)}.")
     connection.session.call(op.PUBLISH, m.Publication.signed(connection.session.identity, connection.me, text))

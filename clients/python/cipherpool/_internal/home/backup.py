@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from cryptography.exceptions import InvalidTag
 from pydantic import AfterValidator
 
-from cipherpool._internal.home.budgets import Budgets
+from cipherpool._internal.home.budgets import RESTORED, UNASSIGNED, Budgets
 from cipherpool._internal.home.folder import NONCE, Home, Lock, Passphrase
 from cipherpool._internal.home.store import File, Store
 from cipherpool_core.crypto.identity import Identity
@@ -17,11 +17,16 @@ from cipherpool_core.files import read_limited, write_private, writing_in
 from cipherpool_core.record import Bytes32, Record
 from cipherpool_core.text import size
 
+LOST = (
+    "A new key cannot open the old one's stored tables, results or open studies, cannot act as its custodian, and "
+    "starts with no confirmed fingerprints and no record of what its budgets have spent."
+)
 MIN_PASSPHRASE = 12
 MAX_BYTES = 500_000_000
 _CONTEXT = b"cipherpool/1/backup"
 _MARK = "backup.json"
-_KEPT = ("profile.json", "trust", "budgets", "decisions", "tables", "studies", "recovery", "receipts", "read")
+_FOLDERS = ("trust", "budgets", "decisions", "tables", "studies", "recovery", "receipts", "read")
+_KEPT = ("profile.json", RESTORED, UNASSIGNED, *_FOLDERS)
 """Precomputed randomness must never be used twice, so it is not among these."""
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 
+from pydantic import Field
+
 from cipherpool._internal.home.folder import Home
 from cipherpool._internal.home.store import File, Store
 from cipherpool_core.crypto.identity import checked_name
@@ -12,7 +14,7 @@ from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.text import listing, printable, suggestion
 
 _CHOOSE = "Name the dataset with --dataset, or add --no-budget."
-_RESTORED = "restored.json"
+RESTORED, UNASSIGNED = "restored.json", "unassigned.json"
 
 
 class _Debit(Record):
@@ -32,6 +34,12 @@ class _Restored(File):
     """When the backup was made."""
 
 
+class _Unassigned(File):
+    """What a lost folder spent on tables for which its backup had no budget, by each table's name in lower case."""
+
+    debits: dict[str, dict[str, _Debit]] = Field(default_factory=dict)
+
+
 class OverspentError(LimitError):
     """A study takes more than its dataset's budget has left."""
 
@@ -49,6 +57,11 @@ class DatasetBudget:
     @property
     def left(self) -> Decimal:
         return max(self.total - self.spent, Decimal(0))
+
+
+def _debit_of(scope: Scope) -> _Debit:
+    assert scope.noise is not None
+    return _Debit(study=scope.study.name, epsilon=scope.study.privacy["epsilon"], delta=scope.noise.delta)
 
 
 def _summary(ledger: _Ledger) -> DatasetBudget:
@@ -72,7 +85,8 @@ class Budgets:
             raise InputError("A budget is a number from 0 to 1,000,000, with at most 9 decimal places.")
         with self._store.locked("budgets"):
             old = self._read(checked_name(dataset))
-            return self._write(_Ledger(name=dataset, total=total, debits=old.debits if old else {}))
+            debits = old.debits if old else self._unassigned().get(dataset.lower(), {})
+            return self._write(_Ledger(name=dataset, total=total, debits=debits))
 
     def list(self) -> tuple[DatasetBudget, ...]:
         ledgers = map(self._read, self._store.names("budgets"))
@@ -102,29 +116,38 @@ class Budgets:
     def mark_restored(self, made: float | None) -> None:
         """Notes that the ledgers lack whatever was spent after this time, or with None, that they no longer do."""
         if made is None:
-            self._store.remove(_RESTORED)
+            self._store.remove(RESTORED)
         else:
-            self._store.write(_RESTORED, _Restored(made=made))
+            self._store.write(RESTORED, _Restored(made=min(made, self.restored_from() or made)))
 
     def restored_from(self) -> float | None:
-        return restored.made if (restored := self._store.read(_RESTORED, _Restored)) else None
+        return restored.made if (restored := self._store.read(RESTORED, _Restored)) else None
 
     def make_up(self, scope: Scope, party: str) -> bool:
-        """Debits a study that a lost folder contributed to. Unless its table names the budget, all of them pay."""
-        if not (budgets := self.list()) or any(scope.id in budget.studies for budget in budgets):
+        """Debits a study that a lost folder contributed to, unless a budget knows of it.
+
+        If no budget has its table's name, there is no telling which paid. So all do, as will a new one of that name.
+        """
+        budgets, table = self.list(), (scope.compiled or scope.plan).table_of(party).lower()
+        if any(scope.id in budget.studies for budget in budgets):
             return False
-        table = (scope.compiled or scope.plan).table_of(party).lower()
-        for budget in [x for x in budgets if x.name.lower() == table] or budgets:
+        if not (named := [budget for budget in budgets if budget.name.lower() == table]):
+            with self._store.locked("budgets"):
+                owed = self._unassigned()
+                owed[table] = owed.get(table, {}) | {scope.id: _debit_of(scope)}
+                self._store.write(UNASSIGNED, _Unassigned(debits=owed))
+        for budget in named or budgets:
             self._add(budget.name, scope, may_overspend=True)
         return True
 
+    def _unassigned(self) -> dict[str, dict[str, _Debit]]:
+        return (self._store.read(UNASSIGNED, _Unassigned) or _Unassigned()).debits
+
     def _add(self, name: str, scope: Scope, may_overspend: bool) -> None:
-        assert scope.noise is not None
         with self._store.locked("budgets"):
             ledger = self._read(name)
             assert ledger is not None
-            debit = _Debit(study=scope.study.name, epsilon=scope.study.privacy["epsilon"], delta=scope.noise.delta)
-            left = _summary(ledger).left
+            debit, left = _debit_of(scope), _summary(ledger).left
             if scope.id not in ledger.debits and debit.epsilon > left and not may_overspend:
                 raise OverspentError(
                     f"This study takes epsilon {debit.epsilon:f}, and {name} has {left:f} of {ledger.total:f} left.",

@@ -146,13 +146,15 @@ def changed_keys(connection: Connection) -> Iterator[Notice]:
 
 def awaiting(connection: Connection) -> list[Notice]:
     """Returns all that this member has yet to do or to read, newest first."""
-    found = list(changed_keys(connection))
+    found, finished = list(changed_keys(connection)), connection.finished
     request = m.ChangesRequest(since=time.time() - UNREAD.total_seconds())
     for summary in connection.session.call(op.LIST_CHANGES, request).studies:
+        if summary.subject not in FOLLOWED or summary.id in finished:
+            continue
         with suppress(ParkedError, VerificationError):  # One study that cannot be opened must not hide the others.
-            ended = Status(summary.status).ended
-            if summary.subject in FOLLOWED and (
-                not ended or connection.scope(summary.id).holds(connection.me, RECIPIENT)
-            ):
-                found += (x for x in notices_of(connection, connection.log(summary.id)) if x.kind != "failure")
+            ended, own = Status(summary.status).ended, list[Notice]()
+            if not ended or connection.scope(summary.id).holds(connection.me, RECIPIENT):
+                own = [x for x in notices_of(connection, connection.log(summary.id)) if x.kind != "failure"]
+            found += own
+            finished.update([summary.id] * (ended and not own))
     return found

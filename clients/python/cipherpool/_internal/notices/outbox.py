@@ -61,6 +61,13 @@ class Outbox:
         self._destinations = destinations(urls)
         self._state = self._store.read(_FILE, _State) or _State(since=time.time())
         self._lock, self._posted = threading.Lock(), threading.Event()
+        if self._destinations:  # A URL that has been corrected has another digest, and still gets what it missed.
+            unsent = (
+                _Letter(destination=destination, body=x.body)
+                for x in self._state.unsent
+                for destination in ([x.destination] if x.destination in self._destinations else self._destinations)
+            )
+            self._save(unsent=tuple(unsent)[-MAX_UNSENT:])
 
     @property
     def since(self) -> float:
@@ -86,19 +93,20 @@ class Outbox:
         """Sends what is queued until told to stop. A destination that fails holds up no other, and is tried again."""
         rest: dict[str, float] = {}
         while not stop.is_set():
-            for letter in self._state.unsent:
+            for letter in self._state.unsent if self._destinations else ():
                 if time.monotonic() >= rest.get(letter.destination, 0) and not self._send(letter):
                     rest[letter.destination] = time.monotonic() + RETRY_SECONDS
             self._posted.wait(1)
             self._posted.clear()
 
     def _send(self, letter: _Letter) -> bool:
-        if sender := self._destinations.get(letter.destination):
-            self._sent(done := bool(sender.notify(letter.body, self._title, body_format="text")))
-            if not done:
-                number = list(self._destinations).index(letter.destination) + 1
-                waiting.warning("A notice to address %d could not be sent. It will be tried again.", number)
-                return False
+        self._sent(
+            done := bool(self._destinations[letter.destination].notify(letter.body, self._title, body_format="text"))
+        )
+        if not done:
+            number = list(self._destinations).index(letter.destination) + 1
+            waiting.warning("A notice to address %d could not be sent. It will be tried again.", number)
+            return False
         with self._lock:
             try:
                 self._save(unsent=tuple(x for x in self._state.unsent if x is not letter))

@@ -12,7 +12,7 @@ from cipherpool._internal.notices.outbox import Outbox
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.session import waiting
-from cipherpool_core.errors import CipherpoolError, LoginError, ParkedError, UnavailableError
+from cipherpool_core.errors import CipherpoolError, LoginError, ParkedError, UnavailableError, VerificationError
 from cipherpool_core.text import printable
 
 _WAIT_SECONDS = 5
@@ -30,6 +30,7 @@ class Watcher:
         self._settled: dict[str, int] = {}
         """The length of each log that needs no further look until it grows."""
 
+        self._troubles: dict[str, str] = {}
         self.connected = False
         self.heartbeat = time.monotonic()
 
@@ -105,7 +106,10 @@ class Watcher:
             settled = self.attend(log := self._connection.log(study_id))
             return self.announce(self.notices(log)) and settled
         except CipherpoolError as error:
-            if isinstance(error, LoginError | UnavailableError) and not isinstance(error, ParkedError):
+            final = isinstance(error, ParkedError | VerificationError)
+            if isinstance(error, LoginError | UnavailableError) and not final:
                 raise
-            waiting.warning("The study %s was passed over. %s", study_id[:12], printable(error.message))
-            return True
+            if self._troubles.get(study_id) != error.message:
+                waiting.warning("The study %s cannot be dealt with. %s", study_id[:12], printable(error.message))
+            self._troubles[study_id] = error.message
+            return final
