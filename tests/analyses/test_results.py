@@ -77,9 +77,13 @@ def test_a_forest_plot_has_each_term_but_the_intercept(results):
     [
         (STUDY, None, Format.csv, "add --analysis NAME"),
         (STUDY, "ods", None, "Did you mean odds"),
-        (STUDY, "about", Format.svg, "only kaplan_meier, glm and cox have a figure"),
+        (
+            STUDY | {"analyses": {"table": {"type": "summary", "columns": ["age"]}}},
+            "table",
+            Format.svg,
+            "only kaplan_meier, glm, cox and sql have a figure",
+        ),
         (study(), "odds", None, "no analyses to choose from"),
-        (study(), None, Format.svg, "Only an analysis can be drawn"),
     ],
 )
 def test_options_that_do_not_fit_the_study_are_refused_before_any_work(data, name, form, words):

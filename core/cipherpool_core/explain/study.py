@@ -16,6 +16,8 @@ from cipherpool_core.runtime.scope import Scope
 from cipherpool_core.runtime.terms import ServerRef, Terms
 from cipherpool_core.text import listing, printable, size
 
+CHANGES = "What differs from the study that it repeats"
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -55,7 +57,7 @@ def explain(terms: Terms, operators: Operators | None = None, changes: Sequence[
             f"Parties: {listing(study.parties)}. Recipients: {listing(study.recipients)}.",
             lifecycle.closing(terms),
         ],
-        "What differs from the study that it repeats": changes,
+        CHANGES: changes,
         **(_learned(terms, disclosure) if terms.is_query else {}),
         "What the servers see": [_server_view(terms, server, disclosure) for server in terms.servers],
         "What this rests on": [

@@ -18,7 +18,7 @@ Values = Annotated[
     BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
 ]
 
-_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the required keys, and the optional ones.
+KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the required keys, and the optional ones.
     "sql": (("query",), ()),
     "summary": (("columns",), ("by",)),
     "glm": (("family", "outcome", "predictors"), ("exposure",)),
@@ -44,7 +44,7 @@ class Analysis(Section):
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> "Analysis":
-        required, optional = _KEYS[self.type]
+        required, optional = KEYS[self.type]
         for key, value in self:
             if value is None and key in required:
                 raise ValueError(f"an analysis of type {self.type} needs {key}")

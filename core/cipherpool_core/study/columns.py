@@ -44,7 +44,7 @@ def _currency(code: str) -> str:
 Blemish = Literal["case", "spaces", "punctuation", "leading zeros"]
 
 _RANGE = ("min", "max")
-_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the required keys, and the optional ones.
+KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {  # By type: the required keys, and the optional ones.
     "integer": (_RANGE, ("clip", "round", "currency")),
     "decimal": ((*_RANGE, "places"), ("clip", "round", "currency")),
     "date": (_RANGE, ("clip",)),
@@ -81,7 +81,7 @@ class Column(Section):
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> "Column":
-        required, optional = _KEYS[self.type]
+        required, optional = KEYS[self.type]
         given = [key for key, field in Column.model_fields.items() if getattr(self, key) is not field.default]
         if self.type == "key" and set(_RANGE) & set(given):
             required = _RANGE

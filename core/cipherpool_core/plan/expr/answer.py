@@ -24,6 +24,9 @@ class Answer:
     intervals: tuple[tuple[tuple[float, float] | None, ...], ...] = field(default=(), repr=False)
     """Under noise, a confidence interval for each cell that is a noisy number. An end may be infinite."""
 
+    keys: tuple[str, ...] = ()
+    """The columns that say which group or row this is, and hold no aggregate."""
+
 
 def _places(denominator: int) -> int | None:
     """Returns the decimal places needed to write any multiple of 1/denominator, or None if the digits never end."""

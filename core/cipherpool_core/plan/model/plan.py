@@ -190,6 +190,10 @@ class Plan:
         return tuple(map(kind_of, self.outputs))
 
     @property
+    def key_columns(self) -> tuple[str, ...]:
+        return tuple(name for name, output in zip(self.columns, self.outputs, strict=True) if not output.pooled)
+
+    @property
     def filter_text(self) -> str | None:
         return describe(self.filter) if self.filter else None
 
@@ -306,7 +310,7 @@ class Plan:
 
     def tabulate(self, groups: Iterable[dict[Expr, Datum]]) -> Answer:
         rows = tuple(tuple(cell(x, evaluate(x, known)) for x in self.outputs) for known in groups)
-        return Answer(self.columns, self.kinds, rows)
+        return Answer(self.columns, self.kinds, rows, keys=self.key_columns)
 
     def fits(self, vector: Sequence[int], parties: int = 1) -> bool:
         """Returns whether the vector is within the bounds of a sum over this many parties."""

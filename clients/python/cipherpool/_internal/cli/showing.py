@@ -17,7 +17,7 @@ def printer(
     """Checks the options against the study, so that a mistake wastes no work, and returns what prints the result."""
     from cipherpool._internal.results.analyses import check_drawn, chosen
 
-    form = terminal.format_for(form, output, draws=bool(study.analyses))
+    form = terminal.format_for(form, output, draws=True)
     if analysis is not None or len(study.analyses) == 1 or (study.analyses and form in (Format.csv, *FIGURES)):
         analysis = chosen(
             study, analysis, f"{form.value.upper()} holds one, so add --analysis NAME. A workbook holds all."
@@ -32,13 +32,8 @@ def _print(
 ) -> None:
     if not isinstance(found, cipherpool.Results):
         terminal.print_result(found, form, output)
-    elif analysis and form not in FIGURES:
-        terminal.print_result(found[analysis], form, output)
     elif analysis:
-        one = found[analysis]
-        terminal.write(one.to_png() if form is Format.png else one.to_svg().encode(), output)
-        for note in one.notes:
-            say(note)
+        terminal.print_result(found[analysis], form, output)
     else:
         _print_all(found, form, output)
 

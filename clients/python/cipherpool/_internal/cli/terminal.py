@@ -145,7 +145,7 @@ def format_for(form: Format | None, output: Path | None, draws: bool = False) ->
     """Returns the output format and checks the destination. Call it before the work, so a mistake wastes none."""
     form = form or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.table)
     if form in FIGURES and not draws:
-        raise InputError("Only an analysis can be drawn, and this is the answer to a query.")
+        raise InputError("Only the result of a study can be drawn.")
     if form in (Format.xlsx, Format.png) and output is None and sys.stdout.isatty():
         what = "A workbook" if form is Format.xlsx else "A picture"
         raise InputError(f"{what} cannot be shown in a terminal.", f"Add --output answer.{form.value}.")
@@ -174,8 +174,10 @@ def write(content: bytes, output: Path | None, replace: bool = True) -> None:
 
 
 def print_result(result: "cipherpool.Result", form: Format, output: Path | None) -> None:
-    result = result.with_intervals()
-    if form is Format.xlsx:
+    result = result if form in FIGURES else result.with_intervals()
+    if form in FIGURES:
+        write(result.to_png() if form is Format.png else result.to_svg().encode(), output)
+    elif form is Format.xlsx:
         write(result.to_xlsx(), output)
     elif form is not Format.table:
         write((result.to_csv() if form is Format.csv else result.to_json()).encode(), output)

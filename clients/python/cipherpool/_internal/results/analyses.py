@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from cipherpool._internal.results.result import Result
 from cipherpool_core.errors import AnalysisError, InputError
@@ -13,7 +13,7 @@ from cipherpool_core.text import listing, printable, suggestion
 if TYPE_CHECKING:
     import pandas
 
-DRAWN = ("kaplan_meier", "glm", "cox")
+DRAWN = ("kaplan_meier", "glm", "cox", "sql")
 
 
 def chosen(study: Study, name: str | None, hint: str) -> str:
@@ -41,18 +41,14 @@ class AnalysisResult(Result):
     at_risk: Result | None = field(default=None, repr=False)
     """For survival curves: each group, each time at which rows leave it, and the number at risk up to that time."""
 
-    def to_svg(self) -> str:
-        """Draws survival curves with their bands and the numbers at risk, or a model's forest plot."""
-        return self._drawn("svg").decode()
-
-    def to_png(self) -> bytes:
-        return self._drawn("png")
-
-    def _drawn(self, form: Literal["svg", "png"]) -> bytes:
-        from cipherpool._internal.results import figures
+    def _drawn(self, form: str, column: str | None, width: float) -> bytes:
+        """Draws survival curves with their bands and the numbers at risk, a model's forest plot, or a query's chart."""
+        from cipherpool._internal.results import figures, typesetting
 
         check_drawn(self.name, self.analysis)
-        return figures.draw(self.analysis, self, self.at_risk, form)
+        if self.analysis.type == "sql":
+            return super()._drawn(form, column, width)
+        return typesetting.saved(lambda: figures.figure_of(self.analysis, self, self.at_risk, width), form)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,39 +1,24 @@
 """Draws an analysis with Matplotlib: survival curves above their numbers at risk, or a forest plot."""
 
-import io
-import threading
 from typing import Any
 
-import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from cipherpool._internal.results.output import cell_text
 from cipherpool._internal.results.table import ResultTable
+from cipherpool._internal.results.typesetting import DASHES, label
 from cipherpool_core.errors import InputError
 from cipherpool_core.study.analyses import Analysis
-from cipherpool_core.text import printable
 
-_STYLE = {
-    "text.parse_math": False,  # Names and categories come from other organisations, and stay text.
-    "text.usetex": False,
-    "svg.fonttype": "none",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-_STYLED = threading.Lock()
-"""Matplotlib's settings are global."""
-
-_WIDTH, _LINE, _MOST_CHARACTERS = 8, 0.28, 40
-_DASHES = ("solid", "dashed", "dashdot", "dotted")
+_LINE = 0.28
 
 
 def _label(cell: Any) -> str:
-    text = printable(" ".join(cell_text(cell).split()))
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 1]}…"
+    return label(cell_text(cell))
 
 
-def _curves(analysis: Analysis, result: ResultTable, at_risk: ResultTable) -> Figure:
+def _curves(analysis: Analysis, result: ResultTable, at_risk: ResultTable, width: float) -> Figure:
     keyed = int(bool(analysis.by))
     groups: dict[tuple[Any, ...], list[tuple[float, Any]]] = {}
     for row in at_risk.rows:
@@ -42,16 +27,16 @@ def _curves(analysis: Analysis, result: ResultTable, at_risk: ResultTable) -> Fi
     if not groups:
         raise InputError("There is nothing to draw, since every curve is withheld.")
     height = _LINE * (len(groups) + 1)
-    figure = Figure((_WIDTH, 4.6 + height), layout="constrained")
+    figure = Figure((width, 4.6 + height), layout="constrained")
     curves, table = figure.subplots(2, sharex=True, height_ratios=(4, height))
     end = max(steps[-1][0] for steps in groups.values()) or 1
-    ticks = [tick for tick in MaxNLocator(8).tick_values(0, end) if 0 <= tick <= end]
+    ticks = [tick for tick in MaxNLocator(int(width)).tick_values(0, end) if 0 <= tick <= end]
     lines, names = [], [_label(group[0]) if group else "All" for group in groups]
     for at, (group, steps) in enumerate(groups.items()):
         own: list[Any] = [(0, 0, 0, 1, 1, 1), *(row[keyed:] for row in result.rows if row[:keyed] == group)]
         times = [*(float(row[0]) for row in own), steps[-1][0]]
         survival, low, high = ([row[column] or 0 for row in (*own, own[-1])] for column in (3, 4, 5))
-        lines += curves.step(times, survival, where="post", linestyle=_DASHES[at % len(_DASHES)])
+        lines += curves.step(times, survival, where="post", linestyle=DASHES[at % len(DASHES)])
         curves.fill_between(times, low, high, step="post", color=lines[-1].get_color(), alpha=0.15, linewidth=0)
         for tick in ticks:
             left = next((count for time, count in steps if time >= tick), 0)
@@ -67,12 +52,12 @@ def _curves(analysis: Analysis, result: ResultTable, at_risk: ResultTable) -> Fi
     return figure
 
 
-def _forest(result: ResultTable, has_intercept: bool) -> Figure:
+def _forest(result: ResultTable, has_intercept: bool, width: float) -> Figure:
     ratio = next((name for name in result.columns if name.endswith("_ratio")), None)
     columns = [ratio, f"{ratio}_low", f"{ratio}_high"] if ratio else ["estimate", "conf_low", "conf_high"]
     rows = result.rows[has_intercept:]
     values: list[Any] = [[row[result.columns.index(str(name))] for name in columns] for row in rows]
-    figure = Figure((_WIDTH, 1.2 + 1.3 * _LINE * len(rows)), layout="constrained")
+    figure = Figure((width, 1.2 + 1.3 * _LINE * len(rows)), layout="constrained")
     axes = figure.subplots()
     for at, (value, low, high) in enumerate(values):
         if None not in (value, low, high):
@@ -82,12 +67,12 @@ def _forest(result: ResultTable, has_intercept: bool) -> Figure:
         axes.set_xscale("log")
         low, high = axes.get_xlim()
         axes.xaxis.set_major_locator(
-            MaxNLocator(6) if high < 4 * low else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+            MaxNLocator(int(width) - 2) if high < 4 * low else LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
         )
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, place: f"{value:g}"))
     name = (ratio or "estimate").replace("_", " ").capitalize()
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{name}, with 95% confidence interval")
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"{name}, with 95% interval")
     axes.set_yticks(range(len(rows)), [_label(row[0]) for row in rows])
     figures = axes.secondary_yaxis("right")
     texts = ("out of range" if None in own else "{:#.3g} ({:#.3g} to {:#.3g})".format(*own) for own in values)
@@ -97,8 +82,5 @@ def _forest(result: ResultTable, has_intercept: bool) -> Figure:
     return figure
 
 
-def draw(analysis: Analysis, result: ResultTable, at_risk: ResultTable | None, form: str) -> bytes:
-    with _STYLED, matplotlib.rc_context(_STYLE):
-        figure = _curves(analysis, result, at_risk) if at_risk else _forest(result, analysis.type == "glm")
-        figure.savefig(saved := io.BytesIO(), format=form, dpi=200)
-    return saved.getvalue()
+def figure_of(analysis: Analysis, result: ResultTable, at_risk: ResultTable | None, width: float) -> Figure:
+    return _curves(analysis, result, at_risk, width) if at_risk else _forest(result, analysis.type == "glm", width)

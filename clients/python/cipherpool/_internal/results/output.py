@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -85,6 +86,13 @@ def several_as_json(tables: Mapping[str, ResultTable], failures: Mapping[str, st
 
 def shown_text(cell: Cell) -> str:
     return "NULL" if cell is None else f"{cell:.12g}" if isinstance(cell, float) else cell_text(cell)
+
+
+def short_text(cell: Cell) -> str:
+    """Returns a cell as a figure shows it: a ratio is rounded, and an exact number keeps all its digits."""
+    if isinstance(cell, float):
+        return "unbounded" if math.isinf(cell) else f"{cell:,.0f}" if abs(cell) >= 10**4 else f"{cell:.4g}"
+    return f"{Decimal(cell):,f}" if type(cell) is int or isinstance(cell, Decimal) else shown_text(cell)
 
 
 def as_table(result: ResultTable) -> str:

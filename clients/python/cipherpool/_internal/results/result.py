@@ -7,11 +7,15 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from cipherpool._internal.results.table import Cell, ResultTable
-from cipherpool_core.errors import UnavailableError
+from cipherpool_core.errors import InputError, UnavailableError
 from cipherpool_core.plan.expr.answer import Answer, CellKind
+from cipherpool_core.text import printable, suggestion
 
 if TYPE_CHECKING:
     import pandas
+
+WIDTH = 8.0
+MOST_CHARTS = 12
 
 
 def _with_floats(value: object) -> Any:
@@ -25,9 +29,8 @@ class Result(ResultTable):
 
     @classmethod
     def of(cls, answer: Answer, contributors: tuple[str, ...], notes: tuple[str, ...]) -> "Result":
-        return cls(
-            answer.columns, answer.kinds, _with_floats(answer.rows), contributors, notes, intervals=answer.intervals
-        )
+        table = (answer.columns, answer.kinds, _with_floats(answer.rows))
+        return cls(*table, contributors, notes, intervals=answer.intervals, keys=answer.keys)
 
     def with_intervals(self) -> "Result":
         """Returns a copy with the columns NAME_low and NAME_high after each noisy column. An unbounded end is NULL."""
@@ -64,6 +67,25 @@ class Result(ResultTable):
 
         about = [("Contributors", ", ".join(self.contributors)), *(("Note", note) for note in self.notes)]
         return workbook.as_xlsx({"Answer": self}, about)
+
+    def to_svg(self, column: str | None = None, *, width: float = WIDTH) -> str:
+        """Draws a chart of one number, or of each, by the answer's keys. `width` is in inches."""
+        return self._drawn("svg", column, width).decode()
+
+    def to_png(self, column: str | None = None, *, width: float = WIDTH) -> bytes:
+        return self._drawn("png", column, width)
+
+    def _drawn(self, form: str, column: str | None, width: float) -> bytes:
+        from cipherpool._internal.results import charts, typesetting
+
+        if not (self.rows and self.measures):
+            raise InputError(
+                "There is nothing to draw, since the answer has no rows, or no aggregate that is a number."
+            )
+        if column is not None and column not in self.measures:
+            raise InputError(printable(f"{column} is not a number of the answer."), suggestion(column, self.measures))
+        columns = self.measures[:MOST_CHARTS] if column is None else [column]
+        return typesetting.saved(lambda: charts.charts(self, columns, width), form)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Returns a data frame. Nothing is rounded: decimals, and integers past 64 bits, stay Python objects."""

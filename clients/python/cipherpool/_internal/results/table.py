@@ -5,6 +5,7 @@ from datetime import date, datetime
 from decimal import Decimal
 
 from cipherpool_core.plan.expr.answer import CellKind
+from cipherpool_core.plan.expr.expression import NUMBERS
 
 Scalar = int | Decimal | float | str | bool | date
 Cell = Scalar | tuple[Scalar, ...] | None
@@ -42,3 +43,12 @@ class ResultTable:
     windows: tuple[Window, ...] = ()
     intervals: tuple[tuple[tuple[float, float] | None, ...], ...] = field(default=(), repr=False)
     """Under `epsilon`, a 95% confidence interval for each cell that is a noisy number. An end may be infinite."""
+
+    keys: tuple[str, ...] = ()
+    """In the answer to a query, the columns that say which group or row this is, and hold no aggregate."""
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        """The other columns that are numbers."""
+        named = zip(self.columns, self.kinds, strict=True)
+        return tuple(name for name, kind in named if kind in NUMBERS and name not in self.keys)

@@ -95,5 +95,6 @@ def of_windows(terms: Terms, windowed: Windowed, releases: Mapping[int, Release]
         f"{stamp(windowed.start_of(r))} ({x.reports:,} valid)" for r, x in releases.items() if x.totals is None
     ]:
         notes.append(f"These windows are withheld, by min_batch or max_rejected: {listing(withheld, most=10)}.")
-    answer = Answer(("window_start", *plan.columns), ("text", *plan.kinds), tuple(rows), tuple(intervals))
+    columns, keys = ("window_start", *plan.columns), ("window_start", *plan.key_columns)
+    answer = Answer(columns, ("text", *plan.kinds), tuple(rows), tuple(intervals), keys)
     return replace(Result.of(answer, (), tuple(notes)), reports=reports, rejected=rejected, windows=tuple(windows))

@@ -178,4 +178,5 @@ def _of_rounds(
         return results[0]
     first, rows = results[rounds[0]], tuple((at + 1, *row) for at, each in results.items() for row in each.rows)
     notes = (*first.notes, *[state] * (status is not Status.RELEASED))
-    return Result(("round", *first.columns), ("integer", *first.kinds), rows, first.contributors, notes)
+    columns, keys = ("round", *first.columns), ("round", *first.keys)
+    return Result(columns, ("integer", *first.kinds), rows, first.contributors, notes, keys=keys)
