@@ -3,7 +3,7 @@ CARGO := --manifest-path core/native/Cargo.toml
 NATIVE := $(shell find core/native/src -name '*.rs') core/native/Cargo.toml core/native/Cargo.lock
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/rust/bin:$(HOME)/.cargo/bin:$(PATH)
 
-.PHONY: help setup demo test test-fast test-lengthy test-integration test-slow chaos fuzz test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
+.PHONY: help setup demo test test-fast test-lengthy test-integration test-firefox test-slow chaos fuzz test-cluster loadtest image sgx-image sgx-sign sgx-measurement chart lint format bench wheel test-install proto lock clean
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -24,6 +24,11 @@ setup: .venv/built ## Install Python, the dependencies and the Rust module into 
 	$(BIN)/python -m compileall -q -x /target/ core clients services
 	@touch $@
 
+NPM := clients/console/node_modules/.package-lock.json
+
+$(NPM): clients/console/package-lock.json
+	npm ci --silent --ignore-scripts --prefix clients/console
+
 demo: setup ## Run a three-party study on synthetic files, step by step
 	@$(BIN)/cipherpool demo
 
@@ -36,10 +41,13 @@ test-fast: setup ## Run the tests that start no server, play no whole study and 
 test-lengthy: setup ## Run the tests that take five seconds or more each, among them the upgrade from each release
 	$(BIN)/pytest -n 2 --dist worksteal -m lengthy
 
-test-integration: setup ## Run the service tests on real PostgreSQL and Redis, with a short fault test
+test-integration: setup $(NPM) ## Run the service tests on real PostgreSQL and Redis, with a short fault test
 	scripts/backends
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --integration --durations 15 \
 		tests/integration $(addprefix tests/services/test_,$(addsuffix .py,job_store collection login))
+
+test-firefox: setup $(NPM) ## Run the console's tests in Firefox, which FIREFOX= names if it is not on PATH
+	FIREFOX=$(or $(FIREFOX),firefox) $(BIN)/pytest --integration tests/integration/console
 
 test-slow: setup ## Run studies under prefhe-aes at full security, through a crash: 15 minutes, 10 GB of memory
 	$(BIN)/pytest -s --slow tests/slow
@@ -82,11 +90,12 @@ sgx-measurement: ## Print MRENCLAVE: of SGX_IMAGE, or with LOCAL=1, of what sgx-
 chart: setup ## Regenerate the chart's README and schema from its values
 	$(BIN)/python -m deploy.chart_docs
 
-lint: setup ## Run ruff, mypy, the import rules, rustfmt and clippy
+lint: setup $(NPM) ## Run ruff, mypy, the import rules, ESLint, rustfmt and clippy
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	cd clients/console && node_modules/.bin/eslint .
 	cargo fmt $(CARGO) --check
 	cargo clippy $(CARGO) --locked --all-targets --features libfuzzer-sys -- -D warnings
 

@@ -4,31 +4,36 @@ from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 
-from cipherpool import Client
-from cipherpool_console.context import PageContext
-from cipherpool_console.pages import analyses, custody, drafting, people, results, studies, tables
+from cipherpool_console.context import NotJoinedError, PageContext
+from cipherpool_console.pages import custody, datasets, drafting, health, people, results, studies, tables, welcome
 from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError
 from cipherpool_core.text import printable
 
 _IN_THE_CONSOLE = {
     "run: cipherpool trust add NAME FINGERPRINT --replace": "confirm it beside its name.",
     "run: cipherpool trust add NAME FINGERPRINT": "confirm it beside its name.",
+    " with --party": " with --party on the command line",
+    "Compare again: cipherpool roster show": "Compare the digests again.",
+    "add: --replace": "tick that you accept its new key:",
+    ", or add --replace": ", or tick that it is to be replaced",
     "in a mapping file (--mapping FILE)": "under Reading settings",
 }
 
 
-def application(client: Client, root: str) -> FastAPI:
+def application(ctx: PageContext) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.ctx = ctx = PageContext(client, root)
+    app.state.ctx = ctx
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for pages in (studies, results, analyses, drafting, custody, tables, people):
+    for pages in (welcome, studies, results, drafting, datasets, custody, tables, people, health):
         app.include_router(pages.router)
 
     def failed(request: Request, error: Exception) -> Response:
+        if isinstance(error, NotJoinedError) and request.method == "GET":
+            return RedirectResponse(f"{ctx.root}/welcome", 303)
         if isinstance(error, HTTPException):
             error = NotFoundError("There is no such page.")
         elif isinstance(error, RequestValidationError):

@@ -13,17 +13,26 @@ from typing import Annotated, Any, NamedTuple
 import jinja2
 from fastapi import Body, Depends, Query, Request
 from fastapi.responses import HTMLResponse, Response
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from cipherpool import Client, Result, Study
-from cipherpool._internal.results.output import shown_text
+from cipherpool import Client, Home, Result, Results
+from cipherpool._internal.home.folder import Passphrase
+from cipherpool._internal.results.output import short_text, shown_text
 from cipherpool_core import text
 from cipherpool_core.errors import InputError, LimitError
 from cipherpool_core.plan.expr.expression import NUMBERS
+from cipherpool_core.subjects.secret.messages import MAX_BYTES as MAX_SECRET
 
 MAX_UPLOAD = 20 * 10**9
 MOST_ROWS = 1000
+PATIENCE = 2
+"""How many seconds a page waits for a gateway that does not answer."""
+
 _RESULTS = 20
+
+
+class NotJoinedError(InputError):
+    """The page needs an identity that has logged in."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +40,8 @@ class Shown:
     """A result, kept in memory so that it can be exported without asking again."""
 
     title: str
-    result: Result
+    result: Result | Results
     query: str = ""
-    study: Study | None = None
     study_id: str = ""
 
 
@@ -47,6 +55,7 @@ class Grid(NamedTuple):
 
 
 def grid_of(result: Result) -> Grid:
+    result = result.with_intervals()
     rows = [[shown_text(cell) for cell in row] for row in result.rows[:MOST_ROWS]]
     return Grid(result.columns, [kind in NUMBERS for kind in result.kinds], rows, len(result.rows))
 
@@ -56,14 +65,20 @@ def _visible(value: object) -> object:
     return text.printable(value.expandtabs()) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _exact(value: object) -> Markup:
+    """Escapes only markup, for a field's value, which must come back as it was."""
+    return escape("" if value is None else value)
+
+
 def _when(moment: datetime | float) -> str:
     moment = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, timezone.utc)
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 class PageContext:
-    def __init__(self, client: Client, root: str) -> None:
-        self.client, self.root = client, root
+    def __init__(self, home: Home, root: str) -> None:
+        self.home, self.root = home, root
+        self._client: Client | None = None
         self.results: dict[str, Shown] = {}
         self.activity: dict[str, str] = {}
         """The progress of this machine's contribution, by study id."""
@@ -76,10 +91,27 @@ class PageContext:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.globals.update(root=root, me=client.name)
+        self._templates.globals.update(root=root, me="", new_id=lambda: secrets.token_hex(4))
         self._templates.filters.update(size=text.size, counted=text.counted, listing=text.listing, when=_when)
+        self._templates.filters.update(short=short_text, exact=_exact)
 
-    def page(self, template: str, /, code: int = 200, **values: object) -> HTMLResponse:
+    @property
+    def has_joined(self) -> bool:
+        return self._client is not None
+
+    @property
+    def client(self) -> Client:
+        if self._client is None:
+            raise NotJoinedError("This folder has not joined a gateway.")
+        return self._client
+
+    def connect(self, passphrase: Passphrase) -> None:
+        """Acts as the folder's identity from now on, if that has logged in."""
+        if self.home.profile():
+            self._client = Client(self.home, passphrase=passphrase, patience=PATIENCE)
+            self._templates.globals.update(me=self._client.name)
+
+    def page(self, template: str, code: int = 200, /, **values: object) -> HTMLResponse:
         return HTMLResponse(self._templates.get_template(f"{template}.html").render(values), code)
 
     def go(self, path: str) -> dict[str, str]:
@@ -141,6 +173,13 @@ async def _uploads(
         yield parts
 
 
+async def _content(request: Request) -> bytes:
+    """Returns a small file that must not touch the disk."""
+    if int(request.headers.get("content-length", MAX_SECRET + 1)) > MAX_SECRET:
+        raise LimitError(f"A secret may have at most {text.size(MAX_SECRET)}.")
+    return await request.body()
+
+
 def download(content: bytes, name: str, suffix: str) -> Response:
     plain = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "cipherpool"
     headers = {"Content-Disposition": f'attachment; filename="{plain}.{suffix}"'}
@@ -150,6 +189,7 @@ def download(content: bytes, name: str, suffix: str) -> Response:
 Context = Annotated[PageContext, Depends(_context)]
 Upload = Annotated[Path, Depends(_upload, scope="function")]
 Uploads = Annotated[Path | dict[str, Path], Depends(_uploads, scope="function")]
+Content = Annotated[bytes, Depends(_content)]
 Text = Annotated[str, Body(embed=True)]
 Reply = dict[str, Any]
 """The reply to a form: a `notice` to show, or the address to `go` to."""

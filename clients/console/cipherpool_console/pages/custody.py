@@ -1,10 +1,13 @@
 """Secrets, and the requests for them."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
-from cipherpool_console.context import Context, Reply, Text, download
+from cipherpool_console.context import Content, Context, Reply, Text, download
+from cipherpool_console.editor.fields import under
 from cipherpool_console.pages.studies import StudyId
-from cipherpool_core.errors import NotFoundError, TrustError
+from cipherpool_core import text
+from cipherpool_core.crypto.identity import MEMBER
+from cipherpool_core.errors import InputError, NotFoundError, TrustError
 from cipherpool_core.runtime.roles import HOLDER
 
 router = APIRouter(prefix="/custody")
@@ -15,7 +18,19 @@ def listing(ctx: Context) -> Response:
     own = ctx.client.secrets
     releases = (ctx.client.show(summary.id) for summary in ctx.client.studies() if summary.status == "evaluating")
     mine = [x for x in releases if any(c.role == HOLDER and c.operator == ctx.client.name for c in x.cards)]
-    return ctx.page("custody", secrets=own.list(), requests=own.requests(), releases=mine)
+    cards = ctx.client.identities()
+    people = {"holders": [x for x in cards if x.role == HOLDER], "members": [x.name for x in cards if x.role == MEMBER]}
+    return ctx.page("custody", secrets=own.list(), requests=own.requests(), releases=mine, **people)
+
+
+@router.post("/split")
+def split(ctx: Context, request: Request, content: Content, name: str, threshold: int) -> Reply:
+    holders, askers = (list(under(request.query_params, prefix)) for prefix in ("holder.", "asker."))
+    if not holders:
+        raise InputError("Tick at least one share holder.")
+    secret = ctx.client.secrets.split(name.strip(), content, holders, threshold, askers=askers)
+    held = f"{text.listing(secret.custodians)} have stored their shares, and any {secret.threshold} recover the file."
+    return {"notice": f"{held} Back up the recovery file, {secret.recovery_file}. It is encrypted, and is no secret."}
 
 
 @router.get("/requests/{request_id}")

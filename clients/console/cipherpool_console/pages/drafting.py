@@ -1,91 +1,87 @@
-"""The form that drafts a study."""
+"""The form that drafts a study: from samples, from a study file, or from the datasets that owners have published."""
 
-import io
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from fastapi import APIRouter, Response
-from ruamel.yaml import YAML
 
-from cipherpool import Study, draft_study
-from cipherpool_console.context import Context, Reply, Upload, download
+from cipherpool import Study, draft_study, load_study
+from cipherpool_console.context import Context, PageContext, Reply, Text, Upload, download
+from cipherpool_console.editor import fields
+from cipherpool_console.pages.datasets import readable
 from cipherpool_console.pages.studies import settings_from
 from cipherpool_core.crypto.identity import MEMBER
-from cipherpool_core.errors import InputError
 from cipherpool_core.protocols import QUERY_PROTOCOLS
 from cipherpool_core.study import document
+from cipherpool_core.study.columns import Blemish
 
 router = APIRouter(prefix="/draft")
 
 Form = dict[str, str]
-_FIELDS = {
-    "integer": ("min", "max", "currency"),
-    "decimal": ("min", "max", "places", "currency"),
-    "date": ("min", "max"),
-    "timestamp": ("min", "max", "timezone"),
-}
+
+
+def editor(ctx: PageContext, template: str, study: Study | None = None, **values: Any) -> Response:
+    """Renders the editor or a part of it. A study's members and protocol are offered even if they are unknown."""
+    enrolled = (card.name for card in ctx.client.identities() if card.role == MEMBER)
+    return ctx.page(
+        template,
+        study=study,
+        members=list(dict.fromkeys([*(study.members if study else ()), *enrolled])),
+        protocols=list(dict.fromkeys([*(x.name for x in QUERY_PROTOCOLS), *([study.protocol] if study else [])])),
+        others=fields.others_of(study) if study else "",
+        column_keys=fields.COLUMN_KEYS,
+        analysis_keys=fields.ANALYSIS_KEYS,
+        blemishes=get_args(Blemish),
+        line_of=fields.line_of,
+        **values,
+    )
 
 
 @router.get("")
-def blank(ctx: Context) -> Response:
-    members = [card.name for card in ctx.client.identities() if card.role == MEMBER]
-    return ctx.page("draft", members=members, protocols=[protocol.name for protocol in QUERY_PROTOCOLS])
+def blank(ctx: Context, sql: str = "") -> Response:
+    return editor(ctx, "draft", ctx.client.datasets.draft(sql) if sql else None, published=readable(ctx)[0])
+
+
+@router.post("/load")
+def from_file(ctx: Context, file: Upload) -> Response:
+    return editor(ctx, "editor/whole", load_study(file))
+
+
+@router.post("/published")
+def from_datasets(ctx: Context, sql: Text) -> Response:
+    return editor(ctx, "editor/whole", ctx.client.datasets.draft(sql))
 
 
 @router.post("/sample")
-def from_sample(ctx: Context, file: Upload, mapping: str = "") -> Response:
+def from_sample(ctx: Context, file: Upload, mapping: str = "", count: int = 0, alone: bool = False) -> Response:
+    """Returns a table to add after `count` others. One that is `alone` is to be stored, and so has no owners."""
     draft = draft_study(file, mapping=settings_from(mapping))
     left_out = [line.strip(" #") for line in draft.text.splitlines() if line.startswith("      # ")]
-    warnings = [warning.replace(f"{file.parent}/", "") for warning in draft.warnings]
-    return ctx.page("sample", study=draft.study, table=draft.study.tables["records"], notes=[*warnings, *left_out])
+    notes = [*(warning.replace(f"{file.parent}/", "") for warning in draft.warnings), *left_out]
+    name, table = "records" + f"_{count + 1}" * bool(count), draft.study.tables["records"]
+    first = {} if alone or count else {"name": draft.study.name, "query": draft.study.query}
+    return editor(ctx, "editor/part", part="table", name=name, table=table, notes=notes, alone=alone, suggested=first)
 
 
-def _ticked(form: Form, prefix: str) -> list[str]:
-    return [key.removeprefix(prefix) for key in form if key.startswith(prefix)]
-
-
-def _column(form: Form, at: str) -> dict[str, Any]:
-    def field(name: str) -> str:
-        return form.get(f"{name}.{at}", "").strip()
-
-    column: dict[str, Any] = {"type": field("type")}
-    column |= {key: field(key) for key in (*_FIELDS.get(field("type"), ()), "source") if field(key)}
-    if field("type") == "category":
-        lines = filter(None, map(str.strip, field("values").splitlines()))
-        column["values"] = [int(x) if x.isdecimal() and len(x) < 19 and str(int(x)) == x else x for x in lines]
-    return column | ({"round": True} if field("round") and field("type") == "decimal" else {})
-
-
-def _study(form: Form) -> Study:
-    if "query" not in form:
-        raise InputError("Choose a sample file first.")
-    if not _ticked(form, "party.") or not _ticked(form, "recipient."):
-        raise InputError("Tick at least one party, and one who gets the answer.")
-    columns = {form.get(f"name.{at}", ""): _column(form, at) for at in _ticked(form, "use.")}
-    data: dict[str, Any] = {key: form.get(key, "") for key in ("name", "protocol")}
-    data |= {"parties": _ticked(form, "party."), "recipients": _ticked(form, "recipient.")}
-    data |= {"tables": {"records": {"max_rows": form.get("max_rows"), "columns": columns}}, "query": form["query"]}
-    if privacy := {key: value for key in ("reveal", "min_group", "epsilon") if (value := form.get(key, "").strip())}:
-        data["privacy"] = privacy
-    more = document.parse(text, "the other settings")[0] if (text := form.get("more", "")).strip() else {}
-    if not isinstance(more, Mapping):
-        raise InputError("Write each other setting as KEY: VALUE.")
-    study = Study.from_data(data)
-    return study.changed({str(key): value for key, value in more.items()}) if more else study
+@router.post("/parts/{part}")
+def new_part(ctx: Context, part: str, prefix: str = "") -> Response:
+    """Returns an empty table, column or analysis."""
+    return editor(
+        ctx, "editor/part", part=part, prefix=prefix, name="", table=None, notes=[], alone=False, suggested={}
+    )
 
 
 @router.post("/explain")
 def explain(ctx: Context, form: Form) -> Response:
-    return ctx.page("preview", explanation=ctx.client.preview(_study(form)))
+    explanation = ctx.client.preview(study := fields.study_of(form))
+    return ctx.page("preview", explanation=explanation, agents=ctx.client.datasets.check(study))
 
 
 @router.post("/file")
 def save(form: Form) -> Response:
-    study, writer, text = _study(form), YAML(), io.StringIO()
-    writer.dump(study.to_data(), text)
-    return download(text.getvalue().encode(), study.name, "yaml")
+    study = fields.study_of(form)
+    return download(document.dump(study.to_data()).encode(), study.name, "yaml")
 
 
 @router.post("/propose")
 def propose(ctx: Context, form: Form) -> Reply:
-    return ctx.go(f"/studies/{ctx.client.propose(_study(form))}")
+    return ctx.go(f"/studies/{ctx.client.propose(fields.study_of(form))}")

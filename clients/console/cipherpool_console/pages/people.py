@@ -1,14 +1,16 @@
-"""The pages that show who is enrolled, whose fingerprint is confirmed, and whether the servers are healthy."""
+"""The page that shows who is enrolled and whose fingerprint is confirmed, and an administrator's tasks."""
 
-from datetime import timedelta
-from typing import Annotated
+from datetime import datetime, timedelta, timezone
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Response
 
-from cipherpool._internal.connection.holdups import server_faults, trouble_of
+from cipherpool._internal.home.backup import LOST, is_backed_up
 from cipherpool_console.context import Context, Reply, Text
+from cipherpool_console.editor.fields import under
 from cipherpool_console.pages.studies import confirmed
 from cipherpool_core.crypto.identity import MEMBER, fingerprint_bytes
+from cipherpool_core.crypto.login import Invite
 from cipherpool_core.errors import TrustError
 from cipherpool_core.registry import ROLES
 
@@ -17,8 +19,10 @@ router = APIRouter()
 
 @router.get("/people")
 def people(ctx: Context) -> Response:
-    cards, admin = ctx.client.identities(), ctx.client.is_admin()
-    return ctx.page("people", cards=cards, confirmed=confirmed(ctx), admin=admin, roles=(MEMBER, *ROLES))
+    facts = {"home": ctx.home, "backed_up": is_backed_up(ctx.home), "lost": LOST, "roles": (MEMBER, *ROLES)}
+    return ctx.page(
+        "people", roster=ctx.client.roster(), confirmed=confirmed(ctx), admin=ctx.client.is_admin(), **facts
+    )
 
 
 @router.post("/people/confirm")
@@ -35,13 +39,27 @@ def endorse(ctx: Context, name: Text, fingerprint: Text) -> Reply:
     return {"notice": f"You have endorsed {name}."}
 
 
+@router.post("/people/roster")
+def confirm_roster(ctx: Context, form: dict[str, str]) -> Reply:
+    ctx.client.confirm_roster(form.get("digest", ""), replace=list(under(form, "replace.")))
+    return {"notice": "You have confirmed every key."}
+
+
 @router.post("/people/invite")
-def invite(ctx: Context, name: Text, role: Text, days: Annotated[int, Body(ge=1, le=365)], admin: Text = "") -> Reply:
-    code = ctx.client.invite(name.strip(), role=role, admin=bool(admin), valid_for=timedelta(days=days))
-    return {
-        "notice": f"Pass this on privately. It enrols {name.strip()} once, and is not shown again:\n{code}",
-        "here": True,
-    }
+def invite(
+    ctx: Context,
+    name: Text,
+    days: Annotated[int, Body(ge=1, le=365)],
+    role: Text = MEMBER,
+    url: Text = "",
+    admin: Text = "",
+    replace: Text = "",
+) -> Response:
+    valid_for, name = timedelta(days=days), name.strip()
+    options: dict[str, Any] = {"admin": bool(admin), "url": url.strip() or None, "replace": bool(replace)}
+    code = ctx.client.invite(name, role=role, valid_for=valid_for, **options)
+    until = datetime.now(timezone.utc) + valid_for
+    return ctx.page("invitation", code=code, invite=Invite.parse(code), until=until)
 
 
 @router.post("/people/revoke")
@@ -54,11 +72,3 @@ def revoke(ctx: Context, name: Text) -> Reply:
 def reinstate(ctx: Context, name: Text, fingerprint: Text) -> Reply:
     ctx.client.reinstate(name.strip(), fingerprint)
     return {"notice": f"Reinstated {name.strip()}."}
-
-
-@router.get("/health")
-def health(ctx: Context) -> Response:
-    status = ctx.client.status()
-    heard = {server.name for server in status.servers}
-    unheard = [card for card in ctx.client.identities() if card.role in ROLES and card.name not in heard]
-    return ctx.page("health", status=status, unheard=unheard, trouble_of=trouble_of, faults=server_faults(status))

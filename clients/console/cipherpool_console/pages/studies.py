@@ -8,9 +8,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Response
 from fastapi import Path as InPath
 
-from cipherpool import Budgets, ReadSettings, check
+from cipherpool import Budgets, ReadSettings
+from cipherpool._internal.home.backup import is_backed_up
 from cipherpool_console.context import Context, PageContext, Reply, Text, Uploads, download
+from cipherpool_console.editor.fields import others_of
 from cipherpool_core.errors import CipherpoolError, NotFoundError, ParkedError
+from cipherpool_core.explain.study import CHANGES
 from cipherpool_core.registry import protocol_of
 from cipherpool_core.runtime.roles import GATEWAY, HOLDER
 from cipherpool_core.runtime.subject import Query
@@ -21,12 +24,15 @@ router = APIRouter()
 StudyId = Annotated[str, InPath(pattern="^[0-9a-f]{64}$")]
 """The whole id, so that what is signed is what the page showed."""
 
-MOST_MESSAGES = 300
+MOST_MESSAGES = MOST_STUDIES = 300
 
 
 @router.get("/")
 def listing(ctx: Context) -> Response:
-    return ctx.page("studies", studies=[x for x in ctx.client.studies() if x.subject == Query.name])
+    studies, known = [x for x in ctx.client.studies() if x.subject == Query.name], confirmed(ctx)
+    unconfirmed = [card.name for card in ctx.client.identities() if card.name.lower() not in known]
+    to_do = {"awaiting": ctx.client.awaiting(), "unconfirmed": unconfirmed, "backed_up": is_backed_up(ctx.home)}
+    return ctx.page("studies", studies=studies[:MOST_STUDIES], earlier=len(studies[MOST_STUDIES:]), **to_do)
 
 
 def confirmed(ctx: PageContext) -> dict[str, str]:
@@ -52,6 +58,9 @@ def one(ctx: Context, study_id: StudyId) -> Response:
         study=study,
         is_study=isinstance(protocol_of(study).subject, Query),
         options=study.model_extra or {},
+        others=others_of(study),
+        text=document.dump(study.to_data()),
+        changes=explanation.sections.get(CHANGES, ()) if explanation else (),
         custodians=[card.operator for card in state.cards if card.role == HOLDER],
         explanation=explanation,
         question=waiting[0] if waiting else None,
@@ -75,6 +84,12 @@ def servers(ctx: Context, study_id: StudyId) -> Response:
         if card.operator
     ]
     return ctx.page("servers", state=state, views=views, most=MOST_MESSAGES)
+
+
+@router.get("/studies/{study_id}/file")
+def study_file(ctx: Context, study_id: StudyId) -> Response:
+    study = ctx.client.show(study_id).study
+    return download(document.dump(study.to_data()).encode(), study.name, "yaml")
 
 
 @router.get("/studies/{study_id}/audit")
@@ -104,8 +119,9 @@ def delete_result(ctx: Context, study_id: StudyId) -> Reply:
 
 
 @router.post("/studies/{study_id}/approve")
-def approve(ctx: Context, study_id: StudyId) -> Reply:
-    ctx.client.approve(study_id)
+def approve(ctx: Context, study_id: StudyId, file: Uploads, filename: str = "", mapping: str = "") -> Reply:
+    """If the owner has chosen its file, the study is signed only if that fits."""
+    ctx.client.approve(study_id, data=file if filename else None, mapping=_settings_for(file, mapping))
     return {"notice": "You have approved the study."}
 
 
@@ -172,7 +188,7 @@ def _settings_for(file: Path | dict[str, Path], mapping: str) -> Any:
 
 @router.post("/studies/{study_id}/check")
 def check_file(ctx: Context, study_id: StudyId, file: Uploads, mapping: str = "") -> Reply:
-    report = check(ctx.client.show(study_id).study, file, mapping=_settings_for(file, mapping), party=ctx.client.name)
+    report = ctx.client.check(study_id, file, mapping=_settings_for(file, mapping))
     return {"notice": f"No problems. {report} Nothing has been sent."}
 
 

@@ -1,9 +1,11 @@
 """The user's stored tables, and others' hosted ones."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from cipherpool._internal.hosted.picks import parse_picks
-from cipherpool_console.context import Context, Reply, Shown, Text
+from cipherpool_console.context import Context, Reply, Shown, Text, Upload
+from cipherpool_console.editor.fields import tables_of
+from cipherpool_console.pages.studies import settings_from
 from cipherpool_core.subjects.hosted.admission import HostedQuery
 
 router = APIRouter(prefix="/tables")
@@ -14,6 +16,15 @@ def listing(ctx: Context) -> Response:
     client = ctx.client
     asked = [x for x in client.studies() if x.subject == HostedQuery.name][:10]
     return ctx.page("tables", stored=client.tables.list(), hosts=client.hosted.hosts(), asked=asked)
+
+
+@router.post("/put")
+def put(ctx: Context, request: Request, file: Upload, mapping: str = "", replace: str = "") -> Reply:
+    name, columns = next(iter(tables_of(request.query_params).items()))
+    report = ctx.client.tables.put(name, file, columns, replace=bool(replace), mapping=settings_from(mapping))
+    return {
+        "notice": f"Stored {report} Nothing but your key opens the table, so keep a backup of it, and the file too."
+    }
 
 
 @router.post("/query")
