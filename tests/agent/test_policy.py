@@ -263,6 +263,7 @@ def test_only_a_party_has_a_verdict():
         check_policy(policy(), asking(MEAN), party="analyst")
 
 
+@pytest.mark.lengthy
 def test_the_command_says_what_it_would_do_and_why(tmp_path, monkeypatch):
     (tmp_path / "policy.yaml").write_text(json.dumps(policy(queries=[LISTED])), "utf-16")
     (study := tmp_path / "study.yaml").write_text(json.dumps(asking(LISTED)))

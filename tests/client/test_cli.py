@@ -154,7 +154,7 @@ def test_run_reports_every_partys_problems(study_file, files):
         (["run", "{study}", "--data", "north=x.csv"], "no data for south and west"),
         (["explain", "{study}", "--set", "query=DROP TABLE t"], "DROP"),
         (["check", "{study}", "--data", "absent.csv"], "absent.csv"),
-        (["study", "list"], "cipherpool login"),
+        (["study", "list"], "cipherpool join"),
         (["login", "http://localhost:1", "--invite", "x"], "not an invite"),
         (["trust", "add", "north", "cp1-aaaaa"], "mistyped"),
     ],

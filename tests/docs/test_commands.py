@@ -122,6 +122,7 @@ def test_the_tutorial_and_the_guide_to_agents(reader):
     assert "would approve" in reader.type(lines(guide, "Running it")[0])
 
 
+@pytest.mark.lengthy
 def test_keys_and_fingerprints(reader):
     outputs = reader.follow("docs/identities.md")
     assert outputs[1] == Home(reader.folder / "laptop").fingerprint != Home(reader.folder / "new").fingerprint
