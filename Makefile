@@ -46,8 +46,11 @@ test-integration: setup $(NPM) ## Run the service tests on real PostgreSQL and R
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --integration --durations 15 \
 		tests/integration $(addprefix tests/services/test_,$(addsuffix .py,job_store collection login))
 
+# Playwright 1.66 sends a WebDriver BiDi command that Firefox 157 does not have, so this uses an earlier one.
 test-firefox: setup $(NPM) ## Run the console's tests in Firefox, which FIREFOX= names if it is not on PATH
-	FIREFOX=$(or $(FIREFOX),firefox) $(BIN)/pytest --integration tests/integration/console
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target .tools/playwright 'playwright~=1.62.0'
+	PYTHONPATH=.tools/playwright FIREFOX=$(or $(FIREFOX),firefox) \
+		$(BIN)/pytest -n 2 --dist loadfile --integration tests/integration/console
 
 test-slow: setup ## Run studies under prefhe-aes at full security, through a crash: 15 minutes, 10 GB of memory
 	$(BIN)/pytest -s --slow tests/slow

@@ -42,7 +42,7 @@ class Console:
             browser.new_context(viewport={"width": 1200, "height": 800})
         ).new_page()
         page.set_default_timeout(40_000)
-        page.on("pageerror", self.faults.append)
+        page.on("pageerror", lambda error: self.faults.append(error.message))
         page.on("console", lambda note: "Failed to load" in note.text or self.faults.append(note.text))
         page.on("dialog", lambda box: self.faults.append(box.message))
         page.on("request", lambda call: self.used.split("/")[2] in call.url or self.faults.append(call.url))
@@ -63,6 +63,7 @@ class Console:
             page.get_by_role(role, name=name, exact=True) if role else page.locator("summary", has_text=name)
         ).first
         expect(target).to_be_visible()
+        page.bring_to_front()
         for _ in range(300):
             ahead = target.evaluate(
                 "x => x === document.activeElement ? 0 : x.compareDocumentPosition(document.activeElement)"
