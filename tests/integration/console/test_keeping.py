@@ -119,8 +119,8 @@ def test_from_an_invitation_to_a_confirmed_identity_and_back_from_its_loss(
         newcomer.sees(words, "#roster")
     assert (home.is_locked, home.trusted()["north"]) == (True, members["north"].home.fingerprint)
     for label, text in (
-        ("A passphrase for", "the backup's own"),
-        ("That passphrase again", "the backup's own"),
+        ("A passphrase for", "the backup's ø%41+"),
+        ("That passphrase again", "the backup's ø%41+"),
         ("Your key's own", "the key's own"),
     ):
         page.get_by_label(label).fill(text)
@@ -130,8 +130,10 @@ def test_from_an_invitation_to_a_confirmed_identity_and_back_from_its_loss(
 
     restored = console_in(Home(tmp_path / "laptop"))
     restored.drop("Drop the backup", backup)
-    restored.page.get_by_label("The backup's passphrase").fill("the backup's own")
-    restored.press("Restore")
+    restored.page.get_by_label("The backup's passphrase").fill("the backup's ø%41+")
+    with restored.page.expect_request(re.compile("/restore")) as call:
+        restored.press("Restore")
+    assert "passphrase" not in call.value.url
     restored.sees("You are joiner", "header")
 
     admin.press("Enrol a member again", None)

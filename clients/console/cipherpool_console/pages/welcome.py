@@ -3,8 +3,10 @@
 import re
 import tempfile
 from pathlib import Path
+from typing import Annotated
+from urllib.parse import unquote
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Header, Response
 
 from cipherpool import Client, back_up, restore
 from cipherpool._internal.home.backup import LOST, is_backed_up
@@ -59,8 +61,8 @@ def join(ctx: Context, invite: Text, passphrase: Text = "", again: Text = "", ur
 
 
 @router.post("/restore")
-def restore_backup(ctx: Context, file: Upload, passphrase: str) -> Reply:
-    restore(ctx.home, file, passphrase)
+def restore_backup(ctx: Context, file: Upload, passphrase: Annotated[str, Header()]) -> Reply:
+    restore(ctx.home, file, passphrase := unquote(passphrase))
     ctx.connect(passphrase)
     return ctx.go("/")
 

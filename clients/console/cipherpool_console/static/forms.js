@@ -5,24 +5,27 @@ import { byId, enhance, GONE, request, say, showFitting } from "./page.js";
 
 const complaint = (reply) => [reply.error, reply.hint].filter(Boolean).join("\n");
 
+// Where files are the body, the other fields go in the address. A passphrase goes in a header, since browsers log addresses.
 function contentOf(form, url) {
   const fields = Object.fromEntries(new FormData(form));
   const inputs = [...form.querySelectorAll("[type=file]")].filter((input) => input.files.length);
-  if (!inputs.length) return JSON.stringify(fields);
+  if (!inputs.length) return { body: JSON.stringify(fields) };
   const query = url.searchParams;
-  for (const [name, value] of Object.entries({ ...fields, filename: inputs[0].files[0].name })) query.set(name, value);
+  const { passphrase, ...others } = fields;
+  for (const [name, value] of Object.entries({ ...others, filename: inputs[0].files[0].name })) query.set(name, value);
   // Several tables go end to end, each with its name and its size.
   for (const input of inputs.filter((input) => input.dataset.table)) {
     query.append("table", input.dataset.table);
     query.append("size", input.files[0].size);
   }
-  return new Blob(inputs.map((input) => input.files[0]));
+  const headers = passphrase ? { Passphrase: encodeURIComponent(passphrase) } : {};
+  return { body: new Blob(inputs.map((input) => input.files[0])), headers };
 }
 
 async function send(form, address, count) {
   const url = new URL(address, location.href);
   if (count) url.searchParams.set("count", count);
-  const call = await request("POST", url, form && contentOf(form, url));
+  const call = await request("POST", url, form ? contentOf(form, url) : {});
   if (call.responseType === "document") return { nodes: call.response.body.childNodes };
   const name = /filename="(.*)"/.exec(call.getResponseHeader("Content-Disposition"))?.[1];
   if (name) {

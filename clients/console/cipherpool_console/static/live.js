@@ -18,7 +18,7 @@ function redraw(region, fresh) {
 
 // A region is left alone while someone types in it or confirms a step, unless it holds the form that has just been sent.
 export async function refresh(sent) {
-  const call = await request("GET", location.href, null, PATIENCE);
+  const call = await request("GET", location.href, { timeout: PATIENCE });
   const current = call.status === 200;
   const silence = `${GONE} If it is, the gateway is not answering.`;
   const failure = call.response?.getElementById?.("failure")?.textContent ?? silence;

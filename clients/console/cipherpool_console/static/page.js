@@ -4,12 +4,13 @@ export const byId = (id) => document.getElementById(id);
 export const GONE = "The console does not answer. Is `cipherpool console` still running?";
 
 // The browser parses an HTML reply itself, into an inert document. A timeout of 0 means none.
-export function request(method, url, body, timeout = 0) {
+export function request(method, url, { body, headers = {}, timeout = 0 }) {
   return new Promise((resolve) => {
     const call = new XMLHttpRequest();
     call.open(method, url);
     call.timeout = timeout;
     call.setRequestHeader("Content-Type", body instanceof Blob ? "application/octet-stream" : "application/json");
+    for (const [name, value] of Object.entries(headers)) call.setRequestHeader(name, value);
     call.onreadystatechange = () => {
       if (call.readyState !== call.HEADERS_RECEIVED) return;
       const type = call.getResponseHeader("Content-Type").split(";")[0];
