@@ -256,4 +256,6 @@ def test_the_failed_study_and_the_short_certificate_set_off_their_alerts_and_no_
 def test_every_metric_is_documented(prometheus):
     page = (ROOT / "docs/monitoring.md").read_text()
     exported = {name for name in prometheus.get("metadata") if name.startswith("cipherpool_")}
-    assert exported == set(re.findall(r"^\| `(cipherpool_\w+)` \|", page, re.MULTILINE))
+    documented = re.findall(r"^\| `(cipherpool_\w+)` \|", page, re.MULTILINE)
+    # An agent speaks OpenMetrics, whose metadata names a counter without its suffix.
+    assert {x.removesuffix("_total") for x in exported} == {x.removesuffix("_total") for x in documented}

@@ -56,6 +56,8 @@ def test_mangled_grpc_messages_are_refused_cleanly(own):
         m.PutChunkRequest(envelope=envelope, index=1, data=b"x"), m.FetchRequest(scope=own.study_id, after=1),
         m.GetChunkRequest(scope=own.study_id, sequence=1, index=1), m.FeedRequest(stored=[]),
         m.EndorseRequest(server="keyserver", signature=envelope.signature),
+        m.ChangesRequest(since=1, seen="ab"), m.ReferRequest(scope=own.study_id, reason="why"),
+        m.Publication.signed(session.identity, session.card.name, b"{}"), m.PublicationsRequest(offset=3),
         m.ExpiryRequest(scope=own.study_id, sequences=[1], seconds=5),
         m.SubmitRequest(reports=[Report(id=bytes(16), shares=list(map(bytes, sizes)))]),
     ]  # fmt: skip
