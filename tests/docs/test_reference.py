@@ -127,7 +127,7 @@ def test_the_agent_page_lists_every_key_of_a_dataset():
 
 def test_the_operations_page_lists_every_setting():
     roles = (GatewaySettings, KeyserverSettings, HolderSettings, HostSettings)
-    real = {name.upper() for role in roles for name in role.model_fields}
+    real = {name.upper() for role in roles for name in role.variables()}
     assert set(re.findall(r"`(\w+)`", first_cells("docs/operations.md", "Settings"))) <= real
     assert real <= {span.split("=")[0] for span in spans("docs/operations.md")}
 

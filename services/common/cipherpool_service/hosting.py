@@ -82,7 +82,7 @@ def running(
     settings: NodeSettings,
     own: Credentials,
     check: Callable[[Scope], object] = lambda scope: None,
-    new_worker: Callable[[], Worker] = ChildWorker,
+    new_worker: Callable[[], Worker] | None = None,
     tidy: Callable[[JobStore], None] | None = None,
     database: Database | None = None,
 ) -> Iterator[Mapping[str, str]]:
@@ -92,6 +92,7 @@ def running(
     has tables of its own.
     """
     with ExitStack() as cleanup:
+        new_worker = new_worker or (ChildWorker if settings.child_workers else Worker)
         workers = [new_worker() for _ in range(settings.workers)]
         for worker in workers:
             cleanup.callback(worker.stop)

@@ -61,9 +61,14 @@ class Settings(BaseModel):
         return self.database.get_secret_value() if self.database else f"sqlite:///{self.directory}/data/cipherpool.db"
 
     @classmethod
+    def variables(cls) -> list[str]:
+        """Returns the settings that an operator can give. Only a supervisor can give one that is marked `exclude`."""
+        return [name for name, field in cls.model_fields.items() if not field.exclude]
+
+    @classmethod
     def load(cls: type[Self], values: Mapping[str, object] | None = None) -> Self:
         if values is None:
-            values = {name: value for name in cls.model_fields if (value := _variable(f"CIPHERPOOL_{name.upper()}"))}
+            values = {name: value for name in cls.variables() if (value := _variable(f"CIPHERPOOL_{name.upper()}"))}
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -100,6 +105,9 @@ class NodeSettings(Settings):
 
     grpc_port: Port = 9471
     workers: int = Field(1, ge=0, le=256)
+    child_workers: bool = Field(True, exclude=True)
+    """Whether each light worker is a process. A rehearsal does without, unless its protocol loads OpenFHE."""
+
     heavy_workers: int = Field(1, ge=0, le=64)
     takes_heavy: bool = True
     """Whether to take studies that have heavy steps for this server. Turn it off if no replica has heavy workers."""
