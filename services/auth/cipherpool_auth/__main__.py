@@ -1,16 +1,15 @@
 """Serves the gateway over REST and gRPC."""
 
 import asyncio
+import socket
 import sys
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
-import uvicorn
-
 import cipherpool_core.plan.compiler  # noqa: F401 - loaded now, so that the first proposal need not wait
-from cipherpool_auth import rest, rpc
+from cipherpool_auth import rpc
 from cipherpool_auth.gateway import Gateway, open_database
 from cipherpool_auth.identities import Identities
 from cipherpool_auth.settings import GatewaySettings
@@ -25,22 +24,14 @@ THREADS = 16
 """The size of the thread pool. Requests that wait for one busy study's lock must leave threads for the others."""
 
 
-@asynccontextmanager
-async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[Mapping[str, str]]:
-    listening = Listening(settings, own)
-    gateway = Gateway(settings, own, listening.hosts)
+def _serve_rest(
+    gateway: Gateway, settings: GatewaySettings, listening: Listening, listener: socket.socket
+) -> Callable[[], Awaitable[None]]:
+    """Starts serving REST, and returns what stops it. Its libraries are slow to import, and a rehearsal needs none."""
+    import uvicorn
 
-    def peer_roots() -> bytes:
-        """Returns the peers' root certificates and the gateway's own, because TLS needs at least one."""
-        return "\n".join([own.root_certificate, *(peer.certificate for peer in gateway.peers.all().values())]).encode()
+    from cipherpool_auth import rest
 
-    listener, grpc_server = listening.socket(settings.http_port), rpc.server(gateway)
-    ports = {"http": listener.getsockname()[1], "grpc": listening.grpc_port(grpc_server, settings.grpc_port)}
-    if settings.secure:
-        ports["peer"] = listening.grpc_port(grpc_server, settings.peer_port, peer_roots)
-    gateway.connections.ports.update(ports.values())
-    facts = {name: listening.url("http" if name == "http" else "grpc", port) for name, port in ports.items()}
-    facts["monitor"] = gateway.monitor.serve(listening, settings.monitor_port, settings.secure)
     config = uvicorn.Config(
         rest.application(gateway),
         log_config=None,
@@ -54,15 +45,41 @@ async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[
         if settings.secure
         else None,
     )
-    http_server = uvicorn.Server(config)
+    server = uvicorn.Server(config)
+    task = asyncio.create_task(server.serve([listener]))
+
+    async def stop() -> None:
+        server.should_exit = True
+        await task
+
+    return stop
+
+
+@asynccontextmanager
+async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[Mapping[str, str]]:
+    listening = Listening(settings, own)
+    gateway = Gateway(settings, own, listening.hosts)
+
+    def peer_roots() -> bytes:
+        """Returns the peers' root certificates and the gateway's own, because TLS needs at least one."""
+        return "\n".join([own.root_certificate, *(peer.certificate for peer in gateway.peers.all().values())]).encode()
+
+    listener, grpc_server = listening.socket(settings.http_port) if settings.rest else None, rpc.server(gateway)
+    ports = {"http": listener.getsockname()[1]} if listener else {}
+    ports["grpc"] = listening.grpc_port(grpc_server, settings.grpc_port)
+    if settings.secure:
+        ports["peer"] = listening.grpc_port(grpc_server, settings.peer_port, peer_roots)
+    gateway.connections.ports.update(ports.values())
+    facts = {name: listening.url("http" if name == "http" else "grpc", port) for name, port in ports.items()}
+    facts["monitor"] = gateway.monitor.serve(listening, settings.monitor_port, settings.secure)
+    stops = [_serve_rest(gateway, settings, listening, listener)] if listener else []
     await grpc_server.start()
-    http, housekeeping = asyncio.create_task(http_server.serve([listener])), asyncio.create_task(gateway.keep_house())
+    housekeeping = asyncio.create_task(gateway.keep_house())
     if process.supervised() and not gateway.identities.has_admin():
         facts["invite"] = gateway.identities.admin_invite()
     yield facts
     gateway.drain()
-    http_server.should_exit = True
-    await asyncio.gather(grpc_server.stop(settings.drain_seconds), http)
+    await asyncio.gather(grpc_server.stop(settings.drain_seconds), *(stop() for stop in stops))
     housekeeping.cancel()
 
 

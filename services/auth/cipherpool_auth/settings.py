@@ -6,6 +6,9 @@ from cipherpool_service.settings import Port, Settings
 
 
 class GatewaySettings(Settings):
+    rest: bool = Field(True, exclude=True)
+    """Whether to serve REST. A rehearsal speaks only gRPC."""
+
     http_port: Port = 8470
     grpc_port: Port = 8471
     peer_port: Port = 8472

@@ -39,7 +39,7 @@ def _exchange(child: "subprocess.Popen[bytes]", item: object) -> runner.Done | E
 
 
 class Worker:
-    """Runs a step in the calling thread, which suits a role that never loads OpenFHE, and an enclave."""
+    """Runs a step in the calling thread, which suits a role or a rehearsal that never loads OpenFHE, and an enclave."""
 
     def __init__(self, equipment: object = None) -> None:
         """Each task is given this equipment, which cannot cross to another process."""

@@ -43,12 +43,17 @@ def run(
     output: terminal.OutputOption = None,
 ) -> None:
     """Rehearse a study: start the servers, play every party, print the answer."""
-    from cipherpool._internal.local.rehearsal import rehearse
+    from cipherpool._internal.local.launcher import launched, quick_imports
 
-    show = showing.printer(loaded := terminal.study_from(study, protocol, settings), analysis, form, output)
-    tables, mappings = terminal.pairs(data, "--data", "PARTY=FILE"), terminal.pairs(mapping, "--mapping", "PARTY=FILE")
-    with terminal.working("Running") as progress:
-        result, _ = rehearse(loaded, tables, mappings, progress, say, aggregators, simulate)
+    with launched() as launcher:  # It imports the servers' code while this process imports the client's.
+        with quick_imports():
+            from cipherpool._internal.local.rehearsal import rehearse
+
+        show = showing.printer(loaded := terminal.study_from(study, protocol, settings), analysis, form, output)
+        tables = terminal.pairs(data, "--data", "PARTY=FILE")
+        mappings = terminal.pairs(mapping, "--mapping", "PARTY=FILE")
+        with terminal.working("Running") as progress:
+            result, _ = rehearse(loaded, tables, mappings, progress, say, aggregators, simulate, launcher)
     show(result)
 
 

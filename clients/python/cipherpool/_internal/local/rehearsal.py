@@ -1,16 +1,15 @@
 """A whole study on one machine: real servers, and every member played through the real client."""
 
 import contextlib
-import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, as_completed
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from cipherpool._internal.client import Client
-from cipherpool._internal.local.stack import Stack, holder_servers
+from cipherpool._internal.local.launcher import Launcher
+from cipherpool._internal.local.stack import holder_servers, temporary_stack
 from cipherpool._internal.offline import MappingLike, OnProgress, OwnTables, StudyLike, load_study, read_rows
 from cipherpool._internal.results.analyses import Results, chosen
 from cipherpool._internal.results.result import Result
@@ -81,6 +80,7 @@ def rehearse(
     narrate: Callable[[str], None],
     aggregators: int | None = None,
     simulate_enclave: bool = False,
+    launcher: Launcher | None = None,
 ) -> tuple[Result | Results, StudyState]:
     # The rehearsal's servers have keys of their own, and it may be held after the deadline.
     study = study.changed({"deadline": None, **{f"servers.{name}.fingerprint": None for name in study.servers}})
@@ -93,11 +93,8 @@ def rehearse(
     terms = admit(study, [holder_servers([x.name])[0] if x.role == HOLDER and not x.operator else x for x in servers])
     given, settings = _by_party(terms, data), _by_party(terms, mappings)
     _check_parties(terms, given, settings)
-    with (
-        tempfile.TemporaryDirectory(prefix="cipherpool-") as folder,
-        Stack(Path(folder), terms.servers, simulate_enclave=simulate_enclave) as stack,
-    ):
-        _check_machine(terms)
+    with temporary_stack(terms.servers, simulate_enclave, launcher) as stack:
+        stack.common["child_workers"] = _check_machine(terms)  # Only OpenFHE needs a process apart.
         tables = _read_tables(terms, given, settings, progress, narrate)
         stack.connect()
         narrate(f"Started {listing(stack.roles)}, each as its own process with its own database and key.")
@@ -219,10 +216,13 @@ def _check_parties(terms: Terms, data: Mapping[str, object], mappings: Mapping[s
         raise InputError(f"There is no data for {listing(absent)}.", f"Add --data {absent[0]}=FILE.")
 
 
-def _check_machine(terms: Terms) -> None:
-    """Raises `UnavailableError` if this machine lacks a library, for which the local servers would wait for ever."""
+def _check_machine(terms: Terms) -> bool:
+    """Loads the library that the protocol needs, and returns whether it needs one.
+
+    Raises `UnavailableError` if this machine lacks it, because the local servers would wait for ever.
+    """
     try:
-        terms.protocol.check_party()
+        return terms.protocol.check_party() is not None
     except UnavailableError as error:
         options = []
         for protocol in QUERY_PROTOCOLS:

@@ -1,17 +1,15 @@
 """A selected sum on one machine: real hosts and a real gateway, and every client played through the real client."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cipherpool._internal.hosted.collection import Names, scheme_for, statistics_for
 from cipherpool._internal.hosted.owner import TableHost
 from cipherpool._internal.hosted.picks import Picks
-from cipherpool._internal.local.stack import Stack, host_servers
+from cipherpool._internal.local.stack import host_servers, temporary_stack
 from cipherpool._internal.offline import MappingLike, OnProgress
 from cipherpool._internal.results.result import Result
 from cipherpool_core.errors import InputError
@@ -53,8 +51,7 @@ def run_select(
     scheme = scheme_for(scheme, wanted, key_bits)
     with ExitStack() as running:
         pool = running.enter_context(ThreadPoolExecutor(clients))
-        folder = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="cipherpool-")))
-        stack = running.enter_context(Stack(folder, [ServerRef(GATEWAY, GATEWAY, None), *host_servers(hosts)]))
+        stack = running.enter_context(temporary_stack([ServerRef(GATEWAY, GATEWAY, None), *host_servers(hosts)]))
         owners = [TableHost(stack.tables_of(host)) for host in hosts]
         reports = [
             owner.put("t", data, [column], id_column=id_column, round_to=round_to, mapping=mapping, progress=progress)

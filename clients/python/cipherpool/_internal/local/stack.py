@@ -2,15 +2,20 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import cipherpool_core.api.over_grpc  # noqa: F401 - loaded now, so that the first login need not wait
 from cipherpool._internal.client import Client
 from cipherpool._internal.home.folder import Home
+from cipherpool._internal.local.launcher import Launcher, launched
 from cipherpool_core.errors import InputError, UnavailableError
 from cipherpool_core.registry import COUNTED, module_of
 from cipherpool_core.runtime.admission import numbered
@@ -31,36 +36,55 @@ class Role:
         self.settings: dict[str, Any] = {}
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.log.open("ab") as stream:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", module_of(server.role), "--supervised"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stream,
-                cwd=folder,
-                bufsize=0,
-                start_new_session=True,  # Ctrl-C reaches the supervisor alone, which stops them in order.
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # The same, on Windows.
-            )
+            self.input, self.output = self._start(stream)
+
+    def _start(self, log: IO[bytes]) -> tuple[IO[bytes], IO[bytes]]:
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", module_of(self.server.role), "--supervised"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            cwd=self.folder,
+            bufsize=0,
+            start_new_session=True,  # Ctrl-C reaches the supervisor alone, which stops them in order.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # The same, on Windows.
+        )
+        assert self.process.stdin
+        assert self.process.stdout
+        return self.process.stdin, self.process.stdout
+
+    def kill(self) -> None:
+        self.process.kill()
+
+    def await_end(self, grace: float) -> None:
+        """Waits for a role whose input is closed, and kills it after `grace` seconds."""
+        try:
+            self.process.wait(grace if self.settings else 0)  # Without settings, it has stored nothing.
+        except subprocess.TimeoutExpired:
+            self.kill()
+            self.process.wait()
 
     def configure(self, **settings: Any) -> None:
-        assert self.process.stdin
         create = {"name": self.server.name, "operator": self.server.operator or f"{self.server.name}-operator"}
         place = {"directory": str(self.folder), "secret_file": str(self.folder.parent / "secrets" / self.server.name)}
         self.settings = {"create": create, **place, "monitor_port": 0, "grpc_port": 0, "drain_seconds": 5, **settings}
         line = json.dumps(self.settings)
         with contextlib.suppress(OSError):  # `await_ready` says why.
-            self.process.stdin.write(f"{line}\n".encode())
+            self.input.write(f"{line}\n".encode())
 
     def await_ready(self) -> None:
-        assert self.process.stdout
-        (deadline := threading.Timer(START_SECONDS, self.process.kill)).start()
-        try:
-            line = self.process.stdout.readline()
-        finally:
-            deadline.cancel()
+        line = self._read_line(START_SECONDS)
         if not line:
             raise self.failure("did not start")
         self.facts = json.loads(line)
+
+    def _read_line(self, seconds: float) -> bytes:
+        """Returns the role's next line, or nothing once it has ended. It is killed if it takes longer."""
+        (deadline := threading.Timer(seconds, self.kill)).start()
+        try:
+            return self.output.readline()
+        finally:
+            deadline.cancel()
 
     def failure(self, what: str) -> Exception:
         last = (self.log.read_text("utf-8", "replace").splitlines() or [""])[-1]
@@ -69,6 +93,29 @@ class Role:
             if entry["event"] == "cannot run":
                 return InputError(f"{self.server.name} {what}. {entry['reason']}", entry["hint"])
         return UnavailableError(f"{self.server.name} {what}. Its log ends: {last}")
+
+
+class ForkedRole(Role):
+    """A role that a launcher forks. Its `process` is the launcher's, and `kill` ends all the launcher's roles."""
+
+    def __init__(self, server: ServerRef, folder: Path, launcher: Launcher) -> None:
+        self._launcher, self.process = launcher, launcher.process
+        super().__init__(server, folder)
+
+    def _start(self, log: IO[bytes]) -> tuple[IO[bytes], IO[bytes]]:
+        (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
+        with contextlib.suppress(OSError):  # `await_ready` says that it did not start.
+            self._launcher.start(module_of(self.server.role), self.folder, (its_input, its_output, log.fileno()))
+        os.close(its_input)
+        os.close(its_output)
+        return open(to_it, "wb", buffering=0), open(from_it, "rb", buffering=0)
+
+    def kill(self) -> None:
+        self._launcher.kill()
+
+    def await_end(self, grace: float) -> None:
+        while self._read_line(grace):  # Only its parent could wait for it, but its output closes as it exits.
+            pass
 
 
 def every_server() -> list[ServerRef]:
@@ -88,18 +135,10 @@ def host_servers(names: Iterable[str]) -> list[ServerRef]:
 def stop(roles: Iterable[Role], grace: float) -> None:
     roles = list(roles)
     for role in roles:
-        assert role.process.stdin
-        role.process.stdin.close()
-        if not role.settings:  # It is still importing, and has stored nothing.
-            role.process.kill()
+        role.input.close()
     for role in roles:
-        try:
-            role.process.wait(grace)
-        except subprocess.TimeoutExpired:
-            role.process.kill()
-            role.process.wait()
-        assert role.process.stdout
-        role.process.stdout.close()
+        role.await_end(grace)
+        role.output.close()
 
 
 def _home(folder: Path) -> Home:
@@ -120,7 +159,9 @@ class Stack:
         grpc_port: int = 0,
         settings: Callable[[ServerRef], Mapping[str, Any]] = lambda server: {},
         simulate_enclave: bool = False,
+        launcher: Launcher | None = None,
     ) -> None:
+        self._new_role = partial(ForkedRole, launcher=launcher) if launcher else Role
         self._simulate = simulate_enclave
         self._settings = settings
         self.folder = folder.resolve()
@@ -129,11 +170,13 @@ class Stack:
         self._ports = {"http_port": http_port, "grpc_port": grpc_port}
         self._clients: list[Client] = []
         self.ca: Path | None = None
+        self.common: dict[str, Any] = {}
+        """Settings that `connect` gives to every server but the gateway."""
 
     def __enter__(self) -> "Stack":
         try:
             for server in self._refs:
-                self.roles[server.name] = Role(server, self.folder / server.name)
+                self.roles[server.name] = self._new_role(server, self.folder / server.name)
         except OSError as error:
             self.__exit__()
             raise InputError(f"Cannot use {self.folder}: {error.strerror}.") from None
@@ -157,7 +200,7 @@ class Stack:
 
     @property
     def urls(self) -> dict[str, str]:
-        return {scheme: self.roles[GATEWAY].facts[scheme] for scheme in ("http", "grpc")}
+        return {scheme: url for scheme, url in self.roles[GATEWAY].facts.items() if scheme in ("http", "grpc")}
 
     def tables_of(self, host: str) -> Path:
         return self.folder / host / "tables"
@@ -189,10 +232,27 @@ class Stack:
         own: dict[str, Any] = {"simulate_enclave": True} if self._simulate and server.role != GATEWAY else {}
         if server.role == HOLDER:
             own["custodian"] = _home(self.folder / "members" / str(server.operator)).fingerprint
-        return {**own, **self._settings(server)}
+        return {**own, **self.common, **self._settings(server)}
 
     def _login(self, folder: Path, invite: str | None, scheme: str) -> Client:
         self._clients.append(Client.login(self.urls[scheme], invite, _home(folder), ca=self.ca))
         if self._simulate:
             self._clients.append(Client(folder, simulate_enclave=True))
         return self._clients[-1]
+
+
+@contextlib.contextmanager
+def temporary_stack(
+    servers: Sequence[ServerRef], simulate_enclave: bool = False, launcher: Launcher | None = None
+) -> Iterator[Stack]:
+    """Yields a rehearsal's stack, which serves only gRPC and leaves nothing behind."""
+
+    def settings(server: ServerRef) -> Mapping[str, Any]:
+        return {"rest": False} if server.role == GATEWAY else {}
+
+    with (
+        contextlib.nullcontext(launcher) if launcher else launched() as launcher,
+        tempfile.TemporaryDirectory(prefix="cipherpool-") as folder,
+        Stack(Path(folder), servers, settings=settings, simulate_enclave=simulate_enclave, launcher=launcher) as stack,
+    ):
+        yield stack
