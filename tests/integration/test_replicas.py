@@ -1,14 +1,18 @@
 """Two replicas of every role, which start together on empty databases."""
 
 import ssl
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
 
 from cipherpool import Device
+from cipherpool.errors import LoginError, StateError
+from cipherpool_service.storage.mailbox import Mailbox
 from harness.deployment import Deployment, revive
-from support import ROWS, expected, open_collection, pool, study, wait_for
-from support.inside import entries
+from support import ROWS, expected, one_to_a_request, open_collection, pool, roomy, wait_for
+from support.inside import database, entries, sql
 from support.joins import SMALL, joined, sides
 
 
@@ -28,7 +32,7 @@ def http(stack, name, **options):
 
 def test_replicas_share_one_study_through_redis(own, backends):
     north, before = own.members["north"], backends.redis.info("commandstats").get("cmdstat_rpush", {"calls": 0})
-    study_id, token = open_collection(north, tables={"t": {**study()["tables"]["t"], "max_rows": 20_000}})
+    study_id, token = open_collection(north, tables=roomy(20_000))
     with Device(own.urls["grpc"], token, ca=own.ca) as device:
         for body in list(device.seal([{"g": "a", "x": 2}] * 13_000)):
             device.send(body)
@@ -47,6 +51,55 @@ def test_replicas_share_one_study_through_redis(own, backends):
     assert second
     assert not set(first) & set(second)
     assert backends.redis.info("commandstats")["cmdstat_rpush"]["calls"] - before["calls"] >= 2 * len(first + second)
+
+
+@pytest.fixture
+def collection(own):
+    """An open collection's id, and a device at each of the gateway's replicas."""
+    study_id, token = open_collection(own.members["north"], tables=roomy(100_000), min_batch=1)
+    with ExitStack() as stack:
+        urls = (own.roles[key].facts["grpc"] for key in ("auth", "auth+1"))
+        yield study_id, [stack.enter_context(Device(url, token, patience=3, ca=own.ca)) for url in urls]
+
+
+def test_both_gateways_store_reports_while_the_study_is_locked(own, collection):
+    study_id, devices = collection
+    first, *bodies = one_to_a_request(devices[0], range(11))
+    devices[0].send(first)
+    with database(own, "auth").write() as connection:
+        Mailbox.find(connection, study_id, lock=True)
+        assert [devices[at % 2].send(body) for at, body in enumerate(bodies)] == [1] * 10
+    own.members["north"].close(study_id)
+    assert own.members["north"].result(study_id).rows[0][1:] == ("a", 11, 55)
+
+
+def test_a_study_that_closes_under_load_counts_just_the_reports_that_were_acknowledged(own, collection):
+    study_id, devices = collection
+    bodies, acknowledged = one_to_a_request(devices[0], range(4000)), []
+
+    def send(first):
+        with suppress(StateError):
+            for x in range(first, len(bodies), 8):
+                acknowledged.extend([x] * devices[first % 2].send(bodies[x]))
+
+    with ThreadPoolExecutor(8) as threads:
+        sending = threads.map(send, range(8))
+        wait_for(lambda: len(acknowledged) > 600)
+        own.members["north"].close(study_id)
+        list(sending)
+    assert len(acknowledged) < len(bodies)
+    assert own.members["north"].result(study_id).rows[0][1:] == ("a", len(acknowledged), sum(acknowledged))
+    assert not sql(own, "auth", "SELECT 1 FROM submissions WHERE scope = :id", id=study_id)
+
+
+def test_a_token_that_is_replaced_stops_working_at_both_gateways_at_once(own, collection):
+    study_id, devices = collection
+    bodies = one_to_a_request(devices[0], range(3))
+    assert [device.send(body) for device, body in zip(devices, bodies, strict=False)] == [1, 1]
+    own.members["north"].submission_token(study_id, replace=True)
+    for device in devices:
+        with pytest.raises(LoginError, match="replaced"):
+            device.send(bodies[2])
 
 
 def test_replicas_share_the_shards_of_one_join(own):

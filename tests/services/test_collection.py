@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import httpx
@@ -12,7 +13,7 @@ from cipherpool import Device, Status
 from cipherpool.errors import DataError, ForbiddenError, InputError, LimitError, LoginError, StateError, StudyError
 from cipherpool_core.api import messages as m
 from cipherpool_core.runtime.reports import SubmissionToken
-from support import ROWS, expected, open_collection, study
+from support import ROWS, expected, one_to_a_request, open_collection, roomy, study
 from support.later import later_release
 
 ROW = {"g": "a", "x": 7}
@@ -119,6 +120,37 @@ def test_a_bad_row_a_misshapen_report_and_a_full_window_are_refused(members, url
         assert device.submit([ROW] * 99) == 99
         with pytest.raises(LimitError, match="next window"):
             device.submit(ROW)
+
+
+def test_requests_that_arrive_together_each_get_their_own_reply(stack, members):
+    study_id, token = open_collection(members["north"], tables=roomy(100_000))
+    with Device(stack.urls["grpc"], token) as device, ThreadPoolExecutor(16) as threads:
+        bodies = one_to_a_request(device, range(150))
+        misshapen = json.dumps({"reports": [{"id": "A" * 22 + "==", "shares": []}]})
+
+        def send(body):
+            with pytest.raises(InputError, match="has shares of"):
+                device.send(misshapen)
+            return device.send(body)
+
+        accepted = list(threads.map(send, [body for body in bodies for _ in range(2)]))
+    assert [sorted(accepted[at : at + 2]) for at in range(0, 300, 2)] == [[0, 1]] * 150
+    members["north"].close(study_id)
+    assert members["north"].result(study_id).rows[0][1:] == ("a", 150, 149 * 150 // 2)
+
+
+@pytest.mark.lengthy
+def test_room_that_was_set_aside_is_given_back_so_that_a_window_takes_exactly_max_rows(stack, members):
+    study_id, token = open_collection(members["north"], tables=roomy(6_100))
+    with Device(stack.urls["grpc"], token) as device:
+        *bodies, extra = one_to_a_request(device, [1] * 201)
+        assert sum(map(device.send, bodies[:100])) == 100
+        device.submit([{"g": "a", "x": 1}] * 5_900)
+        assert sum(map(device.send, bodies[100:])) == 100
+        with pytest.raises(LimitError, match="next window"):
+            device.send(extra)
+    members["north"].close(study_id)
+    assert members["north"].result(study_id).rows[0][1:] == ("a", 6_100, 6_100)
 
 
 def test_a_device_applies_the_rules_itself_unless_every_party_has_approved(stack, members):

@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import csv
+import json
 import subprocess
 import sys
 import time
@@ -69,6 +70,17 @@ def open_collection(member, **changes):
     )
     member.approve(study_id)
     return study_id, member.submission_token(study_id)
+
+
+def one_to_a_request(device, values):
+    """A request's body for each value of x."""
+    sealed = (json.loads(body)["reports"] for body in device.seal([{"g": "a", "x": x} for x in values]))
+    return [json.dumps({"reports": [report]}) for reports in sealed for report in reports]
+
+
+def roomy(max_rows):
+    """The tables of a collection whose windows take this many reports."""
+    return {"t": {**study()["tables"]["t"], "max_rows": max_rows}}
 
 
 def pool(members, files, **changes):

@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
-import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from cipherpool_auth.capacity import TRIM_SECONDS, Bodies, Connections, Places
 from cipherpool_auth.copies import Copies
 from cipherpool_auth.feed import Feed
+from cipherpool_auth.group_commit import GroupCommit
 from cipherpool_auth.identities import Caller, Identities
 from cipherpool_auth.intake import Intake
 from cipherpool_auth.journal import Journal
@@ -23,6 +26,7 @@ from cipherpool_auth.registry import Registry
 from cipherpool_auth.relay import Relay
 from cipherpool_auth.schema import ADDED
 from cipherpool_auth.settings import GatewaySettings
+from cipherpool_auth.submission_tokens import SubmissionTokens
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
 from cipherpool_core.api.operations import Access, Operation
@@ -30,6 +34,7 @@ from cipherpool_core.crypto.identity import MEMBER
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, LoginError, RateError, UnavailableError
 from cipherpool_core.record import Record
 from cipherpool_core.release import RELEASE
+from cipherpool_core.runtime.reports import SubmissionToken
 from cipherpool_service import shared_redis
 from cipherpool_service.jobs.parking import SURVEY_SECONDS, Parking
 from cipherpool_service.loops import Loops
@@ -58,6 +63,15 @@ class Call:
     study: str = ""
     """The study that a browser's request names in its address, since a preflight request carries no token."""
 
+    @property
+    def bearer(self) -> str:
+        scheme, _, token = self.authorization.partition(" ")
+        return token if scheme.lower() == "bearer" else ""
+
+
+Admitted = Call | Caller | SubmissionToken
+"""Who is calling: a stranger, a member or a server, or a device."""
+
 
 def open_database(settings: GatewaySettings, own: Credentials) -> Database:
     database = Database(settings.database_url, MIGRATIONS, settings.plain_backends, ADDED)
@@ -84,7 +98,9 @@ class Gateway:
         self._presence = Presence(database, self._parking)
         self._notifier, self._feed = Notifier(database, asyncio.get_running_loop()), Feed(database, self._presence)
         journal = Journal(database, own.identity, self._notifier, self._parking)
-        self._intake = Intake(database, own.identity, journal, self._quotas)
+        self._tokens = SubmissionTokens(database, own.identity)
+        self._intake = Intake(database, self._tokens, journal, self._quotas)
+        self._submissions = GroupCommit(self._submit, most=m.CHUNK)
         self._relay = Relay(database, journal, self._intake, self._quotas, self._presence)
         registry, self._copies = Registry(database, own.card, self._quotas, self._notifier), Copies(database)
         publications = Publications(database)
@@ -111,10 +127,9 @@ class Gateway:
             op.EXPIRE: self._copies.expire,
             op.FEED: self._feed.read,
             op.GET_CHECKPOINT: journal.checkpoint,
-            op.GET_TOKEN: self._intake.token,
-            op.REPLACE_TOKEN: self._intake.replace_token,
+            op.GET_TOKEN: self._tokens.get,
+            op.REPLACE_TOKEN: self._tokens.replace,
             op.GET_COLLECTION: self._intake.collection,
-            op.SUBMIT: self._intake.submit,
         }
 
     async def handle(
@@ -126,7 +141,7 @@ class Gateway:
     ) -> Record:
         """Answers a request, raising only `CipherpoolError`. It admits the caller before it reads a bounded body."""
 
-        def answer(caller: Call | Caller | str | None, body: bytes) -> tuple[Any, Any, Record]:
+        def answer(caller: Admitted | None, body: bytes) -> tuple[Any, Any, Record]:
             caller = caller or self._admit(operation, call)
             request = parse(body)
             return caller, request, self._handlers[operation](caller, request)
@@ -135,10 +150,13 @@ class Gateway:
         try:
             try:
                 if read:
-                    admitted = await asyncio.to_thread(self._admit, operation, call)
+                    admitted = self._readmit(operation, call) or await asyncio.to_thread(self._admit, operation, call)
                     checked = time.monotonic()
                     body = await self._read(admitted, read)
                     started += time.monotonic() - checked  # Upload time is not the gateway's latency.
+                if operation is op.SUBMIT:
+                    assert isinstance(admitted, SubmissionToken)
+                    return await self._submissions.join(admitted, partial(parse, body), len(body))
                 heard = self._notifier.count
                 caller, request, reply = await asyncio.to_thread(answer, admitted, body)
             finally:
@@ -164,9 +182,9 @@ class Gateway:
 
         def look_up() -> bool:
             self._rates.spend(self._owner(call), self._settings.rate)
-            return bool(re.fullmatch("[0-9a-f]{64}", call.study)) and origin in self._intake.origins(call.study)
+            return origin in self._intake.origins(m.StudyRequest(scope=call.study).scope)
 
-        with contextlib.suppress(CipherpoolError):
+        with contextlib.suppress(CipherpoolError, ValidationError):
             return await asyncio.to_thread(look_up)
         return False
 
@@ -193,22 +211,19 @@ class Gateway:
         self._loops.stop()
         self._notifier.wake_all()
 
-    def _admit(self, operation: Operation[Any, Any], call: Call) -> Call | Caller | str:
-        """Authorises and rate-limits a call. Returns the call if public, else the caller or its token's study id."""
+    def _admit(self, operation: Operation[Any, Any], call: Call) -> Admitted:
+        """Authorises and rate-limits a call."""
         rate, bulk_rate = self._settings.rate, self._settings.bulk_rate
         if operation.access is Access.PUBLIC:
             self._rates.spend(self._owner(call), rate)
             return call
-        scheme, _, token = call.authorization.partition(" ")
-        token = token if scheme.lower() == "bearer" else ""
         try:
             if operation.access is Access.TOKEN:
-                self._rates.spend(scope_id := self._intake.authenticate(token), bulk_rate)
-                if call.study not in ("", scope_id):
-                    raise ForbiddenError("The submission token is not for the study that the address names.")
-                self.connections.claim((call.address, call.port), scope_id)
-                return scope_id
-            caller = self.identities.authenticate(token, call.certificate)
+                token = self._admit_device(call, self._tokens.authenticate(call.bearer))
+                if operation is not op.SUBMIT:
+                    self._rates.spend_everywhere(token.scope, bulk_rate, 1)
+                return token
+            caller = self.identities.authenticate(call.bearer, call.certificate)
         except LoginError:
             self._rates.spend(self._owner(call), rate)
             raise
@@ -223,14 +238,38 @@ class Gateway:
             self._presence.heard(caller)
         return caller
 
-    def _owner(self, caller: Call | Caller | str) -> str:
+    def _readmit(self, operation: Operation[Any, Any], call: Call) -> SubmissionToken | None:
+        """Admits reports with no I/O, if their token is known. The transaction that stores them checks it again."""
+        token = self._tokens.remembered(call.bearer) if operation is op.SUBMIT else None
+        return token and self._admit_device(call, token)
+
+    def _admit_device(self, call: Call, token: SubmissionToken) -> SubmissionToken:
+        self._rates.spend_here(token.scope, self._settings.bulk_rate)
+        if call.study not in ("", token.scope):
+            raise ForbiddenError("The submission token is not for the study that the address names.")
+        self.connections.claim((call.address, call.port), token.scope)
+        return token
+
+    def _submit(self, token: SubmissionToken, parsers: Sequence[Callable[[], Any]]) -> list[m.SubmitReply | Exception]:
+        self._rates.spend_everywhere(token.scope, self._settings.bulk_rate, len(parsers))
+        parsed = []
+        for parse in parsers:
+            try:
+                parsed.append(parse())
+            except CipherpoolError as error:
+                parsed.append(error)
+        requests = [request for request in parsed if isinstance(request, m.SubmitRequest)]
+        replies = iter(self._intake.submit(token, requests) if requests else ())
+        return [request if isinstance(request, Exception) else next(replies) for request in parsed]
+
+    def _owner(self, caller: Admitted) -> str:
         """Returns whom a request is counted against: an address, a fingerprint, or the id of a token's study."""
         if isinstance(caller, Call):
             forwarded = caller.forwarded_for.rpartition(",")[2].strip()[:64]
             return (self._settings.behind_proxy and forwarded) or caller.address
-        return caller if isinstance(caller, str) else caller.card.fingerprint
+        return caller.scope if isinstance(caller, SubmissionToken) else caller.card.fingerprint
 
-    async def _read(self, caller: Call | Caller | str, read: Callable[[int], Awaitable[bytes]]) -> bytes:
+    async def _read(self, caller: Admitted, read: Callable[[int], Awaitable[bytes]]) -> bytes:
         if isinstance(caller, Call):
             return await self.public_bodies.read(self._owner(caller), read(m.MAX_PUBLIC_REQUEST))
         return await self._bodies.read(self._owner(caller), read(m.MAX_REQUEST))

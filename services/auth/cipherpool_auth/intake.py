@@ -1,22 +1,21 @@
 """Open collection: reports are stored as they arrive, and their shares are sent to the servers in batches."""
 
-import hmac
-import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 
 import sqlalchemy as sa
 
-from cipherpool_auth.identities import Caller
 from cipherpool_auth.journal import Journal
 from cipherpool_auth.limits import Quotas
-from cipherpool_auth.registry import existing_mailbox, mailbox_for
-from cipherpool_auth.schema import submissions, tokens, windows
+from cipherpool_auth.registry import existing_mailbox
+from cipherpool_auth.schema import windows
+from cipherpool_auth.submission_tokens import SubmissionTokens
+from cipherpool_auth.waiting_reports import SLOTS, WaitingReports
 from cipherpool_core.api import messages as m
-from cipherpool_core.crypto.identity import Identity
-from cipherpool_core.errors import ForbiddenError, InputError, LimitError, LoginError, StateError, UnavailableError
-from cipherpool_core.record import Record
+from cipherpool_core.errors import CipherpoolError, InputError, LimitError, StateError, UnavailableError
 from cipherpool_core.runtime.envelope import Envelope
 from cipherpool_core.runtime.kind import Note
 from cipherpool_core.runtime.lifecycles.base import APPROVAL
@@ -24,24 +23,26 @@ from cipherpool_core.runtime.lifecycles.windowed import WINDOW, Windowed
 from cipherpool_core.runtime.need import WHOLE, Unit
 from cipherpool_core.runtime.protocol import having
 from cipherpool_core.runtime.reports import Report, SubmissionToken, deal
-from cipherpool_core.runtime.roles import GATEWAY, PARTY, Status
+from cipherpool_core.runtime.roles import GATEWAY, Status
+from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.storage import blobs, claims
-from cipherpool_service.storage.database import Database, insert, matching
+from cipherpool_service.storage.database import Database, matching
 from cipherpool_service.storage.mailbox import Mailbox
 from cipherpool_service.storage.schema import scopes
 from cipherpool_service.telemetry import metrics
-from cipherpool_service.telemetry.logs import log
 
 LINGER = 10.0
 """How many seconds a report waits for a batch to fill."""
 
 
-class _Waiting(Record):
-    reports: list[Report]
+class _NoSlot(Exception):
+    pass
 
 
 @dataclass
 class _Window:
+    """A row of `windows`. While there are slots, `reports` and `waiting` count all the room that is set aside."""
+
     scope: str
     round: int
     reports: int = 0
@@ -49,64 +50,39 @@ class _Window:
     batches: int = 0
     due: float = 0
 
+    def count(self, reports: int) -> None:
+        self.reports += reports
+        self.waiting += reports
+
 
 class Intake:
-    def __init__(self, database: Database, identity: Identity, journal: Journal, quotas: Quotas) -> None:
+    def __init__(self, database: Database, tokens: SubmissionTokens, journal: Journal, quotas: Quotas) -> None:
         self._database = database
-        self._key = identity.derive("submission")
+        self._tokens = tokens
         self._journal = journal
         self._quotas = quotas
+        self._scope = lru_cache(maxsize=128)(self._read_scope)
 
-    def token(self, caller: Caller, request: m.StudyRequest) -> m.TokenReply:
+    def collection(self, token: SubmissionToken, request: m.Empty) -> m.Collection:
         with self._database.read() as connection:
-            _check_party(connection, caller, request.scope)
-            return self._token(request.scope, _salt(connection, request.scope))
-
-    def replace_token(self, caller: Caller, request: m.StudyRequest) -> m.TokenReply:
-        salt = secrets.token_bytes(16)
-        with self._database.write() as connection:
-            _check_party(connection, caller, request.scope)
-            row = insert(connection, tokens).values(scope=request.scope, salt=salt)
-            connection.execute(row.on_conflict_do_update(index_elements=["scope"], set_={"salt": salt}))
-        log.info("token replaced", scope=request.scope, by=caller.card.name)
-        return self._token(request.scope, salt)
-
-    def authenticate(self, code: str) -> str:
-        """Verifies a submission token, and returns the id of its study."""
-        try:
-            token = SubmissionToken.parse(code)
-        except InputError as error:
-            raise LoginError(error.message, error.hint) from None
-        with self._database.read() as connection:
-            salt = _salt(connection, token.scope)
-        if not hmac.compare_digest(token.secret, self._secret(token.scope, salt)):
-            raise LoginError("This gateway did not issue the submission token, or a party has replaced it.")
-        return token.scope
-
-    def collection(self, scope_id: str, request: m.Empty) -> m.Collection:
-        with self._database.read() as connection:
-            mailbox = existing_mailbox(connection, scope_id)
+            mailbox = existing_mailbox(connection, token.scope)
             envelopes = _keys(mailbox, _collecting(mailbox))
             approvals = [message.envelope for message in mailbox.of_kind(APPROVAL, WHOLE)]
             keys = [m.Posting(envelope=e, body=b"".join(blobs.read(connection, e))) for e in envelopes]
         return m.Collection(study=mailbox.scope.signed, keys=keys, approvals=approvals)
 
     def origins(self, scope_id: str) -> Sequence[str]:
-        with self._database.read() as connection:
-            windowed = having(existing_mailbox(connection, scope_id).scope, Windowed)
+        windowed = having(self._scope(scope_id), Windowed)
         return windowed.origins if windowed else ()
 
-    def submit(self, scope_id: str, request: m.SubmitRequest) -> m.SubmitReply:
-        offered = {report.id: report for report in reversed(request.reports)}
-        with self._journal.locked(scope_id) as mailbox:
-            seen = claims.claim(mailbox.connection, scope_id, offered)
-            # A retry is acknowledged even after the study has closed, for as long as its ids are known.
-            if fresh := [report for report in offered.values() if report.id not in seen]:
-                self._take(mailbox, _collecting(mailbox), fresh)
-        reply = m.SubmitReply(accepted=len(fresh), repeated=len(request.reports) - len(fresh))
-        metrics.REPORTS.labels("stored").inc(reply.accepted)
-        metrics.REPORTS.labels("repeated").inc(reply.repeated)
-        return reply
+    def submit(self, token: SubmissionToken, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply | Exception]:
+        """Stores the requests' reports in one transaction. If that is refused, each request is tried alone."""
+        try:
+            return [*self._submit(token, requests)]
+        except UnavailableError as error:
+            return [error] * len(requests)
+        except CipherpoolError as error:
+            return [error] if len(requests) == 1 else [self.submit(token, [request])[0] for request in requests]
 
     def tick(self) -> None:
         """Batches the reports that have waited long enough, and ends the windows that are over."""
@@ -119,20 +95,60 @@ class Intake:
         open_windows = sa.select(windows).filter_by(scope=mailbox.scope.id).order_by(windows.c.round)
         for row in mailbox.connection.execute(open_windows).all():
             window = _Window(**row._asdict())
-            self._deal(mailbox, windowed, window, [], short=True)
+            self._deal(mailbox, windowed, window, _close_slots(mailbox, windowed, window), short=True)
             window.due = windowed.start_of(window.round + 1).timestamp()
             over = window.due <= time.time()
             if over:
                 self._journal.say(mailbox, WINDOW(Note()), Unit(window.round))
             _save(mailbox.connection, window, keep=not (over or closing))
 
-    def _take(self, mailbox: Mailbox, windowed: Windowed, reports: list[Report]) -> None:
-        scope, now = mailbox.scope, time.time()
-        sizes, batch = list(windowed.share_bytes(scope)), windowed.batch(scope)
-        if any([len(share) for share in report.shares] != sizes for report in reports):
+    def _read_scope(self, scope_id: str) -> Scope:
+        with self._database.read() as connection:
+            return existing_mailbox(connection, scope_id).scope
+
+    def _submit(self, token: SubmissionToken, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply]:
+        offered = {report.id: report for request in reversed(requests) for report in reversed(request.reports)}
+        seen, replies = self._store(token, offered), []
+        for request in requests:
+            fresh = {report.id for report in request.reports} - seen
+            seen |= fresh
+            replies.append(m.SubmitReply(accepted=len(fresh), repeated=len(request.reports) - len(fresh)))
+        metrics.REPORTS.labels("stored").inc(sum(reply.accepted for reply in replies))
+        metrics.REPORTS.labels("repeated").inc(sum(reply.repeated for reply in replies))
+        return replies
+
+    def _store(self, token: SubmissionToken, offered: dict[bytes, Report]) -> set[bytes]:
+        """Returns the ids that were stored before. A retry is acknowledged even once the study has closed."""
+
+        def claim(connection: sa.Connection) -> tuple[set[bytes], list[Report]]:
+            self._tokens.check(connection, token)
+            seen = claims.claim(connection, scope.id, offered)
+            return seen, [report for report in offered.values() if report.id not in seen]
+
+        windowed = having(scope := self._scope(token.scope), Windowed)
+        assert windowed, "only an open collection has a token"
+        sizes = list(windowed.share_bytes(scope))
+        if any([len(share) for share in report.shares] != sizes for report in offered.values()):
             raise InputError(f"A report of this study has shares of {', '.join(map(str, sizes))} bytes.")
+        if len(offered) <= _slot_size(scope, windowed):
+            with suppress(_NoSlot), self._database.write() as connection:
+                seen, fresh = claim(connection)
+                if fresh and not _fill_slot(connection, scope, windowed, fresh):
+                    raise _NoSlot  # This takes the claims back.
+                return seen
+        with self._journal.locked(scope.id) as mailbox:
+            seen, fresh = claim(mailbox.connection)
+            # Another replica may have opened slots while this one waited for the lock.
+            if fresh and not _fill_slot(mailbox.connection, scope, _collecting(mailbox), fresh):
+                self._take(mailbox, windowed, fresh)
+        return seen
+
+    def _take(self, mailbox: Mailbox, windowed: Windowed, reports: list[Report]) -> None:
+        """Stores reports under the study's lock. After a small request, it opens slots for those that follow."""
+        scope, now = mailbox.scope, time.time()
+        batch, slot = windowed.batch(scope), _slot_size(scope, windowed)
         place = {"scope": scope.id, "round": max(windowed.round_at(now), mailbox.progress.round)}
-        row = mailbox.connection.execute(sa.select(windows).filter_by(**place)).first()
+        row = matching(mailbox.connection, windows, **place).first()
         if row is None:
             _keys(mailbox, windowed)  # A server refuses a window from before it joined the study.
         window = _Window(**(row._asdict() if row else place))
@@ -141,22 +157,25 @@ class Intake:
             expires = mailbox.connection.execute(sa.select(scopes.c.expires).filter_by(id=scope.id)).scalar_one()
             if end.timestamp() > expires:
                 raise StateError("The study will be given up before this window ends.", "Its proposer can repeat it.")
+        if idle := not window.waiting:
+            window.due = min(now + LINGER, end.timestamp())
+        small, reports = len(reports) <= slot, _close_slots(mailbox, windowed, window) + reports
         if window.reports + len(reports) > (most := scope.plan.circuit.max_rows):
             raise LimitError(
                 f"A window takes at most max_rows reports, which is {most:,}.",
                 f"The next window begins at {end:%Y-%m-%d %H:%M:%S} UTC.",
             )
-        if not window.waiting or window.waiting + len(reports) >= batch:  # This holds once or twice per batch.
+        if idle or window.waiting + len(reports) >= batch:  # This holds once or twice per batch.
             self._quotas.check_backlog(mailbox.connection, scope.id)
-        if not window.waiting:
-            window.due = min(now + LINGER, end.timestamp())
-        window.reports += len(reports)
         if window.waiting + len(reports) >= batch:
             reports = self._deal(mailbox, windowed, window, reports, short=False)
+        waiting = WaitingReports(mailbox.connection, scope.id, window.round)
         if reports:
-            stored = {**place, "position": window.reports, "reports": _Waiting(reports=reports).pack()}
-            mailbox.connection.execute(submissions.insert(), stored)
-            window.waiting += len(reports)
+            window.count(len(reports))
+            waiting.add(window.reports, reports)
+        if small and window.reports + SLOTS * slot <= most:
+            window.count(SLOTS * slot)
+            waiting.open_slots()
         _save(mailbox.connection, window)
 
     def _deal(
@@ -164,35 +183,37 @@ class Intake:
     ) -> list[Report]:
         """Sends the waiting and `new` reports in batches, and returns the remainder. With `short`, it sends all."""
         scope, size = mailbox.scope, windowed.batch(mailbox.scope)
-        waiting = submissions.delete().filter_by(scope=scope.id, round=window.round).returning(submissions.c.reports)
-        reports = [r for packed in mailbox.connection.scalars(waiting) for r in _Waiting.unpack(packed).reports] + new
+        reports = WaitingReports(mailbox.connection, scope.id, window.round).take_all() + new
+        window.count(-window.waiting)
         while len(reports) >= (1 if short else size):
             batch, reports = reports[:size], reports[size:]
             part = scope.batches(GATEWAY)[window.batches]
             for draft in deal(windowed.kind, scope.names(*windowed.kind.readers), batch, part):
                 self._journal.say(mailbox, draft, Unit(window.round))
             window.batches += 1
-        window.waiting = 0
+            window.reports += len(batch)
         return reports
 
-    def _secret(self, scope_id: str, salt: bytes) -> bytes:
-        return hmac.digest(self._key, scope_id.encode() + salt, "sha256")[:16]
 
-    def _token(self, scope_id: str, salt: bytes) -> m.TokenReply:
-        return m.TokenReply(code=SubmissionToken(scope_id, self._secret(scope_id, salt)).code)
+def _slot_size(scope: Scope, windowed: Windowed) -> int:
+    return max(windowed.batch(scope) // SLOTS, 1)
 
 
-def _salt(connection: sa.Connection, scope_id: str) -> bytes:
-    row = matching(connection, tokens, scope=scope_id).first()
-    return row.salt if row else b""
+def _fill_slot(connection: sa.Connection, scope: Scope, windowed: Windowed, reports: list[Report]) -> bool:
+    if len(reports) > _slot_size(scope, windowed) or _is_late(scope):
+        return False
+    return WaitingReports(connection, scope.id, windowed.round_at(time.time())).fill_slot(reports)
 
 
-def _check_party(connection: sa.Connection, caller: Caller, scope_id: str) -> None:
-    scope = mailbox_for(connection, caller, scope_id).scope
-    if not having(scope, Windowed):
-        raise StateError("This study is among named parties, and has no submission token.")
-    if not scope.holds(caller.card.name, PARTY):
-        raise ForbiddenError("Only a party may hand out or replace the submission token.")
+def _close_slots(mailbox: Mailbox, windowed: Windowed, window: _Window) -> list[Report]:
+    """Gives the slots' room back to the window, and returns their reports, which the window has yet to count."""
+    slots, reports = WaitingReports(mailbox.connection, window.scope, window.round).close_slots()
+    window.count(-slots * _slot_size(mailbox.scope, windowed))
+    return reports
+
+
+def _is_late(scope: Scope) -> bool:
+    return scope.study.deadline is not None and scope.study.deadline.timestamp() <= time.time()
 
 
 def _collecting(mailbox: Mailbox) -> Windowed:
@@ -201,7 +222,7 @@ def _collecting(mailbox: Mailbox) -> Windowed:
     assert windowed, "only an open collection has a token"
     if status is not Status.COLLECTING:
         raise StateError(f"The study is {status}, so it takes no reports.")
-    if scope.study.deadline and scope.study.deadline.timestamp() <= time.time():
+    if _is_late(scope):
         raise StateError("The study's deadline has passed.")
     return windowed
 

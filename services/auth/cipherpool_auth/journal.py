@@ -156,12 +156,12 @@ def _delete_all_but_results(mailbox: Mailbox) -> None:
     kinds = [kind for kind in fold.kinds(scope).values() if disputed or kind.name not in evidence]
     kept = [kind.name for kind in kinds if RECIPIENT in kind.readers and (released or not kind.sealed)]
     blobs.delete(connection, chunks.c.scope == scope.id, chunks.c.kind.not_in(kept))
-    claims.forget(connection, scope.id)
     if disputed and evidence:
         until = time.time() + LIFETIME.total_seconds()
         connection.execute(scopes.update().where(scopes.c.id == scope.id).values(expires=until))
     for table in (submissions, windows, referrals):
         connection.execute(table.delete().where(table.c.scope == scope.id))
+    claims.forget(connection, scope.id)  # Last, since deleting the slots waits for the requests that are filling them.
 
 
 def evidence_of(scope: Scope) -> list[str]:

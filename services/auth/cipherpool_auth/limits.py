@@ -38,17 +38,29 @@ class Rates:
         self._retry = 0.0
 
     def spend(self, caller: str, most: int) -> None:
-        limit = RateLimitItemPerSecond(most)
+        self.spend_here(caller, most)
+        self.spend_everywhere(caller, most, 1)
+
+    def spend_here(self, caller: str, most: int) -> None:
+        """Counts a request at this replica, which takes no I/O."""
         with self._lock:  # Two threads could otherwise start the memory storage's one timer twice.
-            allowed = self._own.hit(limit, caller)
-        if allowed and self._shared and time.monotonic() >= self._retry:
+            allowed = self._own.hit(RateLimitItemPerSecond(most), caller)
+        if not allowed:
+            raise _too_fast(most)
+
+    def spend_everywhere(self, caller: str, most: int, requests: int) -> None:
+        if self._shared and time.monotonic() >= self._retry:
             try:
                 with reachable():
-                    allowed = self._shared.hit(limit, caller)
+                    allowed = self._shared.hit(RateLimitItemPerSecond(most), caller, cost=requests)
             except UnavailableError:
-                self._retry = time.monotonic() + 5
-        if not allowed:
-            raise RateError(f"The limit is {most:,} requests in a second.", "Try again in a second.")
+                allowed, self._retry = True, time.monotonic() + 5
+            if not allowed:
+                raise _too_fast(most)
+
+
+def _too_fast(most: int) -> RateError:
+    return RateError(f"The limit is {most:,} requests in a second.", "Try again in a second.")
 
 
 class Quotas:

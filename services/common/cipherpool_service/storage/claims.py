@@ -1,4 +1,4 @@
-"""Report ids, each of which may count only once in a study. The caller holds the study's lock."""
+"""Report ids, each of which may count only once in a study."""
 
 from collections.abc import Collection
 
@@ -14,13 +14,13 @@ def _key(scope_id: str) -> bytes:
 def claim(connection: sa.Connection, scope_id: str, ids: Collection[bytes]) -> set[bytes]:
     """Records the ids, and returns those that were recorded already."""
     scope = _key(scope_id)
-    if connection.dialect.name == "postgresql":  # One statement, however many ids there are.
+    if connection.dialect.name == "postgresql":  # The ids are sorted, so that two claims cannot deadlock.
         statement = (
             "WITH offered AS (SELECT unnest(%(ids)b::bytea[]) AS id), fresh AS ("
             "INSERT INTO report_ids SELECT %(scope)b, id FROM offered ON CONFLICT DO NOTHING RETURNING id"
             ") SELECT id FROM offered EXCEPT SELECT id FROM fresh"
         )
-        return set(connection.exec_driver_sql(statement, {"scope": scope, "ids": list(ids)}).scalars())
+        return set(connection.exec_driver_sql(statement, {"scope": scope, "ids": sorted(ids)}).scalars())
     known = sa.select(report_ids.c.id).where(report_ids.c.scope == scope, report_ids.c.id.in_(ids))
     seen = set(connection.scalars(known))
     if fresh := sorted(set(ids) - seen):

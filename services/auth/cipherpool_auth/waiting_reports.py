@@ -1,0 +1,70 @@
+"""The reports that have been acknowledged and wait for a batch, in rows of the table `submissions`.
+
+A *slot* is an empty row, which is made under the study's lock and has room set aside in its window. Filling one locks
+that row alone, so replicas store reports side by side. Whatever closes a window or ends the study deletes the window's
+rows: the deletion waits for a slot that is being filled, returns its reports, and leaves no slot for later ones.
+"""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from cipherpool_auth.schema import submissions
+from cipherpool_core.record import Record
+from cipherpool_core.runtime.reports import Report
+
+SLOTS = 64
+"""How many slots a window has, which share the room of one batch. Stored windows depend on this number."""
+
+
+class _Waiting(Record):
+    reports: list[Report]
+
+
+_EMPTY = _Waiting(reports=[]).pack()
+_HERE = (submissions.c.scope == sa.bindparam("study"), submissions.c.round == sa.bindparam("window"))
+_IS_SLOT = submissions.c.position < 0
+_TAKE_ALL = submissions.delete().where(*_HERE).returning(submissions.c.reports)
+_TAKE_SLOTS = _TAKE_ALL.where(_IS_SLOT)
+_FREE = (
+    sa.select(submissions.c.position)
+    .where(*_HERE, _IS_SLOT, sa.func.length(submissions.c.reports) == len(_EMPTY))
+    .limit(1)
+    .with_for_update(skip_locked=True)
+    .correlate(None)
+)
+_FILL = submissions.update().where(*_HERE, submissions.c.position == _FREE.scalar_subquery())
+
+
+class WaitingReports:
+    """Those of one window, within one transaction. All but `fill_slot` need the study's lock."""
+
+    def __init__(self, connection: sa.Connection, scope_id: str, round: int) -> None:
+        self._connection = connection
+        self._place, self._here = {"scope": scope_id, "round": round}, {"study": scope_id, "window": round}
+
+    def add(self, position: int, reports: list[Report]) -> None:
+        row = {**self._place, "position": position, "reports": _Waiting(reports=reports).pack()}
+        self._connection.execute(submissions.insert(), row)
+
+    def take_all(self) -> list[Report]:
+        return _reports(self._connection.scalars(_TAKE_ALL, self._here).all())
+
+    def open_slots(self) -> None:
+        rows = [{**self._place, "position": -number, "reports": _EMPTY} for number in range(1, SLOTS + 1)]
+        self._connection.execute(submissions.insert().values(rows))
+
+    def fill_slot(self, reports: list[Report]) -> bool:
+        """Stores the reports if a slot is free. It never waits, so it cannot deadlock with the study's lock."""
+        return bool(
+            self._connection.execute(_FILL, {**self._here, "reports": _Waiting(reports=reports).pack()}).rowcount
+        )
+
+    def close_slots(self) -> tuple[int, list[Report]]:
+        """Deletes the slots, and returns how many there were, and their reports."""
+        rows = self._connection.scalars(_TAKE_SLOTS, self._here).all()
+        return len(rows), _reports(rows)
+
+
+def _reports(rows: Sequence[bytes]) -> list[Report]:
+    return [report for packed in rows for report in _Waiting.unpack(packed).reports]
