@@ -115,7 +115,8 @@ def bare_calls(cc: Any, vectors: Mapping[str, bfv.Slots], spare_key: Any, wanted
 
 
 def main() -> None:
-    solo = Solo(study(ROOM, "COUNT(*)") | {"release": "reencrypt"})
+    privacy = {"trust": list(COLUMNS), "reveal": "answer"}  # PREFHE cannot withhold the small groups of a join.
+    solo = Solo(study(ROOM, "COUNT(*)") | {"protocol": "prefhe", "release": "reencrypt", "privacy": privacy})
     schedule = schedule_of(solo.scope)
     (context,) = schedule.contexts
     assert {schedule.upload_bytes(name) for name in COLUMNS} == {context.suite.ciphertext_bytes}
