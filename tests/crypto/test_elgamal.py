@@ -1,5 +1,6 @@
 """The proofs of UnLynx, one by one, and the cheats that the paper's version lets through."""
 
+import base64
 import hashlib
 import itertools
 import random
@@ -122,6 +123,46 @@ def test_the_first_half_of_a_ciphertext_is_bound_too(pairing):
     (sent, coins), (other, _) = group.encrypt(authority.key, [3]), group.encrypt(authority.key, [3])
     statement = (authority.key, authority.cut(other)[0] + authority.cut(sent)[1], [(0, 15)], authority.signers)
     assert not group.check_ranges(statement, group.prove_ranges(statement, ([3], coins), HERE), HERE)
+
+
+STORED_BULLETPROOF = """
+    9EVnABEvRIunrXmgUGnSJX94opdR+EpRArMDXAheIEmsN2HW+ls6lGfxRNpKN6+bCltlMm1rVq541lhnw3HBM9IS89T0gnIBITWhJpfnvtanm+n1
+    cT5Z1sv/Ts8dv0JFyjWQbRTsatQwbJ5u+Bo2D7RbgtAcKPDMBPVS7unMz0FWPcwsj5SMJhFmgWZzo++nHycpD7IlfA6q6P6vXlzvBmpc4hJVvCMu
+    CUyMjthmCXkkZ3NnX6i3dESUZyra6UJmcE5b0krUuZRdgSzPRuvKnXjmqoFnWcrqzcKk0nqSxQkAEaW93lqFa7Enc24XiruZNqtA+ev6sv4XPoIr
+    jmGZQ0ZJGgR7kVSf/SEEfBtRswlTUv9gX6nQNP9dI8WQHtUFAYimzUJQqYgUgksTr5StL6pN1BvGpwqv9pidpzw/uX4L7o6w5/PtiqzwPrORbQ0O
+    RfrSIDNouGwB660W07b1NmOQhS3FKuDsOdHqXfV/jUu0vh8H9JoUdqlJBQ23ApCLIUwJ/KCgfsTfEdzQqhWB2ButLPDOUnRV+5lfGJMKXRMbn+Cr
+    YpuUoYKtTXqwlpBx+9tVebW1UuR6Z+69fTlpKwy87KLCQq/0hWBgslUENAhF1dkFPdI+P5J65EzCXLmAAOZFVGFp5RATQNjxZFrq0XKfIN8MQHfH
+    XqCwHlLWf81veOh1dKg+mmnyV4VeGUhS+pWm2Gjao498+qgVIuUbgRoQqUd5jPwOEA1oE8pJxs7xnRwJId43VWY4MtMs4N55OWi1374UEAsRhJLf
+    JTel1lrPWWbmoKg0r9P/hJYw/Sp3Wtq+GeOELEAK3S+6hsQR10ynJ4h//fmLgP6PLAI19EuCRnngOe9//cvlC7gq4Sj8wJHpQZCUxlrbSY17lT1z
+    dkSt2jk9UXtmK2Tx4TRhWAqT4evLjtIAOGY+NhEG01g+5oVShlh+VEzwAmCqmLPtgfCjGR4u2Qf6sOu8ORZo8G/Eas6CHys6YXhzzDU7yVxUB7s2
+    xf00nn3/1fkzPTyuLMiPurtW714IXo4Du0xvZCQC74GYMdx+PrEUJhnwndITkti2cG5CEfg7HZGopLdsKjPF9Lf7Y14wSERR6O/WVQmHX0S/ZzG3
+    HDHarTT2f3iGJ1cD5diw35q//tAhoAD7DtmsMTT6RCOY1Rj4h4NrPIzvR0vMdSWKHXp7GZonjyUG
+"""
+"""A key, four ciphertexts and their proof, from a prover that has the crate encode every commitment, as 0.1.0 does."""
+
+
+def test_a_stored_bulletproof_verifies_whichever_end_of_a_range_is_zero():
+    stored, ranges = base64.b64decode(STORED_BULLETPROOF), [(0, 15), (0, 9), (-9, 0), (3, 18)]
+    assert ElGamal(False).check_ranges((stored[:32], stored[32:288], ranges, []), stored[288:], HERE)
+
+
+def test_each_bulletproof_of_a_batch_holds_for_its_own_ciphertexts_only():
+    authority = Authority(False)
+    statement, proof = authority.prove(list(range(16)), [(0, 2**64 - 1)] * 16)
+    first, second, link = proof[:769], proof[769:1538], proof[1538:]
+    assert len(link) == 96
+    assert authority.group.check_ranges(statement, proof, HERE)
+    for wrong in (second + first, first + first, second + second):
+        assert not authority.group.check_ranges(statement, wrong + link, HERE)
+
+
+def test_a_commitment_that_is_taken_as_sent_must_be_canonical():
+    authority = Authority(False)
+    sent, coins = authority.group.encrypt(authority.key, [7])
+    statement = (authority.key, sent[:-1] + bytes([sent[-1] | 0x80]), [(0, 15)], [])  # The field ignores this bit.
+    with pytest.raises(ValueError, match="do not fit"):
+        authority.group.prove_ranges(statement, ([7], coins), HERE)
+    assert not authority.group.check_ranges(statement, authority.prove([7], [(0, 15)])[1], HERE)
 
 
 @cache

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
 use curve25519_dalek::constants::{RISTRETTO_BASEPOINT_COMPRESSED, RISTRETTO_BASEPOINT_POINT};
+use curve25519_dalek::ristretto::CompressedRistretto;
 use curve25519_dalek::{RistrettoPoint, Scalar};
 use tari_bulletproofs_plus::commitment_opening::CommitmentOpening;
 use tari_bulletproofs_plus::generators::pedersen_gens::ExtensionDegree;
@@ -45,21 +46,23 @@ pub fn size(ranges: &[Range]) -> Option<usize> {
     Some(plan(ranges)?.into_iter().map(each).sum::<usize>() + 3 * SCALAR)
 }
 
-struct Claims {
+struct Claims<'a> {
     key: G,
     ciphertexts: Vec<G>,
+    /// The encoding of each point of `ciphertexts`. Parsing has shown it to be the canonical one.
+    encodings: &'a [[u8; 32]],
     said: Said,
     origins: HashMap<i128, G>,
 }
 
-impl Claims {
-    fn new(key: G, sent: &[u8], ranges: &[Range], context: &[u8]) -> Option<Self> {
+impl<'a> Claims<'a> {
+    fn new(key: G, sent: &'a [u8], ranges: &[Range], context: &[u8]) -> Option<Self> {
         let said = Said::new("bulletproofs", context, &[key.compress().as_bytes(), sent, &range::write(ranges)]);
         let mut origins = HashMap::new();
         for origin in ranges.iter().flat_map(|(low, high)| [*low, *high]) {
             origins.entry(origin).or_insert_with(|| G::mul_base(&signed(origin)));
         }
-        Some(Self { key, ciphertexts: points(sent, 2 * ranges.len())?, said, origins })
+        Some(Self { key, ciphertexts: points(sent, 2 * ranges.len())?, encodings: sent.as_chunks().0, said, origins })
     }
 
     /// Making them takes longer than checking hundreds of values, so the last few are kept.
@@ -83,9 +86,24 @@ impl Claims {
         Some(parameters)
     }
 
+    /// A side's commitment, and its encoding. Counted up from zero, it is the ciphertext's second half as it was sent.
+    fn commitment(&self, side: &Side) -> (G, CompressedRistretto) {
+        let point = side.commitment(&self.ciphertexts, self.origins[&side.origin]);
+        let as_sent = side.sign > 0 && side.origin == 0;
+        (point, if as_sent { CompressedRistretto(self.encodings[2 * side.entry + 1]) } else { point.compress() })
+    }
+
+    /// `RangeStatement::init` would encode every commitment again, which costs as much as parsing it.
     fn statement(&self, parameters: &RangeParameters<G>, sides: &[Side]) -> Option<RangeStatement<G>> {
-        let commitments = sides.iter().map(|side| side.commitment(&self.ciphertexts, self.origins[&side.origin]));
-        RangeStatement::init(parameters.clone(), commitments.collect(), vec![None; sides.len()], None).ok()
+        let (commitments, commitments_compressed) = sides.iter().map(|side| self.commitment(side)).unzip();
+        let fits = sides.len().is_power_of_two() && sides.len() <= parameters.max_aggregation_factor();
+        fits.then(|| RangeStatement {
+            generators: parameters.clone(),
+            commitments,
+            commitments_compressed,
+            minimum_value_promises: vec![None; sides.len()],
+            seed_nonce: None,
+        })
     }
 
     fn transcript(&self) -> Transcript {
