@@ -69,6 +69,15 @@ def test_the_worst_query_of_a_stored_table_decrypts(degree):
     assert spare >= math.log(MAX_TERMS * MAX_PAGES, 4) + 2
 
 
+def test_flooding_adds_the_mask_and_leaves_its_input_for_the_next_recipient():
+    context = bfv.context(bfv.PRIMES[0])
+    (public, secret), slots, mask = context.key_pair(), context.uniform(bfv.RING), context.uniform(bfv.RING)
+    ciphertext = context.encrypt(public, slots)
+    before = bfv.dump(ciphertext)
+    assert (context.decrypt(secret, context.flood(ciphertext, public, mask)) == (slots + mask) % context.prime).all()
+    assert bfv.dump(ciphertext) == before
+
+
 def test_the_primes_allow_packing():
     assert len(set(bfv.PRIMES)) == len(bfv.PRIMES)
     for prime in bfv.PRIMES:

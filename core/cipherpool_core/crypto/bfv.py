@@ -157,6 +157,16 @@ class Context:
     def add(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
         return Ciphertext(self._cc.EvalAdd(left, right))
 
+    def accumulate(self, total: Ciphertext | None, term: Ciphertext) -> Ciphertext:
+        """Adds `term` to `total` in place and returns `total`, or returns `term` if there is no total yet.
+
+        `add` copies its left operand. For one that stems from a loaded ciphertext, that takes ten times the addition.
+        """
+        if total is None:
+            return term
+        self._cc.EvalAddInPlace(total, term)
+        return total
+
     def subtract(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
         return Ciphertext(self._cc.EvalSub(left, right))
 
@@ -181,11 +191,13 @@ class Context:
             library().ClearEvalMultKeys()
 
     def relinearise(self, product: Ciphertext, key: ReKey) -> Ciphertext:
+        """Relinearises `product` in place, and returns it."""
         self._cc.InsertEvalMultKey([key])  # OpenFHE takes it from a map that the whole process shares.
         try:
-            return Ciphertext(self._cc.Relinearize(product))
+            self._cc.RelinearizeInPlace(product)
         finally:
             library().ClearEvalMultKeys()
+        return product
 
     def shrink(self, ciphertext: Ciphertext, towers: int = 1) -> Ciphertext:
         """Drops all but `towers` towers, as in PREFHE's dimension reduction. The result can only be decrypted."""
@@ -197,10 +209,10 @@ class Context:
         Its noise depends on the inputs. OpenFHE has no call that floods BFV, but the partial decryption
         of an all-zero ciphertext, under any key, is pure flooding noise.
         """
-        noise = self._cc.MultipartyDecryptMain([self._cc.EvalSub(ciphertext, ciphertext)], self._any_key)[0]
-        noise.SetKeyTag(tag(ciphertext))
         fresh = self.encrypt(key, np.zeros(1, dtype=np.int64) if mask is None else mask)
-        return self.add(self.add(ciphertext, fresh), noise)
+        noise = self._cc.MultipartyDecryptMain([self.subtract(fresh, fresh)], self._any_key)[0]
+        noise.SetKeyTag(tag(fresh))
+        return self.accumulate(self.accumulate(fresh, ciphertext), noise)
 
     @cached_property
     def _any_key(self) -> SecretKey:

@@ -122,13 +122,6 @@ class DeepContext(bfv.Context):
     def swap(self, ciphertext: Ciphertext) -> Ciphertext:
         return Ciphertext(self._cc.EvalAutomorphism(ciphertext, self._automorphism(SWAP), self._swap))
 
-    def accumulate(self, total: Ciphertext | None, term: Ciphertext) -> Ciphertext:
-        """Adds `term` to `total` in place and returns `total`, or returns `term` if there is no total yet."""
-        if total is None:
-            return term
-        self._cc.EvalAddInPlace(total, term)
-        return total
-
     def multiply_plain(self, ciphertext: Ciphertext, slots: Slots) -> Ciphertext:
         return Ciphertext(self._cc.EvalMult(ciphertext, self._plaintext(slots, _level(ciphertext))))
 

@@ -31,7 +31,7 @@ def _add(ctx: StepContext, common: Keys, terms: Iterable[tuple[str, m.Ciphertext
         with blame(f"contribution from {party}"):
             for page, blob in layout_of(ctx.scope).each(contribution.pages):
                 term = page.context.load_ciphertext(blob, common[page.lane])
-                sums[page.number] = page.context.add(sums[page.number], term) if page.number in sums else term
+                sums[page.number] = page.context.accumulate(sums.get(page.number), term)
     return sums
 
 
@@ -62,25 +62,27 @@ def _pooled(ctx: StepContext, layout: Layout, common: Keys) -> Iterator[bfv.Ciph
         yield page.context.multiply_plain(sums[page.number], factors)
 
 
-def _direct(ctx: StepContext) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
+def _direct(ctx: StepContext, common: Keys) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
     """Yields each page with its mask. The masks of a total's entries add up to zero, so only the total shows."""
-    for lane, evaluation in evaluations(ctx):
+    for lane, evaluation in evaluations(ctx, common):
         for sheet in lane.encrypted:
             masks = evaluation.context.uniform(sum(sheet.lengths)).reshape(len(sheet.nodes), -1) * sheet.totalled
             masks[:, 0] -= masks.sum(axis=1)
             yield from zip(evaluation.evaluate(sheet), cut(masks.reshape(-1)), strict=True)
 
 
-def _evaluate(ctx: StepContext, common: Keys) -> Iterator[bfv.Ciphertext]:
-    """Step 6: yields the pages of the result, whose slots hold only what the plan reveals."""
+def _evaluate(ctx: StepContext, common: Keys) -> Iterator[tuple[bfv.Ciphertext, bfv.Slots]]:
+    """Step 6: yields each page of the result as a ciphertext and a plain addend, whose sum holds only what the plan
+    reveals. The caller must add the two, which flooding does at no cost.
+    """
     layout = layout_of(ctx.scope)
     if isinstance(layout, Layout):
-        yield from _pooled(ctx, layout, common)
+        yield from ((ciphertext, np.zeros(bfv.RING, np.int64)) for ciphertext in _pooled(ctx, layout, common))
         return
-    results = rejoin(ctx, common) if m.is_staged(ctx.scope) else _direct(ctx)
+    results = rejoin(ctx, common) if m.is_staged(ctx.scope) else _direct(ctx, common)
     for page, (ciphertext, addend) in zip(layout.pages, results, strict=True):
         addend[:CHECKS] = page.expected(ctx.scope.id, ctx.progress.counted)
-        yield page.context.add_plain(ciphertext, addend)
+        yield ciphertext, np.pad(addend, (0, bfv.RING - len(addend)))
 
 
 def _mask(ctx: StepContext) -> Outcome:
@@ -88,10 +90,10 @@ def _mask(ctx: StepContext) -> Outcome:
     layout = layout_of(ctx.scope)
     common = ctx.one(m.COMMON_KEY).load(layout)
     masks, masked = [], []
-    for page, result in zip(layout.pages, _evaluate(ctx, common), strict=True):
+    for page, (result, addend) in zip(layout.pages, _evaluate(ctx, common), strict=True):
         mask = page.context.uniform(bfv.RING)
         masks.append(mask[: page.used].astype("<u4").tobytes())
-        masked.append(bfv.dump(page.context.shrink(page.context.flood(result, common[page.lane], mask))))
+        masked.append(bfv.dump(page.context.shrink(page.context.flood(result, common[page.lane], addend + mask))))
     request = m.MaskedResult(pages=masked, counted=ctx.progress.counted)
     return Outcome(send=[m.MASK(m.Half(pages=masks)), m.MASKED_RESULT(request)])
 
@@ -112,10 +114,10 @@ def _reencrypt(ctx: StepContext) -> Outcome:
         targets = keys.load(layout)
         lanes = [c.load_rekey(rekeys[name][lane], targets[lane]) for lane, c in enumerate(layout.contexts)]
         pages = []
-        for page, result in zip(layout.pages, results, strict=True):
+        for page, (result, addend) in zip(layout.pages, results, strict=True):
             spare = np.concatenate([np.zeros(page.used, np.int64), page.context.uniform(bfv.RING - page.used)])
             theirs = page.context.reencrypt(result, lanes[page.lane])
-            pages.append(bfv.dump(page.context.shrink(page.context.flood(theirs, targets[page.lane], spare))))
+            pages.append(bfv.dump(page.context.shrink(page.context.flood(theirs, targets[page.lane], addend + spare))))
         drafts.append(m.RESULT(m.Ciphertexts(pages=pages), to=name))
     return Outcome(send=drafts)
 

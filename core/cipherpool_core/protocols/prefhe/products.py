@@ -10,7 +10,7 @@ from cipherpool_core.crypto import bfv
 from cipherpool_core.errors import blame
 from cipherpool_core.protocols.prefhe.layout import exactly
 from cipherpool_core.protocols.prefhe.matching import overlap
-from cipherpool_core.protocols.prefhe.messages import COMMON_KEY, CONTRIBUTION, RELINEARISATION_KEYS, schedule_of
+from cipherpool_core.protocols.prefhe.messages import CONTRIBUTION, RELINEARISATION_KEYS, schedule_of
 from cipherpool_core.protocols.prefhe.schedule import Bundle, Lane, Sheet, arguments, cut, pages_for
 from cipherpool_core.runtime.step import StepContext
 
@@ -91,9 +91,8 @@ class Evaluation:
         return self.context.encrypt(self.key, np.zeros(1, np.int64))
 
 
-def evaluations(ctx: StepContext) -> Iterator[tuple[Lane, Evaluation]]:
+def evaluations(ctx: StepContext, common: Sequence[bfv.PublicKey]) -> Iterator[tuple[Lane, Evaluation]]:
     schedule = schedule_of(ctx.scope)
-    common = ctx.one(COMMON_KEY).load(schedule)
     squares = ctx.one(RELINEARISATION_KEYS).pages if RELINEARISATION_KEYS.used(ctx.scope) else [b""] * schedule.lanes
     uploads, given = {}, functools.cache(functools.partial(overlap, ctx))
     for party, contribution in ctx.all(CONTRIBUTION).items():

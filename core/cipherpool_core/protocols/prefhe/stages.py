@@ -48,7 +48,7 @@ def share_inputs(ctx: StepContext) -> Outcome:
             for sheet in lane.encrypted
             for x in _mask(evaluation.context, evaluation.key, sheet, evaluation.evaluate(sheet), sent)
         )
-        for lane, evaluation in evaluations(ctx)
+        for lane, evaluation in evaluations(ctx, ctx.one(m.COMMON_KEY).load(schedule_of(ctx.scope)))
     ]
     seed = secrets.token_bytes(32)
     message = m.MaskedValues(pages=sent, counted=ctx.progress.counted, seed=seed)
