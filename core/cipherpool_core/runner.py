@@ -75,17 +75,20 @@ def fetch_inbox(
     unit: Unit,
     identity: Identity,
     inbox: Sequence[Message],
-    download: Callable[[Message], bytes | Callable[[], bytes]],
+    download: Callable[[Sequence[Message]], Sequence[bytes | Callable[[], bytes]]],
 ) -> list[Stowed]:
     """Returns a step's inbox with its bodies. Messages that are not awaited come last, after `Need.narrow`."""
 
     def read(kind: Kind[Any]) -> list[Record]:
         return [body for x in parcels if x[0].kind == kind.name and (body := unwrap(scope, identity, x))]
 
+    def fetch(messages: Sequence[Message]) -> list[Stowed]:
+        return [(message.envelope, body) for message, body in zip(messages, download(messages), strict=True)]
+
     later = {kind.name: need for kind, need in step.needs.items() if not need.awaited}
-    parcels = [(m.envelope, download(m)) for m in inbox if m.envelope.kind not in later]
+    parcels = fetch([m for m in inbox if m.envelope.kind not in later])
     narrowed = (need.narrow([m for m in inbox if m.envelope.kind == name], unit, read) for name, need in later.items())
-    return parcels + [(m.envelope, download(m)) for messages in narrowed for m in messages]
+    return parcels + fetch([m for messages in narrowed for m in messages])
 
 
 def run(task: Task, identity: Identity) -> Done:

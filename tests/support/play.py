@@ -130,7 +130,12 @@ class Play:
         if not (job := store.claim(60) or store.claim(60, heavy=True)):
             return False
         inbox = runner.fetch_inbox(
-            self.scope, job.step, job.unit, self.keys[name], job.inbox, lambda m: self.bodies[m.envelope.id]
+            self.scope,
+            job.step,
+            job.unit,
+            self.keys[name],
+            job.inbox,
+            lambda ms: [self.bodies[m.envelope.id] for m in ms],
         )
         done = runner.run(replace(job.task(inbox), equipment=self.equipment[name]), self.keys[name])
         self.kept[name].setdefault(job.step.name, {})[job.unit.part] = done.keep

@@ -26,6 +26,7 @@ HEARTBEAT = 3
 
 MAX_DETAIL = 500
 PAGE = 500
+MAX_ALSO = 100
 MAX_REPORTS = 1000
 MAX_PUBLICATION = 500_000
 
@@ -240,10 +241,16 @@ class GetChunkRequest(Record):
     sequence: Count
     index: Count
     further: Annotated[int, Field(ge=0, lt=MAX_RUN)] = 0
+    also: Annotated[
+        list[Count], Field(max_length=MAX_ALSO, default_factory=list, description="Small messages to return whole.")
+    ]
 
 
 class Chunk(Record):
     data: Run
+    others: Annotated[
+        list[Data], Field(default_factory=list, description="The bodies of the first of `also`, up to 1 MiB in all.")
+    ]
 
 
 class Cursor(Record):
@@ -267,6 +274,9 @@ class FeedRequest(Record):
 
 class Cursors(Record):
     cursors: list[Cursor]
+    latest: Annotated[
+        list[Message], Field(default_factory=list, description="The last few messages of some of these studies.")
+    ]
 
 
 class TokenReply(Record):

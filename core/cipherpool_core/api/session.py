@@ -197,6 +197,20 @@ class Session:
         """Returns a message's body, unverified: `sealing.unwrap` checks it."""
         return b"".join(self.chunks(message))
 
+    def download_all(self, messages: Sequence[Message]) -> list[bytes]:
+        """Does the same for messages of one study. Small bodies travel together."""
+        bodies: list[bytes] = []
+        while len(bodies) < len(messages):
+            first, *rest = messages[len(bodies) : len(bodies) + 1 + m.MAX_ALSO]
+            if first.envelope.size > m.CHUNK:
+                bodies.append(self.download(first))
+                continue
+            also = [message.sequence for message in rest]
+            request = m.GetChunkRequest(scope=first.envelope.scope, sequence=first.sequence, index=0, also=also)
+            reply = self.call(op.GET_CHUNK, request)
+            bodies += [reply.data, *reply.others[: len(also)]]
+        return bodies
+
     def chunks(self, message: Message) -> Iterator[bytes]:
         scope, sequence, index = message.envelope.scope, message.sequence, 0
         while index < m.chunk_count(message.envelope.size):

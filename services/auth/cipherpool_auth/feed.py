@@ -1,5 +1,7 @@
 """Tells each server which studies have messages that it has not stored."""
 
+from functools import cache
+
 import sqlalchemy as sa
 
 from cipherpool_auth.identities import Caller
@@ -7,19 +9,32 @@ from cipherpool_auth.presence import Presence
 from cipherpool_auth.schema import feeds, participants
 from cipherpool_core.api import messages as m
 from cipherpool_core.runtime.roles import SERVER
-from cipherpool_service.storage.database import Database, insert
-from cipherpool_service.storage.mailbox import UNENDED, Mailbox
-from cipherpool_service.storage.schema import scopes
+from cipherpool_service.storage.database import Database, insert, insert_in
+from cipherpool_service.storage.mailbox import UNENDED, Mailbox, in_order
+from cipherpool_service.storage.schema import messages, scopes
+
+_TAIL, _TAILS = 7, 50
+"""How many of a log's last messages go with its cursor, and for how many logs."""
 
 _PENDING = sa.select(feeds).where(feeds.c.root == sa.bindparam("root")).limit(m.PAGE)
 _STORED = feeds.delete().where(*(column == sa.bindparam(column.name) for column in feeds.c))
+_LATEST = (
+    sa.select(messages)
+    .join(scopes, (scopes.c.id == messages.c.scope) & (messages.c.sequence > scopes.c.head - _TAIL))
+    .where(scopes.c.id.in_(sa.bindparam("scopes")))
+)
+
+
+@cache
+def _announcement(dialect: str) -> sa.Executable:
+    rows = insert_in(dialect, feeds)
+    return rows.on_conflict_do_update(index_elements=["root", "scope"], set_={"chain": rows.excluded.chain})
 
 
 def announce(mailbox: Mailbox) -> None:
     scope = mailbox.scope
     roots = sorted(scope.cards[name].root for name in scope.names(SERVER))
-    rows = insert(mailbox.connection, feeds)
-    upsert = rows.on_conflict_do_update(index_elements=["root", "scope"], set_={"chain": rows.excluded.chain})
+    upsert = _announcement(mailbox.connection.dialect.name)
     mailbox.connection.execute(upsert, [{"root": root, "scope": scope.id, "chain": mailbox.chain} for root in roots])
 
 
@@ -33,14 +48,17 @@ class Feed:
         self._presence.report(caller.card, request)
         if request.stored or request.resend:
             with self._database.write() as connection:
-                for cursor in sorted(request.stored, key=lambda cursor: cursor.scope):
-                    connection.execute(_STORED, {"root": root, "scope": cursor.scope, "chain": cursor.chain})
+                if stored := sorted(request.stored, key=lambda cursor: cursor.scope):
+                    connection.execute(_STORED, [{"root": root, "scope": x.scope, "chain": x.chain} for x in stored])
                 if request.resend:
                     theirs = sa.select(participants.c.root, scopes.c.id, scopes.c.chain).order_by(scopes.c.id)
                     theirs = theirs.where(participants.c.root == root, participants.c.scope == scopes.c.id, UNENDED)
                     connection.execute(
                         insert(connection, feeds).from_select(feeds.c.keys(), theirs).on_conflict_do_nothing()
                     )
-        with self._database.read() as connection:
-            rows = connection.execute(_PENDING, {"root": root})
-            return m.Cursors(cursors=[m.Cursor(scope=row.scope, chain=row.chain) for row in rows])
+        # A log may grow between these two queries. Its server then stores more than the cursor says, as after a Fetch.
+        with self._database.glance() as connection:
+            cursors = [m.Cursor(scope=x.scope, chain=x.chain) for x in connection.execute(_PENDING, {"root": root})]
+            ids = [cursor.scope for cursor in cursors[:_TAILS]]
+            latest = in_order(connection.execute(_LATEST, {"scopes": ids})) if ids else []
+        return m.Cursors(cursors=cursors, latest=latest)

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from cipherpool_auth.admission import Admission, Admitted, Call
 from cipherpool_auth.capacity import TRIM_SECONDS, Bodies, Connections, Places
 from cipherpool_auth.copies import Copies
 from cipherpool_auth.feed import Feed
@@ -29,9 +29,8 @@ from cipherpool_auth.settings import GatewaySettings
 from cipherpool_auth.submission_tokens import SubmissionTokens
 from cipherpool_core.api import messages as m
 from cipherpool_core.api import operations as op
-from cipherpool_core.api.operations import Access, Operation
-from cipherpool_core.crypto.identity import MEMBER
-from cipherpool_core.errors import CipherpoolError, ForbiddenError, LoginError, RateError, UnavailableError
+from cipherpool_core.api.operations import Operation
+from cipherpool_core.errors import CipherpoolError, RateError, UnavailableError
 from cipherpool_core.record import Record
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.reports import SubmissionToken
@@ -51,26 +50,10 @@ _RECHECK, _RECHECKS_PER_SECOND = 2.0, 10
 """How often one waiting call looks again, in case a wake-up was lost, and how often all of them together may."""
 
 
-@dataclass(frozen=True)
-class Call:
-    """The transport's details of a request: its credentials and where it came from."""
-
-    authorization: str = field(repr=False)
-    address: str
-    port: int
-    forwarded_for: str
-    certificate: bytes = b""
-    study: str = ""
-    """The study that a browser's request names in its address, since a preflight request carries no token."""
-
-    @property
-    def bearer(self) -> str:
-        scheme, _, token = self.authorization.partition(" ")
-        return token if scheme.lower() == "bearer" else ""
-
-
-Admitted = Call | Caller | SubmissionToken
-"""Who is calling: a stranger, a member or a server, or a device."""
+class _Submission(NamedTuple):
+    parse: Callable[[], Any]
+    counted: bool
+    """Whether it has been counted against the rate that the replicas share."""
 
 
 def open_database(settings: GatewaySettings, own: Credentials) -> Database:
@@ -81,7 +64,7 @@ def open_database(settings: GatewaySettings, own: Credentials) -> Database:
 
 class Gateway:
     def __init__(self, settings: GatewaySettings, own: Credentials, hosts: list[str]) -> None:
-        self._settings, self._database = settings, (database := open_database(settings, own))
+        self._database = database = open_database(settings, own)
         self._loops, self._beat = Loops(), time.monotonic()
         self._own, self.card = own, own.card
         self.peers = Peers(settings.peer_folder)
@@ -90,7 +73,7 @@ class Gateway:
         self.monitor = Monitor(
             database, lambda: self._loops.alive() and time.monotonic() - self._beat < 60, self._measure
         )
-        self._rates = Rates(shared_redis.watched(settings, self.monitor), shared_redis.namespace(own.card))
+        rates = Rates(shared_redis.watched(settings, self.monitor), shared_redis.namespace(own.card))
         self._quotas = Quotas(settings)
         self.connections, self._waits = Connections(settings.connections), Places("wait", settings.waiting_calls)
         self.public_bodies, self._bodies = Bodies(64, seconds=10), Bodies(512, seconds=120)
@@ -99,6 +82,7 @@ class Gateway:
         self._notifier, self._feed = Notifier(database, asyncio.get_running_loop()), Feed(database, self._presence)
         journal = Journal(database, own.identity, self._notifier, self._parking)
         self._tokens = SubmissionTokens(database, own.identity)
+        self._admission = Admission(settings, self.identities, self._tokens, rates, self.connections, self._presence)
         self._intake = Intake(database, self._tokens, journal, self._quotas)
         self._submissions = GroupCommit(self._submit, most=m.CHUNK)
         self._relay = Relay(database, journal, self._intake, self._quotas, self._presence)
@@ -141,28 +125,30 @@ class Gateway:
     ) -> Record:
         """Answers a request, raising only `CipherpoolError`. It admits the caller before it reads a bounded body."""
 
-        def answer(caller: Admitted | None, body: bytes) -> tuple[Any, Any, Record]:
-            caller = caller or self._admit(operation, call)
+        def answer() -> tuple[Any, Any, Record]:
+            caller = self._admission.confirm(operation, call) if recognised else admitted
             request = parse(body)
             return caller, request, self._handlers[operation](caller, request)
 
-        code, started, admitted, body = "ok", time.monotonic(), None, b""
+        code, started, body = "ok", time.monotonic(), b""
         try:
             try:
+                recognised = self._admission.recognise(operation, call)
+                admitted = recognised or await asyncio.to_thread(self._admission.admit, operation, call)
                 if read:
-                    admitted = self._readmit(operation, call) or await asyncio.to_thread(self._admit, operation, call)
                     checked = time.monotonic()
                     body = await self._read(admitted, read)
                     started += time.monotonic() - checked  # Upload time is not the gateway's latency.
                 if operation is op.SUBMIT:
                     assert isinstance(admitted, SubmissionToken)
-                    return await self._submissions.join(admitted, partial(parse, body), len(body))
+                    submission = _Submission(partial(parse, body), counted=not recognised)
+                    return await self._submissions.join(admitted, submission, len(body))
                 heard = self._notifier.count
-                caller, request, reply = await asyncio.to_thread(answer, admitted, body)
+                caller, request, reply = await asyncio.to_thread(answer)
             finally:
                 metrics.REQUEST_SECONDS.labels(operation.name).observe(time.monotonic() - started)
             if getattr(request, "wait", 0) and _is_empty(reply):
-                empty = reply if self._notifier.count == heard else None
+                empty = None if self._notifier.woken_since(heard, _topic(caller, request)) else reply
                 return await self._await_messages(operation, caller, request, started, empty)
             return reply
         except CipherpoolError as error:
@@ -181,7 +167,7 @@ class Gateway:
         """Returns whether the call's study lists this web origin. Anyone may ask, at a stranger's rate."""
 
         def look_up() -> bool:
-            self._rates.spend(self._owner(call), self._settings.rate)
+            self._admission.count_stranger(call)
             return origin in self._intake.origins(m.StudyRequest(scope=call.study).scope)
 
         with contextlib.suppress(CipherpoolError, ValidationError):
@@ -211,73 +197,28 @@ class Gateway:
         self._loops.stop()
         self._notifier.wake_all()
 
-    def _admit(self, operation: Operation[Any, Any], call: Call) -> Admitted:
-        """Authorises and rate-limits a call."""
-        rate, bulk_rate = self._settings.rate, self._settings.bulk_rate
-        if operation.access is Access.PUBLIC:
-            self._rates.spend(self._owner(call), rate)
-            return call
-        try:
-            if operation.access is Access.TOKEN:
-                token = self._admit_device(call, self._tokens.authenticate(call.bearer))
-                if operation is not op.SUBMIT:
-                    self._rates.spend_everywhere(token.scope, bulk_rate, 1)
-                return token
-            caller = self.identities.authenticate(call.bearer, call.certificate)
-        except LoginError:
-            self._rates.spend(self._owner(call), rate)
-            raise
-        member = caller.card.role == MEMBER
-        self.connections.claim((call.address, call.port), caller.card.fingerprint)
-        self._rates.spend(caller.card.fingerprint, rate if member else bulk_rate)
-        if not {Access.ADMIN: caller.admin, Access.MEMBER: member, Access.SERVER: not member}.get(
-            operation.access, True
-        ):
-            raise ForbiddenError(f"Only {operation.access.value} may call {operation.name}.")
-        if not member:
-            self._presence.heard(caller)
-        return caller
-
-    def _readmit(self, operation: Operation[Any, Any], call: Call) -> SubmissionToken | None:
-        """Admits reports with no I/O, if their token is known. The transaction that stores them checks it again."""
-        token = self._tokens.remembered(call.bearer) if operation is op.SUBMIT else None
-        return token and self._admit_device(call, token)
-
-    def _admit_device(self, call: Call, token: SubmissionToken) -> SubmissionToken:
-        self._rates.spend_here(token.scope, self._settings.bulk_rate)
-        if call.study not in ("", token.scope):
-            raise ForbiddenError("The submission token is not for the study that the address names.")
-        self.connections.claim((call.address, call.port), token.scope)
-        return token
-
-    def _submit(self, token: SubmissionToken, parsers: Sequence[Callable[[], Any]]) -> list[m.SubmitReply | Exception]:
-        self._rates.spend_everywhere(token.scope, self._settings.bulk_rate, len(parsers))
+    def _submit(self, token: SubmissionToken, group: Sequence[_Submission]) -> list[m.SubmitReply | Exception]:
+        """Confirms the admission of a whole group: the transaction that stores its reports checks the token again."""
+        self._admission.count(token, sum(not submission.counted for submission in group))
         parsed = []
-        for parse in parsers:
+        for submission in group:
             try:
-                parsed.append(parse())
+                parsed.append(submission.parse())
             except CipherpoolError as error:
                 parsed.append(error)
         requests = [request for request in parsed if isinstance(request, m.SubmitRequest)]
         replies = iter(self._intake.submit(token, requests) if requests else ())
         return [request if isinstance(request, Exception) else next(replies) for request in parsed]
 
-    def _owner(self, caller: Admitted) -> str:
-        """Returns whom a request is counted against: an address, a fingerprint, or the id of a token's study."""
-        if isinstance(caller, Call):
-            forwarded = caller.forwarded_for.rpartition(",")[2].strip()[:64]
-            return (self._settings.behind_proxy and forwarded) or caller.address
-        return caller.scope if isinstance(caller, SubmissionToken) else caller.card.fingerprint
-
     async def _read(self, caller: Admitted, read: Callable[[int], Awaitable[bytes]]) -> bytes:
         if isinstance(caller, Call):
-            return await self.public_bodies.read(self._owner(caller), read(m.MAX_PUBLIC_REQUEST))
-        return await self._bodies.read(self._owner(caller), read(m.MAX_REQUEST))
+            return await self.public_bodies.read(self._admission.owner(caller), read(m.MAX_PUBLIC_REQUEST))
+        return await self._bodies.read(self._admission.owner(caller), read(m.MAX_REQUEST))
 
     async def _await_messages(
         self, operation: Operation[Any, Any], caller: Caller, request: Any, started: float, reply: Record | None
     ) -> Record:
-        """Long-polls for messages. `reply` is the empty reply just computed, or None if any log has grown since."""
+        """Long-polls for messages. `reply` is the empty reply just computed, or None if it may be out of date."""
         until = started + request.wait
         if isinstance(request, m.FeedRequest):
             until = min(until, started + m.HEARTBEAT)
@@ -289,10 +230,10 @@ class Gateway:
             until = 0
             notifier.set()
 
-        with self._waits.hold(self._owner(caller), answer_now):
+        with self._waits.hold(self._admission.owner(caller), answer_now):
             while True:
                 # Subscribe before querying, so that a message cannot slip in between.
-                with self._notifier.listening(getattr(request, "scope", topic_of(caller.card))) as notifier:
+                with self._notifier.listening(_topic(caller, request)) as notifier:
                     reply = reply or await asyncio.to_thread(self._handlers[operation], caller, request)
                     if self.monitor.draining or (left := until - time.monotonic()) <= 0 or not _is_empty(reply):
                         return reply
@@ -328,6 +269,10 @@ class Gateway:
         metrics.SILENCE.clear()
         for server in sorted(self._presence.servers(), key=lambda server: server.silent_seconds):
             metrics.SILENCE.labels(server.role).set(server.silent_seconds)
+
+
+def _topic(caller: Caller, request: Any) -> str:
+    return str(getattr(request, "scope", topic_of(caller.card)))
 
 
 def _is_empty(reply: Any) -> bool:

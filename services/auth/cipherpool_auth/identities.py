@@ -98,7 +98,7 @@ class Identities:
         if claims["exp"] <= time.time():
             claims = self._claims("session", token)
         root = bytes.fromhex(claims["sub"])
-        with self._database.read() as connection:
+        with self._database.glance() as connection:
             caller = _caller(matching(connection, identities, root=root).first())
         self._check_certificate(caller.card, certificate)
         return caller

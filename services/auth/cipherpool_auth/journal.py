@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from cipherpool_auth import feed
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.notifier import Notifier
-from cipherpool_auth.registry import check_participant, existing_mailbox, mailbox_for
+from cipherpool_auth.registry import existing_mailbox, mailbox_for
 from cipherpool_auth.schema import referrals, submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api.tracing import REQUEST_ID
@@ -48,8 +48,9 @@ class Journal:
         """Yields a study's mailbox in one transaction under its lock, and wakes waiting calls if the log has grown."""
         with self._parking.noting(scope_id), self._database.write() as connection:
             if caller:
-                check_participant(connection, caller, scope_id)
-            mailbox = existing_mailbox(connection, scope_id, lock=True)
+                mailbox = mailbox_for(connection, caller, scope_id, lock=True)
+            else:
+                mailbox = existing_mailbox(connection, scope_id, lock=True)
             head, before = mailbox.head, mailbox.progress.status
             yield mailbox
             if mailbox.head > head:
@@ -129,8 +130,7 @@ def _delete_superseded(mailbox: Mailbox, envelope: Envelope) -> None:
     for cause, discarded in lifecycle_of(scope).discards().items():  # The two kinds may arrive in either order.
         if envelope.kind in (cause, *discarded) and mailbox.of_kind(kinds[cause], unit):
             gone += [message for name in discarded for message in mailbox.of_kind(kinds[name], unit)]
-    if gone:
-        blobs.delete(mailbox.connection, chunks.c.envelope.in_([message.envelope.id for message in gone]))
+    blobs.delete_bodies(mailbox.connection, [message.envelope for message in gone])
 
 
 def _replaced_pieces(mailbox: Mailbox, revision: Envelope) -> list[Message]:

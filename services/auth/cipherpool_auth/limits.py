@@ -37,10 +37,6 @@ class Rates:
         self._shared = pool and FixedWindowRateLimiter(RedisStorage("redis://", pool, key_prefix=name))
         self._retry = 0.0
 
-    def spend(self, caller: str, most: int) -> None:
-        self.spend_here(caller, most)
-        self.spend_everywhere(caller, most, 1)
-
     def spend_here(self, caller: str, most: int) -> None:
         """Counts a request at this replica, which takes no I/O."""
         with self._lock:  # Two threads could otherwise start the memory storage's one timer twice.

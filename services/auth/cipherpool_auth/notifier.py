@@ -1,8 +1,10 @@
 """Wakes the calls that wait for a study's log to grow, on every replica."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 import sqlalchemy as sa
 
@@ -35,6 +37,13 @@ class Notifier:
         self._waiting: dict[str, set[asyncio.Event]] = {}
         self.count = 0
         """The number of wake-ups so far, on any topic."""
+
+        self._latest: deque[tuple[str, ...]] = deque(maxlen=256)
+
+    def woken_since(self, count: int, topic: str) -> bool:
+        """Returns whether the topic may have had a wake-up since there had been `count` in all."""
+        since = self.count - count
+        return since > len(self._latest) or any(topic in topics for topics in islice(reversed(self._latest), since))
 
     @contextmanager
     def listening(self, topic: str) -> Iterator[asyncio.Event]:
@@ -78,6 +87,7 @@ class Notifier:
 
     def _wake(self, *topics: str) -> None:
         self.count += 1
+        self._latest.append(topics)
         for topic in topics:
             for listener in self._waiting.get(topic, ()):
                 listener.set()

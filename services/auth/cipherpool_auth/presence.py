@@ -22,6 +22,14 @@ _REPORT_SECONDS = 2.5 * m.HEARTBEAT
 
 _PEOPLE = sa.select(identities, releases.c.release).outerjoin(releases, releases.c.root == identities.c.root)
 _CURRENT = (troubles.c.root == identities.c.root) & (troubles.c.reported > identities.c.seen - _REPORT_SECONDS)
+_NAMED = _PEOPLE.add_columns(
+    sa.exists().where(feeds.c.root == identities.c.root, feeds.c.scope == sa.bindparam("scope")).label("behind")
+).where(identities.c.root.in_(sa.bindparam("roots")))
+_SAID = (
+    sa.select(troubles)
+    .where(_CURRENT, (troubles.c.scope == "") | (troubles.c.scope == sa.bindparam("scope")))
+    .order_by(troubles.c.scope)
+)
 
 
 class Presence:
@@ -63,13 +71,9 @@ class Presence:
         self._releases[server.root] = request.release
 
     def standings(self, connection: sa.Connection, scope: Scope) -> list[m.Standing]:
-        roots = [card.root for card in scope.cards.values()]
-        people = {row.root: row for row in connection.execute(_PEOPLE.where(identities.c.root.in_(roots)))}
-        behind = set(
-            connection.scalars(sa.select(feeds.c.root).where(feeds.c.root.in_(roots), feeds.c.scope == scope.id))
-        )
-        said = sa.select(troubles).where(_CURRENT, troubles.c.scope.in_(["", scope.id])).order_by(troubles.c.scope)
-        reported = {row.root: row for row in connection.execute(said)}  # Parked sorts after disk full, and wins.
+        study = {"scope": scope.id, "roots": [card.root for card in scope.cards.values()]}
+        people = {row.root: row for row in connection.execute(_NAMED, study)}
+        reported = {x.root: x for x in connection.execute(_SAID, study)}  # Parked sorts after disk full, and wins.
         referred = {
             row.root: {"trouble": m.REFERRED, "since": row.since, "detail": row.reason}
             for row in matching(connection, referrals, scope=scope.id)
@@ -80,9 +84,7 @@ class Presence:
                 found.append(m.Standing(name=card.name, release=RELEASE, **self._own_trouble(scope)))
             elif person := people.get(card.root):
                 trouble = self._trouble(card, person, reported.get(card.root)) or referred.get(card.root, {})
-                found.append(
-                    m.Standing(name=card.name, release=person.release or "", behind=card.root in behind, **trouble)
-                )
+                found.append(m.Standing(name=card.name, release=person.release or "", behind=person.behind, **trouble))
         return found
 
     def servers(self) -> list[m.ServerStatus]:

@@ -31,9 +31,22 @@ _SUMMARIES = (
     sa.select(studies, scopes.c.status, scopes.c.head, sa.case((_ENDED_EARLY, scopes.c.progress)).label("progress"))
     .join(scopes, scopes.c.id == studies.c.id)
     .join(participants, participants.c.scope == studies.c.id)
+    .where(participants.c.root == sa.bindparam("root"))
     .order_by(studies.c.created.desc(), studies.c.id)
 )
+_PAGE = (
+    _SUMMARIES.where(participants.c.scope.between(sa.bindparam("first"), sa.bindparam("last")))
+    .offset(sa.bindparam("offset"))
+    .limit(m.PAGE + 1)
+)
 _LAST = (messages.c.scope == scopes.c.id) & (messages.c.sequence == scopes.c.head)
+_CURRENT = _SUMMARIES.outerjoin(messages, _LAST).where(UNENDED | (messages.c.received > sa.bindparam("since")))
+_OWN = (
+    sa.select(scopes)
+    .join(participants, participants.c.scope == scopes.c.id)
+    .where(participants.c.root == sa.bindparam("root"), scopes.c.id == sa.bindparam("scope"))
+)
+_OWN_LOCKED = _OWN.with_for_update(of=scopes)
 
 
 def _disclosed(row: sa.Row[Any]) -> bool:
@@ -42,10 +55,12 @@ def _disclosed(row: sa.Row[Any]) -> bool:
     return False
 
 
-def check_participant(connection: sa.Connection, caller: Caller, scope_id: str) -> None:
+def _own_study(connection: sa.Connection, caller: Caller, scope_id: str, lock: bool = False) -> sa.Row[Any]:
     """Raises `NotFoundError` unless the study names the caller, so an outsider cannot tell whether it exists."""
-    if not matching(connection, participants, root=caller.card.root, scope=scope_id).first():
+    row = connection.execute(_OWN_LOCKED if lock else _OWN, {"root": caller.card.root, "scope": scope_id}).first()
+    if row is None:
         raise NotFoundError(f"No study {scope_id[:12]} names this identity.")
+    return row
 
 
 def existing_mailbox(connection: sa.Connection, scope_id: str, lock: bool = False) -> Mailbox:
@@ -55,11 +70,8 @@ def existing_mailbox(connection: sa.Connection, scope_id: str, lock: bool = Fals
     return mailbox
 
 
-def mailbox_for(connection: sa.Connection, caller: Caller, scope_id: str) -> Mailbox:
-    check_participant(connection, caller, scope_id)
-    mailbox = Mailbox.find(connection, scope_id)
-    assert mailbox is not None
-    return mailbox
+def mailbox_for(connection: sa.Connection, caller: Caller, scope_id: str, lock: bool = False) -> Mailbox:
+    return Mailbox.of(connection, _own_study(connection, caller, scope_id, lock))
 
 
 def _admitted(signed: SignedStudy, caller: Caller) -> Scope:
@@ -95,37 +107,35 @@ class Registry:
         return self.list(caller, m.ListRequest(prefix=signed.id)).studies[0]
 
     def get(self, caller: Caller, request: m.StudyRequest) -> SignedStudy:
-        with self._database.read() as connection:
-            check_participant(connection, caller, request.scope)
-            return SignedStudy.unpack(matching(connection, scopes, id=request.scope).one().signed)
+        with self._database.glance() as connection:
+            return SignedStudy.unpack(_own_study(connection, caller, request.scope).signed)
 
     def list(self, caller: Caller, request: m.ListRequest) -> m.StudyList:
-        ids = participants.c.scope.between(request.prefix.ljust(64, "0"), request.prefix.ljust(64, "f"))
-        rows = self._rows(caller, _SUMMARIES.where(ids).offset(request.offset).limit(m.PAGE + 1))
+        first, last = request.prefix.ljust(64, "0"), request.prefix.ljust(64, "f")
+        rows = self._rows(caller, _PAGE, first=first, last=last, offset=request.offset)
         return m.StudyList(studies=[*map(self._summary, rows[: m.PAGE])], more=len(rows) > m.PAGE)
 
     def changes(self, caller: Caller, request: m.ChangesRequest) -> m.Changes:
         now = time.time()
-        current = UNENDED | (messages.c.received > request.since)
-        rows = self._rows(caller, _SUMMARIES.outerjoin(messages, _LAST).where(current))
+        rows = self._rows(caller, _CURRENT, since=request.since)
         mark = digest("changes", *(part for row in rows for part in (row.id, row.head))).hex()
         changed = mark != request.seen
         return m.Changes(mark=mark, changed=changed, studies=[*map(self._summary, rows if changed else ())], time=now)
 
-    def _rows(self, caller: Caller, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
-        with self._database.read() as connection:
-            return connection.execute(query.where(participants.c.root == caller.card.root)).all()
+    def _rows(self, caller: Caller, query: sa.Select[Any], **values: object) -> Sequence[sa.Row[Any]]:
+        with self._database.glance() as connection:
+            return connection.execute(query, {"root": caller.card.root, **values}).all()
 
     def _summary(self, row: sa.Row[Any]) -> m.StudySummary:
         return m.StudySummary(**row._mapping, subject=self._subject(row.id), disclosed=_disclosed(row))
 
     def _read_subject(self, scope_id: str) -> str:
-        with self._database.read() as connection:
+        with self._database.glance() as connection:
             return subject_of(SignedStudy.unpack(matching(connection, scopes, id=scope_id).one().signed))
 
     def _register(self, connection: sa.Connection, scope: Scope) -> None:
         names = [name.lower() for name in scope.cards]
-        enrolled = connection.scalars(sa.select(identities.c.card).where(identities.c.name.in_(names)))
+        enrolled = [row.card for row in matching(connection, identities, name=names)]
         cards = {card.name: card for card in (self._card, *map(Card.unpack, enrolled))}
         for name, card in scope.cards.items():
             if name not in cards or not cards[name].same_as(card):
@@ -141,6 +151,6 @@ class Registry:
             "created": time.time(),
             "deadline": deadline,
         }
-        connection.execute(studies.insert().values(id=scope.id, **row))
+        connection.execute(studies.insert(), {"id": scope.id, **row})
         connection.execute(participants.insert(), [{"root": c.root, "scope": scope.id} for c in scope.cards.values()])
         log.info("proposed", scope=scope.id, proposer=scope.proposer)

@@ -2,6 +2,10 @@
 
 import sys
 import time
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -41,17 +45,35 @@ class _BadChunks(VerificationError):
     pass
 
 
-def _brief(scope: Scope, name: str) -> sa.ColumnElement[bool]:
-    """Returns a filter that gives a member a batch's message only if it sent or may read it and the batch is open."""
+def _brief_page(scope: Scope, name: str) -> sa.Select[Any]:
+    """Returns a query that gives a member a batch's message only if it sent or may read it and the batch is open."""
     kinds = fold.kinds(scope)
-    others = [kind for kind in fold.batch_kinds(scope) if not scope.holds(name, *kinds[kind].readers)]
-    wanted = messages.c.kind.not_in(others) | (messages.c.sender == name)
-    for cause, discarded in lifecycle_of(scope).discards().items():
+    others = tuple(kind for kind in fold.batch_kinds(scope) if not scope.holds(name, *kinds[kind].readers))
+    return _page_without(others, tuple((x, tuple(gone)) for x, gone in lifecycle_of(scope).discards().items()))
+
+
+@lru_cache(maxsize=256)
+def _page_without(others: tuple[str, ...], discards: tuple[tuple[str, tuple[str, ...]], ...]) -> sa.Select[Any]:
+    wanted = messages.c.kind.not_in(others) | (messages.c.sender == sa.bindparam("name"))
+    for cause, discarded in discards:
         if cause in discarded:
             end = messages.alias()
             same = (end.c[column] == messages.c[column] for column in ("scope", "round", "part"))
             wanted &= messages.c.kind.not_in(discarded) | ~sa.exists().where(end.c.kind == cause, *same)
-    return wanted
+    return _PAGE.where(wanted)
+
+
+def _small_bodies(connection: sa.Connection, envelopes: Iterable[Envelope | None]) -> list[bytes]:
+    """Returns bodies in order, up to the first that is missing or would take the total past one chunk."""
+    wanted, room = [], m.CHUNK
+    for envelope in envelopes:
+        if envelope is None or (room := room - envelope.size) < 0:
+            break
+        wanted.append(envelope)
+    bodies = list(takewhile(bool, blobs.first_chunks(connection, wanted))) if wanted else []
+    for envelope, body in zip(wanted, bodies, strict=False):
+        metrics.MESSAGE_BYTES.labels(envelope.kind, "out").inc(len(body))
+    return bodies
 
 
 def _delete_evidence(mailbox: Mailbox) -> None:
@@ -112,26 +134,27 @@ class Relay:
         return m.Empty()
 
     def fetch(self, caller: Caller, request: m.FetchRequest) -> m.Messages:
-        with self._database.read() as connection:
+        with self._database.glance() as connection:
             scope = mailbox_for(connection, caller, request.scope).scope
             brief = request.brief and fold.batch_kinds(scope)
-            query = _PAGE.where(_brief(scope, caller.card.name)) if brief else _PAGE
-            found = in_order(connection.execute(query, {"scope": scope.id, "after": request.after}))
+            page = {"scope": scope.id, "after": request.after, "name": caller.card.name}
+            found = in_order(connection.execute(_brief_page(scope, caller.card.name) if brief else _PAGE, page))
             standings = self._presence.standings(connection, scope) if request.standings else []
         return m.Messages(messages=found[: m.PAGE], more=len(found) > m.PAGE, standings=standings)
 
     def get_chunk(self, caller: Caller, request: m.GetChunkRequest) -> m.Chunk:
         with self._database.read() as connection:
             scope = mailbox_for(connection, caller, request.scope).scope
-            for message in in_order(matching(connection, messages, scope=scope.id, sequence=request.sequence)):
-                if not fold.may_read(scope, message.envelope, caller.card.name):
-                    raise ForbiddenError(f"The {message.envelope} is not for {caller.card.name}.")
-                numbers = range(
-                    request.index, min(request.index + request.further + 1, m.chunk_count(message.envelope.size))
-                )
-                if data := b"".join(blobs.get_chunk(connection, message.envelope, number) or b"" for number in numbers):
-                    metrics.MESSAGE_BYTES.labels(message.envelope.kind, "out").inc(len(data))
-                    return m.Chunk(data=data)
+            found = in_order(matching(connection, messages, scope=scope.id, sequence=[request.sequence, *request.also]))
+            envelopes = {message.sequence: message.envelope for message in found}
+            for envelope in envelopes.values():
+                if not fold.may_read(scope, envelope, caller.card.name):
+                    raise ForbiddenError(f"The {envelope} is not for {caller.card.name}.")
+            if first := envelopes.get(request.sequence):
+                numbers = range(request.index, min(request.index + request.further + 1, m.chunk_count(first.size)))
+                if data := b"".join(blobs.get_chunk(connection, first, number) or b"" for number in numbers):
+                    metrics.MESSAGE_BYTES.labels(first.kind, "out").inc(len(data))
+                    return m.Chunk(data=data, others=_small_bodies(connection, map(envelopes.get, request.also)))
         raise NotFoundError("There is no such chunk. A body is deleted once its study no longer needs it.")
 
     def enforce_deadlines(self) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, get_origin
 
 from fastapi import FastAPI, Request, Response
 from pydantic import ValidationError
@@ -11,7 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from cipherpool_auth.gateway import Call, Gateway
+from cipherpool_auth.admission import Call
+from cipherpool_auth.gateway import Gateway
 from cipherpool_auth.index_page import index_page
 from cipherpool_auth.limits import check_size
 from cipherpool_core.api.operations import OPERATIONS, Access, Operation
@@ -88,7 +89,9 @@ def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Req
             form: type[Record] = operation.request
             try:
                 if operation.method == "GET":
-                    return form.model_validate({**request.query_params, **request.path_params})
+                    query, fields = request.query_params, form.model_fields
+                    lists = {x: query.getlist(x) for x in fields if get_origin(fields[x].annotation) is list}
+                    return form.model_validate({**query, **lists, **request.path_params})
                 return form.model_validate_json(body)
             except ValidationError as error:
                 raise malformed(error) from None

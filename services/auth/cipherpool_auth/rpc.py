@@ -13,7 +13,8 @@ from urllib.parse import unquote
 import grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from cipherpool_auth.gateway import Call, Gateway
+from cipherpool_auth.admission import Call
+from cipherpool_auth.gateway import Gateway
 from cipherpool_auth.limits import check_size
 from cipherpool_core.api.messages import MAX_REQUEST
 from cipherpool_core.api.operations import OPERATIONS, Operation

@@ -18,15 +18,11 @@ from cipherpool_core.runtime.roles import PARTY
 from cipherpool_service.storage.database import Database, insert, matching
 from cipherpool_service.telemetry.logs import log
 
-_REMEMBERED = 4096
-
 
 class SubmissionTokens:
     def __init__(self, database: Database, identity: Identity) -> None:
         self._database = database
         self._key = identity.derive("submission")
-        self._verified: dict[bytes, SubmissionToken] = {}
-        """The tokens that were good when last checked, by a keyed hash, so that the time of a lookup tells nothing."""
 
     def get(self, caller: Caller, request: m.StudyRequest) -> m.TokenReply:
         with self._database.read() as connection:
@@ -48,29 +44,18 @@ class SubmissionTokens:
             token = SubmissionToken.parse(code)
         except InputError as error:
             raise LoginError(error.message, error.hint) from None
-        with self._database.read() as connection:
+        with self._database.glance() as connection:
             self.check(connection, token)
-        if len(self._verified) >= _REMEMBERED:
-            self._verified.clear()
-        self._verified[self._hash(token.code)] = token
         return token
-
-    def remembered(self, code: str) -> SubmissionToken | None:
-        """Returns a token that was verified before, with no I/O. It may have been replaced, so `check` it on use."""
-        return self._verified.get(self._hash(code))
 
     def check(self, connection: sa.Connection, token: SubmissionToken) -> None:
         if not hmac.compare_digest(token.secret, self._current(connection, token.scope).secret):
-            self._verified.pop(self._hash(token.code), None)
             raise LoginError("This gateway did not issue the submission token, or a party has replaced it.")
 
     def _current(self, connection: sa.Connection, scope_id: str) -> SubmissionToken:
         row = matching(connection, tokens, scope=scope_id).first()
         secret = hmac.digest(self._key, scope_id.encode() + (row.salt if row else b""), "sha256")[:16]
         return SubmissionToken(scope_id, secret)
-
-    def _hash(self, code: str) -> bytes:
-        return hmac.digest(self._key, b"remembered " + code.encode(), "sha256")
 
 
 def _check_party(connection: sa.Connection, caller: Caller, scope_id: str) -> None:

@@ -101,11 +101,13 @@ class Node:
             disk_full=self._store.disk_full or bool(self._retrying),
             parked=[m.Parked(scope=scope_id, reason=reason[: m.MAX_DETAIL]) for scope_id, reason in parked],
         )
-        self._behind |= {cursor.scope: cursor for cursor in self._session.call(op.FEED, request).cursors}
+        feed = self._session.call(op.FEED, request)
+        self._behind |= {cursor.scope: cursor for cursor in feed.cursors}
         self._stored, self._resend = [], time.monotonic() + RESEND if resend else self._resend
         for scope_id, announced in list(self._behind.items()):
             try:
-                self._stored += filter(None, {announced, self._sync(scope_id, announced)})
+                latest = [message for message in feed.latest if message.envelope.scope == scope_id]
+                self._stored += filter(None, {announced, self._sync(scope_id, announced, latest)})
                 del self._behind[scope_id]
             except ParkedError as error:  # The study is tried again at its next message, and at each resend.
                 self._store.parking.park(scope_id, error)
@@ -168,8 +170,8 @@ class Node:
             metrics.MESSAGE_BYTES.labels(envelope.kind, "out").inc(envelope.size)
         return True
 
-    def _sync(self, scope_id: str, announced: m.Cursor | None) -> m.Cursor | None:
-        """Brings one study up to date, and returns how far its log is stored."""
+    def _sync(self, scope_id: str, announced: m.Cursor | None, latest: Sequence[Message]) -> m.Cursor | None:
+        """Brings one study up to date, and returns how far its log is stored. The log ends with `latest`, if any."""
         tip = self._store.tip(scope_id)
         head, chain = tip or (0, bytes.fromhex(scope_id))
         if tip and announced and announced.chain == chain:
@@ -179,7 +181,7 @@ class Node:
                 scope.check_names(self._session.card, self._session.identity)
                 self._check_served(scope)
                 _admit(scope)
-            incoming = self._session.fetch(scope_id, max(head - 1, 0))
+            incoming = self._after(scope_id, max(head - 1, 0), latest)
             if head and getattr(next(incoming, None), "chain", None) != chain:
                 raise VerificationError(FORKED)
             # A parked study is stored only if it has ended, which the last message tells.
@@ -195,8 +197,14 @@ class Node:
         except _REFUSALS as error:
             self._fail(scope_id, error.message)
             forgotten = head and not (self._store.tip(scope_id) or (0,))[0]
-            return self._sync(scope_id, announced) if forgotten else None
+            return self._sync(scope_id, announced, ()) if forgotten else None
         return m.Cursor(scope=scope_id, chain=chain)
+
+    def _after(self, scope_id: str, after: int, latest: Sequence[Message]) -> Iterator[Message]:
+        """Returns the log past `after`. It is fetched unless `latest` follows on from there with no gap."""
+        rest = [message for message in latest if message.sequence > after]
+        follows = rest and all(x.sequence == at for at, x in enumerate(rest, after + 1))
+        return iter(rest) if follows else self._session.fetch(scope_id, after)
 
     def _attempt(self, job: Job, worker: Worker, spool: Spool | None) -> str:
         """Runs one attempt at a job, and returns its outcome as a label for the metrics."""
@@ -261,8 +269,10 @@ class Node:
             if time.monotonic() - started > limit:
                 raise LimitError(f"The step {job.step.name} ran past this server's limit of {limit:g} seconds.")
 
-        def download(message: Message) -> bytes | Callable[[], bytes]:
-            return spool.stow(message) if spool and message.envelope.size > m.CHUNK else self._session.download(message)
+        def download(messages: Sequence[Message]) -> list[bytes | Callable[[], bytes]]:
+            stowed = {x.sequence: spool.stow(x) for x in messages if spool and x.envelope.size > m.CHUNK}
+            bodies = iter(self._session.download_all([x for x in messages if x.sequence not in stowed]))
+            return [stowed.get(message.sequence) or next(bodies) for message in messages]
 
         try:
             inbox = runner.fetch_inbox(job.scope, job.step, job.unit, self._session.identity, job.inbox, download)

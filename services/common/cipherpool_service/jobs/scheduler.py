@@ -4,7 +4,9 @@ A job is added as soon as it is known to be needed, so that a later step can tel
 """
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -20,9 +22,17 @@ from cipherpool_service.storage.database import insert
 from cipherpool_service.storage.mailbox import Mailbox
 from cipherpool_service.storage.schema import jobs
 
-_WAITING = sa.select(jobs.c.id, jobs.c.round, jobs.c.part).where(
-    jobs.c.scope == sa.bindparam("scope"), jobs.c.step == sa.bindparam("step"), ~jobs.c.over, jobs.c.due.is_(None)
+_WAITING = (
+    sa.select(jobs.c.id, jobs.c.step, jobs.c.round, jobs.c.part)
+    .where(jobs.c.scope == sa.bindparam("scope"), jobs.c.step.in_(sa.bindparam("steps")))
+    .where(~jobs.c.over, jobs.c.due.is_(None))
+    .order_by(jobs.c.part)
 )
+_NARROWED = {
+    Per.BATCH: _WAITING.where(jobs.c.part.in_(sa.bindparam("parts"))),
+    Per.SHARD: _WAITING.where(jobs.c.round.in_(sa.bindparam("rounds"))),
+}
+_MAKE_DUE = jobs.update().where(jobs.c.id.in_(sa.bindparam("ids")))
 
 
 class Scheduler:
@@ -62,22 +72,17 @@ class Scheduler:
 
     def wake(self, units: Collection[Unit] | None, request: str) -> list[int]:
         """Marks the ready jobs as due, and returns their ids. Given `units`, it skips other batches and shards."""
-        progress, ready = self._mailbox.progress, []
-        for step in self._steps.values():
-            if not progress.status.has_reached(step.status):
+        progress, ready, blocked = self._mailbox.progress, [], set()
+        for job, name, round, part in self._waiting(units):
+            step = self._steps[name]
+            if name in blocked:
                 continue
-            query, values = _WAITING, {"scope": self._scope.id, "step": step.name}
-            if step.per is Per.BATCH and units is not None:
-                query = query.where(jobs.c.part.in_({unit.part for unit in units}))
-            elif step.per is Per.SHARD and units is not None:
-                query = query.where(jobs.c.round.in_({unit.round for unit in units}))
-            for job, round, part in sorted(self._connection.execute(query, values), key=lambda row: row.part):
-                if (step.per is not Per.ROUND or progress.has_closed(round)) and self._ready(step, Unit(round, part)):
-                    ready.append(job)
-                elif step.per is Per.STAGE:  # Stages come in order, so the later ones need not be looked at.
-                    break
+            if (step.per is not Per.ROUND or progress.has_closed(round)) and self._ready(step, Unit(round, part)):
+                ready.append(job)
+            elif step.per is Per.STAGE:  # Stages come in order, so the later ones need not be looked at.
+                blocked.add(name)
         if ready:
-            self._connection.execute(jobs.update().where(jobs.c.id.in_(ready)).values(due=time.time(), request=request))
+            self._connection.execute(_MAKE_DUE, {"ids": ready, "due": time.time(), "request": request})
         return sorted(ready)
 
     def inbox(self, step: Step, unit: Unit, awaited_only: bool = False) -> list[Message] | None:
@@ -99,6 +104,16 @@ class Scheduler:
 
     def earlier_turns(self, step: Step, unit: Unit) -> sa.ColumnElement[bool]:
         return self.earlier(step, step, unit) & (jobs.c.part < unit.part)
+
+    def _waiting(self, units: Collection[Unit] | None) -> Iterator[sa.Row[Any]]:
+        """Yields the jobs that wait, of the steps whose status the study has reached. Each step's come by part."""
+        names = defaultdict(list)
+        for step in self._steps.values():
+            if self._mailbox.progress.status.has_reached(step.status):
+                names[_WAITING if units is None else _NARROWED.get(step.per, _WAITING)].append(step.name)
+        within = {"rounds": [*{unit.round for unit in units or ()}], "parts": [*{unit.part for unit in units or ()}]}
+        for query, steps in names.items():
+            yield from self._connection.execute(query, {"scope": self._scope.id, "steps": steps, **within}).all()
 
     def _ready(self, step: Step, unit: Unit) -> bool:
         unfinished = (sa.select(jobs.c.id).where(self.earlier(b, step, unit), ~jobs.c.over) for b in step.after)

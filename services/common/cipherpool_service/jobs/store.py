@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -41,6 +43,18 @@ PAGE_BYTES = 8 << 20
 
 _KEPT = jobs.c.kept.is_not(None)
 
+# Building a statement takes longer than running it, so those that every message or job runs are built once.
+_TIP = sa.select(scopes.c.head, scopes.c.chain, scopes.c.done, scopes.c.releases).where(
+    scopes.c.id == sa.bindparam("id")
+)
+_CHANGE = jobs.update().where(jobs.c.id == sa.bindparam("job"))
+_END_JOBS = jobs.update().where(jobs.c.scope == sa.bindparam("study"))
+_END_SCOPE = scopes.update().where(scopes.c.id == sa.bindparam("study"))
+_ENQUEUE = outbox.insert()
+_OLDEST = sa.select(outbox).where(outbox.c.scope.not_in(sa.bindparam("skip"))).order_by(outbox.c.id).limit(1)
+_WAITING = sa.select(outbox).where(outbox.c.scope == sa.bindparam("scope")).order_by(outbox.c.id).limit(PAGE)
+_SENT = outbox.delete().where(outbox.c.id.in_(sa.bindparam("ids"))).returning(outbox.c.id)
+
 
 @dataclass(frozen=True, repr=False)
 class Job:
@@ -77,6 +91,23 @@ class _Ids(Record):
     ids: list[bytes]
 
 
+def _is_runnable(heavy: bool) -> sa.ColumnElement[bool]:
+    pool = jobs.c.step.in_(HEAVY_STEPS) if heavy else jobs.c.step.not_in(HEAVY_STEPS)
+    return pool & (jobs.c.due <= sa.bindparam("at")) & jobs.c.scope.not_in(sa.bindparam("parked"))
+
+
+@cache
+def _due(heavy: bool) -> sa.Select[Any]:
+    return sa.select(jobs.c.id).where(_is_runnable(heavy)).order_by(jobs.c.id).limit(sa.bindparam("most"))
+
+
+@cache
+def _claimable(heavy: bool, by_id: bool) -> sa.Select[Any]:
+    chosen = jobs.c.id == sa.bindparam("job") if by_id else sa.true()
+    oldest = sa.select(jobs).where(_is_runnable(heavy), chosen).order_by(jobs.c.id).limit(1)
+    return oldest.with_for_update(skip_locked=True)
+
+
 def _label(step: str, round: int, part: int) -> str:
     return f"{step}/{round}/{part}"
 
@@ -92,9 +123,9 @@ def _page_end(connection: sa.Connection, where: sa.ColumnElement[bool]) -> int |
 
 def _retire(connection: sa.Connection, scope_id: str) -> None:
     ended = {"due": None, "over": True, "kept": None, "replayed": None}
-    connection.execute(jobs.update().where(jobs.c.scope == scope_id).values(ended))
+    connection.execute(_END_JOBS, {"study": scope_id, **ended})
     claims.forget(connection, scope_id)
-    connection.execute(scopes.update().where(scopes.c.id == scope_id).values(done=True))
+    connection.execute(_END_SCOPE, {"study": scope_id, "done": True})
 
 
 def _lasts(scope: Scope) -> bool:
@@ -149,8 +180,8 @@ class JobStore:
 
     def tip(self, scope_id: str) -> tuple[int, bytes] | None:
         """Returns the sequence number and chain value of the last stored message, or None for an unknown study."""
-        with self._database.read() as connection:
-            row = connection.execute(sa.select(scopes.c.head, scopes.c.chain).where(scopes.c.id == scope_id)).first()
+        with self._database.glance() as connection:
+            row = connection.execute(_TIP, {"id": scope_id}).first()
         return (row.head, row.chain) if row else None
 
     def open_scopes(self) -> list[str]:
@@ -190,17 +221,15 @@ class JobStore:
             self.parking.clear(scope_id)
 
     def due(self, before: float, most: int, heavy: bool = False) -> list[int]:
-        query = sa.select(jobs.c.id).where(self._runnable(before, heavy)).order_by(jobs.c.id).limit(most)
-        with self._database.read() as connection:
-            return list(connection.scalars(query))
+        with self._database.glance() as connection:
+            return list(connection.scalars(_due(heavy), {**self._runnable(before), "most": most}))
 
     def backlog(self, heavy: bool = False) -> tuple[int, float]:
         """Returns how many of one pool's jobs are due, and how many seconds the oldest has been due."""
         now = time.time()
         with self._database.read() as connection:
-            count, oldest = connection.execute(
-                sa.select(sa.func.count(), sa.func.min(jobs.c.due)).where(self._runnable(now, heavy))
-            ).one()
+            query = sa.select(sa.func.count(), sa.func.min(jobs.c.due)).where(_is_runnable(heavy))
+            count, oldest = connection.execute(query, self._runnable(now)).one()
             return count, now - (oldest or now)
 
     def unsent(self) -> int:
@@ -213,20 +242,18 @@ class JobStore:
             with suppress(ParkedError):  # That study's jobs are left out of the next try.
                 return self._claim(lease, job_id, heavy)
 
-    def _runnable(self, at: float, heavy: bool) -> sa.ColumnElement[bool]:
-        where = (jobs.c.due <= at) & (jobs.c.step.in_(HEAVY_STEPS) if heavy else jobs.c.step.not_in(HEAVY_STEPS))
-        return where & jobs.c.scope.not_in(parked) if (parked := list(self.parking.reasons)) else where
+    def _runnable(self, at: float) -> dict[str, object]:
+        return {"at": at, "parked": list(self.parking.reasons)}
 
     def _claim(self, lease: float, job_id: int | None, heavy: bool) -> Job | None:
-        chosen = sa.true() if job_id is None else jobs.c.id == job_id
-        due = sa.select(jobs).where(self._runnable(time.time(), heavy), chosen).order_by(jobs.c.id).limit(1)
+        chosen = {**self._runnable(time.time()), "job": job_id}
         with self._database.write() as connection:
-            row = connection.execute(due.with_for_update(skip_locked=True)).first()
+            row = connection.execute(_claimable(heavy, job_id is not None), chosen).first()
             if row is None:
                 return None
             fence, attempt = row.fence + 1, row.attempts + 1
             lent = {"due": time.time() + lease, "fence": fence, "attempts": attempt}
-            connection.execute(jobs.update().where(jobs.c.id == row.id).values(lent))
+            connection.execute(_CHANGE, {"job": row.id, **lent})
             with self.parking.noting(row.scope):
                 mailbox = Mailbox.find(connection, row.scope)
                 assert mailbox is not None
@@ -317,12 +344,11 @@ class JobStore:
     def outgoing(self, skip: Collection[str] = ()) -> tuple[dict[int, Parcel], str]:
         """Returns the next messages of the longest-waiting study that is not in `skip`, and their request's id."""
         parcels: dict[int, Parcel] = {}
-        oldest = sa.select(outbox).order_by(outbox.c.id)
         with self._database.read() as connection:
-            first = connection.execute(oldest.where(outbox.c.scope.not_in(skip)).limit(1)).first()
+            first = connection.execute(_OLDEST, {"skip": list(skip)}).first()
             if first is None:
                 return {}, ""
-            for row in connection.execute(oldest.where(outbox.c.scope == first.scope).limit(PAGE)).all():
+            for row in connection.execute(_WAITING, {"scope": first.scope}).all():
                 envelope = Envelope.unpack(row.envelope)
                 parcels[row.id] = (envelope, b"".join(blobs.read(connection, envelope)))
                 if sum(len(body) for _, body in parcels.values()) > 8 * CHUNK:
@@ -333,8 +359,8 @@ class JobStore:
 
     def discard(self, parcels: Mapping[int, Parcel]) -> None:
         with self._database.write() as connection:
-            gone = connection.scalars(outbox.delete().where(outbox.c.id.in_(parcels)).returning(outbox.c.id)).all()
-            blobs.delete(connection, chunks.c.envelope.in_([parcels[parcel_id][0].id for parcel_id in gone]))
+            gone = connection.scalars(_SENT, {"ids": list(parcels)}).all()
+            blobs.delete_bodies(connection, [parcels[parcel_id][0] for parcel_id in gone])
 
     def sweep(self, now: float) -> None:
         """Destroys the keys of ended and expired studies, whatever the gateway says or withholds."""
@@ -357,8 +383,8 @@ class JobStore:
 
     def _settle_keys(self, scope_id: str) -> None:
         """Updates the keyring, which no backup holds, to match what the main database has committed."""
-        with self._database.read() as connection:
-            row = connection.execute(sa.select(scopes.c.done, scopes.c.releases).where(scopes.c.id == scope_id)).first()
+        with self._database.glance() as connection:
+            row = connection.execute(_TIP, {"id": scope_id}).first()
         if row and row.done:
             self._keyring.destroy(scope_id)
         elif row and row.releases:
@@ -372,10 +398,10 @@ class JobStore:
         if done.claims and (replayed := claims.claim(connection, job.scope.id, done.claims)):
             values["replayed"] = _Ids(ids=list(replayed)).pack()
         if values:
-            connection.execute(jobs.update().where(jobs.c.id == job.id).values(values))
+            connection.execute(_CHANGE, {"job": job.id, **values})
 
     def _enqueue(self, connection: sa.Connection, parcels: Iterable[Parcel]) -> None:
         for envelope, body in parcels:
             row = {"scope": envelope.scope, "envelope": envelope.pack(), "request": REQUEST_ID.get()}
-            connection.execute(outbox.insert(), row)
+            connection.execute(_ENQUEUE, row)
             blobs.put(connection, envelope, body)

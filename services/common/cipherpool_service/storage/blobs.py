@@ -1,6 +1,6 @@
 """Message bodies, stored in chunks under their envelope's id, so that nobody can write into another's message."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
@@ -16,6 +16,9 @@ _REPLACED = chunks.delete().where(
     (chunks.c.envelope != sa.bindparam("envelope")) | (chunks.c.number == sa.bindparam("number")),
 )
 """An address holds one body, so uploads that were abandoned do not pile up."""
+
+_STORED = sa.select(sa.func.sum(chunks.c.size + 1024)).where(chunks.c.sender == sa.bindparam("sender"))
+_BODIES = chunks.delete().where(chunks.c.envelope.in_(sa.bindparam("ids")))
 
 
 def put_chunk(connection: sa.Connection, envelope: Envelope, number: int, data: bytes) -> None:
@@ -38,6 +41,13 @@ def get_chunk(connection: sa.Connection, envelope: Envelope, number: int) -> byt
     return row.data if row else None
 
 
+def first_chunks(connection: sa.Connection, envelopes: Sequence[Envelope]) -> list[bytes]:
+    """Returns the first chunk of each body, which is empty if it is missing."""
+    ids = [envelope.id for envelope in envelopes]
+    found = {row.envelope: row.data for row in matching(connection, chunks, envelope=ids, number=0)}
+    return [found.get(each, b"") for each in ids]
+
+
 def read(connection: sa.Connection, envelope: Envelope) -> Iterator[bytes]:
     for number in range(chunk_count(envelope.size)):
         yield get_chunk(connection, envelope, number) or b""
@@ -50,9 +60,13 @@ def missing(connection: sa.Connection, envelope: Envelope) -> list[int]:
 
 def stored_by(connection: sa.Connection, sender: str, *where: sa.ColumnElement[bool]) -> int:
     """Returns the number of bytes that a sender has stored, including an overhead for each row."""
-    total = sa.select(sa.func.sum(chunks.c.size + 1024)).where(chunks.c.sender == sender, *where)
-    return int(connection.scalar(total) or 0)
+    return int(connection.scalar(_STORED.where(*where) if where else _STORED, {"sender": sender}) or 0)
 
 
 def delete(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> None:
     connection.execute(chunks.delete().where(*where))
+
+
+def delete_bodies(connection: sa.Connection, envelopes: Sequence[Envelope]) -> None:
+    if envelopes:
+        connection.execute(_BODIES, {"ids": [envelope.id for envelope in envelopes]})

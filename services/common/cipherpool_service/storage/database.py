@@ -125,7 +125,11 @@ def _engine(text: str, plain: bool) -> sa.Engine:
 
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     """Returns an INSERT in the connection's dialect, which supports ON CONFLICT."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    return insert_in(connection.dialect.name, table)
+
+
+def insert_in(dialect: str, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
 def matching(connection: sa.Connection, table: sa.Table, *, lock: bool = False, **values: object) -> sa.Result[Any]:
@@ -159,6 +163,7 @@ class Database:
         self.engine = _engine(url, plain)
         self.shared = self.engine.dialect.name == "postgresql"
         self._reader = self.engine.execution_options(isolation_level="REPEATABLE READ") if self.shared else self.engine
+        self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT") if self.shared else self.engine
         # SQLite's own wait for its one writer sleeps in long steps. A lock hands over at once.
         self._writer: AbstractContextManager[object] = nullcontext() if self.shared else threading.Lock()
         self.in_memory = url == MEMORY
@@ -189,6 +194,12 @@ class Database:
     def read(self) -> Iterator[sa.Connection]:
         """Yields a connection that reads from one consistent snapshot."""
         with self._writer if self.in_memory else nullcontext(), self._transaction(self._reader, "BEGIN") as connection:
+            yield connection
+
+    @contextmanager
+    def glance(self) -> Iterator[sa.Connection]:
+        """Yields a connection for queries that need not see one snapshot. Each takes one round trip, and no more."""
+        with self._writer if self.in_memory else nullcontext(), self._errors(), self._single.connect() as connection:
             yield connection
 
     @contextmanager
@@ -231,7 +242,10 @@ class Database:
     @contextmanager
     def _transaction(self, engine: sa.Engine, begin: str) -> Iterator[sa.Connection]:
         with self._errors(), engine.begin() as connection:
-            connection.exec_driver_sql(_LIMITS if self.shared else begin)
+            if self.shared:
+                connection.exec_driver_sql(_LIMITS)
+            else:
+                connection.connection.cursor().execute(begin)
             yield connection
 
     @contextmanager

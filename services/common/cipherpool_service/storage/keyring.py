@@ -8,6 +8,7 @@ import math
 import secrets
 import sys
 import time
+from typing import Any
 
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
@@ -16,7 +17,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cipherpool_core.crypto.identity import Identity
 from cipherpool_core.errors import StudyFailedError
 from cipherpool_core.record import Record
-from cipherpool_service.storage.database import MIGRATIONS, Database, insert
+from cipherpool_service.storage.database import MIGRATIONS, Database, insert, matching
 
 _NONCE = 12
 
@@ -57,9 +58,8 @@ class Keyring:
         self._master = identity.derive("keyring")
 
     def key(self, scope: str) -> bytes | None:
-        with self.database.read() as connection:
-            wrapped = connection.scalar(sa.select(study_keys.c.wrapped).where(study_keys.c.scope == scope))
-        return unwrap(self._master, scope, wrapped) if wrapped else None
+        row = self._row(scope)
+        return unwrap(self._master, scope, row.wrapped) if row and row.wrapped else None
 
     def make_key(self, scope: str, lasting: bool = False) -> bytes:
         """Returns the study's key, which is made on first use. A `lasting` key is never swept for its age."""
@@ -86,8 +86,7 @@ class Keyring:
 
     def releases(self, scope: str) -> int:
         """Returns how many releases have been sent. A main database that knows of fewer has been rolled back."""
-        with self.database.read() as connection:
-            return connection.scalar(sa.select(study_keys.c.releases).where(study_keys.c.scope == scope)) or 0
+        return row.releases if (row := self._row(scope)) else 0
 
     def note_releases(self, scope: str, count: int) -> None:
         behind = (study_keys.c.scope == scope, study_keys.c.releases < count)
@@ -103,3 +102,7 @@ class Keyring:
         if gone and not (self.database.shared or self.database.in_memory):
             with self.database.engine.connect() as connection:  # The WAL still holds the page with the key.
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _row(self, scope: str) -> sa.Row[Any] | None:
+        with self.database.glance() as connection:
+            return matching(connection, study_keys, scope=scope).first()

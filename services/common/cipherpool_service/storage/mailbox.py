@@ -23,6 +23,7 @@ from cipherpool_service.storage.database import matching
 from cipherpool_service.storage.schema import messages, scopes
 
 UNENDED = scopes.c.status.in_([status.value for status in Status if not status.ended])
+_CREATE = scopes.insert()
 _APPEND = messages.insert()
 _SAVE = scopes.update().where(scopes.c.id == sa.bindparam("scope"))
 
@@ -41,12 +42,14 @@ class Mailbox:
 
     @classmethod
     def find(cls, connection: sa.Connection, scope_id: str, lock: bool = False) -> "Mailbox | None":
-        """Returns a study's mailbox, or None. Unreadable data raises `ParkedError`, since it was checked on arrival."""
         row = matching(connection, scopes, lock=lock, id=scope_id).first()
-        if row is None:
-            return None
+        return cls.of(connection, row) if row else None
+
+    @classmethod
+    def of(cls, connection: sa.Connection, row: sa.Row[Any]) -> "Mailbox":
+        """Opens a row of `scopes`. Unreadable data raises `ParkedError`, since it was checked on arrival."""
         try:
-            scope, progress = open_scope(SignedStudy.unpack(row.signed), scope_id), Progress.unpack(row.progress)
+            scope, progress = open_scope(SignedStudy.unpack(row.signed), row.id), Progress.unpack(row.progress)
         except (InputError, VerificationError) as error:
             raise ParkedError(f"Release {RELEASE} cannot read what is stored of this study. {error.message}") from None
         return cls(connection, scope, progress, row.head, row.chain, row.done, row.releases)
@@ -57,7 +60,7 @@ class Mailbox:
         mailbox = cls(connection, scope, lifecycle.start(now), 0, bytes.fromhex(scope.id), False)
         expires = lifecycle.expires(scope.study, now)
         row = {"id": scope.id, "signed": scope.signed.pack(), "expires": expires, **mailbox._state()}
-        connection.execute(scopes.insert().values(row))
+        connection.execute(_CREATE, row)
         return mailbox
 
     def sequence_of(self, envelope: Envelope) -> int | None:

@@ -36,7 +36,7 @@ from cipherpool_core.runtime.subject import Subject
 from cipherpool_core.study import Study
 from cipherpool_core.text import listing
 
-_RECENT_LOGS = 16
+_RECENT_LOGS = 128
 
 
 class Connection:
