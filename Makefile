@@ -131,7 +131,12 @@ format: setup ## Format the Python and the Rust
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --require-hashes -r bench/requirements.txt
 	@touch $@
 
-bench: setup .venv/peers $(TYPESCRIPT) ## Run the benchmarks, each beside its peer; BENCH=name picks some
+.tools/released/.venv/built:
+	mkdir -p .tools/released
+	git archive d4f9773 | tar -x -C .tools/released
+	$(MAKE) -C .tools/released setup
+
+bench: setup .venv/peers .tools/released/.venv/built $(TYPESCRIPT) ## Run the benchmarks, each beside its peer; BENCH=name picks some
 	scripts/backends
 	$(BIN)/python -m bench $(BENCH)
 

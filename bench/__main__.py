@@ -29,6 +29,7 @@ NAMES = (
     "transfer",
     "prio",
     "scale",
+    "baseline",
     "memory",
     "comparison",
     "records",

@@ -74,7 +74,7 @@ def series(label: str, settings: Callable[[ServerRef], Mapping[str, str]]) -> It
         run(WARM_UP)
         for reports in SIZES:
             (ours,), bare = medians(partial(run, reports), rounds=1, warm=False), bare_seconds(reports)
-            share = verdict(bare / ours, 0.4, at_least=True) if reports == SIZES[-1] else (figure(bare / ours), "")
+            share = verdict(bare / ours, 0.6, at_least=True) if reports == SIZES[-1] else (figure(bare / ours), "")
             rates = (f"{reports / seconds:,.0f}/s" for seconds in (ours, bare))
             yield (label, f"{reports:,}", *rates, *share, f"{largest_server(stack):.0f} MB")
 

@@ -241,16 +241,12 @@ class GetChunkRequest(Record):
     sequence: Count
     index: Count
     further: Annotated[int, Field(ge=0, lt=MAX_RUN)] = 0
-    also: Annotated[
-        list[Count], Field(max_length=MAX_ALSO, default_factory=list, description="Small messages to return whole.")
-    ]
+    also: list[Count] = Field(default_factory=list, max_length=MAX_ALSO, description="Small messages to return whole.")
 
 
 class Chunk(Record):
     data: Run
-    others: Annotated[
-        list[Data], Field(default_factory=list, description="The bodies of the first of `also`, up to 1 MiB in all.")
-    ]
+    others: list[Data] = Field(default_factory=list, description="The first bodies of `also`, up to 1 MiB in all.")
 
 
 class Cursor(Record):
@@ -274,9 +270,7 @@ class FeedRequest(Record):
 
 class Cursors(Record):
     cursors: list[Cursor]
-    latest: Annotated[
-        list[Message], Field(default_factory=list, description="The last few messages of some of these studies.")
-    ]
+    latest: list[Message] = Field(default_factory=list, description="The last few messages of some of these studies.")
 
 
 class TokenReply(Record):

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from cipherpool_core.caching import cached_property
 from cipherpool_core.crypto import codes
 from cipherpool_core.errors import InputError
 from cipherpool_core.record import Record
@@ -43,7 +44,7 @@ class SubmissionToken:
     scope: str
     secret: bytes = field(repr=False)
 
-    @property
+    @cached_property
     def code(self) -> str:
         return codes.encode("cptoken1", bytes.fromhex(self.scope) + self.secret)
 

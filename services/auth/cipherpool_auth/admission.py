@@ -62,8 +62,11 @@ class Admission:
         """Lets a stranger, or a caller whose credentials were good a moment ago, send the body of its request."""
         caller: Admitted = call
         if operation.access is not Access.PUBLIC:
-            checked, caller = self._recent.get(_credentials(operation, call), (0, call))
-            if caller is call or time.monotonic() - checked > _REMEMBERED_SECONDS:
+            if not (known := self._recent.get(key := _credentials(operation, call))):
+                return None
+            checked, caller = known
+            if time.monotonic() - checked > _REMEMBERED_SECONDS:
+                self._recent[key] = (time.monotonic(), caller)  # One call checks again, for all that come with it.
                 return None
         self._let_in(operation, call, caller)
         return caller

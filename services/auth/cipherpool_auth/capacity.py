@@ -13,9 +13,10 @@ import sys
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import TypeVar
 
-from cipherpool_core.errors import InputError, RateError
+from cipherpool_core.errors import CipherpoolError, InputError, RateError
 from cipherpool_service.telemetry import metrics
 
 Body = TypeVar("Body")
@@ -63,19 +64,34 @@ class Bodies(Places):
         self._seconds = seconds
 
     async def read(self, owner: str, coming: Awaitable[Body]) -> Body:
-        reading = asyncio.ensure_future(coming)
+        """Awaits a body in the request's own task, since a second task would cost as much as a small request."""
+        task, refusals = asyncio.current_task(), list[CipherpoolError]()
+        assert task
+
+        def refuse(error: CipherpoolError) -> None:
+            if not refusals:
+                refusals.append(error)
+                task.cancel()
+
+        def late() -> None:
+            refuse(InputError(f"The request did not arrive within {self._seconds:g} seconds."))
+
+        def displaced() -> None:
+            refuse(RateError("Too many requests are on their way at once.", "Try again in a second."))
+
+        timer = asyncio.get_running_loop().call_later(self._seconds, late)
         try:
-            with self.hold(owner, reading.cancel):
-                await asyncio.wait([reading], timeout=self._seconds)
-            if reading.cancelled():
-                raise RateError("Too many requests are on their way at once.", "Try again in a second.")
-            if not reading.done():
-                raise InputError(f"The request did not arrive within {self._seconds:g} seconds.")
-            return reading.result()
+            with self.hold(owner, displaced):
+                return await coming
+        except asyncio.CancelledError:
+            if refusals:
+                raise refusals[0] from None
+            raise
         finally:
-            reading.cancel()
+            timer.cancel()
 
 
+@lru_cache(maxsize=4096)
 def _plain(endpoint: Endpoint) -> Endpoint:
     """Normalises an endpoint, because gRPC's sockets give an IPv4 address in its IPv6 form."""
     address = ipaddress.ip_address(endpoint[0].partition("%")[0])

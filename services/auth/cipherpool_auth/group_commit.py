@@ -9,6 +9,9 @@ Key = TypeVar("Key", bound=Hashable)
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
+_BUSY, _PAUSE = 4, 0.004
+"""After a group of this many requests, the next one has this many seconds to grow."""
+
 
 class GroupCommit(Generic[Key, Request, Reply]):
     """Runs `commit` on a thread, for one group of each key at a time. Only the event loop's thread may use it."""
@@ -38,6 +41,8 @@ class GroupCommit(Generic[Key, Request, Reply]):
                     room -= weight
             if group:
                 await self._answer(key, group)
+            if len(group) >= _BUSY:
+                await asyncio.sleep(_PAUSE)
         del self._queues[key], self._tasks[key]
 
     async def _answer(self, key: Key, group: Sequence[tuple[Request, asyncio.Future[Reply]]]) -> None:

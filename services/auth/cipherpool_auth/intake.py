@@ -148,7 +148,7 @@ class Intake:
         scope, now = mailbox.scope, time.time()
         batch, slot = windowed.batch(scope), _slot_size(scope, windowed)
         place = {"scope": scope.id, "round": max(windowed.round_at(now), mailbox.progress.round)}
-        row = matching(mailbox.connection, windows, **place).first()
+        row = matching(mailbox.connection, windows, lock=False, **place).first()
         if row is None:
             _keys(mailbox, windowed)  # A server refuses a window from before it joined the study.
         window = _Window(**(row._asdict() if row else place))

@@ -2,11 +2,12 @@
 
 import threading
 import time
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 from limits import RateLimitItemPerSecond
-from limits.storage import MemoryStorage, RedisStorage
+from limits.storage import RedisStorage
 from limits.strategies import FixedWindowRateLimiter
 
 from cipherpool_auth.schema import studies
@@ -32,15 +33,18 @@ class Rates:
     """Request counts per second, over all replicas. While Redis is down or unused, each replica counts alone."""
 
     def __init__(self, client: "redis.Redis | None", name: str) -> None:
-        self._own, self._lock = FixedWindowRateLimiter(MemoryStorage()), threading.Lock()
+        self._lock, self._second, self._own = threading.Lock(), 0, Counter[str]()
         pool = client and client.connection_pool
         self._shared = pool and FixedWindowRateLimiter(RedisStorage("redis://", pool, key_prefix=name))
         self._retry = 0.0
 
     def spend_here(self, caller: str, most: int) -> None:
-        """Counts a request at this replica, which takes no I/O."""
-        with self._lock:  # Two threads could otherwise start the memory storage's one timer twice.
-            allowed = self._own.hit(RateLimitItemPerSecond(most), caller)
+        """Counts a request at this replica, with no I/O. The library's `MemoryStorage` starts a thread every 10 ms."""
+        with self._lock:
+            if (second := int(time.monotonic())) != self._second:
+                self._second, self._own = second, Counter()
+            self._own[caller] += 1
+            allowed = self._own[caller] <= most
         if not allowed:
             raise _too_fast(most)
 

@@ -5,7 +5,7 @@ whole request, for as long as that takes, before a handler could look at its cal
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -61,8 +61,7 @@ def server(gateway: Gateway) -> Any:
     return rpc
 
 
-def _call(context: Any) -> Call:
-    metadata = dict(context.invocation_metadata())
+def _call(context: Any, metadata: Mapping[str, str]) -> Call:
     address, _, port = unquote(context.peer()).partition(":")[2].rpartition(":")
     certificate = context.auth_context().get("x509_pem_cert", [])[:1]
     authorization, forwarded = metadata.get("authorization", ""), metadata.get("x-forwarded-for", "")
@@ -78,7 +77,7 @@ async def _refuse(context: Any, error: CipherpoolError) -> None:
 async def _public(gateway: Gateway, context: Any) -> Any:
     """Returns the next request to the health or reflection service, neither of which needs a login."""
     try:
-        return await gateway.public_bodies.read(_call(context).address, context.read())
+        return await gateway.public_bodies.read(_call(context, {}).address, context.read())
     except CipherpoolError as error:
         await _refuse(context, error)
 
@@ -92,10 +91,11 @@ async def _body(context: Any, limit: int) -> bytes:
 
 def _method(gateway: Gateway, operation: Operation[Any, Any]) -> Any:
     async def answer(requests: object, context: Any) -> bytes | None:
-        with traced(dict(context.invocation_metadata()).get(HEADER, "")):
+        metadata = dict(context.invocation_metadata())
+        with traced(metadata.get(HEADER, "")):
             try:
                 read, parse = partial(_body, context), partial(decode, operation.request)
-                return encode(await gateway.handle(operation, _call(context), read, parse))
+                return encode(await gateway.handle(operation, _call(context, metadata), read, parse))
             except CipherpoolError as error:
                 await _refuse(context, error)
         return None
