@@ -59,10 +59,14 @@ def servers_of(protocol: str) -> list[ServerRef]:
     return [server for server in every_server() if server.role in (GATEWAY, *PROTOCOLS[protocol].servers)]
 
 
-def server_processes(stack: Stack) -> list[psutil.Process]:
-    """Every role's process, and its workers."""
-    parents = [psutil.Process(role.process.pid) for role in stack.roles.values()]
+def server_processes(stack: Stack, *names: str) -> list[psutil.Process]:
+    """The process and the workers of each of these servers, or else of every one."""
+    parents = [psutil.Process(stack.roles[name].process.pid) for name in names or stack.roles]
     return [process for parent in parents for process in (parent, *parent.children())]
+
+
+def cpu_seconds(stack: Stack, *names: str) -> float:
+    return float(sum(sum(process.cpu_times()[:2]) for process in server_processes(stack, *names)))
 
 
 def largest_server(stack: Stack) -> float:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,17 @@ import duckdb
 import numpy as np
 from pyarrow import csv
 
-from bench.measure import largest_server, medians, peak_megabytes
+from bench.measure import cpu_seconds, largest_server, medians, peak_megabytes
 from bench.studies.pooled import contribute
 from cipherpool._internal.local.stack import Stack, every_server
+from cipherpool_core.protocols.shares.messages import PAIRING
 from harness.report import figure, report, target, verdict
 
 ROWS, HIGH = 1_000_000, 1000
 COLUMNS = {"a": "x", "b": "y"}
 """Each party has a table of its own name, with a key and this column."""
 
+SERVERS = {"auth": "Gateway", "keyserver": "Key server", "evaluator": "Evaluator"}
 LOOPBACK = "127.0.0.1"
 GROUPED = "SELECT region, SUM(amount) FROM a JOIN b USING (id) GROUP BY region ORDER BY region"
 
@@ -92,6 +94,9 @@ class Cost:
     party: float = 0
     server: float = 0
     upload: float = 0
+    shards: int = 0
+    cpu: dict[str, float] = field(default_factory=dict)
+    """Each server's seconds, with its workers', in the last study."""
 
     @property
     def peak(self) -> float:
@@ -107,19 +112,22 @@ def joining(folder: Path) -> Iterator[Callable[[dict[str, Any], list[str], Cost]
         homes = [client.home.path for client in clients]
 
         def answer(data: dict[str, Any], paths: list[str], cost: Cost) -> Any:
+            before = {name: cpu_seconds(stack, name) for name in SERVERS}
             study_id = clients[0].propose(data)
             for client in clients:
                 client.approve(study_id)
             cost.party = max(cost.party, *parties.map(contribute, homes, [study_id] * len(homes), paths))
             rows = clients[0].result(study_id).rows
+            cost.cpu = {name: cpu_seconds(stack, name) - before[name] for name in SERVERS}
             measured.append((study_id, cost))
             return rows
 
         measured: list[tuple[str, Cost]] = []
         yield answer
         for study_id, cost in measured:
-            sent = [(event.sender, event.size) for event in clients[0].messages(study_id)]
-            cost.upload = max(sum(size for sender, size in sent if sender == party) for party in COLUMNS) / 1e6
+            sent = clients[0].messages(study_id)
+            cost.upload = max(sum(x.size for x in sent if x.sender == party) for party in COLUMNS) / 1e6
+            cost.shards = sum(x.kind == PAIRING.name for x in sent)
             cost.server = largest_server(stack)
 
 
@@ -251,5 +259,22 @@ def main() -> None:
                 (ROWS, small, small_peer, allowed, small_cost, 1500),
                 (10 * ROWS, large, large_peer, 12 * small, large_cost, 4000),
             )
+        ],
+    )
+    report(
+        "join/work",
+        (
+            "Rows a side",
+            "Shards",
+            *(f"{x}'s CPU" for x in SERVERS.values()),
+            "A party's peak",
+            "Largest server process",
+        ),
+        [
+            (
+                *(f"{rows:,}", cost.shards, *(f"{seconds:.1f} s" for seconds in cost.cpu.values())),
+                *(f"{cost.party:,.0f} MB", f"{cost.server:,.0f} MB"),
+            )
+            for rows, cost in ((ROWS, small_cost), (10 * ROWS, large_cost))
         ],
     )

@@ -14,6 +14,7 @@ from cipherpool_core.text import size
 from harness.report import Row, report
 
 PARTIES = ("north", "south", "west")
+ROWS = 3
 SIMULATED = {"protocol": "prefhe-sgx", "enclave": {"simulated": True}}
 
 
@@ -43,10 +44,10 @@ def row(options: dict[str, Any], paper: int, run: bool = True) -> Row:
     asked = study(**options)
     terms = admit(asked)
     if run:
-        data = {party: [{"x": at}] for at, party in enumerate(PARTIES)}
+        data = {party: [{"x": at}] * ROWS for at, party in enumerate(PARTIES)}
         result, state = rehearse(asked, data, {}, None, lambda line: None, simulate_enclave="enclave" in options)
         assert isinstance(result, Result)
-        assert result.rows == ((len(PARTIES), sum(range(len(PARTIES)))),)
+        assert result.rows == ((ROWS * len(PARTIES), ROWS * sum(range(len(PARTIES)))),)
         sent = {event.kind for event in state.events if set(event.readers) != {event.sender}}
         upload = size(sum(event.size for event in state.events if event.sender == PARTIES[0]))
         to_it = (event for event in state.events if PARTIES[0] in event.readers and event.sender != PARTIES[0])

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bench.measure import largest_server, server_processes, servers_of
+from bench.measure import cpu_seconds, largest_server, servers_of
 from cipherpool import Client
 from cipherpool._internal.local.stack import Stack
 from harness.backends import Backends
@@ -50,10 +50,6 @@ def many_studies(stack: Stack, count: int) -> Callable[[], object]:
             list(threads.map(partial(run_study, parties), range(1, count + 1)))
 
     return run
-
-
-def cpu_seconds(stack: Stack) -> float:
-    return float(sum(sum(process.cpu_times()[:2]) for process in server_processes(stack)))
 
 
 def measure(prepare: Callable[[Stack, int], Callable[[], object]], count: int) -> tuple[float, float, float]:
