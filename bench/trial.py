@@ -1,4 +1,4 @@
-"""One side of a comparison between two releases: python bench/trial.py WORK, run by either one's interpreter.
+"""One side of a comparison between two releases: python bench/trial.py WORK [SCHEME], run by either one's interpreter.
 
 It starts that release's servers. Then, for each line of input, it does the work once and prints the seconds.
 """
@@ -10,12 +10,19 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
+from http.client import HTTPConnection
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+
+import grpc
 
 from cipherpool import Client, Device
+from cipherpool_core.api.messages import SubmitRequest
+from cipherpool_core.api.over_grpc import SERVICE, encode
 from harness.backends import Backends
 
 try:
@@ -29,7 +36,7 @@ except ImportError:  # Release 0.1.0 has other names, and opens every total with
     _TOTALS = {}
 
 PARTIES = ("north", "south", "west")
-ROWS, REPORTS, SENDERS = 24, 12_000, 32
+ROWS, REPORTS, SENDERS = 24, 12_000, 64
 _WARM_UP = 200
 Work = Callable[[], float]
 _TABLES = {
@@ -79,9 +86,27 @@ def small_study() -> Iterator[Work]:
         yield work
 
 
+def _over_grpc(address: str, token: str, bodies: list[bytes]) -> None:
+    with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
+        submit = channel.unary_unary(f"/{SERVICE}/Submit")
+        for body in bodies:
+            submit(body, metadata=[("authorization", f"Bearer {token}")])
+
+
+def _over_rest(address: str, token: str, bodies: list[bytes]) -> None:
+    with closing(HTTPConnection(address)) as connection:
+        for body in bodies:
+            connection.request("POST", "/v1/reports", body, {"authorization": f"Bearer {token}"})
+            with connection.getresponse() as response:
+                assert json.load(response).get("accepted") == 1
+
+
 @contextmanager
-def single_reports() -> Iterator[Work]:
-    """Reports that were sealed beforehand, one to a request, from the first request to the decoded answer."""
+def single_reports(scheme: str = "grpc") -> Iterator[Work]:
+    """Reports that were sealed beforehand, one to a request, from the first request to the decoded answer.
+
+    The senders use the bare transports, since real ones would not run on the servers' cores.
+    """
     study = {
         "name": "bench",
         "protocol": "prio",
@@ -92,24 +117,21 @@ def single_reports() -> Iterator[Work]:
         **_TOTALS,
     }
 
-    def send(device: Device, bodies: list[str]) -> int:
-        with device:
-            return sum(map(device.send, bodies))
-
     def work(reports: int = REPORTS) -> float:
         values = random.Random(0).choices(range(1000), k=reports)
         vendor.approve(study_id := vendor.propose(study))
-        token = vendor.submission_token(study_id)
-        devices = [Device(stack.urls["grpc"], token) for _ in range(SENDERS)]
-        sealed = devices[0].seal([{"g": "a", "x": x} for x in values])
-        bodies = [json.dumps({"reports": [report]}) for body in sealed for report in json.loads(body)["reports"]]
+        with Device(stack.urls[scheme], token := vendor.submission_token(study_id)) as device:
+            sealed = map(SubmitRequest.model_validate_json, device.seal([{"g": "a", "x": x} for x in values]))
+            requests = [SubmitRequest(reports=[report]) for bundle in sealed for report in bundle.reports]
+        bodies = [encode(x) if scheme == "grpc" else x.model_dump_json().encode() for x in requests]
+        send = partial(_over_grpc if scheme == "grpc" else _over_rest, urlsplit(stack.urls[scheme]).netloc, token)
         started = time.perf_counter()
         with ThreadPoolExecutor(SENDERS) as threads:
-            accepted = sum(threads.map(send, devices, [bodies[at::SENDERS] for at in range(SENDERS)]))
+            list(threads.map(send, [bodies[at::SENDERS] for at in range(SENDERS)]))
         vendor.close(study_id)
         rows = vendor.result(study_id, wait=60).rows
         seconds = time.perf_counter() - started
-        assert (accepted, [row[1:] for row in rows]) == (reports, [(reports, sum(values))])
+        assert [row[1:] for row in rows] == [(reports, sum(values))]
         return seconds
 
     with Backends(fsync=True) as backends, _stack(settings=backends.settings) as stack:
@@ -119,7 +141,8 @@ def single_reports() -> Iterator[Work]:
 
 
 if __name__ == "__main__":
-    with {"small_study": small_study, "single_reports": single_reports}[sys.argv[1]]() as run:
+    works: dict[str, Any] = {"small_study": small_study, "single_reports": single_reports}
+    with works[sys.argv[1]](*sys.argv[2:]) as run:
         print("ready", flush=True)
         for _ in sys.stdin:
             print(run(), flush=True)

@@ -20,7 +20,7 @@ CHECKOUTS = (ROOT, ROOT / ".tools/released")
 @contextmanager
 def started(checkout: Path, work: str) -> Iterator[Callable[[], float]]:
     """Yields a function that does the work once under that checkout's release, and returns the seconds."""
-    command = [str(checkout / ".venv/bin/python"), trial.__file__, work]
+    command = [str(checkout / ".venv/bin/python"), trial.__file__, *work.split()]
     environment = {**os.environ, "PYTHONPATH": str(checkout)}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True) as child:
 
@@ -52,14 +52,12 @@ def rehearse(checkout: Path) -> None:
 def main() -> None:
     ran, ran_before = medians(*(partial(rehearse, checkout) for checkout in CHECKOUTS), rounds=11)
     small, small_before = in_turn("small_study", rounds=21)
-    rate, rate_before = (trial.REPORTS / seconds for seconds in in_turn("single_reports", rounds=3))
     rows = [
         ("`cipherpool run`", f"{ran:.2f} s", f"{ran_before:.2f} s", *verdict(ran / ran_before, 0.5)),
         ("A study's fixed cost", f"{small:.2f} s", f"{small_before:.2f} s", *verdict(small / small_before, 0.333)),
-        (
-            "Prio, one report to a request",
-            *(f"{rate:,.0f}/s", f"{rate_before:,.0f}/s"),
-            *verdict(rate / rate_before, 5, at_least=True),
-        ),
     ]
+    for scheme, name in {"grpc": "gRPC", "http": "REST"}.items():
+        now, before = (trial.REPORTS / seconds for seconds in in_turn(f"single_reports {scheme}", rounds=3))
+        rates = (f"{now:,.0f}/s", f"{before:,.0f}/s")
+        rows.append((f"Single reports, over {name}", *rates, *verdict(now / before, 5, at_least=True)))
     report("baseline", ("Work", "Now", "Release 0.1.0", "Ratio", "Target"), rows)

@@ -143,6 +143,47 @@ def test_chunks_that_are_not_the_signed_body_are_refused_and_dropped(upload):
     assert post(session, envelope, body)
 
 
+@pytest.mark.parametrize("scheme", ["http", "grpc"])
+def test_small_bodies_travel_together_but_only_to_their_readers(members, stack, files, scheme):
+    study_id = members["north"].propose(study())
+    for party in ROWS:
+        members[party].approve(study_id)
+    members["south"].contribute(study_id, files["south"])
+    with Client(members["north"].home, url=stack.urls[scheme]) as north:
+        session = north._session
+        log = list(session.fetch(study_id, 0))
+        first, *approvals = (message for message in log if message.envelope.kind == "approval")
+        (sealed,) = (message.sequence for message in log if message.envelope.kind == "contribution")
+
+        def others(*also):
+            request = m.GetChunkRequest(scope=study_id, sequence=first.sequence, index=0, also=list(also))
+            return session.call(op.GET_CHUNK, request).others
+
+        for message, body in zip(approvals, others(*(x.sequence for x in approvals)), strict=True):
+            message.envelope.check_body([body])
+        assert len(others(approvals[0].sequence, 999, approvals[1].sequence)) == 1
+        with pytest.raises(ForbiddenError, match="is not for north"):
+            others(approvals[0].sequence, sealed)
+
+
+def test_the_feed_carries_the_last_messages_unless_one_is_unreadable(members, stack):
+    study_id = members["north"].propose(study())
+    with inside.down(stack, "evaluator"):
+        members["north"].approve(study_id)
+
+        def feed():
+            found = inside.session(stack, "evaluator").call(op.FEED, m.FeedRequest(stored=[]))
+            assert study_id in [cursor.scope for cursor in found.cursors]
+            return [message for message in found.latest if message.envelope.scope == study_id]
+
+        (message,) = feed()
+        assert [message] == list(members["north"]._session.fetch(study_id, 0))
+        change = "UPDATE messages SET envelope = :envelope WHERE scope = :id"
+        inside.sql(stack, "auth", change, envelope=b"damaged", id=study_id)
+        assert not feed()
+        inside.sql(stack, "auth", change, envelope=message.envelope.pack(), id=study_id)
+
+
 def test_nobody_sends_or_reads_for_another(members, upload):
     session, envelope, body = upload
     with pytest.raises(ForbiddenError, match="cannot send a message as north"):

@@ -14,6 +14,7 @@ from cipherpool.errors import DataError, ForbiddenError, InputError, LimitError,
 from cipherpool_core.api import messages as m
 from cipherpool_core.runtime.reports import SubmissionToken
 from support import ROWS, expected, one_to_a_request, open_collection, roomy, study
+from support.inside import sql
 from support.later import later_release
 
 ROW = {"g": "a", "x": 7}
@@ -151,6 +152,19 @@ def test_room_that_was_set_aside_is_given_back_so_that_a_window_takes_exactly_ma
             device.send(extra)
     members["north"].close(study_id)
     assert members["north"].result(study_id).rows[0][1:] == ("a", 6_100, 6_100)
+
+
+def test_a_replica_of_the_first_release_leaves_the_room_of_one_batch_counted_at_most(stack, members):
+    study_id, token = open_collection(members["north"], tables=roomy(100_000))
+    with Device(stack.urls["grpc"], token) as device:
+        for body in one_to_a_request(device, range(4)):
+            device.send(body)
+            # This is what that release does to the empty rows when it sends a batch on.
+            sql(stack, "auth", "DELETE FROM submissions WHERE scope = :id AND position < 0", id=study_id)
+    ((counted,),) = sql(stack, "auth", "SELECT reports FROM windows WHERE scope = :id", id=study_id)
+    assert 4 < counted <= 4 + 6_000
+    members["north"].cancel(study_id)
+    assert not sql(stack, "auth", "SELECT 1 FROM reservations WHERE scope = :id", id=study_id)
 
 
 def test_a_device_applies_the_rules_itself_unless_every_party_has_approved(stack, members):

@@ -20,6 +20,11 @@ from cipherpool_service.security.credentials import Credentials
 from cipherpool_service.security.listening import Listening
 from cipherpool_service.telemetry import logs
 
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
+
 THREADS = 16
 """The size of the thread pool. Requests that wait for one busy study's lock must leave threads for the others."""
 
@@ -86,7 +91,7 @@ async def serving(settings: GatewaySettings, own: Credentials) -> AsyncIterator[
 @contextmanager
 def running(settings: GatewaySettings, own: Credentials) -> Iterator[Mapping[str, str]]:
     """Runs the event loop on a thread of its own, because the main thread waits for signals."""
-    loop = asyncio.new_event_loop()
+    loop = new_event_loop()
     loop.set_default_executor(ThreadPoolExecutor(THREADS))
     threading.Thread(target=loop.run_forever, daemon=True).start()
     servers = serving(settings, own)

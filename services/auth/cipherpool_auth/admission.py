@@ -1,6 +1,8 @@
 """Who may make a call, and how often. A caller is admitted before the body of its request is read."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,11 +64,8 @@ class Admission:
         """Lets a stranger, or a caller whose credentials were good a moment ago, send the body of its request."""
         caller: Admitted = call
         if operation.access is not Access.PUBLIC:
-            if not (known := self._recent.get(key := _credentials(operation, call))):
-                return None
-            checked, caller = known
-            if time.monotonic() - checked > _REMEMBERED_SECONDS:
-                self._recent[key] = (time.monotonic(), caller)  # One call checks again, for all that come with it.
+            checked, caller = self._recent.get(_credentials(operation, call), (0, call))
+            if caller is call or time.monotonic() - checked > _REMEMBERED_SECONDS:
                 return None
         self._let_in(operation, call, caller)
         return caller
@@ -77,6 +76,17 @@ class Admission:
         _check_rights(operation, call, caller)
         self.count(caller)
         return caller
+
+    @contextmanager
+    def noting(self, operation: Operation[Any, Any], call: Call, caller: Admitted) -> Iterator[None]:
+        """Notes the outcome of a block that checks the caller's credentials itself, in place of `confirm`."""
+        key = _credentials(operation, call)
+        try:
+            yield
+        except LoginError:
+            self._recent.pop(key, None)
+            raise
+        self._remember(key, caller)
 
     def count(self, caller: Admitted, requests: int = 1) -> None:
         """Counts requests against the rate that all replicas share."""
@@ -110,10 +120,13 @@ class Admission:
             self._recent.pop(key, None)
             self.count_stranger(call)
             raise
+        self._remember(key, caller)
+        return caller
+
+    def _remember(self, key: bytes, caller: Admitted) -> None:
         if len(self._recent) >= _REMEMBERED:
             self._recent.clear()
         self._recent[key] = (time.monotonic(), caller)
-        return caller
 
     def _let_in(self, operation: Operation[Any, Any], call: Call, caller: Admitted) -> None:
         owner = self.owner(caller)

@@ -1,5 +1,6 @@
 """Tells each server which studies have messages that it has not stored."""
 
+from contextlib import suppress
 from functools import cache
 
 import sqlalchemy as sa
@@ -8,6 +9,7 @@ from cipherpool_auth.identities import Caller
 from cipherpool_auth.presence import Presence
 from cipherpool_auth.schema import feeds, participants
 from cipherpool_core.api import messages as m
+from cipherpool_core.errors import VerificationError
 from cipherpool_core.runtime.roles import SERVER
 from cipherpool_service.storage.database import Database, insert, insert_in
 from cipherpool_service.storage.mailbox import UNENDED, Mailbox, in_order
@@ -59,6 +61,7 @@ class Feed:
         # A log may grow between these two queries. Its server then stores more than the cursor says, as after a Fetch.
         with self._database.glance() as connection:
             cursors = [m.Cursor(scope=x.scope, chain=x.chain) for x in connection.execute(_PENDING, {"root": root})]
-            ids = [cursor.scope for cursor in cursors[:_TAILS]]
-            latest = in_order(connection.execute(_LATEST, {"scopes": ids})) if ids else []
-        return m.Cursors(cursors=cursors, latest=latest)
+            if ids := [cursor.scope for cursor in cursors[:_TAILS]]:
+                with suppress(VerificationError):  # One unreadable log must not hide the other studies from a server.
+                    return m.Cursors(cursors=cursors, latest=in_order(connection.execute(_LATEST, {"scopes": ids})))
+        return m.Cursors(cursors=cursors)

@@ -84,7 +84,7 @@ class Gateway:
         self._tokens = SubmissionTokens(database, own.identity)
         self._admission = Admission(settings, self.identities, self._tokens, rates, self.connections, self._presence)
         self._intake = Intake(database, self._tokens, journal, self._quotas)
-        self._submissions = GroupCommit(self._submit, most=m.CHUNK)
+        self._submissions = GroupCommit(self._submit, most=m.CHUNK, most_waiting=16 * m.MAX_REQUEST)
         self._relay = Relay(database, journal, self._intake, self._quotas, self._presence)
         registry, self._copies = Registry(database, own.card, self._quotas, self._notifier), Copies(database)
         publications = Publications(database)
@@ -142,7 +142,8 @@ class Gateway:
                 if operation is op.SUBMIT:
                     assert isinstance(admitted, SubmissionToken)
                     submission = _Submission(partial(parse, body), counted=not recognised)
-                    return await self._submissions.join(admitted, submission, len(body))
+                    with self._admission.noting(operation, call, admitted):
+                        return await self._submissions.join(admitted, submission, len(body))
                 heard = self._notifier.count
                 caller, request, reply = await asyncio.to_thread(answer)
             finally:
@@ -200,15 +201,7 @@ class Gateway:
     def _submit(self, token: SubmissionToken, group: Sequence[_Submission]) -> list[m.SubmitReply | Exception]:
         """Confirms the admission of a whole group: the transaction that stores its reports checks the token again."""
         self._admission.count(token, sum(not submission.counted for submission in group))
-        parsed = []
-        for submission in group:
-            try:
-                parsed.append(submission.parse())
-            except CipherpoolError as error:
-                parsed.append(error)
-        requests = [request for request in parsed if isinstance(request, m.SubmitRequest)]
-        replies = iter(self._intake.submit(token, requests) if requests else ())
-        return [request if isinstance(request, Exception) else next(replies) for request in parsed]
+        return self._intake.submit(token, [submission.parse for submission in group])
 
     async def _read(self, caller: Admitted, read: Callable[[int], Awaitable[bytes]]) -> bytes:
         if isinstance(caller, Call):

@@ -1,7 +1,7 @@
 """Open collection: reports are stored as they arrive, and their shares are sent to the servers in batches."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import lru_cache
@@ -75,14 +75,14 @@ class Intake:
         windowed = having(self._scope(scope_id), Windowed)
         return windowed.origins if windowed else ()
 
-    def submit(self, token: SubmissionToken, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply | Exception]:
-        """Stores the requests' reports in one transaction. If that is refused, each request is tried alone."""
-        try:
-            return [*self._submit(token, requests)]
-        except UnavailableError as error:
-            return [error] * len(requests)
-        except CipherpoolError as error:
-            return [error] if len(requests) == 1 else [self.submit(token, [request])[0] for request in requests]
+    def submit(
+        self, token: SubmissionToken, parsers: Sequence[Callable[[], m.SubmitRequest]]
+    ) -> list[m.SubmitReply | Exception]:
+        """Parses a group of requests, stores their reports, and returns each one's reply or refusal."""
+        parsed = [self._checked(token, parse) for parse in parsers]
+        requests = [request for request in parsed if isinstance(request, m.SubmitRequest)]
+        replies = iter(self._together(token, requests) if requests else ())
+        return [request if isinstance(request, Exception) else next(replies) for request in parsed]
 
     def tick(self) -> None:
         """Batches the reports that have waited long enough, and ends the windows that are over."""
@@ -106,6 +106,23 @@ class Intake:
         with self._database.read() as connection:
             return existing_mailbox(connection, scope_id).scope
 
+    def _checked(self, token: SubmissionToken, parse: Callable[[], m.SubmitRequest]) -> m.SubmitRequest | Exception:
+        sizes = list(_windowed(scope := self._scope(token.scope)).share_bytes(scope))
+        try:
+            request = parse()
+        except CipherpoolError as error:
+            return error
+        if any([len(share) for share in report.shares] != sizes for report in request.reports):
+            return InputError(f"A report of this study has shares of {', '.join(map(str, sizes))} bytes.")
+        return request
+
+    def _together(self, token: SubmissionToken, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply | Exception]:
+        """Stores the requests in one transaction. If the window has no room for them all, each is tried alone."""
+        try:
+            return [*self._submit(token, requests)]
+        except (LimitError, StateError) as error:  # A closed study, too, still acknowledges a retry.
+            return [error] if len(requests) == 1 else [self._together(token, [request])[0] for request in requests]
+
     def _submit(self, token: SubmissionToken, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply]:
         offered = {report.id: report for request in reversed(requests) for report in reversed(request.reports)}
         seen, replies = self._store(token, offered), []
@@ -125,11 +142,7 @@ class Intake:
             seen = claims.claim(connection, scope.id, offered)
             return seen, [report for report in offered.values() if report.id not in seen]
 
-        windowed = having(scope := self._scope(token.scope), Windowed)
-        assert windowed, "only an open collection has a token"
-        sizes = list(windowed.share_bytes(scope))
-        if any([len(share) for share in report.shares] != sizes for report in offered.values()):
-            raise InputError(f"A report of this study has shares of {', '.join(map(str, sizes))} bytes.")
+        windowed = _windowed(scope := self._scope(token.scope))
         if len(offered) <= _slot_size(scope, windowed):
             with suppress(_NoSlot), self._database.write() as connection:
                 seen, fresh = claim(connection)
@@ -173,9 +186,8 @@ class Intake:
         if reports:
             window.count(len(reports))
             waiting.add(window.reports, reports)
-        if small and window.reports + SLOTS * slot <= most:
+        if small and window.reports + SLOTS * slot <= most and waiting.open_slots():
             window.count(SLOTS * slot)
-            waiting.open_slots()
         _save(mailbox.connection, window)
 
     def _deal(
@@ -193,6 +205,12 @@ class Intake:
             window.batches += 1
             window.reports += len(batch)
         return reports
+
+
+def _windowed(scope: Scope) -> Windowed:
+    windowed = having(scope, Windowed)
+    assert windowed, "only an open collection has a token"
+    return windowed
 
 
 def _slot_size(scope: Scope, windowed: Windowed) -> int:
@@ -218,13 +236,11 @@ def _is_late(scope: Scope) -> bool:
 
 def _collecting(mailbox: Mailbox) -> Windowed:
     scope, status = mailbox.scope, mailbox.progress.status
-    windowed = having(scope, Windowed)
-    assert windowed, "only an open collection has a token"
     if status is not Status.COLLECTING:
         raise StateError(f"The study is {status}, so it takes no reports.")
     if _is_late(scope):
         raise StateError("The study's deadline has passed.")
-    return windowed
+    return _windowed(scope)
 
 
 def _keys(mailbox: Mailbox, windowed: Windowed) -> list[Envelope]:

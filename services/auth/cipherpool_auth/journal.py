@@ -11,7 +11,7 @@ from cipherpool_auth import feed
 from cipherpool_auth.identities import Caller
 from cipherpool_auth.notifier import Notifier
 from cipherpool_auth.registry import existing_mailbox, mailbox_for
-from cipherpool_auth.schema import referrals, submissions, windows
+from cipherpool_auth.schema import referrals, reservations, submissions, windows
 from cipherpool_core.api import messages as m
 from cipherpool_core.api.tracing import REQUEST_ID
 from cipherpool_core.audit.audit_log import Checkpoint
@@ -159,7 +159,7 @@ def _delete_all_but_results(mailbox: Mailbox) -> None:
     if disputed and evidence:
         until = time.time() + LIFETIME.total_seconds()
         connection.execute(scopes.update().where(scopes.c.id == scope.id).values(expires=until))
-    for table in (submissions, windows, referrals):
+    for table in (submissions, reservations, windows, referrals):
         connection.execute(table.delete().where(table.c.scope == scope.id))
     claims.forget(connection, scope.id)  # Last, since deleting the slots waits for the requests that are filling them.
 

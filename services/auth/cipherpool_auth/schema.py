@@ -114,6 +114,14 @@ tokens = Table(
     Column("salt", LargeBinary, nullable=False),
 )
 
+# A row exists while a window has room set aside for slots.
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("scope", String, primary_key=True),
+    Column("round", Integer, primary_key=True),
+)
+
 # The results that their recipients have read and kept.
 expiries = Table(
     "expiries",
@@ -139,4 +147,4 @@ publications = Table(
     Column("signed", LargeBinary, nullable=False),
 )
 
-ADDED = (releases, troubles, ties, tokens, expiries, referrals, publications)
+ADDED = (releases, troubles, ties, tokens, reservations, expiries, referrals, publications)

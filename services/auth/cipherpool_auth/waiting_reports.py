@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from cipherpool_auth.schema import submissions
+from cipherpool_auth.schema import reservations, submissions
 from cipherpool_core.record import Record
 from cipherpool_core.runtime.reports import Report
+from cipherpool_service.storage.database import insert
 
 SLOTS = 64
 """How many slots a window has, which share the room of one batch. Stored windows depend on this number."""
@@ -50,9 +51,18 @@ class WaitingReports:
     def take_all(self) -> list[Report]:
         return _reports(self._connection.scalars(_TAKE_ALL, self._here).all())
 
-    def open_slots(self) -> None:
+    def open_slots(self) -> bool:
+        """Returns whether it did. It does not if the last slots were never closed.
+
+        A replica of release 0.1.0 sends their reports on, but leaves all their room counted. If new slots followed each
+        time, a rolling upgrade would soon use up the window's `max_rows`.
+        """
+        reserve = insert(self._connection, reservations).on_conflict_do_nothing().returning(reservations.c.round)
+        if not self._connection.execute(reserve, self._place).first():
+            return False
         rows = [{**self._place, "position": -number, "reports": _EMPTY} for number in range(1, SLOTS + 1)]
         self._connection.execute(submissions.insert().values(rows))
+        return True
 
     def fill_slot(self, reports: list[Report]) -> bool:
         """Stores the reports if a slot is free. It never waits, so it cannot deadlock with the study's lock."""
@@ -62,7 +72,8 @@ class WaitingReports:
 
     def close_slots(self) -> tuple[int, list[Report]]:
         """Deletes the slots, and returns how many there were, and their reports."""
-        rows = self._connection.scalars(_TAKE_SLOTS, self._here).all()
+        if rows := self._connection.scalars(_TAKE_SLOTS, self._here).all():
+            self._connection.execute(reservations.delete().filter_by(**self._place))
         return len(rows), _reports(rows)
 
 
