@@ -13,6 +13,7 @@ from cipherpool_auth.presence import Presence
 from cipherpool_auth.settings import GatewaySettings
 from cipherpool_auth.submission_tokens import SubmissionTokens
 from cipherpool_core.api.operations import Access, Operation
+from cipherpool_core.caching import cached_property
 from cipherpool_core.crypto.identity import MEMBER, digest
 from cipherpool_core.errors import ForbiddenError, LoginError
 from cipherpool_core.runtime.reports import SubmissionToken
@@ -32,9 +33,16 @@ class Call:
     study: str = ""
     """The study that a browser's request names in its address, since a preflight request carries no token."""
 
+    @cached_property
+    def credentials(self) -> bytes:
+        """A digest of them, so that the time of a lookup tells nothing about anyone's token."""
+        return digest("credentials", self.authorization, self.certificate)
+
 
 Admitted = Call | Caller | SubmissionToken
 """Who is calling: a stranger, a member or a server, or a device."""
+
+_Key = tuple[bool, bytes]
 
 
 class Admission:
@@ -51,7 +59,7 @@ class Admission:
     ) -> None:
         self._settings, self._identities, self._tokens = settings, identities, tokens
         self._rates, self._connections, self._presence = rates, connections, presence
-        self._recent: dict[bytes, tuple[float, Admitted]] = {}
+        self._recent: dict[_Key, tuple[float, Admitted]] = {}
         """When some credentials were last found good, and whose they were, by their digest."""
 
     def admit(self, operation: Operation[Any, Any], call: Call) -> Admitted:
@@ -123,7 +131,7 @@ class Admission:
         self._remember(key, caller)
         return caller
 
-    def _remember(self, key: bytes, caller: Admitted) -> None:
+    def _remember(self, key: _Key, caller: Admitted) -> None:
         if len(self._recent) >= _REMEMBERED:
             self._recent.clear()
         self._recent[key] = (time.monotonic(), caller)
@@ -140,9 +148,9 @@ class Admission:
         return self._settings.bulk_rate if bulk else self._settings.rate
 
 
-def _credentials(operation: Operation[Any, Any], call: Call) -> bytes:
-    """Returns a digest, so that the time of a lookup tells nothing about anyone's token."""
-    return digest("credentials", int(operation.access is Access.TOKEN), call.authorization, call.certificate)
+def _credentials(operation: Operation[Any, Any], call: Call) -> _Key:
+    """A submission token must not be taken for a session's, or the reverse."""
+    return operation.access is Access.TOKEN, call.credentials
 
 
 def _check_rights(operation: Operation[Any, Any], call: Call, caller: Admitted) -> None:

@@ -42,7 +42,8 @@ class _Schemas(GenerateJsonSchema):
 def application(gateway: Gateway) -> FastAPI:
     # The interactive pages are off because they load scripts from another host.
     app = FastAPI(title="Cipherpool gateway", version=RELEASE, docs_url=None, redoc_url=None)
-    for operation in OPERATIONS:
+    # Routes are tried in order, and devices make the most calls.
+    for operation in sorted(OPERATIONS, key=lambda operation: operation.access is not Access.TOKEN):
         app.add_api_route(
             operation.path,
             _endpoint(gateway, operation),
@@ -97,11 +98,12 @@ def _endpoint(gateway: Gateway, operation: Operation[Any, Any]) -> Callable[[Req
                 raise malformed(error) from None
 
         read = None if operation.method == "GET" else partial(_body, request)
-        headers = await _cross_origin(gateway, request) if operation.access is Access.TOKEN else {}
+        call = _call(request)
+        headers = await _cross_origin(gateway, request, call) if operation.access is Access.TOKEN else {}
         with traced(request.headers.get(HEADER, "")) as request_id:
             headers[HEADER] = request_id
             try:
-                reply = await gateway.handle(operation, _call(request), read, parse)
+                reply = await gateway.handle(operation, call, read, parse)
             except CipherpoolError as error:
                 problem = Problem.of(error)
                 return _refusal(problem, headers | _ADVICE.get(problem.status, {}))
@@ -116,16 +118,16 @@ def _call(request: Request) -> Call:
     return Call(request.headers.get("authorization", ""), address, port, forwarded, study=study)
 
 
-async def _cross_origin(gateway: Gateway, request: Request) -> dict[str, str]:
+async def _cross_origin(gateway: Gateway, request: Request, call: Call) -> dict[str, str]:
     """Returns the headers by which a browser lets a page read the reply, if the study lists the page's origin."""
     origin = request.headers.get("origin", "")
-    allowed = origin and await gateway.allows_origin(_call(request), origin)
+    allowed = origin and await gateway.allows_origin(call, origin)
     return {"vary": "origin"} | ({_ALLOW_ORIGIN: origin} if allowed else {})
 
 
 def _preflight(gateway: Gateway) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
-        if _ALLOW_ORIGIN not in (headers := await _cross_origin(gateway, request)):
+        if _ALLOW_ORIGIN not in (headers := await _cross_origin(gateway, request, _call(request))):
             refusal = ForbiddenError("The study does not list this origin.", "Add it to the study's open.origins.")
             return _refusal(Problem.of(refusal), headers)
         return Response(status_code=204, headers=headers | _PREFLIGHT)

@@ -86,6 +86,7 @@ class StudyLog:
     def _add(self, message: Message, progress: Progress) -> None:
         self._addresses.add(message.envelope.fields)
         self.messages.append(message)
+        self._looked = time.monotonic()  # A study that is moving is not held up.
         self._rounds[message.envelope.round].append(message)
         self.progress, self._verified = progress, (progress, len(self.messages))
 
