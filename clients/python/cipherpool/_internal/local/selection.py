@@ -12,7 +12,7 @@ from cipherpool._internal.hosted.picks import Picks
 from cipherpool._internal.local.stack import host_servers, temporary_stack
 from cipherpool._internal.offline import MappingLike, OnProgress
 from cipherpool._internal.results.result import Result
-from cipherpool_core.errors import InputError
+from cipherpool_core.errors import InputError, StudyFailedError
 from cipherpool_core.runtime.admission import numbered
 from cipherpool_core.runtime.roles import GATEWAY
 from cipherpool_core.runtime.terms import ServerRef
@@ -63,18 +63,25 @@ def run_select(
             for member in members:
                 owner.allow(member.name, member.home.fingerprint, 2, weights=scheme == "paillier", bfv=scheme == "bfv")
         joining: list[Future[Result]] = []
-        result = lead.hosted.select(
-            [f"{host}/t" for host in hosts],
-            column,
-            rows,
-            ids=ids,
-            statistics=wanted,
-            scheme=scheme,
-            key_bits=key_bits,
-            partners=[partner.name for partner in partners],
-            proposed=lambda query: joining.extend(pool.submit(x.hosted.join, query, rows, ids=ids) for x in partners),
-            progress=progress,
-        )
+        try:
+            result = lead.hosted.select(
+                [f"{host}/t" for host in hosts],
+                column,
+                rows,
+                ids=ids,
+                statistics=wanted,
+                scheme=scheme,
+                key_bits=key_bits,
+                partners=[partner.name for partner in partners],
+                proposed=lambda query: joining.extend(
+                    pool.submit(x.hosted.join, query, rows, ids=ids) for x in partners
+                ),
+                progress=progress,
+            )
+        except StudyFailedError as error:
+            # A partner tells the others only that it gave up, but here its reason is at hand.
+            causes = (joined.exception() for joined in joining)
+            raise next((x for x in causes if x and not isinstance(x, StudyFailedError)), error) from None
         for joined in joining:
             joined.result()
     notes = (f"{host} read {report}" for host, report in zip(hosts, reports, strict=True))
