@@ -73,7 +73,7 @@ def main() -> None:
     rows: list[Row] = []
     for load, prepare in {"Parties in one study": many_parties, "Studies at once": many_studies}.items():
         runs = [(measure(prepare, FEW), measure(prepare, MANY)) for _ in range(ROUNDS)]
-        figures = zip(*(np.median(own, axis=0) for own in zip(*runs, strict=True)), strict=True)
+        figures = zip(*(np.median(own, axis=0).tolist() for own in zip(*runs, strict=True)), strict=True)
         for (what, unit), (few, many) in zip(_MEASURES.items(), figures, strict=True):
             rows.append((load, what, f"{few:.1f} {unit}", f"{many:.1f} {unit}", *verdict(many / few, MANY / FEW)))
     report("scale", ("Load", "Measure", f"With {FEW}", f"With {MANY}", "Ratio", "Target"), rows)
