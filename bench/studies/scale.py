@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from bench.measure import cpu_seconds, largest_server, servers_of
 from cipherpool import Client
 from cipherpool._internal.local.stack import Stack
@@ -17,7 +15,7 @@ from harness.backends import Backends
 from harness.report import Row, report, verdict
 
 FEW, MANY = 10, 100
-ROWS, ROUNDS = 100, 3
+ROWS = 100
 WAIT = 1800
 _MEASURES = {"Time": "s", "The servers' CPU": "s", "Largest server process": "MB"}
 
@@ -72,8 +70,7 @@ def measure(prepare: Callable[[Stack, int], Callable[[], object]], count: int) -
 def main() -> None:
     rows: list[Row] = []
     for load, prepare in {"Parties in one study": many_parties, "Studies at once": many_studies}.items():
-        runs = [(measure(prepare, FEW), measure(prepare, MANY)) for _ in range(ROUNDS)]
-        figures = zip(*(np.median(own, axis=0).tolist() for own in zip(*runs, strict=True)), strict=True)
+        figures = zip(measure(prepare, FEW), measure(prepare, MANY), strict=True)
         for (what, unit), (few, many) in zip(_MEASURES.items(), figures, strict=True):
             rows.append((load, what, f"{few:.1f} {unit}", f"{many:.1f} {unit}", *verdict(many / few, MANY / FEW)))
     report("scale", ("Load", "Measure", f"With {FEW}", f"With {MANY}", "Ratio", "Target"), rows)
