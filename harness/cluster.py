@@ -20,7 +20,8 @@ SERVER_USER = 10001
 
 
 def run(*command: object, text: str | None = None) -> str:
-    done = subprocess.run(list(map(str, command)), input=text or "", capture_output=True, text=True)
+    """The time limit is past Helm's own, which names what it was waiting for."""
+    done = subprocess.run(list(map(str, command)), input=text or "", capture_output=True, text=True, timeout=540)
     assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
     return done.stdout
 

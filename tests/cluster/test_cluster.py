@@ -3,25 +3,15 @@
 import json
 import os
 import re
-import time
 
 import pytest
 
 from support import ROWS, under_prefhe, wait_for
-from support.cluster import ANSWER, FILES, PARTIES, contribute, enrol, finish, propose
+from support.cluster import ANSWER, FILES, PARTIES, contribute, enrol, finish, propose, ready, replace_pods
 
 PODS = ["auth", "keyserver", "evaluator", "aggregator-1", "aggregator-2", "redis", "postgres"]
 RELEASED_CHART, RELEASED_IMAGE = os.environ.get("RELEASED_CHART"), os.environ.get("RELEASED_IMAGE")
 OURS = ("-l", "app.kubernetes.io/name=cipherpool")
-
-
-def ready(release, component):
-    time.sleep(0.3)  # Callers poll, and kubectl would otherwise take a core from the pods that they wait for.
-
-    def is_ready(pod):
-        return any((c["type"], c["status"]) == ("Ready", "True") for c in pod["status"].get("conditions", []))
-
-    return [pod["metadata"]["uid"] for pod in release.pods(component) if is_ready(pod)]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -96,12 +86,7 @@ def test_each_pod_can_be_deleted_during_a_study(consortium):
     for wave in (["auth", "keyserver", "aggregator-1", "redis"], ["evaluator", "aggregator-2", "postgres"]):
         for study_id in studies:
             contribute(consortium, "north", study_id)
-        before = {uid for component in wave for uid in ready(consortium, component)}
-        consortium.kubectl(
-            "delete", "pod", "-l", f"app.kubernetes.io/component in ({','.join(wave)})", "--grace-period=1"
-        )
-        for component in wave:
-            wait_for(lambda: set(ready(consortium, component)) - before, 300)  # noqa: B023
+        replace_pods(consortium, *wave, grace=1)
     wait_for(lambda: all(ready(consortium, component) for component in PODS), 300)
     assert [finish(consortium, study_id) for study_id in studies] == [ANSWER, ANSWER]
 

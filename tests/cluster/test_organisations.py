@@ -14,7 +14,7 @@ from cipherpool.errors import CipherpoolError
 from harness.cluster import IMAGES, release
 from harness.programs import NotInstalledError, find
 from support import study, wait_for
-from support.cluster import ANSWER, FILES, PARTIES, contribute, enrol, finish, propose, result
+from support.cluster import ANSWER, FILES, PARTIES, contribute, enrol, finish, propose, replace_pods, result
 from support.company import certificates, proxy
 from support.joins import TEXT, joined
 from support.manual import ROOT
@@ -85,7 +85,7 @@ print(base64.b64encode(pathlib.Path("/tmp/backup").read_bytes()).decode())
     notary.apply(f"--set-json=agents.south={json.dumps(agent)}", f"--set-file=agents.south.policy={tmp_path}/policy")
     question = ("north", "query", "SELECT COUNT(*) AS n FROM t", "--format=json")
     assert json.loads(consortium.cli(*question))["rows"][0][0] == 2  # The number of rows is public, and has no noise.
-    notary.kubectl("delete", "pod", "cipherpool-agent-south-0")
+    replace_pods(notary, "agent-south")
     with pytest.raises(AssertionError, match=r"epsilon_budget: the study takes 1, and t has 0\.5 left"):
         consortium.cli(*question)
 

@@ -1,8 +1,9 @@
 """Two parties that work from the client's pod in a release's namespace."""
 
 import json
+import time
 
-from support import ROWS, expected, study
+from support import ROWS, expected, study, wait_for
 
 PARTIES = ["north", "south"]
 ANSWER = expected({party: ROWS[party] for party in PARTIES})
@@ -10,6 +11,30 @@ FILES = {
     **{f"{p}.csv": "g,x\n" + "".join(f"{g},{'' if x is None else x}\n" for g, x in ROWS[p]) for p in PARTIES},
     "study.yaml": json.dumps(study(parties=PARTIES)),
 }
+
+
+def ready(release, component):
+    """Returns the UIDs of the component's ready pods."""
+    time.sleep(0.3)  # Callers poll, and kubectl would otherwise take a core from the pods that they wait for.
+
+    def is_ready(pod):
+        return any((c["type"], c["status"]) == ("Ready", "True") for c in pod["status"].get("conditions", []))
+
+    return [pod["metadata"]["uid"] for pod in release.pods(component) if is_ready(pod)]
+
+
+def replace_pods(release, *components, grace=-1):
+    """Deletes the components' pods, and waits for new ones to be ready.
+
+    kubectl's own wait can miss a StatefulSet's pod coming back under the same name, and then never ends:
+    https://github.com/kubernetes/kubernetes/issues/135562
+    """
+    before = {pod["metadata"]["uid"] for component in components for pod in release.pods(component)}
+    assert len(before) >= len(components)
+    selector = f"app.kubernetes.io/component in ({','.join(components)})"
+    release.kubectl("delete", "pod", "-l", selector, f"--grace-period={grace}", "--wait=false")
+    for component in components:
+        wait_for(lambda: set(ready(release, component)) - before, 300)  # noqa: B023
 
 
 def enrol(release, trusted, container="client"):
