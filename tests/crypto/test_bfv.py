@@ -1,6 +1,8 @@
 """The parameters, proven by measuring the noise that the worst admitted circuit leaves."""
 
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -119,3 +121,22 @@ def test_masks_cover_the_range_evenly():
     drawn = context.uniform(160_000, low=1)
     assert 1 <= drawn.min() <= drawn.max() < context.prime
     assert (abs(np.bincount(drawn * 16 // context.prime) - 10_000) < 800).all()  # Eight deviations.
+
+
+def test_threads_that_share_the_library_each_get_their_own_answer():
+    bfv.library().ReleaseAllContexts()
+    bfv.context.cache_clear()
+    together = threading.Barrier(4, timeout=60)
+
+    def squares(number):
+        together.wait()
+        context, found = bfv.context(bfv.PRIMES[number % 2], bfv.STORED), []
+        public, secret = context.key_pair()
+        loaded = context.load_ciphertext(bfv.dump(context.encrypt(public, np.array([number]))), public)
+        for _ in range(12):
+            square = context.relinearise(context.multiply(loaded, loaded), context.relinearisation_key(secret))
+            found.append(context.decrypt(secret, square)[0])
+        return found
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(squares, [2, 3, 4, 5])) == [[4] * 12, [9] * 12, [16] * 12, [25] * 12]

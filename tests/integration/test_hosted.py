@@ -7,7 +7,8 @@ from decimal import Decimal
 
 import pytest
 
-from cipherpool import HostedTables, PostgresQuery, TableHost
+from cipherpool import HostedTables, PostgresQuery, TableHost, run_select
+from cipherpool._internal.hosted import asking
 from cipherpool._internal.local.stack import Stack, every_server, host_servers
 from cipherpool.errors import InputError, NotFoundError, StudyFailedError, TrustError
 from support import COMMAND, cli, write_csv
@@ -212,3 +213,13 @@ def test_a_rehearsal(tmp_path):
     answer = cli(*options, "--scheme", "bfv", "--clients", 2, "--format", "json")
     assert json.loads(answer)["rows"] == [[2, -13.5, -6.75, 378.125]]
     assert "no scheme" in cli(*options, "--scheme", "rsa", status=2)
+
+
+def test_a_rehearsal_gives_the_reason_why_a_partner_gave_up(monkeypatch):
+    def check_pledges(log, selection):
+        if log.me == "client-2":
+            raise InputError("Its own reason.")
+
+    monkeypatch.setattr(asking, "check_pledges", check_pledges)
+    with pytest.raises(InputError, match="Its own reason"):
+        run_select([[{"x": x} for x in range(12)]], "x", range(1, 7), clients=2)

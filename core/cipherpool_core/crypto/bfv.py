@@ -1,13 +1,16 @@
 """BFV with proxy re-encryption. Only this module and deep_bfv.py call OpenFHE.
 
-No call releases the GIL, and a malformed blob can abort the process, so servers use it in workers only.
+A malformed blob can abort the process, and a call cannot be interrupted, so servers use it in workers only.
 """
 
+import inspect
 import os
 import sys
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any, NewType
+from functools import cache, cached_property, wraps
+from typing import Any, NewType, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +22,30 @@ Ciphertext = NewType("Ciphertext", object)
 PublicKey = NewType("PublicKey", object)
 SecretKey = NewType("SecretKey", object)
 ReKey = NewType("ReKey", object)
+Given = ParamSpec("Given")
+Made = TypeVar("Made")
 
 RING = 16384
 _HEADER = 8192
+_LOCK = threading.RLock()
+"""OpenFHE releases the GIL, but does not guard what the process shares: its contexts, tables and evaluation keys."""
+
+
+def _locked(function: Callable[Given, Made]) -> Callable[Given, Made]:
+    @wraps(function)
+    def alone(*arguments: Given.args, **named: Given.kwargs) -> Made:
+        with _LOCK:
+            return function(*arguments, **named)
+
+    return alone
+
+
+def one_thread_at_a_time(cls: type[Made]) -> type[Made]:
+    """Makes each method of a class hold the lock on OpenFHE."""
+    for name, method in list(vars(cls).items()):
+        if inspect.isfunction(method):
+            setattr(cls, name, _locked(method))
+    return cls
 
 
 @dataclass(frozen=True)
@@ -103,6 +127,7 @@ def check_security(ring: int, modulus_bits: int) -> None:
         raise VerificationError(f"BFV with degree {ring} and a {modulus_bits}-bit modulus is below 128-bit security.")
 
 
+@one_thread_at_a_time
 class Context:
     """BFV modulo one plaintext prime. It is always built here: a blob's own parameters are never adopted."""
 
@@ -278,10 +303,12 @@ def context(prime: int, suite: Suite = POOLED) -> Context:
     return suite.build(prime)
 
 
+@_locked
 def dump(item: Ciphertext | PublicKey | ReKey) -> bytes:
     return bytes(library().Serialize(item, library().BINARY))
 
 
+@_locked
 def dump_secret_key(key: SecretKey) -> bytes:
     return bytes(library().Serialize(key, library().BINARY))
 

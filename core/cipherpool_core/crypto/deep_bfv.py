@@ -59,6 +59,7 @@ class DeepSuite(bfv.Suite):
 DEEP = DeepSuite(65536, 27, 58, 39, floods=False)
 
 
+@bfv.one_thread_at_a_time
 class DeepContext(bfv.Context):
     suite: DeepSuite
 

@@ -1,4 +1,4 @@
-"""Workers that run steps. Most use a child process, because OpenFHE holds the GIL and can abort on a bad blob."""
+"""Workers that run steps. Most use a child process, because OpenFHE takes one thread at a time and can abort."""
 
 import os
 import pickle
