@@ -102,6 +102,10 @@ class Study(Section):
         blocks = {at: line for at, line in self._source.blocks.items() if lines.get(at)}
         return self.from_data(data, Source(self._source.name, lines, blocks))
 
+    def is_overdue(self, now: float) -> bool:
+        """Returns whether the study has a deadline that has passed by `now`, in seconds since the epoch."""
+        return self.deadline is not None and self.deadline.timestamp() <= now
+
     @property
     def question(self) -> str:
         """The query or the analyses, as text to show."""

@@ -1,8 +1,6 @@
 """Who may make a call, and how often. A caller is admitted before the body of its request is read."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,7 +44,7 @@ _Key = tuple[bool, bytes]
 
 
 class Admission:
-    """`admit` is whole by itself. `recognise` does its first half with no I/O, and `confirm` must then follow."""
+    """`recognise`, or else `admit`, lets a caller send its body. `confirm` must follow before the request is served."""
 
     def __init__(
         self,
@@ -65,11 +63,10 @@ class Admission:
     def admit(self, operation: Operation[Any, Any], call: Call) -> Admitted:
         caller = self._authenticate(operation, call)
         self._let_in(operation, call, caller)
-        self.count(caller)
         return caller
 
     def recognise(self, operation: Operation[Any, Any], call: Call) -> Admitted | None:
-        """Lets a stranger, or a caller whose credentials were good a moment ago, send the body of its request."""
+        """Admits a stranger, or a caller whose credentials were good a moment ago, with no I/O."""
         caller: Admitted = call
         if operation.access is not Access.PUBLIC:
             checked, caller = self._recent.get(_credentials(operation, call), (0, call))
@@ -78,33 +75,18 @@ class Admission:
         self._let_in(operation, call, caller)
         return caller
 
-    def confirm(self, operation: Operation[Any, Any], call: Call) -> Admitted:
-        """Checks the credentials of a recognised caller against the database, so that a revocation acts at once."""
+    def confirm(self, operation: Operation[Any, Any], call: Call, requests: int = 1) -> Admitted:
+        """Checks the credentials afresh, so that a revocation acts at once, and counts the caller's requests."""
         caller = self._authenticate(operation, call)
         _check_rights(operation, call, caller)
-        self.count(caller)
-        return caller
-
-    @contextmanager
-    def noting(self, operation: Operation[Any, Any], call: Call, caller: Admitted) -> Iterator[None]:
-        """Notes the outcome of a block that checks the caller's credentials itself, in place of `confirm`."""
-        key = _credentials(operation, call)
-        try:
-            yield
-        except LoginError:
-            self._recent.pop(key, None)
-            raise
-        self._remember(key, caller)
-
-    def count(self, caller: Admitted, requests: int = 1) -> None:
-        """Counts requests against the rate that all replicas share."""
         self._rates.spend_everywhere(self.owner(caller), self._rate(caller), requests)
         if isinstance(caller, Caller) and caller.card.role != MEMBER:
             self._presence.heard(caller)
+        return caller
 
     def count_stranger(self, call: Call) -> None:
         self._rates.spend_here(self.owner(call), self._rate(call))
-        self.count(call)
+        self._rates.spend_everywhere(self.owner(call), self._rate(call), 1)
 
     def owner(self, caller: Admitted) -> str:
         """Returns whom a request is counted against: an address, a fingerprint, or the id of a token's study."""
@@ -128,13 +110,10 @@ class Admission:
             self._recent.pop(key, None)
             self.count_stranger(call)
             raise
-        self._remember(key, caller)
-        return caller
-
-    def _remember(self, key: _Key, caller: Admitted) -> None:
         if len(self._recent) >= _REMEMBERED:
             self._recent.clear()
         self._recent[key] = (time.monotonic(), caller)
+        return caller
 
     def _let_in(self, operation: Operation[Any, Any], call: Call, caller: Admitted) -> None:
         owner = self.owner(caller)

@@ -51,9 +51,8 @@ _RECHECK, _RECHECKS_PER_SECOND = 2.0, 10
 
 
 class _Submission(NamedTuple):
+    call: Call
     parse: Callable[[], Any]
-    counted: bool
-    """Whether it has been counted against the rate that the replicas share."""
 
 
 def open_database(settings: GatewaySettings, own: Credentials) -> Database:
@@ -81,9 +80,9 @@ class Gateway:
         self._presence = Presence(database, self._parking)
         self._notifier, self._feed = Notifier(database, asyncio.get_running_loop()), Feed(database, self._presence)
         journal = Journal(database, own.identity, self._notifier, self._parking)
-        self._tokens = SubmissionTokens(database, own.identity)
-        self._admission = Admission(settings, self.identities, self._tokens, rates, self.connections, self._presence)
-        self._intake = Intake(database, self._tokens, journal, self._quotas)
+        tokens = SubmissionTokens(database, own.identity)
+        self._admission = Admission(settings, self.identities, tokens, rates, self.connections, self._presence)
+        self._intake = Intake(database, journal, self._quotas)
         self._submissions = GroupCommit(self._submit, most=m.CHUNK, most_waiting=16 * m.MAX_REQUEST)
         self._relay = Relay(database, journal, self._intake, self._quotas, self._presence)
         registry, self._copies = Registry(database, own.card, self._quotas, self._notifier), Copies(database)
@@ -111,8 +110,8 @@ class Gateway:
             op.EXPIRE: self._copies.expire,
             op.FEED: self._feed.read,
             op.GET_CHECKPOINT: journal.checkpoint,
-            op.GET_TOKEN: self._tokens.get,
-            op.REPLACE_TOKEN: self._tokens.replace,
+            op.GET_TOKEN: tokens.get,
+            op.REPLACE_TOKEN: tokens.replace,
             op.GET_COLLECTION: self._intake.collection,
         }
 
@@ -126,7 +125,7 @@ class Gateway:
         """Answers a request, raising only `CipherpoolError`. It admits the caller before it reads a bounded body."""
 
         def answer() -> tuple[Any, Any, Record]:
-            caller = self._admission.confirm(operation, call) if recognised else admitted
+            caller = self._admission.confirm(operation, call)
             request = parse(body)
             return caller, request, self._handlers[operation](caller, request)
 
@@ -141,9 +140,7 @@ class Gateway:
                     started += time.monotonic() - checked  # Upload time is not the gateway's latency.
                 if operation is op.SUBMIT:
                     assert isinstance(admitted, SubmissionToken)
-                    submission = _Submission(partial(parse, body), counted=not recognised)
-                    with self._admission.noting(operation, call, admitted):
-                        return await self._submissions.join(admitted, submission, len(body))
+                    return await self._submissions.join(admitted, _Submission(call, partial(parse, body)), len(body))
                 heard = self._notifier.count
                 caller, request, reply = await asyncio.to_thread(answer)
             finally:
@@ -199,9 +196,9 @@ class Gateway:
         self._notifier.wake_all()
 
     def _submit(self, token: SubmissionToken, group: Sequence[_Submission]) -> list[m.SubmitReply | Exception]:
-        """Confirms the admission of a whole group: the transaction that stores its reports checks the token again."""
-        self._admission.count(token, sum(not submission.counted for submission in group))
-        return self._intake.submit(token, [submission.parse for submission in group])
+        """The group's requests all have this token, so one confirmation serves for them all."""
+        self._admission.confirm(op.SUBMIT, group[0].call, len(group))
+        return self._intake.submit(token.scope, [submission.parse for submission in group])
 
     async def _read(self, caller: Admitted, read: Callable[[int], Awaitable[bytes]]) -> bytes:
         if isinstance(caller, Call):

@@ -12,8 +12,7 @@ from cipherpool_auth.journal import Journal
 from cipherpool_auth.limits import Quotas
 from cipherpool_auth.registry import existing_mailbox
 from cipherpool_auth.schema import windows
-from cipherpool_auth.submission_tokens import SubmissionTokens
-from cipherpool_auth.waiting_reports import SLOTS, WaitingReports
+from cipherpool_auth.waiting_reports import PLACEHOLDERS, WaitingReports
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import CipherpoolError, InputError, LimitError, StateError, UnavailableError
 from cipherpool_core.runtime.envelope import Envelope
@@ -35,13 +34,13 @@ LINGER = 10.0
 """How many seconds a report waits for a batch to fill."""
 
 
-class _NoSlot(Exception):
+class _NoPlaceholder(Exception):
     pass
 
 
 @dataclass
 class _Window:
-    """A row of `windows`. While there are slots, `reports` and `waiting` count all the room that is set aside."""
+    """A row of `windows`. `reports` and `waiting` include all the room that is set aside for placeholders."""
 
     scope: str
     round: int
@@ -56,9 +55,8 @@ class _Window:
 
 
 class Intake:
-    def __init__(self, database: Database, tokens: SubmissionTokens, journal: Journal, quotas: Quotas) -> None:
+    def __init__(self, database: Database, journal: Journal, quotas: Quotas) -> None:
         self._database = database
-        self._tokens = tokens
         self._journal = journal
         self._quotas = quotas
         self._scope = lru_cache(maxsize=128)(self._read_scope)
@@ -76,12 +74,13 @@ class Intake:
         return windowed.origins if windowed else ()
 
     def submit(
-        self, token: SubmissionToken, parsers: Sequence[Callable[[], m.SubmitRequest]]
+        self, scope_id: str, parsers: Sequence[Callable[[], m.SubmitRequest]]
     ) -> list[m.SubmitReply | Exception]:
         """Parses a group of requests, stores their reports, and returns each one's reply or refusal."""
-        parsed = [self._checked(token, parse) for parse in parsers]
+        sizes = list(_windowed(scope := self._scope(scope_id)).share_bytes(scope))
+        parsed = [_checked(parse, sizes) for parse in parsers]
         requests = [request for request in parsed if isinstance(request, m.SubmitRequest)]
-        replies = iter(self._together(token, requests) if requests else ())
+        replies = iter(self._together(scope, requests) if requests else ())
         return [request if isinstance(request, Exception) else next(replies) for request in parsed]
 
     def tick(self) -> None:
@@ -95,7 +94,7 @@ class Intake:
         open_windows = sa.select(windows).filter_by(scope=mailbox.scope.id).order_by(windows.c.round)
         for row in mailbox.connection.execute(open_windows).all():
             window = _Window(**row._asdict())
-            self._deal(mailbox, windowed, window, _close_slots(mailbox, windowed, window), short=True)
+            self._deal(mailbox, windowed, window, _close_placeholders(mailbox, windowed, window), short=True)
             window.due = windowed.start_of(window.round + 1).timestamp()
             over = window.due <= time.time()
             if over:
@@ -106,26 +105,16 @@ class Intake:
         with self._database.read() as connection:
             return existing_mailbox(connection, scope_id).scope
 
-    def _checked(self, token: SubmissionToken, parse: Callable[[], m.SubmitRequest]) -> m.SubmitRequest | Exception:
-        sizes = list(_windowed(scope := self._scope(token.scope)).share_bytes(scope))
-        try:
-            request = parse()
-        except CipherpoolError as error:
-            return error
-        if any([len(share) for share in report.shares] != sizes for report in request.reports):
-            return InputError(f"A report of this study has shares of {', '.join(map(str, sizes))} bytes.")
-        return request
-
-    def _together(self, token: SubmissionToken, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply | Exception]:
+    def _together(self, scope: Scope, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply | Exception]:
         """Stores the requests in one transaction. If the window has no room for them all, each is tried alone."""
         try:
-            return [*self._submit(token, requests)]
+            return [*self._submit(scope, requests)]
         except (LimitError, StateError) as error:  # A closed study, too, still acknowledges a retry.
-            return [error] if len(requests) == 1 else [self._together(token, [request])[0] for request in requests]
+            return [error] if len(requests) == 1 else [self._together(scope, [request])[0] for request in requests]
 
-    def _submit(self, token: SubmissionToken, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply]:
+    def _submit(self, scope: Scope, requests: Sequence[m.SubmitRequest]) -> list[m.SubmitReply]:
         offered = {report.id: report for request in reversed(requests) for report in reversed(request.reports)}
-        seen, replies = self._store(token, offered), []
+        seen, replies = self._store(scope, offered), []
         for request in requests:
             fresh = {report.id for report in request.reports} - seen
             seen |= fresh
@@ -134,32 +123,31 @@ class Intake:
         metrics.REPORTS.labels("repeated").inc(sum(reply.repeated for reply in replies))
         return replies
 
-    def _store(self, token: SubmissionToken, offered: dict[bytes, Report]) -> set[bytes]:
+    def _store(self, scope: Scope, offered: dict[bytes, Report]) -> set[bytes]:
         """Returns the ids that were stored before. A retry is acknowledged even once the study has closed."""
 
         def claim(connection: sa.Connection) -> tuple[set[bytes], list[Report]]:
-            self._tokens.check(connection, token)
             seen = claims.claim(connection, scope.id, offered)
             return seen, [report for report in offered.values() if report.id not in seen]
 
-        windowed = _windowed(scope := self._scope(token.scope))
-        if len(offered) <= _slot_size(scope, windowed):
-            with suppress(_NoSlot), self._database.write() as connection:
+        windowed = _windowed(scope)
+        if len(offered) <= _placeholder_size(scope, windowed):
+            with suppress(_NoPlaceholder), self._database.write() as connection:
                 seen, fresh = claim(connection)
-                if fresh and not _fill_slot(connection, scope, windowed, fresh):
-                    raise _NoSlot  # This takes the claims back.
+                if fresh and not _fill_placeholder(connection, scope, windowed, fresh):
+                    raise _NoPlaceholder  # This takes the claims back.
                 return seen
         with self._journal.locked(scope.id) as mailbox:
             seen, fresh = claim(mailbox.connection)
-            # Another replica may have opened slots while this one waited for the lock.
-            if fresh and not _fill_slot(mailbox.connection, scope, _collecting(mailbox), fresh):
+            # Another replica may have opened placeholders while this one waited for the lock.
+            if fresh and not _fill_placeholder(mailbox.connection, scope, _collecting(mailbox), fresh):
                 self._take(mailbox, windowed, fresh)
         return seen
 
     def _take(self, mailbox: Mailbox, windowed: Windowed, reports: list[Report]) -> None:
-        """Stores reports under the study's lock. After a small request, it opens slots for those that follow."""
+        """Stores reports under the study's lock. After a small request, it opens placeholders for those that follow."""
         scope, now = mailbox.scope, time.time()
-        batch, slot = windowed.batch(scope), _slot_size(scope, windowed)
+        batch, placeholder = windowed.batch(scope), _placeholder_size(scope, windowed)
         place = {"scope": scope.id, "round": max(windowed.round_at(now), mailbox.progress.round)}
         row = matching(mailbox.connection, windows, lock=False, **place).first()
         if row is None:
@@ -172,7 +160,7 @@ class Intake:
                 raise StateError("The study will be given up before this window ends.", "Its proposer can repeat it.")
         if idle := not window.waiting:
             window.due = min(now + LINGER, end.timestamp())
-        small, reports = len(reports) <= slot, _close_slots(mailbox, windowed, window) + reports
+        small, reports = len(reports) <= placeholder, _close_placeholders(mailbox, windowed, window) + reports
         if window.reports + len(reports) > (most := scope.plan.circuit.max_rows):
             raise LimitError(
                 f"A window takes at most max_rows reports, which is {most:,}.",
@@ -186,8 +174,8 @@ class Intake:
         if reports:
             window.count(len(reports))
             waiting.add(window.reports, reports)
-        if small and window.reports + SLOTS * slot <= most and waiting.open_slots():
-            window.count(SLOTS * slot)
+        if small and window.reports + PLACEHOLDERS * placeholder <= most and waiting.open_placeholders():
+            window.count(PLACEHOLDERS * placeholder)
         _save(mailbox.connection, window)
 
     def _deal(
@@ -207,38 +195,44 @@ class Intake:
         return reports
 
 
+def _checked(parse: Callable[[], m.SubmitRequest], sizes: list[int]) -> m.SubmitRequest | Exception:
+    try:
+        request = parse()
+    except CipherpoolError as error:
+        return error
+    if any([len(share) for share in report.shares] != sizes for report in request.reports):
+        return InputError(f"A report of this study has shares of {', '.join(map(str, sizes))} bytes.")
+    return request
+
+
 def _windowed(scope: Scope) -> Windowed:
     windowed = having(scope, Windowed)
     assert windowed, "only an open collection has a token"
     return windowed
 
 
-def _slot_size(scope: Scope, windowed: Windowed) -> int:
-    return max(windowed.batch(scope) // SLOTS, 1)
+def _placeholder_size(scope: Scope, windowed: Windowed) -> int:
+    return max(windowed.batch(scope) // PLACEHOLDERS, 1)
 
 
-def _fill_slot(connection: sa.Connection, scope: Scope, windowed: Windowed, reports: list[Report]) -> bool:
-    if len(reports) > _slot_size(scope, windowed) or _is_late(scope):
+def _fill_placeholder(connection: sa.Connection, scope: Scope, windowed: Windowed, reports: list[Report]) -> bool:
+    if len(reports) > _placeholder_size(scope, windowed) or scope.study.is_overdue(time.time()):
         return False
-    return WaitingReports(connection, scope.id, windowed.round_at(time.time())).fill_slot(reports)
+    return WaitingReports(connection, scope.id, windowed.round_at(time.time())).fill_placeholder(reports)
 
 
-def _close_slots(mailbox: Mailbox, windowed: Windowed, window: _Window) -> list[Report]:
-    """Gives the slots' room back to the window, and returns their reports, which the window has yet to count."""
-    slots, reports = WaitingReports(mailbox.connection, window.scope, window.round).close_slots()
-    window.count(-slots * _slot_size(mailbox.scope, windowed))
+def _close_placeholders(mailbox: Mailbox, windowed: Windowed, window: _Window) -> list[Report]:
+    """Gives the placeholders' room back to the window, and returns their reports, which the window has yet to count."""
+    placeholders, reports = WaitingReports(mailbox.connection, window.scope, window.round).close_placeholders()
+    window.count(-placeholders * _placeholder_size(mailbox.scope, windowed))
     return reports
-
-
-def _is_late(scope: Scope) -> bool:
-    return scope.study.deadline is not None and scope.study.deadline.timestamp() <= time.time()
 
 
 def _collecting(mailbox: Mailbox) -> Windowed:
     scope, status = mailbox.scope, mailbox.progress.status
     if status is not Status.COLLECTING:
         raise StateError(f"The study is {status}, so it takes no reports.")
-    if _is_late(scope):
+    if scope.study.is_overdue(time.time()):
         raise StateError("The study's deadline has passed.")
     return _windowed(scope)
 

@@ -140,8 +140,7 @@ class Registry:
         for name, card in scope.cards.items():
             if name not in cards or not cards[name].same_as(card):
                 raise ForbiddenError(f"The study's key for {name} is not the one enrolled at this gateway.")
-        deadline = scope.study.deadline.timestamp() if scope.study.deadline else None
-        if deadline is not None and deadline <= time.time():
+        if scope.study.is_overdue(time.time()):
             raise InputError("The study's deadline has passed.")
         self._quotas.check_studies(connection, scope.proposer)
         Mailbox.create(connection, scope)
@@ -149,7 +148,7 @@ class Registry:
             "name": printable(scope.study.name),
             "proposer": scope.proposer,
             "created": time.time(),
-            "deadline": deadline,
+            "deadline": scope.study.deadline.timestamp() if scope.study.deadline else None,
         }
         connection.execute(studies.insert(), {"id": scope.id, **row})
         connection.execute(participants.insert(), [{"root": c.root, "scope": scope.id} for c in scope.cards.values()])

@@ -195,8 +195,7 @@ class Relay:
         mailbox.after(envelope)
         if not envelope.size:
             raise InputError(f"The {envelope} has no body.")
-        deadline = mailbox.scope.study.deadline
-        late = deadline is not None and deadline.timestamp() <= time.time() and mailbox.progress.status in OPEN
+        late = mailbox.scope.study.is_overdue(time.time()) and mailbox.progress.status in OPEN
         if late and not mailbox.scope.holds(envelope.sender, SERVER):
             raise StateError("The study's deadline has passed.")
         return None

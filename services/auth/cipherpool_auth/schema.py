@@ -114,7 +114,7 @@ tokens = Table(
     Column("salt", LargeBinary, nullable=False),
 )
 
-# A row exists while a window has room set aside for slots.
+# A row exists while a window has room set aside for placeholders.
 reservations = Table(
     "reservations",
     metadata,

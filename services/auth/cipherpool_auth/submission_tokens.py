@@ -45,12 +45,10 @@ class SubmissionTokens:
         except InputError as error:
             raise LoginError(error.message, error.hint) from None
         with self._database.glance() as connection:
-            self.check(connection, token)
-        return token
-
-    def check(self, connection: sa.Connection, token: SubmissionToken) -> None:
-        if not hmac.compare_digest(token.secret, self._current(connection, token.scope).secret):
+            current = self._current(connection, token.scope)
+        if not hmac.compare_digest(token.secret, current.secret):
             raise LoginError("This gateway did not issue the submission token, or a party has replaced it.")
+        return token
 
     def _current(self, connection: sa.Connection, scope_id: str) -> SubmissionToken:
         row = matching(connection, tokens, scope=scope_id).first()
