@@ -1,7 +1,7 @@
 """Tells each server which studies have messages that it has not stored."""
 
+from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
 
 import sqlalchemy as sa
 
@@ -10,8 +10,10 @@ from cipherpool_auth.presence import Presence
 from cipherpool_auth.schema import feeds, participants
 from cipherpool_core.api import messages as m
 from cipherpool_core.errors import VerificationError
-from cipherpool_core.runtime.roles import SERVER
-from cipherpool_service.storage.database import Database, insert, insert_in
+from cipherpool_core.runtime.progress import Progress
+from cipherpool_core.runtime.protocol import Protocol
+from cipherpool_core.runtime.roles import MEMBERS, SERVER
+from cipherpool_service.storage.database import Database, insert
 from cipherpool_service.storage.mailbox import UNENDED, Mailbox, in_order
 from cipherpool_service.storage.schema import messages, scopes
 
@@ -25,19 +27,32 @@ _LATEST = (
     .join(scopes, (scopes.c.id == messages.c.scope) & (messages.c.sequence > scopes.c.head - _TAIL))
     .where(scopes.c.id.in_(sa.bindparam("scopes")))
 )
-
-
-@cache
-def _announcement(dialect: str) -> sa.Executable:
-    rows = insert_in(dialect, feeds)
-    return rows.on_conflict_do_update(index_elements=["root", "scope"], set_={"chain": rows.excluded.chain})
+_ANNOUNCE = sa.text(
+    "INSERT INTO feeds (root, scope, chain) VALUES (:root, :scope, :chain) "
+    "ON CONFLICT (root, scope) DO UPDATE SET chain = excluded.chain"
+)
 
 
 def announce(mailbox: Mailbox) -> None:
     scope = mailbox.scope
     roots = sorted(scope.cards[name].root for name in scope.names(SERVER))
-    upsert = _announcement(mailbox.connection.dialect.name)
-    mailbox.connection.execute(upsert, [{"root": root, "scope": scope.id, "chain": mailbox.chain} for root in roots])
+    mailbox.connection.execute(_ANNOUNCE, [{"root": root, "scope": scope.id, "chain": mailbox.chain} for root in roots])
+
+
+def concerned(mailbox: Mailbox, before: Progress) -> Collection[str]:
+    """Returns the roles to wake for a transaction's messages. Other servers find them when they next read their feeds.
+
+    The first message concerns every server, because each checks a study when it first hears of it.
+    """
+    progress = mailbox.progress
+    if progress.status is not before.status:
+        return {SERVER, *MEMBERS}
+    tallies = {name: getattr(before, name) for name in ("approved", "replanned", "counted", "revisions")}
+    if mailbox.head == len(mailbox.appended) or progress.but(**tallies) != before:
+        return {SERVER}
+    kinds = {envelope.kind for envelope in mailbox.appended}
+    steps = (step for step in Protocol.of(mailbox.scope).steps if progress.status.has_reached(step.status))
+    return {step.role for step in steps if any(kind.name in kinds for kind in step.needs)}.difference(MEMBERS)
 
 
 class Feed:

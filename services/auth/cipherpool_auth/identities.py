@@ -74,7 +74,7 @@ class Identities:
                 connection.execute(used_challenges.insert().values(id=claims["jti"], expires=claims["exp"]))
             except sa.exc.IntegrityError:
                 raise LoginError("This challenge has been used already.") from None
-            known = connection.execute(sa.select(identities).where(identities.c.root == card.root)).first()
+            known = matching(connection, identities, root=card.root).first()
             if known is None:
                 admin = False if vouched else self._redeem(connection, card, request.invite)
                 self._enrol(connection, card, admin)
@@ -241,11 +241,9 @@ class Identities:
 def note_release(connection: sa.Connection, root: bytes, release: str) -> None:
     """Records the release that a participant runs, and drops the troubles that it reported under another release."""
     release = release or FIRST_RELEASE
-    row = insert(connection, releases).values(root=root, release=release)
-    changed = row.on_conflict_do_update(
-        index_elements=["root"], set_={"release": release}, where=releases.c.release != release
-    )
-    if connection.execute(changed.returning(releases.c.root)).first():
+    if getattr(matching(connection, releases, root=root).first(), "release", None) != release:
+        row = insert(connection, releases).values(root=root, release=release)
+        connection.execute(row.on_conflict_do_update(index_elements=["root"], set_={"release": release}))
         connection.execute(troubles.delete().where(troubles.c.root == root))
 
 

@@ -51,14 +51,14 @@ class Journal:
                 mailbox = mailbox_for(connection, caller, scope_id, lock=True)
             else:
                 mailbox = existing_mailbox(connection, scope_id, lock=True)
-            head, before = mailbox.head, mailbox.progress.status
+            before = mailbox.progress
             yield mailbox
-            if mailbox.head > head:
+            if mailbox.appended:
                 feed.announce(mailbox)
-                self._notifier.on_commit(connection, mailbox.scope, mailbox.progress.status is not before)
-        if mailbox.head > head:
-            self._notifier.committed(mailbox.scope, mailbox.progress.status is not before)
-            if mailbox.progress.status.ended and not before.ended:
+                self._notifier.on_commit(connection, mailbox.scope, roles := feed.concerned(mailbox, before))
+        if mailbox.appended:
+            self._notifier.committed(mailbox.scope, roles)
+            if mailbox.progress.status.ended and not before.status.ended:
                 self._parking.clear(scope_id)
                 metrics.ENDINGS.labels(mailbox.scope.protocol.name, mailbox.progress.status.value).inc()
 

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
 import sqlalchemy as sa
 
 from cipherpool_core.crypto.identity import MEMBER, Card
-from cipherpool_core.runtime.roles import MEMBERS, SERVER
 from cipherpool_core.runtime.scope import Scope
 from cipherpool_service.storage.database import Database
 
@@ -24,9 +23,8 @@ def topic_of(card: Card) -> str:
     return card.root[: 1 if card.role == MEMBER else 4].hex()
 
 
-def _topics(scope: Scope, members: bool) -> str:
-    names = scope.names(SERVER, *(MEMBERS if members else ()))
-    return " ".join([scope.id, *{topic_of(scope.cards[name]) for name in names}])
+def _topics(scope: Scope, roles: Collection[str]) -> str:
+    return " ".join([scope.id, *{topic_of(scope.cards[name]) for name in scope.names(*roles)}])
 
 
 class Notifier:
@@ -56,14 +54,14 @@ class Notifier:
             if not listeners:
                 del self._waiting[topic]
 
-    def on_commit(self, connection: sa.Connection, scope: Scope, members: bool) -> None:
-        """`members` also wakes those who follow all their studies, which a new study or a new status is worth."""
+    def on_commit(self, connection: sa.Connection, scope: Scope, roles: Collection[str]) -> None:
+        """Wakes the calls that wait for this study, and those with which the `roles` follow all their studies."""
         if self._database.shared:
-            connection.execute(sa.select(sa.func.pg_notify(_CHANNEL, _topics(scope, members))))
+            connection.execute(sa.select(sa.func.pg_notify(_CHANNEL, _topics(scope, roles))))
 
-    def committed(self, scope: Scope, members: bool) -> None:
+    def committed(self, scope: Scope, roles: Collection[str]) -> None:
         if not self._database.shared:
-            self._tell(_topics(scope, members))
+            self._tell(_topics(scope, roles))
 
     def follow(self) -> None:
         """Passes PostgreSQL's notifications on, until the connection breaks."""

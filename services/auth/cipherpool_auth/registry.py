@@ -18,7 +18,7 @@ from cipherpool_core.errors import ForbiddenError, InputError, NotFoundError, Pa
 from cipherpool_core.registry import open_scope, subject_of
 from cipherpool_core.release import RELEASE
 from cipherpool_core.runtime.progress import Progress
-from cipherpool_core.runtime.roles import Status
+from cipherpool_core.runtime.roles import MEMBERS, Status
 from cipherpool_core.runtime.scope import Scope, SignedStudy
 from cipherpool_core.text import printable
 from cipherpool_service.storage.database import Database, matching
@@ -102,8 +102,8 @@ class Registry:
             with self._database.write() as connection:
                 if Mailbox.find(connection, scope.id) is None:
                     self._register(connection, scope)
-                    self._notifier.on_commit(connection, scope, members=True)
-            self._notifier.committed(scope, members=True)
+                    self._notifier.on_commit(connection, scope, MEMBERS)
+            self._notifier.committed(scope, MEMBERS)
         return self.list(caller, m.ListRequest(prefix=signed.id)).studies[0]
 
     def get(self, caller: Caller, request: m.StudyRequest) -> SignedStudy:

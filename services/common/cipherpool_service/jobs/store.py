@@ -199,11 +199,10 @@ class JobStore:
                 assert new is not None
                 mailbox = Mailbox.create(connection, new)
                 Scheduler(mailbox, self._name).begin()
-            fresh, ready = [], []
+            ready = []
             for message in messages:
                 if message.sequence == mailbox.head + 1:
                     mailbox.append(message.envelope, message.received, message.request)
-                    fresh.append(message.envelope)
                     if mailbox.chain != message.chain:
                         raise VerificationError(FORKED)
             if _lasts(mailbox.scope) and mailbox.releases and mailbox.progress.status is Status.FAILED:
@@ -211,13 +210,13 @@ class JobStore:
             if mailbox.progress.status.ended or self._name in mailbox.progress.finished:
                 mailbox.done = True
                 _retire(connection, scope_id)
-            if fresh and not mailbox.done:
+            if mailbox.appended and not mailbox.done:
                 fold.check_opens(mailbox.scope, mailbox.progress)
-                ready = Scheduler(mailbox, self._name).receive(fresh, messages[-1].request)
+                ready = Scheduler(mailbox, self._name).receive(mailbox.appended, messages[-1].request)
         self.announce(ready)
         if mailbox.done:
             self._keyring.destroy(scope_id)
-        if fresh:
+        if mailbox.appended:
             self.parking.clear(scope_id)
 
     def due(self, before: float, most: int, heavy: bool = False) -> list[int]:

@@ -1,5 +1,6 @@
 """Workers that run steps. Most use a child process, because OpenFHE takes one thread at a time and can abort."""
 
+import gc
 import os
 import pickle
 import signal
@@ -106,6 +107,7 @@ def serve() -> None:
         signal.signal(number, signal.SIG_IGN)
     import cipherpool_core.plan.compiler  # noqa: F401 - loaded now, so that the first job need not wait
 
+    gc.freeze()
     with suppress(*_BROKEN), answers:
         while True:
             task, secrets = pickle.load(tasks)

@@ -124,12 +124,11 @@ def _engine(text: str, plain: bool) -> sa.Engine:
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    """Returns an INSERT in the connection's dialect, which supports ON CONFLICT."""
-    return insert_in(connection.dialect.name, table)
+    """Returns an INSERT in the connection's dialect, which supports ON CONFLICT.
 
-
-def insert_in(dialect: str, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    SQLAlchemy compiles such a statement afresh each time, so one that runs for every message is better written as text.
+    """
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
 def matching(connection: sa.Connection, table: sa.Table, *, lock: bool = False, **values: object) -> sa.Result[Any]:

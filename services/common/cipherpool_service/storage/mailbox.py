@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
@@ -39,6 +39,8 @@ class Mailbox:
     chain: bytes
     done: bool
     releases: int = 0
+    appended: list[Envelope] = field(default_factory=list)
+    """The envelopes that this transaction has added."""
 
     @classmethod
     def find(cls, connection: sa.Connection, scope_id: str, lock: bool = False) -> "Mailbox | None":
@@ -81,6 +83,7 @@ class Mailbox:
         self.chain = link(self.chain, envelope, received)
         place = {"sequence": self.head, "received": received, "chain": self.chain, "request": request}
         self.connection.execute(_APPEND, {**_address(envelope), **place, "envelope": envelope.pack()})
+        self.appended.append(envelope)
         self._save()
 
     def count_release(self) -> None:

@@ -176,7 +176,7 @@ class StudyLog:
     def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         began = time.monotonic()
         while condition() and not self.progress.status.ended and (waited := time.monotonic() - began) < seconds:
-            self.refresh(seconds - waited, min(max(_LOOK_SECONDS, waited / 2), _LONGEST_LOOK))
+            self.refresh(seconds - waited, _LOOK_SECONDS if waited < 2 * _LOOK_SECONDS else _LONGEST_LOOK)
 
     @property
     def opening_step(self) -> Step:
