@@ -33,7 +33,11 @@ plugins:
         python:
           paths: [clients/python, core]
           options:
-            filters: ["!^_", "!^(model_config|pack|unpack)$"]
+            filters: # Only the rest of Cipherpool calls these.
+              - "!^(_|note_)"
+              - "!^(model_config|pack|unpack|of|of_all|spelled|same_as|mark_restored|restored_from|make_up)$"
+              - "!^(adopt|save_profile|keep|kept|forget|releases_read|revision|is_spoilt)$"
+              - "!^(is_overdue|has_first_minimum|with_first_minimum|options|error)$"
             heading_level: 2
             inherited_members: true
             members_order: source
