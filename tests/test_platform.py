@@ -4,6 +4,7 @@ import json
 import mimetypes
 import subprocess
 import sys
+from unittest.mock import MagicMock
 
 import httpx
 import psutil
@@ -56,6 +57,14 @@ def test_a_budget_is_set_under_a_lock(tmp_path):
     (home := Home(tmp_path)).create_identity()
     Budgets(home).set("patients", 3)
     assert [(budget.name, budget.left) for budget in Budgets(home).list()] == [("patients", 3)]
+
+
+def test_the_console_tells_an_opentelemetry_exporter_nothing(tmp_path, monkeypatch):
+    provider = MagicMock()
+    monkeypatch.setattr("opentelemetry.trace.get_tracer_provider", lambda: provider)
+    with TestClient(application(PageContext(Home(tmp_path), ""))) as client:
+        assert client.get("/static/console.js").is_success
+    assert provider.mock_calls == []
 
 
 def test_the_console_serves_scripts_as_scripts_whatever_the_registry_says(tmp_path):

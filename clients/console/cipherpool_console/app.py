@@ -12,6 +12,7 @@ from starlette.staticfiles import StaticFiles
 
 from cipherpool_console.context import NotJoinedError, PageContext
 from cipherpool_console.pages import custody, datasets, drafting, health, people, results, studies, tables, welcome
+from cipherpool_core.api.tracing import NO_TELEMETRY
 from cipherpool_core.errors import CipherpoolError, InputError, NotFoundError
 from cipherpool_core.text import printable
 
@@ -30,7 +31,7 @@ _IN_THE_CONSOLE = {
 
 
 def application(ctx: PageContext) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=NO_TELEMETRY)
     app.state.ctx = ctx
     for ending, media in _TYPES.items():
         mimetypes.add_type(media, ending)

@@ -17,7 +17,7 @@ from cipherpool_auth.index_page import index_page
 from cipherpool_auth.limits import check_size
 from cipherpool_core.api.operations import OPERATIONS, Access, Operation
 from cipherpool_core.api.problems import Problem, malformed
-from cipherpool_core.api.tracing import HEADER, traced
+from cipherpool_core.api.tracing import HEADER, NO_TELEMETRY, traced
 from cipherpool_core.errors import CipherpoolError, ForbiddenError, InputError, NotFoundError
 from cipherpool_core.record import Record
 from cipherpool_core.release import RELEASE
@@ -41,7 +41,7 @@ class _Schemas(GenerateJsonSchema):
 
 def application(gateway: Gateway) -> FastAPI:
     # The interactive pages are off because they load scripts from another host.
-    app = FastAPI(title="Cipherpool gateway", version=RELEASE, docs_url=None, redoc_url=None)
+    app = FastAPI(title="Cipherpool gateway", version=RELEASE, docs_url=None, redoc_url=None, telemetry=NO_TELEMETRY)
     # Routes are tried in order, and devices make the most calls.
     for operation in sorted(OPERATIONS, key=lambda operation: operation.access is not Access.TOKEN):
         app.add_api_route(
