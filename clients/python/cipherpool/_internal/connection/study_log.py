@@ -37,8 +37,8 @@ from cipherpool_core.runtime.sealing import unwrap, wrap
 from cipherpool_core.runtime.step import Step
 from cipherpool_core.text import listing
 
-_LOOK_SECONDS, _LONGEST_LOOK = 3.0, 15.0
-"""The seconds between checks for hold-ups. A long wait checks less often, or many would slow a busy gateway further."""
+_FIRST_LOOK, _LATER_LOOKS = 3.0, 15.0
+"""The seconds of quiet before a check for hold-ups. Frequent checks by many would slow a busy gateway further."""
 
 
 class StudyLog:
@@ -48,7 +48,7 @@ class StudyLog:
         self.progress, self.messages = Progress(), list[Message]()
         self._rounds: dict[int, list[Message]] = defaultdict(list)
         self._addresses: set[object] = set()
-        self._looked, self._told = time.monotonic(), set[tuple[str, str]]()
+        self._looked, self._quiet, self._told = time.monotonic(), _FIRST_LOOK, set[tuple[str, str]]()
         self._verified = (self.progress, 0)
         """The progress with its number of messages, as one value, which another thread may read."""
 
@@ -62,15 +62,15 @@ class StudyLog:
         else:
             self.refresh()
 
-    def refresh(self, wait: float = 0, look: float = _LOOK_SECONDS) -> None:
-        """Fetches new messages. With `wait`, it blocks for `look` seconds at most, and warns of each new hold-up."""
-        if wait and time.monotonic() - self._looked >= look:
-            self._looked, found = time.monotonic(), self.standing()[0]
+    def refresh(self, wait: float = 0) -> None:
+        """Fetches new messages. With `wait`, it blocks until the next check at most, and warns of new hold-ups."""
+        if wait and time.monotonic() - self._looked >= self._quiet:
+            self._looked, self._quiet, found = time.monotonic(), _LATER_LOOKS, self.standing()[0]
             for holdup in (x for x in found if (x.name, x.cause) not in self._told):
                 waiting.warning("Waiting: %s", holdup)
             self._told = {(holdup.name, holdup.cause) for holdup in found}
         after = self.messages[-1].sequence if self.messages else 0
-        self._take(self._session.fetch(self.scope.id, after, min(wait, look), brief=self._brief))
+        self._take(self._session.fetch(self.scope.id, after, min(wait, self._quiet), brief=self._brief))
 
     def _take(self, messages: Iterable[Message]) -> None:
         for message in messages:
@@ -176,7 +176,7 @@ class StudyLog:
     def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
         began = time.monotonic()
         while condition() and not self.progress.status.ended and (waited := time.monotonic() - began) < seconds:
-            self.refresh(seconds - waited, _LOOK_SECONDS if waited < 2 * _LOOK_SECONDS else _LONGEST_LOOK)
+            self.refresh(seconds - waited)
 
     @property
     def opening_step(self) -> Step:
@@ -223,7 +223,7 @@ class StudyLog:
             if time.monotonic() > until:
                 problem = f"Nothing was sent, since {listing(unread)} has yet to take the study up."
                 raise UnavailableError(problem, f"The releases differ: {holdups.releases_text(releases)}.")
-            self.refresh(pause := 2 * min(pause, _LOOK_SECONDS))
+            self.refresh(pause := 2 * min(pause, _FIRST_LOOK))
 
     def standing(self, standings: list[Standing] | None = None) -> tuple[tuple[Holdup, ...], dict[str, str]]:
         standings = self._session.standings(self.scope.id) if standings is None else standings
