@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -55,15 +55,12 @@ def collect(client: Client, url: str, devices: ProcessPoolExecutor, reports: int
     assert [row[1:] for row in client.result(study_id).rows] == sorted(Counter(values).items())
 
 
-@cache
-def bare_seconds(reports: int) -> float:
-    """The peer has no database, so one run stands beside both of ours."""
-    command = [str(example("bare_prio")), str(reports), str(CORES)]
-    return medians(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL), rounds=1, warm=False)[0]
+def bare(program: Path, reports: int) -> None:
+    subprocess.run([program, str(reports), str(CORES)], check=True, stdout=subprocess.DEVNULL)
 
 
 def series(label: str, settings: Callable[[ServerRef], Mapping[str, str]]) -> Iterator[tuple[str, ...]]:
-    servers = declared_servers(Study.from_data(STUDY))
+    servers, program = declared_servers(Study.from_data(STUDY)), example("bare_prio")
     with (
         tempfile.TemporaryDirectory() as name,
         Stack(Path(name), servers, settings=settings) as stack,
@@ -73,9 +70,9 @@ def series(label: str, settings: Callable[[ServerRef], Mapping[str, str]]) -> It
         run = partial(collect, stack.enrol(["vendor"])["vendor"], stack.urls["grpc"], devices)
         run(WARM_UP)
         for reports in SIZES:
-            (ours,), bare = medians(partial(run, reports), rounds=1, warm=False), bare_seconds(reports)
-            share = verdict(bare / ours, 0.6, at_least=True) if reports == SIZES[-1] else (figure(bare / ours), "")
-            rates = (f"{reports / seconds:,.0f}/s" for seconds in (ours, bare))
+            ours, peer = medians(partial(run, reports), partial(bare, program, reports), rounds=3, warm=False)
+            share = verdict(peer / ours, 0.6, at_least=True) if reports == SIZES[-1] else (figure(peer / ours), "")
+            rates = (f"{reports / seconds:,.0f}/s" for seconds in (ours, peer))
             yield (label, f"{reports:,}", *rates, *share, f"{largest_server(stack):.0f} MB")
 
 

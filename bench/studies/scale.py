@@ -1,6 +1,7 @@
 """A study of 100 parties, and 100 studies at once, each beside the same with 10. Every answer is checked."""
 
 import random
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from harness.backends import Backends
 from harness.report import Row, report, verdict
 
 FEW, MANY = 10, 100
-ROWS = 100
+ROWS, ROUNDS = 100, 3
 WAIT = 1800
 _MEASURES = {"Time": "s", "The servers' CPU": "s", "Largest server process": "MB"}
 
@@ -70,7 +71,9 @@ def measure(prepare: Callable[[Stack, int], Callable[[], object]], count: int) -
 def main() -> None:
     rows: list[Row] = []
     for load, prepare in {"Parties in one study": many_parties, "Studies at once": many_studies}.items():
-        figures = zip(measure(prepare, FEW), measure(prepare, MANY), strict=True)
+        runs = [(*measure(prepare, FEW), *measure(prepare, MANY)) for _ in range(ROUNDS)]
+        middle = [statistics.median(column) for column in zip(*runs, strict=True)]
+        figures = zip(middle[: len(_MEASURES)], middle[len(_MEASURES) :], strict=True)
         for (what, unit), (few, many) in zip(_MEASURES.items(), figures, strict=True):
             rows.append((load, what, f"{few:.1f} {unit}", f"{many:.1f} {unit}", *verdict(many / few, MANY / FEW)))
     report("scale", ("Load", "Measure", f"With {FEW}", f"With {MANY}", "Ratio", "Target"), rows)
