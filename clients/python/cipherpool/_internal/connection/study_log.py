@@ -174,7 +174,7 @@ class StudyLog:
         return self.inbox(step, Unit(round)) is not None
 
     def wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
-        began = time.monotonic()
+        began, self._quiet = time.monotonic(), _FIRST_LOOK
         while condition() and not self.progress.status.ended and (waited := time.monotonic() - began) < seconds:
             self.refresh(seconds - waited)
 
