@@ -147,7 +147,7 @@ class Intake:
     def _take(self, mailbox: Mailbox, windowed: Windowed, reports: list[Report]) -> None:
         """Stores reports under the study's lock. After a small request, it opens placeholders for those that follow."""
         scope, now = mailbox.scope, time.time()
-        batch, placeholder = windowed.batch(scope), _placeholder_size(scope, windowed)
+        batch, room = windowed.batch(scope), _placeholder_size(scope, windowed)
         place = {"scope": scope.id, "round": max(windowed.round_at(now), mailbox.progress.round)}
         row = matching(mailbox.connection, windows, lock=False, **place).first()
         if row is None:
@@ -160,7 +160,7 @@ class Intake:
                 raise StateError("The study will be given up before this window ends.", "Its proposer can repeat it.")
         if idle := not window.waiting:
             window.due = min(now + LINGER, end.timestamp())
-        small, reports = len(reports) <= placeholder, _close_placeholders(mailbox, windowed, window) + reports
+        small, reports = len(reports) <= room, _close_placeholders(mailbox, windowed, window) + reports
         if window.reports + len(reports) > (most := scope.plan.circuit.max_rows):
             raise LimitError(
                 f"A window takes at most max_rows reports, which is {most:,}.",
@@ -174,8 +174,8 @@ class Intake:
         if reports:
             window.count(len(reports))
             waiting.add(window.reports, reports)
-        if small and window.reports + PLACEHOLDERS * placeholder <= most and waiting.open_placeholders():
-            window.count(PLACEHOLDERS * placeholder)
+        if small and window.reports + PLACEHOLDERS * room <= most and waiting.open_placeholders():
+            window.count(PLACEHOLDERS * room)
         _save(mailbox.connection, window)
 
     def _deal(

@@ -161,9 +161,8 @@ def _delete_all_but_results(mailbox: Mailbox) -> None:
         connection.execute(scopes.update().where(scopes.c.id == scope.id).values(expires=until))
     for table in (submissions, reservations, windows, referrals):
         connection.execute(table.delete().where(table.c.scope == scope.id))
-    claims.forget(
-        connection, scope.id
-    )  # Last, since deleting the placeholders waits for the requests that are filling them.
+    # This comes last, since deleting the placeholders waits for the requests that are filling them.
+    claims.forget(connection, scope.id)
 
 
 def evidence_of(scope: Scope) -> list[str]:
