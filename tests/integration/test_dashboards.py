@@ -190,7 +190,8 @@ def prometheus(tmp_path_factory, settings):
             yield running
 
 
-def test_the_dashboards_are_what_their_generator_writes():
+def test_the_dashboards_are_what_their_generator_writes(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "deploy")  # As Python does when it runs the script.
     assert runpy.run_path(str(ROOT / "deploy/dashboards.py"))["files"]() == FILES, "Run: python deploy/dashboards.py"
 
 
