@@ -211,6 +211,28 @@ def test_the_test_of_min_batch_shows_no_aggregator_the_number_of_rows():
         assert (listed := play.read(prio.COMPARISON, name).too_few) == sorted(listed)
 
 
+def test_an_aggregator_does_not_finish_while_it_owes_another_its_comparison(monkeypatch):
+    play = started(min_batch=2, query="SELECT SUM(x) FROM t WHERE x > 5")
+    store, crashed = play.stores["aggregator-2"], []
+
+    def crash_in_compare(*args, claim=store.claim, **named):
+        if (job := claim(*args, **named)) and job.step.name == "compare":
+            crashed.append(job)
+            return claim(*args, **named)
+        return job
+
+    contribute(play, "liar", [{"g": "a", "x": 9}] * 5)
+    contribute(play, "north", HONEST)
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "claim", crash_in_compare)
+        play.serve()
+    (job,) = crashed
+    store.postpone(job, 0)
+    play.serve()
+    assert play.progress.status.ended
+    assert play.scope.plan.decode(play.totals()).rows == ((55,),)
+
+
 @pytest.mark.parametrize(
     "aggregate", ["SUM(x) FILTER (WHERE x > 5)", "SUM(CASE WHEN x > 5 THEN x END)", "MAX(x % 7) FILTER (WHERE x > 5)"]
 )

@@ -208,8 +208,9 @@ def release(ctx: StepContext) -> Outcome:
     return Outcome(send=[m.AGGREGATE_SHARE(m.Share(tally=own.tally, elements=m.pack_elements(hidden)))])
 
 
-@step(AGGREGATOR, Status.EVALUATING, after=(make_keys, release), last=True)
+@step(AGGREGATOR, Status.EVALUATING, after=(make_keys, minimum.compare, release), last=True)
 def finish(ctx: StepContext) -> Outcome:
+    """Waits for `compare` too: this aggregator can release without it, but the one before it cannot."""
     return Outcome()
 
 
